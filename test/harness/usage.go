@@ -30,6 +30,23 @@ func UsageOf(pid int) Usage {
 	return usage
 }
 
+// Since returns the CPU used after an earlier reading, with the memory in use now.
+func (u Usage) Since(earlier Usage) Usage {
+	u.Own.CPU -= earlier.Own.CPU
+	u.Postgres.CPU -= earlier.Postgres.CPU
+	return u
+}
+
+// Per shares the CPU among so many requests.
+func (u Usage) Per(requests int) Usage {
+	u.Own.CPU /= time.Duration(requests)
+	u.Postgres.CPU /= time.Duration(requests)
+	return u
+}
+
+// CPU counts every process, Postgres included.
+func (u Usage) CPU() time.Duration { return u.Own.CPU + u.Postgres.CPU }
+
 func (u *Usage) add(pid string) {
 	stat, err := os.ReadFile("/proc/" + pid + "/stat")
 	if err != nil {
