@@ -8,6 +8,7 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -69,7 +70,7 @@ func rowToStored(row pgx.CollectableRow) (s stored, err error) {
 var errNoReceipt = account.NotFound("The account is party to no receipt with this id.")
 
 func (b *Billing) findReceipt(ctx context.Context, id, party string) (stored, error) {
-	if !receiptID.MatchString(id) {
+	if !receiptID().MatchString(id) {
 		return stored{}, errNoReceipt
 	}
 	rows, _ := b.Pool.Query(ctx, selectReceipts+`WHERE id = $1 AND $2 IN (consumer, provider)`, id, party)
@@ -132,8 +133,10 @@ func (b *Billing) verifyReceipt(c *gin.Context, _ account.Caller) error {
 //go:embed verify.html
 var page string
 
-var pagePolicy = "default-src 'none'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
-	"script-src " + inlineHash("script") + "; style-src " + inlineHash("style")
+var pagePolicy = sync.OnceValue(func() string {
+	return "default-src 'none'; connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; " +
+		"script-src " + inlineHash("script") + "; style-src " + inlineHash("style")
+})
 
 // inlineHash returns the source expression that admits the page's one element of a kind.
 func inlineHash(element string) string {
@@ -144,7 +147,7 @@ func inlineHash(element string) string {
 }
 
 func servePage(c *gin.Context, _ account.Caller) error {
-	c.Header("Content-Security-Policy", pagePolicy)
+	c.Header("Content-Security-Policy", pagePolicy())
 	c.Data(http.StatusOK, "text/html; charset=utf-8", []byte(page))
 	return nil
 }

@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"sync"
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
@@ -29,14 +30,15 @@ const (
 const (
 	maxToolsPerProvider = 1000
 	maxDescriptionBytes = 1000
+	maxTokenBytes       = 1000
 	maxEndpointBytes    = 2000
 )
 
 // Names and tokens travel in headers.
 var (
-	providerName  = regexp.MustCompile(`^[!-~]([ -~]{0,62}[!-~])?$`)
-	toolName      = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
-	upstreamToken = regexp.MustCompile(`^[!-~]{0,1000}$`)
+	providerName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[!-~]([ -~]{0,62}[!-~])?$`) })
+	toolName      = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`) })
+	upstreamToken = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[!-~]*$`) })
 )
 
 // A Provider is an account's server.
@@ -53,12 +55,12 @@ type Provider struct {
 func (b *Billing) vetProvider(p Provider) error {
 	endpoint, err := url.Parse(p.Endpoint)
 	switch {
-	case !providerName.MatchString(p.Name):
+	case !providerName().MatchString(p.Name):
 		return account.Invalid("name must be 1 to 64 printable ASCII characters.")
 	case p.Protocol != ProtocolMCP && p.Protocol != ProtocolJSONRPC:
 		return account.Invalid("protocol must be %q or %q.", ProtocolMCP, ProtocolJSONRPC)
-	case !upstreamToken.MatchString(p.Token):
-		return account.Invalid("upstream_token must be at most 1000 ASCII characters, with no spaces.")
+	case len(p.Token) > maxTokenBytes || !upstreamToken().MatchString(p.Token):
+		return account.Invalid("upstream_token must be at most %d ASCII characters, with no spaces.", maxTokenBytes)
 	case p.DefaultPrice > maxCents:
 		return account.Invalid("default_price_cents must be at most %s.", maxCents)
 	case err != nil || endpoint.User != nil || len(p.Endpoint) > maxEndpointBytes || strings.ContainsRune(p.Endpoint, 0):
@@ -128,7 +130,7 @@ func (b *Billing) putTool(c *gin.Context, caller account.Caller) error {
 	ctx, name := c.Request.Context(), c.Param("tool_name")
 	upstreamName := cmp.Or(settings.UpstreamName, name)
 	switch {
-	case !toolName.MatchString(name) || !toolName.MatchString(upstreamName):
+	case !toolName().MatchString(name) || !toolName().MatchString(upstreamName):
 		return account.Invalid("A tool's name must be 1 to 128 letters, digits, dots, hyphens and underscores.")
 	case len(settings.Description) > maxDescriptionBytes || strings.ContainsRune(settings.Description, 0):
 		return account.Invalid("description must be text of at most %d bytes.", maxDescriptionBytes)
@@ -176,7 +178,7 @@ func (b *Billing) listTools(c *gin.Context, _ account.Caller) error {
 		return err
 	}
 	after := c.Query("after")
-	if after != "" && !toolName.MatchString(after) {
+	if after != "" && !toolName().MatchString(after) {
 		return account.Invalid("after must be a tool's name.")
 	}
 	rows, _ := b.Pool.Query(c.Request.Context(), `
@@ -218,7 +220,7 @@ func (b *Billing) findOffer(ctx context.Context, choice ToolChoice) (o offer, er
 		return o, errNoChoice
 	case err == nil:
 		sql, key = query+`t.id = $1`, id
-	case choice.ToolID == "" && toolName.MatchString(choice.ToolName):
+	case choice.ToolID == "" && toolName().MatchString(choice.ToolName):
 		sql, key = query+`t.name = $1`, choice.ToolName
 	default:
 		return o, errNoTool
