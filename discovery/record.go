@@ -3,6 +3,7 @@ package discovery
 import (
 	"bytes"
 	"fmt"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/klauspost/compress/s2"
@@ -24,24 +25,26 @@ func (l recordLines) accept(i int) []byte { return l[3+2*i] }
 func (l recordLines) option(i int) []byte { return l[4+2*i] }
 
 // boilerplate is the text that most records share, which is about half of one.
-var boilerplate = s2.MakeDict([]byte(`{"resource":"https://api.","type":"mcp","x402Version":2,"description":"`+
-	`","mimeType":"application/json","serviceName":"","tags":["","iconUrl":"https://","payment-identifier":{}`+
-	`"extensions":{"bazaar":{"info":{"input":{"body":{},"bodyType":"json","method":"POST","type":"http"},`+
-	`"inputSchema":{"toolName":"","transport":"streamable-http","pathParams":{"routeTemplate":"/`+
-	`{"input":{"method":"GET","queryParams":{},"type":"http"},"output":{"example":{},"type":"json"}},`+
-	`"schema":{"$schema":"https://json-schema.org/draft/2020-12/schema","properties":{"input":{"additionalProperties":false,`+
-	`"properties":{"body":{"properties":{"bodyType":{"enum":["json","form-data","text"],"type":"string"},`+
-	`"method":{"enum":["POST","PUT","PATCH"],"type":"string"},"method":{"enum":["GET","HEAD","DELETE"],"type":"string"},`+
-	`"queryParams":{"properties":{"description":"","type":"number"},"type":"boolean"},"type":"array"},"type":"object"},`+
-	`"type":{"const":"http","type":"string"}},"required":["type","method","bodyType","body"],"type":"object"},`+
-	`"output":{"properties":{"example":{"type":"object"},"type":{"type":"string"}},"required":["type"],"type":"object"}},`+
-	`"required":["input"],"type":"object"}}}}`+"\n"+`{"method":"GET"}`+"\n"+
-	`{"id":"","network":"stellar:pubnet","version":2,"trust":"origin_verified","owner":"G","trust":"domain_verified"`+
-	`","settlements":1,"firstCataloged":"20Z","lastSettled":"20Z","stellar":{"checkedAt":"20Z","domain":{"host":"","claimsOwner":false}}}`+"\n"+
-	`{"scheme":"exact","network":"stellar:testnet","asset":"CBIELTK6YBZJU5UP2WWQEUCYKLPU6AUNZ2BQ4WWFEIE3USCIHMXQDAMA","payTo":"G`+
-	`{"scheme":"exact","network":"stellar:pubnet","asset":"CCW67TSZV3SSS2HXMBQ5JFGCKJNXKZM7UQUWUZPUTHXSTZLEO7SJMI75","payTo":"G`+
-	`","amount":"10000","maxTimeoutSeconds":300,"extra":{"areFeesSponsored":true}}`+"\n"+
-	`{"listing":"","symbol":"USDC","name":"USDC:G","decimals":7,"receivable":true,"price":"0.01 USDC"}`), []byte(`{"resource":"`))
+var boilerplate = sync.OnceValue(func() *s2.Dict { return s2.MakeDict([]byte(commonText), []byte(`{"resource":"`)) })
+
+const commonText = `{"resource":"https://api.","type":"mcp","x402Version":2,"description":"` +
+	`","mimeType":"application/json","serviceName":"","tags":["","iconUrl":"https://","payment-identifier":{}` +
+	`"extensions":{"bazaar":{"info":{"input":{"body":{},"bodyType":"json","method":"POST","type":"http"},` +
+	`"inputSchema":{"toolName":"","transport":"streamable-http","pathParams":{"routeTemplate":"/` +
+	`{"input":{"method":"GET","queryParams":{},"type":"http"},"output":{"example":{},"type":"json"}},` +
+	`"schema":{"$schema":"https://json-schema.org/draft/2020-12/schema","properties":{"input":{"additionalProperties":false,` +
+	`"properties":{"body":{"properties":{"bodyType":{"enum":["json","form-data","text"],"type":"string"},` +
+	`"method":{"enum":["POST","PUT","PATCH"],"type":"string"},"method":{"enum":["GET","HEAD","DELETE"],"type":"string"},` +
+	`"queryParams":{"properties":{"description":"","type":"number"},"type":"boolean"},"type":"array"},"type":"object"},` +
+	`"type":{"const":"http","type":"string"}},"required":["type","method","bodyType","body"],"type":"object"},` +
+	`"output":{"properties":{"example":{"type":"object"},"type":{"type":"string"}},"required":["type"],"type":"object"}},` +
+	`"required":["input"],"type":"object"}}}}` + "\n" + `{"method":"GET"}` + "\n" +
+	`{"id":"","network":"stellar:pubnet","version":2,"trust":"origin_verified","owner":"G","trust":"domain_verified"` +
+	`","settlements":1,"firstCataloged":"20Z","lastSettled":"20Z","stellar":{"checkedAt":"20Z","domain":{"host":"","claimsOwner":false}}}` + "\n" +
+	`{"scheme":"exact","network":"stellar:testnet","asset":"CBIELTK6YBZJU5UP2WWQEUCYKLPU6AUNZ2BQ4WWFEIE3USCIHMXQDAMA","payTo":"G` +
+	`{"scheme":"exact","network":"stellar:pubnet","asset":"CCW67TSZV3SSS2HXMBQ5JFGCKJNXKZM7UQUWUZPUTHXSTZLEO7SJMI75","payTo":"G` +
+	`","amount":"10000","maxTimeoutSeconds":300,"extra":{"areFeesSponsored":true}}` + "\n" +
+	`{"listing":"","symbol":"USDC","name":"USDC:G","decimals":7,"receivable":true,"price":"0.01 USDC"}`
 
 func newRecord(l *bazaar.Listing, accepted assets) (record, error) {
 	content := &l.Content
@@ -65,7 +68,7 @@ func newRecord(l *bazaar.Listing, accepted assets) (record, error) {
 		}
 		text.WriteByte('\n')
 	}
-	return bytes.Clone(boilerplate.EncodeBetter(nil, text.Bytes())), nil
+	return bytes.Clone(boilerplate().EncodeBetter(nil, text.Bytes())), nil
 }
 
 func aboutOf(content *bazaar.Content) About {
@@ -94,7 +97,7 @@ type unpacker struct {
 // open returns a record's lines, which are good until the next call.
 func (u *unpacker) open(r record) recordLines {
 	var err error
-	if u.text, err = boilerplate.Decode(u.text[:cap(u.text)], r); err != nil {
+	if u.text, err = boilerplate().Decode(u.text[:cap(u.text)], r); err != nil {
 		panic(fmt.Errorf("a record made by this process does not decompress: %w", err))
 	}
 	u.lines = u.lines[:0]

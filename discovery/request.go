@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -60,12 +61,18 @@ type SearchRequest struct {
 }
 
 var (
-	wordForm      = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,31}$`)
-	networkForm   = regexp.MustCompile(`^[-a-z0-9]{3,8}:[-_a-zA-Z0-9]{1,64}$`)
-	extensionForm = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
-	symbolForm    = regexp.MustCompile(`^[a-zA-Z0-9]{1,12}$`)
-	priceForm     = regexp.MustCompile(`^\d{1,15}(\.\d{1,18})?$`)
+	wordForm      = form(`^[a-z][a-z0-9_-]{0,31}$`)
+	networkForm   = form(`^[-a-z0-9]{3,8}:[-_a-zA-Z0-9]{1,64}$`)
+	extensionForm = form(`^[a-zA-Z0-9_-]{1,64}$`)
+	symbolForm    = form(`^[a-zA-Z0-9]{1,12}$`)
+	priceForm     = form(`^\d{1,15}(\.\d{1,18})?$`)
 )
+
+// form returns a test for a parameter's form, which is compiled when that parameter is first used.
+func form(expression string) func(string) bool {
+	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+	return func(value string) bool { return value != "" && compiled().MatchString(value) }
+}
 
 func (f Filter) validate() error {
 	_, badPayTo := stellar.ParseAddress(f.PayTo)
@@ -75,18 +82,18 @@ func (f Filter) validate() error {
 		good        bool
 		rule        string
 	}{
-		{"type", f.Type, wordForm.MatchString(f.Type), "must be a lower-case word such as http or mcp"},
-		{"scheme", f.Scheme, wordForm.MatchString(f.Scheme), "must be a lower-case word such as exact"},
-		{"network", f.Network, networkForm.MatchString(f.Network), "must be a CAIP-2 id such as stellar:testnet"},
+		{"type", f.Type, wordForm(f.Type), "must be a lower-case word such as http or mcp"},
+		{"scheme", f.Scheme, wordForm(f.Scheme), "must be a lower-case word such as exact"},
+		{"network", f.Network, networkForm(f.Network), "must be a CAIP-2 id such as stellar:testnet"},
 		{"payTo", f.PayTo, badPayTo == nil, "must be a G, C or M address with a valid checksum"},
-		{"asset", f.Asset, contract.IsContract() || symbolForm.MatchString(f.Asset), "must be a C address or a symbol such as USDC"},
-		{"maxPrice", f.MaxPrice, priceForm.MatchString(f.MaxPrice), "must be a number such as 0.05, with no sign, unit or comma"},
+		{"asset", f.Asset, contract.IsContract() || symbolForm(f.Asset), "must be a C address or a symbol such as USDC"},
+		{"maxPrice", f.MaxPrice, priceForm(f.MaxPrice), "must be a number such as 0.05, with no sign, unit or comma"},
 	} {
 		if field.value != "" && !field.good {
 			return InvalidParameter(field.name, field.rule)
 		}
 	}
-	if len(f.Extensions) > maxExtensions || slices.ContainsFunc(f.Extensions, func(key string) bool { return !extensionForm.MatchString(key) }) {
+	if len(f.Extensions) > maxExtensions || slices.ContainsFunc(f.Extensions, func(key string) bool { return !extensionForm(key) }) {
 		return InvalidParameter("extensions", "must be 1 to 10 comma-separated keys, each of 1 to 64 letters, digits, _ or -")
 	}
 	return nil

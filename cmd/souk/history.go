@@ -42,11 +42,12 @@ func (s *service) addHistory(ctx context.Context) error {
 	}
 	log := history.NewReader(s.db.Pool)
 	historyroutes.Routes(s.routes.Group("", httpapi.AllowAnyOrigin), log)
-	config := pages.Config{Catalog: s.discovery, History: log, Sellers: sellers{s}, Assets: map[string][]stellar.Asset{}, OpenAPI: docs.OpenAPI()}
+	config := pages.Config{Catalog: s.discovery, History: log, Sellers: sellers{s}, Assets: map[string][]stellar.Asset{}, OpenAPI: docs.OpenAPI}
 	for _, chain := range s.chains {
 		config.Assets[chain.ID] = chain.assets
 	}
-	return pages.Routes(s.routes, config)
+	pages.Routes(s.routes, config)
+	return nil
 }
 
 func blameKey(err error) error {

@@ -6,10 +6,8 @@
 package pages
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
@@ -29,7 +27,7 @@ type Config struct {
 	Sellers Sellers
 	// Assets are the accepted tokens by network id. Only these are shown by name.
 	Assets  map[string][]stellar.Asset
-	OpenAPI []byte
+	OpenAPI func() []byte
 }
 
 // Sellers answers the seller check. Its refusals are *httpapi.Error.
@@ -44,24 +42,15 @@ type Sellers interface {
 type site struct{ Config }
 
 // Routes serves the pages.
-func Routes(r gin.IRouter, config Config) error {
-	api, err := readReference(config.OpenAPI)
-	if err != nil {
-		return fmt.Errorf("read the OpenAPI document: %w", err)
-	}
-	var reference bytes.Buffer
-	if err := referenceTemplate.Execute(&reference, frame{Title: "API reference", Section: "reference", Page: api}); err != nil {
-		return fmt.Errorf("render the API reference: %w", err)
-	}
+func Routes(r gin.IRouter, config Config) {
 	s := &site{config}
 	r.GET("/", handle(s.catalog))
 	r.GET("/listings/:id", handle(s.listing))
 	r.POST("/listings/:id/recheck", handle(s.recheck))
 	r.GET("/check", handle(s.check))
 	r.POST("/check", handle(s.check))
-	r.GET("/reference", func(c *gin.Context) { send(c, http.StatusOK, reference.Bytes()) })
+	r.GET("/reference", handle(referencePage(config.OpenAPI)))
 	r.GET("/assets/:name", serveAsset)
-	return nil
 }
 
 var (

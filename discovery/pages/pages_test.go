@@ -56,9 +56,9 @@ func (s *site) Recheck(_ context.Context, id uuid.UUID) error {
 func start(t *testing.T) *site {
 	t.Parallel()
 	s := &site{Site: historytest.Start(t), t: t}
-	s.Must(pages.Routes(s.Router, pages.Config{
-		Catalog: s.Catalog, History: history.NewReader(s.Pool), Sellers: s, Assets: historytest.Assets, OpenAPI: docs.OpenAPI(),
-	}))
+	pages.Routes(s.Router, pages.Config{
+		Catalog: s.Catalog, History: history.NewReader(s.Pool), Sellers: s, Assets: historytest.Assets, OpenAPI: docs.OpenAPI,
+	})
 	s.AwaitListed(0)
 	return s
 }

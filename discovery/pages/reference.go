@@ -1,14 +1,18 @@
 package pages
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
+	"sync"
+
+	"github.com/gin-gonic/gin"
 )
 
 const (
@@ -18,10 +22,7 @@ const (
 	maxLimitLength = 16
 )
 
-var (
-	referenceTemplate = parse("reference.html")
-	notWord           = regexp.MustCompile(`\W+`)
-)
+var referenceTemplate = parse("reference.html")
 
 // A reference is an OpenAPI document, arranged for reading.
 type reference struct {
@@ -59,6 +60,26 @@ type member struct {
 type typeWord struct {
 	Text   string
 	Linked bool
+}
+
+// referencePage serves the reference, which is rendered once, for its first reader.
+func referencePage(openAPI func() []byte) func(*gin.Context) error {
+	rendered := sync.OnceValues(func() ([]byte, error) {
+		api, err := readReference(openAPI())
+		if err != nil {
+			return nil, fmt.Errorf("read the OpenAPI document: %w", err)
+		}
+		var html bytes.Buffer
+		err = referenceTemplate().Execute(&html, frame{Title: "API reference", Section: "reference", Page: api})
+		return html.Bytes(), err
+	})
+	return func(c *gin.Context) error {
+		html, err := rendered()
+		if err == nil {
+			send(c, http.StatusOK, html)
+		}
+		return err
+	}
 }
 
 type document struct{ components map[string]map[string]node }
@@ -114,7 +135,7 @@ func (d document) resolve(n node) map[string]node {
 
 func (d document) operation(method, route string, spec map[string]node, common node) operation {
 	op := operation{
-		Anchor: strings.Trim(notWord.ReplaceAllString(strings.ToLower(method)+route, "-"), "-"),
+		Anchor: strings.Join(strings.FieldsFunc(strings.ToLower(method)+route, func(r rune) bool { return strings.ContainsRune("/{}.:-", r) }), "-"),
 		Method: method, Path: route, Summary: spec["summary"].String(), Description: spec["description"].String(),
 	}
 	for _, parameter := range append(common.elements(), spec["parameters"].elements()...) {

@@ -7,6 +7,7 @@ import (
 	"html/template"
 	"net/http"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -31,10 +32,8 @@ type frame struct {
 	Page    any
 }
 
-var english = message.NewPrinter(language.English)
-
 var functions = template.FuncMap{
-	"asset": func(name string) string { return "/assets/" + name + "?v=" + assets[name].version },
+	"asset": func(name string) string { return "/assets/" + name + "?v=" + assets()[name].version },
 	// Escaping stops markup, but not a direction override that makes text read as other text.
 	"text":    terminal.Text,
 	"short":   shortAddress,
@@ -42,7 +41,7 @@ var functions = template.FuncMap{
 	"date":    func(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04 UTC") },
 	"iso":     func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 	"count": func(n any, noun string) string {
-		if text := english.Sprint(n); text != "1" {
+		if text := message.NewPrinter(language.English).Sprint(n); text != "1" {
 			return text + " " + noun + "s"
 		}
 		return "1 " + noun
@@ -51,14 +50,19 @@ var functions = template.FuncMap{
 	"odd":   func(n int) bool { return n%2 == 1 },
 }
 
-func parse(name string) *template.Template {
-	return template.Must(template.New("layout.html").Funcs(functions).
-		ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+name))
+// A view is a page's template, parsed when it is first shown.
+type view func() *template.Template
+
+func parse(name string) view {
+	return sync.OnceValue(func() *template.Template {
+		return template.Must(template.New("layout.html").Funcs(functions).
+			ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+name))
+	})
 }
 
-func render(c *gin.Context, status int, page *template.Template, data frame) {
+func render(c *gin.Context, status int, page view, data frame) {
 	var html bytes.Buffer
-	if err := page.Execute(&html, data); err != nil {
+	if err := page().Execute(&html, data); err != nil {
 		httpapi.Fail(c, fmt.Errorf("render a page: %w", err))
 		return
 	}
@@ -77,11 +81,13 @@ type asset struct {
 	data               []byte
 }
 
-var assets = map[string]asset{
-	"souk.css":    embedded("text/css; charset=utf-8", "base.css", "parts.css", "pages.css"),
-	"chevron.svg": embedded("image/svg+xml", "chevron.svg"),
-	"icon.svg":    embedded("image/svg+xml", "icon.svg"),
-}
+var assets = sync.OnceValue(func() map[string]asset {
+	return map[string]asset{
+		"souk.css":    embedded("text/css; charset=utf-8", "base.css", "parts.css", "pages.css"),
+		"chevron.svg": embedded("image/svg+xml", "chevron.svg"),
+		"icon.svg":    embedded("image/svg+xml", "icon.svg"),
+	}
+})
 
 func embedded(mediaType string, names ...string) asset {
 	a := asset{mediaType: mediaType}
@@ -97,7 +103,7 @@ func embedded(mediaType string, names ...string) asset {
 }
 
 func serveAsset(c *gin.Context) {
-	a, ok := assets[c.Param("name")]
+	a, ok := assets()[c.Param("name")]
 	if !ok {
 		httpapi.Fail(c, &httpapi.Error{Status: http.StatusNotFound, Code: httpapi.CodeNotFound, Reason: "No asset has this name."})
 		return

@@ -8,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -23,7 +24,7 @@ var (
 	urlSpelling  = strings.NewReplacer("'", "%27", `\`, "%5C")
 	jsonSpelling = strings.NewReplacer("'", `\u0027`, `\\`, `\u005c`)
 	// plainText cannot start with @, which would make `souk pay` send the buyer's file of that name.
-	plainText = regexp.MustCompile(`^[\pL\pN][\pL\pN .,:;?()-]*$`)
+	plainText = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[\pL\pN][\pL\pN .,:;?()-]*$`) })
 )
 
 // payCommand returns a command that buys the seller's example, or nothing if
@@ -90,7 +91,7 @@ func bodyFlags(input node) []string {
 		return []string{"-H 'Content-Type: application/x-www-form-urlencoded'", data(form(body))}
 	case "text":
 		text := body.String()
-		if !plainText.MatchString(text) {
+		if !plainText().MatchString(text) {
 			text = "your text"
 		}
 		return []string{"-H 'Content-Type: text/plain'", data(text)}

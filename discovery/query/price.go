@@ -2,7 +2,6 @@ package query
 
 import (
 	"math/big"
-	"regexp"
 	"strings"
 )
 
@@ -25,8 +24,8 @@ var (
 		costing+`(?:^| )`+money+perCall+` (?:or (?:less|under|below|cheaper)|at most|max)\b`+perCall,
 	)
 	// magnitude follows a number that is not the whole amount, as in "$5 million".
-	magnitude = regexp.MustCompile(`(?i)^(?:[.,]\d| ?(?:k|m|bn|thousand|million|billion|trillion)\b)`)
-	thousands = regexp.MustCompile(`^[1-9]\d{0,2}(?:,\d{3})+(?:\.|$)`)
+	magnitude = compile(`^(?:[.,]\d| ?(?:k|m|bn|thousand|million|billion|trillion)\b)`)
+	thousands = compile(`^[1-9]\d{0,2}(?:,\d{3})+(?:\.|$)`)
 
 	numberWords = map[string]string{
 		"a": "1", "an": "1", "one": "1", "two": "2", "three": "3", "four": "4", "five": "5", "six": "6",
@@ -53,7 +52,7 @@ func (p *parser) price() *Price {
 }
 
 func (p *parser) readPrice(m match) *Price {
-	if m.group("not") != "" || magnitude.MatchString(m.after()) {
+	if m.group("not") != "" || magnitude().MatchString(m.after()) {
 		return nil
 	}
 	amount := readNumber(m.group("dollars") + m.group("number"))
@@ -75,7 +74,7 @@ func (p *parser) readPrice(m match) *Price {
 
 // readNumber reads digits, or words whose values multiply: "a tenth of a".
 func readNumber(text string) *big.Rat {
-	if thousands.MatchString(text) {
+	if thousands().MatchString(text) {
 		text = strings.ReplaceAll(text, ",", "")
 	}
 	product := big.NewRat(1, 1)

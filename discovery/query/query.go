@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 )
 
 const (
@@ -35,11 +36,23 @@ type Price struct {
 func Parse(text string, symbols []string) Query {
 	p := parser{text: strings.Join(strings.Fields(text), " "), symbols: symbols}
 	whole := p.text
-	q := Query{
-		MaxPrice: p.price(),
-		Network:  p.choose(networkPhrase, readNetwork),
-		Type:     p.choose(typePhrase, readType),
-		Asset:    p.choose(assetPhrase, p.readAsset),
+	var q Query
+	// Matching costs as much as a small catalog's ranking, and most queries have no word that a phrase needs.
+	lower := strings.ToLower(whole)
+	mentions := func(cues ...string) bool {
+		return slices.ContainsFunc(cues, func(cue string) bool { return strings.Contains(lower, strings.ToLower(cue)) })
+	}
+	if mentions("$", "¢", "usd", "dollar", "cent", "penn") || mentions(symbols...) {
+		q.MaxPrice = p.price()
+	}
+	if mentions("net") {
+		q.Network = p.choose(networkPhrase, readNetwork)
+	}
+	if mentions("mcp", "rest", "http") {
+		q.Type = p.choose(typePhrase, readType)
+	}
+	if mentions(symbols...) {
+		q.Asset = p.choose(assetPhrase, p.readAsset)
 	}
 	if q.Asset == "" && q.MaxPrice != nil {
 		q.Asset = q.MaxPrice.Asset
@@ -47,7 +60,7 @@ func Parse(text string, symbols []string) Query {
 	q.Text = p.text
 	if p.text != whole {
 		q.Text = tidy(p.text)
-		if filler.MatchString(q.Text) {
+		if filler().MatchString(q.Text) {
 			q.Text = ""
 		}
 	}
@@ -80,20 +93,26 @@ var (
 		`, ?`+symbol+tagEnd,
 	)
 	// alternative is what follows a phrase that offers a choice and so rules nothing out.
-	alternative = regexp.MustCompile(`(?i)^ ?(?:or|and|/) ?(?:on |in |over |an? )?([a-z0-9]+)`)
+	alternative = compile(`^ ?(?:or|and|/) ?(?:on |in |over |an? )?([a-z0-9]+)`)
 	// filler is text that asks for everything, as in "show me all apis on testnet".
-	filler = regexp.MustCompile(`(?i)^(?:\b(?:show|list|find|give|me|i|need|want|what|what's|which|is|are|there|do|you|have|` +
+	filler = compile(`^(?:\b(?:show|list|find|give|me|i|need|want|what|what's|which|is|are|there|do|you|have|` +
 		`all|any|the|an?|only|anything|everything|something|apis?|services?|tools?|resources?|endpoints?|listings?)\b[ ,]*)+$`)
 	// leftover is a query's end that only made sense beside a removed phrase.
-	leftover = regexp.MustCompile(`(?i)^(?:[ ,;.]|(?:and|but|for|that|to)\b)+|(?:[ ,;.!?]|\b(?:and|but|for|that|which|is|are|with|available))+$`)
+	leftover = compile(`^(?:[ ,;.]|(?:and|but|for|that|to)\b)+|(?:[ ,;.!?]|\b(?:and|but|for|that|which|is|are|with|available))+$`)
 )
 
-func phrases(patterns ...string) []*regexp.Regexp {
-	compiled := make([]*regexp.Regexp, len(patterns))
-	for i, pattern := range patterns {
-		compiled[i] = regexp.MustCompile(`(?i)` + pattern)
+// A pattern ignores case, and is compiled when a query first needs it.
+type pattern func() *regexp.Regexp
+
+func compile(expression string) pattern {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(?i)` + expression) })
+}
+
+func phrases(expressions ...string) (patterns []pattern) {
+	for _, expression := range expressions {
+		patterns = append(patterns, compile(expression))
 	}
-	return compiled
+	return patterns
 }
 
 type parser struct {
@@ -125,11 +144,11 @@ func (m match) withinName() bool {
 }
 
 // remove cuts out of text each phrase that take accepts.
-func remove(text string, patterns []*regexp.Regexp, take func(match) bool) string {
-	for _, pattern := range patterns {
-		for _, spans := range slices.Backward(pattern.FindAllStringSubmatchIndex(text, -1)) {
+func remove(text string, patterns []pattern, take func(match) bool) string {
+	for _, phrase := range patterns {
+		for _, spans := range slices.Backward(phrase().FindAllStringSubmatchIndex(text, -1)) {
 			// Blanking a phrase in place keeps the other spans valid.
-			if m := (match{pattern, text, spans}); !m.withinName() && take(m) {
+			if m := (match{phrase(), text, spans}); !m.withinName() && take(m) {
 				text = text[:spans[0]] + strings.Repeat(" ", len(text)-spans[0]-len(m.after())) + m.after()
 			}
 		}
@@ -140,7 +159,7 @@ func remove(text string, patterns []*regexp.Regexp, take func(match) bool) strin
 
 // choose returns the one value that the phrases ask for, and removes them.
 // Phrases that disagree, or offer a choice, constrain nothing and stay text.
-func (p *parser) choose(patterns []*regexp.Regexp, read func(name string, negated bool) string) string {
+func (p *parser) choose(patterns []pattern, read func(name string, negated bool) string) string {
 	var values []string
 	rest := remove(p.text, patterns, func(m match) bool {
 		value := read(m.group("name"), m.group("not") != "")
@@ -148,7 +167,7 @@ func (p *parser) choose(patterns []*regexp.Regexp, read func(name string, negate
 			return false
 		}
 		values = append(values, value)
-		if other := alternative.FindStringSubmatch(m.after()); other != nil {
+		if other := alternative().FindStringSubmatch(m.after()); other != nil {
 			if second := read(strings.ToLower(other[1]), false); second != "" {
 				values = append(values, second)
 			}
@@ -199,5 +218,5 @@ func (p *parser) readAsset(name string, negated bool) string {
 
 func tidy(text string) string {
 	text = strings.Join(strings.Fields(text), " ")
-	return leftover.ReplaceAllString(strings.ReplaceAll(text, " ,", ","), "")
+	return leftover().ReplaceAllString(strings.ReplaceAll(text, " ,", ","), "")
 }

@@ -3,6 +3,7 @@ package search
 import (
 	"regexp"
 	"strings"
+	"sync"
 )
 
 const (
@@ -17,18 +18,18 @@ const (
 	greekLetters    = "αβγδεζηθικλμνξοπρστυφχψω"
 )
 
-var typedWord = regexp.MustCompile(`[\pL\pM\pN]+`)
+var typedWord = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\pL\pM\pN]+`) })
 
 // Respell corrects typing mistakes in a query. A word that no document has in
 // any form becomes the catalog's commonest word one edit away, unless isWord
 // vouches for it. isWord may be nil. Embed and search the text that comes back.
 func (ix *Index) Respell(text string, isWord func(string) bool) string {
 	tried := 0
-	return typedWord.ReplaceAllStringFunc(text, func(typed string) string {
+	return typedWord().ReplaceAllStringFunc(text, func(typed string) string {
 		word := fold(plain(typed))
 		letters, alphabet := []rune(word), alphabetOf(word)
 		if len(letters) < minRespeltLetters || len(letters) > maxRespeltLetters || alphabet == "" || tried == maxRespelt ||
-			stopWords[word] || len(ix.lexicon.find(stem(word)).postings) > 0 || (isWord != nil && isWord(word)) {
+			stopWords()[word] || len(ix.lexicon.find(stem(word)).postings) > 0 || (isWord != nil && isWord(word)) {
 			return typed
 		}
 		tried++

@@ -3,6 +3,7 @@ package search
 import (
 	"cmp"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf8"
 
@@ -18,23 +19,21 @@ import (
 const maxWordBytes = 64
 
 // stopWords are English function words and the courtesies of a request.
-var stopWords = setOf(`a about also am an and any are as at be been being but by can could d did do does for from
+var stopWords = sync.OnceValue(func() map[string]bool {
+	set := map[string]bool{}
+	for word := range strings.FieldsSeq(`a about also am an and any are as at be been being but by can could d did do does for from
 	had has have he hello help her here hey hi his how i if in into is it its just like ll m may me might must my
 	need of on or our over please re s shall she should so some t than that the their them then there these they
-	this those to us ve very want was we were what when where which who whom why will with would you your`)
+	this those to us ve very want was we were what when where which who whom why will with would you your`) {
+		set[word] = true
+	}
+	return set
+})
 
 // unspaced scripts are written without spaces, or join particles to words.
 var unspaced = []*unicode.RangeTable{
 	unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Hangul,
 	unicode.Thai, unicode.Lao, unicode.Khmer, unicode.Myanmar,
-}
-
-func setOf(list string) map[string]bool {
-	set := map[string]bool{}
-	for word := range strings.FieldsSeq(list) {
-		set[word] = true
-	}
-	return set
 }
 
 // words returns the words of a text that are worth matching, without case or
@@ -66,7 +65,7 @@ func appendWord(found []string, word string) []string {
 		forms = append(forms, word)
 	}
 	for _, form := range forms {
-		if form = fold(form); !stopWords[form] {
+		if form = fold(form); !stopWords()[form] {
 			found = append(found, strings.ToValidUTF8(form[:min(len(form), maxWordBytes)], ""))
 		}
 	}
