@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 )
@@ -15,14 +16,15 @@ import (
 // takes time in the square of a piece's length.
 const maxPieceBytes = 96
 
-// pieceRule is GPT-2's rule for where tokens may not join, for text whose words
+// pieces is GPT-2's rule for where tokens may not join, for text whose words
 // are one space apart.
-const pieceRule = `'(?:[stmd]|re|ve|ll)| ?\pL+| ?\pN+| ?[^ \pL\pN]+`
+var pieces = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`'(?:[stmd]|re|ve|ll)| ?\pL+| ?\pN+| ?[^ \pL\pN]+`)
+})
 
 // A tokenizer is a byte-level byte-pair encoder. Text can never spell a
 // control token: "<s>" in a listing is three characters.
 type tokenizer struct {
-	pieces     *regexp.Regexp
 	start, end uint16
 	bytes      [256]uint16
 	merges     map[[2]uint16]merge
@@ -57,7 +59,7 @@ func readTokenizer(path string) (*tokenizer, error) {
 		}
 		return id
 	}
-	t := &tokenizer{pieces: regexp.MustCompile(pieceRule), start: id("<s>"), end: id("</s>"), merges: make(map[[2]uint16]merge, len(file.Model.Merges))}
+	t := &tokenizer{start: id("<s>"), end: id("</s>"), merges: make(map[[2]uint16]merge, len(file.Model.Merges))}
 	for b, symbol := range ByteSymbols() {
 		t.bytes[b] = id(symbol)
 	}
@@ -86,7 +88,7 @@ func ByteSymbols() (symbols [256]string) {
 // encode returns at most limit tokens, counting the two that enclose the text.
 func (t *tokenizer) encode(text string, limit int) []int {
 	tokens := []int{int(t.start)}
-	for _, piece := range t.pieces.FindAllString(text, limit) {
+	for _, piece := range pieces().FindAllString(text, limit) {
 		for piece != "" && len(tokens) < limit {
 			cut := min(len(piece), maxPieceBytes)
 			for _, token := range t.merge(piece[:cut]) {
