@@ -17,11 +17,8 @@ import (
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/outbound"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/idempotency"
-	"github.com/souk402/souk/internal/prepaid/keyring"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
-	"github.com/souk402/souk/internal/prepaid/pipeline"
 	"github.com/souk402/souk/internal/prepaid/registry"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/stellar"
@@ -58,9 +55,8 @@ type Service struct {
 // New returns the service, and has the facilitator tell it of deposits.
 func New(ctx context.Context, cfg Config) (*Service, error) {
 	book := ledger.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cfg.Treasury.Address())}
-	keys := keyring.Keyring(cfg.Treasury.Seed())
 	accounts, err := account.New(account.Config{
-		Pool: cfg.Pool, Lanes: pipeline.New(cfg.Pool), Book: book, RPC: cfg.RPC, Keys: keys, Limiter: cfg.Limiter, PublicURL: cfg.PublicURL,
+		Pool: cfg.Pool, Book: book, RPC: cfg.RPC, Keys: account.Keyring(cfg.Treasury.Seed()), Limiter: cfg.Limiter, PublicURL: cfg.PublicURL,
 	})
 	if err != nil {
 		return nil, err
@@ -68,12 +64,11 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 	if err := treasury.OpenBook(ctx, cfg.Pool, book); err != nil {
 		return nil, err
 	}
-	replies := idempotency.Store{Pool: cfg.Pool, Lanes: accounts.Lanes, Keys: keys}
 	s := &Service{
 		accounts: accounts,
-		treasury: treasury.New(accounts, replies, treasury.Config{Key: cfg.Treasury, Settler: cfg.Facilitator, Jobs: cfg.Jobs, HourlyFees: cfg.HourlyFees}),
-		registry: registry.Registry{Accounts: accounts, Replies: replies},
-		billing:  mcpbilling.New(accounts, replies, mcpbilling.Config{ReceiptSecret: cfg.ReceiptSecret, Outbound: cfg.Outbound}),
+		treasury: treasury.New(accounts, treasury.Config{Key: cfg.Treasury, Settler: cfg.Facilitator, Jobs: cfg.Jobs, HourlyFees: cfg.HourlyFees}),
+		registry: registry.Registry{Accounts: accounts},
+		billing:  mcpbilling.New(accounts, mcpbilling.Config{ReceiptSecret: cfg.ReceiptSecret, Outbound: cfg.Outbound}),
 	}
 	cfg.Facilitator.Screen(s.treasury.Screen)
 	cfg.Facilitator.OnSuccess(s.treasury.OnSuccess)
@@ -100,6 +95,6 @@ func Register(plan *jobs.Plan, pool *pgxpool.Pool) {
 	treasury.Register(plan, pool)
 	plan.Every(ledger.HoldLifetime/2, "prepaid_release_holds", func(ctx context.Context) error { return ledger.ReleaseExpired(ctx, pool) })
 	plan.Every(10*time.Minute, "prepaid_prune", func(ctx context.Context) error {
-		return errors.Join(idempotency.Prune(ctx, pool), registry.Prune(ctx, pool), mcpbilling.Prune(ctx, pool))
+		return errors.Join(account.Prune(ctx, pool), registry.Prune(ctx, pool), mcpbilling.Prune(ctx, pool))
 	})
 }

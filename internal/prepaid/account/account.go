@@ -1,4 +1,5 @@
-// Package account says whose prepaid balance a request may use.
+// Package account is what the prepaid routes share: whose balance a request may use, how much
+// that account may ask for, and that a repeated request takes effect once.
 //
 // An account is a Stellar address. Its owner signs in by SEP-10 and gets an agent JWT, with which
 // it can make API keys for programs that should be able to spend but not to manage the account.
@@ -14,7 +15,6 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/prepaid/keyring"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/pipeline"
 	"github.com/souk402/souk/internal/stellarrpc"
@@ -32,10 +32,9 @@ type Limiter interface {
 // Config is what Accounts needs.
 type Config struct {
 	Pool      *pgxpool.Pool
-	Lanes     pipeline.Lanes // on that pool, for what every payment does
 	Book      ledger.Book
 	RPC       *stellarrpc.Client
-	Keys      keyring.Keyring
+	Keys      Keyring
 	Limiter   Limiter
 	PublicURL string // with no trailing slash
 }
@@ -43,6 +42,8 @@ type Config struct {
 // Accounts authenticates requests and serves the account routes.
 type Accounts struct {
 	Config
+	Lanes pipeline.Lanes // on the pool, for what every payment does
+
 	domain     string
 	challenger *keypair.Full
 	jwtKey     []byte
@@ -56,7 +57,7 @@ func New(cfg Config) (*Accounts, error) {
 	}
 	challenger, err := keypair.FromRawSeed(cfg.Keys.Key("challenges"))
 	jwtKey := cfg.Keys.Key("agent tokens")
-	return &Accounts{Config: cfg, domain: domain, challenger: challenger, jwtKey: jwtKey[:]}, err
+	return &Accounts{Config: cfg, Lanes: pipeline.New(cfg.Pool), domain: domain, challenger: challenger, jwtKey: jwtKey[:]}, err
 }
 
 // Routes adds the account routes.

@@ -14,7 +14,6 @@ import (
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/outbound"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/idempotency"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 )
 
@@ -47,7 +46,6 @@ type Config struct {
 // Billing serves the protocol's routes.
 type Billing struct {
 	*account.Accounts
-	replies  idempotency.Store
 	signer   Signer
 	policy   outbound.Policy
 	upstream *upstream
@@ -56,9 +54,9 @@ type Billing struct {
 }
 
 // New returns the billing service. Close it when done.
-func New(accounts *account.Accounts, replies idempotency.Store, cfg Config) *Billing {
+func New(accounts *account.Accounts, cfg Config) *Billing {
 	b := &Billing{
-		Accounts: accounts, replies: replies, signer: Signer(cfg.ReceiptSecret),
+		Accounts: accounts, signer: Signer(cfg.ReceiptSecret),
 		policy: cfg.Outbound.Policy, upstream: newUpstream(cfg.Outbound), unitsPerMicrocent: 1,
 	}
 	for range accounts.Book.Asset.Decimals - MinDecimals {

@@ -13,7 +13,6 @@ import (
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/idempotency"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/stellar"
 )
@@ -70,7 +69,7 @@ func (b *Billing) meter(c *gin.Context, caller account.Caller) error {
 	if err := e.vet(caller); err != nil {
 		return err
 	}
-	reply, replayed, err := b.replies.Once(c.Request, caller.Account, body, func(claim *idempotency.Claim) ([]byte, error) {
+	reply, replayed, err := b.Once(c.Request, caller.Account, body, func(claim *account.Claim) ([]byte, error) {
 		return b.record(c, claim, caller, e)
 	})
 	if err != nil {
@@ -88,7 +87,7 @@ var errAllowance = &httpapi.Error{
 	Reason: "The agent has not allowed this provider to charge that much. It does so with PUT " + Path + "/allowances/{provider_id}.",
 }
 
-func (b *Billing) record(c *gin.Context, claim *idempotency.Claim, caller account.Caller, e event) ([]byte, error) {
+func (b *Billing) record(c *gin.Context, claim *account.Claim, caller account.Caller, e event) ([]byte, error) {
 	ctx := c.Request.Context()
 	tool, err := b.findOffer(ctx, e.ToolChoice)
 	if err != nil {

@@ -17,7 +17,6 @@ import (
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/idempotency"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 )
 
@@ -76,7 +75,7 @@ func (b *Billing) proxy(c *gin.Context, caller account.Caller) error {
 	ctx = withRoom(ctx, b.upstream.large)
 
 	var answer Envelope
-	reply, replayed, err := b.replies.Once(c.Request, caller.Account, body, func(claim *idempotency.Claim) (reply []byte, err error) {
+	reply, replayed, err := b.Once(c.Request, caller.Account, body, func(claim *account.Claim) (reply []byte, err error) {
 		reply, answer.Meta, err = b.sell(ctx, c, claim, caller.Account, call)
 		return reply, err
 	})
@@ -97,7 +96,7 @@ func (b *Billing) proxy(c *gin.Context, caller account.Caller) error {
 const headerReplay = "X-Bazaar-Idempotent-Replay"
 
 // sell holds the price, calls the tool, and then either pays for the result or gives the hold back.
-func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *idempotency.Claim, consumer string, call Call) (_ []byte, meta Meta, err error) {
+func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim, consumer string, call Call) (_ []byte, meta Meta, err error) {
 	tool, err := b.findOffer(ctx, call.ToolChoice)
 	if err != nil {
 		return nil, meta, err

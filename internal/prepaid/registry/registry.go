@@ -17,7 +17,6 @@ import (
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/idempotency"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 )
 
@@ -35,7 +34,6 @@ const (
 // A Registry serves the extension's routes.
 type Registry struct {
 	*account.Accounts
-	Replies idempotency.Store
 }
 
 // Routes adds the registry's routes and its card.
@@ -127,7 +125,7 @@ func (r Registry) authorize(c *gin.Context, caller account.Caller) error {
 // once answers with what prepare returns, provided that what it queued succeeds,
 // or else with the answer that the request's Idempotency-Key got before.
 func (r Registry) once(c *gin.Context, caller account.Caller, body []byte, prepare func(*pgx.Batch) (any, error)) error {
-	reply, _, err := r.Replies.Once(c.Request, caller.Account, body, func(claim *idempotency.Claim) ([]byte, error) {
+	reply, _, err := r.Once(c.Request, caller.Account, body, func(claim *account.Claim) ([]byte, error) {
 		var batch pgx.Batch
 		answer, err := prepare(&batch)
 		if err != nil {
@@ -139,7 +137,7 @@ func (r Registry) once(c *gin.Context, caller account.Caller, body []byte, prepa
 		}
 		return reply, claim.CommitUnlessRefused(c.Request.Context(), &batch, reply)
 	})
-	if conflict, ok := idempotency.Conflict(err); ok {
+	if conflict, ok := account.KeyConflict(err); ok {
 		conflict.Status = http.StatusUnprocessableEntity
 		return &conflict
 	}

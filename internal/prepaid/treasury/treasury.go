@@ -20,7 +20,6 @@ import (
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/idempotency"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
@@ -47,16 +46,15 @@ type Config struct {
 // A Treasury takes deposits and pays withdrawals. It runs beside a facilitator.
 type Treasury struct {
 	*account.Accounts
-	config  Config
-	replies idempotency.Store
-	finder  *landing.Finder
-	wake    chan struct{}
+	config Config
+	finder *landing.Finder
+	wake   chan struct{}
 }
 
 // New returns a treasury.
-func New(accounts *account.Accounts, replies idempotency.Store, cfg Config) *Treasury {
+func New(accounts *account.Accounts, cfg Config) *Treasury {
 	return &Treasury{
-		Accounts: accounts, config: cfg, replies: replies,
+		Accounts: accounts, config: cfg,
 		finder: landing.NewFinder(accounts.RPC, accounts.Book.Network), wake: make(chan struct{}, 1),
 	}
 }

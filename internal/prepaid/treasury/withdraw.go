@@ -17,7 +17,6 @@ import (
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/idempotency"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
@@ -63,7 +62,7 @@ func (t *Treasury) withdraw(c *gin.Context, caller account.Caller) error {
 	if err != nil {
 		return err
 	}
-	reply, _, err := t.replies.Once(c.Request, caller.Account, body, func(claim *idempotency.Claim) ([]byte, error) {
+	reply, _, err := t.Once(c.Request, caller.Account, body, func(claim *account.Claim) ([]byte, error) {
 		return t.startWithdrawal(c.Request.Context(), claim, caller.Account, amount)
 	})
 	if err == nil {
@@ -72,7 +71,7 @@ func (t *Treasury) withdraw(c *gin.Context, caller account.Caller) error {
 	return err
 }
 
-func (t *Treasury) startWithdrawal(ctx context.Context, claim *idempotency.Claim, owner string, amount int64) ([]byte, error) {
+func (t *Treasury) startWithdrawal(ctx context.Context, claim *account.Claim, owner string, amount int64) ([]byte, error) {
 	if err := t.checkPace(ctx, owner); err != nil {
 		return nil, err
 	}

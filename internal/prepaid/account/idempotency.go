@@ -1,8 +1,4 @@
-// Package idempotency makes a request that carries an Idempotency-Key take effect once.
-//
-// The key is claimed before the work starts, and the reply is stored in the transaction that
-// makes the work count. Only a success is stored, so a failure may be retried with the same key.
-package idempotency
+package account
 
 import (
 	"bytes"
@@ -21,19 +17,17 @@ import (
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/prepaid/keyring"
-	"github.com/souk402/souk/internal/prepaid/pipeline"
 	"github.com/souk402/souk/internal/x402"
 )
 
 // Codes for a key that cannot be used now.
 const (
-	CodeMismatch   = "idempotency_mismatch"
-	CodeInProgress = "idempotency_in_progress"
+	CodeKeyMismatch   = "idempotency_mismatch"
+	CodeKeyInProgress = "idempotency_in_progress"
 )
 
 const (
-	maxKeyLength = 128
+	maxIdempotencyKey = 128
 	// claimLifetime outlasts any request, and is how long a crash blocks a retry.
 	claimLifetime = time.Minute
 	replyLifetime = 24 * time.Hour
@@ -42,35 +36,31 @@ const (
 
 var (
 	errMismatch = &httpapi.Error{
-		Status: http.StatusConflict, Code: CodeMismatch,
+		Status: http.StatusConflict, Code: CodeKeyMismatch,
 		Reason: "This Idempotency-Key was used for a different request in the last 24 hours.",
 	}
 	errInProgress = &httpapi.Error{
-		Status: http.StatusConflict, Code: CodeInProgress, Retryable: true, RetryAfter: time.Second,
+		Status: http.StatusConflict, Code: CodeKeyInProgress, Retryable: true, RetryAfter: time.Second,
 		Reason: "A request with this Idempotency-Key is still in progress.",
 	}
 )
 
-// A Store remembers replies. They are sealed, since they hold payment tokens and tools' results.
-type Store struct {
-	Pool  *pgxpool.Pool
-	Lanes pipeline.Lanes
-	Keys  keyring.Keyring
-}
-
 // A Claim is the right to carry out one request.
 type Claim struct {
-	store    Store
+	accounts *Accounts
 	account  string
 	key      []byte // nil when no key is held
 	request  []byte
 	claimant uuid.UUID
 }
 
-// Once returns the reply that the request's key got before in this account, or else that of work,
-// which commits it through the claim. A request with no key costs nothing. Errors are fit for httpapi.Fail.
-func (s Store) Once(r *http.Request, account string, body []byte, work func(*Claim) ([]byte, error)) (reply []byte, replayed bool, err error) {
-	claim := &Claim{store: s, account: account}
+// Once makes a request that carries an Idempotency-Key take effect once. It returns the reply that
+// the key got before in this account, or else that of work, which commits it through the claim.
+//
+// The key is claimed before the work starts, and the reply is stored in the transaction that makes
+// the work count: sealed, since it may hold a token or a tool's result. A failure frees the key.
+func (a *Accounts) Once(r *http.Request, account string, body []byte, work func(*Claim) ([]byte, error)) (reply []byte, replayed bool, err error) {
+	claim := &Claim{accounts: a, account: account}
 	if reply, err = claim.take(r, body); reply != nil || err != nil {
 		return reply, err == nil, err
 	}
@@ -85,7 +75,7 @@ func (c *Claim) take(r *http.Request, body []byte) (replay []byte, err error) {
 	if len(names) == 0 {
 		return nil, nil
 	}
-	if len(names) > 1 || names[0] == "" || utf8.RuneCountInString(names[0]) > maxKeyLength {
+	if len(names) > 1 || names[0] == "" || utf8.RuneCountInString(names[0]) > maxIdempotencyKey {
 		return nil, httpapi.BadRequest("Send one Idempotency-Key of 1 to 128 characters.")
 	}
 	key, request := digest(c.account, []byte(names[0])), digest(r.URL.EscapedPath(), body)
@@ -101,7 +91,7 @@ func (c *Claim) take(r *http.Request, body []byte) (replay []byte, err error) {
 	batch.Queue(`SELECT claimant, request, reply FROM prepaid_replies WHERE key = $1`, key).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&holder, &firstRequest, &sealed) })
 	// A claim that a crash forgets is harmless: only one reply can be committed under the key.
-	err = c.store.Lanes.Quick.Run(r.Context(), c.account, &batch)
+	err = c.accounts.Lanes.Quick.Run(r.Context(), c.account, &batch)
 	switch {
 	case err != nil:
 	case holder == c.claimant:
@@ -111,7 +101,7 @@ func (c *Claim) take(r *http.Request, body []byte) (replay []byte, err error) {
 	case sealed == nil:
 		err = errInProgress
 	default:
-		replay, err = c.store.Keys.Open(string(key), sealed)
+		replay, err = c.accounts.Keys.Open(string(key), sealed)
 	}
 	return replay, err
 }
@@ -123,7 +113,7 @@ func digest(scope string, data []byte) []byte {
 
 // Commit runs the batch and stores the reply, both or neither. Only a constraint can refuse the batch.
 func (c *Claim) Commit(ctx context.Context, batch *pgx.Batch, reply []byte) error {
-	return c.commit(batch, reply, func() error { return c.store.Lanes.Durable.Run(ctx, c.account, batch) })
+	return c.commit(batch, reply, func() error { return c.accounts.Lanes.Durable.Run(ctx, c.account, batch) })
 }
 
 // CommitUnlessRefused is Commit for a batch whose callback may return a refusal, having written nothing.
@@ -132,7 +122,7 @@ func (c *Claim) CommitUnlessRefused(ctx context.Context, batch *pgx.Batch, reply
 		return c.Commit(ctx, batch, reply)
 	}
 	return c.commit(batch, reply, func() error {
-		return pgx.BeginFunc(ctx, c.store.Pool, func(tx pgx.Tx) error { return tx.SendBatch(ctx, batch).Close() })
+		return pgx.BeginFunc(ctx, c.accounts.Pool, func(tx pgx.Tx) error { return tx.SendBatch(ctx, batch).Close() })
 	})
 }
 
@@ -142,7 +132,7 @@ func (c *Claim) commit(batch *pgx.Batch, reply []byte, run func() error) error {
 		batch.Queue(`
 			INSERT INTO prepaid_replies AS r VALUES ($1, $2, $3, $4, now() + $5::interval)
 			ON CONFLICT (key) DO UPDATE SET claimant = CASE r.claimant WHEN $3 THEN $3 END, reply = $4, expires_at = excluded.expires_at`,
-			c.key, c.request, c.claimant, c.store.Keys.Seal(string(c.key), reply), replyLifetime)
+			c.key, c.request, c.claimant, c.accounts.Keys.Seal(string(c.key), reply), replyLifetime)
 	}
 	err := run()
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && failure.ColumnName == "claimant" {
@@ -161,12 +151,12 @@ func (c *Claim) free(ctx context.Context) {
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
 	defer cancel()
-	_, err := c.store.Pool.Exec(ctx, `DELETE FROM prepaid_replies WHERE key = $1 AND claimant = $2 AND reply IS NULL`, c.key, c.claimant)
+	_, err := c.accounts.Pool.Exec(ctx, `DELETE FROM prepaid_replies WHERE key = $1 AND claimant = $2 AND reply IS NULL`, c.key, c.claimant)
 	jobs.Failed(ctx, "prepaid_free_key", err)
 }
 
-// Conflict returns a copy of err if it says that the key belongs to another request.
-func Conflict(err error) (httpapi.Error, bool) {
+// KeyConflict returns a copy of err if it says that the key belongs to another request.
+func KeyConflict(err error) (httpapi.Error, bool) {
 	refusal, ok := errors.AsType[*httpapi.Error](err)
 	if !ok || refusal.Status != http.StatusConflict {
 		return httpapi.Error{}, false
@@ -174,7 +164,7 @@ func Conflict(err error) (httpapi.Error, bool) {
 	return *refusal, true
 }
 
-// Prune forgets expired keys.
+// Prune forgets expired idempotency keys.
 func Prune(ctx context.Context, pool *pgxpool.Pool) error {
 	return postgres.Prune(ctx, pool, "prepaid_replies", "expires_at < now()")
 }

@@ -1,6 +1,4 @@
-// Package keyring derives the service's own keys from one secret, and seals
-// what must be stored but not be readable from a copy of the database.
-package keyring
+package account
 
 import (
 	"crypto/aes"
@@ -9,7 +7,8 @@ import (
 	"crypto/sha256"
 )
 
-// A Keyring is a secret of at least 256 random bits.
+// A Keyring is a secret of at least 256 random bits. The service's own keys derive from it, and
+// it seals what must be stored but not be readable from a copy of the database.
 type Keyring string
 
 // Key returns the key for one purpose. It tells nothing of the secret or of other keys.
