@@ -33,6 +33,10 @@ func (e Env) List() []string {
 		"PATH": os.Getenv("PATH"), "HOME": os.Getenv("HOME"),
 		"TESTNET_RPC_URL": "http://127.0.0.1:1", "SEARCH_EMBEDDINGS": "false",
 	}
+	if e["HOME"] == "" {
+		// Whatever has no DATA_DIR stays out of the developer's own data.
+		base["XDG_DATA_HOME"] = filepath.Join(os.TempDir(), fmt.Sprint("souk-test-data-", os.Getuid()))
+	}
 	var list []string
 	for name, value := range base.With(e) {
 		list = append(list, name+"="+value)

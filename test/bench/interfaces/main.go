@@ -1,19 +1,19 @@
-// Interfaces times Souk's routes, pages, MCP tools, commands and periodic jobs through
-// the real binary, on a small database and on a large one, to show what grows with it.
+// Interfaces times Souk's routes, pages, MCP tools, commands and jobs through the real
+// binary, on a small database and on a large one, to show what grows with it.
+//
+// It also counts the pages that Postgres touches, which a busy machine does not change.
 package main
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"time"
-
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/test/harness"
 )
@@ -26,11 +26,20 @@ const (
 	idleWindow                = 10 * time.Second
 )
 
-// A result is a case's median time, and the Postgres pages that it touches on average.
+// A timing is one case. Each run returns the time that counts, and panics on a wrong answer.
+type timing struct {
+	name string
+	run  func() time.Duration
+	// prepare, if set, makes work that one run uses up. What it costs is not counted.
+	prepare func()
+}
+
+// A result is a case's median time, and what Postgres did in all its runs.
 type result struct {
-	name  string
-	took  time.Duration
-	pages int
+	name       string
+	took       time.Duration
+	runs       int
+	statements []statement
 }
 
 func main() {
@@ -39,89 +48,107 @@ func main() {
 	flag.IntVar(&large.listings, "listings", 100_000, "its listings")
 	flag.IntVar(&large.versions, "versions", 10_000, "versions in its longest history")
 	only := flag.String("only", "", "run only the cases that match this regular expression")
+	plans := flag.String("plans", "", "write the plans of the large database's statements that take over 2 ms to this `file`, which slows every statement")
 	flag.Parse()
-	ctx, wanted, dir := context.Background(), regexp.MustCompile(*only), must(os.MkdirTemp("", "souk-bench-"))
-	defer os.RemoveAll(dir)
+	ctx, wanted := context.Background(), regexp.MustCompile(*only)
 	harness.Binary()
 
-	pool, stop := openDatabase(ctx, filepath.Join(dir, "small"), small)
-	before := measure(ctx, pool, wanted)
-	stop()
+	db := openDatabase(ctx, small, false)
+	before := func() []result {
+		defer db.Close()
+		return measure(db, wanted)
+	}()
+	db = openDatabase(ctx, large, *plans != "")
+	defer db.Close()
+	after := measure(db, wanted)
 
-	pool, stop = openDatabase(ctx, filepath.Join(dir, "large"), large)
-	defer stop()
-	after := measure(ctx, pool, wanted)
-
-	fmt.Printf("Small is %+v, and large %+v.\n\n", small, large)
-	fmt.Println("| Interface | Small, ms | Large, ms | Ratio | Pages, small | Pages, large |\n|-|-:|-:|-:|-:|-:|")
+	fmt.Printf("Small is %+v, and large %+v.\n", small, large)
+	harness.Table("Interface", "Small", "Large", "Ratio", "Pages, small", "Pages, large")
 	for i, s := range before {
 		l := after[i]
-		fmt.Printf("| %s | %.2f | %.2f | %.1f | %d | %d |\n", s.name, s.took.Seconds()*1000, l.took.Seconds()*1000, float64(l.took)/float64(s.took), s.pages, l.pages)
+		harness.Row("`"+s.name+"`", s.took, l.took, harness.Ratio(l.took, s.took), pages(s.statements)/s.runs, pages(l.statements)/l.runs)
 	}
-	printStatements(ctx, pool, "Pages a call", `pages / calls`)
+	printHeaviest(after)
 	if wanted.MatchString("idle") {
-		printIdle(ctx, pool)
+		printIdle(db)
+	}
+	if *plans != "" {
+		harness.Check(os.WriteFile(*plans, db.plans(), 0o600))
 	}
 }
 
-// statements lists what Postgres has counted, without the benchmark's own queries.
-const statements = ` (SELECT query, calls, shared_blks_hit + shared_blks_read AS pages FROM pg_stat_statements WHERE query !~ 'pg_stat_statements|/\* bench \*/') s `
-
-func measure(ctx context.Context, pool *pgxpool.Pool, wanted *regexp.Regexp) []result {
-	pages := func() int { return value[int](ctx, pool, `SELECT coalesce(sum(pages), 0)::bigint FROM`+statements) }
-	r := newRig(ctx, pool, quickLedgers, harness.Env{"PREPAID_ENABLED": "true", "PREPAID_TREASURY_SECRET": treasury.Seed(), "RECEIPT_SIGNING_SECRET": key("receipts").Seed()})
+func measure(db *database, wanted *regexp.Regexp) []result {
+	r := newRig(db, quickLedgers)
 	defer r.close()
-	results := []result{{"`souk serve`, until it is ready", r.startUp, pages()}}
-	for _, c := range r.cases() {
+	results := []result{{"souk serve, until it is ready", r.startUp, 1, db.takeStatements()}}
+	r.openShop()
+	cases := slices.Concat(r.service(), r.payments(), r.catalog(), r.history(), r.pages(), r.tools(), r.jobs(), r.commands(), r.lastCommands())
+	names := []string{results[0].name}
+	for _, c := range cases {
+		names = append(names, c.name)
+	}
+	harness.RequireTimings("interfaces", names)
+	if missing := harness.Untimed(r.toolNames(), names); len(missing) > 0 {
+		panic(fmt.Sprint("no case times ", missing))
+	}
+
+	for _, c := range cases {
 		if !wanted.MatchString(c.name) {
 			continue
 		}
-		var times []time.Duration
-		touched := pages()
-		for began := time.Now(); len(times) < runs && time.Since(began) < caseBudget; {
+		most := runs
+		if c.prepare != nil {
+			c.prepare()
+			most = 1
+		}
+		db.takeStatements()
+		var times harness.Times
+		for began := time.Now(); len(times) < most && time.Since(began) < caseBudget; {
 			times = append(times, c.run())
 		}
-		slices.Sort(times)
-		results = append(results, result{c.name, times[(len(times)-1)/2], (pages() - touched) / len(times)})
+		results = append(results, result{c.name, times.Median(), len(times), db.takeStatements()})
 	}
 	return results
 }
 
-func printStatements(ctx context.Context, pool *pgxpool.Pool, heading, figure string) {
-	fmt.Printf("\n| Statement | %s |\n|-|-:|\n", heading)
-	rows, _ := pool.Query(ctx, `
-		SELECT format('| %s | %s |', left(regexp_replace(query, '[\s|]+', ' ', 'g'), 150), `+figure+`)
-		FROM`+statements+`ORDER BY `+figure+` DESC LIMIT 12`)
-	for _, row := range must(pgx.CollectRows(rows, pgx.RowTo[string])) {
-		fmt.Println(row)
+// printHeaviest lists the statements that touch the most pages a call, each with the case where it did.
+func printHeaviest(results []result) {
+	type sighting struct {
+		statement
+		in string
+	}
+	worst := map[string]sighting{}
+	for _, r := range results {
+		for _, s := range r.statements {
+			if seen, ok := worst[s.Text]; !ok || s.pagesPerCall() > seen.pagesPerCall() {
+				worst[s.Text] = sighting{s, r.name}
+			}
+		}
+	}
+	harness.Table("Statement, on the large database", "During", "Pages a call", "Rows a call", "Time a call")
+	heaviest := slices.SortedFunc(maps.Values(worst), func(a, b sighting) int { return cmp.Compare(b.pagesPerCall(), a.pagesPerCall()) })
+	for _, s := range heaviest[:min(25, len(heaviest))] {
+		harness.Row("`"+s.Text+"`", "`"+s.in+"`", s.pagesPerCall(), s.Rows/s.Calls, s.Took/time.Duration(s.Calls))
 	}
 }
 
 // printIdle reports what a replica with every role costs while nobody calls it.
-func printIdle(ctx context.Context, pool *pgxpool.Pool) {
-	r := newRig(ctx, pool, realLedgers, nil)
+func printIdle(db *database) {
+	r := newRig(db, realLedgers)
 	defer r.close()
-	cpu := func() (souk, postgres time.Duration) {
-		return harness.UsageOf(r.souk.PID()).Own.CPU, harness.UsageOf(os.Getpid()).Postgres.CPU
+	usage := func() harness.Usage {
+		return harness.Usage{Own: harness.UsageOf(r.souk.PID()).Own, Postgres: harness.UsageOf(os.Getpid()).Postgres}
 	}
 	time.Sleep(time.Second) // for the jobs that run at the start
-	must(pool.Exec(ctx, `SELECT pg_stat_statements_reset()`))
-	soukBefore, postgresBefore := cpu()
+	db.takeStatements()
+	before := usage()
 	time.Sleep(idleWindow)
-	souk, postgres := cpu()
-	calls := value[float64](ctx, pool, `SELECT sum(calls)::float8 FROM`+statements)
-	fmt.Printf("\nIdle on the large database, Souk uses %.1f%% of a core and Postgres %.1f%%, for %.0f statements a second.\n",
-		100*float64(souk-soukBefore)/float64(idleWindow), 100*float64(postgres-postgresBefore)/float64(idleWindow), calls/idleWindow.Seconds())
-	printStatements(ctx, pool, fmt.Sprint("Calls in ", idleWindow), `calls`)
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
+	used, statements := usage().Since(before), db.takeStatements()
+	fmt.Printf("\nIdle on the large database, Souk uses %.1f%% of a core and %d MB, and Postgres %.1f%%.\n",
+		100*harness.Ratio(used.Own.CPU, idleWindow), used.Own.Memory/1e6, 100*harness.Ratio(used.Postgres.CPU, idleWindow))
+	harness.Table("Statement, while idle", "Calls a second", "Pages a call")
+	slices.SortFunc(statements, func(a, b statement) int { return b.Calls - a.Calls })
+	for _, s := range statements[:min(8, len(statements))] {
+		harness.Row("`"+s.Text+"`", float64(s.Calls)/idleWindow.Seconds(), s.pagesPerCall())
 	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
 }

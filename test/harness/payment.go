@@ -1,0 +1,32 @@
+package harness
+
+import (
+	"math/big"
+	"math/rand/v2"
+
+	"github.com/go-json-experiment/json"
+	"github.com/stellar/go-stellar-sdk/keypair"
+	"github.com/stellar/go-stellar-sdk/xdr"
+
+	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/x402"
+)
+
+// Pay signs a new payment for an offer's first option, as a stock buyer does. It
+// comes from the signer's own account, or from a smart account that the signer controls.
+func Pay(network *sandbox.Network, offer x402.PaymentRequired, from string, signer *keypair.Full) x402.Request {
+	terms := offer.Accepts[0]
+	amount, _ := new(big.Int).SetString(terms.Amount, 10)
+	transfer := stellar.Transfer{Asset: stellar.MustAddress(terms.Asset), From: stellar.MustAddress(from), To: stellar.MustAddress(terms.PayTo), Amount: amount}
+	entry := transfer.Authorization(stellar.CredentialsV1, rand.Int64(), network.Latest().Sequence+60)
+	on := stellar.Testnet
+	if terms.Network == stellar.Pubnet.ID {
+		on = stellar.Pubnet
+	}
+	Check(on.Sign(&entry, signer))
+	return x402.Request{Version: x402.Version, Requirements: terms, Payload: x402.Payload{
+		Version: x402.Version, Accepted: terms, Resource: Must(json.Marshal(offer.Resource)), Extensions: offer.Extensions,
+		Payload: x402.ExactPayload{Transaction: Must(xdr.MarshalBase64(stellar.CallEnvelope(transfer.Call(), entry)))},
+	}}
+}
