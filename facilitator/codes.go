@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"time"
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/stellarrpc"
@@ -44,13 +43,6 @@ const CodeSettlementNotFound = "settlement_not_found"
 func refusalIn(err error) *rules.Refusal {
 	refusal, _ := errors.AsType[*rules.Refusal](err)
 	return refusal
-}
-
-func retryAfter(err error) time.Duration {
-	if failure, ok := errors.AsType[*stellarrpc.Error](err); ok {
-		return failure.RetryAfter
-	}
-	return 0
 }
 
 // explain returns what a caller is told of an error. The text of anything but a

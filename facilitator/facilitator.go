@@ -13,7 +13,6 @@ package facilitator
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -167,34 +166,5 @@ func (f *Facilitator) networkFor(required *x402.Requirements) (*network, *rules.
 func (n *network) report(ctx context.Context, task string, err error) {
 	if err != nil {
 		n.backgroundLog.Do(func() { jobs.Failed(ctx, task, fmt.Errorf("%s: %w", n.id, err)) })
-	}
-}
-
-// persist calls work until it succeeds or is refused, or patience runs out. It
-// carries a request across a Postgres restart or a node's bad moment.
-func persist(ctx context.Context, patience time.Duration, work func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	return retry(ctx, patience, work)
-}
-
-// retry is persist that lets the last call run past its patience.
-func retry(ctx context.Context, patience time.Duration, work func(context.Context) error) error {
-	deadline := time.Now().Add(patience)
-	for pause := 25 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		err := work(ctx)
-		if err == nil || refusalIn(err) != nil {
-			return err
-		}
-		// A burst that overflowed a node's queue must not come back all at once.
-		wait := max(pause/2+rand.N(pause/2), retryAfter(err))
-		if wait > time.Until(deadline) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(wait):
-		}
 	}
 }
