@@ -36,14 +36,14 @@ type devCmd struct {
 // A devRun is one run of souk dev. Nothing of it outlives the process.
 type devRun struct {
 	demo.Market
-	Network *sandbox.Network // nil on the public testnet
+	sandbox *sandbox.Network // nil on the public testnet
 	dir     string
 	rpcURL  string
 	assets  string // as in TESTNET_ASSETS
 	tips    []string
 
-	databaseURL string
-	group       *errgroup.Group // of all that must stop before Postgres does
+	db    *database
+	group *errgroup.Group // of all that must stop before Postgres does
 }
 
 func (c *devCmd) Run(ctx context.Context) error {
@@ -67,7 +67,6 @@ func (c *devCmd) Run(ctx context.Context) error {
 		return fmt.Errorf("cannot run Postgres: %w", err)
 	}
 	defer db.Close()
-	d.databaseURL = db.URL()
 
 	// The network outlives the service, which needs it to finish settlements in flight.
 	chainCtx, stopChain := context.WithCancel(context.WithoutCancel(ctx))
@@ -105,7 +104,7 @@ func (d *devRun) newService(ctx context.Context, databaseURL string) (*service, 
 		// Every sample shares one host and one buyer.
 		"--origin-checks-per-host-per-minute=600", "--bazaar-max-new-listings-per-payer-per-hour=1000",
 	}
-	if d.Network != nil {
+	if d.sandbox != nil {
 		flags = append(flags, d.prepaidFlags()...)
 	}
 	settings := new(serveCmd)
@@ -116,6 +115,7 @@ func (d *devRun) newService(ctx context.Context, databaseURL string) (*service, 
 	if err != nil {
 		return nil, err
 	}
+	d.db = s.db
 	d.Buyer = &buyer.Buyer{
 		Key: payer, Max: "10",
 		Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: s.chains[0].rpc, Assets: s.chains[0].assets}},
@@ -141,7 +141,7 @@ func (d *devRun) run(interrupted context.Context, s *service, listener net.Liste
 			stop()
 		default:
 			fmt.Printf("\nSouk is serving. Open %s to browse the catalog, or try in another terminal:\n%s\n", d.URL, strings.Join(d.tips, ""))
-			if d.Network != nil {
+			if d.sandbox != nil {
 				fmt.Printf("To try your own seller or buyer, use that address as its facilitator and %s as its RPC.\n"+
 					"%[1]s/faucet?addr=ADDRESS&amount=100 opens an account with USDC.\n\n", d.rpcURL)
 			}
@@ -167,7 +167,7 @@ func (d *devRun) show(ctx context.Context) error {
 	d.suggest("Pay", "pay", listing.Resource)
 	d.suggest("See why a resource is listed or not", "check", "--url", d.URL, listing.Resource)
 	d.suggest("Audit a listing's history", "audit", "--url", d.URL, "--state", filepath.Join(d.dir, "audit"), listing.ID)
-	if d.Network == nil {
+	if d.sandbox == nil {
 		return nil
 	}
 	if err := d.showGateway(ctx); err != nil {
@@ -181,7 +181,7 @@ func (d *devRun) suggest(purpose string, args ...string) {
 	var words []string
 	if args[0] != "search" {
 		words = append(words, "TESTNET_RPC_URL="+terminal.Quote(d.rpcURL))
-		if d.Network == nil {
+		if d.sandbox == nil {
 			words = append(words, "TESTNET_ASSETS="+d.assets)
 		}
 	}

@@ -59,7 +59,7 @@ func (d *devRun) openGateway(ctx context.Context, schemas *schemacheck.Checker) 
 		return nil, err
 	}
 	shop, err := gateway.Load(ctx, schemas, strings.NewReplacer(
-		`pay_to = ""`, fmt.Sprintf("pay_to = %q", d.NewAccount(0).Address()),
+		`pay_to = ""`, fmt.Sprintf("pay_to = %q", d.newAccount().Address()),
 		"http://127.0.0.1:8402", "http://"+listener.Addr().String(),
 		"http://127.0.0.1:8080", d.URL,
 		"http://127.0.0.1:3000", api,
@@ -67,7 +67,7 @@ func (d *devRun) openGateway(ctx context.Context, schemas *schemacheck.Checker) 
 	if err != nil {
 		return nil, err
 	}
-	pool, err := gateway.OpenSchema(ctx, d.databaseURL, generalConnections)
+	pool, err := gateway.OpenSchema(ctx, d.db.url, generalConnections)
 	if err != nil {
 		return nil, err
 	}

@@ -14,28 +14,28 @@ import (
 
 // useSandbox runs a network until ctx ends, on which every account starts with some USDC.
 func (d *devRun) useSandbox(ctx context.Context, ledgerTime time.Duration) error {
-	d.Network = sandbox.New(sandbox.Config{LedgerTime: ledgerTime})
-	rpc, err := d.Network.Listen(ctx, "127.0.0.1:0", "")
+	d.sandbox = sandbox.New(sandbox.Config{LedgerTime: ledgerTime})
+	rpc, err := d.sandbox.Listen(ctx, "127.0.0.1:0", "")
 	if err != nil {
 		return err
 	}
 	go func() {
 		defer rpc.Close()
-		d.Network.Run(ctx)
+		d.sandbox.Run(ctx)
 	}()
-	d.rpcURL, d.Asset, d.assets = rpc.URL, d.Network.USDC(), "USDC"
+	d.rpcURL, d.Asset, d.assets = rpc.URL, d.sandbox.USDC(), "USDC"
 	d.Open = func(_ context.Context, account string) error {
-		d.Network.Mint(d.Asset, account, 1000*sandbox.Unit)
+		d.sandbox.Mint(d.Asset, account, 1000*sandbox.Unit)
 		return nil
 	}
 	fmt.Printf("Its Stellar network is a sandbox at %s.\n", rpc.URL)
 	return nil
 }
 
-// NewAccount returns a sandbox account that holds this many base units of USDC.
-func (d *devRun) NewAccount(usdc int64) *keypair.Full {
+// newAccount returns a sandbox account that can receive USDC, and holds none.
+func (d *devRun) newAccount() *keypair.Full {
 	key := keypair.MustRandom()
-	d.Network.Mint(d.Asset, key.Address(), usdc)
+	d.sandbox.Mint(d.Asset, key.Address(), 0)
 	return key
 }
 

@@ -11,17 +11,12 @@ import (
 func (d *devRun) prepaidFlags() []string {
 	return []string{
 		"--prepaid-enabled", "--prepaid-network=testnet", "--prepaid-asset=USDC", "--prepaid-public-url", d.URL,
-		"--prepaid-treasury-secret", d.NewAccount(0).Seed(), "--receipt-signing-secret", rand.Text() + rand.Text(),
+		"--prepaid-treasury-secret", d.newAccount().Seed(), "--receipt-signing-secret", rand.Text() + rand.Text(),
 	}
 }
 
 func (d *devRun) showPrepaid(ctx context.Context) error {
-	db, err := storageSettings{DataDir: d.dir}.openDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	context.AfterFunc(ctx, db.Close)
-	agentURL, err := tour.Show(ctx, &d.Market, db.Pool)
+	agentURL, err := tour.Show(ctx, &d.Market, d.db.Pool)
 	if err != nil {
 		return fmt.Errorf("prepaid sample: %w", err)
 	}

@@ -34,7 +34,9 @@ func parse(target any, args []string) (*kong.Context, error) {
 	if err == nil {
 		return command, nil
 	}
-	if match := environmentError.FindStringSubmatch(err.Error()); match != nil {
+	// Kong names the flag, though it was the variable that was set, and repeats the value.
+	fromVariable := regexp.MustCompile(`(?s)^(?:--[\w-]+: )?(.*) \(from envar (\w+)=.*\)$`)
+	if match := fromVariable.FindStringSubmatch(err.Error()); match != nil {
 		return nil, badSetting(match[2], "%s", match[1])
 	}
 	if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context != nil {
@@ -54,11 +56,13 @@ func explainUsage(failure *kong.ParseError) error {
 	if selected := failure.Context.Selected(); selected != nil {
 		command = selected.FullPath()
 	}
-	return fmt.Errorf("%w (see %s --help)", failure, command)
+	problem := failure.Error()
+	// Kong puts an argument's placeholder, such as [<id>], before its own error.
+	if placeholder, rest, ok := strings.Cut(problem, ": "); ok && strings.Contains(placeholder, "<") && !strings.Contains(placeholder, " ") {
+		problem = rest
+	}
+	return fmt.Errorf("%s (see %s --help)", problem, command)
 }
-
-// environmentError matches kong's wording, which names the flag and repeats the value.
-var environmentError = regexp.MustCompile(`(?s)^(?:--[\w-]+: )?(.*) \(from envar (\w+)=.*\)$`)
 
 func newParser(target any) (*kong.Kong, error) {
 	return kong.New(target,
@@ -69,7 +73,7 @@ func newParser(target any) (*kong.Kong, error) {
 	)
 }
 
-// prepareEnvironment treats a blank variable as unset, and lets NAME_FILE stand for a secret NAME.
+// prepareEnvironment tidies each variable, treats a blank one as unset, and lets NAME_FILE stand for a secret NAME.
 func prepareEnvironment(model *kong.Node) error {
 	return kong.Visit(model, func(node kong.Visitable, next kong.Next) error {
 		value, ok := node.(*kong.Value)
@@ -77,8 +81,11 @@ func prepareEnvironment(model *kong.Node) error {
 			return next(nil)
 		}
 		for _, name := range value.Tag.Envs {
-			text := strings.TrimSpace(os.Getenv(name))
-			if path := strings.TrimSpace(os.Getenv(name + "_FILE")); path != "" && value.Target.Type() == reflect.TypeFor[secret]() {
+			text := unquote(os.Getenv(name))
+			if value.IsSlice() {
+				text = strings.Join(splitList(text), ",")
+			}
+			if path := unquote(os.Getenv(name + "_FILE")); path != "" && value.Target.Type() == reflect.TypeFor[secret]() {
 				if text != "" && text != "@"+path {
 					return badSetting(name, "set it or %s_FILE, not both", name)
 				}
@@ -96,38 +103,17 @@ func prepareEnvironment(model *kong.Node) error {
 	})
 }
 
-// A secret is a setting that may come from a file: NAME_FILE=path, or --name=@path.
-type secret string
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (s *secret) UnmarshalText(text []byte) error {
-	path, fromFile := strings.CutPrefix(string(text), "@")
-	if !fromFile {
-		*s = secret(text)
-		return nil
+// unquote drops white space, and the quotes that a shell removes and docker's --env-file keeps.
+func unquote(text string) string {
+	text = strings.TrimSpace(text)
+	if last := len(text) - 1; last > 0 && text[0] == text[last] && (text[0] == '"' || text[0] == '\'') {
+		return strings.TrimSpace(text[1:last])
 	}
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if data, err = decodeText(data); err != nil {
-		return fmt.Errorf("%s is not text: %w", path, err)
-	}
-	if *s = secret(strings.TrimSpace(string(data))); *s == "" {
-		return fmt.Errorf("%s is empty", path)
-	}
-	return nil
+	return text
 }
 
-var secretKey = regexp.MustCompile(`\bS[A-Z2-7]{55}\b`)
-
-func refuseSecretKeys(args []string) error {
-	if secretKey.MatchString(strings.Join(args, " ")) {
-		return settingError{errors.New("a secret key on the command line is visible to other users; " +
-			"put it in the setting's environment variable, or in a file and pass @FILE")}
-	}
-	return nil
-}
+// splitList reads a setting that lists things, with commas or spaces between them.
+func splitList(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
 
 // An xlm is a setting written in XLM, such as 2.5, and held in stroops.
 type xlm int64

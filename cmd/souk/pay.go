@@ -17,8 +17,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"golang.org/x/term"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
@@ -252,10 +250,4 @@ func printBody(body []byte) error {
 		fmt.Println(strings.TrimRight(terminal.Text(line), " "))
 	}
 	return nil
-}
-
-// decodeText honours a byte-order mark, which Windows editors and shells write.
-func decodeText(data []byte) ([]byte, error) {
-	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
-	return data, err
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/alecthomas/kong"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/httpapi"
@@ -40,7 +41,7 @@ type storageSettings struct {
 
 func (s storageSettings) dataDir() (string, error) {
 	if s.DataDir != "" {
-		return s.DataDir, nil
+		return kong.ExpandPath(s.DataDir), nil
 	}
 	if base := os.Getenv("XDG_DATA_HOME"); base != "" {
 		return filepath.Join(base, "souk"), nil
@@ -135,7 +136,7 @@ func (s chainSettings) chain(network stellar.Network) (chain, error) {
 	if urls == "" {
 		return chain{}, badSetting(settingName(network, "RPC_URL"), "set it to a Stellar RPC's URL")
 	}
-	rpc, err := stellarrpc.New(network.Passphrase, strings.Fields(strings.ReplaceAll(string(urls), ",", " "))...)
+	rpc, err := stellarrpc.New(network.Passphrase, splitList(string(urls))...)
 	if err != nil {
 		return chain{}, badSetting(settingName(network, "RPC_URL"), "%w", err)
 	}

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/alecthomas/kong"
+	"github.com/stellar/go-stellar-sdk/keypair"
 )
 
 var update = flag.Bool("update", false, "rewrite docs/settings.md")
@@ -18,8 +19,8 @@ const settingsIntro = `# Settings
 
 <!-- Written by: go test ./cmd/souk -update -->
 
-Each setting is an environment variable and a flag, which ` + "`souk COMMAND --help`" + ` shows. The flag wins, and a blank variable
-is unset. A bad value stops the command with status 78 and one sentence that names the setting.
+Each setting is an environment variable and a flag, which ` + "`souk COMMAND --help`" + ` shows. The flag wins, a blank variable
+is unset, and quotes around a value are dropped. A bad value stops the command with status 78 and one sentence that names the setting.
 
 A setting marked † can come from a file: set ` + "`NAME_FILE=PATH`, or pass `--name=@PATH`" + `. A Stellar secret key is refused on the
 command line, where other users can see it.
@@ -81,7 +82,7 @@ func settingRow(setting *kong.Flag) string {
 
 func TestSecretsComeFromFilesAsPeopleSaveThem(t *testing.T) {
 	for name, content := range map[string]string{
-		"plain": "key", "echo": "key\n", "Notepad": "\ufeffkey\r\n", "PowerShell": "\xff\xfek\x00e\x00y\x00\r\x00\n\x00",
+		"plain": "key", "echo": "key\n", "quoted": "\"key\"\n", "Notepad": "\ufeffkey\r\n", "PowerShell": "\xff\xfek\x00e\x00y\x00\r\x00\n\x00",
 	} {
 		t.Run(name, func(t *testing.T) {
 			path := t.TempDir() + "/secret"
@@ -99,5 +100,42 @@ func TestSecretsComeFromFilesAsPeopleSaveThem(t *testing.T) {
 				t.Error("accepted both the variable and its file")
 			}
 		})
+	}
+}
+
+func TestVariablesAreReadAsPeopleTypeThem(t *testing.T) {
+	t.Setenv("PORT", `"9000"`)
+	t.Setenv("HOST", "'::1'\r")
+	t.Setenv("ROLES", "facilitator, worker,")
+	var got serverSettings
+	if _, err := parse(&got, nil); err != nil || got.Port != 9000 || got.Host != "::1" || !slices.Equal(got.Roles, []string{"facilitator", "worker"}) {
+		t.Errorf("read %+v (%v)", got, err)
+	}
+}
+
+func TestASecretGivenAsItsFileIsNotRepeated(t *testing.T) {
+	t.Setenv("DATABASE_URL", "")
+	t.Setenv("DATABASE_URL_FILE", "postgres://souk:hunter2@db/souk")
+	_, err := parse(new(storageSettings), nil)
+	if err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "DATABASE_URL") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestAWrongKeyIsExplained(t *testing.T) {
+	key := keypair.MustRandom()
+	for text, want := range map[string]string{
+		"":                            "set it",
+		key.Address():                 "address",
+		"/etc/souk/sponsor":           "KEY_FILE",
+		"S" + strings.Repeat("A", 55): "mistyped",
+		"KEY=" + key.Seed():           "nothing around",
+	} {
+		if _, err := secret(text).keypair("KEY"); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%q gave %v, want a message with %q", text, err, want)
+		}
+	}
+	if got, err := secret(key.Seed()).keypair("KEY"); err != nil || !got.Equal(key) {
+		t.Errorf("a good key gave %v", err)
 	}
 }
