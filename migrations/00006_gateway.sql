@@ -1,26 +1,26 @@
 -- +goose Up
 
--- A job of the gateway. Its row outlives its result, because a job id stays
+-- A job of a gateway. Its row outlives its result, because a job id stays
 -- bound to its request, and a payment stays used, for good.
 CREATE TABLE gateway_jobs (
     id            uuid PRIMARY KEY,
+    shop          text NOT NULL, -- the public URL of the gateway that took it
     service       text NOT NULL,
     charge        text NOT NULL CHECK (charge IN ('on-success', 'upfront')),
     binding_hash  bytea NOT NULL,
     token_hash    bytea NOT NULL,
     stage         text NOT NULL CHECK (stage IN ('settling', 'queued', 'running', 'payment_uncertain', 'succeeded', 'failed')),
 
-    -- The River job that may move this one on, which is also its place in the
-    -- queue. Null once finished.
-    step          bigint UNIQUE,
-    alive_at      timestamptz,
+    -- Who may move the job on: 0 for the request that claimed it, or else a
+    -- River job's id. Null once finished.
+    runner        bigint,
+    alive_at      timestamptz NOT NULL DEFAULT now(),
 
     network       text NOT NULL,
     payer         text NOT NULL,
     nonce         bigint NOT NULL,
     since_ledger  bigint NOT NULL,
     settle_key    text NOT NULL,
-    settle_begun  boolean NOT NULL DEFAULT false,
     work_by       timestamptz NOT NULL, -- the latest that the payment can still be settled
     transaction   text NOT NULL DEFAULT '',
     settled_at    timestamptz,
@@ -36,10 +36,10 @@ CREATE TABLE gateway_jobs (
     updated_at    timestamptz NOT NULL,
     expires_at    timestamptz NOT NULL,
 
-    CONSTRAINT gateway_jobs_one_per_payment UNIQUE (network, payer, nonce),
-    CHECK ((step IS NULL) = (stage IN ('succeeded', 'failed'))),
+    CONSTRAINT gateway_jobs_one_per_payment UNIQUE (nonce, payer, network),
+    CHECK ((runner IS NULL) = (stage IN ('succeeded', 'failed'))),
     CHECK (stage <> 'succeeded' OR settled_at IS NOT NULL)
 );
 
-CREATE INDEX gateway_jobs_unfinished ON gateway_jobs (service, step) WHERE step IS NOT NULL;
-CREATE INDEX gateway_jobs_retained ON gateway_jobs (expires_at) WHERE step IS NULL AND payment IS NOT NULL;
+CREATE INDEX gateway_jobs_unfinished ON gateway_jobs (created_at) WHERE runner IS NOT NULL;
+CREATE INDEX gateway_jobs_retained ON gateway_jobs (expires_at) WHERE runner IS NULL AND payment IS NOT NULL;

@@ -2,12 +2,12 @@ package gateway
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-	"golang.org/x/time/rate"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/stellarrpc"
@@ -18,22 +18,35 @@ const (
 	settleLedgers = 2
 	settleMargin  = settleLedgers * stellarrpc.TargetInterval
 
-	// How long a count of the queue is trusted. It only spares unpaid requests
-	// the database: a claim counts again.
-	trustRoom = time.Second
-	trustFull = 50 * time.Millisecond
-
-	rememberedCallers = 1 << 16
+	// A service verifies as many payments at once as it has places, within these
+	// bounds. More could not become jobs, and would only slow those that can.
+	leastVerifications, mostVerifications = 16, 256
 )
 
-// A queue is what this process knows of a service's load.
+// A queue rations one service in this process. A job holds one of its places
+// from its claim until its work is done, and one of its slots during the work.
 type queue struct {
 	*service
-	measured atomic.Int64 // a moving average of the work's duration
+	measured      atomic.Int64 // a moving average of the work's duration
+	verifications *semaphore.Weighted
 
 	mu      sync.Mutex
-	load    int
-	counted time.Time
+	places  int // taken by jobs that requests run here
+	backlog int // taken by jobs that are River's or soon will be, as last counted
+	slots   int
+	line    []*turn // oldest first
+}
+
+// A turn is a job's wait for a slot.
+type turn struct {
+	since time.Time
+	come  chan struct{}
+}
+
+func newQueue(s *service) *queue {
+	q := &queue{service: s}
+	q.verifications = semaphore.NewWeighted(int64(min(max(q.limit(), leastVerifications), mostVerifications)))
+	return q
 }
 
 // pace is how long one job holds a slot: as declared, or longer if it proves so.
@@ -61,65 +74,84 @@ func (q *queue) limit() int {
 	return q.Capacity.Concurrency * (1 + int(longest/q.pace()))
 }
 
-func (q *queue) hasRoom(ctx context.Context, s store) (bool, error) {
+// checkRoom refuses a job for which there is no place [Q1].
+func (q *queue) checkRoom() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if age := time.Since(q.counted); age > trustRoom || q.load >= q.limit() && age > trustFull {
-		load, err := s.load(ctx, q.Name)
-		if err != nil {
-			return false, err
-		}
-		q.load, q.counted = load, time.Now()
+	return q.refuseIfFull()
+}
+
+// takePlace returns the function that gives the place back, which may be called again.
+func (q *queue) takePlace() (leave func(), err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if err := q.refuseIfFull(); err != nil {
+		return nil, err
 	}
-	return q.load < q.limit(), nil
+	q.places++
+	return sync.OnceFunc(func() { q.change(func() { q.places-- }) }), nil
 }
 
-func (q *queue) setLoad(load int) {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.load, q.counted = load, time.Now()
-}
-
-// freed lets a buyer who has just seen a job finish start another.
-func (q *queue) freed() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	q.load = max(0, q.load-1)
-}
-
-func (q *queue) full() *refusal {
+func (q *queue) refuseIfFull() error {
+	if q.places+q.backlog < q.limit() {
+		return nil
+	}
 	return problem(provider.CodeUnavailable, "The service is at capacity. Nothing was charged.").
 		retryAfter(q.pace() / time.Duration(q.Capacity.Concurrency))
 }
 
-// callerLimits ration create-job by client address. A nil one allows everything.
-type callerLimits struct {
-	perMinute int
-	limiters  *lru.Cache[string, *rate.Limiter]
+func (q *queue) change(apply func()) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	apply()
 }
 
-func newCallerLimits(perMinute int) *callerLimits {
-	if perMinute == 0 {
-		return nil
+// trySlot takes a slot if one is free and no job waits for it.
+func (q *queue) trySlot() bool {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	free := q.slots < q.Capacity.Concurrency && len(q.line) == 0
+	if free {
+		q.slots++
 	}
-	limiters, _ := lru.New[string, *rate.Limiter](rememberedCallers) // fails only for a size below 1
-	return &callerLimits{perMinute: perMinute, limiters: limiters}
+	return free
 }
 
-func (c *callerLimits) admit(address string) error {
-	if c == nil {
+// awaitSlot takes a slot after every older job has. It asks for a free one only
+// after the pause, so that jobs resumed together can get back in order [Q4].
+func (q *queue) awaitSlot(ctx context.Context, since time.Time, pause time.Duration) error {
+	mine := &turn{since: since, come: make(chan struct{})}
+	q.change(func() {
+		i, _ := slices.BinarySearchFunc(q.line, since, func(t *turn, since time.Time) int { return t.since.Compare(since) })
+		q.line = slices.Insert(q.line, i, mine)
+	})
+	time.AfterFunc(pause, func() { q.change(q.dealSlots) })
+	select {
+	case <-mine.come:
 		return nil
+	case <-ctx.Done():
 	}
-	interval := time.Minute / time.Duration(c.perMinute)
-	limiter, ok := c.limiters.Get(address)
-	if !ok {
-		limiter = rate.NewLimiter(rate.Every(interval), c.perMinute)
-		if earlier, raced, _ := c.limiters.PeekOrAdd(address, limiter); raced {
-			limiter = earlier
+	q.change(func() {
+		if i := slices.Index(q.line, mine); i >= 0 {
+			q.line = slices.Delete(q.line, i, i+1)
+		} else {
+			q.slots-- // it came after all
+			q.dealSlots()
 		}
+	})
+	return ctx.Err()
+}
+
+func (q *queue) freeSlot() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.slots--
+	q.dealSlots()
+}
+
+func (q *queue) dealSlots() {
+	for ; q.slots < q.Capacity.Concurrency && len(q.line) > 0; q.slots++ {
+		close(q.line[0].come)
+		q.line = q.line[1:]
 	}
-	if !limiter.Allow() {
-		return problem(provider.CodeRateLimited, "Nothing was charged.").retryAfter(interval)
-	}
-	return nil
 }

@@ -2,8 +2,10 @@ package gateway_test
 
 import (
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
@@ -97,13 +99,73 @@ func TestQ4PaidJobsKeepTheirPlacesThroughACrash(t *testing.T) {
 	}
 }
 
-func TestAServiceWithUnfinishedJobsCannotBeRemoved(t *testing.T) {
+func TestAChangeToTheFileCannotStrandAJob(t *testing.T) {
 	c := alone(t, options{Charge: provider.Upfront})
 	c.Upstream.Block(t, "/count")
 	c.await(c.start(c.sign()), provider.Running)
-	shop, err := load(t, "[services.word-count]", "[services.renamed]")
+	for name, edits := range map[string][]string{
+		"a renamed service": {"http://127.0.0.1:8402", c.Front.URL, "[services.word-count]", "[services.renamed]"},
+		"a new public_url":  nil,
+	} {
+		shop, err := load(t, edits...)
+		c.check(err)
+		// With this lease, the job's gateway counts as gone.
+		_, err = gateway.New(t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, Lease: time.Nanosecond})
+		if err == nil || !strings.Contains(err.Error(), `"word-count"`) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+// Gateways on one machine share a database by default.
+func TestGatewaysOnOneDatabaseKeepToTheirOwnJobs(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront, Killable: true})
+	neighbour := visit(t, c.Market, options{Charge: provider.Upfront, Killable: true, Beside: c.Stall})
+	release := c.Upstream.Block(t, "/count")
+	payment := c.sign()
+	ticket := c.start(payment)
+	c.await(ticket, provider.Running)
+	neighbour.wantRefusal(neighbour.send(neighbour.create(provider.NewTicket()), payment), provider.CodePaymentAlreadyUsed)
+	c.Crash()
+	release()
+	c.await(ticket, provider.Succeeded)
+	if calls := neighbour.Upstream.Calls("/count"); calls > 0 || c.Payments() != 1 {
+		t.Errorf("the neighbour's API had %d calls, and the payee %v payments", calls, c.Payments())
+	}
+}
+
+// A crash of Postgres can undo the writes that do not wait for the disk.
+func TestJ12AJobWhoseLastWriteIsLostEndsTheSame(t *testing.T) {
+	c := alone(t, options{Killable: true})
+	ticket := c.start(c.sign())
+	first := c.await(ticket, provider.Succeeded)
+	_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET stage = 'settling', runner = 0, transaction = '', settled_at = NULL`)
 	c.check(err)
-	if _, err := gateway.New(t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC}); err == nil {
-		t.Error("the gateway started")
+	again := c.await(ticket, provider.Succeeded)
+	if string(again.Output) != providertest.Output || again.Payment.Transaction != first.Payment.Transaction || c.Payments() != 1 || c.Upstream.Calls("/count") != 1 {
+		t.Errorf("got %+v after %+v", again, first)
+	}
+}
+
+func TestOnlyWritesThatCanBeMadeAgainSkipTheDisk(t *testing.T) {
+	t.Parallel()
+	for charge, want := range map[provider.Charge]string{
+		provider.OnSuccess: "running off, settling on, succeeded off",
+		provider.Upfront:   "settling on, running off, succeeded on",
+	} {
+		t.Run(string(charge), func(t *testing.T) {
+			c := alone(t, options{Charge: charge})
+			_, err := c.DB.Exec(t.Context(), `
+				CREATE TABLE writes (n serial, what text);
+				CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+					'BEGIN INSERT INTO writes (what) VALUES (NEW.stage || '' '' || current_setting(''synchronous_commit'')); RETURN NULL; END';
+				CREATE CONSTRAINT TRIGGER note AFTER INSERT OR UPDATE OF stage ON gateway_jobs INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()`)
+			c.check(err)
+			c.buy()
+			var got string
+			if c.check(c.DB.QueryRow(t.Context(), `SELECT string_agg(what, ', ' ORDER BY n) FROM writes`).Scan(&got)); got != want {
+				t.Errorf("the writes and their flushes were %q, want %q", got, want)
+			}
+		})
 	}
 }

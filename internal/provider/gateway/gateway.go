@@ -1,21 +1,19 @@
 // Package gateway sells an existing HTTP API under Provider Standard v1.
 //
 // A paid request becomes a row in Postgres before anything is settled or run.
-// From then on River jobs move it, one step each, and the request only watches.
-// So it makes no difference whether the buyer, the connection or the gateway
-// itself goes away.
+// It then runs its job through these stages, and stores each as it is reached:
 //
 //	upfront     settling → queued → running → succeeded
 //	on-success  queued → running → settling → succeeded
 //
-// A settlement with no clear answer makes the job payment_uncertain, until the
-// facilitator or the chain decides. The gateway holds no Stellar secret.
+// The job goes on if the buyer leaves, and River resumes it if the gateway dies.
+// A settlement with no clear answer makes it payment_uncertain, and River's until
+// the facilitator or the chain decides. The gateway holds no Stellar secret.
 package gateway
 
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"net/url"
@@ -40,9 +38,8 @@ const (
 	// longestAnswer leaves a held request time for its last look at the database.
 	longestAnswer = defaultHold + 3*time.Second
 	startPatience = 5 * time.Second
-	// maxVerifications and maxSettlements bound the calls open to the facilitator.
-	maxVerifications = 256
-	maxSettlements   = 512
+	// maxSettlements bounds the calls to settle that are open at once.
+	maxSettlements = 512
 )
 
 // Config is what a gateway needs beside its file.
@@ -54,7 +51,7 @@ type Config struct {
 	FacilitatorKey string
 	// Hold is the longest that create-job waits for its job. It defaults to, and is at most, 25 s.
 	Hold time.Duration
-	// Lease is how long a step may show no sign of life before it is run again.
+	// Lease is how long a job may show no sign of life before River resumes it.
 	// It defaults to 5 s.
 	Lease time.Duration
 }
@@ -63,6 +60,7 @@ type Config struct {
 type Gateway struct {
 	Config
 	store       store
+	river       *jobs.Client
 	ids         *lookup
 	facilitator *x402.Client
 	client      *http.Client
@@ -72,10 +70,13 @@ type Gateway struct {
 	queues      map[string]*queue
 	routes      *http.ServeMux
 
-	verifications *semaphore.Weighted
-	verifying     sync.Map // job ids that are not claimed yet
-	watchers      sync.Map // job id to the channel of the request that holds it
-	steps         sync.Map // ids of the River jobs running here
+	settlements *semaphore.Weighted
+	verifying   sync.Map // job ids that are not claimed yet
+	runs        sync.Map // each *run in this process
+	started     time.Time
+	// working outlasts Serve's context, so that jobs go on while their requests drain.
+	working  context.Context
+	stopWork context.CancelFunc
 }
 
 // New returns a gateway, unless its database has jobs that it could not finish.
@@ -91,30 +92,27 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	shop := config.Shop
 	g := &Gateway{
-		Config:        config,
-		store:         store{pool: config.Pool, river: inserter},
-		facilitator:   &x402.Client{URL: shop.FacilitatorURL, APIKey: config.FacilitatorKey, HTTP: client},
-		client:        client,
-		ledgers:       stellarrpc.NewFollower(config.RPC),
-		finder:        landing.NewFinder(config.RPC, shop.Network),
-		callers:       newCallerLimits(shop.ratePerMinute),
-		queues:        map[string]*queue{},
-		routes:        http.NewServeMux(),
-		verifications: semaphore.NewWeighted(maxVerifications),
+		Config:      config,
+		store:       store{pool: config.Pool, shop: shop.Manifest.BaseURL},
+		river:       inserter,
+		facilitator: &x402.Client{URL: shop.FacilitatorURL, APIKey: config.FacilitatorKey, HTTP: client},
+		client:      client,
+		ledgers:     stellarrpc.NewFollower(config.RPC),
+		finder:      landing.NewFinder(config.RPC, shop.Network),
+		callers:     newCallerLimits(shop.ratePerMinute),
+		queues:      map[string]*queue{},
+		routes:      http.NewServeMux(),
+		settlements: semaphore.NewWeighted(maxSettlements),
+		started:     time.Now(),
 	}
 	g.ids = &lookup{query: g.store.known, turn: make(chan struct{}, 1)}
 	for name, service := range shop.services {
-		g.queues[name] = &queue{service: service}
+		g.queues[name] = newQueue(service)
 	}
-	unfinished, err := g.store.unfinishedServices(ctx)
-	if err != nil {
+	if err := cmp.Or(g.refuseStranded(ctx), g.countBacklog(ctx)); err != nil {
 		return nil, err
 	}
-	for _, open := range unfinished {
-		if g.queues[open.Service] == nil || open.Network != shop.Network.ID {
-			return nil, fmt.Errorf("the database has unfinished jobs of the service %q on %s; keep it in the file until they finish", open.Service, open.Network)
-		}
-	}
+	g.working, g.stopWork = context.WithCancel(context.WithoutCancel(ctx))
 
 	base, _ := url.Parse(shop.Manifest.BaseURL) // Load has checked it
 	g.routes.HandleFunc("GET "+provider.ManifestPath, g.serveManifest)
@@ -127,26 +125,25 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 
 // Serve sells until ctx ends, and then lets the requests in flight finish.
 func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
-	// Jobs go on while the requests that wait for them drain.
-	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	group, serving := errgroup.WithContext(ctx)
 	_, firstLedger := g.ledgers.Next()
-	group.Go(func() error { g.ledgers.Run(working); return nil })
-	group.Go(func() error { return g.runSteps(working) })
+	group.Go(func() error { g.ledgers.Run(g.working); return nil })
+	group.Go(func() error { return g.runRiver(g.working) })
 	group.Go(func() error {
-		defer stopWork()
+		defer g.stopWork()
+		defer g.awaitRuns()
 		select {
 		case <-firstLedger:
 		case <-serving.Done():
 		case <-time.After(startPatience): // finished jobs can be collected without an RPC
 		}
-		return httpapi.Serve(serving, listener, g, longestAnswer)
+		return httpapi.Serve(serving, listener, http.HandlerFunc(g.route), longestAnswer)
 	})
 	return group.Wait()
 }
 
-// ServeHTTP allows any origin [J17], which is safe since no request uses cookies.
-func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// route allows any origin [J17], which is safe since no request uses cookies.
+func (g *Gateway) route(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Access-Control-Allow-Origin", "*")
 	header.Set("Access-Control-Expose-Headers", "PAYMENT-REQUIRED, PAYMENT-RESPONSE, Location, Retry-After")

@@ -65,6 +65,9 @@ func TestBeforePayment(t *testing.T) {
 		form := c.create(ticket)
 		form.Header.Set("Content-Type", "text/plain")
 		c.wantProblem(c.send(form, payment), 400, provider.CodeInvalidRequest)
+		garbled := c.create(ticket)
+		garbled.Header.Set(x402.HeaderPaymentSignature, "not base64")
+		c.wantProblem(c.send(garbled, nil), 400, provider.CodeInvalidRequest)
 		if calls := c.Facilitator.Calls("/verify"); calls > 0 {
 			c.t.Errorf("the facilitator was asked %d times", calls)
 		}
@@ -279,6 +282,16 @@ func TestS2WorkThatOutlastsItsPaymentIsNotCharged(t *testing.T) {
 	}
 }
 
+func TestQ4AJobThatCannotStartInTimeFailsWhileItWaits(t *testing.T) {
+	c := alone(t, options{Edits: []string{"# concurrency = 8", "concurrency = 1"}})
+	c.Upstream.Block(t, "/count")
+	first := c.start(c.sign())
+	c.await(first, provider.Running)
+	c.Facilitator.Once("/verify", providertest.Answer(200, `{"isValid":true}`))
+	c.wantFailure(c.await(c.start(c.signFor(c.Buyer.Key, providertest.Price, 5)), provider.Failed), provider.CodeTimeout, false)
+	c.await(first, provider.Running)
+}
+
 func TestJ9AJobThatOverrunsIsNotHeldBeyondTheHold(t *testing.T) {
 	c := alone(t, options{Hold: 2 * time.Second})
 	c.Upstream.Block(t, "/count")
@@ -342,17 +355,20 @@ func TestQueue(t *testing.T) {
 	})
 	c.run("Q3 a burst of payments takes no more places than there are", func(c customer) {
 		release := c.Upstream.Block(c.t, "/count")
-		var statuses map[int]int
-		// On a slow machine, every verification of a burst can time out.
-		waitfor.True(c.t, "an answer other than 503", func() bool {
-			statuses = burst(c, payments[capacity:])
-			return statuses[503] < len(payments)-capacity
+		// The facilitator's pace would decide how many verifications time out.
+		c.Facilitator.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+			if r.URL.Path == "/verify" {
+				providertest.Answer(200, `{"isValid":true}`)(w, r, server)
+			} else {
+				server.ServeHTTP(w, r)
+			}
 		})
-		if statuses[202] > capacity || statuses[202]+statuses[503] != len(payments)-capacity {
-			c.t.Errorf("got %v", statuses)
+		statuses := burst(c, payments[capacity:])
+		if statuses[202] != capacity || statuses[503] != len(payments)-2*capacity || c.count("gateway_jobs") != 2*capacity {
+			c.t.Errorf("got %v, and %d jobs", statuses, c.count("gateway_jobs"))
 		}
-		if jobs := c.count("gateway_jobs"); jobs != capacity+statuses[202] || statuses[202] == 0 {
-			c.t.Errorf("%d jobs after %v", jobs, statuses)
+		if verified := c.Facilitator.Calls("/verify") - capacity; verified > len(payments)/2 {
+			c.t.Errorf("%d payments were verified for %d places", verified, capacity)
 		}
 		release()
 		waitfor.True(c.t, "the jobs", func() bool { return c.count("gateway_jobs WHERE stage <> 'succeeded'") == 0 })

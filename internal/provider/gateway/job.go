@@ -22,7 +22,7 @@ type job struct {
 	BindingHash []byte
 	TokenHash   []byte
 	Stage       provider.Status
-	Step        *int64
+	Runner      int64 // 0 for the request that claimed it, or else a River job's id
 
 	Network     string
 	Payer       string
@@ -33,7 +33,7 @@ type job struct {
 	Transaction string // only a hint until SettledAt is set
 	SettledAt   *time.Time
 
-	Payment []byte // an x402.Payload, whose Accepted is ours
+	Payment []byte // an x402.Payload without metadata, whose Accepted is ours
 	Input   []byte
 	Output  []byte
 
@@ -42,14 +42,37 @@ type job struct {
 	CreatedAt   time.Time
 	UpdatedAt   time.Time
 	ExpiresAt   time.Time
+
+	decoded *buyer.Payment
 }
 
 func (j *job) payment() (*buyer.Payment, error) {
-	payment := &buyer.Payment{Since: j.SinceLedger}
-	if err := json.Unmarshal(j.Payment, &payment.Payload); err != nil {
-		return nil, fmt.Errorf("read the payment of job %s: %w", j.ID, err)
+	if j.decoded == nil {
+		payment := &buyer.Payment{Since: j.SinceLedger}
+		if err := json.Unmarshal(j.Payment, &payment.Payload); err != nil {
+			return nil, fmt.Errorf("read the payment of job %s: %w", j.ID, err)
+		}
+		j.decoded = payment
 	}
-	return payment, nil
+	return j.decoded, nil
+}
+
+// recoverable reports whether nothing is lost if the write of this stage is.
+// Until a job is settling nobody has paid, and from that stage, which is flushed,
+// the facilitator or the chain says again that they have. What cannot be had
+// again is an output, or the reason for a failure.
+func (j *job) recoverable() bool {
+	return j.Stage == provider.Queued || j.Stage == provider.Running || j.Stage == provider.Succeeded && j.Charge == provider.OnSuccess
+}
+
+// needsSlot reports whether the job's work has yet to be done.
+func (j *job) needsSlot() bool {
+	return j.Stage == provider.Queued || j.Stage == provider.Running || j.Charge == provider.Upfront && !j.Stage.Final()
+}
+
+func (j *job) touch(retention time.Duration) {
+	j.UpdatedAt = time.Now()
+	j.ExpiresAt = j.UpdatedAt.Add(retention)
 }
 
 func (j *job) expired(now time.Time) bool {

@@ -107,22 +107,63 @@ func TestUpshotOf(t *testing.T) {
 		want   upshot
 	}{
 		{x402.SettleResponse{Success: true, Transaction: hash}, nil, settled},
-		{x402.SettleResponse{Success: true, Transaction: hash}, io.ErrUnexpectedEOF, unknown},
-		{x402.SettleResponse{Success: true, ErrorReason: "insufficient_funds"}, nil, unknown},
+		{x402.SettleResponse{Success: true, Transaction: hash}, io.ErrUnexpectedEOF, unanswered},
+		{x402.SettleResponse{Success: true, ErrorReason: "insufficient_funds"}, nil, failed},
 		{x402.SettleResponse{ErrorReason: "insufficient_funds"}, nil, rejected},
-		{x402.SettleResponse{ErrorReason: "invalid_transaction_state", Transaction: hash}, nil, unknown},
-		{x402.SettleResponse{ErrorReason: "settlement_pending", Transaction: hash}, nil, unknown},
-		{x402.SettleResponse{ErrorReason: "unexpected_settle_error"}, nil, unknown},
-		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_already_settled", Transaction: hash}, nil, rejected},
+		{x402.SettleResponse{ErrorReason: "invalid_transaction_state", Transaction: hash}, nil, failed},
+		{x402.SettleResponse{ErrorReason: "settlement_pending", Transaction: hash}, nil, unanswered},
+		{x402.SettleResponse{ErrorReason: "unexpected_settle_error"}, nil, unanswered},
+		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_already_settled", Transaction: hash}, nil, taken},
+		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_transaction_submission_failed"}, nil, failed},
 		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_sponsor_unavailable"}, nil, postponed},
 		{x402.SettleResponse{}, &x402.StatusError{Status: 429}, postponed},
-		{x402.SettleResponse{}, &x402.StatusError{Status: 503}, unknown},
-		{x402.SettleResponse{}, nil, unknown},
+		{x402.SettleResponse{}, &x402.StatusError{Status: 503}, unanswered},
+		{x402.SettleResponse{}, nil, unanswered},
 	} {
 		if got := upshotOf(tt.answer, tt.err); got != tt.want {
 			t.Errorf("%+v: got %v", tt, got)
 		}
 	}
+}
+
+func TestJ13TheChainAloneDecidesOnlyOnceTheFacilitatorHasHadItsSay(t *testing.T) {
+	t.Parallel()
+	for last, waits := range map[upshot]bool{unanswered: true, postponed: true, failed: false, rejected: false} {
+		if awaitsVerdict(last, time.Second) != waits || awaitsVerdict(last, verdictPatience) {
+			t.Errorf("after upshot %d, want a wait of %v and none beyond the patience", last, waits)
+		}
+	}
+}
+
+func TestQ4SlotsGoToTheOldestJobsHoweverTheyAreResumed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := &queue{service: &service{Service: provider.Service{Capacity: &provider.Capacity{Concurrency: 1}}}}
+		epoch, served := time.Now(), make(chan int, 5)
+		for _, age := range []int{3, 0, 4, 1, 2} {
+			go func() {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+				defer cancel()
+				if age == 1 {
+					cancel()
+				}
+				if q.awaitSlot(ctx, epoch.Add(time.Duration(age)), regroupPause) == nil {
+					served <- age
+					time.Sleep(time.Second)
+					q.freeSlot()
+				}
+			}()
+			synctest.Wait()
+		}
+		if q.trySlot() {
+			t.Error("a new job went past the line")
+		}
+		if order := fmt.Sprint(<-served, <-served, <-served, <-served); order != "0 2 3 4" || time.Since(epoch) != regroupPause+3*time.Second {
+			t.Errorf("the order was %s, in %v", order, time.Since(epoch))
+		}
+		if time.Sleep(time.Minute); !q.trySlot() || q.trySlot() {
+			t.Error("a slot was lost or gained")
+		}
+	})
 }
 
 func TestQ2NoJobIsTakenThatWouldWaitTooLong(t *testing.T) {

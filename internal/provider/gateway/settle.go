@@ -3,9 +3,10 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
-	"regexp"
+	"strings"
 	"time"
 
 	"github.com/souk402/souk/internal/buyer"
@@ -19,58 +20,69 @@ const (
 	// settleTimeout outlasts a facilitator's wait for the ledger.
 	settleTimeout = 35 * time.Second
 	settlePause   = time.Second
-)
-
-// The codes by which facilitators say that a call did not send the payment.
-var (
-	rejection = regexp.MustCompile(`^(invalid_\w{1,100}|unsupported_\w{1,100}|insufficient_funds|network_mismatch|verification_failed|` +
-		`settle_exact_stellar_(payer_cooldown|payer_rate_limited))$`)
-	spentElsewhere = regexp.MustCompile(`^settle_exact_stellar_(already_settled|idempotency_conflict)$`)
-	postponement   = regexp.MustCompile(`^settle_exact_stellar_(channel_unavailable|sponsor_unavailable|caller_budget_exhausted|payto_rate_limited|fee_bump_signing_failed)$`)
+	// verdictPatience is how long a paid job waits for a facilitator that is down.
+	verdictPatience = 2 * time.Minute
 )
 
 // An upshot is what one call to settle did with a payment.
 type upshot int
 
 const (
-	unknown upshot = iota
+	unanswered upshot = iota // or answered that the payment is pending
 	settled
+	failed    // perhaps after it was sent
 	rejected  // unsent, and asking again will not help
 	postponed // unsent for now
+	taken     // it is another caller's to collect
 )
 
 func upshotOf(answer x402.SettleResponse, err error) upshot {
-	status, _ := errors.AsType[*x402.StatusError](err)
-	switch unsent := answer.Transaction == ""; {
-	case status != nil && status.Status == http.StatusTooManyRequests:
+	if status, ok := errors.AsType[*x402.StatusError](err); ok && status.Status == http.StatusTooManyRequests {
 		return postponed
-	case err != nil:
-	case answer.Success && buyer.Hints(answer.Transaction) != nil:
-		return settled
-	case answer.Success:
-	case spentElsewhere.MatchString(answer.ErrorReason), unsent && rejection.MatchString(answer.ErrorReason):
-		return rejected
-	case unsent && postponement.MatchString(answer.ErrorReason):
-		return postponed
+	} else if err != nil {
+		return unanswered
 	}
-	return unknown
+	if answer.Success {
+		if buyer.Hints(answer.Transaction) == nil {
+			return failed // as good as a failure, since only the chain can name the transaction
+		}
+		return settled
+	}
+	result := failed
+	switch reason := strings.TrimPrefix(answer.ErrorReason, "settle_exact_stellar_"); reason {
+	case "", "settlement_pending", "unexpected_settle_error":
+		return unanswered
+	case "already_settled", "idempotency_conflict":
+		return taken
+	case "channel_unavailable", "sponsor_unavailable", "caller_budget_exhausted", "payto_rate_limited", "fee_bump_signing_failed":
+		result = postponed
+	case "insufficient_funds", "network_mismatch", "verification_failed", "payer_cooldown", "payer_rate_limited":
+		result = rejected
+	default:
+		if strings.HasPrefix(reason, "invalid_") || strings.HasPrefix(reason, "unsupported_") {
+			result = rejected
+		}
+	}
+	if answer.Transaction != "" {
+		return failed
+	}
+	return result
 }
 
 // settle takes a payment that no call of ours can have sent yet. So a refusal
 // ends the job, and if the payment lands all the same, it bought something else.
-func (g *Gateway) settle(ctx context.Context, j *job) error {
-	payment, err := j.payment()
-	if err != nil {
-		return err
-	}
+func (g *Gateway) settle(ctx context.Context, r *run) error {
 	for {
-		switch result, reason := g.ask(ctx, j, payment); {
+		result, reason, err := g.ask(ctx, r)
+		switch {
+		case err != nil:
+			return err
 		case result == settled:
-			j.paid(j.Transaction, time.Now())
-		case result == unknown:
-			j.Stage = provider.PaymentUncertain
-		case result == rejected || time.Now().After(j.WorkBy):
-			j.fail(provider.CodePaymentFailed, reason)
+			r.paid(r.Transaction, time.Now())
+		case result == unanswered || result == failed:
+			r.Stage = provider.PaymentUncertain
+		case result != postponed || time.Now().After(r.WorkBy):
+			r.fail(provider.CodePaymentFailed, reason)
 		default:
 			if err := buyer.Sleep(ctx, settlePause); err != nil {
 				return err
@@ -81,49 +93,73 @@ func (g *Gateway) settle(ctx context.Context, j *job) error {
 	}
 }
 
-// resolve takes a payment that we may have sent. No refusal means anything now,
-// since a payment that has landed is refused too, so only the chain can fail the
-// job [J13]. Asking again is no new charge: an authorization is spent once.
-func (g *Gateway) resolve(ctx context.Context, j *job) error {
-	payment, err := j.payment()
-	if err != nil {
+// resolve takes a payment that we may have sent. A refusal means nothing now,
+// since a payment that has landed is refused too, so the chain decides [J13].
+// Asking again is no new charge: an authorization is spent once.
+func (g *Gateway) resolve(ctx context.Context, r *run) error {
+	result, reason, err := g.ask(ctx, r)
+	switch {
+	case err != nil:
 		return err
-	}
-	if result, _ := g.ask(ctx, j, payment); result == settled {
-		j.paid(j.Transaction, time.Now())
+	case result == settled:
+		r.paid(r.Transaction, time.Now())
+		return nil
+	case result == taken:
+		r.fail(provider.CodePaymentFailed, reason)
 		return nil
 	}
-	authorization, err := payment.Authorization()
+	authorization, err := r.decoded.Authorization()
 	if err != nil {
 		return err
 	}
-	outcome, err := g.finder.Find(ctx, authorization, buyer.Hints(j.Transaction)...)
+	outcome, err := g.finder.Find(ctx, authorization, buyer.Hints(r.Transaction)...)
 	jobs.Failed(ctx, "gateway_proof", err)
 	switch outcome.Fate {
 	case landing.Landed:
-		j.paid(outcome.Hash, time.Now())
+		if !awaitsVerdict(result, time.Since(r.UpdatedAt)) {
+			r.paid(outcome.Hash, time.Now())
+		}
 	case landing.Expired, landing.Superseded:
-		j.fail(provider.CodePaymentFailed, "The authorization can no longer be used.")
+		r.fail(provider.CodePaymentFailed, "The authorization can no longer be used.")
 	case landing.Pending:
 	}
 	return nil
 }
 
-// ask calls the facilitator once, and notes on the job any hash that it names.
-func (g *Gateway) ask(ctx context.Context, j *job, payment *buyer.Payment) (_ upshot, reason string) {
-	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
-	defer cancel()
-	answer, listing, err := g.facilitator.Settle(ctx, request(payment), j.SettleKey)
-	jobs.Failed(ctx, "gateway_settle", err)
-	logListing(ctx, j.Service, listing)
-	if buyer.Hints(answer.Transaction) != nil {
-		j.Transaction = answer.Transaction
-	}
-	return upshotOf(answer, err), answer.ErrorReason
+// awaitsVerdict reports whether a payment that has landed is not yet to be taken
+// for ours. The chain does not say what it bought, and a seller with the same
+// payee may have been sent it too. A facilitator that knows says which.
+func awaitsVerdict(last upshot, uncertainFor time.Duration) bool {
+	return (last == unanswered || last == postponed) && uncertainFor < verdictPatience
 }
 
-func request(payment *buyer.Payment) x402.Request {
-	return x402.Request{Version: x402.Version, Payload: payment.Payload, Requirements: payment.Payload.Accepted}
+// ask calls the facilitator once, and notes on the job any hash that it names.
+func (g *Gateway) ask(ctx context.Context, r *run) (_ upshot, reason string, _ error) {
+	payment, err := r.payment()
+	if err == nil {
+		err = g.settlements.Acquire(ctx, 1)
+	}
+	if err != nil {
+		return unanswered, "", err
+	}
+	defer g.settlements.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	defer cancel()
+	answer, listing, err := g.facilitator.Settle(ctx, r.queue.request(payment), r.SettleKey)
+	jobs.Failed(ctx, "gateway_settle", err)
+	logListing(ctx, r.Service, listing)
+	if buyer.Hints(answer.Transaction) != nil {
+		r.Transaction = answer.Transaction
+	}
+	// Quoting escapes what Postgres cannot store as text.
+	return upshotOf(answer, err), fmt.Sprintf("The facilitator answered %.120q.", answer.ErrorReason), nil
+}
+
+// request describes the service as we do, whatever the buyer echoed.
+func (s *service) request(payment *buyer.Payment) x402.Request {
+	payload := payment.Payload
+	payload.Resource, payload.Extensions = s.challenge.resource, s.challenge.Extensions
+	return x402.Request{Version: x402.Version, Payload: payload, Requirements: payload.Accepted}
 }
 
 // logListing tells the operator why a Bazaar would not list a service.
@@ -135,7 +171,7 @@ func logListing(ctx context.Context, service, header string) {
 			Reason string `json:"rejectedReason"`
 		} `json:"bazaar"`
 	}
-	if x402.DecodeHeader(header, &outcome) == nil && outcome.Bazaar.Status == "rejected" {
+	if header != "" && x402.DecodeHeader(header, &outcome) == nil && outcome.Bazaar.Status == "rejected" {
 		slog.WarnContext(ctx, "the Bazaar did not list the service", "service", service, "code", outcome.Bazaar.Code, "reason", outcome.Bazaar.Reason)
 	}
 }

@@ -52,12 +52,6 @@ func (c customer) envelope(payment *buyer.Payment) (envelope xdr.TransactionEnve
 	return envelope
 }
 
-// collect settles a payment as some other caller of the facilitator.
-func collect(_ http.ResponseWriter, r *http.Request, server http.Handler) {
-	r.Header.Set(x402.HeaderIdempotencyKey, "the-key-of-some-other-caller")
-	providertest.LoseAnswer(nil, r, server)
-}
-
 func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 	t.Parallel()
 	for _, charge := range charges {
@@ -75,14 +69,10 @@ func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 				c.settling(providertest.LoseAnswer, invalid)
 				succeeds(c)
 			})
-			c.run("it landed, and a stranger collected the success", func(c customer) {
-				c.settling(collect, passOn)
-				succeeds(c)
-			})
-			c.run("it landed during a shutdown, after which River runs the same step again", func(c customer) {
+			c.run("it landed, and the job's runner never hears of it", func(c customer) {
 				c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 					providertest.Record(r, server)
-					_, _ = c.DB.Exec(r.Context(), `UPDATE river_job SET state = 'available', attempt = 0 WHERE kind = 'gateway_step' AND state = 'running'`)
+					_, _ = c.DB.Exec(r.Context(), `UPDATE gateway_jobs SET runner = -1 WHERE runner = 0`)
 					<-c.t.Context().Done()
 				}, invalid)
 				succeeds(c)
@@ -133,6 +123,8 @@ func TestP9APaymentSpentWithAnotherSellerBuysNothingHere(t *testing.T) {
 		"in the same envelope":         {0, passOn},
 		"in another envelope":          {1, passOn},
 		"while our call is being held": {0, refuse("settle_exact_stellar_channel_unavailable")},
+		"while our call is lost":       {0, providertest.LoseRequest},
+		"while our call is pending":    {1, refuse("settlement_pending")},
 	} {
 		c.run(name, func(c customer) {
 			payment, release := c.sign(), c.Upstream.Block(c.t, "/count")
@@ -145,7 +137,7 @@ func TestP9APaymentSpentWithAnotherSellerBuysNothingHere(t *testing.T) {
 			if answer, _, err := other.Settle(c.t.Context(), x402.Request{Version: x402.Version, Payload: copied, Requirements: copied.Accepted}, ""); !answer.Success {
 				c.t.Fatalf("got %+v, %v", answer, err)
 			}
-			c.settling(tt.first, passOn)
+			c.settling(tt.first, tt.first, passOn)
 			release()
 			c.wantFailure(c.await(ticket, provider.Failed), provider.CodePaymentFailed, false)
 		})
@@ -159,7 +151,6 @@ func TestQ2AnUncertainUpfrontJobKeepsItsPlace(t *testing.T) {
 	c.settling(providertest.LoseRequest)
 	first, second := c.sign(), c.sign()
 	c.uncertain(first)
-	// By now the gateway no longer trusts its last count.
-	waitfor.True(t, "more calls", func() bool { return c.Facilitator.Calls("/settle") > 3 })
+	waitfor.True(t, "River to have the job", func() bool { return c.Facilitator.Calls("/settle") > 2 })
 	c.wantProblem(c.send(c.create(provider.NewTicket()), second), 503, provider.CodeUnavailable)
 }

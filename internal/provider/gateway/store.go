@@ -3,16 +3,12 @@ package gateway
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/riverqueue/river"
 
-	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/provider"
 )
 
 // OpenSchema returns a pool on the schema souk_gateway, which it creates and
@@ -40,24 +36,30 @@ func OpenSchema(ctx context.Context, url string, size int32) (*pgxpool.Pool, err
 	return pool, nil
 }
 
+// A store holds one shop's jobs. Other shops may share its table, and then a
+// payment buys one job among them all.
 type store struct {
-	pool  *pgxpool.Pool
-	river *jobs.Client
+	pool *pgxpool.Pool
+	shop string
 }
 
 // summary is every column but the input and output, which may be large.
-const summary = `j.id::text, service, charge, binding_hash, token_hash, stage, step, network, payer, nonce, since_ledger,
-	settle_key, work_by, transaction, settled_at, payment, error_code, error_detail, j.created_at, updated_at, expires_at`
+const summary = `id::text, service, charge, binding_hash, token_hash, stage, coalesce(runner, 0) AS runner, network, payer, nonce, since_ledger,
+	settle_key, work_by, transaction, settled_at, payment, error_code, error_detail, created_at, updated_at, expires_at`
 
-// needsSlot selects the jobs that are running or have yet to.
-const needsSlot = `step IS NOT NULL AND (stage IN ('queued', 'running') OR charge = 'upfront')`
+// skipFlush lets its statement commit without waiting for the disk. A crash of
+// Postgres can then undo it, though never once a later write has waited.
+const skipFlush = `set_config('synchronous_commit', 'off', true)`
 
-// Why a job could not be claimed or moved.
-var (
-	errIDTaken     = errors.New("the job id is taken")
-	errPaymentUsed = errors.New("the payment is used")
-	errQueueFull   = errors.New("the queue is full")
-	errOvertaken   = errors.New("another step has taken the job over")
+// A conflict is why a job cannot be claimed or moved.
+type conflict string
+
+func (c conflict) Error() string { return string(c) }
+
+const (
+	errIDTaken     conflict = "the job id is taken"
+	errPaymentUsed conflict = "the payment is used"
+	errOvertaken   conflict = "another runner has taken the job over"
 )
 
 // one returns nil if the query finds no job.
@@ -79,21 +81,7 @@ func (s store) known(ctx context.Context, ids []string) ([]string, error) {
 func (s store) get(ctx context.Context, id string, withOutput bool) (*job, error) {
 	return s.one(ctx, `
 		SELECT `+summary+`, CASE WHEN stage = 'succeeded' AND $2 THEN output END AS output
-		FROM gateway_jobs j WHERE id = $1`, id, withOutput)
-}
-
-// begin returns the job that a step is for, unless it has been overtaken. A
-// settlement that is begun a second time was cut short, so it is uncertain. That
-// is decided here, since River itself runs a step again after a shutdown.
-func (s store) begin(ctx context.Context, step int64) (*job, error) {
-	return s.one(ctx, `
-		UPDATE gateway_jobs j SET
-			stage = CASE WHEN stage = 'queued' THEN 'running' WHEN stage = 'settling' AND settle_begun THEN 'payment_uncertain' ELSE stage END,
-			updated_at = CASE WHEN stage IN ('queued', 'settling') THEN now() ELSE updated_at END,
-			settle_begun = settle_begun OR stage = 'settling',
-			alive_at = now()
-		WHERE step = $1
-		RETURNING `+summary+`, CASE stage WHEN 'running' THEN input END AS input`, step)
+		FROM gateway_jobs WHERE id = $1`, id, withOutput)
 }
 
 func (s store) paymentUsed(ctx context.Context, j *job) (used bool, err error) {
@@ -102,116 +90,51 @@ func (s store) paymentUsed(ctx context.Context, j *job) (used bool, err error) {
 	return used, err
 }
 
-// load counts the service's jobs that need a slot.
-func (s store) load(ctx context.Context, service string) (load int, err error) {
-	err = s.pool.QueryRow(ctx, `SELECT count(*) FROM gateway_jobs WHERE service = $1 AND `+needsSlot, service).Scan(&load)
-	return load, err
-}
-
 // ahead counts the service's running jobs, and those queued before j.
 func (s store) ahead(ctx context.Context, j *job) (running, queued int, err error) {
 	err = s.pool.QueryRow(ctx, `
-		SELECT count(*) FILTER (WHERE stage = 'running'), count(*) FILTER (WHERE stage = 'queued' AND step < $2)
-		FROM gateway_jobs WHERE service = $1 AND step IS NOT NULL`, j.Service, j.Step).Scan(&running, &queued)
+		SELECT count(*) FILTER (WHERE stage = 'running'), count(*) FILTER (WHERE stage = 'queued' AND created_at < $3)
+		FROM gateway_jobs WHERE runner IS NOT NULL AND shop = $1 AND service = $2`, s.shop, j.Service, j.CreatedAt).Scan(&running, &queued)
 	return running, queued, err
 }
 
-// claim takes the job id, the payment and one of limit places, all or none
-// [J4] [P9]. It returns how many places are then taken.
-func (s store) claim(ctx context.Context, j *job, limit int) (load int, err error) {
-	err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		if j.Step, err = s.enqueue(ctx, tx, j, false); err != nil {
-			return err
-		}
-		var batch pgx.Batch
-		batch.Queue(`SELECT pg_advisory_xact_lock(hashtext('souk gateway ' || $1))`, j.Service)
-		batch.Queue(`
-			INSERT INTO gateway_jobs (id, service, charge, binding_hash, token_hash, stage, step, network, payer, nonce,
-				since_ledger, settle_key, work_by, payment, input, created_at, updated_at, expires_at)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $16, $17)`,
-			j.ID, j.Service, j.Charge, j.BindingHash, j.TokenHash, j.Stage, j.Step, j.Network, j.Payer, j.Nonce,
-			j.SinceLedger, j.SettleKey, j.WorkBy, j.Payment, j.Input, j.CreatedAt, j.ExpiresAt)
-		batch.Queue(`SELECT count(*) FROM gateway_jobs WHERE service = $1 AND `+needsSlot, j.Service).
-			QueryRow(func(row pgx.Row) error { return row.Scan(&load) })
-		switch err := tx.SendBatch(ctx, &batch).Close(); {
-		case postgres.Violates(err, "gateway_jobs_pkey"):
-			return errIDTaken
-		case postgres.Violates(err, "gateway_jobs_one_per_payment"):
-			return errPaymentUsed
-		case err == nil && load > limit:
-			return errQueueFull
-		default:
-			return err
-		}
-	})
-	return load, err
-}
-
-// advance stores the job's new stage and enqueues its next step, if the step
-// that read the job still has it.
-func (s store) advance(ctx context.Context, j *job, recovered bool) error {
-	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
-		next, err := s.enqueue(ctx, tx, j, recovered)
-		if err != nil {
-			return err
-		}
-		updated, err := tx.Exec(ctx, `
-			UPDATE gateway_jobs SET step = $2, stage = $3, transaction = $4, settled_at = $5,
-				error_code = $6, error_detail = $7, updated_at = $8, expires_at = $9,
-				output = CASE WHEN $3 <> 'failed' THEN coalesce($10, output) END,
-				input = CASE WHEN $2::bigint IS NOT NULL THEN input END
-			WHERE step = $1`,
-			j.Step, next, j.Stage, j.Transaction, j.SettledAt, j.ErrorCode, j.ErrorDetail, j.UpdatedAt, j.ExpiresAt, j.Output)
-		if err == nil && updated.RowsAffected() == 0 {
-			return errOvertaken
-		}
-		j.Step = next
-		return err
-	})
-}
-
-// enqueue returns nil for a finished job. A recovered one goes first in its queue.
-func (s store) enqueue(ctx context.Context, tx pgx.Tx, j *job, recovered bool) (*int64, error) {
-	if j.Stage.Final() {
-		return nil, nil
+// claim takes the job id and the payment, both or neither [J4] [P9]. Like save, it
+// may be repeated after an error that leaves its commit in doubt.
+func (s store) claim(ctx context.Context, j *job) error {
+	claimed, err := s.pool.Exec(ctx, `
+		INSERT INTO gateway_jobs AS j (id, shop, service, charge, binding_hash, token_hash, stage, runner, network, payer, nonce,
+			since_ledger, settle_key, work_by, payment, input, created_at, updated_at, expires_at)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8, $9, $10, $11, $12, $13, $14, $15, $16, $16, $17)
+		ON CONFLICT (id) DO UPDATE SET alive_at = now() WHERE j.runner = 0 AND j.settle_key = excluded.settle_key
+		RETURNING CASE WHEN $18 THEN `+skipFlush+` END`,
+		j.ID, s.shop, j.Service, string(j.Charge), j.BindingHash, j.TokenHash, string(j.Stage), j.Network, j.Payer, j.Nonce,
+		j.SinceLedger, j.SettleKey, j.WorkBy, j.Payment, j.Input, j.CreatedAt, j.ExpiresAt, j.recoverable())
+	switch {
+	case err == nil && claimed.RowsAffected() == 0:
+		return errIDTaken
+	case postgres.Violates(err, "gateway_jobs_one_per_payment"):
+		return errPaymentUsed
 	}
-	// A step that fails is replaced at once by recoverSteps, not retried by River.
-	options := &river.InsertOpts{Queue: settleQueue, MaxAttempts: 1, Priority: 2}
-	if j.Stage == provider.Queued || j.Stage == provider.Running {
-		options.Queue = workQueue(j.Service)
-	}
-	if recovered {
-		options.Priority = 1
-	}
-	inserted, err := s.river.InsertTx(ctx, tx, stepArgs{JobID: j.ID}, options)
-	if err != nil {
-		return nil, fmt.Errorf("enqueue a step of job %s: %w", j.ID, err)
-	}
-	return &inserted.Job.ID, nil
-}
-
-func (s store) keepAlive(ctx context.Context, steps []int64) error {
-	if len(steps) == 0 {
-		return nil
-	}
-	_, err := s.pool.Exec(ctx, `UPDATE gateway_jobs SET alive_at = now() WHERE step = ANY($1)`, steps)
 	return err
 }
 
-// orphans returns the jobs whose step has ended or gone silent without moving them.
-func (s store) orphans(ctx context.Context, lease time.Duration) ([]*job, error) {
-	rows, _ := s.pool.Query(ctx, `
-		SELECT `+summary+`
-		FROM gateway_jobs j LEFT JOIN river_job r ON r.id = j.step
-		WHERE j.step IS NOT NULL AND (r.id IS NULL OR r.finalized_at IS NOT NULL
-			OR r.state = 'running' AND greatest(r.attempted_at, j.alive_at) < now() - $1::interval)
-		ORDER BY j.step`, lease)
-	return pgx.CollectRows(rows, pgx.RowToAddrOfStructByNameLax[job])
-}
-
-func (s store) unfinishedServices(ctx context.Context) ([]job, error) {
-	rows, _ := s.pool.Query(ctx, `SELECT DISTINCT service, network FROM gateway_jobs WHERE step IS NOT NULL`)
-	return pgx.CollectRows(rows, pgx.RowToStructByNameLax[job])
+// save stores a job's new stage, with its output if that is new, provided that
+// the job is still its runner's. The key tells it from a later claim of its id,
+// should Postgres have lost this one. With "runner =", the planner might scan the
+// index of unfinished jobs instead of using the id.
+func (s store) save(ctx context.Context, j *job, output []byte) error {
+	saved, err := s.pool.Exec(ctx, `
+		UPDATE gateway_jobs SET stage = $4, transaction = $5, settled_at = $6, error_code = $7, error_detail = $8,
+			updated_at = $9, expires_at = $10, output = CASE WHEN $4 <> 'failed' THEN coalesce($11, output) END,
+			runner = CASE WHEN NOT $12 THEN runner END, input = CASE WHEN NOT $12 THEN input END
+		WHERE id = $1 AND runner IS NOT DISTINCT FROM $2 AND settle_key = $3
+		RETURNING CASE WHEN $13 THEN `+skipFlush+` END`,
+		j.ID, j.Runner, j.SettleKey, string(j.Stage), j.Transaction, j.SettledAt, j.ErrorCode, j.ErrorDetail,
+		j.UpdatedAt, j.ExpiresAt, output, j.Stage.Final(), j.recoverable())
+	if err == nil && saved.RowsAffected() == 0 {
+		return errOvertaken
+	}
+	return err
 }
 
 // dropExpired erases results past their retention [J15]. What binds the job id
@@ -220,7 +143,8 @@ func (s store) dropExpired(ctx context.Context, now time.Time) error {
 	for {
 		dropped, err := s.pool.Exec(ctx, `
 			UPDATE gateway_jobs SET output = NULL, payment = NULL, settle_key = '', error_detail = ''
-			WHERE id IN (SELECT id FROM gateway_jobs WHERE step IS NULL AND payment IS NOT NULL AND expires_at < $1 LIMIT 1000)`, now)
+			WHERE id = ANY (ARRAY (
+				SELECT id FROM gateway_jobs WHERE runner IS NULL AND payment IS NOT NULL AND expires_at < $1 ORDER BY expires_at LIMIT 1000))`, now)
 		if err != nil || dropped.RowsAffected() == 0 {
 			return err
 		}

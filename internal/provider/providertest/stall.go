@@ -44,6 +44,8 @@ type Options struct {
 	Hold  time.Duration
 	// Killable runs the gateway as a process of its own.
 	Killable bool
+	// Beside is a stall whose database and payee this one shares.
+	Beside *Stall
 }
 
 // A Stall is a gateway with its own upstream API, payee and buyer.
@@ -72,7 +74,12 @@ type settings struct {
 // Open starts a stall that lasts until the test ends.
 func (m *Market) Open(t *testing.T, options Options) *Stall {
 	t.Helper()
-	s := &Stall{Market: m, t: t, PayTo: m.NewAccount(0).Address()}
+	s := &Stall{Market: m, t: t}
+	if beside := options.Beside; beside != nil {
+		s.PayTo, s.settings.Database = beside.PayTo, beside.settings.Database
+	} else {
+		s.PayTo, s.settings.Database = m.NewAccount(0).Address(), pgtest.URL(t)
+	}
 	s.listener = must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	t.Cleanup(func() { _ = s.listener.Close() })
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.listener.Addr().String()})
@@ -89,7 +96,7 @@ func (m *Market) Open(t *testing.T, options Options) *Stall {
 		"# payment_timeout_seconds = 60", "payment_timeout_seconds = 300",
 		"http://127.0.0.1:8402", s.Front.URL, "http://127.0.0.1:8080", s.Facilitator.URL, "http://127.0.0.1:3000", s.Upstream.URL,
 	)...).Replace(gateway.Starter)
-	s.settings = settings{File: file, Database: pgtest.URL(t), RPC: m.URL, HoldMilliseconds: options.Hold.Milliseconds()}
+	s.settings.File, s.settings.RPC, s.settings.HoldMilliseconds = file, m.URL, options.Hold.Milliseconds()
 	s.DB = pgtest.Open(t, s.settings.Database)
 	if options.Killable {
 		s.start()
