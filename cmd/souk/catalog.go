@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -73,10 +72,6 @@ func (s *service) addCatalog(ctx context.Context) error {
 	for _, chain := range s.chains {
 		config.Networks = append(config.Networks, chain.Network)
 		chains = append(chains, stellarfacts.NewChain(chain.Network, chain.rpc, chain.assets))
-		if s.has(roleFacilitator) {
-			// Start the network's validator now, or its first sale's answer waits for a process. If this fails, that sale starts one.
-			go func() { _ = schemas.Validate(ctx, chain.ID, fmt.Appendf(nil, `{"title":%q}`, chain.ID), nil) }()
-		}
 	}
 	s.catalog = bazaar.New(pool, s.jobs, bazaar.NewRules(schemas, guard.Policy), config)
 	facts := stellarfacts.New(s.catalog, stellarfacts.Config{Chains: chains, Outbound: guard, Manifests: manifestFacts(guard, schemas)})

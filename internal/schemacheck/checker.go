@@ -1,9 +1,9 @@
 // Package schemacheck validates JSON against schemas that strangers wrote.
 //
 // A few hundred bytes of schema can keep a validator busy for hours, and the
-// validator cannot be cancelled. So it runs in child processes of our own
-// binary, each of which ends itself once a check has used its budget. The
-// budget is CPU time: a busy machine makes a check late, never wrong.
+// validator cannot be cancelled. So a check that could be slow runs in a child
+// process of our own binary, which ends itself once the check has used its
+// budget. The budget is CPU time: a busy machine makes a check late, never wrong.
 //
 // A program that uses the package calls [ServeIfChild] first thing in main.
 package schemacheck
@@ -105,7 +105,7 @@ func New() *Checker {
 	return &Checker{verdicts: verdicts, patience: defaultPatience, lanes: map[string]*lane{}}
 }
 
-// Close ends the children. Checks that need one then return [ErrBusy].
+// Close ends the children. New checks then return [ErrBusy].
 func (c *Checker) Close() {
 	c.mu.Lock()
 	defer c.mu.Unlock()

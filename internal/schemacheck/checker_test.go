@@ -118,31 +118,6 @@ func TestValidate(t *testing.T) {
 	}
 }
 
-func TestOnlyChecksThatCannotBeSlowRunInProcess(t *testing.T) {
-	t.Parallel()
-	const plain = `{"properties":{"a":{"type":"integer"}}}`
-	childless, c := newChecker(t), newChecker(t)
-	childless.Close()
-	for _, tt := range []struct {
-		schema, document string
-		inline           bool
-	}{
-		{plain, `{"a":1}`, true},
-		{plain, `{"a":"x"}`, true},
-		{plain, `{"a":1e9999999}`, true},
-		{plain, sized(inlineWork), false},
-		{`{"pattern" : "a"}`, `"b"`, false},
-		{`{"\u0075niqueItems":true}`, `[1,1]`, false},
-		{doubling(2), `{}`, false},
-	} {
-		got := childless.Own("input", []byte(tt.schema)).Validate(t.Context(), []byte(tt.document))
-		want := c.Validate(t.Context(), "input", []byte(tt.schema), []byte(tt.document))
-		if errors.Is(got, ErrBusy) == tt.inline || tt.inline && fmt.Sprint(got) != fmt.Sprint(want) {
-			t.Errorf("%.60s with %.20s: got %v, a child says %v", tt.schema, tt.document, got, want)
-		}
-	}
-}
-
 func TestVerdictsNeedNoChildTheSecondTime(t *testing.T) {
 	t.Parallel()
 	c := newChecker(t)
@@ -184,14 +159,14 @@ func TestConcurrentChecksGetTheirOwnVerdicts(t *testing.T) {
 	var group sync.WaitGroup
 	for i := range 100 {
 		group.Go(func() {
-			err := c.Check(t.Context(), "testnet", []byte(`{"maximum":49}`), fmt.Append(nil, i))
+			err := c.Check(t.Context(), "testnet", []byte(`{"maximum":49,"pattern":""}`), fmt.Append(nil, i))
 			if (err == nil) != (i < 50) || errors.Is(err, ErrBusy) {
 				t.Errorf("%d: got %v", i, err)
 			}
 		})
 	}
 	group.Wait()
-	if started := len(c.lanes["testnet"].idle); started > childrenPerLane {
-		t.Errorf("%d children, want at most %d", started, childrenPerLane)
+	if started := len(c.lanes["testnet"].idle); started == 0 || started > childrenPerLane {
+		t.Errorf("%d children, want 1 to %d", started, childrenPerLane)
 	}
 }

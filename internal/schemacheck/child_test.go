@@ -7,11 +7,13 @@ import (
 	"syscall"
 	"testing"
 	"time"
+
+	"github.com/souk402/souk/internal/waitfor"
 )
 
 func warmChild(t *testing.T, c *Checker) *os.Process {
 	t.Helper()
-	if err := c.Check(t.Context(), "testnet", []byte(`{}`), []byte(`{}`)); err != nil {
+	if err := c.Check(t.Context(), "testnet", []byte(doubling(1)), []byte(`{}`)); err != nil {
 		t.Fatal(err)
 	}
 	return c.lanes["testnet"].idle[0].process
@@ -44,7 +46,7 @@ func TestAChildThatNeverAnswersMeansBusy(t *testing.T) {
 	if err := warmChild(t, c).Signal(syscall.SIGSTOP); err != nil {
 		t.Fatal(err)
 	}
-	schema, info := []byte(`{"type":"object"}`), []byte(`{}`)
+	schema, info := []byte(doubling(2)), []byte(`{}`)
 	c.lanes["testnet"].patience = time.Millisecond
 	if err := c.Check(t.Context(), "testnet", schema, info); !errors.Is(err, ErrBusy) {
 		t.Fatalf("got %v, want ErrBusy", err)
@@ -84,9 +86,17 @@ func TestAChildKilledWhileIdleIsReplaced(t *testing.T) {
 	if err := warmChild(t, c).Kill(); err != nil {
 		t.Fatal(err)
 	}
-	if err := c.Check(t.Context(), "testnet", []byte(`{"type":"object"}`), []byte(`{}`)); err != nil {
+	if err := c.Check(t.Context(), "testnet", []byte(doubling(2)), []byte(`{}`)); err != nil {
 		t.Error(err)
 	}
+}
+
+func TestAChildThatIsNoLongerNeededEnds(t *testing.T) {
+	t.Parallel()
+	c := newChecker(t)
+	process := warmChild(t, c)
+	c.lanes["testnet"].idle[0].deadline.Reset(0)
+	waitfor.True(t, "the child to end", func() bool { return process.Signal(syscall.Signal(0)) != nil })
 }
 
 // However a parent dies, its end of the pipe closes.

@@ -23,6 +23,8 @@ const (
 	// defaultPatience is how long, by the clock, a check waits for a child
 	// and then for its answer.
 	defaultPatience = 15 * time.Second
+	// idleLife is how long a child is kept for the next check.
+	idleLife = time.Minute
 )
 
 // A lane is a few children and the checks waiting for them.
@@ -59,6 +61,13 @@ func (l *lane) ask(req request) (*Failure, error) {
 	}
 	defer l.turns.Release(1)
 
+	if isLight(weighSchema(req.Schema), req.Document) {
+		return judgeOnce(req), nil
+	}
+	return l.askChild(waiting, req)
+}
+
+func (l *lane) askChild(waiting context.Context, req request) (*Failure, error) {
 	for {
 		c, warm, err := l.take()
 		if err != nil {
@@ -77,7 +86,7 @@ func (l *lane) ask(req request) (*Failure, error) {
 			return failure, nil
 		}
 		c.end()
-		// A warm child may have been killed while idle; the next gets a try.
+		// A warm child may have ended while idle; the next gets a try.
 		if !warm || waiting.Err() != nil {
 			slog.Warn("a schema validator gave no answer", "error", err)
 			return nil, ErrBusy
@@ -103,6 +112,7 @@ func (l *lane) take() (c *child, warm bool, err error) {
 type child struct {
 	process  *os.Process
 	end      context.CancelFunc
+	deadline *time.Timer // ends a child that is stuck, or no longer needed
 	requests *gob.Encoder
 	replies  *gob.Decoder
 }
@@ -134,11 +144,15 @@ func startChild(ctx context.Context) (*child, error) {
 	}
 	// Wait closes the pipes, so it must not run before the last reply is read.
 	context.AfterFunc(ctx, func() { _ = cmd.Wait() })
-	return &child{process: cmd.Process, end: end, requests: gob.NewEncoder(stdin), replies: gob.NewDecoder(stdout)}, nil
+	return &child{
+		process: cmd.Process, end: end, deadline: time.AfterFunc(idleLife, end),
+		requests: gob.NewEncoder(stdin), replies: gob.NewDecoder(stdout),
+	}, nil
 }
 
 func (c *child) ask(req request, patience time.Duration) (*Failure, error) {
-	defer time.AfterFunc(patience+req.budget(), c.end).Stop()
+	c.deadline.Reset(patience + req.budget())
+	defer c.deadline.Reset(idleLife)
 	if err := c.requests.Encode(req); err != nil {
 		return nil, fmt.Errorf("write to process %d: %w", c.process.Pid, err)
 	}

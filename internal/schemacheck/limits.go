@@ -54,12 +54,17 @@ func walk(text []byte) iter.Seq2[*jsontext.Decoder, jsontext.Token] {
 	}
 }
 
+// isName reports whether the token just read names a member of an object.
+func isName(tokens *jsontext.Decoder, token jsontext.Token) bool {
+	container, read := tokens.StackIndex(tokens.StackDepth())
+	return token.Kind() == '"' && container == '{' && read%2 == 1
+}
+
 // checkReferences reports the first $ref, $dynamicRef or $id that does not
 // start with #. Like the stock check it looks everywhere, examples included.
 func checkReferences(schema []byte) *Failure {
 	for tokens, token := range walk(schema) {
-		container, read := tokens.StackIndex(tokens.StackDepth())
-		if token.Kind() != '"' || container != '{' || read%2 == 0 {
+		if !isName(tokens, token) {
 			continue
 		}
 		if name := token.String(); name == "$ref" || name == "$dynamicRef" || name == "$id" {

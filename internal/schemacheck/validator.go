@@ -35,21 +35,26 @@ func newValidator() *validator {
 	return &validator{compiled: compiled}
 }
 
-func (v *validator) judge(req request) (failure *Failure) {
-	defer blamePanic(SchemaInvalid, &failure)
+func (v *validator) judge(req request) *Failure {
 	// A Bazaar schema comes with one document, whose verdict the parent keeps.
-	schema, ok := v.compiled.Get(string(req.Schema))
-	if !ok || req.Bazaar {
-		var err error
-		if schema, err = compile(req.Schema, req.Bazaar); err != nil {
-			return explain(SchemaInvalid, err)
-		}
-		if !req.Bazaar {
-			v.compiled.Add(string(req.Schema), schema)
-		}
+	if req.Bazaar || req.SchemaOnly {
+		return judgeOnce(req)
 	}
-	if req.SchemaOnly {
-		return nil
+	schema, ok := v.compiled.Get(string(req.Schema))
+	if !ok {
+		var failure *Failure
+		if schema, failure = compile(req.Schema, false); failure != nil {
+			return failure
+		}
+		v.compiled.Add(string(req.Schema), schema)
+	}
+	return validate(schema, req.Document)
+}
+
+func judgeOnce(req request) *Failure {
+	schema, failure := compile(req.Schema, req.Bazaar)
+	if failure != nil || req.SchemaOnly {
+		return failure
 	}
 	return validate(schema, req.Document)
 }
@@ -79,10 +84,11 @@ func decode(text []byte) (value any, err error) {
 	return value, err
 }
 
-func compile(text []byte, bazaar bool) (*jsonschema.Schema, error) {
+func compile(text []byte, bazaar bool) (schema *jsonschema.Schema, failure *Failure) {
+	defer blamePanic(SchemaInvalid, &failure)
 	document, err := decode(text)
 	if err != nil {
-		return nil, err
+		return nil, explain(SchemaInvalid, err)
 	}
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft2020)
@@ -91,10 +97,13 @@ func compile(text []byte, bazaar bool) (*jsonschema.Schema, error) {
 	if bazaar {
 		followStock(compiler, document)
 	}
-	if err := compiler.AddResource(schemaURL, document); err != nil {
-		return nil, err
+	if err = compiler.AddResource(schemaURL, document); err == nil {
+		schema, err = compiler.Compile(schemaURL)
 	}
-	return compiler.Compile(schemaURL)
+	if err != nil {
+		return nil, explain(SchemaInvalid, err)
+	}
+	return schema, nil
 }
 
 // A pattern is an ECMAScript regular expression in Unicode mode.
