@@ -8,7 +8,7 @@ CREATE TABLE prepaid_book (
     symbol       text NOT NULL,
     decimals     integer NOT NULL,
     treasury     text NOT NULL,
-    frozen       boolean NOT NULL DEFAULT false,
+    frozen       boolean NOT NULL DEFAULT false, -- balances may be wrong, so none may be spent or withdrawn
     -- The ledger by which every authorization signed before the freeze has expired.
     quiet_ledger bigint CHECK (frozen OR quiet_ledger IS NULL)
 );
@@ -80,13 +80,23 @@ BEGIN
     END IF;
 END $$;
 
+CREATE FUNCTION prepaid_spend(who text, how_much bigint) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF (SELECT frozen FROM prepaid_book WHERE only_row) THEN
+        RAISE 'balances are frozen' USING ERRCODE = 'restrict_violation', CONSTRAINT = 'prepaid_not_frozen';
+    END IF;
+    PERFORM prepaid_take(who, how_much);
+END $$;
+
 CREATE FUNCTION prepaid_post() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF NEW.kind = 'mcp' THEN
         DELETE FROM prepaid_holds WHERE id = NEW.reference AND account = NEW.debit AND amount = NEW.amount;
     END IF;
-    IF NOT FOUND THEN
+    IF NEW.kind NOT IN ('a2a', 'mcp') THEN
         PERFORM prepaid_take(NEW.debit, NEW.amount);
+    ELSIF NOT FOUND THEN
+        PERFORM prepaid_spend(NEW.debit, NEW.amount);
     END IF;
     PERFORM prepaid_give(NEW.credit, NEW.amount);
     RETURN NULL;
@@ -95,7 +105,7 @@ END $$;
 CREATE FUNCTION prepaid_hold() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
     IF TG_OP = 'INSERT' THEN
-        PERFORM prepaid_take(NEW.account, NEW.amount);
+        PERFORM prepaid_spend(NEW.account, NEW.amount);
     ELSE
         PERFORM prepaid_give(OLD.account, OLD.amount);
     END IF;
@@ -127,7 +137,7 @@ CREATE TABLE prepaid_transfers (
     transaction text NOT NULL,
     account     text COLLATE "C" NOT NULL,
     amount      bigint NOT NULL CHECK (amount <> 0), -- negative when it left the treasury
-    by_operator boolean NOT NULL,
+    booked_by   text NOT NULL CHECK (booked_by IN ('service', 'operator', 'own')), -- 'own' is the operator's money, and has no entry
     booked_at   timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX ON prepaid_transfers (account, booked_at);

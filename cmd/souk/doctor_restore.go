@@ -6,7 +6,7 @@ import (
 
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/facilitator"
-	"github.com/souk402/souk/internal/prepaid/treasury"
+	"github.com/souk402/souk/internal/prepaid"
 )
 
 // afterRestore has each part square what the backup remembers with what has happened since.
@@ -23,12 +23,12 @@ func (c *doctorCmd) afterRestore(ctx context.Context, db *database, chains []cha
 	}
 
 	var findings []finding
-	frozen, err := treasury.Freeze(ctx, db.Pool)
+	frozen, err := prepaid.AfterRestore(ctx, db.Pool)
 	if err != nil {
-		return nil, fmt.Errorf("freeze withdrawals: %w", err)
+		return nil, fmt.Errorf("freeze prepaid balances: %w", err)
 	}
 	if frozen {
-		findings = append(findings, finding{"prepaid", "withdrawals are frozen", "Run `souk prepaid reconcile` and book what it lists before starting any replica. Then run it with --unfreeze."})
+		findings = append(findings, finding{"prepaid", "balances are frozen, and their API keys and allowances are revoked", "Run `souk prepaid reconcile` and book what it lists. Then start the service, and run it with --unfreeze."})
 	}
 
 	for _, chain := range chains {

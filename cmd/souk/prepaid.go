@@ -35,11 +35,9 @@ type prepaidSettings struct {
 	ReceiptSigningSecret  secret          `env:"RECEIPT_SIGNING_SECRET" help:"Signs MCP receipts: at least 32 random characters."`
 }
 
-func (s *service) servesPrepaid() bool { return s.settings.PrepaidEnabled && s.has(roleFacilitator) }
-
 // checkPrepaid refuses unsafe settings before the database is touched.
 func (s *service) checkPrepaid(context.Context) (err error) {
-	if s.servesPrepaid() {
+	if s.settings.PrepaidEnabled && s.has(roleFacilitator) {
 		_, err = s.prepaidConfig()
 	}
 	return err
@@ -109,9 +107,20 @@ func publicURL(set, host string, port uint16) (string, error) {
 
 func (s *service) addPrepaid(ctx context.Context) error {
 	prepaid.Register(s.plan, s.db.Pool)
-	if !s.servesPrepaid() {
+	if !s.has(roleFacilitator) {
 		return nil
 	}
+	if s.settings.PrepaidEnabled {
+		if err := s.servePrepaid(ctx); err != nil {
+			return err
+		}
+	}
+	intake, err := treasury.Attach(ctx, s.facilitator, s.db.Pool, s.jobs)
+	s.background(intake.Run)
+	return err
+}
+
+func (s *service) servePrepaid(ctx context.Context) error {
 	cfg, err := s.prepaidConfig()
 	if err != nil {
 		return err
@@ -119,7 +128,7 @@ func (s *service) addPrepaid(ctx context.Context) error {
 	if cfg.Pool, err = s.pool(ctx, "prepaid", prepaidConnections); err != nil {
 		return err
 	}
-	cfg.Jobs, cfg.Limiter, cfg.Facilitator = s.jobs, s.gate, s.facilitator
+	cfg.Limiter, cfg.Facilitator = s.gate, s.facilitator
 	balances, err := prepaid.New(ctx, cfg)
 	if errors.Is(err, treasury.ErrOtherBook) {
 		return badSetting("PREPAID_NETWORK, PREPAID_ASSET or PREPAID_TREASURY_SECRET", "%w", err)

@@ -39,7 +39,7 @@ func (f auditorFlags) audit(ctx context.Context, work func(treasury.Auditor) err
 }
 
 type prepaidReconcileCmd struct {
-	Unfreeze bool          `help:"Lift a freeze on withdrawals if the ledger and the treasury agree."`
+	Unfreeze bool          `help:"Lift a freeze if the ledger and the treasury agree."`
 	Wait     time.Duration `default:"5m" help:"How long --unfreeze waits for earlier authorizations to expire."`
 
 	auditorFlags `embed:""`
@@ -77,12 +77,12 @@ func (c *prepaidReconcileCmd) print(book ledger.Book, report treasury.Report) er
 	fmt.Printf("Transfers in ledgers %d to %d that are not booked: %d\n", report.FirstLedger, report.LastLedger, len(report.Unbooked))
 	printTransfers(book, report.Unbooked)
 	if len(report.Unbooked) > 0 {
-		fmt.Println("Enter users' transfers with: souk prepaid book TRANSACTION...")
+		fmt.Println("Enter users' transfers with `souk prepaid book TRANSACTION...`, and yours with --own.")
 	}
 	if report.Frozen {
-		fmt.Println("Withdrawals are frozen. Lift the freeze with: souk prepaid reconcile --unfreeze")
+		fmt.Println("Balances are frozen. Lift the freeze with: souk prepaid reconcile --unfreeze")
 	} else {
-		fmt.Println("Withdrawals are open.")
+		fmt.Println("Balances are not frozen.")
 	}
 	return nil
 }
@@ -99,13 +99,14 @@ func printTransfers(book ledger.Book, transfers []treasury.Transfer) {
 
 type prepaidBookCmd struct {
 	Transactions []string `arg:"" name:"transaction" help:"Hashes that souk prepaid reconcile lists as not booked."`
+	Own          bool     `help:"They moved your own money, and change no balance."`
 
 	auditorFlags `embed:""`
 }
 
 func (c *prepaidBookCmd) Run(ctx context.Context) error {
 	return c.audit(ctx, func(auditor treasury.Auditor) error {
-		booked, err := auditor.BookTransfers(ctx, c.Transactions...)
+		booked, err := auditor.BookTransfers(ctx, c.Own, c.Transactions...)
 		switch {
 		case err != nil:
 			return err
@@ -131,6 +132,6 @@ func (c *prepaidFreezeCmd) Run(ctx context.Context) error {
 	if frozen, err := treasury.Freeze(ctx, db.Pool); !frozen {
 		return cmp.Or(err, treasury.ErrNoBook)
 	}
-	fmt.Println("Withdrawals are frozen. Lift the freeze with: souk prepaid reconcile --unfreeze")
+	fmt.Println("Balances are frozen. Lift the freeze with: souk prepaid reconcile --unfreeze")
 	return nil
 }

@@ -16,7 +16,7 @@ type prepaidCmd struct {
 
 	Reconcile prepaidReconcileCmd `cmd:"" help:"Operator: compare the ledger with the treasury on chain."`
 	Book      prepaidBookCmd      `cmd:"" help:"Operator: enter transfers that the ledger does not know."`
-	Freeze    prepaidFreezeCmd    `cmd:"" help:"Operator: stop withdrawals until the ledger is reconciled."`
+	Freeze    prepaidFreezeCmd    `cmd:"" help:"Operator: stop spending and withdrawals until the ledger is reconciled."`
 }
 
 // walletFlags say whose balance is used, and where it is kept.

@@ -39,9 +39,8 @@ type Config struct {
 
 	Pool        *pgxpool.Pool
 	RPC         *stellarrpc.Client
-	Jobs        *jobs.Client
 	Limiter     account.Limiter
-	Facilitator *facilitator.Facilitator // not running yet
+	Facilitator *facilitator.Facilitator
 }
 
 // A Service serves prepaid balances beside a facilitator.
@@ -52,7 +51,7 @@ type Service struct {
 	billing  *mcpbilling.Billing
 }
 
-// New returns the service, and has the facilitator tell it of deposits.
+// New returns the service. Its facilitator, like every other, needs treasury.Attach.
 func New(ctx context.Context, cfg Config) (*Service, error) {
 	book := ledger.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cfg.Treasury.Address())}
 	accounts, err := account.New(account.Config{
@@ -64,15 +63,12 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 	if err := treasury.OpenBook(ctx, cfg.Pool, book); err != nil {
 		return nil, err
 	}
-	s := &Service{
+	return &Service{
 		accounts: accounts,
-		treasury: treasury.New(accounts, treasury.Config{Key: cfg.Treasury, Settler: cfg.Facilitator, Jobs: cfg.Jobs, HourlyFees: cfg.HourlyFees}),
+		treasury: treasury.New(accounts, treasury.Config{Key: cfg.Treasury, Settler: cfg.Facilitator, HourlyFees: cfg.HourlyFees}),
 		registry: registry.Registry{Accounts: accounts},
 		billing:  mcpbilling.New(accounts, mcpbilling.Config{ReceiptSecret: cfg.ReceiptSecret, Outbound: cfg.Outbound}),
-	}
-	cfg.Facilitator.Screen(s.treasury.Screen)
-	cfg.Facilitator.OnSuccess(s.treasury.OnSuccess)
-	return s, nil
+	}, nil
 }
 
 // Routes adds every route. They do their own authentication and rate limiting.
@@ -97,4 +93,12 @@ func Register(plan *jobs.Plan, pool *pgxpool.Pool) {
 	plan.Every(10*time.Minute, "prepaid_prune", func(ctx context.Context) error {
 		return errors.Join(account.Prune(ctx, pool), registry.Prune(ctx, pool), mcpbilling.Prune(ctx, pool))
 	})
+}
+
+// AfterRestore makes a ledger from a backup safe to serve, and reports false if there is none. The
+// backup may have forgotten a withdrawal, a revocation or a charge, so balances are frozen until they
+// are reconciled, and whatever lets others spend them must be granted anew.
+func AfterRestore(ctx context.Context, pool *pgxpool.Pool) (bool, error) {
+	frozen, err := treasury.Freeze(ctx, pool)
+	return frozen, errors.Join(err, account.RevokeKeys(ctx, pool), mcpbilling.EndAllowances(ctx, pool))
 }

@@ -2,9 +2,7 @@ package prepaid
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -230,61 +228,14 @@ func TestWithdrawalLandedByAStrangerIsNotRefunded(t *testing.T) {
 	w.wantReconciled(6 * dollar)
 }
 
-func TestRestoredLedgerStaysFrozenUntilReconciled(t *testing.T) {
-	w := newWorld(t)
-	ctx, vault := t.Context(), w.config.Treasury
-	leaver, joiner := w.newUser(10*dollar), w.newUser(0)
-	unfreeze := func() error { return w.auditor.Unfreeze(ctx, must(w.auditor.Reconcile(ctx))) }
-
-	// After the backup, one user withdrew as much as another deposited, so the totals agree.
-	out := w.land(w.Envelope(sandboxtest.Payment{Payer: vault, To: leaver.address, Amount: 7 * dollar}))
-	in := w.land(w.Envelope(sandboxtest.Payment{Payer: joiner.key, To: vault.Address(), Amount: 7 * dollar}))
-	if !must(treasury.Freeze(ctx, w.db)) {
-		t.Fatal("nothing was frozen")
-	}
-	w.post(withdrawalsPath, leaver.Bearer, object{"amount": "10"}).want(503, treasury.CodeFrozen)
-	if err := unfreeze(); err == nil || !strings.Contains(err.Error(), out) {
-		t.Fatalf("got %v", err)
-	}
-	if _, err := w.auditor.BookTransfers(ctx, out, "unknown"); err == nil {
-		t.Error("an unknown transaction was booked")
-	}
-	must(w.auditor.BookTransfers(ctx, out, in))
-	if _, err := w.auditor.BookTransfers(ctx, in); err == nil {
-		t.Error("a transaction was booked twice")
-	}
-	w.wantBalance(leaver, 3*dollar)
-	w.wantBalance(joiner, 7*dollar)
-	if err := unfreeze(); !errors.Is(err, treasury.ErrTooSoon) {
-		t.Fatalf("got %v", err)
-	}
-
-	// A forgotten authorization lands late, for more than the restored balance.
-	late := w.land(w.Envelope(sandboxtest.Payment{Payer: vault, To: leaver.address, Amount: 4 * dollar}))
-	w.CloseLedgers(int(w.count(`SELECT quiet_ledger FROM prepaid_book`)) - int(w.Latest().Sequence))
-	must(w.auditor.BookTransfers(ctx, late))
-	if err := unfreeze(); err == nil || !strings.Contains(err.Error(), "1 USDC less") {
-		t.Fatalf("got %v", err)
-	}
-	w.Mint(w.USDC(), vault.Address(), dollar)
-	w.check(unfreeze())
-	w.wantReconciled(7 * dollar)
-	w.post(withdrawalsPath, joiner.Bearer, object{"amount": "7"}).want(202)
-
-	// A freeze also holds back what was accepted before it.
-	must(treasury.Freeze(ctx, w.db))
-	w.startSender()
-	w.awaitWithdrawal(joiner, treasury.CodeFrozen)
-}
-
 func TestDepositBookedByTheOperatorIsNotCreditedAgain(t *testing.T) {
 	w := newWorld(t, liveChain)
 	w.startFacilitator()
 	u := w.newUser(0)
 	hash := w.post("/settle", "", w.payment(sandboxtest.Payment{Payer: u.key, To: w.config.Treasury.Address(), Amount: dollar})).text("transaction")
-	must(w.auditor.BookTransfers(t.Context(), hash))
+	must(w.auditor.BookTransfers(t.Context(), false, hash))
 	w.startWorker()
-	waitfor.True(t, "the job", func() bool { return w.count(`SELECT count(*) FROM prepaid_transfers WHERE NOT by_operator`) == 1 })
+	waitfor.True(t, "the job", func() bool { return w.count(`SELECT count(*) FROM prepaid_transfers WHERE booked_by = 'service'`) == 1 })
 	w.wantBalance(u, dollar)
 	w.wantReconciled(dollar)
 }
@@ -305,44 +256,4 @@ func TestDepositIsNotCreditedToAnotherBook(t *testing.T) {
 		t.Error("a testnet deposit was credited on pubnet")
 	}
 	w.wantBalance(u, 0)
-}
-
-func TestRefundDuringReconciliationDoesNotHideAShortfall(t *testing.T) {
-	w := newWorld(t)
-	ctx, u := t.Context(), w.newUser(6*dollar)
-	w.post(withdrawalsPath, u.Bearer, object{"amount": "4"}).want(202)
-	// The treasury is short by as much as is pending, with no transfer to show for it.
-	must(w.db.Exec(t.Context(), `INSERT INTO prepaid_entries (kind, reference, debit, credit, amount) VALUES ('deposit', 'lost', 'treasury', $1, $2)`, u.address, 4*dollar))
-	must(treasury.Freeze(ctx, w.db))
-	must(w.auditor.Reconcile(ctx))
-	w.CloseLedgers(int(w.count(`SELECT quiet_ledger FROM prepaid_book`)) - int(w.Latest().Sequence))
-
-	w.SetFaults(func(r sandbox.Request) sandbox.Fault {
-		if r.Method == "getEvents" {
-			w.exec(`WITH w AS (UPDATE prepaid_withdrawals SET status = 'refunded' WHERE status = 'pending' RETURNING *)
-				INSERT INTO prepaid_entries (kind, reference, debit, credit, amount) SELECT 'refund', id, 'treasury', account, amount FROM w`)
-		}
-		return sandbox.NoFault
-	})
-	for _, want := range []string{"pending", "4 USDC less"} {
-		if err := w.auditor.Unfreeze(ctx, must(w.auditor.Reconcile(ctx))); err == nil || !strings.Contains(err.Error(), want) {
-			t.Fatalf("got %v, want %s", err, want)
-		}
-	}
-}
-
-func TestForgottenWithdrawalIsBookedWithTheDepositThatFundedIt(t *testing.T) {
-	w := newWorld(t)
-	ctx, vault, u := t.Context(), w.config.Treasury, w.newUser(0)
-	in := w.land(w.Envelope(sandboxtest.Payment{Payer: u.key, To: vault.Address(), Amount: 5 * dollar}))
-	out := w.land(w.Envelope(sandboxtest.Payment{Payer: vault, To: u.address, Amount: 5 * dollar}))
-	// Alone, it would find nothing to debit, and the deposit would then be credited in full.
-	if _, err := w.auditor.BookTransfers(ctx, out); err == nil || !strings.Contains(err.Error(), in) {
-		t.Errorf("got %v", err)
-		must(w.auditor.BookTransfers(ctx, in))
-	} else {
-		must(w.auditor.BookTransfers(ctx, out, in))
-	}
-	w.wantBalance(u, 0)
-	w.wantReconciled(0)
 }

@@ -89,7 +89,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 	w.url = "http://" + server.Listener.Addr().String()
 	w.config = Config{
 		Network: stellar.Testnet, Asset: stellar.Testnet.DefaultAsset(), ReceiptSecret: receiptSecret,
-		PublicURL: w.url, Outbound: w.internet.Config(), Pool: w.db, Jobs: must(jobs.NewClient(w.db)),
+		PublicURL: w.url, Outbound: w.internet.Config(), Pool: w.db,
 	}
 	w.config.Outbound.RootCAs, w.config.Outbound.ConnectTimeout = x509.NewCertPool(), time.Minute
 	for _, option := range options {
@@ -105,6 +105,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 	w.config.Facilitator = must(facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{payments}}))
 	w.config.Limiter = must(access.NewGate(t.Context(), w.db, access.GateConfig{RatePerMinute: w.perMinute}))
 	w.Service = must(New(t.Context(), w.config))
+	must(treasury.Attach(t.Context(), w.config.Facilitator, w.db, must(jobs.NewClient(w.db))))
 	w.auditor = treasury.Auditor{Pool: w.db, RPC: w.config.RPC, Book: w.accounts.Book}
 
 	router := httpapi.NewRouter()

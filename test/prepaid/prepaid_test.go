@@ -4,6 +4,7 @@ package prepaid
 import (
 	"bytes"
 	"crypto/rand"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -12,11 +13,15 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -166,6 +171,34 @@ func TestCommandsWorkWithTheRolesApart(t *testing.T) {
 	w.run(w.base, 0, "Booked", "prepaid", "book", forgotten)
 	w.run(w.base, 1, "too soon", "prepaid", "reconcile", "--unfreeze", "--wait=0s")
 	w.CloseLedgers(3000)
-	w.run(w.base, 0, "Withdrawals are open", "prepaid", "reconcile", "--unfreeze")
+	w.run(w.base, 0, "not frozen", "prepaid", "reconcile", "--unfreeze")
 	w.run(w.as(payer), 0, `"available": "3.99"`, "prepaid", "balance", "--json")
+}
+
+func TestReplicaWithoutTheSettingStillTakesDeposits(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, pgtest.URL(t))
+	plain := w.keep(harness.Serve(w.service.With(harness.Env{"PREPAID_ENABLED": "", "PORT": harness.FreePort()})))
+	w.keep(harness.Serve(w.service)).Kill() // It opens the book, after the other has started.
+
+	payer := w.NewAccount(sandbox.Unit)
+	wallet := w.NewSmartAccount(payer.Address())
+	w.Mint(w.USDC(), wallet, sandbox.Unit)
+	pay := func(path, from string) string {
+		terms := x402.Requirements{
+			Scheme: x402.SchemeExact, Network: stellar.Testnet.ID, Asset: w.USDC(), PayTo: w.treasury.Address(),
+			Amount: fmt.Sprint(sandbox.Unit), MaxTimeoutSeconds: 60, Extra: x402.SponsoredFees(),
+		}
+		signed := w.Pay(sandboxtest.Payment{Payer: payer, From: from, To: terms.PayTo, Amount: sandbox.Unit, Expiry: w.Latest().Sequence + 50})
+		body := harness.Must(json.Marshal(x402.Request{
+			Version: 2, Requirements: terms, Payload: x402.Payload{Version: 2, Accepted: terms, Payload: x402.ExactPayload{Transaction: signed}},
+		}))
+		_, answer := harness.Send(http.MethodPost, plain.URL+path, string(body)) //nolint:bodyclose // Send closes it.
+		return string(answer)
+	}
+	waitfor.True(t, "a deposit to settle", func() bool {
+		return strings.Contains(pay("/settle", ""), `"success":true`) || w.Balance(w.USDC(), payer.Address()) == 0
+	})
+	waitfor.True(t, "its credit", func() bool { return strings.Contains(w.run(w.base, 0, "Owed.*", "prepaid", "reconcile"), " 1 USDC") })
+	waitfor.True(t, "a contract's to be refused", func() bool { return strings.Contains(pay("/verify", wallet), "prepaid_contract_payer") })
 }

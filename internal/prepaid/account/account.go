@@ -106,6 +106,9 @@ func (a *Accounts) Guard(fail func(*gin.Context, error)) func(Credential, Handle
 			if err == nil {
 				err = handle(c, caller)
 			}
+			if ledger.Frozen(err) {
+				err = ErrFrozen
+			}
 			if err != nil {
 				fail(c, err)
 			}

@@ -12,6 +12,7 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/httpapi"
 )
@@ -89,4 +90,10 @@ func (a *Accounts) revokeKey(c *gin.Context, caller Caller) error {
 	}
 	c.Status(http.StatusNoContent)
 	return nil
+}
+
+// RevokeKeys revokes every account's keys.
+func RevokeKeys(ctx context.Context, pool *pgxpool.Pool) error {
+	_, err := pool.Exec(ctx, `DELETE FROM prepaid_keys`)
+	return err
 }

@@ -16,9 +16,16 @@ import (
 // Codes that both protocols and the account routes share.
 const (
 	CodeInsufficientFunds = "insufficient_funds"
+	CodeFrozen            = "prepaid_frozen"
 	CodeInvalid           = "validation_error"
 	CodeLimitReached      = "prepaid_limit_reached"
 )
+
+// ErrFrozen answers an attempt to spend or withdraw a balance that may be wrong.
+var ErrFrozen = &httpapi.Error{
+	Status: http.StatusServiceUnavailable, Code: CodeFrozen, Retryable: true,
+	Reason: "Balances are frozen until the operator has reconciled the ledger with the treasury.",
+}
 
 // Short returns the refusal for a balance that does not cover an amount.
 func Short(book ledger.Book, available, required int64) *httpapi.Error {

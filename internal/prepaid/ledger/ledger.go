@@ -47,6 +47,9 @@ type Entry struct {
 // Overdrawn reports whether err is the ledger refusing a debit or a hold for lack of funds.
 func Overdrawn(err error) bool { return postgres.Violates(err, "prepaid_no_overdraft") }
 
+// Frozen reports whether err is the ledger refusing to let any balance be spent.
+func Frozen(err error) bool { return postgres.Violates(err, "prepaid_not_frozen") }
+
 // Open queues the creation of an account, unless it exists.
 func Open(batch *pgx.Batch, account string) {
 	batch.Queue(`INSERT INTO prepaid_accounts (address) VALUES ($1) ON CONFLICT DO NOTHING`, account)

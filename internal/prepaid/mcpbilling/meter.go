@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/postgres"
@@ -174,5 +175,11 @@ func (b *Billing) setAllowance(c *gin.Context, caller account.Caller) error {
 	if err == nil {
 		httpapi.JSON(c, http.StatusOK, gin.H{"provider_id": provider, "remaining_cents": request.Remaining})
 	}
+	return err
+}
+
+// EndAllowances ends every allowance.
+func EndAllowances(ctx context.Context, pool *pgxpool.Pool) error {
+	_, err := pool.Exec(ctx, `UPDATE prepaid_allowances SET remaining = 0`)
 	return err
 }

@@ -184,6 +184,8 @@ func (r Registry) verify(c *gin.Context) error {
 		answer.Error = "Token status: " + string(found.Status)
 	case request.Target != nil && *request.Target != r.Book.DID(found.Payee):
 		answer.Error, answer.Status = "Token not issued for this agent", ""
+	case found.Status == a2a.Authorized:
+		return account.ErrFrozen // Nothing else keeps a good token from being consumed.
 	default:
 		answer.Valid, answer.Terms, answer.Caller, answer.ExpiresAt = true, r.terms(found), r.Book.DID(found.Caller), found.ExpiresAt
 	}

@@ -40,6 +40,7 @@ func idOf(secret string) uuid.UUID { return uuid.NewHash(sha256.New(), uuid.Nil,
 const (
 	statusNow    = `CASE WHEN status IN ('authorized', 'consumed') AND expires_at < now() THEN 'expired' ELSE status END`
 	tokenColumns = `id, caller, payee, amount, ` + statusNow + ` AS status, expires_at < now(), created_at, expires_at, settled_at`
+	frozenNow    = `(SELECT frozen FROM prepaid_book WHERE only_row)`
 	selectToken  = `SELECT ` + tokenColumns + ` FROM prepaid_tokens WHERE id = $1`
 )
 
@@ -67,19 +68,22 @@ func (r Registry) queueIssue(batch *pgx.Batch, t token) {
 	batch.Queue(`SELECT pg_advisory_xact_lock(hashtextextended($1, 402))`, t.Caller)
 	batch.Queue(`
 		WITH facts AS (SELECT
+			`+frozenNow+` AS frozen,
 			EXISTS (SELECT FROM prepaid_accounts WHERE address = $3) AS known,
 			(SELECT coalesce(sum(amount), 0)::bigint FROM prepaid_pockets WHERE account = $2) AS available,
 			(SELECT count(*) FROM prepaid_tokens WHERE caller = $2 AND unused AND expires_at >= now()) < $6 AS has_room
 		), issued AS (
 			INSERT INTO prepaid_tokens (id, caller, payee, amount, expires_at)
-			SELECT $1, $2, $3, $4::bigint, $5 FROM facts WHERE known AND available >= $4 AND has_room
+			SELECT $1, $2, $3, $4::bigint, $5 FROM facts WHERE NOT frozen AND known AND available >= $4 AND has_room
 		) SELECT * FROM facts`, t.ID, t.Caller, t.Payee, t.Amount, t.ExpiresAt, maxUnusedTokens,
 	).QueryRow(func(row pgx.Row) error {
-		var known, hasRoom bool
+		var frozen, known, hasRoom bool
 		var available int64
-		switch err := row.Scan(&known, &available, &hasRoom); {
+		switch err := row.Scan(&frozen, &known, &available, &hasRoom); {
 		case err != nil:
 			return err
+		case frozen:
+			return account.ErrFrozen
 		case !known:
 			return errPayeeUnknown
 		case available < t.Amount:
@@ -95,11 +99,12 @@ func (r Registry) queueIssue(batch *pgx.Batch, t token) {
 }
 
 // consume marks an authorized token as verified, if it is for the target, and returns it as it then is.
+// A freeze keeps it unmarked, since work done for it could not be paid.
 // A crash may forget the mark, which decides nothing: a verified token can still be released.
 func (r Registry) consume(ctx context.Context, id uuid.UUID, target *string) (token, error) {
 	consumed, err := queryToken(ctx, r.Lanes.Quick, "", `
 		UPDATE prepaid_tokens SET status = 'consumed'
-		WHERE id = $1 AND status = 'authorized' AND expires_at >= now() AND ($2::text IS NULL OR $2 = $3 || payee)
+		WHERE id = $1 AND status = 'authorized' AND expires_at >= now() AND ($2::text IS NULL OR $2 = $3 || payee) AND NOT `+frozenNow+`
 		RETURNING `+tokenColumns, id, target, r.Book.DID(""))
 	if err != nil || consumed.ID != uuid.Nil {
 		return consumed, err

@@ -25,6 +25,7 @@ type Transfer struct {
 	Transaction string `json:"transaction"`
 	Account     string `json:"account"`
 	Amount      int64  `json:"amount,string"`
+	Ledger      uint32 `json:"ledger"`
 }
 
 // holdings asks the token itself what the treasury holds, as of a ledger no older than atLeast.
@@ -112,5 +113,5 @@ func (a Auditor) readTransfer(event protocol.EventInfo) (Transfer, error) {
 		amount.Neg(amount)
 	}
 	account, err := other.String()
-	return Transfer{ID: event.ID, Transaction: event.TransactionHash, Account: account, Amount: amount.Int64()}, err
+	return Transfer{ID: event.ID, Transaction: event.TransactionHash, Account: account, Amount: amount.Int64(), Ledger: uint32(event.Ledger)}, err
 }

@@ -124,7 +124,7 @@ func (a Auditor) Discrepancy(report Report) error {
 // ErrTooSoon is wrapped when the ledger may be right, but that cannot be known yet.
 var ErrTooSoon = errors.New("it is too soon to lift the freeze")
 
-// Unfreeze lets withdrawals resume, if the report shows that it is safe.
+// Unfreeze lets balances be used again, if the report shows that it is safe.
 func (a Auditor) Unfreeze(ctx context.Context, report Report) error {
 	switch err := a.Discrepancy(report); {
 	case err != nil || !report.Frozen:
@@ -134,76 +134,14 @@ func (a Auditor) Unfreeze(ctx context.Context, report Report) error {
 	case report.Pending > 0:
 		return fmt.Errorf("%w: some withdrawals are pending, and need a running service to end them", ErrTooSoon)
 	}
+	// Later transfers cannot have been forgotten, and a stranger could send them without end.
+	if i := slices.IndexFunc(report.Unbooked, func(t Transfer) bool { return t.Ledger <= report.quietLedger }); i >= 0 {
+		t := report.Unbooked[i]
+		return fmt.Errorf("the ledger does not know whose %s reached the treasury in transaction %s", a.Book.Format(t.Amount), t.Transaction)
+	}
 	lifted, err := a.Pool.Exec(ctx, `UPDATE prepaid_book SET frozen = false, quiet_ledger = NULL WHERE quiet_ledger = $1`, report.quietLedger)
 	if err == nil && lifted.RowsAffected() == 0 {
-		return fmt.Errorf("%w: withdrawals were frozen again meanwhile", ErrTooSoon)
+		return fmt.Errorf("%w: balances were frozen again meanwhile", ErrTooSoon)
 	}
 	return err
-}
-
-// BookTransfers enters the unbooked transfers of some transactions, and returns them. Money in is
-// credited to its sender. Money out is debited from its recipient as far as that balance goes;
-// the rest is the operator's loss.
-func (a Auditor) BookTransfers(ctx context.Context, transactions ...string) (booked []Transfer, err error) {
-	health, err := a.RPC.Health(ctx)
-	if err != nil {
-		return nil, err
-	}
-	seen, err := a.transfers(ctx, health)
-	if err != nil {
-		return nil, fmt.Errorf("cannot list the treasury's transfers: %w", err)
-	}
-	err = withBookLocked(ctx, a.Pool, func(tx pgx.Tx) (err error) {
-		open, err := unbooked(ctx, tx, seen)
-		if err != nil {
-			return err
-		}
-		if booked, err = choose(open, transactions); err != nil {
-			return fmt.Errorf("%w; nothing was booked", err)
-		}
-		for _, transfer := range booked {
-			if err := bookTransfer(ctx, tx, transfer); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
-	return booked, err
-}
-
-// choose returns those of the open transfers that some transactions made, in the chain's order.
-// Money out needs the money that came in before it, or the debit falls short and the credit does not.
-func choose(open []Transfer, transactions []string) (chosen []Transfer, _ error) {
-	leftOut := map[string]string{} // by account: a transaction that paid in
-	for _, t := range open {
-		switch named := slices.Contains(transactions, t.Transaction); {
-		case named && t.Amount < 0 && leftOut[t.Account] != "":
-			return nil, fmt.Errorf("%s paid in before it was paid, so book transaction %s too", t.Account, leftOut[t.Account])
-		case named:
-			chosen = append(chosen, t)
-		case t.Amount > 0:
-			leftOut[t.Account] = t.Transaction
-		}
-	}
-	for _, hash := range transactions {
-		if !slices.ContainsFunc(chosen, func(t Transfer) bool { return t.Transaction == hash }) {
-			return nil, fmt.Errorf("transaction %.64q has no unbooked transfer of the treasury", hash)
-		}
-	}
-	return chosen, nil
-}
-
-func bookTransfer(ctx context.Context, tx pgx.Tx, t Transfer) error {
-	balance, err := ledger.BalanceOf(ctx, tx, t.Account)
-	if err != nil {
-		return err
-	}
-	var batch pgx.Batch
-	queueRecord(&batch, t, true)
-	if t.Amount > 0 {
-		queueDeposit(&batch, t)
-	} else if debit := min(balance.Available, -t.Amount); debit > 0 {
-		ledger.Post(&batch, ledger.Entry{Kind: ledger.Withdrawal, Reference: t.ID, Debit: t.Account, Credit: ledger.Treasury, Amount: debit})
-	}
-	return tx.SendBatch(ctx, &batch).Close()
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -96,7 +97,7 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 		return "", t.finish(ctx, w, Refunded, "")
 	}
 	if frozen, err := isFrozen(ctx, t.Pool); err != nil || frozen {
-		return CodeFrozen, err
+		return account.CodeFrozen, err
 	}
 	request := x402.Request{Version: x402.Version, Payload: payment.Payload, Requirements: payment.Payload.Accepted}
 	settled := t.settle(ctx, ledger.Withdrawal, &request)
@@ -117,7 +118,7 @@ func (t *Treasury) finish(ctx context.Context, w pendingWithdrawal, status, tran
 		}
 		var batch pgx.Batch
 		if status == Paid {
-			queueRecord(&batch, Transfer{ID: w.ID.String(), Transaction: transaction, Account: w.Account, Amount: -w.Amount}, false)
+			queueRecord(&batch, Transfer{ID: w.ID.String(), Transaction: transaction, Account: w.Account, Amount: -w.Amount}, byService)
 		} else {
 			ledger.Post(&batch, ledger.Entry{Kind: ledger.Refund, Reference: w.ID.String(), Debit: ledger.Treasury, Credit: w.Account, Amount: w.Amount})
 		}

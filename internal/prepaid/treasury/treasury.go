@@ -17,7 +17,6 @@ import (
 
 	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
@@ -37,7 +36,6 @@ type Settler interface {
 type Config struct {
 	Key     *keypair.Full
 	Settler Settler
-	Jobs    *jobs.Client
 	// HourlyFees is how many of the sponsor's stroops deposits may use in an hour, and withdrawals as many again.
 	// At 0 each has the share of an API key.
 	HourlyFees int64
@@ -141,8 +139,8 @@ func LoadBook(ctx context.Context, db ledger.Querier) (book ledger.Book, err err
 	return book, err
 }
 
-// Freeze stops withdrawals until the ledger is reconciled. A restored ledger may have forgotten
-// some, and would pay them again. It reports false if prepaid balances were never enabled.
+// Freeze stops spending and withdrawals until the ledger is reconciled.
+// It reports false if prepaid balances were never enabled.
 func Freeze(ctx context.Context, pool *pgxpool.Pool) (bool, error) {
 	frozen, err := pool.Exec(ctx, `UPDATE prepaid_book SET frozen = true, quiet_ledger = NULL`)
 	return frozen.RowsAffected() > 0, err

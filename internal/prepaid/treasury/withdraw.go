@@ -1,6 +1,7 @@
 package treasury
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/big"
@@ -24,7 +25,6 @@ import (
 
 // Codes for a withdrawal that was not started. Nothing is debited.
 const (
-	CodeFrozen            = "prepaid_withdrawals_frozen"
 	CodeWithdrawalPending = "prepaid_withdrawal_pending"
 	CodeUnpayable         = "prepaid_withdrawal_unpayable"
 )
@@ -128,15 +128,8 @@ func (t *Treasury) checkPace(ctx context.Context, owner string) error {
 // checkPayable spares the owner a minute's wait for the refund of a withdrawal that cannot succeed.
 // It guards no money: the ledger and the sender decide again.
 func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64) error {
-	frozen, err := isFrozen(ctx, t.Pool)
-	if err != nil {
-		return err
-	}
-	if frozen {
-		return &httpapi.Error{
-			Status: http.StatusServiceUnavailable, Code: CodeFrozen, Retryable: true,
-			Reason: "Withdrawals are frozen until the operator has reconciled the ledger with the treasury.",
-		}
+	if frozen, err := isFrozen(ctx, t.Pool); err != nil || frozen {
+		return cmp.Or[error](err, account.ErrFrozen)
 	}
 	balance, err := ledger.BalanceOf(ctx, t.Pool, owner)
 	if err != nil {

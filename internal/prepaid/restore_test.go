@@ -1,0 +1,173 @@
+package prepaid
+
+import (
+	"errors"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/souk402/souk/internal/prepaid/account"
+	"github.com/souk402/souk/internal/prepaid/mcpbilling"
+	"github.com/souk402/souk/internal/prepaid/treasury"
+	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+)
+
+func (w *world) unfreeze() error {
+	return w.auditor.Unfreeze(w.t.Context(), must(w.auditor.Reconcile(w.t.Context())))
+}
+
+// passQuietLedger closes ledgers until nothing signed before the freeze can land.
+func (w *world) passQuietLedger() {
+	must(w.auditor.Reconcile(w.t.Context()))
+	w.CloseLedgers(int(w.count(`SELECT quiet_ledger FROM prepaid_book`)) - int(w.Latest().Sequence))
+}
+
+func TestNothingIsSpentWhileFrozen(t *testing.T) {
+	w := newWorld(t)
+	var calls atomic.Int32
+	seller := w.openTool(mcpbilling.ProtocolJSONRPC, func(rw http.ResponseWriter, r *http.Request) {
+		calls.Add(1)
+		must(treasury.Freeze(r.Context(), w.db))
+		bareEcho(rw, r)
+	})
+	payer := w.newUser(dollar)
+	token := w.authorize(payer, seller, "0.5")
+	w.call(payer, echoCall).want(200) // Work that began before the freeze is paid for.
+
+	w.call(payer, echoCall).want(503, "PREPAID_FROZEN")
+	w.post(mcpbilling.Path+"/meter", payer.consumer, echoCall).want(503, "PREPAID_FROZEN")
+	w.post(authorizePath, payer.Bearer, object{"target_agent_did": seller.did, "amount": "0.1"}).want(503, account.CodeFrozen)
+	w.verify(token, seller.did).want(503, account.CodeFrozen)
+	w.settle(payer, token, true).want(503, account.CodeFrozen)
+	if w.wantBalance(seller, 25*cent/10); calls.Load() != 1 {
+		t.Errorf("the tool ran %d times", calls.Load())
+	}
+
+	w.passQuietLedger()
+	w.check(w.unfreeze())
+	w.settle(payer, token, true).want(200)
+	w.wantBalance(seller, 525*cent/10)
+}
+
+func TestFreezeLastsUntilEveryEarlierTransferIsBooked(t *testing.T) {
+	w := newWorld(t)
+	ctx, u, operator := t.Context(), w.newUser(0), w.newUser(0)
+	payIn := func(from *user) string {
+		return w.land(w.Envelope(sandboxtest.Payment{Payer: from.key, To: w.config.Treasury.Address(), Amount: dollar}))
+	}
+	forgotten, topUp := payIn(u), payIn(operator)
+	must(treasury.Freeze(ctx, w.db))
+	w.passQuietLedger()
+	payIn(u) // A stranger cannot prolong the freeze.
+	for _, hash := range []string{forgotten, topUp} {
+		if err := w.unfreeze(); err == nil || !strings.Contains(err.Error(), hash) {
+			t.Fatalf("got %v, want %s to be missed", err, hash)
+		}
+		must(w.auditor.BookTransfers(ctx, hash == topUp, hash))
+	}
+	w.check(w.unfreeze())
+	w.wantBalance(u, dollar)
+	w.wantBalance(operator, 0)
+	w.get(account.Path+"/deposits", operator.Bearer).want(200, "[]")
+}
+
+func TestRestoreRevivesNoKeyAndNoAllowance(t *testing.T) {
+	w := newWorld(t)
+	seller, payer := w.openTool(mcpbilling.ProtocolJSONRPC, bareEcho), w.newUser(dollar)
+	w.put("/allowances/"+seller.address, payer.consumer, object{"remaining_cents": 8}).want(200)
+	if !must(AfterRestore(t.Context(), w.db)) {
+		t.Fatal("nothing was frozen")
+	}
+	w.passQuietLedger()
+	w.check(w.unfreeze())
+	w.call(payer, echoCall).want(401)
+	w.post(mcpbilling.Path+"/meter", must(seller.NewKey(t.Context(), "provider")).Secret, object{"tool_name": "echo", "agent_id": payer.address}).
+		want(403, mcpbilling.CodeAllowanceExceeded)
+}
+
+func TestRestoredLedgerStaysFrozenUntilReconciled(t *testing.T) {
+	w := newWorld(t)
+	ctx, vault := t.Context(), w.config.Treasury
+	leaver, joiner := w.newUser(10*dollar), w.newUser(0)
+
+	// After the backup, one user withdrew as much as another deposited, so the totals agree.
+	out := w.land(w.Envelope(sandboxtest.Payment{Payer: vault, To: leaver.address, Amount: 7 * dollar}))
+	in := w.land(w.Envelope(sandboxtest.Payment{Payer: joiner.key, To: vault.Address(), Amount: 7 * dollar}))
+	if !must(treasury.Freeze(ctx, w.db)) {
+		t.Fatal("nothing was frozen")
+	}
+	w.post(withdrawalsPath, leaver.Bearer, object{"amount": "10"}).want(503, account.CodeFrozen)
+	if err := w.unfreeze(); err == nil || !strings.Contains(err.Error(), out) {
+		t.Fatalf("got %v", err)
+	}
+	if _, err := w.auditor.BookTransfers(ctx, false, out, "unknown"); err == nil {
+		t.Error("an unknown transaction was booked")
+	}
+	must(w.auditor.BookTransfers(ctx, false, out, in))
+	if _, err := w.auditor.BookTransfers(ctx, false, in); err == nil {
+		t.Error("a transaction was booked twice")
+	}
+	w.wantBalance(leaver, 3*dollar)
+	w.wantBalance(joiner, 7*dollar)
+	if err := w.unfreeze(); !errors.Is(err, treasury.ErrTooSoon) {
+		t.Fatalf("got %v", err)
+	}
+
+	// A forgotten authorization lands late, for more than the restored balance.
+	late := w.land(w.Envelope(sandboxtest.Payment{Payer: vault, To: leaver.address, Amount: 4 * dollar}))
+	w.passQuietLedger()
+	must(w.auditor.BookTransfers(ctx, false, late))
+	if err := w.unfreeze(); err == nil || !strings.Contains(err.Error(), "1 USDC less") {
+		t.Fatalf("got %v", err)
+	}
+	w.Mint(w.USDC(), vault.Address(), dollar)
+	w.check(w.unfreeze())
+	w.wantReconciled(7 * dollar)
+	w.post(withdrawalsPath, joiner.Bearer, object{"amount": "7"}).want(202)
+
+	// A freeze also holds back what was accepted before it.
+	must(treasury.Freeze(ctx, w.db))
+	w.startSender()
+	w.awaitWithdrawal(joiner, account.CodeFrozen)
+}
+
+func TestRefundDuringReconciliationDoesNotHideAShortfall(t *testing.T) {
+	w := newWorld(t)
+	ctx, u := t.Context(), w.newUser(6*dollar)
+	w.post(withdrawalsPath, u.Bearer, object{"amount": "4"}).want(202)
+	// The treasury is short by as much as is pending, with no transfer to show for it.
+	must(w.db.Exec(t.Context(), `INSERT INTO prepaid_entries (kind, reference, debit, credit, amount) VALUES ('deposit', 'lost', 'treasury', $1, $2)`, u.address, 4*dollar))
+	must(treasury.Freeze(ctx, w.db))
+	w.passQuietLedger()
+
+	w.SetFaults(func(r sandbox.Request) sandbox.Fault {
+		if r.Method == "getEvents" {
+			w.exec(`WITH w AS (UPDATE prepaid_withdrawals SET status = 'refunded' WHERE status = 'pending' RETURNING *)
+				INSERT INTO prepaid_entries (kind, reference, debit, credit, amount) SELECT 'refund', id, 'treasury', account, amount FROM w`)
+		}
+		return sandbox.NoFault
+	})
+	for _, want := range []string{"pending", "4 USDC less"} {
+		if err := w.unfreeze(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Fatalf("got %v, want %s", err, want)
+		}
+	}
+}
+
+func TestForgottenWithdrawalIsBookedWithTheDepositThatFundedIt(t *testing.T) {
+	w := newWorld(t)
+	ctx, vault, u := t.Context(), w.config.Treasury, w.newUser(0)
+	in := w.land(w.Envelope(sandboxtest.Payment{Payer: u.key, To: vault.Address(), Amount: 5 * dollar}))
+	out := w.land(w.Envelope(sandboxtest.Payment{Payer: vault, To: u.address, Amount: 5 * dollar}))
+	// Alone, it would find nothing to debit, and the deposit would then be credited in full.
+	if _, err := w.auditor.BookTransfers(ctx, false, out); err == nil || !strings.Contains(err.Error(), in) {
+		t.Errorf("got %v", err)
+		must(w.auditor.BookTransfers(ctx, false, in))
+	} else {
+		must(w.auditor.BookTransfers(ctx, false, out, in))
+	}
+	w.wantBalance(u, 0)
+	w.wantReconciled(0)
+}
