@@ -22,6 +22,7 @@ type closedLedger struct {
 	surged  bool
 	records []*record
 	events  []event
+	refunds uint32
 	// before is what the ledger overwrote, for nodes that have not seen it yet.
 	before ledger.State
 }
@@ -58,6 +59,13 @@ type record struct {
 	envelope, result, meta []byte
 }
 
+func (r *record) innerOperations() int64 {
+	if r.hash != r.innerHash {
+		return r.operations - 1
+	}
+	return r.operations
+}
+
 // An event is a contract event where getEvents finds it.
 type event struct {
 	cursor   protocol.Cursor
@@ -91,7 +99,8 @@ func (n *Network) file(l *closedLedger, a *application) {
 	for _, fee := range a.meta.Events {
 		cursor := protocol.Cursor{Ledger: l.Sequence, Event: uint32(r.order - 1)}
 		if fee.Stage == xdr.TransactionEventStageTransactionEventStageAfterAllTxs {
-			cursor.Tx = afterAllTransactions
+			cursor.Tx, cursor.Event = afterAllTransactions, l.refunds
+			l.refunds++
 		}
 		index(cursor, fee.Event)
 	}

@@ -1,11 +1,10 @@
 package sandbox
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"io"
+	"mime"
 	"net/http"
 	"strconv"
 	"time"
@@ -24,7 +23,8 @@ const (
 	rpcNoMethod       = -32601
 	rpcInvalidParams  = -32602
 	rpcInternal       = -32603
-	rpcParseError     = -32700
+	// rpcSystem is what the server's library makes of an error that has no code.
+	rpcSystem = -32098
 )
 
 type rpcError struct {
@@ -52,6 +52,7 @@ type rpcReply struct {
 
 // ServeHTTP answers JSON-RPC at any path but /friendbot, /faucet and /stats.
 func (node *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))
 	switch {
 	case r.URL.Path == "/friendbot":
 		node.network.friendbot(w, r)
@@ -62,6 +63,8 @@ func (node *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case r.Method != http.MethodPost:
 		w.Header().Set("Allow", http.MethodPost)
 		http.Error(w, "This is a Stellar RPC: POST a JSON-RPC call.", http.StatusMethodNotAllowed)
+	case mediaType != "application/json":
+		http.Error(w, "content-type must be application/json", http.StatusUnsupportedMediaType)
 	default:
 		node.serveRPC(w, r)
 	}
@@ -69,16 +72,19 @@ func (node *Node) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (node *Node) serveRPC(w http.ResponseWriter, r *http.Request) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxRequestBytes))
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
-		http.Error(w, "The request is over 512 KiB.", http.StatusRequestEntityTooLarge)
+	var calls []rpcCall
+	if err == nil {
+		calls, err = parseCalls(body)
 	}
 	if err != nil {
+		// The real server gives no JSON-RPC error for a body that is too large or is not JSON.
+		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
 	b := node.current()
 	// What was sent arrives even if its sender has left.
 	time.Sleep(b.latency / 2)
-	answer, fault := node.answer(body, view{Network: node.network, behavior: b, origin: origin(r)})
+	answer, fault := node.answer(calls, view{Network: node.network, behavior: b, origin: origin(r)})
 	node.count(func(s *Stats) { s.BytesIn, s.BytesOut = s.BytesIn+int64(len(body)), s.BytesOut+int64(len(answer)) })
 	time.Sleep(b.latency / 2)
 	deliver(r.Context(), w, answer, fault)
@@ -91,17 +97,17 @@ func origin(r *http.Request) string {
 	return "http://" + r.Host
 }
 
-// answer runs a call or a batch, and returns the fault that befalls the HTTP exchange.
-func (node *Node) answer(body []byte, v view) ([]byte, Fault) {
-	batch := bytes.HasPrefix(bytes.TrimSpace(body), []byte("["))
+func parseCalls(body jsontext.Value) ([]rpcCall, error) {
 	calls := make([]rpcCall, 1)
-	var into any = &calls[0]
-	if batch {
-		into = &calls
+	if body.Kind() == '[' {
+		err := json.Unmarshal(body, &calls)
+		return calls, err
 	}
-	if err := json.Unmarshal(body, into); err != nil || len(calls) == 0 {
-		return encodeJSON(rpcReply{Version: "2.0", Error: rpcErrorf(rpcParseError, "invalid request value")}), NoFault
-	}
+	return calls, json.Unmarshal(body, &calls[0])
+}
+
+// answer runs a call or a batch, and returns the fault that befalls the HTTP exchange.
+func (node *Node) answer(calls []rpcCall, v view) ([]byte, Fault) {
 	var fault Fault
 	replies := make([]rpcReply, len(calls))
 	for i, call := range calls {
@@ -122,10 +128,10 @@ func (node *Node) answer(body []byte, v view) ([]byte, Fault) {
 			replies[i].Result = result
 		}
 	}
-	if batch {
-		return encodeJSON(replies), fault
+	if len(replies) == 1 { // even to a batch
+		return encodeJSON(replies[0]), fault
 	}
-	return encodeJSON(replies[0]), fault
+	return encodeJSON(replies), fault
 }
 
 func deliver(ctx context.Context, w http.ResponseWriter, answer []byte, fault Fault) {

@@ -99,19 +99,24 @@ func New(config Config) *Network {
 	n.setUp(func(draft *ledger.Draft) {
 		n.xlm = n.host.DeployAsset(draft, xdr.MustNewNativeAsset())
 		n.usdc = n.deployAsset(draft, "USDC", issuer)
-		draft.Put(setting(xdr.ConfigSettingEntry{
-			ConfigSettingId:   xdr.ConfigSettingIdConfigSettingScpTiming,
-			ContractScpTiming: &xdr.ConfigSettingScpTiming{LedgerTargetCloseTimeMilliseconds: xdr.Uint32(n.targetTime().Milliseconds())},
-		}))
-		draft.Put(setting(xdr.ConfigSettingEntry{
-			ConfigSettingId: xdr.ConfigSettingIdConfigSettingStateArchival, StateArchivalSettings: n.host.ArchivalSettings(),
-		}))
+		for _, setting := range n.settings() {
+			draft.Put(ledger.NewEntry(xdr.LedgerEntryData{Type: xdr.LedgerEntryTypeConfigSetting, ConfigSetting: &setting}))
+		}
 	})
 	return n
 }
 
-func setting(entry xdr.ConfigSettingEntry) *ledger.Entry {
-	return ledger.NewEntry(xdr.LedgerEntryData{Type: xdr.LedgerEntryTypeConfigSetting, ConfigSetting: &entry})
+// settings are those of the network's that clients read.
+func (n *Network) settings() []xdr.ConfigSettingEntry {
+	return []xdr.ConfigSettingEntry{{
+		ConfigSettingId:   xdr.ConfigSettingIdConfigSettingScpTiming,
+		ContractScpTiming: &xdr.ConfigSettingScpTiming{LedgerTargetCloseTimeMilliseconds: xdr.Uint32(n.targetTime().Milliseconds())},
+	}, {
+		ConfigSettingId: xdr.ConfigSettingIdConfigSettingStateArchival, StateArchivalSettings: n.host.ArchivalSettings(),
+	}, {
+		ConfigSettingId:   xdr.ConfigSettingIdConfigSettingContractBandwidthV0,
+		ContractBandwidth: &xdr.ConfigSettingContractBandwidthV0{LedgerMaxTxsSizeBytes: xdr.Uint32(n.config.LedgerBytes), TxMaxSizeBytes: maxTransactionBytes},
+	}}
 }
 
 // Passphrase is what signatures on this network are bound to.

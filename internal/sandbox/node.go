@@ -100,6 +100,9 @@ const (
 	Hung
 	// WrongTransaction answers getTransaction with the latest successful transaction instead. Other calls are unharmed.
 	WrongTransaction
+	// Overtaken has getTransaction miss what is in the ledger that it names as its latest. A real
+	// node looks for the transaction first, and may take in a ledger before it reads its range.
+	Overtaken
 )
 
 // SetFaults has decide called before each call, to choose its fault. It may

@@ -140,13 +140,15 @@ func (n *Network) admit(tx *transaction) admission {
 	if n.state[ledger.IDOf(ledger.AccountKey(tx.feeSource))].Spendable()-promised < tx.fee() {
 		return refusal(tx, verdict{code: xdr.TransactionResultCodeTxInsufficientBalance, ofBump: true}, tx.feeAt(baseFee))
 	}
+	tx.queuedAt = latest.Sequence
 	if queued != nil {
+		// Core counts age by source account, so a replacement has only the ledgers that were left.
+		tx.queuedAt = queued.queuedAt
 		q.remove(queued)
 	} else if refused := n.makeRoom(tx); refused != nil {
 		q.bannedUntil[tx.hash] = latest.Sequence + banLedgers
 		return *refused
 	}
-	tx.queuedAt = latest.Sequence
 	q.add(tx)
 	return admission{status: statusPending}
 }

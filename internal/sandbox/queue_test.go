@@ -52,6 +52,18 @@ func TestLowBidIsDroppedThenBanned(t *testing.T) {
 	equal(t, "the median fee", call[protocol.GetFeeStatsResponse](t, f.URL, "getFeeStats", nil).SorobanInclusionFee.P50, 200)
 }
 
+func TestReplacementInheritsItsAge(t *testing.T) {
+	f := start(t)
+	f.SetMinimumBid(5000)
+	inner := f.transfer(f.seller, 100)
+	equal(t, "the first", f.send(f.Bump(inner, f.sponsor, 200)), "PENDING")
+	f.CloseLedgers(3)
+	replacement := f.Bump(inner, f.sponsor, 2000)
+	equal(t, "the replacement", f.send(replacement), "PENDING")
+	f.CloseLedger()
+	equal(t, "the replacement, a ledger later", f.send(replacement), "TRY_AGAIN_LATER")
+}
+
 func TestSurgePricing(t *testing.T) {
 	f := start(t, roomForTwo)
 	quiet := f.include(f.transfer(f.sponsor, 9000)).FeeCharged

@@ -59,7 +59,7 @@ func (v *view) dispatch(call rpcCall) (any, *rpcError) {
 	case !known:
 		return nil, rpcErrorf(rpcNoMethod, "method not found")
 	case v.fault == Overloaded && !sends && call.Method != protocol.SimulateTransactionMethodName:
-		return nil, rpcErrorf(rpcInternal, "rpc queue for %s surpassed queue limit", call.Method)
+		return nil, rpcErrorf(rpcSystem, "rpc queue for %s surpassed queue limit of 1000 requests", call.Method)
 	}
 	lock := v.mu.RLocker()
 	if sends {
@@ -117,11 +117,17 @@ func (v *view) getLedgerEntries(request protocol.GetLedgerEntriesRequest) (*prot
 	if len(request.Keys) > maxKeys {
 		return nil, rpcErrorf(rpcInvalidParams, "key count (%d) exceeds maximum supported (%d)", len(request.Keys), maxKeys)
 	}
+	if len(request.Keys) == 0 {
+		return nil, rpcErrorf(rpcInternal, "could not query captive core: no keys specified in request")
+	}
 	response := &protocol.GetLedgerEntriesResponse{LatestLedger: v.newest().Sequence}
 	for i, text := range request.Keys {
 		var key xdr.LedgerKey
 		if xdr.SafeUnmarshalBase64(text, &key) != nil {
-			return nil, rpcErrorf(rpcInvalidParams, "cannot unmarshal key value at index %d", i)
+			return nil, rpcErrorf(rpcInvalidParams, "cannot unmarshal key value %s at index %d", text, i)
+		}
+		if slices.Contains(request.Keys[:i], text) {
+			return nil, rpcErrorf(rpcInternal, "could not query captive core: http request failed with non-200 status code (404)")
 		}
 		if key.Ttl != nil {
 			return nil, rpcErrorf(rpcInvalidParams, "ledger ttl entries cannot be queried directly")
@@ -152,8 +158,8 @@ func (v *view) getFeeStats(struct{}) (*protocol.GetFeeStatsResponse, *rpcError) 
 	}, nil
 }
 
-// feeDistribution is of fees charged: per operation for classic transactions,
-// but whole for contract calls, so that a fee bump shows twice the rate.
+// feeDistribution is of fees charged: per operation for classic transactions, but whole
+// for contract calls. A fee bump pays for an operation that is not counted, so it shows more than the rate.
 func (v *view) feeDistribution(window int, soroban bool) protocol.FeeDistribution {
 	ledgers := v.seen[max(0, len(v.seen)-window):]
 	var fees []uint64
@@ -166,7 +172,7 @@ func (v *view) feeDistribution(window int, soroban bool) protocol.FeeDistributio
 			case soroban && r.soroban:
 				fees = append(fees, uint64(l.sorobanRate*r.operations))
 			case !soroban && !r.soroban:
-				fees = append(fees, uint64(l.classicRate))
+				fees = append(fees, uint64(l.classicRate*r.operations/r.innerOperations()))
 			}
 		}
 	}
@@ -178,7 +184,7 @@ const fullLedger = 245
 
 func distribution(fees []uint64, ledgers int) protocol.FeeDistribution {
 	if len(fees) == 0 {
-		return protocol.FeeDistribution{LedgerCount: uint32(ledgers)}
+		return protocol.FeeDistribution{}
 	}
 	slices.Sort(fees)
 	counts := map[uint64]int{}

@@ -26,8 +26,11 @@ func (v *view) getTransaction(request protocol.GetTransactionRequest) (*protocol
 		return nil, failure
 	}
 	var hash xdr.Hash
-	if xdr.SafeUnmarshalHex(request.Hash, &hash) != nil {
-		return nil, rpcErrorf(rpcInvalidParams, "the hash must be 64 hex digits")
+	if len(request.Hash) != hex.EncodedLen(len(hash)) {
+		return nil, rpcErrorf(rpcInvalidParams, "unexpected hash length (%d)", len(request.Hash))
+	}
+	if _, err := hex.Decode(hash[:], []byte(request.Hash)); err != nil {
+		return nil, rpcErrorf(rpcInvalidParams, "incorrect hash: %v", err)
 	}
 	response := &protocol.GetTransactionResponse{
 		LatestLedger: v.newest().Sequence, LatestLedgerCloseTime: v.newest().ClosedAt.Unix(),
@@ -38,7 +41,11 @@ func (v *view) getTransaction(request protocol.GetTransactionRequest) (*protocol
 	if v.fault == WrongTransaction {
 		r = v.lastSuccess()
 	}
-	if r != nil && r.in.Sequence <= response.LatestLedger {
+	searched := response.LatestLedger
+	if v.fault == Overtaken {
+		searched--
+	}
+	if r != nil && r.in.Sequence <= searched {
 		response.TransactionDetails, response.LedgerCloseTime = v.details(r), r.in.ClosedAt.Unix()
 	}
 	response.TransactionHash = request.Hash
@@ -81,24 +88,17 @@ func (v *view) details(r *record) protocol.TransactionDetails {
 	return details
 }
 
-func (v *view) checkRange(start uint32) *rpcError {
-	if start < v.oldest().Sequence || start > v.newest().Sequence {
-		return rpcErrorf(rpcInvalidRequest, "startLedger must be within the ledger range: %d - %d", v.oldest().Sequence, v.newest().Sequence)
-	}
-	return nil
-}
-
 // transactionsStart returns the position just before the first transaction asked for.
-func (v *view) transactionsStart(start uint32, page protocol.LedgerPaginationOptions) (toid.ID, *rpcError) {
-	if page.Limit > maxTransactions {
-		return toid.ID{}, rpcErrorf(rpcInvalidRequest, "limit must not exceed %d", maxTransactions)
+func (v *view) transactionsStart(request protocol.GetTransactionsRequest) (toid.ID, *rpcError) {
+	if err := request.IsValid(maxTransactions, protocol.LedgerSeqRange{FirstLedger: v.oldest().Sequence, LastLedger: v.newest().Sequence}); err != nil {
+		return toid.ID{}, rpcErrorf(rpcInvalidRequest, "%v", err)
 	}
-	if page.Cursor == "" {
-		return toid.ID{LedgerSequence: int32(start)}, v.checkRange(start)
+	if request.StartLedger != 0 {
+		return toid.ID{LedgerSequence: int32(request.StartLedger)}, nil
 	}
-	position, err := strconv.ParseInt(page.Cursor, 10, 64)
-	if err != nil || start != 0 {
-		return toid.ID{}, rpcErrorf(rpcInvalidRequest, "give a startLedger or a valid cursor, not both")
+	position, err := strconv.ParseInt(request.Pagination.Cursor, 10, 64)
+	if err != nil {
+		return toid.ID{}, rpcErrorf(rpcInvalidParams, "%v", err)
 	}
 	after := toid.Parse(position)
 	if after.LedgerSequence < int32(v.oldest().Sequence) {
@@ -109,8 +109,8 @@ func (v *view) transactionsStart(start uint32, page protocol.LedgerPaginationOpt
 
 func (v *view) getTransactions(request protocol.GetTransactionsRequest) (*protocol.GetTransactionsResponse, *rpcError) {
 	page := *cmp.Or(request.Pagination, &protocol.LedgerPaginationOptions{})
-	after, failure := v.transactionsStart(request.StartLedger, page)
-	if failure = cmp.Or(checkFormat(request.Format), failure); failure != nil {
+	after, failure := v.transactionsStart(request)
+	if failure = cmp.Or(failure, checkFormat(request.Format)); failure != nil {
 		return nil, failure
 	}
 	response := &protocol.GetTransactionsResponse{
@@ -120,14 +120,15 @@ func (v *view) getTransactions(request protocol.GetTransactionsRequest) (*protoc
 		Cursor: "0",
 	}
 	for _, l := range v.from(uint32(after.LedgerSequence)) {
-		response.Cursor = toid.New(int32(l.Sequence), int32(len(l.records)), 1).String()
+		// As on a real node, a caller who has caught up is sent back to the start of the newest ledger.
+		response.Cursor = toid.New(int32(l.Sequence), 0, 1).String()
 		for _, r := range l.records {
 			if int32(l.Sequence) == after.LedgerSequence && int32(r.order) <= after.TransactionOrder {
 				continue
 			}
 			response.Transactions = append(response.Transactions, protocol.TransactionInfo{TransactionDetails: v.details(r), LedgerCloseTime: l.ClosedAt.Unix()})
+			response.Cursor = toid.New(int32(l.Sequence), int32(r.order), 1).String()
 			if uint(len(response.Transactions)) == cmp.Or(page.Limit, defaultTransactions) {
-				response.Cursor = toid.New(int32(l.Sequence), int32(r.order), 1).String()
 				return response, nil
 			}
 		}
@@ -148,12 +149,12 @@ func (v *view) getEvents(request protocol.GetEventsRequest) (*protocol.GetEvents
 	if page.Cursor != nil {
 		start = *page.Cursor
 		start.Event++
-		if start.Event == 0 {
-			start.Op++
-		}
 	}
-	if failure := cmp.Or(checkFormat(request.Format), v.checkRange(start.Ledger)); failure != nil {
+	if failure := checkFormat(request.Format); failure != nil {
 		return nil, failure
+	}
+	if start.Ledger < v.oldest().Sequence || start.Ledger > v.newest().Sequence {
+		return nil, rpcErrorf(rpcInvalidRequest, "startLedger must be within the ledger range: %d - %d", v.oldest().Sequence, v.newest().Sequence)
 	}
 	end := min(start.Ledger+maxLedgersScanned, v.newest().Sequence+1)
 	end = min(end, cmp.Or(request.EndLedger, end))

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"encoding"
 	"encoding/hex"
-	"errors"
-	"fmt"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -67,21 +65,29 @@ func base64List[Value encoding.BinaryMarshaler](values []Value) []string {
 	return texts
 }
 
+// notSimulated is why a simulation did not start, in the real server's words.
+type notSimulated string
+
+func (r notSimulated) Error() string { return string(r) }
+
 func invocationIn(request protocol.SimulateTransactionRequest) (soroban.Invocation, error) {
 	var envelope xdr.TransactionEnvelope
 	if failure := checkFormat(request.Format); failure != nil {
-		return soroban.Invocation{}, errors.New(failure.Message)
+		return soroban.Invocation{}, notSimulated(failure.Message)
 	}
 	if xdr.SafeUnmarshalBase64(request.Transaction, &envelope) != nil {
-		return soroban.Invocation{}, errors.New("could not unmarshal transaction")
+		return soroban.Invocation{}, notSimulated("Could not unmarshal transaction")
 	}
 	operations := envelope.Operations()
-	if len(operations) != 1 || envelope.Memo().Type != xdr.MemoTypeMemoNone {
-		return soroban.Invocation{}, errors.New("a simulated transaction has one operation and no memo")
+	if len(operations) != 1 {
+		return soroban.Invocation{}, notSimulated("Transaction contains more than one operation")
+	}
+	if envelope.Memo().Type != xdr.MemoTypeMemoNone {
+		return soroban.Invocation{}, notSimulated("Transaction contains a memo. Soroban transactions do not support memos.")
 	}
 	op := operations[0].Body.InvokeHostFunctionOp
 	if op == nil || op.HostFunction.InvokeContract == nil {
-		return soroban.Invocation{}, errors.New("the sandbox simulates only contract calls")
+		return soroban.Invocation{}, notSimulated("the sandbox simulates only contract calls")
 	}
 	mode, err := authMode(request.AuthMode, len(op.Auth) > 0)
 	source := cmp.Or(operations[0].SourceAccount, new(envelope.SourceAccount()))
@@ -97,9 +103,9 @@ func authMode(name string, hasEntries bool) (soroban.AuthMode, error) {
 	case name == protocol.AuthModeEnforce, name == "" && hasEntries:
 		return soroban.Enforce, nil
 	case name != "" && name != protocol.AuthModeRecord && name != protocol.AuthModeRecordAllowNonroot:
-		return 0, fmt.Errorf("optional 'authMode' must be one of enforce, record, record_allow_nonroot when included, not %q", name)
+		return 0, notSimulated("optional 'authMode' must be one of enforce,record,record_allow_nonroot when included")
 	case hasEntries:
-		return 0, fmt.Errorf("cannot set authMode to '%s' with an auth footprint", name)
+		return 0, notSimulated("cannot set authMode to '" + name + "' with an auth footprint")
 	case name == protocol.AuthModeRecordAllowNonroot:
 		return soroban.RecordNonRoot, nil
 	default:

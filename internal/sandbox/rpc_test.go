@@ -1,6 +1,7 @@
 package sandbox_test
 
 import (
+	"bytes"
 	"crypto/tls"
 	"crypto/x509"
 	"net/http"
@@ -81,7 +82,7 @@ func TestPagesListEverythingOnce(t *testing.T) {
 	var transactions, events []string
 	transactionsPage := object{"startLedger": first, "pagination": object{"limit": 2}}
 	eventsPage := object{"startLedger": first, "pagination": object{"limit": 2}, "filters": filters}
-	for range 7 {
+	for range 6 { // five pages, and an empty one
 		listed := call[protocol.GetTransactionsResponse](t, f.URL, "getTransactions", transactionsPage)
 		for _, tx := range listed.Transactions {
 			transactions = append(transactions, tx.TransactionHash)
@@ -96,6 +97,9 @@ func TestPagesListEverythingOnce(t *testing.T) {
 	if !slices.Equal(transactions, want) || !slices.Equal(events, want) {
 		t.Errorf("got transactions %v and events %v, want %v", transactions, events, want)
 	}
+
+	again := call[protocol.GetTransactionsResponse](t, f.URL, "getTransactions", transactionsPage)
+	equal(t, "what follows an empty page", again.Transactions[0].TransactionHash, want[6])
 
 	var meta xdr.LedgerCloseMeta
 	if err := xdr.SafeUnmarshalBase64(call[protocol.GetLatestLedgerResponse](t, f.URL, "getLatestLedger", nil).LedgerMetadata, &meta); err != nil {
@@ -126,15 +130,37 @@ func TestBadCalls(t *testing.T) {
 		{"getTransaction", object{"hash": "abc"}, -32602},
 		{"getLedgerEntries", object{"keys": make([]string, 201)}, -32602},
 		{"getLedgerEntries", object{"keys": []string{ledger.Base64(&xdr.LedgerKey{Type: xdr.LedgerEntryTypeTtl, Ttl: &xdr.LedgerKeyTtl{}})}}, -32602},
+		{"getLedgerEntries", object{"keys": []string{}}, -32603},
+		{"getLedgerEntries", object{"keys": slices.Repeat([]string{ledger.Base64(new(ledger.AccountKey(xdr.MustAddress(f.buyer.Address()))))}, 2)}, -32603},
 		{"getTransactions", object{"startLedger": 1}, -32600},
+		{"getTransactions", object{"pagination": object{"cursor": "next"}}, -32602},
 		{"getTransactions", object{"pagination": object{"cursor": "-5"}}, -32602},
 		{"getEvents", object{"startLedger": f.Latest().Sequence + 1}, -32600},
 	} {
 		_, code := try[any](t, f.URL, tt.method, tt.params)
 		equal(t, tt.method+"'s error", code, tt.want)
 	}
-	_, answer, _ := post(f.URL, []byte("{"))
-	equal(t, "a parse error", strings.Contains(string(answer), "-32700"), true)
+	for _, body := range [][]byte{[]byte("{"), request("getHealth", object{"padding": strings.Repeat(" ", 512<<10)})} {
+		status, _, _ := post(f.URL, body)
+		equal(t, "the status for an unreadable body", status, http.StatusInternalServerError)
+	}
+	response, err := http.Post(f.URL, "text/plain", bytes.NewReader(request("getHealth", nil)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	equal(t, "the status for another media type", response.StatusCode, http.StatusUnsupportedMediaType)
+}
+
+func TestOvertakenLookupMissesItsLatestLedger(t *testing.T) {
+	f := start(t)
+	tx := f.include(f.transfer(f.sponsor, 100))
+	f.SetFaults(func(sandbox.Request) sandbox.Fault { return sandbox.Overtaken })
+	missed := f.lookUp(f.URL, tx.Hash)
+	equal(t, "the status", missed.Status, "NOT_FOUND")
+	equal(t, "the latest ledger", missed.LatestLedger, tx.Ledger.Sequence)
+	f.CloseLedger()
+	equal(t, "the status a ledger later", f.lookUp(f.URL, tx.Hash).Status, "SUCCESS")
 }
 
 func TestLaggingNodeLivesInThePast(t *testing.T) {
