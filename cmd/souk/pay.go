@@ -12,11 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/stellar/go-stellar-sdk/keypair"
-	"golang.org/x/term"
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
@@ -70,8 +67,8 @@ func (f payerFlags) buyer() (*buyer.Buyer, error) {
 	}
 	if f.PayerSecret != "" {
 		var err error
-		if b.Key, err = keypair.ParseFull(string(f.PayerSecret)); err != nil {
-			return nil, badSetting("SOUK_PAYER_SECRET", "it is not a secret key, which is 56 characters starting with S")
+		if b.Key, err = f.PayerSecret.keypair("SOUK_PAYER_SECRET"); err != nil {
+			return nil, err
 		}
 	}
 	return b, nil
@@ -83,6 +80,7 @@ func advise(err error) error {
 		buyer.ErrNetwork: "pass --pubnet to pay with real money",
 		buyer.ErrAsset:   "add its contract to TESTNET_ASSETS or PUBNET_ASSETS if you trust it",
 		buyer.ErrPrice:   "raise --max to pay it",
+		buyer.ErrChain:   "check TESTNET_RPC_URL or PUBNET_RPC_URL",
 		buyer.ErrNoKey:   "set SOUK_PAYER_SECRET or SOUK_PAYER_SECRET_FILE",
 	} {
 		if errors.Is(err, refusal) {
@@ -190,64 +188,4 @@ func (c *payCmd) request() (request buyer.Request, err error) {
 	}
 	request.Method = cmp.Or(strings.ToUpper(c.Method), request.Method)
 	return request, nil
-}
-
-// A payReport is what --json prints. The body is in one of three fields.
-type payReport struct {
-	Status      int            `json:"status,omitzero"`
-	Paid        bool           `json:"paid"`
-	Price       string         `json:"price,omitempty"`
-	Network     string         `json:"network,omitempty"`
-	Asset       string         `json:"asset,omitempty"`
-	Amount      string         `json:"amount,omitempty"`
-	PayTo       string         `json:"payTo,omitempty"`
-	Transaction string         `json:"transaction,omitempty"`
-	Ledger      uint32         `json:"ledger,omitzero"`
-	Job         *provider.Job  `json:"job,omitzero"`
-	Body        jsontext.Value `json:"body,omitzero"`
-	Text        string         `json:"text,omitempty"`
-	Base64      []byte         `json:"base64,omitempty"`
-}
-
-func (c *payCmd) report(purchase *buyer.Purchase, job *provider.Job, body []byte) error {
-	if !c.JSON {
-		if purchase.Paid() {
-			fmt.Fprintf(os.Stderr, "Paid %s to %s in transaction %s, confirmed in ledger %d.\n",
-				purchase.Offer.Price, purchase.Offer.Requirements.PayTo, purchase.Outcome.Hash, purchase.Outcome.Ledger)
-		}
-		return printBody(body)
-	}
-	terms := purchase.Offer.Requirements
-	report := payReport{
-		Paid: purchase.Paid(), Price: purchase.Offer.Price, Job: job,
-		Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
-	}
-	if purchase.Response != nil {
-		report.Status = purchase.Response.Status
-	}
-	if report.Paid {
-		report.Transaction, report.Ledger = purchase.Outcome.Hash, purchase.Outcome.Ledger
-	}
-	switch {
-	case job != nil: // it holds the output
-	case jsontext.Value(body).IsValid():
-		report.Body = body
-	case utf8.Valid(body):
-		report.Text = string(body)
-	default:
-		report.Base64 = body
-	}
-	return printJSON(report)
-}
-
-// printBody writes the seller's bytes as they are, except to a terminal.
-func printBody(body []byte) error {
-	if !term.IsTerminal(int(os.Stdout.Fd())) {
-		_, err := os.Stdout.Write(body)
-		return err
-	}
-	for line := range strings.Lines(string(body)) {
-		fmt.Println(strings.TrimRight(terminal.Text(line), " "))
-	}
-	return nil
 }

@@ -45,6 +45,12 @@ var (
 	ErrPrice   = errors.New("the price is above the limit")
 )
 
+// Reasons why an acceptable offer cannot be paid.
+var (
+	ErrNoKey = errors.New("there is no key")
+	ErrChain = errors.New("the latest ledger cannot be read")
+)
+
 // An Offer is a payment option that the buyer accepts.
 type Offer struct {
 	Requirements x402.Requirements

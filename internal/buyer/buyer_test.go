@@ -73,12 +73,15 @@ func TestNoOfferIsAboveTheLimit(t *testing.T) {
 	})
 }
 
-func TestLifetime(t *testing.T) {
+func TestLifetimeIsWithinWhatTheOfficialFacilitatorAllows(t *testing.T) {
 	t.Parallel()
 	week := protocol.GetHealthResponse{OldestLedger: 1, LatestLedger: 120_961, OldestLedgerCloseTime: 1, LatestLedgerCloseTime: 1 + 120_960*56/10}
-	for seconds, want := range map[int]uint32{1: 1, 60: 12, 300: 60, 1 << 40: 60} {
-		if got := Lifetime(seconds, week); got != want {
-			t.Errorf("%d s: got %d ledgers, want %d", seconds, got, want)
+	// At 5.6 s a ledger it allows a sixth of the timeout, and two more. Older nodes give no close times.
+	for _, health := range []protocol.GetHealthResponse{week, {OldestLedger: 1, LatestLedger: 120_961}} {
+		for seconds, want := range map[int]uint32{1: 1, 60: 10, 300: 50, 1 << 40: 50} {
+			if got := Lifetime(seconds, health); got != want {
+				t.Errorf("%d s: got %d ledgers, want %d", seconds, got, want)
+			}
 		}
 	}
 }
@@ -202,6 +205,29 @@ func TestALostAnswerIsAskedForWithTheSamePayment(t *testing.T) {
 	})
 	if err != nil || !purchase.Paid() || d.Balance(d.USDC(), d.terms.PayTo) != 100_000 {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestAPendingPaymentIsSentUntilTheSellerDecides(t *testing.T) {
+	d := newDeal(t, stellar.Testnet)
+	var calls atomic.Int32
+	purchase, err := d.buyFrom(func(w http.ResponseWriter, payload x402.Payload) {
+		switch calls.Add(1) {
+		case 1:
+			w.WriteHeader(http.StatusBadGateway)
+		case 2:
+			set(w, x402.HeaderPaymentResponse, x402.SettleResponse{ErrorReason: "settlement_pending"})
+			w.WriteHeader(http.StatusPaymentRequired)
+		case 3:
+			d.settle(payload)
+			set(w, x402.HeaderPaymentRequired, x402.PaymentRequired{Version: 2, Error: "settle_exact_stellar_settlement_in_progress"})
+			w.WriteHeader(http.StatusPaymentRequired)
+		default:
+			_, _ = io.WriteString(w, "goods")
+		}
+	})
+	if err != nil || !purchase.Paid() || string(purchase.Response.Body) != "goods" {
+		t.Errorf("got %v after %d calls", err, calls.Load())
 	}
 }
 

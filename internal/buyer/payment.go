@@ -49,7 +49,7 @@ func (b *Buyer) sign(ctx context.Context, offer Offer, simulate bool) (*Payment,
 	}
 	health, err := offer.chain.RPC.Health(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the latest ledger: %w", err)
+		return nil, fmt.Errorf("%w: %w", ErrChain, err)
 	}
 	// V1 credentials are the kind that every facilitator reads.
 	entry := transfer.Authorization(stellar.CredentialsV1, random(),
@@ -83,17 +83,21 @@ func random() int64 {
 	return int64(binary.BigEndian.Uint64(bits[:]) >> 1)
 }
 
-// Lifetime turns the seller's timeout into ledgers. Facilitators refuse too
-// long a life, so a network that is faster than Stellar's target, such as a
+// Lifetime turns the seller's timeout into ledgers. Facilitators refuse too long
+// a life, and the official one rounds the recent time between ledgers up to whole
+// seconds, which on Stellar mostly gives six. A much faster network, such as a
 // sandbox, is taken to run at half its pace.
 func Lifetime(timeoutSeconds int, health protocol.GetHealthResponse) uint32 {
-	interval := stellarrpc.TargetInterval
+	interval := stellarrpc.TargetInterval + time.Second
 	if ledgers := health.LatestLedger - health.OldestLedger; ledgers > 0 && health.OldestLedgerCloseTime > 0 {
 		span := time.Duration(health.LatestLedgerCloseTime-health.OldestLedgerCloseTime+1) * time.Second
 		interval = min(interval, max(2*span/time.Duration(ledgers), time.Millisecond))
 	}
-	life := time.Duration(min(timeoutSeconds, int(longestLife.Seconds()))) * time.Second
-	return uint32((life + interval - 1) / interval)
+	return uint32((lifeOf(timeoutSeconds) + interval - 1) / interval)
+}
+
+func lifeOf(timeoutSeconds int) time.Duration {
+	return time.Duration(min(timeoutSeconds, int(longestLife.Seconds()))) * time.Second
 }
 
 // addResources fills in the footprint and fee that stock facilitators expect.

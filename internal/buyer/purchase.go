@@ -1,0 +1,146 @@
+package buyer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/x402"
+)
+
+const (
+	// ConfirmPatience lets an RPC that lags the facilitator's catch up.
+	ConfirmPatience = 45 * time.Second
+	// lostAnswers is how many answers to one payment may go missing before we give up.
+	lostAnswers = 3
+)
+
+// Accept signs the payment that a challenge from a URL asks for, if the buyer's
+// rules allow it. The payment echoes the challenge, so that a Bazaar can list it.
+func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentRequired) (*Payment, Offer, error) {
+	offer, err := b.Choose(challenge.Accepts)
+	if err != nil {
+		return nil, offer, err
+	}
+	if u, err := url.Parse(from); offer.chain.Network == stellar.Pubnet && (err != nil || u.Scheme != "https" && !IsLoopback(u)) {
+		return nil, offer, errors.New("a pubnet payment needs an https URL, since anyone on the way could change who is paid")
+	}
+	if b.Key == nil {
+		return nil, offer, fmt.Errorf("%w to pay %s with", ErrNoKey, offer.Price)
+	}
+	payment, err := b.Sign(ctx, offer)
+	if err != nil {
+		return nil, offer, err
+	}
+	payment.Payload.Extensions = challenge.Extensions
+	payment.Payload.Resource, err = json.Marshal(challenge.Resource)
+	return payment, offer, err
+}
+
+// A Purchase is what came of a request.
+type Purchase struct {
+	Response *Response // nil if the paid request got no answer
+	Offer    Offer
+	Payment  *Payment // nil if none was asked for
+	Outcome  landing.Outcome
+}
+
+// Paid reports whether the transfer was found on chain.
+func (p *Purchase) Paid() bool { return p.Outcome.Fate == landing.Landed }
+
+// Standing says in words what became of the money.
+func (p *Purchase) Standing() string {
+	switch {
+	case p.Paid():
+		return fmt.Sprintf("%s was paid in transaction %s", p.Offer.Price, p.Outcome.Hash)
+	case p.Payment == nil || p.Outcome.Fate != landing.Pending:
+		return "nothing was paid"
+	}
+	authorization, _ := p.Payment.Authorization()
+	return fmt.Sprintf("no payment is confirmed, but the seller can collect %s until ledger %d", p.Offer.Price, authorization.Expiration)
+}
+
+// Pay makes a request, and pays once if it is answered with a 402. The error is
+// nil only for a 2xx response. Once a payment has been sent the purchase is
+// never nil, and an error says what became of the money.
+func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
+	response, err := b.Send(ctx, request, nil)
+	if err != nil {
+		return nil, fmt.Errorf("the seller gave no answer (%w); nothing was paid", err)
+	}
+	purchase := &Purchase{Response: response}
+	if response.Status != http.StatusPaymentRequired {
+		return purchase, purchase.fault(nil)
+	}
+	challenge, err := response.Challenge()
+	if err != nil {
+		return nil, err
+	}
+	if purchase.Payment, purchase.Offer, err = b.Accept(ctx, request.URL, challenge); err != nil {
+		return nil, err
+	}
+
+	claim, err := b.present(ctx, request, purchase)
+	var patience time.Duration
+	if claim.Success || claim.Transaction != "" {
+		patience = ConfirmPatience
+	}
+	var unconfirmed error
+	purchase.Outcome, unconfirmed = b.Confirm(ctx, purchase.Payment, claim.Transaction, patience)
+	if err := purchase.fault(err); err != nil || unconfirmed == nil {
+		return purchase, err
+	}
+	return purchase, fmt.Errorf("%s (the chain cannot be read: %w)", purchase.Standing(), unconfirmed)
+}
+
+// present sends a payment until the seller decides on it, and returns the last
+// claim that names a transaction. The payment can be spent only once, and one that
+// is pending may yet land, after which the seller serves whoever sends it again.
+func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (claim x402.SettleResponse, err error) {
+	giveUp := time.Now().Add(lifeOf(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmPatience)
+	for lost, pause := 0, 250*time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
+		p.Response, err = b.Send(ctx, request, p.Payment)
+		if err == nil {
+			if latest := p.Response.Settlement(); latest.Success || latest.Transaction != "" {
+				claim = latest
+			}
+		}
+		// A stock seller answers 502 when it loses its facilitator's answer.
+		if err != nil || p.Response.Status == http.StatusBadGateway || p.Response.Status == http.StatusGatewayTimeout {
+			lost++
+		} else if !p.Response.pending() {
+			return claim, nil
+		}
+		if lost == lostAnswers || time.Now().After(giveUp) || Sleep(ctx, pause) != nil {
+			return claim, err
+		}
+	}
+}
+
+// pending has two codes, since a stock seller verifies again before it settles again.
+func (r *Response) pending() bool {
+	reason := r.Refusal()
+	return reason == "settlement_pending" || reason == "settle_exact_stellar_settlement_in_progress"
+}
+
+func (p *Purchase) fault(sendErr error) error {
+	switch {
+	case sendErr != nil:
+		return fmt.Errorf("the paid request got no answer (%w); %s", sendErr, p.Standing())
+	case p.Response.Status == http.StatusPaymentRequired:
+		return fmt.Errorf("the seller refused the payment (%.200s); %s", cmp.Or(p.Response.Refusal(), "no reason given"), p.Standing())
+	case p.Response.Status/100 == 3:
+		return fmt.Errorf("the seller redirects to %.300q, which is not followed; %s", p.Response.Header.Get("Location"), p.Standing())
+	case !p.Response.OK():
+		return fmt.Errorf("the seller answered HTTP %d; %s", p.Response.Status, p.Standing())
+	}
+	return nil
+}
