@@ -102,23 +102,12 @@ func printConformance(report *verifier.Report) {
 			fmt.Printf("%-10s %-8s %s: %s\n", check, finding.Result, finding.Rule, terminal.Text(finding.Message))
 		}
 	}
-	fmt.Println("\n" + conformance(report))
+	fmt.Println("\n" + report.Summary())
 	if report.Payment != "" {
 		fmt.Println("Payment: " + report.Payment + ".")
 	} else if report.Failed() == nil {
 		fmt.Println("Nothing was paid. Levels 2 and 3 need --pay.")
 	}
-}
-
-func conformance(report *verifier.Report) string {
-	text := fmt.Sprintf("Level %d: %s", report.Level, []string{"not conformant", "described", "payable", "recoverable"}[report.Level])
-	if report.LoadSafe {
-		text += ", load-safe"
-	}
-	if report.Identified {
-		text += ", identity confirmed"
-	}
-	return text + "."
 }
 
 // manifestFacts lets the catalog ask whether a manifest on a listing's host

@@ -27,9 +27,9 @@ const (
 	// The burst is small and fixed: the provider is somebody else's server.
 	burstSize    = 24
 	burstTimeout = 15 * time.Second
-)
 
-var maxAge = regexp.MustCompile(`\bmax-age=(\d+)`)
+	browserOrigin = "https://example.com"
+)
 
 // checkManifest adds to what reading the manifest has proved already.
 func (r *run) checkManifest(header http.Header) {
@@ -37,7 +37,7 @@ func (r *run) checkManifest(header http.Header) {
 		r.record(rule, Pass, "")
 	}
 	age := -1
-	if match := maxAge.FindStringSubmatch(header.Get("Cache-Control")); match != nil {
+	if match := regexp.MustCompile(`\bmax-age=(\d+)`).FindStringSubmatch(header.Get("Cache-Control")); match != nil {
 		age, _ = strconv.Atoi(match[1])
 	}
 	r.should("M4", age >= 0 && age <= 300, "send Cache-Control with a max-age of 300 or less")
@@ -114,7 +114,7 @@ func (r *run) checkHygiene(ctx context.Context) error {
 	}
 
 	preflight := r.send(ctx, buyer.Request{Method: http.MethodOptions, URL: createURL, Header: http.Header{
-		"Origin": {"https://example.com"}, "Access-Control-Request-Method": {"POST"},
+		"Origin": {browserOrigin}, "Access-Control-Request-Method": {"POST"},
 		"Access-Control-Request-Headers": {"content-type,idempotency-key,job-token,payment-signature"},
 	}}, nil)
 	r.should("J17", preflight.OK() && preflight.Header.Get("Access-Control-Allow-Origin") == "*" &&
@@ -154,12 +154,17 @@ func (r *run) checkChallenges(ctx context.Context) error {
 // challenge asks for a service's 402, and reports whether it may be paid.
 func (r *run) challenge(ctx context.Context, s *provider.Service, ticket provider.Ticket, input []byte) (x402.PaymentRequired, bool) {
 	createURL := r.manifest.CreateURL(s)
-	a := r.ask(ctx, client.CreateJob(createURL, ticket, input), nil)
+	request := client.CreateJob(createURL, ticket, input)
+	request.Header.Set("Origin", browserOrigin) // without it, some servers send no CORS headers
+	a := r.ask(ctx, request, nil)
 	challenge, err := a.Challenge()
 	if !r.must("P3", a.Status == http.StatusPaymentRequired, "%s answers its own example with %s, not 402", s.Name, a) ||
 		!r.must("P3", err == nil, "%s: %v", s.Name, err) {
 		return challenge, false
 	}
+	r.should("J17", a.Header.Get("Access-Control-Allow-Origin") == "*" &&
+		lists(a.Header, "Access-Control-Expose-Headers", "payment-required", "payment-response", "location", "retry-after"),
+		"the 402 does not let a page on any origin read the standard's headers")
 	err = r.manifest.CompareOptions(s, challenge.Accepts)
 	r.must("P4", err == nil, "%s: %v", s.Name, err)
 	r.must("P5", r.manifest.ServiceAt(challenge.Resource.URL) == s, "resource.url is %q, not %s", challenge.Resource.URL, createURL)

@@ -99,16 +99,22 @@ func (r *run) checkRegistration(ctx context.Context, uri string) {
 	}
 	var registration struct {
 		Services []endpoint `json:"services"`
+		X402     any        `json:"x402"`
 	}
 	text, err := r.readRegistration(ctx, uri)
 	if err == nil {
 		err = json.Unmarshal(text, &registration)
 	}
 	if r.must("I1", err == nil, "the registration file cannot be read: %v", err) {
-		listed := slices.ContainsFunc(registration.Services, func(e endpoint) bool {
-			return e.Name == "stellar-agent-services" && e.Endpoint == r.report.Manifest && e.Version == "1"
-		})
-		r.must("I1", listed, `the registration's services lack {"name": "stellar-agent-services", "endpoint": %q, "version": "1"}`, r.report.Manifest)
+		has := func(name, url string, version any) bool {
+			return slices.ContainsFunc(registration.Services, func(e endpoint) bool {
+				return e.Name == name && e.Endpoint == url && (version == nil || e.Version == version)
+			})
+		}
+		r.must("I1", has("stellar-agent-services", r.report.Manifest, "1"),
+			`the registration's services lack {"name": "stellar-agent-services", "endpoint": %q, "version": "1"}`, r.report.Manifest)
+		r.should("I1", has("web", r.manifest.BaseURL, nil) && registration.X402 == true,
+			`the registration should also set "x402": true and list {"name": "web", "endpoint": %q}`, r.manifest.BaseURL)
 	}
 }
 

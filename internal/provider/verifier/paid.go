@@ -97,6 +97,10 @@ func (r *run) finishJob(ctx context.Context, t *trial) *provider.Job {
 			return a.job
 		}
 		r.must("J8", a.Status == http.StatusAccepted && told, "an unfinished job comes with %d, not 202 with Retry-After", a.Status)
+		r.should("Q6", wait >= time.Second && wait <= time.Minute, "a 202's Retry-After is %v, not 1 to 60 seconds", wait)
+		if a.job.Status == provider.Queued {
+			r.should("Q5", a.job.Queue != nil && a.job.Queue.Position >= 1, "a queued job does not show its place")
+		}
 		wait = min(max(wait, time.Second), time.Minute)
 		if !r.must("J8", time.Now().Before(giveUp) && buyer.Sleep(ctx, wait) == nil, "job %s is still %s", t.ticket.ID, a.job.Status) {
 			return nil

@@ -76,6 +76,18 @@ func (r *Report) Failed() (rules []string) {
 	return rules
 }
 
+// Summary says the level and the badges in a sentence.
+func (r *Report) Summary() string {
+	text := fmt.Sprintf("Level %d: %s", r.Level, []string{"not conformant", "described", "payable", "recoverable"}[r.Level])
+	if r.LoadSafe {
+		text += ", load-safe"
+	}
+	if r.Identified {
+		text += ", identity confirmed"
+	}
+	return text + "."
+}
+
 func (r *Report) has(check Check, result Result) bool {
 	return slices.ContainsFunc(r.Findings, func(f Finding) bool { return f.Check == check && f.Result == result })
 }

@@ -1,6 +1,7 @@
 package verifier
 
 import (
+	"bytes"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -53,7 +54,7 @@ func wantFinding(t *testing.T, report *Report, rule string, result Result) {
 func TestOurGatewayConformsAndEveryRuleCheckedHasAFaultHere(t *testing.T) {
 	t.Parallel()
 	market := NewMarket(t)
-	tested := []string{"P2", "J9", "I1", "I2", "I3"}
+	tested := []string{"P2", "J9", "Q5", "Q6", "I1", "I2", "I3"}
 	for _, fault := range faults() {
 		tested = append(tested, fault.rule)
 	}
@@ -154,6 +155,7 @@ func faults() []fault {
 		{"J10", Fail, false, 0, instead(provider.CodeJobNotFound, 403)},
 		{"J11", Fail, false, 0, when(reads, Answer(402, `{}`))},
 		{"J17", Warning, false, 1, header("Access-Control-Allow-Headers", "Content-Type")},
+		{"J17", Warning, false, 1, header("Access-Control-Expose-Headers", "Location")},
 		{"E1", Fail, false, 0, header("Content-Type", "application/json")},
 		{"E2", Fail, false, 0, quotingToken(`"code"`)},
 
@@ -221,6 +223,18 @@ func TestAProviderThatBreaksARuleIsCaught(t *testing.T) {
 		s.Front.Meddle(Rewrite(func(*http.Request, *httptest.ResponseRecorder) { skipped.Add(int64(33 * time.Second)) }))
 		wantFinding(t, verify(t, s, config), "J9", Fail)
 	})
+	t.Run("Q5 Q6", func(t *testing.T) {
+		var queued atomic.Bool
+		s.Front.Meddle(Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) {
+			if body := answer.Body.String(); strings.Contains(body, `"jobId"`) && !queued.Swap(true) {
+				answer.Code, answer.Body = http.StatusAccepted, bytes.NewBufferString(`{"status":"queued"}`)
+				answer.Header().Set("Retry-After", "0")
+			}
+		}))
+		report := verify(t, s, configFor(s, true))
+		wantFinding(t, report, "Q5", Warning)
+		wantFinding(t, report, "Q6", Warning)
+	})
 	t.Run("J16 with no transfer", func(t *testing.T) {
 		s.Front.Meddle(nil)
 		s.Facilitator.Once("/settle", Answer(200, `{"success":true,"transaction":"`+strings.Repeat("0", 64)+`"}`))
@@ -258,7 +272,8 @@ func TestS8AURLInTheOutputMustLeadSomewhere(t *testing.T) {
 func TestIdentity(t *testing.T) {
 	t.Parallel()
 	s := NewMarket(t).Open(t, Options{Edits: []string{"# stores_inputs = false", "agent_id = 7"}})
-	file := fmt.Sprintf(`{"services":[{"name":"web"},{"name":"stellar-agent-services","endpoint":%q,"version":"1"}]}`, s.ManifestURL)
+	file := fmt.Sprintf(`{"x402":true,"services":[{"name":"web","endpoint":%q},{"name":"stellar-agent-services","endpoint":%q,"version":"1"}]}`,
+		s.Front.URL, s.ManifestURL)
 	data := func(text string) string {
 		return "data:application/json;base64," + base64.StdEncoding.EncodeToString([]byte(text))
 	}
@@ -274,6 +289,8 @@ func TestIdentity(t *testing.T) {
 		{"at a URL", 7, s.Upstream.URL + "/agent.json", s.PayTo, "", "I1", Pass},
 		{"on IPFS", 7, "ipfs://bafy", s.PayTo, s.Upstream.URL, "I1", Pass},
 		{"on IPFS, with no gateway", 7, "ipfs://bafy", s.PayTo, "", "I1", Skipped},
+		{"no x402 flag", 7, data(strings.Replace(file, "true", "false", 1)), s.PayTo, "", "I1", Warning},
+		{"no web endpoint", 7, data(strings.Replace(file, "web", "mail", 1)), s.PayTo, "", "I1", Warning},
 		{"no file", 7, "", s.PayTo, "", "I1", Fail},
 		{"another manifest", 7, data(strings.Replace(file, ".json", ".old", 1)), s.PayTo, "", "I1", Fail},
 		{"another version", 7, data(strings.Replace(file, `"1"`, `"2"`, 1)), s.PayTo, "", "I1", Fail},
@@ -298,7 +315,7 @@ func TestIdentity(t *testing.T) {
 				return xdr.ScVal{Type: xdr.ScValTypeScvVoid}
 			}))
 			report := verify(t, s, config)
-			if wantFinding(t, report, tt.rule, tt.result); report.Identified != (tt.result == Pass) || report.Level != 1 {
+			if wantFinding(t, report, tt.rule, tt.result); report.Identified != (tt.result == Pass || tt.result == Warning) || report.Level != 1 {
 				t.Errorf("identified is %v, at level %d", report.Identified, report.Level)
 			}
 		})
