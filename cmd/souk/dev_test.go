@@ -11,9 +11,13 @@ import (
 
 	"github.com/souk402/souk/docs"
 	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/schemacheck"
 )
 
-func TestMain(m *testing.M) { pgtest.Main(m) }
+func TestMain(m *testing.M) {
+	schemacheck.ServeIfChild()
+	pgtest.Main(m)
+}
 
 // souk dev turns on every part of the service, so its router has every route.
 func TestTheOpenAPIDocumentHasExactlyTheRoutesServed(t *testing.T) {

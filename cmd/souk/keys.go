@@ -48,7 +48,7 @@ func (c *keysCreateCmd) Run(ctx context.Context, keys *keysCmd) error {
 		return printJSON(map[string]string{"name": c.Name, "network": c.Network.ID, "key": key})
 	}
 	fmt.Println(key)
-	fmt.Fprintf(os.Stderr, "This key is for %s and is not shown again. It works within two seconds, sent as: Authorization: Bearer KEY\n", c.Network)
+	fmt.Fprintf(os.Stderr, "This key is for %s and is not shown again. Send it as: Authorization: Bearer KEY\n", c.Network)
 	return nil
 }
 
@@ -80,7 +80,7 @@ func (keysListCmd) Run(ctx context.Context, keys *keysCmd) error {
 		return err
 	}
 	defer db.Close()
-	all, err := access.ListKeys(ctx, db.Pool, true)
+	all, err := access.ListKeys(ctx, db.Pool)
 	if err != nil {
 		return err
 	}

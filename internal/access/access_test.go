@@ -115,7 +115,7 @@ func TestKeys(t *testing.T) {
 		}
 	}
 
-	keys, _ := ListKeys(ctx, pool, false)
+	keys, _ := ListKeys(ctx, pool)
 	huge, _ := new(big.Int).SetString("100000000000000000000", 10)
 	for _, subject := range []string{keys[0].Subject(), keys[0].Subject(), Public} {
 		meter.Record(Usage{Subject: subject, Network: key.Network, Operation: "settle", Outcome: "success", Asset: "C"}, huge)
@@ -131,7 +131,7 @@ func TestKeys(t *testing.T) {
 	expect("Authorization", "bearer "+secret, 200, `"requests":2,"settledAmount":"200000000000000000000"}]`)
 	expect("X-API-Key", secret, 200, keys[0].Subject())
 
-	if err := errors.Join(RevokeKey(ctx, pool, "shop"), gate.loadKeys(ctx)); err != nil {
+	if err := errors.Join(RevokeKey(ctx, pool, "shop"), gate.keys.refresh(ctx)); err != nil {
 		t.Fatal(err)
 	}
 	expect("X-API-Key", secret, 429, "rate_limited")

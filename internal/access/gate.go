@@ -1,13 +1,9 @@
 package access
 
 import (
-	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"net/http"
-	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -19,7 +15,7 @@ import (
 	"github.com/souk402/souk/internal/jobs"
 )
 
-// refreshInterval is how stale a replica's keys, and its view of the other replicas' traffic, may be.
+// refreshInterval is how stale a replica's view of revocations, and of the other replicas' traffic, may be.
 const refreshInterval = time.Second
 
 var rateLimited = promauto.NewCounter(prometheus.CounterOpts{
@@ -33,25 +29,25 @@ type GateConfig struct {
 	TrustedProxyHops int
 }
 
-// A Gate identifies and limits callers from memory, so a refusal costs no query.
+// A Gate identifies and limits callers from memory, so a flood does not reach Postgres.
 type Gate struct {
 	config  GateConfig
 	pool    *pgxpool.Pool
-	keys    atomic.Pointer[map[[32]byte]Key]
+	keys    *keyCache
 	limiter *limiter
 }
 
 // NewGate loads the keys. Run keeps them fresh.
 func NewGate(ctx context.Context, pool *pgxpool.Pool, config GateConfig) (*Gate, error) {
-	gate := &Gate{config: config, pool: pool, limiter: newLimiter()}
-	return gate, gate.loadKeys(ctx)
+	gate := &Gate{config: config, pool: pool, keys: newKeyCache(pool), limiter: newLimiter()}
+	return gate, gate.keys.refresh(ctx)
 }
 
 // Handle is the middleware that sets a request's Caller, or refuses it as over its limit.
 func (g *Gate) Handle(c *gin.Context) {
 	caller := Caller{Subject: Public, Address: g.Address(c.Request)}
 	client, perMinute := caller.Address, g.config.RatePerMinute
-	if key, ok := g.keyOf(c.Request); ok {
+	if key, ok := g.keys.find(c.Request.Context(), secretOf(c.Request)); ok {
 		caller.Subject, caller.Network, caller.HourlyFeeBudget = key.Subject(), key.Network, key.HourlyFeeBudget
 		client, perMinute = caller.Subject, key.RatePerMinute
 	}
@@ -81,20 +77,6 @@ func (g *Gate) limit(client string, perMinute int) error {
 	}
 }
 
-// keyOf looks a secret up by its digest, so timing reveals nothing of any stored key.
-func (g *Gate) keyOf(r *http.Request) (Key, bool) {
-	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		bearer = ""
-	}
-	secret := cmp.Or(strings.TrimSpace(bearer), r.Header.Get("X-Api-Key"))
-	if secret == "" {
-		return Key{}, false
-	}
-	key, ok := (*g.keys.Load())[sha256.Sum256([]byte(secret))]
-	return key, ok
-}
-
 // Run follows key changes and shares traffic counts until ctx ends. While
 // Postgres is away, the last keys and this replica's own counts still apply.
 func (g *Gate) Run(ctx context.Context) error {
@@ -105,21 +87,8 @@ func (g *Gate) Run(ctx context.Context) error {
 		case <-time.After(refreshInterval):
 		}
 		bounded, cancel := context.WithTimeout(ctx, flushTimeout)
-		jobs.Failed(ctx, "key_refresh", g.loadKeys(bounded))
+		jobs.Failed(ctx, "key_refresh", g.keys.refresh(bounded))
 		jobs.Failed(ctx, "rate_share", g.limiter.share(bounded, g.pool, time.Now()))
 		cancel()
 	}
-}
-
-func (g *Gate) loadKeys(ctx context.Context) error {
-	keys, err := ListKeys(ctx, g.pool, false)
-	if err != nil {
-		return err
-	}
-	byDigest := make(map[[32]byte]Key, len(keys))
-	for _, key := range keys {
-		byDigest[[32]byte(key.Digest)] = key
-	}
-	g.keys.Store(&byDigest)
-	return nil
 }

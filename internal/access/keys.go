@@ -15,6 +15,8 @@ import (
 	"github.com/souk402/souk/internal/postgres"
 )
 
+const keyPrefix = "souk_"
+
 // A Key is what is stored of an API key: never the secret itself.
 type Key struct {
 	Digest          []byte     `json:"-"`
@@ -32,7 +34,7 @@ func (k Key) Subject() string { return "key:" + hex.EncodeToString(k.Digest[:8])
 // CreateKey stores a key with the given name, network and limits, and returns its secret.
 func CreateKey(ctx context.Context, pool *pgxpool.Pool, key Key) (string, error) {
 	// The secret has 130 random bits, so a fast hash gives a guesser nothing.
-	secret := "souk_" + rand.Text()
+	secret := keyPrefix + rand.Text()
 	digest := sha256.Sum256([]byte(secret))
 	_, err := pool.Exec(ctx, `
 		INSERT INTO api_keys (digest, name, network, rate_per_minute, hourly_fee_budget) VALUES ($1, $2, $3, $4, $5)`,
@@ -61,11 +63,11 @@ func RevokeKey(ctx context.Context, pool *pgxpool.Pool, name string) error {
 	return nil
 }
 
-// ListKeys returns the keys, oldest first.
-func ListKeys(ctx context.Context, pool *pgxpool.Pool, withRevoked bool) ([]Key, error) {
+// ListKeys returns the keys, revoked ones too, oldest first.
+func ListKeys(ctx context.Context, pool *pgxpool.Pool) ([]Key, error) {
 	rows, _ := pool.Query(ctx, `
 		SELECT digest, name, network, rate_per_minute, hourly_fee_budget, created_at, revoked_at
-		FROM api_keys WHERE $1 OR revoked_at IS NULL ORDER BY created_at`, withRevoked)
+		FROM api_keys ORDER BY created_at`)
 	keys, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Key])
 	if err != nil {
 		return nil, fmt.Errorf("list keys: %w", err)
