@@ -1,7 +1,7 @@
 // Package jobs configures River, which runs Souk's background work.
 //
 // Any replica may enqueue through a Client. Only a replica that calls Run
-// works jobs, and it works every kind.
+// works jobs, and it works every kind that it knows.
 package jobs
 
 import (
@@ -18,17 +18,20 @@ import (
 )
 
 const (
-	// Claim is how long a job is held before it is presumed to have crashed. River
-	// extends it for a worker with a longer Timeout of its own.
-	Claim = time.Minute
+	// timeout is how long a job may run, unless its worker has a Timeout of its own.
+	timeout = time.Minute
+	// rescueAfter is when a running job is presumed to have crashed. It leaves
+	// one that has timed out a moment to return, so that it does not run twice at once.
+	rescueAfter = timeout + 15*time.Second
 
 	// An insert within the cooldown of the last sends no notification and waits for
 	// the poll, so both are well below River's defaults.
 	fetchCooldown = 5 * time.Millisecond
 	pollInterval  = 200 * time.Millisecond
 
-	completedRetention = time.Hour
-	stopGrace          = 10 * time.Second
+	retention    = time.Hour
+	restartDelay = time.Second
+	stopGrace    = 10 * time.Second
 )
 
 // Client enqueues jobs.
@@ -93,24 +96,38 @@ func Run(ctx context.Context, pool *pgxpool.Pool, plan *Plan) error {
 		Workers:                     plan.Workers,
 		Queues:                      plan.Queues,
 		PeriodicJobs:                plan.Periodic,
-		JobTimeout:                  Claim,
-		RescueStuckJobsAfter:        Claim,
+		JobTimeout:                  timeout,
+		RescueStuckJobsAfter:        rescueAfter,
 		FetchCooldown:               fetchCooldown,
 		FetchPollInterval:           pollInterval,
-		CompletedJobRetentionPeriod: completedRetention,
+		CompletedJobRetentionPeriod: retention,
+		CancelledJobRetentionPeriod: retention,
 		SoftStopTimeout:             stopGrace,
 		ErrorHandler:                failures{},
 		Logger:                      slog.New(warningsOnly{slog.Default().Handler()}),
+		// During an upgrade, an older worker must not use up a new kind's attempts.
+		FetchOnlyKnownKinds: true,
+		// The nightly REINDEX waits for any backup in progress. Timed out, it would
+		// leave an invalid index behind, and River would never try again.
+		ReindexerTimeout: -1,
 	})
 	if err != nil {
 		return fmt.Errorf("configure jobs: %w", err)
 	}
-	if err := client.Start(ctx); err != nil {
-		if ctx.Err() != nil {
-			return nil //nolint:nilerr // Asked to stop while starting.
+	// River cleans up after a REINDEX only when it is told to stop, not when its context ends.
+	running, abort := context.WithCancel(context.WithoutCancel(ctx))
+	defer abort()
+	whileStarting := context.AfterFunc(ctx, abort)
+	// Start fails if Postgres is away at that instant.
+	for err := client.Start(running); err != nil; err = client.Start(running) {
+		Failed(running, "start_jobs", err)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(restartDelay):
 		}
-		return fmt.Errorf("start jobs: %w", err)
 	}
-	<-client.Stopped()
-	return nil
+	whileStarting()
+	<-ctx.Done()
+	return client.Stop(context.WithoutCancel(ctx))
 }
