@@ -55,18 +55,13 @@ func (c *devCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	d := &devRun{Market: demo.Market{URL: "http://" + listener.Addr().String(), Out: os.Stdout}}
-	if d.dir, err = os.MkdirTemp("", "souk-dev-"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(d.dir)
-
 	fmt.Println("Starting Souk on a throwaway Postgres.")
-	db, err := postgres.Embed(ctx, d.dir, postgres.Throwaway)
+	db, err := postgres.Scratch(ctx)
 	if err != nil {
 		return fmt.Errorf("cannot run Postgres: %w", err)
 	}
 	defer db.Close()
+	d := &devRun{Market: demo.Market{URL: "http://" + listener.Addr().String(), Out: os.Stdout}, dir: db.Dir()}
 
 	// The network outlives the service, which needs it to finish settlements in flight.
 	chainCtx, stopChain := context.WithCancel(context.WithoutCancel(ctx))

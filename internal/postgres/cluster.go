@@ -10,11 +10,18 @@ import (
 	"net/url"
 	"os"
 	"os/exec"
+	"os/user"
 	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
+)
+
+const (
+	socketPrefix = "/tmp/souk-postgres-"
+	// dataLink leads from a socket's folder to the data that it serves.
+	dataLink = "data"
 )
 
 // A cluster is a Postgres data folder and the means to run a server on it.
@@ -47,7 +54,7 @@ func openCluster(ctx context.Context, dir string, durability Durability) (*clust
 	if c.bin, err = findBinaries(ctx, major); err != nil {
 		return nil, err
 	}
-	return c, c.makePrivate(c.socketPath())
+	return c, c.makeSocketFolder()
 }
 
 func (c *cluster) dataPath() string { return filepath.Join(c.dir, "postgres") }
@@ -56,11 +63,20 @@ func (c *cluster) logPath() string  { return filepath.Join(c.dir, "postgres.log"
 // socketPath is not under dir because a socket's path may be only about 100 bytes long.
 func (c *cluster) socketPath() string {
 	digest := sha256.Sum256([]byte(c.dir))
-	return fmt.Sprintf("/tmp/souk-postgres-%x", digest[:8])
+	return fmt.Sprintf("%s%x", socketPrefix, digest[:8])
 }
 
 func (c *cluster) url() string {
 	return "postgres://souk@/postgres?port=5432&sslmode=disable&host=" + url.QueryEscape(c.socketPath())
+}
+
+func (c *cluster) makeSocketFolder() error {
+	if err := c.makePrivate(c.socketPath()); err != nil {
+		return err
+	}
+	// Only sweep reads the link, and another process may have made it, or just removed the folder.
+	_ = os.Symlink(c.dir, filepath.Join(c.socketPath(), dataLink))
+	return nil
 }
 
 // makePrivate makes a folder that only the server's account can enter. The
@@ -109,10 +125,10 @@ func (c *cluster) run(ctx context.Context) error {
 	if err := errors.Join(os.RemoveAll(filepath.Join(c.dataPath(), "postmaster.pid")), os.RemoveAll(c.socketPath())); err != nil {
 		return err
 	}
-	if err := c.makePrivate(c.socketPath()); err != nil {
+	if err := c.makeSocketFolder(); err != nil {
 		return err
 	}
-	defer os.Remove(c.socketPath())
+	defer os.RemoveAll(c.socketPath())
 
 	// Statements stay out of the log because they carry payments.
 	args := []string{"-k", c.socketPath(), "-p", "5432", "--listen_addresses=", "--max_connections=400",
@@ -198,4 +214,23 @@ func firstNumber(path string) (int, error) {
 		return 0, fmt.Errorf("%s does not start with a number", path)
 	}
 	return number, nil
+}
+
+// unprivilegedAccount returns whom to run the server as, since it refuses to run as root.
+func unprivilegedAccount() (*syscall.Credential, error) {
+	if os.Geteuid() != 0 {
+		return nil, nil
+	}
+	for _, name := range []string{"postgres", "nobody"} {
+		account, err := user.Lookup(name)
+		if err != nil {
+			continue
+		}
+		uid, uidErr := strconv.ParseUint(account.Uid, 10, 32)
+		gid, gidErr := strconv.ParseUint(account.Gid, 10, 32)
+		if uidErr == nil && gidErr == nil {
+			return &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}, nil
+		}
+	}
+	return nil, errors.New("it cannot run as root, and there is no postgres or nobody user to run it as")
 }

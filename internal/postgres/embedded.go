@@ -18,6 +18,9 @@ const (
 	startTimeout = 5 * time.Minute
 	pollInterval = 20 * time.Millisecond
 	restartDelay = 250 * time.Millisecond
+
+	// ownerLock is the file held by the process that runs the server.
+	ownerLock = "postgres.lock"
 )
 
 // Durability says whether an embedded server's data must survive a power cut.
@@ -35,20 +38,22 @@ const (
 // Any number of processes may embed the same folder. One runs the server and
 // restarts it if it dies; the others use it, and take over when that one exits.
 type Embedded struct {
-	cluster *cluster
-	stop    context.CancelFunc
-	stopped chan struct{}
+	cluster    *cluster
+	stop       context.CancelFunc
+	stopped    chan struct{}
+	removeData func()
 }
 
 // Embed starts Postgres on the data under dir, creating it if need be, and
 // waits until it answers.
 func Embed(ctx context.Context, dir string, durability Durability) (*Embedded, error) {
+	sweep()
 	cluster, err := openCluster(ctx, dir, durability)
 	if err != nil {
 		return nil, err
 	}
 	running, stop := context.WithCancel(context.WithoutCancel(ctx))
-	e := &Embedded{cluster: cluster, stop: stop, stopped: make(chan struct{})}
+	e := &Embedded{cluster: cluster, stop: stop, stopped: make(chan struct{}), removeData: func() {}}
 	failures := make(chan error, 1)
 	go e.supervise(running, failures)
 	if err := e.awaitReady(ctx, failures); err != nil {
@@ -61,6 +66,9 @@ func Embed(ctx context.Context, dir string, durability Durability) (*Embedded, e
 // URL returns the connection string of the server's database.
 func (e *Embedded) URL() string { return e.cluster.url() }
 
+// Dir returns the folder that holds the server's data.
+func (e *Embedded) Dir() string { return e.cluster.dir }
+
 // Crash ends the server with no checkpoint, as a power cut would. It then recovers by itself.
 func (e *Embedded) Crash() error { return e.cluster.signal(syscall.SIGQUIT) }
 
@@ -68,6 +76,8 @@ func (e *Embedded) Crash() error { return e.cluster.signal(syscall.SIGQUIT) }
 func (e *Embedded) Close() {
 	e.stop()
 	<-e.stopped
+	e.removeData()
+	sweep()
 }
 
 func (e *Embedded) supervise(ctx context.Context, failures chan<- error) {
@@ -91,7 +101,7 @@ func (e *Embedded) supervise(ctx context.Context, failures chan<- error) {
 }
 
 func (e *Embedded) runWhenOwner(ctx context.Context) error {
-	owner, err := os.OpenFile(filepath.Join(e.cluster.dir, "postgres.lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	owner, err := os.OpenFile(filepath.Join(e.cluster.dir, ownerLock), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return err
 	}
@@ -103,10 +113,9 @@ func (e *Embedded) runWhenOwner(ctx context.Context) error {
 }
 
 func (e *Embedded) awaitReady(ctx context.Context, failures <-chan error) error {
-	ctx, cancel := context.WithTimeout(ctx, startTimeout)
-	defer cancel()
+	deadline := time.After(startTimeout)
 	for {
-		conn, err := pgx.Connect(ctx, e.URL())
+		conn, err := pgx.Connect(ctx, e.URL()+"&connect_timeout=10")
 		if err == nil {
 			return conn.Close(ctx)
 		}
@@ -114,6 +123,8 @@ func (e *Embedded) awaitReady(ctx context.Context, failures <-chan error) error 
 		case err := <-failures:
 			return err
 		case <-ctx.Done():
+			return ctx.Err()
+		case <-deadline:
 			return fmt.Errorf("the server did not answer; see %s: %w", e.cluster.logPath(), err)
 		case <-time.After(pollInterval):
 		}

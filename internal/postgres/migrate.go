@@ -14,16 +14,22 @@ import (
 	"github.com/souk402/souk/migrations"
 )
 
+const lockMigrations = `
+	BEGIN;
+	SET LOCAL idle_in_transaction_session_timeout = 0;
+	SELECT pg_advisory_xact_lock(hashtext('souk migrations'))`
+
 // Migrate applies River's migrations and then Souk's. Replicas that start
 // together take turns.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	// One lock covers both tools, on a connection of its own so that closing it unlocks.
+	// It is a transaction's, because a pooler would keep a session's lock after we had gone.
 	lock, err := pgx.ConnectConfig(ctx, pool.Config().ConnConfig)
 	if err != nil {
 		return fmt.Errorf("connect to migrate: %w", err)
 	}
 	defer lock.Close(context.WithoutCancel(ctx))
-	if _, err := lock.Exec(ctx, `SELECT pg_advisory_lock(hashtext('souk migrations'))`); err != nil {
+	if _, err := lock.Exec(ctx, lockMigrations); err != nil {
 		return fmt.Errorf("wait for other replicas to migrate: %w", err)
 	}
 	if err := migrateRiver(ctx, pool); err != nil {

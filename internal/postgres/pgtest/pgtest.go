@@ -122,12 +122,7 @@ func serverURL(ctx context.Context) (string, error) {
 	if address := os.Getenv("TEST_DATABASE_URL"); address != "" {
 		return address, nil
 	}
-	dir, err := os.MkdirTemp("", "souk-test-")
-	if err != nil {
-		return "", err
-	}
-	cleanups = append(cleanups, func() { _ = os.RemoveAll(dir) })
-	embedded, err := postgres.Embed(ctx, dir, postgres.Throwaway)
+	embedded, err := postgres.Scratch(ctx)
 	if err != nil {
 		return "", err
 	}
