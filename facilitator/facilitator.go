@@ -41,9 +41,9 @@ type Catalog interface {
 	Record(ctx context.Context, sale x402.Sale) string
 }
 
-// A Hook runs in the transaction that records a success, and commits with it
-// exactly once. While it returns an error, the payment stays pending.
-type Hook func(ctx context.Context, tx pgx.Tx, sale x402.Sale) error
+// A Hook runs in the transaction that records some successes, and commits with them
+// exactly once. While it returns an error, those payments stay pending.
+type Hook func(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) error
 
 // A Screen may refuse a well-formed payment, with a *rules.Refusal, before it is verified or settled. It does no I/O.
 type Screen func(terms x402.Requirements, payer stellar.Address) error

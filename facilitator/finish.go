@@ -97,14 +97,15 @@ func (t *tracker) record(ctx context.Context, proofs []proof, isolate bool) erro
 }
 
 func (t *tracker) runHooks(ctx context.Context, tx pgx.Tx, sales []x402.Sale, isolate bool) error {
-	for _, sale := range sales {
-		for _, hook := range t.hooks {
-			if err := hook(ctx, tx, sale); err != nil {
-				return err
-			}
+	if len(sales) == 0 {
+		return nil
+	}
+	for _, hook := range t.hooks {
+		if err := hook(ctx, tx, sales...); err != nil {
+			return err
 		}
 	}
-	if t.catalog == nil || len(sales) == 0 {
+	if t.catalog == nil {
 		return nil
 	}
 	enqueue := func(tx pgx.Tx) (err error) {

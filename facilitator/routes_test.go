@@ -198,8 +198,8 @@ func TestHookCommitsOnceWithTheSuccess(t *testing.T) {
 	w := newWorld(t)
 	w.exec(`CREATE TABLE credits (sale uuid)`)
 	var calls atomic.Int32
-	w.hook = func(ctx context.Context, tx pgx.Tx, sale x402.Sale) error {
-		if _, err := tx.Exec(ctx, `INSERT INTO credits VALUES ($1)`, sale.ID); err != nil || calls.Add(1) > 3 {
+	w.hook = func(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) error {
+		if _, err := tx.Exec(ctx, `INSERT INTO credits VALUES ($1)`, sales[0].ID); err != nil || calls.Add(1) > 3 {
 			return err
 		}
 		return errors.New("not yet")

@@ -35,9 +35,13 @@ func newBook(t *testing.T, databaseURL string) *book {
 	return &book{pool}
 }
 
-func (*book) deposit(ctx context.Context, tx pgx.Tx, sale x402.Sale) error {
-	_, err := tx.Exec(ctx, `INSERT INTO book VALUES ('deposit', $1)`, sale.Transaction)
-	return err
+func (*book) deposit(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) error {
+	for _, sale := range sales {
+		if _, err := tx.Exec(ctx, `INSERT INTO book VALUES ('deposit', $1)`, sale.Transaction); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 func (*book) Enqueue(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) error {

@@ -48,7 +48,7 @@ type Intake struct {
 func Attach(ctx context.Context, f *facilitator.Facilitator, pool *pgxpool.Pool, client *jobs.Client) (*Intake, error) {
 	in := &Intake{pool: pool, jobs: client}
 	f.Screen(in.screen)
-	f.OnSuccess(func(ctx context.Context, tx pgx.Tx, sale x402.Sale) error { return in.enqueue(ctx, tx, sale) })
+	f.OnSuccess(in.enqueue)
 	return in, in.refresh(ctx)
 }
 
