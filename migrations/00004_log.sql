@@ -4,7 +4,7 @@
 CREATE TABLE log_head (
     only_row   boolean PRIMARY KEY DEFAULT true CHECK (only_row),
     public_key text NOT NULL,
-    secret_key text, -- NULL while the key is kept outside the database
+    key_salt   text NOT NULL, -- the signing key itself is never in the database
     checkpoint text NOT NULL,
     home       text NOT NULL -- changes when the tables are restored from a dump
 );

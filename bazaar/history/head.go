@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -23,16 +22,21 @@ var ErrNotStarted = errors.New("the history log has not been started; a replica 
 // ErrDamaged means that the log's tables were changed behind its back.
 var ErrDamaged = errors.New("the stored log is not the one that was signed")
 
-// head is the log's row, locked.
+// head is the log's row.
 type head struct {
 	logformat.Checkpoint
-	publicKey, storedSecret string
-	moved                   bool
+	identity
+	signed string
+	// moved reports that the tables are not where they were when it was signed.
+	moved bool
 }
 
 // start signs the empty log, unless there is a log already.
-func start(ctx context.Context, pool *pgxpool.Pool, secret string) error {
-	key, stored, err := newKey(secret)
+func start(ctx context.Context, pool *pgxpool.Pool, keys Keyring) error {
+	if _, err := readHead(ctx, pool, ""); !errors.Is(err, ErrNotStarted) {
+		return err
+	}
+	key, err := keys.newKey()
 	if err != nil {
 		return err
 	}
@@ -40,47 +44,44 @@ func start(ctx context.Context, pool *pgxpool.Pool, secret string) error {
 	if err != nil {
 		return err
 	}
-	_, err = pool.Exec(ctx, `
-		INSERT INTO log_head (public_key, secret_key, checkpoint, home) VALUES ($1, nullif($2, ''), $3, `+homeSQL+`)
-		ON CONFLICT DO NOTHING`, key.public, stored, signed)
-	if err != nil {
-		return fmt.Errorf("start the history log: %w", err)
-	}
-	return nil
+	_, err = pool.Exec(ctx, `INSERT INTO log_head (public_key, key_salt, checkpoint, home) VALUES ($1, $2, $3, `+homeSQL+`) ON CONFLICT DO NOTHING`,
+		key.publicKey, key.salt, signed)
+	return err
 }
 
-func lockHead(ctx context.Context, tx pgx.Tx) (*head, error) {
+func lockHead(ctx context.Context, tx pgx.Tx) (*head, error) { return readHead(ctx, tx, "FOR UPDATE") }
+
+func readHead(ctx context.Context, db querier, lock string) (*head, error) {
 	var h head
-	var signed string
-	err := tx.QueryRow(ctx, `SELECT public_key, coalesce(secret_key, ''), checkpoint, home <> `+homeSQL+` FROM log_head FOR UPDATE`).
-		Scan(&h.publicKey, &h.storedSecret, &signed, &h.moved)
+	err := db.QueryRow(ctx, `SELECT public_key, key_salt, checkpoint, home <> `+homeSQL+` FROM log_head `+lock).
+		Scan(&h.publicKey, &h.salt, &h.signed, &h.moved)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, ErrNotStarted
 	}
 	if err != nil {
 		return nil, err
 	}
-	h.Checkpoint, err = logformat.OpenCheckpoint(signed, h.publicKey)
+	h.Checkpoint, err = logformat.OpenCheckpoint(h.signed, h.publicKey)
 	return &h, err
 }
 
-// declare appends the leaf that opens the next epoch.
-func (h *head) declare(ctx context.Context, tx pgx.Tx, key signingKey, reason string) (logformat.Epoch, error) {
-	h.Epoch++
-	epoch := logformat.Epoch{Number: h.Epoch, CreatedAt: time.Now(), Reason: reason}
-	leaf, err := epoch.Leaf()
+// fellBehind reports whether the log has lost part of a checkpoint that was once signed, and not said so.
+func (h *head) fellBehind(ctx context.Context, tx pgx.Tx, earlier logformat.Checkpoint) (bool, error) {
+	switch {
+	case earlier.Size == 0 || h.Epoch > earlier.Epoch || h.Checkpoint == earlier:
+		return false, nil
+	case h.Size < earlier.Size:
+		return true, nil
+	}
+	proof, err := tlog.ProveTree(h.Size, earlier.Size, newTree(ctx, tx))
 	if err != nil {
-		return epoch, err
+		return false, err
 	}
-	if _, err := tx.Exec(ctx, `INSERT INTO log_entries (index, epoch_leaf) VALUES ($1, $2)`, h.Size, leaf); err != nil {
-		return epoch, err
-	}
-	return epoch, h.extend(ctx, tx, key, []logformat.Hash{logformat.LeafHash(leaf)})
+	return tlog.CheckTree(proof, h.Size, tlog.Hash(h.Root), earlier.Size, tlog.Hash(earlier.Root)) != nil, nil
 }
 
-// extend adds leaves to the tree and signs the result. It builds only on the
-// tree it last signed, so write access to the database cannot get a rewrite
-// signed by a key that is kept elsewhere.
+// extend adds leaves to the tree and signs the result. It builds only on
+// a tree that is signed, so write access to the database cannot get a rewrite signed.
 func (h *head) extend(ctx context.Context, tx pgx.Tx, key signingKey, leaves []logformat.Hash) error {
 	tree := newTree(ctx, tx)
 	root, err := tlog.TreeHash(h.Size, tree)
@@ -109,11 +110,11 @@ func (h *head) extend(ctx context.Context, tx pgx.Tx, key signingKey, leaves []l
 		return err
 	}
 	h.Root = logformat.Hash(root)
-	signed, err := h.Sign(key)
-	if err != nil {
+	if h.signed, err = h.Sign(key); err != nil {
 		return err
 	}
-	if _, err := tx.Exec(ctx, `UPDATE log_head SET checkpoint = $1, home = `+homeSQL, signed); err != nil {
+	_, err = tx.Exec(ctx, `UPDATE log_head SET public_key = $1, key_salt = $2, checkpoint = $3, home = `+homeSQL, key.publicKey, key.salt, h.signed)
+	if err != nil {
 		return err
 	}
 	logSize.Set(float64(h.Size))

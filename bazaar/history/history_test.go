@@ -100,46 +100,61 @@ func TestAVersionThatCommitsLateIsStillLogged(t *testing.T) {
 	}
 }
 
-func TestTheKeyNeedsNoSetUpAndCanLeaveTheDatabase(t *testing.T) {
+func TestTheKeyNeedsNoSetUpAndIsNeverInTheDatabase(t *testing.T) {
 	t.Parallel()
-	ctx, pool := t.Context(), pgtest.Pool(t)
-	open := func(secret string) error {
-		_, err := history.NewSequencer(ctx, pool, secret)
-		return err
+	dir := t.TempDir()
+	for name, replica := range map[string]func() history.Keyring{
+		"replicas share a secret": func() history.Keyring { return history.Keyring{Shared: []string{"sponsor"}, Dir: t.TempDir()} },
+		"replicas share a folder": func() history.Keyring { return history.Keyring{Dir: dir} },
+	} {
+		t.Run(name, func(t *testing.T) {
+			ctx, pool := t.Context(), pgtest.Pool(t)
+			logWith := func(keys history.Keyring) error {
+				sequencer, err := history.NewSequencer(ctx, pool, keys)
+				if err != nil {
+					t.Errorf("the replica does not start: %v", err)
+					return err
+				}
+				_, err = bazaartest.Seed(ctx, pool, []bazaar.Content{historytest.Content(uuid.NewString(), "1", 1)})
+				return errors.Join(err, sequencer.Drain(ctx))
+			}
+			var replicas errgroup.Group
+			for range 4 {
+				replicas.Go(func() error { return logWith(replica()) })
+			}
+			if err := replicas.Wait(); err != nil {
+				t.Fatal(err)
+			}
+			if _, refused := errors.AsType[history.KeyError](logWith(history.Keyring{Shared: []string{"guess"}, Dir: t.TempDir()})); !refused {
+				t.Error("the database alone was enough to sign")
+			}
+			secret, err := history.ExportKey(ctx, pool, replica())
+			if err = errors.Join(err, logWith(history.Keyring{Secret: strings.ToUpper(secret), Dir: t.TempDir()})); err != nil {
+				t.Fatal(err)
+			}
+			if head, err := history.NewReader(pool).Head(ctx); err != nil || head.Size != 12 || head.Epoch != 1 {
+				t.Errorf("the head is %+v, %v", head.Checkpoint, err)
+			}
+		})
 	}
-	var replicas errgroup.Group
-	for range 4 {
-		replicas.Go(func() error { return open("") })
-	}
-	if err := replicas.Wait(); err != nil {
-		t.Fatal(err)
-	}
-	secret, err := history.ExportKey(ctx, pool)
-	if err != nil {
-		t.Fatal(err)
-	}
-	refuses := func(what, secret string) {
-		err := open(secret)
-		if _, ok := errors.AsType[history.KeyError](err); !ok || (secret != "" && strings.Contains(err.Error(), secret)) {
-			t.Errorf("%s gives %v", what, err)
+}
+
+func TestOnlyTheLogsPresentKeyIsAccepted(t *testing.T) {
+	t.Parallel()
+	site := historytest.Start(t)
+	next := history.Keyring{Shared: []string{"sponsor"}, Dir: t.TempDir()}
+	_, err := history.ReplaceKey(t.Context(), site.Pool, next)
+	site.Must(err)
+	for _, secret := range []string{historytest.Secret, "hunter2"} {
+		_, err := history.NewSequencer(t.Context(), site.Pool, history.Keyring{Secret: secret})
+		if _, refused := errors.AsType[history.KeyError](err); !refused || strings.Contains(err.Error(), secret) {
+			t.Errorf("%s gives %v", secret, err)
 		}
 	}
-	refuses("another key", historytest.Secret)
-	refuses("a malformed key", "hunter2")
-	if err := open(strings.ToUpper(secret)); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := history.ExportKey(ctx, pool); err == nil {
-		t.Error("the database still holds the key")
-	}
-	refuses("no key", "")
-
-	if _, err := history.ReplaceKey(ctx, pool, historytest.Secret); err != nil {
-		t.Fatal(err)
-	}
-	refuses("the replaced key", secret)
-	if err := open(historytest.Secret); err != nil {
-		t.Error(err)
+	site.Sequencer, err = history.NewSequencer(t.Context(), site.Pool, next)
+	site.Must(err)
+	if site.List(item); headOf(t, site).Size != 3 {
+		t.Errorf("the head is %+v", headOf(t, site))
 	}
 }
 
@@ -164,7 +179,7 @@ func TestARestoredDumpStartsOneEpochBeforeAnythingElseIsSigned(t *testing.T) {
 			site.Exec(`CREATE TABLE restored (LIKE log_head INCLUDING ALL); INSERT INTO restored TABLE log_head;
 				DROP TABLE log_head; ALTER TABLE restored RENAME TO log_head`)
 			if doctor {
-				_, err := history.StartEpoch(t.Context(), site.Pool, historytest.Secret, "Restored.")
+				_, err := history.StartEpoch(t.Context(), site.Pool, site.Keys, "Restored.")
 				site.Must(err)
 			}
 			site.Revise(id, item)

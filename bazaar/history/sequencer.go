@@ -7,13 +7,16 @@ package history
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
+	"sync"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/logformat"
 )
 
@@ -24,85 +27,125 @@ const (
 	batchSize     = 5000
 )
 
-// A Sequencer appends queued versions to the log. Any number may run at once.
+// A Sequencer appends queued versions to the log. Any number may run at once,
+// and one whose keyring lacks the key leaves the work to the others.
 type Sequencer struct {
-	pool   *pgxpool.Pool
-	secret string
+	pool *pgxpool.Pool
+	keys Keyring
+
+	mu sync.Mutex
+	// last is the latest checkpoint that this replica knows to have committed, as it was signed.
+	last string
 }
 
-// NewSequencer starts the log if there is none, and checks that it can sign.
-// With an empty secret the signing key is made and kept in the database; with
-// one, any copy there is erased.
-func NewSequencer(ctx context.Context, pool *pgxpool.Pool, secret string) (*Sequencer, error) {
-	if err := start(ctx, pool, secret); err != nil {
-		return nil, err
+// NewSequencer starts the log if there is none. It refuses a Secret that is not the log's key.
+func NewSequencer(ctx context.Context, pool *pgxpool.Pool, keys Keyring) (*Sequencer, error) {
+	if err := start(ctx, pool, keys); err != nil {
+		return nil, fmt.Errorf("start the history log: %w", err)
 	}
-	err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-		h, err := lockHead(ctx, tx)
-		if err != nil {
-			return err
-		}
-		if _, err := h.signer(secret); err != nil || secret == "" {
-			return err
-		}
-		_, err = tx.Exec(ctx, `UPDATE log_head SET secret_key = NULL`)
-		return err
-	})
-	if err != nil {
+	h, err := readHead(ctx, pool, "")
+	if err == nil {
+		_, err = keys.find(h.identity)
+	}
+	if errors.Is(err, errNoKey) {
+		slog.WarnContext(ctx, "this replica lacks the history log's key, and leaves signing to the others", "remedy", err)
+	} else if err != nil {
 		return nil, fmt.Errorf("open the history log: %w", err)
 	}
-	return &Sequencer{pool: pool, secret: secret}, nil
+	return &Sequencer{pool: pool, keys: keys, last: keys.read(h.identity, ".checkpoint")}, nil
 }
 
 // Run sequences versions as they commit, until ctx ends.
 func (s *Sequencer) Run(ctx context.Context) error {
-	for {
-		wait := pollInterval
-		if err := s.Drain(ctx); err != nil && ctx.Err() == nil {
+	for wait := time.Duration(0); pause(ctx, wait); {
+		err := s.Drain(ctx)
+		if errors.Is(err, errNoKey) {
+			err = s.watchOthers(ctx)
+		}
+		if wait = pollInterval; err != nil && ctx.Err() == nil {
 			sequencingErrors.Inc()
 			slog.ErrorContext(ctx, "versions are not reaching the history log", "error", err)
 			wait = retryInterval
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(wait):
-		}
 	}
+	return nil
+}
+
+// pause reports false if ctx ended first.
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+// watchOthers fails if no replica takes the version that has waited longest.
+func (s *Sequencer) watchOthers(ctx context.Context) error {
+	var oldest *int64
+	if err := s.pool.QueryRow(ctx, `SELECT min(position) FROM log_backlog`).Scan(&oldest); err != nil || !pause(ctx, retryInterval) {
+		return err
+	}
+	waiting, err := s.pool.Exec(ctx, `SELECT FROM log_backlog WHERE position = $1`, oldest)
+	if err == nil && waiting.RowsAffected() > 0 {
+		return errNoKey
+	}
+	return err
 }
 
 // Drain returns once no committed version is waiting for the log.
 func (s *Sequencer) Drain(ctx context.Context) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	for {
+		// EXISTS would read the whole table, which a burst leaves full of dead rows.
 		var due bool
-		err := s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM log_backlog) OR home <> `+homeSQL+` FROM log_head`).Scan(&due)
+		err := s.pool.QueryRow(ctx, `SELECT (SELECT min(position) FROM log_backlog) IS NOT NULL OR home <> `+homeSQL+` FROM log_head`).Scan(&due)
 		if err != nil {
 			return fmt.Errorf("look for unlogged versions: %w", err)
 		}
 		if !due {
 			return nil
 		}
-		if err := pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error { return s.appendBatch(ctx, tx) }); err != nil {
+		var h *head
+		err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
+			if h, err = lockHead(ctx, tx); err != nil {
+				return err
+			}
+			return s.advance(ctx, tx, h)
+		})
+		if err != nil {
 			return fmt.Errorf("append to the history log: %w", err)
 		}
+		// The file is for the next process. This one has its memory, so the log goes on without it.
+		s.last = h.signed
+		jobs.Failed(ctx, "log_checkpoint", s.keys.write(h.identity, ".checkpoint", h.signed))
 	}
 }
 
-func (s *Sequencer) appendBatch(ctx context.Context, tx pgx.Tx) error {
-	h, err := lockHead(ctx, tx)
+// advance declares a loss before it appends anything. Auditors may hold the
+// checkpoints that were lost, and signing on in their epoch would fork the log.
+func (s *Sequencer) advance(ctx context.Context, tx pgx.Tx, h *head) error {
+	key, err := s.keys.find(h.identity)
 	if err != nil {
 		return err
 	}
-	signer, err := h.signer(s.secret)
-	if err != nil {
-		return err
+	earlier, _ := logformat.OpenCheckpoint(s.last, h.publicKey) // one under another key binds nobody
+	behind, err := h.fellBehind(ctx, tx, earlier)
+	switch {
+	case err != nil:
+	case h.moved:
+		_, err = h.declare(ctx, tx, key, "The database was restored from a dump.")
+	case behind:
+		_, err = h.declare(ctx, tx, key, "The database lost entries that had been signed.")
+	default:
+		err = h.appendBacklog(ctx, tx, key)
 	}
-	if h.moved {
-		// Auditors may hold checkpoints newer than the dump. Signing on in
-		// the same epoch would fork the log.
-		_, err := h.declare(ctx, tx, signer, "The database was restored from a dump.")
-		return err
-	}
+	return err
+}
+
+func (h *head) appendBacklog(ctx context.Context, tx pgx.Tx, key signingKey) error {
 	// A listing's next version is made only after its last has committed, so
 	// the order of positions keeps each listing's versions in order.
 	rows, _ := tx.Query(ctx, `
@@ -125,50 +168,5 @@ func (s *Sequencer) appendBatch(ctx context.Context, tx pgx.Tx) error {
 	if err != nil || len(leaves) == 0 {
 		return err
 	}
-	return h.extend(ctx, tx, signer, leaves)
-}
-
-// StartEpoch declares in the log that entries after its present end may have
-// been lost. Auditors report the declaration instead of a fork.
-func StartEpoch(ctx context.Context, pool *pgxpool.Pool, secret, reason string) (logformat.Epoch, error) {
-	if err := start(ctx, pool, secret); err != nil {
-		return logformat.Epoch{}, err
-	}
-	return declareEpoch(ctx, pool, reason, func(_ pgx.Tx, h *head) (signingKey, error) { return h.signer(secret) })
-}
-
-// ReplaceKey starts an epoch under a new key: secret, or if that is empty one
-// that is made and kept in the database.
-func ReplaceKey(ctx context.Context, pool *pgxpool.Pool, secret string) (logformat.Epoch, error) {
-	return declareEpoch(ctx, pool, "The signing key was replaced.", func(tx pgx.Tx, h *head) (signingKey, error) {
-		key, stored, err := newKey(secret)
-		if err != nil {
-			return key, err
-		}
-		if key.public == h.publicKey {
-			return key, KeyError("it is the key already in use; set it to a new one")
-		}
-		_, err = tx.Exec(ctx, `UPDATE log_head SET public_key = $1, secret_key = nullif($2, '')`, key.public, stored)
-		return key, err
-	})
-}
-
-func declareEpoch(ctx context.Context, pool *pgxpool.Pool, reason string, keyFor func(pgx.Tx, *head) (signingKey, error)) (logformat.Epoch, error) {
-	var epoch logformat.Epoch
-	err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-		h, err := lockHead(ctx, tx)
-		if err != nil {
-			return err
-		}
-		key, err := keyFor(tx, h)
-		if err != nil {
-			return err
-		}
-		epoch, err = h.declare(ctx, tx, key, reason)
-		return err
-	})
-	if err != nil {
-		return logformat.Epoch{}, fmt.Errorf("start an epoch of the history log: %w", err)
-	}
-	return epoch, nil
+	return h.extend(ctx, tx, key, leaves)
 }

@@ -10,6 +10,7 @@ import (
 
 type querier interface {
 	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+	QueryRow(ctx context.Context, sql string, args ...any) pgx.Row
 }
 
 // tree gives tlog the stored hashes, fetching each at most once.

@@ -44,7 +44,11 @@ func (c *doctorCmd) afterRestore(ctx context.Context, db *database, chains []cha
 		}
 	}
 
-	epoch, err := history.StartEpoch(ctx, db.Pool, string(c.Service.LogSigningKey), "Restored from a backup.")
+	keys, err := c.Service.logKeys()
+	if err != nil {
+		return nil, err
+	}
+	epoch, err := history.StartEpoch(ctx, db.Pool, keys, "Restored from a backup.")
 	if err != nil {
 		return nil, blameKey(err)
 	}

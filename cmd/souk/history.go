@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
+	"path/filepath"
 
 	"github.com/google/uuid"
 
@@ -18,7 +18,22 @@ import (
 )
 
 type historySettings struct {
-	LogSigningKey secret `env:"LOG_SIGNING_KEY" help:"The key that signs the history log, as 64 hexadecimal digits. Only workers need it. Unset, one is made and kept in the database."`
+	LogSigningKey secret `env:"LOG_SIGNING_KEY" help:"The key that signs the history log, as 64 hexadecimal digits. Only workers need it. Unset, one is derived from the sponsor's secret if that is set, or else made under DATA_DIR."`
+}
+
+func (h historySettings) keyring(storage storageSettings, sponsors ...secret) (history.Keyring, error) {
+	dir, err := storage.dataDir()
+	keys := history.Keyring{Secret: string(h.LogSigningKey), Dir: filepath.Join(dir, "log")}
+	for _, sponsor := range sponsors {
+		if sponsor != "" {
+			keys.Shared = append(keys.Shared, string(sponsor))
+		}
+	}
+	return keys, err
+}
+
+func (c *serveCmd) logKeys() (history.Keyring, error) {
+	return c.keyring(c.storageSettings, c.Pubnet.SponsorSecret, c.Testnet.SponsorSecret)
 }
 
 func (s *service) addHistory(ctx context.Context) error {
@@ -31,7 +46,11 @@ func (s *service) addHistory(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		sequencer, err := history.NewSequencer(ctx, pool, string(s.settings.LogSigningKey))
+		keys, err := s.settings.logKeys()
+		if err != nil {
+			return err
+		}
+		sequencer, err := history.NewSequencer(ctx, pool, keys)
 		if err != nil {
 			return blameKey(err)
 		}
@@ -70,46 +89,3 @@ func (s sellers) DryRun(ctx context.Context, url, method, toolName string) (baza
 }
 
 func (s sellers) Recheck(ctx context.Context, id uuid.UUID) error { return s.checker.Recheck(ctx, id) }
-
-type logCmd struct {
-	ExportKey  exportKeyCmd  `cmd:"" help:"Print the signing key that the database holds, to keep it in LOG_SIGNING_KEY instead."`
-	ReplaceKey replaceKeyCmd `cmd:"" help:"Start a new epoch under LOG_SIGNING_KEY, or if that is unset under a new key kept in the database."`
-}
-
-type exportKeyCmd struct {
-	storageSettings `embed:""`
-}
-
-func (c *exportKeyCmd) Run(ctx context.Context) error {
-	db, err := c.openDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	key, err := history.ExportKey(ctx, db.Pool)
-	if err == nil {
-		fmt.Println(key)
-	}
-	return err
-}
-
-type replaceKeyCmd struct {
-	storageSettings `embed:""`
-	historySettings `embed:""`
-}
-
-func (c *replaceKeyCmd) Run(ctx context.Context) error {
-	db, err := c.openDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	if _, err := history.ReplaceKey(ctx, db.Pool, string(c.LogSigningKey)); err != nil {
-		return blameKey(err)
-	}
-	head, err := history.NewReader(db.Pool).Head(ctx)
-	if err == nil {
-		fmt.Printf("Epoch %d has begun. Auditors will refuse it until you give them the new key:\n%s\n", head.Epoch, head.Key)
-	}
-	return err
-}

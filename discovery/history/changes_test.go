@@ -94,7 +94,7 @@ func TestAMirrorOfTheFeedIsExact(t *testing.T) {
 	site.Revise(ids[1], content("1", "1", 1))
 	live.catchUp()
 	site.Block(ids[0])
-	_, err := history.StartEpoch(ctx, site.Pool, historytest.Secret, "Nothing was lost.")
+	_, err := history.StartEpoch(ctx, site.Pool, site.Keys, "Nothing was lost.")
 	site.Must(err)
 	site.Must(bazaartest.Quarantine(ctx, site.Pool, ids[2]))
 	site.Must(site.Sequencer.Drain(ctx))

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/renameio/v2"
 
 	"github.com/souk402/souk/internal/logformat"
 )
@@ -69,15 +70,11 @@ func (m *Memory) Save(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	file, err := os.CreateTemp(filepath.Dir(path), ".saving-")
+	data, err := json.Marshal(m, json.Deterministic(true), jsontext.Multiline(true))
 	if err != nil {
 		return err
 	}
-	defer os.Remove(file.Name())
-	if err := errors.Join(json.MarshalWrite(file, m, json.Deterministic(true), jsontext.Multiline(true)), file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	return os.Rename(file.Name(), path)
+	return renameio.WriteFile(path, data, 0o600)
 }
 
 func (m *Memory) clone() Memory {

@@ -229,6 +229,7 @@ func TestATruncatedAndThenForkedLogIsNamed(t *testing.T) {
 	s.expect(s.all())
 
 	restore()
+	s.NewWorker()
 	s.expect(s.one(), audit.CodeLogTruncated)
 	for range 2 { // at the size that was seen, and past it
 		s.Revise(s.id, content("a", "500000", 2))
@@ -238,10 +239,32 @@ func TestATruncatedAndThenForkedLogIsNamed(t *testing.T) {
 		}
 	}
 	// An epoch declared afterwards does not excuse it.
-	_, err := history.StartEpoch(t.Context(), s.Pool, historytest.Secret, "Too late.")
+	_, err := history.StartEpoch(t.Context(), s.Pool, s.Keys, "Too late.")
 	s.Must(err)
 	s.config.AcceptEpoch = 2
 	s.expect(s.one(), audit.CodeLogForked)
+}
+
+func TestAWorkerDeclaresARollbackAndSignsNoFork(t *testing.T) {
+	t.Parallel()
+	for _, restarts := range []bool{false, true} {
+		s := newScene(t)
+		restore := s.backUp()
+		s.Revise(s.id, content("a", "400000", 2))
+		s.expect(s.one())
+
+		if restore(); restarts {
+			var err error
+			s.Sequencer, err = history.NewSequencer(t.Context(), s.Pool, s.Keys)
+			s.Must(err)
+		}
+		s.Revise(s.id, content("a", "500000", 2))
+		s.Revise(s.id, content("a", "600000", 2))
+		report := s.one()
+		if s.expect(report, audit.CodeEntriesLost); len(report.Epochs) != 1 || report.Epochs[0].Kept != 7 {
+			t.Errorf("the epochs are %+v", report.Epochs)
+		}
+	}
 }
 
 func TestADeclaredRestoreIsReportedAndMustBeAcceptedOnce(t *testing.T) {
@@ -254,7 +277,7 @@ func TestADeclaredRestoreIsReportedAndMustBeAcceptedOnce(t *testing.T) {
 	s.expect(s.one())
 
 	restore()
-	_, err := history.StartEpoch(t.Context(), s.Pool, historytest.Secret, "The disk failed.")
+	_, err := history.StartEpoch(t.Context(), s.Pool, s.Keys, "The disk failed.")
 	s.Must(err)
 	s.expect(s.one(), audit.CodeEntriesLost)
 	s.config.AcceptEpoch = 2
@@ -274,7 +297,7 @@ func TestADeclaredRestoreIsReportedAndMustBeAcceptedOnce(t *testing.T) {
 	s.Revise(s.id, content("a", "600000", 2))
 	s.expect(s.one())
 	restore()
-	_, err = history.StartEpoch(t.Context(), s.Pool, historytest.Secret, "It failed again.")
+	_, err = history.StartEpoch(t.Context(), s.Pool, s.Keys, "It failed again.")
 	s.Must(err)
 	s.expect(s.one(), audit.CodeEntriesLost)
 }
@@ -283,7 +306,7 @@ func TestANewKeyIsBelievedOnlyWhenGiven(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
 	s.expect(s.one())
-	_, err := history.ReplaceKey(t.Context(), s.Pool, "")
+	_, err := history.ReplaceKey(t.Context(), s.Pool, history.Keyring{Dir: t.TempDir()})
 	s.Must(err)
 	s.expect(s.one(), audit.CodeKeyChanged)
 

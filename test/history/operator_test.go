@@ -21,7 +21,7 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 func TestMovingAndReplacingTheKeyAndRestoringADump(t *testing.T) {
 	env := harness.Env{
 		"DATABASE_URL": pgtest.URL(t), "ROLES": "discovery,worker", "PORT": harness.FreePort(),
-		"TESTNET_RPC_URL": sandboxtest.Start(t).URL, "SOUK_AUDIT_STATE": t.TempDir(),
+		"TESTNET_RPC_URL": sandboxtest.Start(t).URL, "SOUK_AUDIT_STATE": t.TempDir(), "DATA_DIR": t.TempDir(),
 	}
 	env["SOUK_URL"] = "http://127.0.0.1:" + env["PORT"]
 	run := func(status int, want string, args ...string) string {
@@ -51,9 +51,10 @@ func TestMovingAndReplacingTheKeyAndRestoringADump(t *testing.T) {
 	first := run(0, "", "log", "export-key")
 	server.Stop()
 
+	env["DATA_DIR"] = t.TempDir()
+	run(78, "souk log replace-key", "log", "export-key")
 	env["LOG_SIGNING_KEY"] = first
 	serve().Stop()
-	run(1, "already kept outside", "log", "export-key")
 	dump, err := exec.Command("pg_dump", "--format=custom", env["DATABASE_URL"]).Output()
 	if err != nil {
 		t.Fatal(err)

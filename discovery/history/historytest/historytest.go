@@ -55,6 +55,7 @@ type Site struct {
 	Router    *gin.Engine
 	Catalog   *discovery.Service
 	Sequencer *history.Sequencer
+	Keys      history.Keyring
 
 	t testing.TB
 }
@@ -63,9 +64,7 @@ type Site struct {
 func Start(t testing.TB) *Site {
 	t.Helper()
 	s := &Site{Pool: pgtest.Pool(t), Router: httpapi.NewRouter(), t: t}
-	var err error
-	s.Sequencer, err = history.NewSequencer(t.Context(), s.Pool, Secret)
-	s.Must(err)
+	s.NewWorker()
 	s.Catalog = discovery.New(s.Pool, discovery.Config{Assets: Assets})
 	s.Catalog.Routes(s.Router)
 	routes.Routes(s.Router, history.NewReader(s.Pool))
@@ -74,6 +73,15 @@ func Start(t testing.TB) *Site {
 	t.Cleanup(server.Close)
 	s.URL = server.URL
 	return s
+}
+
+// NewWorker replaces the sequencer with one that has the key, and no memory of what was signed.
+func (s *Site) NewWorker() {
+	s.t.Helper()
+	var err error
+	s.Keys = history.Keyring{Secret: Secret, Dir: s.t.TempDir()}
+	s.Sequencer, err = history.NewSequencer(s.t.Context(), s.Pool, s.Keys)
+	s.Must(err)
 }
 
 // Background runs a task until the test ends.

@@ -47,7 +47,7 @@ func main() {
 	check(postgres.Migrate(ctx, pool))
 
 	ids := seed(ctx, pool)
-	sequencer, log := must(history.NewSequencer(ctx, pool, "")), history.NewReader(pool)
+	sequencer, log := must(history.NewSequencer(ctx, pool, history.Keyring{Dir: dir})), history.NewReader(pool)
 	sequencing := timed(func() { check(sequencer.Drain(ctx)) })
 	entries := float64(must(log.Head(ctx)).Size)
 	must(pool.Exec(ctx, `VACUUM ANALYZE`))

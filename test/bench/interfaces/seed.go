@@ -53,7 +53,7 @@ func (db *database) seedCatalog(s size) {
 		revisions[i].Description = fmt.Sprint("The weather forecast, edition ", i)
 	}
 	harness.Check(bazaartest.Revise(db.ctx, db.Pool, ids[0], revisions...))
-	harness.Check(harness.Must(history.NewSequencer(db.ctx, db.Pool, "")).Drain(db.ctx))
+	harness.Check(harness.Must(history.NewSequencer(db.ctx, db.Pool, history.Keyring{Dir: db.Dir + "/log"})).Drain(db.ctx))
 }
 
 func listed(resource, payTo string) bazaar.Content {
