@@ -2,6 +2,7 @@ package sandbox
 
 import (
 	"crypto/sha256"
+	"sync"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
@@ -83,7 +84,7 @@ func (n *Network) applyCall(draft *ledger.Draft, a *application) int64 {
 		a.meta.DiagnosticEvents = append(a.meta.DiagnosticEvents,
 			coreDiagnostic(scval.Void(), scval.Symbol("host_fn_failed"), scval.Error(outcome.Failure.Cause)))
 	}
-	a.meta.DiagnosticEvents = append(a.meta.DiagnosticEvents, coreMetrics...)
+	a.meta.DiagnosticEvents = append(a.meta.DiagnosticEvents, coreMetrics()...)
 	if outcome.Code != xdr.InvokeHostFunctionResultCodeInvokeHostFunctionSuccess {
 		a.verdict.code = xdr.TransactionResultCodeTxFailed
 		return 0
@@ -100,7 +101,7 @@ func coreDiagnostic(data xdr.ScVal, topics ...xdr.ScVal) xdr.DiagnosticEvent {
 }
 
 // coreMetrics end every call's diagnostics. Ours are all zero; they are there to give replies their real shape and size.
-var coreMetrics = func() (events []xdr.DiagnosticEvent) {
+var coreMetrics = sync.OnceValue(func() (events []xdr.DiagnosticEvent) {
 	for _, name := range []string{
 		"read_entry", "write_entry", "ledger_read_byte", "ledger_write_byte", "read_key_byte", "write_key_byte",
 		"read_data_byte", "write_data_byte", "read_code_byte", "write_code_byte", "emit_event", "emit_event_byte",
@@ -109,15 +110,14 @@ var coreMetrics = func() (events []xdr.DiagnosticEvent) {
 		events = append(events, coreDiagnostic(scval.U64(0), scval.Symbol("core_metrics"), scval.Symbol(name)))
 	}
 	return events
-}()
+})
 
 // applyClassic runs every operation, and keeps their effects only if all succeed.
 func (n *Network) applyClassic(draft *ledger.Draft, a *application) {
 	all := draft.Nested()
-	sponsors := map[xdr.Uint256]xdr.AccountId{}
 	var metas []xdr.OperationMetaV2
 	for _, op := range a.inner.Tx.Operations {
-		c := &classic{host: n.host, draft: all.Nested(), source: a.sourceOf(op), sponsors: sponsors}
+		c := &classic{host: n.host, draft: all.Nested(), source: a.sourceOf(op)}
 		result, ok := c.run(op)
 		a.verdict.operations = append(a.verdict.operations, result)
 		if ok {
@@ -126,11 +126,7 @@ func (n *Network) applyClassic(draft *ledger.Draft, a *application) {
 			a.verdict.code = xdr.TransactionResultCodeTxFailed
 		}
 	}
-	switch {
-	case !a.verdict.ok():
-	case len(sponsors) > 0:
-		a.verdict = verdict{code: xdr.TransactionResultCodeTxBadSponsorship}
-	default:
+	if a.verdict.ok() {
 		draft.Merge(all)
 		a.meta.Operations = metas
 	}

@@ -14,16 +14,14 @@ import (
 func blankResult(op xdr.Operation) (xdr.OperationResult, bool) {
 	// Only the arm that Type names is ever encoded.
 	result := xdr.OperationResult{Tr: &xdr.OperationResultTr{
-		Type:                                op.Body.Type,
-		CreateAccountResult:                 &xdr.CreateAccountResult{},
-		PaymentResult:                       &xdr.PaymentResult{},
-		ChangeTrustResult:                   &xdr.ChangeTrustResult{},
-		SetOptionsResult:                    &xdr.SetOptionsResult{},
-		AccountMergeResult:                  &xdr.AccountMergeResult{SourceAccountBalance: new(xdr.Int64)},
-		BumpSeqResult:                       &xdr.BumpSequenceResult{},
-		BeginSponsoringFutureReservesResult: &xdr.BeginSponsoringFutureReservesResult{},
-		EndSponsoringFutureReservesResult:   &xdr.EndSponsoringFutureReservesResult{},
-		InvokeHostFunctionResult:            &xdr.InvokeHostFunctionResult{Success: &xdr.Hash{}},
+		Type:                     op.Body.Type,
+		CreateAccountResult:      &xdr.CreateAccountResult{},
+		PaymentResult:            &xdr.PaymentResult{},
+		ChangeTrustResult:        &xdr.ChangeTrustResult{},
+		SetOptionsResult:         &xdr.SetOptionsResult{},
+		AccountMergeResult:       &xdr.AccountMergeResult{SourceAccountBalance: new(xdr.Int64)},
+		BumpSeqResult:            &xdr.BumpSequenceResult{},
+		InvokeHostFunctionResult: &xdr.InvokeHostFunctionResult{Success: &xdr.Hash{}},
 	}}
 	if invoke := op.Body.InvokeHostFunctionOp; invoke != nil {
 		return result, invoke.HostFunction.InvokeContract != nil
@@ -34,7 +32,6 @@ func blankResult(op xdr.Operation) (xdr.OperationResult, bool) {
 	return result, slices.Contains([]xdr.OperationType{
 		xdr.OperationTypeCreateAccount, xdr.OperationTypePayment, xdr.OperationTypeSetOptions,
 		xdr.OperationTypeAccountMerge, xdr.OperationTypeBumpSequence,
-		xdr.OperationTypeBeginSponsoringFutureReserves, xdr.OperationTypeEndSponsoringFutureReserves,
 	}, op.Body.Type)
 }
 
@@ -43,9 +40,7 @@ type classic struct {
 	host   *soroban.Host
 	draft  *ledger.Draft
 	source xdr.AccountId
-	// sponsors says who pays an account's new reserves, between the begin and end operations.
-	sponsors map[xdr.Uint256]xdr.AccountId
-	events   []xdr.ContractEvent
+	events []xdr.ContractEvent
 }
 
 func (c *classic) run(op xdr.Operation) (xdr.OperationResult, bool) {
@@ -66,12 +61,8 @@ func (c *classic) run(op xdr.Operation) (xdr.OperationResult, bool) {
 	case body.Destination != nil:
 		*tr.AccountMergeResult.SourceAccountBalance = c.account(c.source).Data.Account.Balance
 		ok = set(&tr.AccountMergeResult.Code, c.merge(*body.Destination))
-	case body.BumpSequenceOp != nil:
-		ok = set(&tr.BumpSeqResult.Code, c.bumpSequence(body.BumpSequenceOp.BumpTo))
-	case body.BeginSponsoringFutureReservesOp != nil:
-		ok = set(&tr.BeginSponsoringFutureReservesResult.Code, c.beginSponsoring(body.BeginSponsoringFutureReservesOp.SponsoredId))
 	default:
-		ok = set(&tr.EndSponsoringFutureReservesResult.Code, c.endSponsoring())
+		ok = set(&tr.BumpSeqResult.Code, c.bumpSequence(body.BumpSequenceOp.BumpTo))
 	}
 	return result, ok
 }
@@ -83,6 +74,8 @@ func set[Code ~int32](field *Code, code Code) bool {
 }
 
 func (c *classic) account(id xdr.AccountId) *ledger.Entry { return c.draft.Edit(ledger.AccountKey(id)) }
+
+func (c *classic) delete(entry *ledger.Entry) { c.draft.Set(ledger.IDOf(entry.Key()), nil) }
 
 func (c *classic) moved(asset xdr.Asset, to xdr.AccountId, muxedID *xdr.Uint64, amount xdr.Int64) {
 	data, topics := soroban.TransferEvent(asset, scval.Account(c.source), scval.Account(to), muxedID, scval.Amount(int64(amount)))
@@ -108,7 +101,7 @@ func (c *classic) createAccount(op *xdr.CreateAccountOp) xdr.CreateAccountResult
 		return xdr.CreateAccountResultCodeCreateAccountAlreadyExist
 	}
 	account := ledger.NewAccount(op.Destination, int64(op.StartingBalance), c.draft.Sequence)
-	if !c.reserve(account, account, accountReserves) {
+	if c.draft.Put(account); account.Spendable() < 0 {
 		return xdr.CreateAccountResultCodeCreateAccountLowReserve
 	}
 	if !c.add(c.account(c.source), -op.StartingBalance) {
@@ -165,7 +158,8 @@ func (c *classic) changeTrust(op *xdr.ChangeTrustOp) xdr.ChangeTrustResultCode {
 		return c.openTrustline(owner, asset, op.Limit)
 	case op.Limit == 0:
 		owner.Data.Account.NumSubEntries--
-		c.release(line, owner, 1)
+		c.draft.Put(owner)
+		c.delete(line)
 	default:
 		line.Data.TrustLine.Limit = op.Limit
 		c.draft.Put(line)
@@ -184,7 +178,8 @@ func (c *classic) openTrustline(owner *ledger.Entry, asset xdr.Asset, limit xdr.
 		line.Data.TrustLine.Flags = 0
 	}
 	owner.Data.Account.NumSubEntries++
-	if !c.reserve(line, owner, 1) {
+	c.draft.Put(owner)
+	if c.draft.Put(line); owner.Spendable() < 0 {
 		return xdr.ChangeTrustResultCodeChangeTrustLowReserve
 	}
 	return xdr.ChangeTrustResultCodeChangeTrustSuccess
@@ -249,12 +244,10 @@ func (c *classic) merge(destination xdr.MuxedAccount) xdr.AccountMergeResultCode
 		return xdr.AccountMergeResultCodeAccountMergeHasSubEntries
 	case account.SeqNum >= xdr.SequenceNumber(c.draft.Sequence)<<32:
 		return xdr.AccountMergeResultCodeAccountMergeSeqnumTooFar
-	case account.NumSponsoring() > 0:
-		return xdr.AccountMergeResultCodeAccountMergeIsSponsor
 	case !c.add(heir, account.Balance):
 		return xdr.AccountMergeResultCodeAccountMergeDestFull
 	}
-	c.release(entry, entry, accountReserves)
+	c.delete(entry)
 	c.moved(xdr.MustNewNativeAsset(), to, nil, account.Balance)
 	return xdr.AccountMergeResultCodeAccountMergeSuccess
 }

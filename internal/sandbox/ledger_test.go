@@ -26,16 +26,12 @@ func TestUSDCIsTheRealContract(t *testing.T) {
 	equal(t, "pubnet's USDC", sandboxtest.Start(t, sandboxtest.Pubnet).USDC(), "CCW67TSZV3SSS2HXMBQ5JFGCKJNXKZM7UQUWUZPUTHXSTZLEO7SJMI75")
 }
 
-func TestSponsoredChannelFromCreationToMerge(t *testing.T) {
+func TestChannelFromCreationToMerge(t *testing.T) {
 	f := start(t)
 	channel := keypair.MustRandom()
 	both := []*keypair.Full{f.sponsor, channel}
-	created := f.include(f.classic(both,
-		&txnbuild.BeginSponsoringFutureReserves{SponsoredID: channel.Address()},
-		&txnbuild.CreateAccount{Destination: channel.Address(), Amount: "0"},
-		&txnbuild.EndSponsoringFutureReserves{SourceAccount: channel.Address()}))
+	created := f.include(f.classic(both[:1], &txnbuild.CreateAccount{Destination: channel.Address(), Amount: "1"}))
 	equal(t, "the channel's sequence", f.Account(channel.Address()).SeqNum, xdr.SequenceNumber(created.Ledger.Sequence)<<32)
-	equal(t, "the sponsor's reserves", f.Account(f.sponsor.Address()).NumSponsoring(), 2)
 
 	transfer := f.transfer(channel, 100)
 	equal(t, "a channel alone", f.send(transfer), "InsufficientBalance")
@@ -51,7 +47,6 @@ func TestSponsoredChannelFromCreationToMerge(t *testing.T) {
 
 	f.include(f.classic(both, &txnbuild.AccountMerge{SourceAccount: channel.Address(), Destination: f.sponsor.Address()}))
 	equal(t, "the merged channel", f.Account(channel.Address()), nil)
-	equal(t, "the sponsor's reserves", f.Account(f.sponsor.Address()).NumSponsoring(), 0)
 }
 
 func TestClassicTransactionsAreAllOrNothing(t *testing.T) {
@@ -76,7 +71,6 @@ func TestClassicTransactionsAreAllOrNothing(t *testing.T) {
 		"an account below its reserve": &txnbuild.CreateAccount{Destination: keypair.MustRandom().Address(), Amount: "0.9"},
 		"spending the reserve":         &txnbuild.Payment{Destination: issuer.Address(), Asset: txnbuild.NativeAsset{}, Amount: "9999"},
 		"a merge with trustlines":      &txnbuild.AccountMerge{Destination: issuer.Address()},
-		"an open sponsorship":          &txnbuild.BeginSponsoringFutureReserves{SponsoredID: issuer.Address()},
 	} {
 		equal(t, "success of "+name, f.include(f.classic(keys[:1], op)).Successful, false)
 	}
@@ -122,8 +116,7 @@ func TestTimeBoundsAreJudgedAtTheClose(t *testing.T) {
 	tx := f.transfer(f.sponsor, 100).V1.Tx
 	tx.Cond = xdr.NewPreconditionsWithTimeBounds(&xdr.TimeBounds{MaxTime: xdr.TimePoint(time.Now().Add(time.Hour).Unix())})
 	equal(t, "the status", f.send(f.Sign(tx, f.sponsor)), "PENDING")
-	f.SetTime(time.Now().Add(30 * time.Minute))
-	f.AdvanceTime(31 * time.Minute)
+	f.AdvanceTime(61 * time.Minute)
 	equal(t, "the number included", len(f.Transactions(f.CloseLedger().Sequence)), 0)
 	equal(t, "the number queued", f.Queued(), 0)
 }

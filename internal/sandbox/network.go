@@ -87,7 +87,7 @@ func New(config Config) *Network {
 	}
 	n.Node = n.NewNode()
 	sequence, now := max(cmp.Or(config.Start.Sequence, defaultStart), startLedgers), cmp.Or(config.Start.ClosedAt, time.Now())
-	n.SetTime(now)
+	n.clockOffset = time.Until(now)
 	for i := range uint32(startLedgers) {
 		back := startLedgers - 1 - i
 		n.append(&closedLedger{Ledger: Ledger{sequence - back, now.Add(-time.Duration(back) * n.targetTime())}})
@@ -160,15 +160,7 @@ func (n *Network) NextClose() <-chan struct{} {
 	return n.closed
 }
 
-// SetTime sets the clock that ledgers take their close time from. It keeps
-// running, and close times never go backwards.
-func (n *Network) SetTime(now time.Time) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.clockOffset = time.Until(now)
-}
-
-// AdvanceTime moves that clock forward.
+// AdvanceTime moves forward the clock that ledgers take their close time from.
 func (n *Network) AdvanceTime(by time.Duration) {
 	n.mu.Lock()
 	defer n.mu.Unlock()

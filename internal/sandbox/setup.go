@@ -172,8 +172,8 @@ func (n *Network) SetSigners(account string, threshold byte, weights map[string]
 	})
 }
 
-// EditBalance changes the entry in which a holder keeps a token.
-func (n *Network) EditBalance(token, holder string, change func(*ledger.Entry)) {
+// editBalance changes the entry in which a holder keeps a token.
+func (n *Network) editBalance(token, holder string, change func(*ledger.Entry)) {
 	n.setUp(func(draft *ledger.Draft) {
 		_, key := n.balanceKey(token, holder)
 		edit(draft, key, change)
@@ -182,12 +182,12 @@ func (n *Network) EditBalance(token, holder string, change func(*ledger.Entry)) 
 
 // SetLimit sets the limit of a G account's trustline.
 func (n *Network) SetLimit(token, account string, limit int64) {
-	n.EditBalance(token, account, func(entry *ledger.Entry) { entry.Data.TrustLine.Limit = xdr.Int64(limit) })
+	n.editBalance(token, account, func(entry *ledger.Entry) { entry.Data.TrustLine.Limit = xdr.Int64(limit) })
 }
 
 // Freeze takes away a G or C holder's authorization to use an issued asset.
 func (n *Network) Freeze(token, holder string) {
-	n.EditBalance(token, holder, func(entry *ledger.Entry) {
+	n.editBalance(token, holder, func(entry *ledger.Entry) {
 		if line := entry.Data.TrustLine; line != nil {
 			line.Flags = xdr.Uint32(xdr.TrustLineFlagsAuthorizedToMaintainLiabilitiesFlag)
 		} else {
@@ -198,7 +198,7 @@ func (n *Network) Freeze(token, holder string) {
 
 // Archive ends the life of a C holder's balance, so that its next use pays to restore it.
 func (n *Network) Archive(token, holder string) {
-	n.EditBalance(token, holder, func(entry *ledger.Entry) { entry.LiveUntil = 1 })
+	n.editBalance(token, holder, func(entry *ledger.Entry) { entry.LiveUntil = 1 })
 }
 
 // NewAsset deploys the asset contract of CODE:issuer and returns its address.

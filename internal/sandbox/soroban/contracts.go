@@ -33,9 +33,9 @@ func (m Metadata) answer(call *Call) xdr.ScVal {
 	}
 }
 
-// TokenShort is the error number of a Token whose sender holds too little.
+// tokenShort is the error number of a Token whose sender holds too little.
 // In an asset contract the same number means a missing trustline.
-const TokenShort = 13
+const tokenShort = 13
 
 // Token is a SEP-41 token that is no classic asset: no trustlines, three
 // topics in its events, and error numbers of its own.
@@ -56,7 +56,7 @@ func Token(metadata Metadata) Contract {
 			call.RequireAuth(from)
 			held := balance(from)
 			if amount.Sign() < 0 || held.Cmp(amount) < 0 {
-				call.Fail(TokenShort)
+				call.Fail(tokenShort)
 			}
 			call.Set(BalanceKey(from), scval.I128(held.Sub(held, amount)))
 			call.Set(BalanceKey(to), scval.I128(amount.Add(amount, balance(to))))

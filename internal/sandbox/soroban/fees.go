@@ -62,7 +62,7 @@ func perKB[Size uint32 | xdr.Uint32 | int](size Size, price int64) int64 {
 func DiskReads(data *xdr.SorobanTransactionData) int {
 	reads := len(restoredIndexes(data))
 	for _, key := range slices.Concat(data.Resources.Footprint.ReadOnly, data.Resources.Footprint.ReadWrite) {
-		if IsClassic(key) {
+		if isClassic(key) {
 			reads++
 		}
 	}
@@ -120,7 +120,7 @@ func (r *run) rentFee() int64 {
 func (r *run) bytesUsed() (read, written xdr.Uint32) {
 	for id, a := range r.footprint {
 		switch {
-		case IsClassic(a.key):
+		case isClassic(a.key):
 			read += xdr.Uint32(a.found.Size())
 		case a.restored:
 			read += xdr.Uint32(r.draft.Get(id).Size())

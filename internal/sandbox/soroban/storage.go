@@ -17,8 +17,8 @@ type access struct {
 	writable, restored bool
 }
 
-// IsClassic reports whether a key's entry is read from disk. Contract entries are kept in memory.
-func IsClassic(key xdr.LedgerKey) bool { return key.ContractData == nil && key.ContractCode == nil }
+// isClassic reports whether a key's entry is read from disk. Contract entries are kept in memory.
+func isClassic(key xdr.LedgerKey) bool { return key.ContractData == nil && key.ContractCode == nil }
 
 // admit adds a key to the footprint, and brings its entry back from the archive if need be.
 func (r *run) admit(id ledger.ID, key xdr.LedgerKey) *access {
