@@ -89,8 +89,8 @@ func (p *Process) Await(what string, condition func() bool) error {
 	return nil
 }
 
-// AwaitOK waits until the URL answers 200.
-func (p *Process) AwaitOK(url string) error {
+// awaitOK waits until the URL answers 200.
+func (p *Process) awaitOK(url string) error {
 	return p.Await(url, func() bool {
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()

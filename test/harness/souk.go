@@ -35,13 +35,19 @@ func (e Env) List() []string {
 	}
 	if e["HOME"] == "" {
 		// Whatever has no DATA_DIR stays out of the developer's own data.
-		base["XDG_DATA_HOME"] = filepath.Join(os.TempDir(), fmt.Sprint("souk-test-data-", os.Getuid()))
+		base["XDG_DATA_HOME"] = filepath.Join(cacheDir(), "data")
 	}
 	var list []string
 	for name, value := range base.With(e) {
 		list = append(list, name+"="+value)
 	}
 	return list
+}
+
+// cacheDir is this checkout's own folder in the user's cache.
+func cacheDir() string {
+	digest := sha256.Sum256([]byte(sharedtest.Root()))
+	return filepath.Join(Must(os.UserCacheDir()), "souk", fmt.Sprintf("test-%x", digest[:4]))
 }
 
 // Binary builds souk, once, and returns its path. It panics if the build fails.
@@ -65,13 +71,8 @@ func build() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	cache, err := os.UserCacheDir()
-	if err != nil {
-		return "", err
-	}
 	// A lasting path lets test packages share one link.
-	digest := sha256.Sum256([]byte(root))
-	dir := filepath.Join(cache, "souk", fmt.Sprintf("test-%x", digest[:4]))
+	dir := cacheDir()
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
@@ -122,7 +123,7 @@ func StartServer(cmd *exec.Cmd, port, path string) (*Server, error) {
 		return nil, err
 	}
 	server := &Server{Process: process, URL: "http://127.0.0.1:" + port}
-	if err := process.AwaitOK(server.URL + path); err != nil {
+	if err := process.awaitOK(server.URL + path); err != nil {
 		process.Kill()
 		return nil, err
 	}

@@ -45,8 +45,9 @@ func (r *rig) work(j job) time.Duration {
 		WITH inserted AS (INSERT INTO river_job (kind, queue, args, max_attempts) SELECT $1, $2, args, 1 FROM (`+j.args+`) a (args))
 		SELECT pg_notify('public.river_insert', json_build_object('queue', $2::text)::text)`, j.kind, j.queue)
 	const these = ` FROM river_job WHERE kind = $1 AND id > $2::text::bigint`
-	r.await(j.kind+" to end", `SELECT bool_and(state = 'completed') IS TRUE`+these, j.kind, last)
-	r.await(j.kind+" to leave nothing due", `SELECT NOT EXISTS (`+j.due+`)`)
+	// A job may leave a part of its work to another that it enqueues.
+	const ended = `SELECT bool_and(state = 'completed') IS TRUE` + these
+	r.await(j.kind+" to end with nothing due", `SELECT CASE WHEN (`+ended+`) THEN NOT EXISTS (`+j.due+`) ELSE false END`, j.kind, last)
 	return harness.Must(time.ParseDuration(r.db.text(`SELECT extract(epoch FROM max(finalized_at) - min(attempted_at)) || 's'`+these, j.kind, last)))
 }
 
@@ -74,7 +75,8 @@ func (r *rig) catalogJobs() []job {
 	}, {
 		kind: "stellar_facts", work: listings, queue: bazaar.FactsArgs{Network: network}.InsertOpts().Queue,
 		prepare: func() {
-			r.await("earlier facts", `SELECT NOT EXISTS (SELECT FROM listings WHERE facts_due_at <= now())`)
+			r.await("earlier facts", `SELECT NOT EXISTS (
+				SELECT FROM listings WHERE facts_due_at <= now() UNION ALL SELECT FROM river_job WHERE kind = 'stellar_facts' AND finalized_at IS NULL)`)
 			r.stock("facts_due_at")
 		},
 		args: `SELECT jsonb_build_object('network', '` + network + `')`,
