@@ -122,7 +122,7 @@ type change struct {
 	record   record
 	offers   []offer
 	terms    []terms // parallels offers
-	document search.Document
+	document *search.Analysis
 	indexed  indexed
 }
 
@@ -150,8 +150,8 @@ func newChange(l *bazaar.Listing, accepted assets) (change, error) {
 	if c.record, err = newRecord(l, accepted); err != nil {
 		return hidden, err
 	}
-	c.document = Document(&l.Content, l.Owner)
-	c.indexed = indexed{text: sha256.Sum256([]byte(c.document.Text())), owner: unique.Make(l.Owner)}
+	document := Document(&l.Content, l.Owner)
+	c.document, c.indexed = document.Analyze(), indexed{text: sha256.Sum256([]byte(document.Text())), owner: unique.Make(l.Owner)}
 	return c, nil
 }
 

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/postgres"
 )
@@ -17,6 +19,7 @@ const (
 	restBetweenPasses = 15 * time.Millisecond
 	// changesPerPage bounds how long readers wait while the mirror is written.
 	changesPerPage = 200
+	pagesAtOnce    = 4
 )
 
 // follow applies the catalog's changes to the mirror until ctx ends.
@@ -48,10 +51,13 @@ func (s *Service) follow(ctx context.Context) {
 	}
 }
 
-// catchUp reads each page while the one before is applied, which nearly halves a cold start.
+// catchUp prepares several pages at once while it reads the next, and applies them in order.
 func (s *Service) catchUp(ctx context.Context, cursor *bazaar.Cursor) error {
-	var applying sync.WaitGroup
-	defer applying.Wait()
+	var tasks errgroup.Group
+	tasks.SetLimit(pagesAtOnce)
+	defer func() { _ = tasks.Wait() }() // no task fails
+	turn := newSignal()
+	turn.raise()
 	for {
 		bounded, cancel := context.WithTimeout(ctx, readTimeout)
 		page, err := bazaar.Changes(bounded, s.db, *cursor, changesPerPage)
@@ -63,13 +69,17 @@ func (s *Service) catchUp(ctx context.Context, cursor *bazaar.Cursor) error {
 			// Reading a large catalog again after a failover must not make every replica unready.
 			s.syncedAt.Store(time.Now().UnixNano())
 		}
-		changes := s.prepare(ctx, page.Listings)
-		applying.Wait()
-		applying.Go(func() {
+		mine, next := turn, newSignal()
+		turn = next
+		tasks.Go(func() error {
+			changes := s.prepare(ctx, page.Listings)
+			<-mine
+			defer next.raise()
 			s.mirror.apply(changes, page.Restarted, !page.More)
 			if len(changes) > 0 {
 				s.vectors.wanted.raise()
 			}
+			return nil
 		})
 		if *cursor = page.Next; !page.More {
 			return nil

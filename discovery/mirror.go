@@ -21,6 +21,8 @@ type mirror struct {
 	offers    []offer
 	terms     termsTable
 	index     *search.Index
+	// everything is the selection with no criteria, kept because most searches have none.
+	everything *selection
 
 	revision int64 // the sum of the entries' versions
 	newest   int64 // the latest publication, in Unix microseconds
@@ -36,10 +38,12 @@ type mirror struct {
 }
 
 func newMirror(accepted assets) *mirror {
-	return &mirror{
+	m := &mirror{
 		accepted: accepted, byID: map[uuid.UUID]*entry{}, resources: map[resourceKey]*resource{},
 		terms: termsTable{slotOf: map[terms]uint32{}}, index: search.New(), fresh: map[*entry]struct{}{},
 	}
+	m.everything = m.selection(criteria{})
+	return m
 }
 
 // apply takes one page of changes. After a restart the catalog sends every
@@ -172,4 +176,5 @@ func (m *mirror) reorder() {
 		}
 	}
 	m.offers, m.moved = merge(m.offers[:from+len(kept)], m.moved), nil
+	m.everything = m.selection(criteria{})
 }

@@ -7,10 +7,12 @@ import (
 	"math/big"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 	"unique"
 
 	"github.com/souk402/souk/discovery/query"
+	"github.com/souk402/souk/discovery/search"
 	"github.com/souk402/souk/internal/stellar"
 )
 
@@ -123,6 +125,8 @@ type selection struct {
 	anyPayTo bool
 	payTo    unique.Handle[stellar.Address]
 	asOf     int64
+	// leaders returns the entries that describe the admitted resources.
+	leaders func() search.Set
 }
 
 func (m *mirror) selection(c criteria) *selection {
@@ -136,6 +140,13 @@ func (m *mirror) selection(c criteria) *selection {
 	if !c.asOf.IsZero() {
 		s.asOf = c.asOf.UnixMicro()
 	}
+	s.leaders = sync.OnceValue(func() search.Set {
+		set := search.NewSet(len(m.entries.values))
+		for lead := range s.leads(m.offers) {
+			set.Add(lead.entry)
+		}
+		return set
+	})
 	return s
 }
 

@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/klauspost/compress/s2"
 
 	"github.com/souk402/souk/bazaar"
@@ -61,14 +62,35 @@ func newRecord(l *bazaar.Listing, accepted assets) (record, error) {
 		known := l.Facts.Option(accept)
 		lines = append(lines, accept, Option{Listing: l.ID, Token: known.Token, Receivable: known.Receivable, Price: accepted.price(accept)})
 	}
-	var text bytes.Buffer
-	for _, line := range lines {
-		if err := json.MarshalWrite(&text, line, json.Deterministic(true)); err != nil {
-			return nil, fmt.Errorf("render listing %s: %w", l.ID, err)
-		}
-		text.WriteByte('\n')
+	p, _ := packers.Get().(*packer)
+	defer packers.Put(p)
+	record, err := p.pack(lines)
+	if err != nil {
+		return nil, fmt.Errorf("render listing %s: %w", l.ID, err)
 	}
-	return bytes.Clone(boilerplate().EncodeBetter(nil, text.Bytes())), nil
+	return record, nil
+}
+
+// A packer makes records, and reuses its memory from one to the next.
+type packer struct {
+	encoder jsontext.Encoder
+	text    bytes.Buffer
+	packed  []byte
+}
+
+var packers = sync.Pool{New: func() any { return new(packer) }}
+
+func (p *packer) pack(lines []any) (record, error) {
+	p.text.Reset()
+	// The catalog has refused duplicate names, and looking for them again is slow.
+	p.encoder.Reset(&p.text, json.Deterministic(true), jsontext.AllowDuplicateNames(true))
+	for _, line := range lines {
+		if err := json.MarshalEncode(&p.encoder, line); err != nil {
+			return nil, err
+		}
+	}
+	p.packed = boilerplate().Encode(p.packed[:cap(p.packed)], p.text.Bytes())
+	return bytes.Clone(p.packed), nil
 }
 
 func aboutOf(content *bazaar.Content) About {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -121,7 +122,10 @@ func (m *mirror) respell(text string, isWord func(string) bool) string {
 func (m *mirror) search(p *page, q inquiry, facts SearchFacts, now time.Time) SearchOutcome {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	selected, order := m.selection(q.criteria), m.rank
+	selected, order := m.everything, m.rank
+	if !reflect.ValueOf(q.criteria).IsZero() {
+		selected = m.selection(q.criteria)
+	}
 	if facts.Method == FilterOnly {
 		order = m.orderByStanding
 	}
@@ -145,13 +149,8 @@ func (m *mirror) search(p *page, q inquiry, facts SearchFacts, now time.Time) Se
 // rank returns the best entries, one for each resource, and whether more fit.
 func (m *mirror) rank(q inquiry, selected *selection, depth int) (ranked []*entry, more bool) {
 	entries := m.entries.values
-	allowed := make([]uint64, len(entries)/64+1)
-	for lead := range selected.leads(m.offers) {
-		allowed[lead.entry/64] |= 1 << (lead.entry % 64)
-	}
 	result := m.index.Search(search.Query{
-		Text: q.text, Vector: q.vector, Limit: min(depth, search.MaxResults),
-		Allow:   func(id uint32) bool { return allowed[id/64]&(1<<(id%64)) != 0 },
+		Text: q.text, Vector: q.vector, Limit: min(depth, search.MaxResults), Among: selected.leaders(),
 		Compare: func(a, b uint32) int { return byStanding(entries[a], entries[b]) },
 	})
 	for _, hit := range result.Hits {

@@ -36,25 +36,31 @@ const (
 // stuffing returns what a document loses when a field has too few distinct
 // stems for its length. Capping repeats is not enough: they also pull the
 // embedding towards the repeated words.
-func (f field) stuffing(length, distinct int) float64 {
+func (f *field) stuffing(length, distinct int) float64 {
 	expected := min(math.Floor(math.Pow(float64(length), f.variety)), float64(length))
 	return stuffingPenalty * max(expected-float64(distinct), 0) / max(expected, 1)
 }
 
-// A sketch has one bit set for each of a document's first stems. Stems with
-// digits are left out, because numbering copies does not make them differ.
+// A sketch has one bit set for each of a document's first stems.
 type sketch [4]uint64
 
-func newSketch(stems []string) sketch {
-	const maxStems = 96 // more would fill the bits and make long texts look alike
-	var s sketch
-	for _, stem := range stems[:min(len(stems), maxStems)] {
-		if !strings.ContainsFunc(stem, unicode.IsDigit) {
-			bit := uint8(crc32.ChecksumIEEE([]byte(stem)))
-			s[bit/64] |= 1 << (bit % 64)
-		}
+// maxSketched is how many. More would fill the bits and make long texts look alike.
+const maxSketched = 96
+
+// A sketchBit is a stem's bit. One with digits has none, because numbering copies does not make them differ.
+type sketchBit struct {
+	exists bool
+	place  uint8
+}
+
+func sketchBitOf(stem string) sketchBit {
+	return sketchBit{exists: !strings.ContainsFunc(stem, unicode.IsDigit), place: uint8(crc32.ChecksumIEEE([]byte(stem)))}
+}
+
+func (s *sketch) add(bit sketchBit) {
+	if bit.exists {
+		s[bit.place/64] |= 1 << (bit.place % 64)
 	}
-	return s
 }
 
 func (s *sketch) copies(other *sketch) bool {
@@ -74,15 +80,14 @@ type seller struct {
 
 var unknown = unique.Make("")
 
-func sellerOf(document Document) seller {
-	return seller{owner: unique.Make(document.Owner), site: unique.Make(site(document.Resource))}
+func sellerOf(owner string, address *url.URL) seller {
+	return seller{owner: unique.Make(owner), site: unique.Make(site(address))}
 }
 
 // site is the part of a URL that costs money to get. Subdomains and ports are
 // free, and loopback or a scheme such as mcp:// is nobody's.
-func site(resource string) string {
-	address, err := url.Parse(resource)
-	if err != nil || (address.Scheme != "http" && address.Scheme != "https") {
+func site(address *url.URL) string {
+	if address.Scheme != "http" && address.Scheme != "https" {
 		return ""
 	}
 	host := strings.TrimSuffix(strings.ToLower(address.Hostname()), ".")

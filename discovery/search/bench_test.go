@@ -66,7 +66,7 @@ func BenchmarkIndex(b *testing.B) {
 		b.Run(fmt.Sprintf("%d listings of %d sellers", tt.size, tt.sellers), func(b *testing.B) {
 			g, index, before := newGenerator(), search.New(), liveMegabytes()
 			put := func(id int) {
-				index.Put(uint32(id), g.document(tt.sellers))
+				index.Put(uint32(id), g.document(tt.sellers).Analyze())
 				index.SetVector(uint32(id), g.vector())
 			}
 			for id := range tt.size {

@@ -6,10 +6,6 @@
 package search
 
 import (
-	"maps"
-	"math"
-	"slices"
-	"strings"
 	"sync"
 
 	"github.com/souk402/souk/internal/embedding"
@@ -53,37 +49,9 @@ func New() *Index {
 // Len is the number of documents.
 func (ix *Index) Len() int { return ix.count }
 
-// A field is a part of a document, as BM25F weighs it. Typical lengths are
-// fixed, not averaged over the catalog, so a document's impacts never change
-// and no seller can shift another's.
-type field struct {
-	weight        float64
-	typicalLength float64
-	maxLength     int
-	variety       float64 // an honest field of n words has at least n^variety distinct ones
-}
-
-var (
-	nameField        = field{weight: 1.5, typicalLength: 4, maxLength: 32, variety: 0.6}
-	tagsField        = field{weight: 1, typicalLength: 5, maxLength: 32, variety: 0.6}
-	descriptionField = field{weight: 1, typicalLength: 16, maxLength: 256, variety: 0.83}
-	schemaField      = field{weight: 0.5, typicalLength: 16, maxLength: 96, variety: 0.5}
-	hostField        = field{weight: 0.3, typicalLength: 4, maxLength: 8}
-)
-
-const (
-	saturation = 1.2 // BM25's k1
-	lengthBias = 0.6 // BM25's b
-
-	// maxRepeats is how often a word counts in one field. More earns nothing.
-	maxRepeats = 2
-	// maxFieldBytes bounds the time that a write holds the index.
-	maxFieldBytes = 4096
-)
-
 // Put adds a document, or replaces the one with that id. It has no vector
 // until SetVector, and is found by its words meanwhile.
-func (ix *Index) Put(id uint32, document Document) {
+func (ix *Index) Put(id uint32, document *Analysis) {
 	if id > MaxID {
 		panic("search: document id above MaxID")
 	}
@@ -92,26 +60,8 @@ func (ix *Index) Put(id uint32, document Document) {
 		ix.documents = append(ix.documents, make([]record, missing)...)
 		ix.standings = append(ix.standings, make([]standing, missing)...)
 	}
-
-	host, path := document.location()
-	tally := tally{lexicon: &ix.lexicon, numbers: map[string]uint32{}, frequencies: map[uint32]float64{}}
-	pitch := slices.Concat(
-		tally.add(nameField, document.Name+" "+document.Tool),
-		tally.add(tagsField, strings.Join(document.Tags, " ")),
-		tally.add(descriptionField, document.Description),
-	)
-	tally.add(schemaField, path+" "+document.Schema)
-	tally.add(hostField, host)
-	for stem, frequency := range tally.frequencies {
-		ix.lexicon.post(stem, id, uint8(math.Ceil(maxImpact*frequency/(frequency+saturation))))
-	}
-
-	ix.documents[id] = record{
-		words:  slices.AppendSeq(make([]uint32, 0, len(tally.numbers)), maps.Values(tally.numbers)),
-		seller: sellerOf(document),
-		sketch: newSketch(pitch),
-	}
-	ix.standings[id] = standing{present: true, stuffing: uint8(100 * tally.stuffing)}
+	record, stuffing := ix.lexicon.enter(id, document)
+	ix.documents[id], ix.standings[id] = record, standing{present: true, stuffing: uint8(100 * stuffing)}
 	ix.count++
 }
 
@@ -135,34 +85,4 @@ func (ix *Index) Remove(id uint32) {
 
 func (ix *Index) has(id uint32) bool {
 	return int(id) < len(ix.standings) && ix.standings[id].present
-}
-
-// A tally sums the weighted frequency of each stem over one document's fields.
-type tally struct {
-	lexicon     *lexicon
-	numbers     map[string]uint32
-	frequencies map[uint32]float64
-	stuffing    float64 // of the worst field
-}
-
-// add counts a field's words and returns their stems.
-func (t *tally) add(f field, text string) []string {
-	words := words(text[:min(len(text), maxFieldBytes)])
-	weight := f.weight / (1 - lengthBias + lengthBias*float64(len(words))/f.typicalLength)
-	words = words[:min(len(words), f.maxLength)]
-	stems, repeats := make([]string, len(words)), make(map[uint32]int, len(words))
-	for i, word := range words {
-		number, seen := t.numbers[word]
-		if !seen {
-			number = t.lexicon.use(word)
-			t.numbers[word] = number
-		}
-		stem := t.lexicon.entries[number].stem
-		if repeats[stem]++; repeats[stem] <= maxRepeats {
-			t.frequencies[stem] += weight
-		}
-		stems[i] = t.lexicon.entries[stem].text
-	}
-	t.stuffing = max(t.stuffing, f.stuffing(len(words), len(repeats)))
-	return stems
 }

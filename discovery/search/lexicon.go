@@ -23,6 +23,7 @@ type lexicon struct {
 	numbers map[string]uint32
 	entries []entry
 	free    []uint32
+	tallies []tally // of the document being entered
 }
 
 type entry struct {
@@ -30,17 +31,18 @@ type entry struct {
 	postings []posting // of a stem: the documents with a word that has it
 	stem     uint32    // of a word
 	uses     uint32    // of a word: the documents that have it
+
+	sketchBit  sketchBit
+	tallyPlace uint16
 }
 
-// use counts a word for one more document and returns its number.
-func (l *lexicon) use(word string) uint32 {
-	number := l.intern(word)
-	if l.entries[number].uses == 0 {
-		stem := l.intern(stem(word))
-		l.entries[number].stem = stem
+// use counts a word for one more document.
+func (l *lexicon) use(word uint32) {
+	if l.entries[word].uses == 0 {
+		stem := l.intern(stem(l.entries[word].text))
+		l.entries[word].stem = stem
 	}
-	l.entries[number].uses++
-	return number
+	l.entries[word].uses++
 }
 
 func (l *lexicon) intern(text string) uint32 {
@@ -54,17 +56,20 @@ func (l *lexicon) intern(text string) uint32 {
 		l.entries = append(l.entries, entry{})
 	}
 	text = strings.Clone(text) // or the word would keep its whole description alive
-	l.entries[number], l.numbers[text] = entry{text: text}, number
+	l.entries[number], l.numbers[text] = entry{text: text, sketchBit: sketchBitOf(text)}, number
 	return number
 }
 
 func (l *lexicon) post(stem, id uint32, impact uint8) {
 	e, p := &l.entries[stem], posting(id<<impactBits|uint32(impact))
-	at, _ := slices.BinarySearch(e.postings, p)
+	at := len(e.postings)
+	if at > 0 && e.postings[at-1] > p {
+		at, _ = slices.BinarySearch(e.postings, p)
+	}
 	e.postings = slices.Insert(e.postings, at, p)
 }
 
-// withdraw undoes use and post for a document's words.
+// withdraw undoes enter for a document's words.
 func (l *lexicon) withdraw(id uint32, words []uint32) {
 	touched := slices.Clone(words)
 	for _, word := range words {

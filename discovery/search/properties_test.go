@@ -57,7 +57,7 @@ func drawHistory(t *rapid.T) (*Index, map[uint32]listing) {
 			continue
 		}
 		held[id] = listings.Draw(t, "listing")
-		ix.Put(id, held[id].document)
+		ix.Put(id, held[id].document.Analyze())
 		if held[id].vector != nil {
 			ix.SetVector(id, held[id].vector)
 		}
@@ -75,7 +75,7 @@ func TestAnswersDependOnlyOnTheDocumentsHeld(t *testing.T) {
 		lived, held := drawHistory(t)
 		fresh, original := New(), rapid.Permutation(slices.Sorted(maps.Keys(held))).Draw(t, "order")
 		for id, was := range original {
-			fresh.Put(uint32(id), held[was].document)
+			fresh.Put(uint32(id), held[was].document.Analyze())
 			fresh.SetVector(uint32(id), held[was].vector)
 		}
 
@@ -100,10 +100,15 @@ func TestHitsAreAllowedOrderedAndPageable(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		ix, held := drawHistory(t)
 		query, barred := drawQuery(t), rapid.Uint32Range(2, 5).Draw(t, "barred multiples")
-		query.Allow = func(id uint32) bool { return id%barred != 0 }
+		query.Among = NewSet(200)
+		for id := range uint32(200) {
+			if id%barred != 0 {
+				query.Among.Add(id)
+			}
+		}
 		all, seen := ix.Search(query), map[uint32]bool{}
 		for i, hit := range all.Hits {
-			if _, ok := held[hit.ID]; !ok || !query.Allow(hit.ID) || seen[hit.ID] || (i > 0 && hit.Score > all.Hits[i-1].Score) {
+			if _, ok := held[hit.ID]; !ok || hit.ID%barred == 0 || seen[hit.ID] || (i > 0 && hit.Score > all.Hits[i-1].Score) {
 				t.Fatalf("hit %d of %v is gone, barred, repeated or out of order", i, all.Hits)
 			}
 			seen[hit.ID] = true
@@ -154,7 +159,7 @@ func TestSite(t *testing.T) {
 		"http://localhost/":              "",
 		"mcp://tool.example/weather":     "",
 	} {
-		if got := site(resource); got != want {
+		if got := site(Document{Resource: resource}.address()); got != want {
 			t.Errorf("site(%q) = %q, want %q", resource, got, want)
 		}
 	}
@@ -170,7 +175,7 @@ func TestAnyTextCanBeIndexedAndFound(t *testing.T) {
 				t.Fatalf("%q has the word %q", text, word)
 			}
 		}
-		ix.Put(0, Document{Description: text, Resource: text, Schema: SchemaText([]byte(text))})
+		ix.Put(0, Document{Description: text, Resource: text, Schema: SchemaText([]byte(text))}.Analyze())
 		if hits := ix.Search(Query{Text: ix.Respell(text, nil), Limit: 1}).Hits; len(hits) != min(len(words(text)), 1) {
 			t.Fatalf("%q found %v", text, hits)
 		}

@@ -18,15 +18,18 @@ const (
 	// query, when either has no vector.
 	related = 0.7
 
-	// There is an answer when the best document scores answerScore, or
-	// lexicalAnswerScore when the query has no vector. The more documents there
-	// are, the higher the luckiest unrelated one scores, so answerScore is for a
-	// catalog of 200 and moves by answerScorePerDecade with each factor of ten.
-	answerScorePerDecade = 0.008
-	answerScore          = 0.63
-	lexicalAnswerScore   = 0.5
+	// There is an answer when the best document reaches a bar. The more documents
+	// there are, the higher the luckiest unrelated one scores, and the likelier it
+	// is that a question has a close match. So the bar rises from loneBar, for one
+	// document, to typicalBar at typicalCatalog, and then by barPerDecade with each
+	// factor of ten. At every size it turns away under 5% of answerable queries.
+	loneBar, typicalBar = 0.54, 0.63
+	typicalCatalog      = 200
+	barPerDecade        = 0.008
+	// lexicalBar is for a query that has no vector.
+	lexicalBar = 0.5
 
-	// Others are shown with it if they are within maxGap of it. The bar stays
+	// Others are shown with it if they are within maxGap of it. That line stays
 	// between minShown and alwaysShown, so no high score can hide a good match.
 	maxGap      = 0.22
 	minShown    = 0.58
@@ -39,6 +42,7 @@ type scratch struct {
 	matches []match
 	scores  []float32
 	next    []uint32
+	band    band
 }
 
 // A match is how well a document's words meet the query's.
@@ -61,7 +65,8 @@ func (ix *Index) matchWords(s *scratch, text string) int {
 		weights[i] = ix.rarity(len(ix.lexicon.find(stem).postings))
 		squares += float64(weights[i] * weights[i])
 	}
-	s.matches = zeroed(s.matches, len(ix.documents))
+	s.matches = resized(s.matches, len(ix.documents))
+	clear(s.matches)
 	for i, stem := range stems {
 		weight := float32(weights[i] / math.Sqrt(squares))
 		share := float32(weight * weight)
@@ -77,30 +82,25 @@ func (ix *Index) matchWords(s *scratch, text string) int {
 // rarity is BM25's inverse document frequency. A small catalog says little
 // about which words are common, so it is counted as part of a larger one.
 func (ix *Index) rarity(documents int) float64 {
-	const minCatalog = 200
-	return math.Log(float64(max(ix.count, minCatalog)+1) / (float64(documents) + 0.5))
+	return math.Log(float64(max(ix.count, typicalCatalog)+1) / (float64(documents) + 0.5))
 }
 
-// fuse fills s.scores, with zero for an id that cannot be shown.
-func (ix *Index) fuse(s *scratch) {
-	s.scores = zeroed(s.scores, len(ix.documents))
-	for id, standing := range ix.standings {
-		m := s.matches[id]
-		var cosine float32
-		switch {
-		case standing.embedded && s.semantic():
-			cosine = s.cosines[id]
-			if cosine < minShown && m.coverage == 0 {
-				continue
-			}
-		case m.coverage > 0:
-			cosine = unrelated + float32((related-unrelated)*m.coverage)
-		default:
-			continue
+// score returns zero for a document that shares no word with the query and has a cosine under least.
+func (s *scratch) score(id uint32, standing standing, least float32) float32 {
+	m := s.matches[id]
+	var cosine float32
+	switch {
+	case standing.embedded && s.semantic():
+		if cosine = s.cosines[id]; cosine < least && m.coverage == 0 {
+			return 0
 		}
-		score := max(cosine, unrelated) + float32(lexicalWeight*m.strength)
-		s.scores[id] = max(score-float32(0.01*float32(standing.stuffing)), unrelated/2)
+	case m.coverage > 0:
+		cosine = unrelated + float32((related-unrelated)*m.coverage)
+	default:
+		return 0
 	}
+	score := max(cosine, unrelated) + float32(lexicalWeight*m.strength)
+	return max(score-float32(0.01*float32(standing.stuffing)), unrelated/2)
 }
 
 func (s *scratch) semantic() bool { return len(s.cosines) > 0 }
@@ -111,19 +111,19 @@ func (s *scratch) complete(id uint32) bool { return s.matches[id].coverage > 0.9
 
 // answerBar is the score that the best document needs for there to be an answer.
 func (ix *Index) answerBar(semantic bool) float32 {
-	if !semantic {
-		return lexicalAnswerScore
+	decades := math.Log10(float64(max(ix.count, 1)) / typicalCatalog)
+	switch {
+	case !semantic:
+		return lexicalBar
+	case decades < 0:
+		return typicalBar + float32((typicalBar-loneBar)*decades/math.Log10(typicalCatalog))
 	}
-	decades := float32(math.Log10(float64(max(ix.count, 50)) / 200))
-	return answerScore + float32(answerScorePerDecade*decades)
+	return typicalBar + float32(barPerDecade*decades)
 }
 
-func (s *scratch) worthShowing(hit Hit, best float32) bool {
-	return !s.semantic() || s.complete(hit.ID) || hit.Score >= min(max(best-maxGap, minShown), alwaysShown)
+func (s *scratch) worthShowing(hit Hit, best, least float32) bool {
+	return !s.semantic() || s.complete(hit.ID) || hit.Score >= min(max(best-maxGap, least), alwaysShown)
 }
 
-func zeroed[T any](buffer []T, length int) []T {
-	buffer = slices.Grow(buffer[:0], length)[:length]
-	clear(buffer)
-	return buffer
-}
+// resized returns a slice of the given length whose contents are left over.
+func resized[T any](buffer []T, length int) []T { return slices.Grow(buffer[:0], length)[:length] }

@@ -2,7 +2,7 @@ package search
 
 import (
 	"cmp"
-	"iter"
+	"math"
 	"slices"
 
 	"github.com/souk402/souk/internal/embedding"
@@ -22,8 +22,8 @@ type Query struct {
 	Text string
 	// Vector is the embedding of Text. Without it, only words are matched.
 	Vector embedding.Vector
-	// Allow is a hard filter. Nil allows every document.
-	Allow func(id uint32) bool
+	// Among is a hard filter. Nil allows every document.
+	Among Set
 	// Compare orders documents with equal scores. It must be a total order
 	// that every replica agrees on. Nil orders by id.
 	Compare func(a, b uint32) int
@@ -31,6 +31,17 @@ type Query struct {
 	// limit are the first of those for a larger one.
 	Limit int
 }
+
+// A Set holds ids, a bit for each.
+type Set []uint64
+
+const setWord = 64
+
+// NewSet returns an empty set with room for the ids below limit.
+func NewSet(limit int) Set { return make(Set, limit/setWord+1) }
+
+// Add puts an id in the set.
+func (s Set) Add(id uint32) { s[id/setWord] |= 1 << (id % setWord) }
 
 // A Result is a ranking. It has no hits when nothing fits the query.
 type Result struct {
@@ -56,11 +67,13 @@ func (ix *Index) Search(query Query) Result {
 	if ix.matchWords(s, query.Text) == 0 {
 		return Result{Confidence: -1}
 	}
+	if query.Among == nil {
+		query.Among = slices.Repeat(Set{math.MaxUint64}, len(ix.documents)/setWord+1)
+	}
 	s.cosines = s.cosines[:0]
 	if query.Vector != nil && mostlyLatin(query.Text) {
-		s.cosines = ix.vectors.Cosines(s.cosines, query.Vector)
+		s.cosines = ix.vectors.Cosines(s.cosines, query.Vector, query.Among)
 	}
-	ix.fuse(s)
 	if query.Compare == nil {
 		query.Compare = cmp.Compare[uint32]
 	}
@@ -72,8 +85,9 @@ func (ix *Index) choose(s *scratch, query Query) Result {
 	limit := min(max(query.Limit, 0), MaxResults)
 	confidence, best, seen := float32(-1), float32(0), 0
 	bar, crowd := ix.answerBar(s.semantic()), crowd{}
+	least := min(bar, minShown)
 	var hits []Hit
-	for candidate := range s.bestFirst(query) {
+	for candidate := range ix.bestFirst(s, query, least) {
 		best, confidence = max(best, candidate.Score), max(confidence, candidate.Score-bar)
 		if s.complete(candidate.ID) {
 			confidence = max(confidence, 0)
@@ -83,7 +97,7 @@ func (ix *Index) choose(s *scratch, query Query) Result {
 		if seen++; seen > maxCandidates || (full && confidence >= 0) {
 			break
 		}
-		if !s.worthShowing(candidate, best) {
+		if !s.worthShowing(candidate, best, least) {
 			continue
 		}
 		if penalty, ok := crowd.admit(&ix.documents[candidate.ID]); ok {
@@ -104,39 +118,4 @@ func insert(hits []Hit, hit Hit, keep int) []Hit {
 	}
 	hits = slices.Insert(hits, at, hit)
 	return hits[:min(len(hits), keep)]
-}
-
-// bestFirst yields the allowed documents in order of score. It deals them into
-// narrow bands, and filters and sorts a band only when the caller gets that far.
-func (s *scratch) bestFirst(query Query) iter.Seq[Hit] {
-	const bands, bandsPerUnit = 1024, 512
-	return func(yield func(Hit) bool) {
-		var heads [bands]uint32 // chains of id+1, ended by zero
-		s.next = zeroed(s.next, len(s.scores))
-		for id, score := range s.scores {
-			if score > 0 {
-				head := &heads[min(int(score*bandsPerUnit), bands-1)]
-				s.next[id], *head = *head, uint32(id)+1
-			}
-		}
-		var band []Hit
-		for _, link := range slices.Backward(heads[:]) {
-			for band = band[:0]; link != 0; link = s.next[link-1] {
-				if id := link - 1; query.Allow == nil || query.Allow(id) {
-					band = append(band, Hit{ID: id, Score: s.scores[id]})
-				}
-			}
-			slices.SortFunc(band, func(a, b Hit) int {
-				if a.Score != b.Score {
-					return cmp.Compare(b.Score, a.Score)
-				}
-				return query.Compare(a.ID, b.ID)
-			})
-			for _, hit := range band {
-				if !yield(hit) {
-					return
-				}
-			}
-		}
-	}
 }

@@ -2,6 +2,7 @@ package search_test
 
 import (
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 	"testing"
@@ -38,7 +39,7 @@ func (c catalog) embed(text string) embedding.Vector {
 }
 
 func (c catalog) put(id uint32, document search.Document) {
-	c.Put(id, document)
+	c.Put(id, document.Analyze())
 	c.SetVector(id, c.embed(document.Text()))
 }
 
@@ -161,11 +162,37 @@ func TestNothingFits(t *testing.T) {
 		if model != nil {
 			c.expect("pizza delivery in the city")
 		}
-		onlyStocks := func(id uint32) bool { return id == 0 }
-		if got := c.Search(search.Query{Text: "weather", Vector: c.embed("weather"), Allow: onlyStocks, Limit: 10}); len(got.Hits) > 0 {
+		onlyStocks := search.NewSet(2)
+		onlyStocks.Add(0)
+		if got := c.Search(search.Query{Text: "weather", Vector: c.embed("weather"), Among: onlyStocks, Limit: 10}); len(got.Hits) > 0 {
 			t.Errorf("a filtered-out listing made an answer: %v", got)
 		}
 	})
+}
+
+func TestASmallCatalogAnswersALooseParaphrase(t *testing.T) {
+	t.Parallel()
+	// at returns a vector with the given cosine to the query's.
+	at := func(cosine float64) embedding.Vector {
+		values := make([]float32, embedding.Dimensions)
+		values[0], values[1] = float32(cosine), float32(math.Sqrt(1-cosine*cosine))
+		return embedding.NewVector(values)
+	}
+	for _, tt := range []struct {
+		size   uint32
+		cosine float64
+		found  int
+	}{{1, 0.55, 1}, {5, 0.575, 1}, {5, 0.55, 0}, {50, 0.615, 1}, {200, 0.615, 0}} {
+		ix := search.New()
+		for id := range tt.size {
+			ix.Put(id, search.Document{Description: letters(int(id))}.Analyze())
+			ix.SetVector(id, at(0.5))
+		}
+		ix.SetVector(0, at(tt.cosine))
+		if hits := ix.Search(search.Query{Text: "umbrella", Vector: at(1), Limit: 10}).Hits; len(hits) != tt.found {
+			t.Errorf("a cosine of %v among %d listings: got %v", tt.cosine, tt.size, hits)
+		}
+	}
 }
 
 func TestAnExactNameFitsWhateverTheModelThinks(t *testing.T) {

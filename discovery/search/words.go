@@ -2,6 +2,7 @@ package search
 
 import (
 	"cmp"
+	"iter"
 	"strings"
 	"sync"
 	"unicode"
@@ -40,9 +41,10 @@ var unspaced = []*unicode.RangeTable{
 // accents. A camelCase word counts whole and in parts, so "YouTube" meets
 // "youtube" and "getWeather" meets "weather".
 func words(text string) []string {
-	var found []string
+	const bytesPerWord = 6
+	found := make([]string, 0, len(text)/bytesPerWord+1)
 	for run := range strings.FieldsFuncSeq(plain(text), isSeparator) {
-		for run != "" {
+		for !isASCII(run) {
 			first, _ := utf8.DecodeRuneInString(run)
 			end := strings.IndexFunc(run, func(r rune) bool { return isUnspaced(r) != isUnspaced(first) })
 			if end < 0 {
@@ -55,21 +57,30 @@ func words(text string) []string {
 			}
 			run = run[end:]
 		}
+		if run != "" {
+			found = appendWord(found, run)
+		}
 	}
 	return found
 }
 
 func appendWord(found []string, word string) []string {
-	forms := camelParts(word)
-	if len(forms) > 1 {
-		forms = append(forms, word)
-	}
-	for _, form := range forms {
-		if form = fold(form); !stopWords()[form] {
-			found = append(found, strings.ToValidUTF8(form[:min(len(form), maxWordBytes)], ""))
+	for part := range camelParts(word) {
+		if len(part) < len(word) {
+			found = appendForm(found, part)
 		}
 	}
-	return found
+	return appendForm(found, word)
+}
+
+func appendForm(found []string, form string) []string {
+	switch form = fold(form); {
+	case stopWords()[form]:
+		return found
+	case len(form) > maxWordBytes:
+		return append(found, strings.ToValidUTF8(form[:maxWordBytes], ""))
+	}
+	return append(found, form)
 }
 
 // appendGrams stands in for a dictionary with every pair of neighbours. A
@@ -88,23 +99,30 @@ func appendGrams(found []string, run []rune) []string {
 
 // spaced turns an identifier into words: "getPDFText_v2" into "get PDF Text v2".
 func spaced(identifier string) string {
-	var parts []string
+	text := make([]byte, 0, maxWordBytes)
 	for run := range strings.FieldsFuncSeq(identifier, isSeparator) {
-		parts = append(parts, camelParts(run)...)
+		for part := range camelParts(run) {
+			text = append(append(text, ' '), part...)
+		}
 	}
-	return strings.Join(parts, " ")
+	return string(text[min(1, len(text)):])
 }
 
-func camelParts(word string) []string {
-	var parts []string
-	start, previous := 0, rune(0)
-	for i, r := range word {
-		if i > 0 && unicode.IsUpper(r) && (!unicode.IsUpper(previous) || startsWord(word[i+utf8.RuneLen(r):])) {
-			parts, start = append(parts, word[start:i]), i
+func camelParts(word string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		start, afterUpper := 0, false
+		for i, r := range word {
+			upper := (r < 'a' || r > 'z') && unicode.IsUpper(r)
+			if i > 0 && upper && (!afterUpper || startsWord(word[i+utf8.RuneLen(r):])) {
+				if !yield(word[start:i]) {
+					return
+				}
+				start = i
+			}
+			afterUpper = upper
 		}
-		previous = r
+		yield(word[start:])
 	}
-	return append(parts, word[start:])
 }
 
 // startsWord tells the T of "PDFText" from the F of "PDFs" by the two letters after it.
@@ -163,7 +181,7 @@ func mostlyLatin(text string) bool {
 }
 
 func isSeparator(r rune) bool {
-	return !unicode.IsLetter(r) && !unicode.IsNumber(r) && (r < utf8.RuneSelf || !unicode.IsMark(r))
+	return (r < 'a' || r > 'z') && !unicode.IsLetter(r) && !unicode.IsNumber(r) && (r < utf8.RuneSelf || !unicode.IsMark(r))
 }
 
 func isUnspaced(r rune) bool {
@@ -172,5 +190,10 @@ func isUnspaced(r rune) bool {
 }
 
 func isASCII(text string) bool {
-	return !strings.ContainsFunc(text, func(r rune) bool { return r >= utf8.RuneSelf })
+	for i := range len(text) {
+		if text[i] >= utf8.RuneSelf {
+			return false
+		}
+	}
+	return true
 }

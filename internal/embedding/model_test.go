@@ -7,6 +7,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -28,7 +29,7 @@ func embed(t rapid.TB, model *embedding.Model, text string) embedding.Vector {
 func cosine(a, b embedding.Vector) float32 {
 	table := embedding.NewTable()
 	table.Set(0, a)
-	return table.Cosines(nil, b)[0]
+	return table.Cosines(nil, b, []uint64{1})[0]
 }
 
 func TestVectorsFollowMeaning(t *testing.T) {
@@ -126,6 +127,7 @@ func TestOpenNamesTheBadFile(t *testing.T) {
 
 func TestTableGivesCosines(t *testing.T) {
 	t.Parallel()
+	everyID := slices.Repeat([]uint64{math.MaxUint64}, 8)
 	directions := rapid.SliceOfN(rapid.Map(rapid.IntRange(-1000, 1000), func(n int) float32 { return float32(n) + 0.5 }),
 		embedding.Dimensions, embedding.Dimensions)
 	rapid.Check(t, func(t *rapid.T) {
@@ -138,10 +140,10 @@ func TestTableGivesCosines(t *testing.T) {
 		}
 		table, want := embedding.NewTable(), dot(a, b)/math.Sqrt(dot(a, a)*dot(b, b))
 		table.Set(id, embedding.NewVector(a))
-		if got := table.Cosines(nil, embedding.NewVector(b))[id]; !(math.Abs(float64(got)-want) < 0.01) {
+		if got := table.Cosines(nil, embedding.NewVector(b), everyID)[id]; !(math.Abs(float64(got)-want) < 0.01) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
-		if table.Set(id, embedding.Vector("not a vector")) || table.Cosines(nil, embedding.NewVector(b))[id] != 0 {
+		if table.Set(id, embedding.Vector("not a vector")) || table.Cosines(nil, embedding.NewVector(b), everyID)[id] != 0 {
 			t.Fatal("bad bytes must clear the id")
 		}
 	})

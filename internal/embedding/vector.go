@@ -60,12 +60,12 @@ func (t *Table) Set(id int, vector Vector) bool {
 	return scale != 0
 }
 
-// Cosines returns the query's cosine with every vector, by id, reusing buffer.
-// Ids without a vector have zero, or lie past the end.
-func (t *Table) Cosines(buffer []float32, query Vector) []float32 {
+// Cosines returns the query's cosines by id, reusing buffer. Only those are good
+// whose id has a vector and whose bit is set in wanted, where a word holds 64 ids.
+func (t *Table) Cosines(buffer []float32, query Vector, wanted []uint64) []float32 {
 	values, scale := query.unit()
 	buffer = resize(buffer, t.matrix.Rows())
-	t.matrix.Apply(buffer, values[:], []float32{scale})
+	t.matrix.Scan(buffer, values[:], scale, wanted)
 	return buffer
 }
 

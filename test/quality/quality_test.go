@@ -30,6 +30,9 @@ func TestRankingBeatsTheBaseline(t *testing.T) {
 	if _, baseline := emptyShares(all.baseline.Answers); answerable > 0.05 || unanswerable <= baseline {
 		t.Errorf("empty answers: %s of answerable / unanswerable queries", percentages(answerable, unanswerable))
 	}
+	if answerable, unanswerable := emptyShares(all.tiny.Answers); answerable > 0.05 || unanswerable < 0.4 {
+		t.Errorf("empty answers among five listings: %s", percentages(answerable, unanswerable))
+	}
 }
 
 // The model is fetched into an empty folder, so this also checks the pinned revision and hashes.

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"math/rand/v2"
-	"slices"
 	"syscall"
 
 	"github.com/souk402/souk/discovery/search"
@@ -48,7 +47,7 @@ func (r *ranker) embed(text string) embedding.Vector {
 
 func (r *ranker) put(index *search.Index, s set, ids ...uint32) {
 	for _, id := range ids {
-		index.Put(id, s.documents[id])
+		index.Put(id, s.documents[id].Analyze())
 		index.SetVector(id, r.embed(s.documents[id].Text()))
 	}
 }
@@ -58,10 +57,7 @@ func (r *ranker) ask(index *search.Index, q question) (ranking []uint32, confide
 	if r.model != nil {
 		text = index.Respell(q.Text, r.model.Knows)
 	}
-	result := index.Search(search.Query{
-		Text: text, Vector: r.embed(text), Limit: depth,
-		Allow: func(id uint32) bool { return slices.Contains(q.Allowed, id) },
-	})
+	result := index.Search(search.Query{Text: text, Vector: r.embed(text), Limit: depth, Among: q.among})
 	for _, hit := range result.Hits {
 		ranking = append(ranking, hit.ID)
 	}

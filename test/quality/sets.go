@@ -27,6 +27,7 @@ type set struct {
 type question struct {
 	id       string
 	grades   map[uint32]int
+	among    search.Set
 	Text     string   `json:"text"`     // without its constraints, as the service ranks it
 	Allowed  []uint32 `json:"allowed"`  // by its hard filters
 	Relevant []uint32 `json:"relevant"` // grade 2 or more, or 1 where there is no higher
@@ -103,6 +104,8 @@ func readSet(dir string) (set, error) {
 	}
 	s := set{name: filepath.Base(dir)}
 	for _, l := range listings {
+		// As the catalog stores them. A listing with no declaration has nothing to put in order.
+		_, _ = l.Bazaar.Info.Canonicalize(), l.Bazaar.Schema.Canonicalize()
 		s.ids = append(s.ids, l.ID)
 		s.documents = append(s.documents, search.Document{
 			Name: l.ServiceName, Tool: l.ToolName, Description: l.Description, Tags: l.Tags,
@@ -115,9 +118,11 @@ func readSet(dir string) (set, error) {
 	}
 	for _, judged := range queries {
 		q := question{id: judged.ID, grades: grades[judged.ID], Text: query.Parse(judged.Query, []string{"USDC"}).Text}
+		q.among = search.NewSet(len(listings))
 		for number, l := range listings {
 			if judged.allows(l) {
 				q.Allowed = append(q.Allowed, uint32(number))
+				q.among.Add(uint32(number))
 			}
 			if q.grades[uint32(number)] >= min(2, highest) {
 				q.Relevant = append(q.Relevant, uint32(number))

@@ -51,10 +51,10 @@ func (m *Matrix) SetRow(row int, values []int8, scale, bias float32) {
 	}
 	p, lane := m.panels[row/PanelRows], row%PanelRows
 	var total int32
-	for column, value := range values[:m.columns] {
-		group := column / groupColumns
-		p.values[(group*PanelRows+lane)*groupColumns+column%groupColumns] = value
-		total += int32(value)
+	for column := 0; column < m.columns; column += groupColumns {
+		group := [groupColumns]int8(values[column:])
+		*(*[groupColumns]int8)(p.values[column*PanelRows+lane*groupColumns:]) = group
+		total += int32(group[0]) + int32(group[1]) + int32(group[2]) + int32(group[3])
 	}
 	p.scales[lane], p.biases[lane], p.offsets[lane] = scale, bias, -128*total
 }
@@ -71,6 +71,17 @@ func (m *Matrix) Apply(out []float32, inputs []int8, scales []float32) {
 				results := (*[PanelRows]float32)(out[(first+j)*m.Rows()+i*PanelRows:])
 				rescale(results, &tile[j], p, scales[first+j])
 			}
+		}
+	}
+}
+
+// Scan is Apply for one input, and only for the panels whose word in wanted is not zero.
+func (m *Matrix) Scan(out []float32, input []int8, scale float32, wanted []uint64) {
+	var total [1]sums
+	for i, p := range m.panels[:min(len(m.panels), len(wanted))] {
+		if wanted[i] != 0 {
+			dot(total[:], input[:m.columns], p)
+			rescale((*[PanelRows]float32)(out[i*PanelRows:]), &total[0], p, scale)
 		}
 	}
 }
