@@ -43,7 +43,7 @@ func (v *validator) judge(req request) *Failure {
 	schema, ok := v.compiled.Get(string(req.Schema))
 	if !ok {
 		var failure *Failure
-		if schema, failure = compile(req.Schema, false); failure != nil {
+		if schema, failure = compile(req.Schema, false, compilePattern); failure != nil {
 			return failure
 		}
 		v.compiled.Add(string(req.Schema), schema)
@@ -52,7 +52,7 @@ func (v *validator) judge(req request) *Failure {
 }
 
 func judgeOnce(req request) *Failure {
-	schema, failure := compile(req.Schema, req.Bazaar)
+	schema, failure := compile(req.Schema, req.Bazaar, compilePattern)
 	if failure != nil || req.SchemaOnly {
 		return failure
 	}
@@ -84,7 +84,7 @@ func decode(text []byte) (value any, err error) {
 	return value, err
 }
 
-func compile(text []byte, bazaar bool) (schema *jsonschema.Schema, failure *Failure) {
+func compile(text []byte, bazaar bool, patterns jsonschema.RegexpEngine) (schema *jsonschema.Schema, failure *Failure) {
 	defer blamePanic(SchemaInvalid, &failure)
 	document, err := decode(text)
 	if err != nil {
@@ -93,7 +93,7 @@ func compile(text []byte, bazaar bool) (schema *jsonschema.Schema, failure *Fail
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft2020)
 	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // the default reads files
-	compiler.UseRegexpEngine(compilePattern)
+	compiler.UseRegexpEngine(patterns)
 	if bazaar {
 		followStock(compiler, document)
 	}

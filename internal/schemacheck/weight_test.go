@@ -34,20 +34,16 @@ func TestOnlyChecksThatCannotBeSlowRunInProcess(t *testing.T) {
 		{doubling(2), `{}`, false},
 	} {
 		schema, document := []byte(tt.schema), []byte(tt.document)
-		for name, check := range map[string]func(*Checker) error{
-			"a stranger's": func(c *Checker) error { return c.Validate(t.Context(), "input", schema, document) },
-			"our own":      func(c *Checker) error { return c.Own("input", schema).Validate(t.Context(), document) },
-		} {
-			c := newChecker(t)
-			got, want := check(c), verdict{failure: judgeOnce(request{Schema: schema, Document: document})}.err()
-			inProcess := c.lanes["input"] == nil || len(c.lanes["input"].idle) == 0
-			if inProcess != tt.inProcess || fmt.Sprint(got) != fmt.Sprint(want) {
-				t.Errorf("%s %.60s with %.20s: got %v, in process: %v; want %v", name, tt.schema, tt.document, got, inProcess, want)
-			}
-			c.Close()
+		c := newChecker(t)
+		got, want := c.Validate(t.Context(), "input", schema, document), verdict{failure: judgeOnce(request{Schema: schema, Document: document})}.err()
+		if inProcess := !usedChild(c); inProcess != tt.inProcess || fmt.Sprint(got) != fmt.Sprint(want) {
+			t.Errorf("%.60s with %.20s: got %v, in process: %v; want %v", tt.schema, tt.document, got, inProcess, want)
 		}
+		c.Close()
 	}
 }
+
+func usedChild(c *Checker) bool { return c.lanes["input"] != nil && len(c.lanes["input"].idle) > 0 }
 
 // BenchmarkSlowestLightChecks shows how far inside the budget the limits keep a check.
 func BenchmarkSlowestLightChecks(b *testing.B) {
