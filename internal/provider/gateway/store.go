@@ -24,7 +24,11 @@ func OpenSchema(ctx context.Context, url string, size int32) (*pgxpool.Pool, err
 		return nil, err
 	}
 	config := outer.Config()
-	config.ConnConfig.RuntimeParams["search_path"] = "souk_gateway"
+	// A statement, since PgBouncer refuses it as a start-up parameter.
+	config.AfterConnect = func(ctx context.Context, conn *pgx.Conn) error {
+		_, err := conn.Exec(ctx, `SET search_path = souk_gateway`)
+		return err
+	}
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {
 		return nil, err
