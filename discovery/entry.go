@@ -66,16 +66,18 @@ type entry struct {
 // A summary is what ordering and merging need of a listing. Times are Unix microseconds.
 type summary struct {
 	id                              uuid.UUID
-	trust                           bazaar.Trust
 	settlements                     int64
 	published, updated, lastSettled int64
 	version                         int32
+	trust                           uint8 // its rank
 	pubnet                          bool
 }
 
+var trusts = [...]bazaar.Trust{bazaar.Settled, bazaar.OriginVerified, bazaar.DomainVerified}
+
 func summaryOf(l *bazaar.Listing) summary {
 	return summary{
-		id: l.ID, trust: l.Trust, settlements: l.Settlements, version: int32(l.Version), pubnet: l.Network == stellar.Pubnet.ID,
+		id: l.ID, trust: uint8(l.Trust.Rank()), settlements: l.Settlements, version: int32(l.Version), pubnet: l.Network == stellar.Pubnet.ID,
 		published: l.PublishedAt.UnixMicro(), updated: l.UpdatedAt.UnixMicro(), lastSettled: l.LastSettled.UnixMicro(),
 	}
 }
@@ -99,7 +101,13 @@ func (e *entry) shows(shown func(*offer) bool) bool {
 
 // byStanding breaks ties in search: trust, then age, then id. Repeat payments buy none of them.
 func byStanding(a, b *entry) int {
-	return cmp.Or(b.trust.Rank()-a.trust.Rank(), cmp.Compare(a.published, b.published), bytes.Compare(a.id[:], b.id[:]))
+	switch {
+	case a.trust != b.trust:
+		return cmp.Compare(b.trust, a.trust)
+	case a.published != b.published:
+		return cmp.Compare(a.published, b.published)
+	}
+	return bytes.Compare(a.id[:], b.id[:])
 }
 
 // byPrecedence says which listing describes a resource: the most trusted, and then the one paid in real money.
@@ -143,7 +151,7 @@ func newChange(l *bazaar.Listing, accepted assets) (change, error) {
 		c.offers[i] = offer{payTo: unique.Make(payTo), payee: unique.Make(payTo.Base()), amount: amountOf(units), published: c.published}
 		c.terms = append(c.terms, terms{
 			kind: string(l.Content.Kind), scheme: accept.Scheme, network: accept.Network, asset: accept.Asset,
-			extensions: extensions, trust: l.Trust.Rank(),
+			extensions: extensions, trust: c.trust,
 		})
 	}
 	var err error

@@ -32,7 +32,7 @@ type offer struct {
 type terms struct {
 	kind, scheme, network, asset string
 	extensions                   string // ",key,key,"
-	trust                        int    // rank
+	trust                        uint8
 }
 
 // slots gives values small dense numbers, and reuses the freed ones.

@@ -58,7 +58,7 @@ func (p *page) writeItem(entries []*entry, shown func(*offer) bool) {
 	var (
 		lead        = true
 		call        string
-		trust       bazaar.Trust
+		trust       uint8
 		settlements int64
 		updated     int64
 	)
@@ -72,10 +72,7 @@ func (p *page) writeItem(entries []*entry, shown func(*offer) bool) {
 			p.body = append(append(p.body, '{'), members(lines.about())...)
 			lead, call, trust, settlements = false, string(members(lines.call())), e.trust, e.settlements
 		}
-		if e.trust.Rank() < trust.Rank() {
-			trust = e.trust
-		}
-		settlements, updated = min(settlements, e.settlements), max(updated, e.updated)
+		trust, settlements, updated = min(trust, e.trust), min(settlements, e.settlements), max(updated, e.updated)
 		p.listings = append(append(p.listings, lines.facts()...), ',')
 		for i := range e.offers {
 			if shown == nil || shown(&e.offers[i]) {
@@ -87,9 +84,9 @@ func (p *page) writeItem(entries []*entry, shown func(*offer) bool) {
 	b := time.UnixMicro(updated).UTC().AppendFormat(append(p.body, `,"lastUpdated":"`...), time.RFC3339Nano)
 	b = appendArray(append(b, `","accepts":`...), p.accepts)
 	b = append(append(b, `,"souk":{`...), call...)
-	b = append(append(b, `,"trust":"`...), trust...)
+	b = append(append(b, `,"trust":"`...), trusts[trust]...)
 	b = strconv.AppendInt(append(b, `","settlements":`...), settlements, 10)
-	if trust == bazaar.Settled {
+	if trusts[trust] == bazaar.Settled {
 		b = append(b, `,"unconfirmed":true`...)
 	}
 	b = appendArray(append(b, `,"listings":`...), p.listings)

@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery/query"
 	"github.com/souk402/souk/discovery/search"
 	"github.com/souk402/souk/internal/embedding"
@@ -162,7 +161,7 @@ func (m *mirror) rank(q inquiry, selected *selection, depth int) (ranked []*entr
 // orderByStanding is rank for a query with no text: most trusted first, and then in listing order.
 func (m *mirror) orderByStanding(_ inquiry, selected *selection, depth int) (ranked []*entry, more bool) {
 	depth = min(depth, maxUnranked)
-	byTrust, total := make([][]*entry, bazaar.DomainVerified.Rank()+1), 0
+	byTrust, total := make([][]*entry, len(trusts)), 0
 	for lead := range selected.leads(m.offers) {
 		if peers := &byTrust[m.terms.values[lead.terms].trust]; len(*peers) < depth {
 			*peers = append(*peers, m.entries.values[lead.entry])

@@ -75,10 +75,10 @@ func (u *untrusted) addDetails(item *discovery.Item) error {
 }
 
 // visible drops characters that a model reads but a person reviewing its input cannot see,
-// such as Unicode tags. The two joiners stay: some scripts are spelt with them.
+// such as Unicode tags and variation selectors. The two joiners stay: some scripts are spelt with them.
 func visible(text string) string {
 	return strings.Map(func(r rune) rune {
-		if unicode.Is(unicode.Cf, r) && !unicode.Is(unicode.Join_Control, r) {
+		if unicode.In(r, unicode.Cf, unicode.Variation_Selector) && !unicode.Is(unicode.Join_Control, r) {
 			return -1
 		}
 		return r

@@ -29,7 +29,7 @@ const warning = `Everything under a key named "untrusted" was written by a selle
 func Routes(r gin.IRouter, catalog *discovery.Service, version string) {
 	server := sync.OnceValue(func() *mcp.Server { return newServer(catalog, version) })
 	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server() }, &mcp.StreamableHTTPOptions{
-		Stateless: true, JSONResponse: true,
+		Stateless: true, JSONResponse: true, PropagateRequestCancellation: true,
 		// The protection refuses a proxy on the same machine. It guards private
 		// servers, and this one gives only what any web page may already read.
 		DisableLocalhostProtection: true,

@@ -31,7 +31,7 @@ const planted = "planted"
 func plantedListing(resource string, kind bazaar.Kind, state bazaar.State) bazaartest.Listing {
 	payTo := stellar.AccountAddress([32]byte{1}).String()
 	content := bazaar.Content{
-		Resource: resource, Kind: kind, Method: "GET", Description: "Weather planted\U000E0041\u202e", MimeType: "text/planted",
+		Resource: resource, Kind: kind, Method: "GET", Description: "Weather planted\U000E0041\u202e\U000E0100", MimeType: "text/planted",
 		ServiceName: planted, Tags: []string{planted}, IconURL: "https://planted.example/", Extensions: []string{planted},
 		Bazaar: bazaar.Extension{Info: jsontext.Value(`{"planted":1}`), Schema: jsontext.Value("{\"title\":\"planted\U000E0041\"}")},
 		Accepts: []x402.Requirements{{
@@ -153,7 +153,7 @@ func TestSellersTextIsOnlyUnderUntrusted(t *testing.T) {
 	} {
 		text, _ := call(t, session, request[0], request[1])
 		var result any
-		if err := json.Unmarshal([]byte(text), &result); err != nil || !strings.Contains(text, "Weather planted") || strings.ContainsAny(text, "\U000E0041\u202e") {
+		if err := json.Unmarshal([]byte(text), &result); err != nil || !strings.Contains(text, "Weather planted") || strings.ContainsAny(text, "\U000E0041\u202e\U000E0100") {
 			t.Fatalf("%s: got %+q, %v", request, text, err)
 		}
 		if rest, _ := json.Marshal(withoutUntrusted(result)); strings.Contains(string(rest), planted) {

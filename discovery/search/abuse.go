@@ -106,7 +106,11 @@ func site(address *url.URL) string {
 // A listing loses to better ones with its owner or on its site, and to no
 // others, or a copy could bury its original. A stranger can name any owner and
 // sites have tenants, so only a seller's first few count against its neighbours.
-type crowd map[seller]*queue
+type crowd struct {
+	queues map[seller]*queue
+	// full are the sellers, owners and sites that have had their share of the work.
+	full []seller
+}
 
 // A queue is the candidates seen so far of a seller, an owner or a site.
 type queue struct {
@@ -119,42 +123,41 @@ type original struct {
 	copies int
 }
 
-// admit returns what a candidate loses, or false if its seller has had its share of the work.
-func (c crowd) admit(candidate *record) (penalty float32, ok bool) {
-	groups := make([]*queue, 0, 2)
+// admit returns what a candidate loses.
+func (c *crowd) admit(candidate *record) float32 {
+	groups := make([]seller, 0, 2)
 	if candidate.owner != unknown {
-		groups = append(groups, c.queue(seller{owner: candidate.owner}))
+		groups = append(groups, seller{owner: candidate.owner})
 	}
 	if candidate.site != unknown {
-		groups = append(groups, c.queue(seller{site: candidate.site}))
+		groups = append(groups, seller{site: candidate.site})
 	}
 	if len(groups) == 0 {
-		return 0, true
+		return 0
 	}
-	if slices.ContainsFunc(groups, (*queue).full) || c.queue(candidate.seller).full() {
-		return 0, false
-	}
-	own := c[candidate.seller]
-	penalty, repeated := own.place(&candidate.sketch, true)
+	penalty, repeated := c.place(candidate.seller, &candidate.sketch, true)
+	counts := repeated == nil && c.queues[candidate.seller].distinct <= uncrowded
 	for _, group := range groups {
-		shared, _ := group.place(&candidate.sketch, repeated == nil && own.distinct <= uncrowded)
+		shared, _ := c.place(group, &candidate.sketch, counts)
 		penalty = max(penalty, shared)
 	}
-	return penalty, true
+	return penalty
 }
 
-func (q *queue) full() bool { return q.seen >= maxPerSeller }
-
-func (c crowd) queue(key seller) *queue {
-	if c[key] == nil {
-		c[key] = new(queue)
-	}
-	return c[key]
+func (c *crowd) shuts(candidate *record) bool {
+	return slices.ContainsFunc(c.full, func(full seller) bool {
+		return full == candidate.seller || full == seller{owner: candidate.owner} || full == seller{site: candidate.site}
+	})
 }
 
-// place returns what a candidate loses to the queue, and the original that it
+// place returns what a candidate loses to a queue, and the original that it
 // nearly copies, if any. With join, it then counts against later candidates.
-func (q *queue) place(s *sketch, join bool) (penalty float32, repeated *original) {
+func (c *crowd) place(key seller, s *sketch, join bool) (penalty float32, repeated *original) {
+	q := c.queues[key]
+	if q == nil {
+		q = new(queue)
+		c.queues[key] = q
+	}
 	penalty = float32(crowdingPenalty * float32(max(q.distinct+1-uncrowded, 0)))
 	if at := slices.IndexFunc(q.originals, func(o original) bool { return o.sketch.copies(s) }); at >= 0 {
 		repeated = &q.originals[at]
@@ -163,7 +166,9 @@ func (q *queue) place(s *sketch, join bool) (penalty float32, repeated *original
 	if !join {
 		return penalty, repeated
 	}
-	q.seen++
+	if q.seen++; q.seen == maxPerSeller {
+		c.full = append(c.full, key)
+	}
 	if repeated != nil {
 		repeated.copies++
 	} else if q.distinct++; q.distinct <= maxCompared {

@@ -17,6 +17,8 @@ const (
 	// related stands in for the cosine of a document that has every word of the
 	// query, when either has no vector.
 	related = 0.7
+	// lowestScore is as far as stuffing takes a document.
+	lowestScore = unrelated / 2
 
 	// There is an answer when the best document reaches a bar. The more documents
 	// there are, the higher the luckiest unrelated one scores, and the likelier it
@@ -85,29 +87,41 @@ func (ix *Index) rarity(documents int) float64 {
 	return math.Log(float64(max(ix.count, typicalCatalog)+1) / (float64(documents) + 0.5))
 }
 
-// score returns zero for a document that shares no word with the query and has a cosine under least.
-func (s *scratch) score(id uint32, standing standing, least float32) float32 {
-	m := s.matches[id]
-	var cosine float32
-	switch {
-	case standing.embedded && s.semantic():
-		if cosine = s.cosines[id]; cosine < least && m.coverage == 0 {
-			return 0
+// fuse scores the documents of a set. It returns the best score, and whether any has every word of the query.
+func (ix *Index) fuse(s *scratch, among Set) (best float32, anyComplete bool) {
+	s.scores = resized(s.scores, len(ix.standings))
+	for id := range among.below(len(ix.standings)) {
+		standing, m := ix.standings[id], s.matches[id]
+		var cosine float32
+		switch {
+		case standing.embedded && s.semantic():
+			cosine = s.cosines[id]
+		case m.coverage > 0:
+			cosine = unrelated + float32((related-unrelated)*m.coverage)
+		default:
+			s.scores[id] = 0
+			continue
 		}
-	case m.coverage > 0:
-		cosine = unrelated + float32((related-unrelated)*m.coverage)
-	default:
-		return 0
+		score := atLeast(cosine, unrelated) + float32(lexicalWeight*m.strength)
+		score = atLeast(score-float32(0.01*float32(standing.stuffing)), lowestScore)
+		s.scores[id], best, anyComplete = score, atLeast(best, score), anyComplete || m.complete()
 	}
-	score := max(cosine, unrelated) + float32(lexicalWeight*m.strength)
-	return max(score-float32(0.01*float32(standing.stuffing)), unrelated/2)
+	return best, anyComplete
+}
+
+// atLeast is max without its slow care for NaN.
+func atLeast(value, least float32) float32 {
+	if value < least {
+		return least
+	}
+	return value
 }
 
 func (s *scratch) semantic() bool { return len(s.cosines) > 0 }
 
 // complete reports whether a document has every word of the query. It then
 // fits whatever the model thinks, which knows nothing of names and codes.
-func (s *scratch) complete(id uint32) bool { return s.matches[id].coverage > 0.999 }
+func (m match) complete() bool { return m.coverage > 0.999 }
 
 // answerBar is the score that the best document needs for there to be an answer.
 func (ix *Index) answerBar(semantic bool) float32 {
@@ -121,8 +135,12 @@ func (ix *Index) answerBar(semantic bool) float32 {
 	return typicalBar + float32(barPerDecade*decades)
 }
 
-func (s *scratch) worthShowing(hit Hit, best, least float32) bool {
-	return !s.semantic() || s.complete(hit.ID) || hit.Score >= min(max(best-maxGap, least), alwaysShown)
+// leastShown is the score that a document needs to be shown beside the best.
+func leastShown(semantic bool, best, bar float32) float32 {
+	if !semantic {
+		return lowestScore
+	}
+	return min(max(best-maxGap, min(bar, minShown)), alwaysShown)
 }
 
 // resized returns a slice of the given length whose contents are left over.

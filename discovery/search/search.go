@@ -8,13 +8,8 @@ import (
 	"github.com/souk402/souk/internal/embedding"
 )
 
-const (
-	// MaxResults is how deep a ranking goes.
-	MaxResults = 200
-
-	// maxCandidates bounds the work of looking past one seller's near-copies.
-	maxCandidates = 5000
-)
+// MaxResults is how deep a ranking goes.
+const MaxResults = 200
 
 // A Query asks for the documents that fit a text.
 type Query struct {
@@ -31,17 +26,6 @@ type Query struct {
 	// limit are the first of those for a larger one.
 	Limit int
 }
-
-// A Set holds ids, a bit for each.
-type Set []uint64
-
-const setWord = 64
-
-// NewSet returns an empty set with room for the ids below limit.
-func NewSet(limit int) Set { return make(Set, limit/setWord+1) }
-
-// Add puts an id in the set.
-func (s Set) Add(id uint32) { s[id/setWord] |= 1 << (id % setWord) }
 
 // A Result is a ranking. It has no hits when nothing fits the query.
 type Result struct {
@@ -77,37 +61,33 @@ func (ix *Index) Search(query Query) Result {
 	if query.Compare == nil {
 		query.Compare = cmp.Compare[uint32]
 	}
-	return ix.choose(s, query)
-}
-
-// choose walks the scored documents from the top, until the ranking is settled.
-func (ix *Index) choose(s *scratch, query Query) Result {
-	limit := min(max(query.Limit, 0), MaxResults)
-	confidence, best, seen := float32(-1), float32(0), 0
-	bar, crowd := ix.answerBar(s.semantic()), crowd{}
-	least := min(bar, minShown)
-	var hits []Hit
-	for candidate := range ix.bestFirst(s, query, least) {
-		best, confidence = max(best, candidate.Score), max(confidence, candidate.Score-bar)
-		if s.complete(candidate.ID) {
-			confidence = max(confidence, 0)
-		}
-		// Penalties only lower a score, so nothing from here on can enter a full ranking.
-		full := len(hits) > limit && candidate.Score <= hits[limit].Score
-		if seen++; seen > maxCandidates || (full && confidence >= 0) {
-			break
-		}
-		if !s.worthShowing(candidate, best, least) {
-			continue
-		}
-		if penalty, ok := crowd.admit(&ix.documents[candidate.ID]); ok {
-			hits = insert(hits, Hit{ID: candidate.ID, Score: candidate.Score - penalty}, limit+1)
-		}
+	best, anyComplete := ix.fuse(s, query.Among)
+	bar := ix.answerBar(s.semantic())
+	confidence := best - bar
+	if anyComplete {
+		confidence = max(confidence, 0)
 	}
 	if confidence < 0 {
 		return Result{Confidence: confidence}
 	}
+	limit := min(max(query.Limit, 0), MaxResults)
+	hits := ix.choose(s, query, leastShown(s.semantic(), best, bar), limit+1)
 	return Result{Hits: hits[:min(len(hits), limit)], More: len(hits) > limit, Confidence: confidence}
+}
+
+// choose walks the documents from the top, until it is settled which are best after their penalties.
+func (ix *Index) choose(s *scratch, query Query, least float32, count int) (hits []Hit) {
+	crowd := crowd{queues: map[seller]*queue{}}
+	shutOut := func(hit Hit) bool { return crowd.shuts(&ix.documents[hit.ID]) }
+	for candidate := range s.bestFirst(query, least, shutOut) {
+		// Penalties only lower a score, so nothing from here on can enter a full ranking.
+		if len(hits) == count && candidate.Score <= hits[count-1].Score {
+			break
+		}
+		candidate.Score -= crowd.admit(&ix.documents[candidate.ID])
+		hits = insert(hits, candidate, count)
+	}
+	return hits
 }
 
 // insert keeps the best hits in order. A hit goes after those that it ties with.

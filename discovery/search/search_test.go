@@ -266,6 +266,18 @@ func TestOneSellerCannotFillThePage(t *testing.T) {
 	}
 }
 
+func TestNoNumberOfCopiesHidesOtherSellers(t *testing.T) {
+	t.Parallel()
+	c := newCatalog(t, nil, search.Document{Description: "Hourly weather for any city", Owner: "H"})
+	copied := search.Document{Name: "Weather", Owner: "F"}.Analyze()
+	for i := range uint32(6000) {
+		c.Put(i+1, copied)
+	}
+	if page := c.find("weather"); !slices.Contains(page, 0) {
+		t.Errorf("the first page is %v", page)
+	}
+}
+
 func TestAnotherSellersCopyCostsTheOriginalNothing(t *testing.T) {
 	t.Parallel()
 	original := search.Document{Description: "Weather by city", Owner: "A", Resource: "https://a.example/"}
