@@ -18,6 +18,7 @@ import (
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/provider/tour"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/terminal"
@@ -137,8 +138,8 @@ func (d *devRun) run(interrupted context.Context, s *service, listener net.Liste
 		default:
 			fmt.Printf("\nSouk is serving. Open %s to browse the catalog, or try in another terminal:\n%s\n", d.URL, strings.Join(d.tips, ""))
 			if d.sandbox != nil {
-				fmt.Printf("To try your own seller or buyer, use that address as its facilitator and %s as its RPC.\n"+
-					"%[1]s/faucet?addr=ADDRESS&amount=100 opens an account with USDC.\n\n", d.rpcURL)
+				fmt.Printf("To try your own seller or buyer, use %s as its facilitator and %s as its RPC.\n"+
+					"%[2]s/faucet?addr=ADDRESS&amount=100 opens an account with USDC.\n\n", d.URL, d.rpcURL)
 			}
 			fmt.Println("Ctrl-C stops it and keeps nothing.")
 		}
@@ -169,6 +170,17 @@ func (d *devRun) show(ctx context.Context) error {
 		return err
 	}
 	return d.showPrepaid(ctx)
+}
+
+func (d *devRun) showGateway(ctx context.Context) error {
+	stall, err := tour.Open(ctx, &d.Market, d.db.url)
+	if err != nil {
+		return fmt.Errorf("start the sample gateway: %w", err)
+	}
+	d.group.Go(func() error { return stall.Serve(ctx) })
+	d.suggest("Buy a job from the gateway", "pay", "--dev", "--data-dir", d.dir, stall.JobsURL, "--data", `{"text":"one two three"}`)
+	d.suggest("Verify the gateway against Provider Standard v1", "check", "--dev", "--pay", stall.ManifestURL)
+	return stall.Show(ctx, filepath.Join(d.dir, "jobs"))
 }
 
 // suggest adds a command to those printed at the end, with the settings it needs to work as pasted.

@@ -117,7 +117,7 @@ func (s storageSettings) openGatewayDatabase(ctx context.Context) (*database, er
 		if err != nil {
 			return nil, err
 		}
-		return storageSettings{DataDir: filepath.Join(dir, "gateway")}.openDatabase(ctx)
+		return storageSettings{DataDir: filepath.Join(dir, "gateway")}.ensureDatabase(ctx)
 	}
 	pool, err := gateway.OpenSchema(ctx, string(s.DatabaseURL), generalConnections)
 	if err != nil {

@@ -77,8 +77,8 @@ func (s paymentSettings) networkConfig(c chain, storage storageSettings, urls ch
 	var err error
 	switch {
 	case own.SponsorSecret != "":
-		if config.Sponsor.Key, err = keypair.ParseFull(string(own.SponsorSecret)); err != nil {
-			return config, badSetting(settingName(c.Network, "SPONSOR_SECRET"), "it is not a secret key: 56 characters that start with S")
+		if config.Sponsor.Key, err = own.SponsorSecret.keypair(settingName(c.Network, "SPONSOR_SECRET")); err != nil {
+			return config, err
 		}
 	case c.Network == stellar.Testnet:
 		if config.Sponsor.Key, err = testnetSponsorKey(storage); err != nil {

@@ -42,6 +42,9 @@ func (c *serveCmd) Run(ctx context.Context) error {
 	c.startLogging()
 	s, err := newService(ctx, c)
 	if err != nil {
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // Asked to stop while starting.
+		}
 		return err
 	}
 	defer s.close()
@@ -50,7 +53,17 @@ func (c *serveCmd) Run(ctx context.Context) error {
 		return err
 	}
 	slog.InfoContext(ctx, "serving", "url", "http://"+listener.Addr().String(), "version", version(), "roles", c.Roles, "networks", c.Networks)
+	for _, chain := range s.chains {
+		go chain.warnIfUnreachable(ctx)
+	}
 	return s.run(ctx, listener)
+}
+
+// warnIfUnreachable only warns, because a replica must be able to start during an RPC's outage.
+func (c chain) warnIfUnreachable(ctx context.Context) {
+	if _, err := c.rpc.Health(ctx); err != nil && ctx.Err() == nil {
+		slog.WarnContext(ctx, "the RPC does not answer, and no payment can be made until it does", "setting", settingName(c.Network, "RPC_URL"), "error", err)
+	}
 }
 
 func listen(ctx context.Context, host string, port uint16, portSetting string) (net.Listener, error) {

@@ -91,7 +91,7 @@ func (s *service) checkSettings(context.Context) (err error) {
 }
 
 func (s *service) addStorage(ctx context.Context) (err error) {
-	if s.db, err = s.settings.openDatabase(ctx); err != nil {
+	if s.db, err = s.settings.ensureDatabase(ctx); err != nil {
 		return err
 	}
 	s.onClose(s.db.Close)
@@ -99,9 +99,12 @@ func (s *service) addStorage(ctx context.Context) (err error) {
 	return err
 }
 
+// accessPool is kept busy by every replica, whatever its roles.
+const accessPool = "access"
+
 func (s *service) addAccess(ctx context.Context) error {
 	// A revocation or a probe must not queue behind a flood of discovery reads.
-	pool, err := s.pool(ctx, "access", 3)
+	pool, err := s.pool(ctx, accessPool, 3)
 	if err != nil {
 		return err
 	}

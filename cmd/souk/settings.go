@@ -1,21 +1,12 @@
 package main
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 
-	"github.com/alecthomas/kong"
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/postgres"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/stellarrpc"
 )
@@ -32,76 +23,6 @@ func (s logSettings) startLogging() {
 		handler = slog.NewJSONHandler(os.Stderr, options)
 	}
 	slog.SetDefault(slog.New(httpapi.WithRequestIDs(handler)))
-}
-
-type storageSettings struct {
-	DatabaseURL secret `env:"DATABASE_URL" help:"Postgres 15 or later. Unset, Souk runs its own under DATA_DIR."`
-	DataDir     string `env:"DATA_DIR" help:"Where Souk keeps its own Postgres, keys and model. By default, in your user's data folder."`
-}
-
-func (s storageSettings) dataDir() (string, error) {
-	if s.DataDir != "" {
-		return kong.ExpandPath(s.DataDir), nil
-	}
-	if base := os.Getenv("XDG_DATA_HOME"); base != "" {
-		return filepath.Join(base, "souk"), nil
-	}
-	home, err := os.UserHomeDir()
-	if err != nil {
-		return "", badSetting("DATA_DIR", "set it, since there is no home folder")
-	}
-	if runtime.GOOS == "darwin" {
-		return filepath.Join(home, "Library", "Application Support", "souk"), nil
-	}
-	return filepath.Join(home, ".local", "share", "souk"), nil
-}
-
-// A database is an open, migrated Postgres, whoever runs it.
-type database struct {
-	*pgxpool.Pool
-	url      string
-	embedded *postgres.Embedded
-}
-
-// generalConnections serves everything but payments, which have pools of their own.
-const generalConnections = 16
-
-func (s storageSettings) openDatabase(ctx context.Context) (_ *database, err error) {
-	db := &database{url: string(s.DatabaseURL)}
-	if db.url == "" {
-		dir, err := s.dataDir()
-		if err != nil {
-			return nil, err
-		}
-		slog.InfoContext(ctx, "DATABASE_URL is unset, so using Souk's own Postgres", "folder", dir)
-		if db.embedded, err = postgres.Embed(ctx, dir, postgres.Durable); err != nil {
-			return nil, fmt.Errorf("cannot run Postgres under DATA_DIR (set DATABASE_URL to use another): %w", err)
-		}
-		db.url = db.embedded.URL()
-	}
-	db.Pool, err = postgres.Open(ctx, db.url, "general", generalConnections)
-	switch {
-	case errors.Is(err, postgres.ErrURL):
-		err = badSetting("DATABASE_URL", "%w", err)
-	case err != nil:
-		err = fmt.Errorf("cannot reach the database at DATABASE_URL: %w", err)
-	default:
-		err = postgres.Migrate(ctx, db.Pool)
-	}
-	if err != nil {
-		db.Close()
-		return nil, err
-	}
-	return db, nil
-}
-
-func (db *database) Close() {
-	if db.Pool != nil {
-		db.Pool.Close()
-	}
-	if db.embedded != nil {
-		db.embedded.Close()
-	}
 }
 
 // chainSettings say how to reach each network, for the service and for clients alike.

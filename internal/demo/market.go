@@ -31,7 +31,8 @@ type Market struct {
 	Open func(ctx context.Context, account string) error
 }
 
-func (m *Market) newPayee(ctx context.Context) (string, error) {
+// NewPayee opens an account that can be paid, and returns its address.
+func (m *Market) NewPayee(ctx context.Context) (string, error) {
 	account := keypair.MustRandom().Address()
 	return account, m.Open(ctx, account)
 }
@@ -54,7 +55,7 @@ func Host(ctx context.Context, handler func(origin string) http.Handler) (string
 func (m *Market) Trade(ctx context.Context) (*Listing, error) {
 	sellers := make([]*seller, len(samples))
 	for i, sample := range samples {
-		payTo, err := m.newPayee(ctx)
+		payTo, err := m.NewPayee(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -106,7 +107,7 @@ func (m *Market) raisePrice(ctx context.Context, s *seller, listing *Listing) er
 }
 
 func (m *Market) changePayee(ctx context.Context, s *seller, listing *Listing) error {
-	payTo, err := m.newPayee(ctx)
+	payTo, err := m.NewPayee(ctx)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -61,6 +62,12 @@ func Embed(ctx context.Context, dir string, durability Durability) (*Embedded, e
 		return nil, err
 	}
 	return e, nil
+}
+
+// HasData reports whether a server has been embedded under dir. It is false only if none surely has.
+func HasData(dir string) bool {
+	_, err := os.Stat((&cluster{dir: dir}).dataPath())
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 // URL returns the connection string of the server's database.

@@ -136,6 +136,9 @@ func TestTheManualsCommandsWork(t *testing.T) {
 func (r *reader) script(t *testing.T, commands []string) string {
 	var script strings.Builder
 	script.WriteString(shellPrelude)
+	if !slices.ContainsFunc(commands, func(command string) bool { return strings.Contains(command, "souk serve") }) {
+		script.WriteString("souk migrate\n") // The operator's tools need a database.
+	}
 	for _, written := range commands {
 		command, err := r.standIns.apply(written)
 		must(t, err)

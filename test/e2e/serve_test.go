@@ -15,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
+	"github.com/souk402/souk/internal/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/stellar"
@@ -48,6 +49,18 @@ func TestServeNeedsNoSetUpAndSurvivesAKill(t *testing.T) {
 	if got := w.Balance(w.USDC(), w.payTo); got != 2*price {
 		t.Errorf("the payee has %d, want %d", got, 2*price)
 	}
+}
+
+func TestServeWarnsOfAnRPCThatDoesNotAnswer(t *testing.T) {
+	t.Parallel()
+	port := harness.FreePort()
+	env := harness.Env{"DATABASE_URL": pgtest.URL(t), "DATA_DIR": t.TempDir(), "PORT": port, "TESTNET_RPC_URL": "http://127.0.0.1:" + harness.FreePort()}
+	server, err := harness.StartServer(harness.Souk(env, "serve"), port, "/health")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Stop()
+	waitfor.True(t, "a warning", func() bool { return strings.Contains(server.Output(), "setting=TESTNET_RPC_URL") })
 }
 
 func pubnetEnv(network *sandboxtest.Sandbox) harness.Env {
@@ -239,7 +252,9 @@ func TestDoctorSaysWhatToDo(t *testing.T) {
 			t.Errorf("want status %d and %q, got %d and:\n%s", status, advice, got, output)
 		}
 	}
-	expect(env, 1, "souk channels grow 16")
+	expect(env, 78, "holds no database")
+	mustRun(t, env, "migrate")
+	expect(env, 1, "0 of 16 open")
 	mustRun(t, env, "channels", "grow", "16")
 	expect(env, 0, "16 of 16 open")
 	expect(env.With(harness.Env{"TESTNET_RPC_URL": "http://127.0.0.1:" + harness.FreePort()}), 1, "Check TESTNET_RPC_URL")

@@ -1,0 +1,72 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/postgres"
+)
+
+const (
+	maxJobDelay    = 5 * time.Minute
+	maxNotifyDelay = 10 * time.Second
+)
+
+// Database examines Postgres and the job queue. A replica may open perReplica connections.
+func (f *Findings) Database(ctx context.Context, pool *pgxpool.Pool, perReplica int) error {
+	var (
+		release        string
+		durable        bool
+		free           int
+		theirs, oldest time.Time
+	)
+	err := pool.QueryRow(ctx, `
+		SELECT current_setting('server_version'), current_setting('fsync') = 'on',
+			current_setting('max_connections')::integer - current_setting('superuser_reserved_connections')::integer
+				- (SELECT count(*) FROM pg_stat_activity WHERE datname IS NOT NULL),
+			(SELECT coalesce(min(scheduled_at), now()) FROM river_job WHERE state IN ('available', 'scheduled', 'retryable')),
+			clock_timestamp()`).Scan(&release, &durable, &free, &oldest, &theirs)
+	if err != nil {
+		return fmt.Errorf("examine the database: %w", err)
+	}
+	skew, delay := time.Since(theirs).Abs(), max(0, theirs.Sub(oldest))
+
+	f.Add("database", "Postgres "+release+", with the schema up to date",
+		adviseIf(!durable, "Turn on fsync: a crash could forget a payment that was sent."))
+	f.Add("connections", fmt.Sprintf("%d free", free),
+		adviseIf(free < perReplica, fmt.Sprintf("Raise max_connections: one more replica can open %d.", perReplica)))
+	if hearsNotifications(ctx, pool) {
+		f.Add("notifications", "arrive", "")
+	} else {
+		f.Add("notifications", "do not arrive", "Put the pooler in session mode, or give DATABASE_URL the server's own address.")
+	}
+	f.Add("jobs", fmt.Sprintf("the oldest due job has waited %s", delay.Round(time.Second)),
+		adviseIf(delay > maxJobDelay, "Start a replica with the worker role, or more of them."))
+	f.Add("clock", fmt.Sprintf("%s from the database's", skew.Round(time.Millisecond)),
+		adviseIf(skew > maxClockSkew, "Synchronize both machines with NTP."))
+	return nil
+}
+
+// hearsNotifications is false behind a pooler in transaction mode, which accepts LISTEN and delivers nothing.
+func hearsNotifications(ctx context.Context, pool *pgxpool.Pool) (heard bool) {
+	ctx, stop := context.WithTimeout(ctx, maxNotifyDelay)
+	defer stop()
+	postgres.Listen(ctx, pool, "souk_doctor", func(payload string) {
+		if heard = payload != ""; heard {
+			stop()
+		} else {
+			_, _ = pool.Exec(ctx, `NOTIFY souk_doctor, 'hello'`)
+		}
+	})
+	return heard
+}
+
+// Connections counts those that pools of this name have open, in any process.
+func Connections(ctx context.Context, pool *pgxpool.Pool, name string) (open int, err error) {
+	err = pool.QueryRow(ctx, `
+		SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'souk ' || $1`, name).Scan(&open)
+	return open, err
+}
