@@ -27,8 +27,8 @@ const (
 
 // A claim is what a host's stellar.toml said.
 type claim struct {
-	accounts []string
-	digest   logformat.Hash
+	Accounts
+	digest logformat.Hash
 	// problem is set if the read failed, and transient if trying again may help.
 	problem   string
 	transient bool
@@ -106,7 +106,7 @@ func (d *domains) fetch(ctx context.Context, url string) claim {
 	accounts, err := ParseAccounts(file)
 	switch {
 	case err == nil:
-		return claim{accounts: accounts, digest: logformat.Digest(file)}
+		return claim{Accounts: accounts, digest: logformat.Digest(file)}
 	case bytes.HasPrefix(bytes.TrimSpace(file), []byte("<")):
 		// Many sites answer every unknown path with a page.
 		return claim{}

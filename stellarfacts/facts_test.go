@@ -131,6 +131,7 @@ func TestADomainsClaimRaisesTrustUntilItIsTakenBack(t *testing.T) {
 	for _, failing := range []http.Handler{
 		market.Status(http.StatusBadGateway), http.RedirectHandler("/moved", http.StatusFound),
 		market.Text("ACCOUNTS = ["), market.Text("#" + strings.Repeat(" ", 100<<10)),
+		"[DOCUMENTATION]\n" + claiming(seller), "[[CURRENCIES]]\n" + claiming(seller),
 	} {
 		shop.Set(tomlPath, failing)
 		m.Advance(refresh)

@@ -164,12 +164,15 @@ func (r *Reader) read(ctx context.Context, claim bazaar.FactsClaim, ledger func(
 
 func (r *Reader) readDomain(ctx context.Context, claim bazaar.FactsClaim, location bazaar.Location, v view, next *reading) {
 	said, owner := r.domains.claimAt(ctx, tomlURL(location)), ownerOf(claim)
+	if slices.Contains(said.Misplaced, claim.Owner) && !slices.Contains(said.Claimed, claim.Owner) {
+		said.problem = "stellar.toml lists the owner inside a [TABLE]. Move ACCOUNTS above the first one."
+	}
 	var domain bazaar.DomainFacts
 	if next.before.Domain != nil {
 		domain = *next.before.Domain
 	}
 	if domain.Host, domain.Problem = location.Host, said.problem; said.problem == "" {
-		domain.ClaimsOwner, next.TOML = owner.IsAccount() && slices.Contains(said.accounts, claim.Owner), said.digest
+		domain.ClaimsOwner, next.TOML = owner.IsAccount() && slices.Contains(said.Claimed, claim.Owner), said.digest
 	}
 	if home, read := v.homeDomain(owner); read {
 		domain.HomeDomainMatches = new(strings.EqualFold(strings.TrimSuffix(home, "."), location.Host))

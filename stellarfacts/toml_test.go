@@ -51,7 +51,7 @@ func expectAccounts(t *testing.T, text string, want ...string) {
 		"no final newline": strings.TrimRight(text, "\n"),
 		"padded":           "\n\n" + strings.ReplaceAll(text, "\n", " \t\n") + "\n\n",
 	} {
-		if got, err := stellarfacts.ParseAccounts([]byte(saved)); err != nil || !slices.Equal(got, want) {
+		if got, err := stellarfacts.ParseAccounts([]byte(saved)); err != nil || !slices.Equal(got.Claimed, want) {
 			t.Errorf("%s: got %q, %v; want %q", way, got, err, want)
 		}
 	}
@@ -97,10 +97,10 @@ func FuzzParseAccounts(f *testing.F) {
 	f.Add([]byte(sample))
 	f.Fuzz(func(t *testing.T, file []byte) {
 		accounts, err := stellarfacts.ParseAccounts(file)
-		if err != nil || len(accounts) == 0 || file[0] >= 0xef {
+		if err != nil || len(accounts.Claimed) == 0 || file[0] >= 0xef {
 			return
 		}
-		if commented, err := stellarfacts.ParseAccounts(append([]byte("# [[[[[[[[[ \"\n"), file...)); err != nil || !slices.Equal(commented, accounts) {
+		if commented, err := stellarfacts.ParseAccounts(append([]byte("# [[[[[[[[[ \"\n"), file...)); err != nil || !slices.Equal(commented.Claimed, accounts.Claimed) {
 			t.Fatalf("a comment turned %q into %q, %v", accounts, commented, err)
 		}
 	})
