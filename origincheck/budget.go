@@ -1,7 +1,9 @@
 package origincheck
 
 import (
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -27,8 +29,16 @@ type budget struct {
 	servesPubnet bool
 
 	mu      sync.Mutex
-	hosts   map[string][]request
+	hosts   map[string]*account
 	cleaned time.Time
+}
+
+// An account is what one host has been sent.
+type account struct {
+	recent []request
+	// Until upkeepWaits, a check of an existing listing is waiting. Anyone can make
+	// first checks and dry runs, so together they then leave it a third.
+	upkeepWaits time.Time
 }
 
 type request struct {
@@ -37,8 +47,10 @@ type request struct {
 	testnet bool
 }
 
+func (r request) isUpkeep() bool { return r.purpose == bazaar.Routine || r.purpose == bazaar.Proposed }
+
 func newBudget(limit int, servesPubnet bool) *budget {
-	return &budget{limit: limit, servesPubnet: servesPubnet, hosts: map[string][]request{}}
+	return &budget{limit: limit, servesPubnet: servesPubnet, hosts: map[string]*account{}}
 }
 
 // spend takes n requests, at most the limit, from the host's budget. It takes all or fails with an *OverBudget.
@@ -46,21 +58,33 @@ func (b *budget) spend(n int, host, network string, purpose bazaar.Purpose, now 
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.forgetIdleHosts(now)
-	recent := slices.DeleteFunc(b.hosts[host], func(r request) bool { return !r.expires.After(now) })
-	b.hosts[host] = recent
+	a := cmp.Or(b.hosts[host], new(account))
+	b.hosts[host] = a
+	a.recent = slices.DeleteFunc(a.recent, func(r request) bool { return !r.expires.After(now) })
 
-	next := request{expires: now.Add(time.Minute), purpose: purpose, testnet: network != stellar.Pubnet.ID}
-	until := freedAt(recent, b.limit-n, func(request) bool { return true })
+	var until time.Time
+	within := func(share int, matches func(request) bool) {
+		if freed := freedAt(a.recent, share-n, matches); freed.After(until) {
+			until = freed
+		}
+	}
+	next, third := request{expires: now.Add(time.Minute), purpose: purpose, testnet: network != stellar.Pubnet.ID}, b.limit/3
+	if within(b.limit, func(request) bool { return true }); next.isUpkeep() && !until.IsZero() {
+		a.upkeepWaits = until.Add(time.Minute)
+	}
 	if purpose != bazaar.FirstCheck {
-		until = later(until, freedAt(recent, b.limit/3-n, func(r request) bool { return r.purpose == purpose }))
+		within(third, func(r request) bool { return r.purpose == purpose })
+	}
+	if !next.isUpkeep() && now.Before(a.upkeepWaits) {
+		within(b.limit-third, func(r request) bool { return !r.isUpkeep() })
 	}
 	if next.testnet && b.servesPubnet {
-		until = later(until, freedAt(recent, b.limit-b.limit/3-n, func(r request) bool { return r.testnet }))
+		within(b.limit-third, func(r request) bool { return r.testnet })
 	}
 	if !until.IsZero() {
 		return &OverBudget{Until: until}
 	}
-	b.hosts[host] = append(recent, slices.Repeat([]request{next}, n)...)
+	a.recent = append(a.recent, slices.Repeat([]request{next}, n)...)
 	return nil
 }
 
@@ -80,21 +104,12 @@ func freedAt(recent []request, room int, matches func(request) bool) time.Time {
 	return time.Time{}
 }
 
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
-}
-
 func (b *budget) forgetIdleHosts(now time.Time) {
 	if now.Sub(b.cleaned) < time.Minute {
 		return
 	}
 	b.cleaned = now
-	for host, recent := range b.hosts {
-		if len(recent) == 0 || !recent[len(recent)-1].expires.After(now) {
-			delete(b.hosts, host)
-		}
-	}
+	maps.DeleteFunc(b.hosts, func(_ string, a *account) bool {
+		return !a.upkeepWaits.After(now) && !slices.ContainsFunc(a.recent, func(r request) bool { return r.expires.After(now) })
+	})
 }
