@@ -73,8 +73,11 @@ func (r *Report) writeTimeline(out *lines) {
 			priced = writeOptions(out, v)
 		}
 		writeChanges(out, event.Changes)
-		if v.ContentWithheld {
-			out.add(indent + "Its content is withheld.")
+		switch {
+		case v.ContentWithheld && v.Trust == "settled" && v.State != published:
+			out.add(indent + "Its text came from a buyer, so it is not shown.")
+		case v.ContentWithheld:
+			out.add(indent + "The operator withholds its content.")
 		}
 	}
 	out.add("")
@@ -144,7 +147,7 @@ func (r *Report) writeSummary(out *lines) {
 	for _, e := range r.Epochs {
 		out.add("Epoch %-6d declared %s after %s: %s", e.Number, e.CreatedAt.Format(time.DateTime+" MST"), count(e.Kept, "entry", "entries"), brief(e.Reason))
 	}
-	out.add("Proved       %s of %s; content is withheld from %d", count(r.Versions, "version", "versions"), count(r.Listings, "listing", "listings"), r.Withheld)
+	out.add("Proved       %s of %s; %d without their content", count(r.Versions, "version", "versions"), count(r.Listings, "listing", "listings"), r.Withheld)
 	out.add("Settlements  %d confirmed on the network", r.Settlements.Confirmed)
 	for _, reason := range slices.Sorted(maps.Keys(r.Settlements.Unchecked)) {
 		out.add("             %d not checked: %s", r.Settlements.Unchecked[reason], reason)
