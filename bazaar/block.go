@@ -5,13 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/logformat"
 	"github.com/souk402/souk/internal/stellar"
 )
 
@@ -59,9 +59,17 @@ func ParseBlock(text string) (Block, error) {
 	return Block{Scope: ScopeHost, Target: location.Host}, nil
 }
 
-// covers is the SQL condition under which the block b applies to the listing l.
-const covers = `(b.scope = 'listing' AND b.target = l.id::text OR b.scope = 'account' AND b.target = l.owner
-	OR b.scope = 'host' AND right('.' || l.host, length(b.target) + 1) = '.' || b.target)`
+// covers holds the SQL condition under which a block of each scope applies to the listing l.
+// Each is served by an index. A host's subdomains lie between it and the next key, since / follows the dot.
+var covers = map[Scope]string{
+	ScopeListing: `l.id = $1::uuid`,
+	ScopeAccount: `l.owner = $1`,
+	ScopeHost:    hostKey + ` ~>=~ (reverse($1) || '.') AND ` + hostKey + ` ~<~ (reverse($1) || '/')`,
+}
+
+// uncovered is the condition under which no block at all applies to the listing l.
+const uncovered = `NOT EXISTS (SELECT FROM catalog_blocks b WHERE b.scope = 'listing' AND b.target = l.id::text
+	OR b.scope = 'account' AND b.target = l.owner OR b.scope = 'host' AND starts_with(` + hostKey + `, reverse('.' || b.target)))`
 
 func queueIsBlocked(batch *pgx.Batch, host, account string, blocked *bool) {
 	var domains []string
@@ -72,79 +80,94 @@ func queueIsBlocked(batch *pgx.Batch, host, account string, blocked *bool) {
 		domains, account).QueryRow(func(row pgx.Row) error { return row.Scan(blocked) })
 }
 
-// Block withdraws every listing that the block covers, withholds its content in
-// all its versions, and keeps new ones out. It returns the listings it withdrew.
-func (c *Catalog) Block(ctx context.Context, block Block) ([]uuid.UUID, error) {
-	now := c.Now()
-	const insert = `INSERT INTO catalog_blocks (scope, target, reason, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`
-	start := func(tx pgx.Tx) error {
-		if block.Scope == ScopeListing {
-			if tag, err := tx.Exec(ctx, `SELECT FROM listings WHERE id = $1`, block.Target); err != nil || tag.RowsAffected() == 0 {
-				return cmp.Or(err, ErrNotFound)
-			}
-		}
-		_, err := tx.Exec(ctx, insert, block.Scope, block.Target, block.Reason, now)
-		return err
+// Block keeps out all that the block covers, then withdraws each such listing and withholds its content in all
+// its versions. It returns the listings it withdrew. If it fails part of the way, calling it again does the rest.
+func (c *Catalog) Block(ctx context.Context, block Block) (withdrawn []uuid.UUID, _ error) {
+	if err := c.inRound(ctx, func(r *round) error { return r.addBlock(ctx, block) }); err != nil {
+		return nil, err
 	}
-	return c.changeCovered(ctx, block, start, `NOT l.blocked`, func(e *entry) error {
-		// A squatter's unconfirmed listing must not shut out the resource's real seller. It is withheld already.
-		e.blocked = block.Scope != ScopeAccount || !e.publishedAt.IsZero()
-		e.schedule = schedule{}
-		if e.check != nil {
-			e.check = &Check{Result: Refused, Problem: Problem{Code: CodeBlocked, Reason: plainRejections[CodeBlocked]}, CheckedAt: now}
+	rows, _ := c.pool.Query(ctx, `SELECT id FROM listings l WHERE `+covers[block.Scope]+` AND NOT blocked ORDER BY id`, block.Target)
+	covered, err := pgx.CollectRows(rows, pgx.RowTo[[16]byte])
+	if err != nil {
+		return nil, err
+	}
+	// A few at a time, since a sale of one that is locked holds up the sales behind it.
+	for some := range slices.Chunk(covered, stepsPerRound) {
+		err := c.inRound(ctx, func(r *round) error {
+			ids, err := r.changeAll(ctx, block.withdraw, `id = ANY ($2) AND NOT blocked AND `+covers[block.Scope]+`
+				AND EXISTS (SELECT FROM catalog_blocks WHERE (scope, target) = ($3, $4) FOR SHARE)`, block.Target, some, block.Scope, block.Target)
+			withdrawn = append(withdrawn, ids...)
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("not all of its listings are withdrawn, so block it again: %w", err)
 		}
-		return e.quarantine(logformat.Evidence{Code: string(CodeBlocked), Reason: block.Reason}, now)
-	})
+	}
+	return withdrawn, nil
+}
+
+// addBlock waits for the admissions under way, so that every listing which did not see the block exists by its end.
+func (r *round) addBlock(ctx context.Context, block Block) error {
+	if block.Scope == ScopeListing {
+		if tag, err := r.tx.Exec(ctx, `SELECT FROM listings WHERE id = $1`, block.Target); err != nil || tag.RowsAffected() == 0 {
+			return cmp.Or(err, ErrNotFound)
+		}
+	}
+	r.batch.Queue(`INSERT INTO catalog_blocks (scope, target, reason, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
+		block.Scope, block.Target, block.Reason, r.catalog.Now())
+	for _, network := range everyNetwork {
+		queueAdmissionLock(&r.batch, network.ID)
+	}
+	return nil
+}
+
+func (b Block) withdraw(e *entry, now time.Time) error {
+	// A squatter's unconfirmed listing must not shut out the resource's real seller. It is withheld already.
+	e.blocked = b.Scope != ScopeAccount || !e.publishedAt.IsZero()
+	return e.takeDown(Problem{Code: CodeBlocked, Reason: plainRejections[CodeBlocked]}, b.Reason, now)
 }
 
 // Unblock lifts a block. The listings that no other block covers are returned,
 // and each is published again once its origin confirms it.
-func (c *Catalog) Unblock(ctx context.Context, block Block) ([]uuid.UUID, error) {
-	start := func(tx pgx.Tx) error {
-		tag, err := tx.Exec(ctx, `DELETE FROM catalog_blocks WHERE scope = $1 AND target = $2`, block.Scope, block.Target)
-		if err == nil && tag.RowsAffected() == 0 {
-			return ErrNotBlocked
-		}
-		return err
-	}
-	return c.changeCovered(ctx, block, start, `l.blocked AND NOT EXISTS (SELECT FROM catalog_blocks b WHERE `+covers+`)`, func(e *entry) error {
+func (c *Catalog) Unblock(ctx context.Context, block Block) (freed []uuid.UUID, _ error) {
+	free := func(e *entry, now time.Time) error {
 		if e.blocked = false; e.check != nil {
-			e.schedule.ask(aPayment, c.Now())
+			e.schedule.ask(aPayment, now)
 		}
 		return nil
+	}
+	err := c.inRound(ctx, func(r *round) error {
+		// A block added meanwhile would pass over the listings that are about to be freed.
+		if _, err := r.tx.Exec(ctx, `LOCK TABLE catalog_blocks IN SHARE ROW EXCLUSIVE MODE`); err != nil {
+			return err
+		}
+		tag, err := r.tx.Exec(ctx, `DELETE FROM catalog_blocks WHERE scope = $1 AND target = $2`, block.Scope, block.Target)
+		if err != nil || tag.RowsAffected() == 0 {
+			return cmp.Or(err, ErrNotBlocked)
+		}
+		freed, err = r.changeAll(ctx, free, covers[block.Scope]+` AND blocked AND `+uncovered, block.Target)
+		return err
 	})
+	return freed, err
 }
 
-// changeCovered runs start, then decide on each listing that the block covers and
-// the condition picks, in one transaction during which nothing new is admitted.
-func (c *Catalog) changeCovered(ctx context.Context, block Block, start func(pgx.Tx) error, condition string, decide func(*entry) error) (ids []uuid.UUID, err error) {
-	err = c.inRound(ctx, func(r *round) error {
-		for _, network := range everyNetwork {
-			queueAdmissionLock(&r.batch, network.ID)
-		}
-		if err := r.send(ctx); err != nil {
-			return err
-		}
-		if err := start(r.tx); err != nil {
-			return err
-		}
-		rows, _ := r.tx.Query(ctx, `SELECT l.id FROM listings l, (VALUES ($1::text, $2::text)) b (scope, target)
-			WHERE `+covers+` AND `+condition+` ORDER BY l.id FOR NO KEY UPDATE OF l`, block.Scope, block.Target)
-		if ids, err = pgx.CollectRows(rows, pgx.RowTo[uuid.UUID]); err != nil || len(ids) == 0 {
-			return err
-		}
-		steps := make([]*step, len(ids))
-		for i, id := range ids {
-			steps[i] = &step{id: id, decide: func(_ context.Context, r *round, e *entry) error {
-				if err := decide(e); err != nil {
-					return err
-				}
-				return r.write(e)
-			}}
-		}
-		return r.run(ctx, steps)
-	})
-	return ids, err
+// changeAll locks the listings that meet a condition, and changes each.
+func (r *round) changeAll(ctx context.Context, change func(*entry, time.Time) error, where string, args ...any) ([]uuid.UUID, error) {
+	rows, _ := r.tx.Query(ctx, `SELECT id FROM listings l WHERE `+where+` ORDER BY id FOR NO KEY UPDATE`, args...)
+	ids, err := pgx.CollectRows(rows, pgx.RowTo[uuid.UUID])
+	if err != nil || len(ids) == 0 {
+		return nil, err
+	}
+	steps := make([]*step, len(ids))
+	for i, id := range ids {
+		steps[i] = &step{id: id, decide: func(_ context.Context, r *round, e *entry) error {
+			if err := change(e, r.now); err != nil {
+				return err
+			}
+			return r.write(e)
+		}}
+	}
+	return ids, r.run(ctx, steps)
 }
 
 // Blocks returns the blocks in force, oldest first.

@@ -14,9 +14,6 @@ import (
 	"github.com/souk402/souk/internal/logformat"
 )
 
-// unconfirmedLifetime is how long a buyer's echo is kept for an origin to confirm.
-const unconfirmedLifetime = 7 * 24 * time.Hour
-
 // An entry is a listing while a transaction holds its lock. Its methods decide
 // and do no I/O; queueWrite stores what they decided.
 type entry struct {
@@ -117,6 +114,14 @@ func (e *entry) quarantine(evidence logformat.Evidence, now time.Time) error {
 	next := e.standing
 	next.state = Quarantined
 	return e.makeVersion(next, CauseQuarantine, evidence, now)
+}
+
+// takeDown withdraws a listing on someone's word, and stops asking its origin. The log gets the public reason.
+func (e *entry) takeDown(why Problem, publicReason string, now time.Time) error {
+	if e.schedule = (schedule{}); e.check != nil {
+		e.check = &Check{Result: Refused, Problem: why, CheckedAt: now}
+	}
+	return e.quarantine(logformat.Evidence{Code: string(why.Code), Reason: publicReason}, now)
 }
 
 // trusted reports whether the listing stands as its origin last described it.

@@ -56,10 +56,11 @@ func (claim *Claim) addLeads(leads []lead) {
 	}
 }
 
-func (p Probe) equal(other Probe) bool {
-	a, b := p.Example, other.Example
-	return p.URL == other.URL && a.BodyType == b.BodyType && a.Transport == b.Transport &&
-		string(a.Query) == string(b.Query) && string(a.Body) == string(b.Body)
+func (p Probe) equal(other Probe) bool { return p.URL == other.URL && p.Example.Equal(other.Example) }
+
+// Equal reports whether two examples are written alike.
+func (a Example) Equal(b Example) bool {
+	return a.BodyType == b.BodyType && a.Transport == b.Transport && string(a.Query) == string(b.Query) && string(a.Body) == string(b.Body)
 }
 
 // settleLeads forgets the leads that have had their answer.

@@ -92,8 +92,10 @@ type Listing struct {
 
 	// Facts is nil until they are first read.
 	Facts *Facts
-	// Check is set by Get and Find, for listings that have an origin to ask.
+	// Check and Example are set by Get and Find, for listings that have an origin to ask.
 	Check *Check
+	// Example is what its checks send. A buyer may have written it, so it is not to be shown.
+	Example Example `json:"-"`
 }
 
 // Content is the versioned description of a resource.

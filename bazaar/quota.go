@@ -38,37 +38,57 @@ func (r *round) confirmedLately(ctx context.Context, network string) (int, error
 	return *r.confirmed, nil
 }
 
-// admit reports which quota, if any, keeps a proposal from becoming a listing.
+// recent is what each quota counts against a proposal. Tools that are
+// published with no server's word are counted apart from the rest.
+type recent struct {
+	byOwner, byPayer, confirmed int
+	ownersTools, tools          int
+}
+
+// admit returns the state in which a proposal becomes a listing. If a quota keeps it out, the problem says which.
 //
-// Anyone can make unconfirmed listings in any name, so they never count against
-// the catalog's quota for an HTTP resource, nor against its owner's once a check has failed
-// to confirm them, and unconfirmed tools count only against other tools. mayConfirm
-// then holds what is published to the same limits.
-func (r *round) admit(ctx context.Context, p proposal) (*Problem, error) {
-	confirmed, err := r.confirmedLately(ctx, p.network())
-	if err != nil {
-		return nil, err
+// Anyone can make unconfirmed listings in any name. So they never count against the
+// catalog's quota, nor against their owner's once a check has failed to confirm them;
+// mayConfirm holds what is published to the same limits. Unconfirmed tools are
+// published at once, and so have to be bounded, but they only make another tool
+// wait for its server.
+func (q Quotas) admit(kind Kind, hasServer bool, n recent) (State, *Problem) {
+	if kind == MCP && !hasServer {
+		n.byOwner, n.confirmed = n.byOwner+n.ownersTools, n.confirmed+n.tools
 	}
-	var byOwner, byPayer, tools int
-	err = r.query(ctx, `
-		SELECT (SELECT count(*) FROM listings WHERE network = $1 AND host = $3 AND owner = $4 AND created_at > $2 AND CASE state
-		            WHEN 'pending' THEN check_result->>'result' = 'waiting' WHEN 'published' THEN $6 OR trust <> 'settled' END),
-		       (SELECT count(*) FROM listings WHERE network = $1 AND first_payer = $5 AND created_at > $2),
-		       (SELECT count(*) FROM listings WHERE network = $1 AND kind = 'mcp' AND trust = 'settled' AND created_at > $2 AND $6)`,
-		[]any{p.network(), r.now.Add(-time.Hour), p.host, p.owner, p.sale.Payer, p.content.Kind == MCP}, &byOwner, &byPayer, &tools)
 	const fix = "A later payment lists the resource."
-	switch q := r.catalog.config.Quotas; {
-	case err != nil:
-		return nil, fmt.Errorf("count new listings: %w", err)
-	case byOwner >= q.PerOwner:
-		return problem(CodeRateLimited, fix, "This payTo has made %d new listings on this host within an hour, which is the limit.", q.PerOwner), nil
-	case byPayer >= q.PerPayer:
-		return problem(CodeRateLimited, "A later payment, or one by another payer, lists the resource.",
-			"This payer has made %d new listings within an hour, which is the limit.", q.PerPayer), nil
-	case confirmed+tools >= q.Total:
-		return problem(CodeRateLimited, fix, "The catalog has taken %d new listings within an hour, which is the limit.", q.Total), nil
+	switch {
+	case n.byOwner >= q.PerOwner:
+		return "", problem(CodeRateLimited, fix, "This payTo has made %d new listings on this host within an hour, which is the limit.", q.PerOwner)
+	case n.byPayer >= q.PerPayer:
+		return "", problem(CodeRateLimited, "A later payment, or one by another payer, lists the resource.",
+			"This payer has made %d new listings within an hour, which is the limit.", q.PerPayer)
+	case n.confirmed >= q.Total:
+		return "", problem(CodeRateLimited, fix, "The catalog has taken %d new listings within an hour, which is the limit.", q.Total)
+	case kind == HTTP || hasServer && (n.byOwner+n.ownersTools >= q.PerOwner || n.confirmed+n.tools >= q.Total):
+		return Pending, nil
 	}
-	return nil, nil
+	return Published, nil
+}
+
+// ownersLately picks the listings of owner $4 on host $3 that were made or confirmed since $2, on network $1.
+const ownersLately = `owner = $4 AND host = $3 AND coalesce(confirmed_at, created_at) > $2 AND network = $1`
+
+func (r *round) countRecent(ctx context.Context, p proposal) (n recent, err error) {
+	if n.confirmed, err = r.confirmedLately(ctx, p.network()); err != nil {
+		return n, err
+	}
+	err = r.query(ctx, `
+		SELECT count(*) FILTER (WHERE state = 'pending' AND check_result->>'result' = 'waiting' OR state = 'published' AND trust <> 'settled'),
+		       count(*) FILTER (WHERE state = 'published' AND trust = 'settled'),
+		       (SELECT count(*) FROM listings WHERE network = $1 AND first_payer = $5 AND created_at > $2),
+		       (SELECT count(*) FROM listings WHERE network = $1 AND trust = 'settled' AND published_at > $2 AND $6)
+		FROM listings WHERE `+ownersLately+` AND created_at > $2`,
+		[]any{p.network(), r.now.Add(-time.Hour), p.host, p.owner, p.sale.Payer, p.content.Kind == MCP}, &n.byOwner, &n.ownersTools, &n.byPayer, &n.tools)
+	if err != nil {
+		return n, fmt.Errorf("count new listings: %w", err)
+	}
+	return n, nil
 }
 
 // mayConfirm takes a place for a listing's first confirmation and returns zero, or returns when there will be one.
@@ -81,8 +101,8 @@ func (r *round) mayConfirm(ctx context.Context, e *entry, owner string) (time.Ti
 	var last time.Time
 	err = r.query(ctx, `
 		SELECT greatest(
-			(SELECT (array_agg(confirmed_at ORDER BY confirmed_at DESC) FILTER (WHERE network = $1 AND confirmed_at > $2))[$5]
-			 FROM listings WHERE host = $3 AND owner = $4 AND state <> 'quarantined'),
+			(SELECT (array_agg(confirmed_at ORDER BY confirmed_at DESC) FILTER (WHERE confirmed_at IS NOT NULL))[$5]
+			 FROM listings WHERE `+ownersLately+` AND state <> 'quarantined'),
 			(SELECT confirmed_at FROM listings WHERE $7 AND network = $1 AND confirmed_at > $2
 			 ORDER BY confirmed_at DESC OFFSET $6 LIMIT 1))`,
 		[]any{e.network, r.now.Add(-time.Hour), e.host, owner, min(q.PerOwner, math.MaxInt32), q.Total - 1, confirmed >= q.Total}, into(&last))

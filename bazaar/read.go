@@ -26,6 +26,9 @@ const latestVersion = ` JOIN LATERAL (SELECT * FROM listing_versions WHERE (list
 
 const withLatestVersion = ` FROM listings l` + latestVersion
 
+// hostKey is how the index of hosts spells one.
+const hostKey = `reverse('.' || l.host)`
+
 // scanListing reads listingColumns, and any further columns into more.
 func scanListing(row pgx.Row, more ...any) (Listing, error) {
 	var (
@@ -76,9 +79,10 @@ func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) 
 	if err != nil {
 		return nil, err
 	}
-	listings, err := selectChecked(ctx, db, `l.host = $1 AND (l.resource = $2 OR l.kind = 'http' AND l.resource LIKE '%/:%' AND NOT EXISTS (
+	listings, err := selectChecked(ctx, db, hostKey+` = reverse('.' || $1) AND (NOT l.resource LIKE '%/:%' AND l.resource = $2
+		OR l.resource LIKE '%/:%' AND NOT EXISTS (
 			SELECT FROM unnest(string_to_array(l.resource, '/'), string_to_array($2, '/')) segments (listed, asked)
-			WHERE (listed = asked OR listed LIKE ':_%' AND asked <> '') IS NOT TRUE))
+			WHERE (listed = asked OR l.kind = 'http' AND listed LIKE ':_%' AND asked <> '') IS NOT TRUE))
 		ORDER BY l.state = 'published' DESC, l.created_at LIMIT $3`, location.Host, location.String(), limit)
 	if err != nil {
 		return nil, fmt.Errorf("find listings by URL: %w", err)
@@ -87,15 +91,15 @@ func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) 
 }
 
 func selectChecked(ctx context.Context, db *pgxpool.Pool, where string, args ...any) ([]Listing, error) {
-	rows, _ := db.Query(ctx, `SELECT `+listingColumns+`, l.check_result, l.check_due_at`+withLatestVersion+`WHERE `+where, args...)
+	rows, _ := db.Query(ctx, `SELECT `+listingColumns+`, l.check_result, l.probe_example, l.check_due_at`+withLatestVersion+`WHERE `+where, args...)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Listing, error) {
 		var (
-			result []byte
-			due    time.Time
+			result, example []byte
+			due             time.Time
 		)
-		l, err := scanListing(row, &result, into(&due))
+		l, err := scanListing(row, &result, &example, into(&due))
 		if err == nil {
-			err = decodeColumn(result, &l.Check)
+			err = errors.Join(decodeColumn(result, &l.Check), decodeColumn(example, &l.Example))
 		}
 		if l.Check != nil {
 			l.Check.NextAttempt = due.UTC()

@@ -110,16 +110,19 @@ func (r *recording) decide(ctx context.Context, round *round, e *entry) (err err
 }
 
 func (r *recording) create(ctx context.Context, round *round, e *entry) error {
-	if refusal, err := round.admit(ctx, r.proposal); err != nil {
+	lately, err := round.countRecent(ctx, r.proposal)
+	if err != nil {
 		return err
-	} else if refusal != nil {
+	}
+	state, refusal := round.catalog.config.Quotas.admit(r.content.Kind, r.host != "", lately)
+	if refusal != nil {
 		r.result = rejected(refusal)
 		return nil
 	}
 
 	content, now := r.content, round.now
 	content.Accepts = []x402.Requirements{r.option}
-	first, err := standing{owner: r.owner, state: Published, trust: Settled}.withContent(content)
+	first, err := standing{owner: r.owner, state: state, trust: Settled}.withContent(content)
 	if err != nil {
 		return err
 	}
@@ -129,8 +132,8 @@ func (r *recording) create(ctx context.Context, round *round, e *entry) error {
 	}
 	e.count(r.sale.SettledAt)
 	r.result = outcomeOf(CodeCataloged)
-	if e.kind == HTTP {
-		first.state, e.expiresAt, r.result = Pending, now.Add(unconfirmedLifetime), outcomeOf(CodeAwaitingOrigin)
+	if state == Pending {
+		e.expiresAt, r.result = now.Add(unconfirmedLifetime), outcomeOf(CodeAwaitingOrigin)
 	}
 	if e.host != "" {
 		e.check = &Check{Result: Waiting}

@@ -1,6 +1,7 @@
 package bazaar
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -64,7 +65,8 @@ func (e *entry) weigh(probes []Probe, findings []Finding, named payees) verdict 
 			for _, account := range finding.Offer.owners() {
 				fits := account == e.owner || rivals && named[account].rival
 				if fits && !named[account].blocked && e.isSoldBy(finding.Offer) {
-					return verdict{Finding: finding, probe: probes[i], owner: account}
+					probe := Probe{URL: cmp.Or(finding.Check.URL, probes[i].URL), Example: probes[i].Example}
+					return verdict{Finding: finding, probe: probe, owner: account}
 				}
 			}
 		}
@@ -114,7 +116,7 @@ func (e *entry) apply(v verdict, now time.Time) error {
 			e.planHealing(v, now)
 		}
 	case v.Check.Result == Unreachable && !s.counts(now):
-	case v.Check.Result == Unreachable && (s.retriesLeft() || e.kind == MCP):
+	case v.Check.Result == Unreachable && (s.retriesLeft() || e.kind == MCP && e.state == Published):
 		s.retry(now)
 	default:
 		why := logformat.Evidence{Origin: v.evidence(), Code: string(v.Check.Code), Reason: v.summary()}

@@ -54,15 +54,16 @@ CREATE TABLE listings (
 );
 
 CREATE INDEX listings_changed ON listings (changed, id);
-CREATE INDEX listings_host ON listings (host, owner, created_at);
+-- Reversed, a host's subdomains follow it. The rest finds a URL among a host's plain routes and templates.
+CREATE INDEX listings_host ON listings (reverse('.' || host) text_pattern_ops, (resource LIKE '%/:%'), resource);
+CREATE INDEX listings_owner ON listings (owner, host, coalesce(confirmed_at, created_at));
 CREATE INDEX listings_payer ON listings (first_payer, created_at);
 CREATE INDEX listings_confirmed ON listings (network, confirmed_at) WHERE confirmed_at IS NOT NULL;
-CREATE INDEX listings_unconfirmed_tools ON listings (network, created_at) WHERE kind = 'mcp' AND trust = 'settled';
+CREATE INDEX listings_unconfirmed_tools ON listings (network, published_at) WHERE trust = 'settled' AND published_at IS NOT NULL;
 CREATE INDEX listings_expiring ON listings (expires_at) WHERE expires_at IS NOT NULL;
-CREATE INDEX listings_check_due ON listings (network, check_due_at) WHERE check_due_at IS NOT NULL;
-CREATE INDEX listings_facts_due ON listings (network, facts_due_at) WHERE facts_due_at IS NOT NULL;
+CREATE INDEX listings_check_due ON listings (network, check_asked, check_due_at) WHERE check_due_at IS NOT NULL;
 -- The order in which a backlog is read: listings that have no facts yet come first.
-CREATE INDEX listings_facts_next ON listings (network, (facts IS NOT NULL), facts_due_at) WHERE facts_due_at IS NOT NULL;
+CREATE INDEX listings_facts_due ON listings (network, (facts IS NOT NULL), facts_due_at) WHERE facts_due_at IS NOT NULL;
 
 CREATE TABLE listing_versions (
     listing_id uuid NOT NULL REFERENCES listings,

@@ -1,0 +1,33 @@
+package bazaar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/souk402/souk/internal/postgres"
+)
+
+const (
+	// unconfirmedLifetime is how long a buyer's echo is kept for an origin to confirm.
+	unconfirmedLifetime = 7 * day
+	// saleRetention is how long a settlement is remembered as cataloged.
+	saleRetention = 30 * day
+)
+
+// Prune erases what is past its retention. No version's record is ever deleted.
+func (c *Catalog) Prune(ctx context.Context) error {
+	now := c.Now()
+	_, err := c.pool.Exec(ctx, `
+		WITH expired AS (
+			UPDATE listings SET expires_at = NULL, probe_example = NULL
+			WHERE id = ANY (ARRAY(SELECT id FROM listings WHERE expires_at <= $1 FOR NO KEY UPDATE SKIP LOCKED)) RETURNING id)
+		UPDATE listing_versions SET content = NULL WHERE listing_id IN (SELECT id FROM expired)`, now)
+	if err != nil {
+		return fmt.Errorf("erase unconfirmed content: %w", err)
+	}
+	return errors.Join(
+		postgres.Prune(ctx, c.pool, "listing_leads", `paid_at <= $1`, now.Add(-unconfirmedLifetime)),
+		postgres.Prune(ctx, c.pool, "listing_rivals", `last_settled <= $1`, now.Add(-healingPeriod)),
+		postgres.Prune(ctx, c.pool, "catalog_sales", `settled_at < $1 AND NOT uncounted`, now.Add(-saleRetention)))
+}
