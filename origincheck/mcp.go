@@ -15,6 +15,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/internal/x402"
 )
 
 // Why an MCP server gave no payment demand.
@@ -71,7 +72,10 @@ func (p *Prober) askTool(ctx context.Context, q inquiry) answer {
 
 // connect uses the declared transport. With none, it falls back from Streamable HTTP to SSE as MCP clients do.
 func connect(ctx context.Context, client *http.Client, q inquiry, watched *witness) (*mcp.ClientSession, error) {
-	caller := mcp.NewClient(&mcp.Implementation{Name: "souk-origin-check", Version: "1"}, nil)
+	caller := mcp.NewClient(&mcp.Implementation{Name: "souk-origin-check", Version: "1"}, &mcp.ClientOptions{
+		// By default the SDK offers roots, and calls a tool again for as long as it asks for more input.
+		Capabilities: &mcp.ClientCapabilities{}, MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true},
+	})
 	if q.example.Transport != "sse" {
 		streamable := &mcp.StreamableClientTransport{Endpoint: q.URL, HTTPClient: client, MaxRetries: -1, DisableStandaloneSSE: true}
 		session, err := caller.Connect(ctx, streamable, nil)
@@ -91,7 +95,7 @@ func lists(ctx context.Context, session *mcp.ClientSession, name string) (listed
 		if err != nil {
 			return false, false, err
 		}
-		listed = slices.ContainsFunc(page.Tools, func(tool *mcp.Tool) bool { return tool != nil && tool.Name == name })
+		listed = slices.ContainsFunc(page.Tools, func(tool *mcp.Tool) bool { return tool.Name == name })
 		if cursor = page.NextCursor; listed || cursor == "" {
 			return listed, cursor == "", nil
 		}
@@ -104,7 +108,7 @@ func readCall(result *mcp.CallToolResult, err error, watched *witness) answer {
 	var places [][]byte
 	wireErr, isWireErr := errors.AsType[*jsonrpc.Error](err)
 	switch status, header := watched.last(); {
-	case status == http.StatusPaymentRequired && err != nil:
+	case err != nil && status == http.StatusPaymentRequired && header.Get(x402.HeaderPaymentRequired) != "":
 		return demanded(header)
 	case isWireErr && slices.Contains(paymentErrorCodes, wireErr.Code):
 		var nested struct {
@@ -114,7 +118,7 @@ func readCall(result *mcp.CallToolResult, err error, watched *witness) answer {
 		places = [][]byte{wireErr.Data, nested.Demand}
 	case err != nil && (!isWireErr || status >= 300 || status == 0):
 		return watched.explain(err)
-	case err != nil:
+	case err != nil || result.NeedsInput():
 	case !result.IsError:
 		return refusal(http.StatusOK, CodeNoPaymentAsked, "Wrap the tool's handler in the x402 payment wrapper.", "The tool ran without asking for payment.")
 	default:

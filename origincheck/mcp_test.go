@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -44,6 +45,58 @@ func streamable(others int, handler mcp.ToolHandler) http.Handler {
 	return mcp.NewStreamableHTTPHandler(toolServer(others, handler), &mcp.StreamableHTTPOptions{DisableLocalhostProtection: true})
 }
 
+// withCallStatus answers tools/call with an HTTP status of its own, as some servers do to demand payment.
+func withCallStatus(status int, handler mcp.ToolHandler) http.HandlerFunc {
+	server := mcp.NewStreamableHTTPHandler(toolServer(0, handler), &mcp.StreamableHTTPOptions{DisableLocalhostProtection: true, JSONResponse: true, Stateless: true})
+	return func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Mcp-Method") == "tools/call" {
+			w.Header().Set("Content-Type", "application/json")
+			w.WriteHeader(status)
+		}
+		server.ServeHTTP(w, r)
+	}
+}
+
+func TestAToolThatAsksForMoreInputIsCalledOnceAndNotJudgedFree(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop := m.Shop()
+	var calls atomic.Int64
+	server := toolServer(0, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		calls.Add(1)
+		return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{}}, nil
+	})
+	shop.Set("/mcp", mcp.NewStreamableHTTPHandler(server, &mcp.StreamableHTTPOptions{DisableLocalhostProtection: true, Stateless: true}))
+	listing := m.Expect(m.Buy(market.NewTool(shop.URL("/mcp"), "weather", market.Account())).ListingID, bazaar.Published, bySale)
+	if expectCheck(t, listing.Check, bazaar.Unreachable, origincheck.CodeToolInconclusive, ""); calls.Load() != 1 {
+		t.Errorf("the tool was called %d times", calls.Load())
+	}
+}
+
+func TestPlantedToolsThatFillAQuotaKeepOutNoToolThatItsServerConfirms(t *testing.T) {
+	t.Parallel()
+	for _, quotas := range []bazaar.Quotas{{PerOwner: 2, PerPayer: 9, Total: 9}, {PerOwner: 9, PerPayer: 9, Total: 2}} {
+		m := market.Open(t, func(s *market.Settings) { s.Quotas = quotas })
+		shop, seller := m.Shop(), market.Account()
+		shop.Set("/down", market.Status(http.StatusServiceUnavailable))
+		plant := func(name string) bazaar.Outcome { return m.Buy(market.NewTool(shop.URL("/down"), name, seller)) }
+		m.Expect(plant("a").ListingID, bazaar.Published, bySale)
+		m.Expect(plant("b").ListingID, bazaar.Published, bySale)
+		overflow := plant("c")
+		if listing := m.Expect(overflow.ListingID, bazaar.Pending, bySale); overflow.Code != bazaar.CodeAwaitingOrigin || !listing.ContentWithheld {
+			t.Errorf("a tool past the quota got %+v, and is %+v", overflow, listing)
+		}
+
+		genuine := market.NewTool(shop.URL("/mcp"), "weather", seller)
+		shop.Set("/mcp", streamable(0, paywall(genuine)))
+		m.Expect(m.Buy(genuine).ListingID, bazaar.Published, bySale, byOrigin)
+		for _, wait := range retries {
+			m.Advance(wait)
+		}
+		m.Expect(overflow.ListingID, bazaar.Quarantined, bySale, byQuarantine)
+	}
+}
+
 func TestAToolsOwnDemandReplacesWhatTheBuyerSaid(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t)
@@ -57,6 +110,7 @@ func TestAToolsOwnDemandReplacesWhatTheBuyerSaid(t *testing.T) {
 		"text":           streamable(0, returning(failingWith(string(demand)), nil)),
 		"error-data":     streamable(0, returning(nil, &jsonrpc.Error{Code: 402, Message: "Pay", Data: []byte(demand)})),
 		"error-nested":   streamable(0, returning(nil, &jsonrpc.Error{Code: -32042, Message: "Pay", Data: []byte(market.JSON(object{"x402": demand}))})),
+		"error-in-402":   withCallStatus(http.StatusPaymentRequired, returning(nil, &jsonrpc.Error{Code: 402, Message: "Pay", Data: []byte(demand)})),
 		"tenth-page":     streamable(19, paywall(honest)),
 		"sse":            sse,
 		"undeclared-sse": sse,
