@@ -198,6 +198,37 @@ func TestATemplateIsJudgedOnlyWhereItWasConfirmed(t *testing.T) {
 	}
 }
 
+func TestTheSellersExamplePathTakesThePlaceOfTheFirstPayers(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	nested := func(name string, schema object) object { return object{"properties": object{name: schema}} }
+	for _, tt := range []struct {
+		id   object
+		want string
+	}{
+		{id: object{"examples": []any{7, "the one"}, "default": "other"}, want: "the%20one"},
+		{id: object{"enum": []string{"other", "a-private-name"}}, want: "other"},
+		{id: object{"default": "missing"}, want: "a-private-name"},
+		{id: object{"default": "tenant"}, want: "a-private-name"},
+		{id: object{"default": ".."}, want: "a-private-name"},
+	} {
+		shop, seller := m.Shop(), market.Account()
+		sell := func(id, payTo string) *goods {
+			sold := user(shop, id, payTo).With(func(g *goods) { g.Bazaar["schema"] = nested("input", nested("pathParams", nested("id", tt.id))) })
+			shop.Set("/users/"+id, sold)
+			return sold
+		}
+		sell("the one", seller)
+		sell("other", seller)
+		sell("tenant", market.Account())
+		id := m.Buy(sell("a-private-name", seller)).ListingID
+		m.AskAgain(id)
+		if got := m.Expect(id, bazaar.Published, bySale, byOrigin).Content.ExampleURL; got != shop.URL("/users/"+tt.want) {
+			t.Errorf("with %v the example is %s", tt.id, got)
+		}
+	}
+}
+
 func TestABuyerCannotMakeATemplateOfAPlainRoute(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t)

@@ -75,6 +75,7 @@ func (c *Checker) check(ctx context.Context, job bazaar.CheckArgs) error {
 // probeAll returns the findings it reached, and what kept it from the next.
 func (c *Checker) probeAll(ctx context.Context, claim *bazaar.Claim) (findings []bazaar.Finding, err error) {
 	probes := claim.Probes[:min(len(claim.Probes), c.budget.limit)]
+	confirmed := false
 	for i, probe := range probes {
 		q := inquiry{
 			Subject: bazaar.Subject{Network: claim.Network, URL: probe.URL, Kind: claim.Kind, Operation: claim.Operation},
@@ -87,15 +88,36 @@ func (c *Checker) probeAll(ctx context.Context, claim *bazaar.Claim) (findings [
 		if err != nil {
 			return findings, err
 		}
-		a, err := c.ask(ctx, q)
+		finding, err := c.find(ctx, q)
 		if err != nil {
 			return findings, err
 		}
-		finding, err := c.judge(ctx, q.Subject, a)
-		if err != nil {
-			return findings, err
+		if !confirmed && finding.Offer != nil {
+			finding, confirmed = c.atPreferredURL(ctx, q, finding), true
 		}
 		findings = append(findings, finding)
 	}
 	return findings, nil
+}
+
+func (p *Prober) find(ctx context.Context, q inquiry) (bazaar.Finding, error) {
+	a, err := p.ask(ctx, q)
+	if err != nil {
+		return bazaar.Finding{}, err
+	}
+	return p.judge(ctx, q.Subject, a)
+}
+
+// atPreferredURL moves a template's finding from the path that a buyer chose to the
+// seller's own example, if the same is sold there. If not, or not now, the finding stands.
+func (p *Prober) atPreferredURL(ctx context.Context, q inquiry, found bazaar.Finding) bazaar.Finding {
+	var err error
+	q.URL = found.Offer.PreferredURL()
+	if q.location, err = bazaar.Locate(q.URL); err != nil || p.spend(1, q) != nil {
+		return found
+	}
+	if preferred, err := p.find(ctx, q); err == nil && found.Offer.SellsTheSame(preferred.Offer) {
+		return preferred
+	}
+	return found
 }

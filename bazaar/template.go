@@ -1,0 +1,66 @@
+package bazaar
+
+import (
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// A schemaNode is as much of a JSON Schema as it takes to find an example in it.
+type schemaNode struct {
+	Properties map[string]jsontext.Value `json:"properties"`
+	Examples   []jsontext.Value          `json:"examples"`
+	Default    jsontext.Value            `json:"default"`
+	Const      jsontext.Value            `json:"const"`
+	Enum       []jsontext.Value          `json:"enum"`
+}
+
+// exampleAt returns the first text that the schema of a nested property offers as its value.
+func exampleAt(schema jsontext.Value, path ...string) string {
+	var node schemaNode
+	if json.Unmarshal(schema, &node) != nil {
+		return ""
+	}
+	if len(path) > 0 {
+		return exampleAt(node.Properties[path[0]], path[1:]...)
+	}
+	for _, value := range slices.Concat(node.Examples, []jsontext.Value{node.Default, node.Const}, node.Enum) {
+		if text := textOf(value); text != "" {
+			return text
+		}
+	}
+	return ""
+}
+
+// PreferredURL is the URL of a template with the examples that the seller's schema gives
+// for its parameters, or "" if that changes nothing. The seller has no other say in it:
+// stock middleware overwrites info.input.pathParams with whatever path was asked for.
+func (o *Offer) PreferredURL() string {
+	if o == nil || o.Content.ExampleURL == "" {
+		return ""
+	}
+	template, segments := strings.Split(o.Content.Resource, "/"), strings.Split(o.Content.ExampleURL, "/")
+	if len(template) != len(segments) {
+		return ""
+	}
+	for i, segment := range template {
+		if name, ok := strings.CutPrefix(segment, ":"); ok {
+			if example := exampleAt(o.Content.Bazaar.Schema, "input", "pathParams", name); example != "" {
+				segments[i] = url.PathEscape(example)
+			}
+		}
+	}
+	preferred, err := Locate(strings.Join(segments, "/"))
+	if err != nil || preferred.String() == o.Content.ExampleURL {
+		return ""
+	}
+	return preferred.String()
+}
+
+// SellsTheSame reports whether another offer, which may be nil, is of the same resource and pays the same accounts.
+func (o *Offer) SellsTheSame(other *Offer) bool {
+	return other != nil && other.Content.Resource == o.Content.Resource && slices.Equal(other.owners(), o.owners())
+}
