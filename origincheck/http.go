@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -63,7 +64,7 @@ func (p *Prober) askResource(ctx context.Context, q inquiry) (answer, error) {
 	}
 	a := p.send(ctx, example)
 	if a.neededExample = true; a.problem.Code == CodeProbeRefused {
-		a.problem.Reason += " It refused the declared example too."
+		a.problem.Reason += " It refused the example too."
 	}
 	return a, nil
 }
@@ -197,6 +198,8 @@ func failed(err error) answer {
 	case netErr != nil && netErr.Timeout():
 		return silence(0, CodeUnreachable, "Answer an unpaid request before doing any slow work.",
 			"The resource did not answer in time: %v over HTTP, %v over MCP.", httpTimeout, mcpTimeout)
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return silence(0, CodeUnreachable, "Start the server, and check the port.", "The host refused the connection.")
 	case strings.Contains(err.Error(), "response headers exceeded"):
 		return refusal(0, CodeHeaderOversized, headerFix, "The answer's headers are over %d bytes.", maxHeaderBytes)
 	default:

@@ -175,6 +175,40 @@ func TestARefusedProbeIsRepeatedOnceWithTheExample(t *testing.T) {
 	}
 }
 
+func TestADryRunSendsAnExampleAndPassesOnlyWithTheDeclaredOne(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop := m.Shop()
+	validating := func(path, declared string) *goods {
+		sold := market.NewGoods(shop.URL(path), market.Account()).With(func(g *goods) { g.Input["queryParams"] = object{"city": declared} })
+		shop.Set(path, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.FormValue("city") == "" {
+				w.WriteHeader(http.StatusBadRequest)
+				return
+			}
+			sold.ServeHTTP(w, r)
+		}))
+		return sold
+	}
+	expect := func(url string, result bazaar.Result, code bazaar.Code, mentions string) {
+		t.Helper()
+		report := dryRun(m, origincheck.Request{URL: url})
+		expectCheck(t, &report.Check, result, code, mentions)
+	}
+	sound, flawed := validating("/sound", "Oslo"), validating("/flawed", "")
+	expect(sound.URL(), bazaar.Refused, origincheck.CodeProbeRefused, "put its query in the URL")
+	expect(sound.URL()+"?city=Bern", bazaar.Confirmed, "", "")
+	expect(flawed.URL()+"?city=Bern", bazaar.Refused, origincheck.CodeProbeRefused, "refused the example too")
+	m.Buy(sound)
+	expect(sound.URL(), bazaar.Confirmed, "", "")
+
+	shop.Set("/hook", market.Status(http.StatusBadRequest))
+	m.Post("/discovery/check", object{"url": shop.URL("/hook"), "method": "POST", "Example": object{"body": "spam"}})
+	if seen := shop.Seen("/hook"); len(seen) != 1 || seen[0].Body != "{}" {
+		t.Errorf("a caller's body was passed on: %+v", seen)
+	}
+}
+
 func TestAnHTTPURLBehindATLSProxyIsExplained(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t)

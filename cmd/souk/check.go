@@ -5,9 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"syscall"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/outbound"
@@ -21,7 +24,8 @@ import (
 
 type checkCmd struct {
 	Resource string `arg:"" name:"resource-url" help:"A paid resource, an MCP server, or a provider manifest (a URL ending in .json)."`
-	Method   string `short:"X" default:"GET" help:"The resource's HTTP method."`
+	Method   string `short:"X" help:"The resource's HTTP method. By default GET, or POST with --data."`
+	Data     string `short:"d" help:"A JSON body, or a tool's arguments, to send if an empty one is refused. It is sent from this machine, as with --local."`
 	Tool     string `help:"Check this tool of the MCP server at the URL."`
 	Local    bool   `help:"Check from this machine, where loopback is allowed, and not through the service."`
 	Recheck  bool   `help:"Also have the service check the URL's listings again, which updates or withdraws them."`
@@ -33,6 +37,12 @@ type checkCmd struct {
 func (c *checkCmd) Run(ctx context.Context) error {
 	if isManifest, err := c.checkManifest(ctx, c.Resource, c.JSON); isManifest {
 		return err
+	}
+	if !strings.Contains(c.Resource, "://") {
+		return fmt.Errorf("give the whole URL, such as https://%s", c.Resource)
+	}
+	if c.Data != "" {
+		c.Method, c.Local = cmp.Or(c.Method, http.MethodPost), true
 	}
 	report, err := c.dryRun(ctx)
 	if err != nil {
@@ -63,9 +73,12 @@ func failureOf(report origincheck.Report) error {
 }
 
 func (c *checkCmd) dryRun(ctx context.Context) (report origincheck.Report, err error) {
-	request := origincheck.Request{URL: c.Resource, Method: c.Method, ToolName: c.Tool}
-	if c.Local && c.Recheck {
-		return report, errors.New("--recheck needs the service, so it cannot go with --local")
+	request := origincheck.Request{URL: c.Resource, Method: c.Method, ToolName: c.Tool, Example: bazaar.Example{Body: jsontext.Value(c.Data)}}
+	switch {
+	case c.Data != "" && !request.Example.Body.IsValid():
+		return report, badSetting("--data", "it is not JSON")
+	case c.Local && c.Recheck:
+		return report, errors.New("--recheck needs the service, so it cannot go with --local or --data")
 	}
 	if !c.Local {
 		err = c.service().Post(ctx, "/discovery/check", request, &report)
@@ -127,7 +140,7 @@ func (c *checkCmd) print(report origincheck.Report) {
 	if failureOf(report) == nil {
 		verdict = "PASS"
 	}
-	fmt.Println(verdict, terminal.Text(cmp.Or(c.Tool, strings.ToUpper(c.Method))+" "+cmp.Or(report.URL, c.Resource)))
+	fmt.Println(verdict, terminal.Text(cmp.Or(c.Tool, strings.ToUpper(c.Method), http.MethodGet)+" "+cmp.Or(report.URL, c.Resource)))
 	problem("problem", report.Problem)
 	for _, offer := range report.Offers {
 		line("resource", offer.Resource)
