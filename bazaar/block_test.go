@@ -3,11 +3,9 @@ package bazaar_test
 import (
 	"errors"
 	"net/http"
-	"strings"
 	"testing"
 
 	"github.com/google/uuid"
-	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/origincheck"
@@ -101,31 +99,4 @@ func TestABlockedAccountTakesNoListingAndShutsOutNoSeller(t *testing.T) {
 	shop.Set("/b", contested.PaidTo(fraud))
 	m.AskAgain(id)
 	m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byQuarantine)
-}
-
-func TestOnlyItsOwnerWithdrawsAnUnconfirmedTool(t *testing.T) {
-	t.Parallel()
-	m := market.Open(t)
-	owner := keypair.MustRandom()
-	signed := func(key *keypair.Full, id uuid.UUID, version int) (string, origincheck.Withdrawal) {
-		signature, _ := key.Sign(bazaar.WithdrawalDigest(id, version))
-		return "/discovery/resources/" + id.String() + "/withdraw", origincheck.Withdrawal{Signature: signature}
-	}
-	refused := func(status int, code string) func(string, origincheck.Withdrawal) {
-		return func(path string, body origincheck.Withdrawal) { m.ExpectRefusal(path, body, status, code) }
-	}
-	forged := market.NewTool("mcp://tool/t", "t", owner.Address())
-	id := m.Buy(forged).ListingID
-	refused(http.StatusForbidden, origincheck.CodeBadSignature)(signed(keypair.MustRandom(), id, 1))
-	refused(http.StatusForbidden, origincheck.CodeBadSignature)(signed(owner, id, 2))
-	refused(http.StatusNotFound, origincheck.CodeListingNotFound)(signed(owner, uuid.New(), 1))
-	refused(http.StatusConflict, origincheck.CodeNotWithdrawable)(signed(owner, m.Buy(m.Shop().Sell("/a", owner.Address())).ListingID, 2))
-
-	if answer := m.Post(signed(owner, id, 1)); answer.Code != http.StatusOK || !strings.Contains(answer.Body.String(), `"quarantined"`) {
-		t.Fatalf("the withdrawal answered %d %s", answer.Code, answer.Body)
-	}
-	m.Buy(forged)
-	if listing := m.Expect(id, bazaar.Quarantined, bySale, byQuarantine); !listing.ContentWithheld || m.Records(id)[1].Evidence.Code != "withdrawn_by_owner" {
-		t.Errorf("the withdrawn tool is %+v", listing)
-	}
 }

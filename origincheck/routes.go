@@ -20,7 +20,8 @@ const (
 	CodeHostBusy        = "check_host_busy"
 	CodeNotCheckable    = "check_not_possible"
 	CodeNotWithdrawable = "withdrawal_not_possible"
-	CodeBadSignature    = "withdrawal_signature_invalid"
+	CodeNotDescribable  = "description_not_possible"
+	CodeBadSignature    = "owner_signature_invalid"
 )
 
 // Routes adds what sellers can ask of the catalog.
@@ -30,6 +31,7 @@ func (c *Checker) Routes(r gin.IRouter) {
 		"/check":                  c.serveDryRun,
 		"/resources/:id/recheck":  c.serveChange(http.StatusAccepted, func(g *gin.Context, id uuid.UUID) error { return c.Recheck(g.Request.Context(), id) }),
 		"/resources/:id/withdraw": c.serveChange(http.StatusOK, c.withdraw),
+		"/resources/:id/describe": c.serveChange(http.StatusOK, c.describe),
 	} {
 		open.POST(path, handler)
 		open.OPTIONS(path)
@@ -73,6 +75,21 @@ func (c *Checker) withdraw(g *gin.Context, id uuid.UUID) error {
 	return c.catalog.Withdraw(g.Request.Context(), id, request.Signature)
 }
 
+// A Description is an owner's request to replace the content of a tool under mcp://.
+type Description struct {
+	// Demand is the JSON of the tool's payment demand, and Signature is of bazaar.DescriptionDigest.
+	Demand    []byte `json:"demand"`
+	Signature []byte `json:"signature"`
+}
+
+func (c *Checker) describe(g *gin.Context, id uuid.UUID) error {
+	var request Description
+	if err := httpapi.ReadJSON(g, &request); err != nil {
+		return err
+	}
+	return c.catalog.Describe(g.Request.Context(), id, request.Demand, request.Signature)
+}
+
 // serveChange answers a request about one listing with where it then stands.
 func (c *Checker) serveChange(status int, change func(*gin.Context, uuid.UUID) error) gin.HandlerFunc {
 	return func(g *gin.Context) {
@@ -102,6 +119,9 @@ func (c *Checker) coded(err error) error {
 			Reason: "This host has had its share of checks for the minute. Try again in a minute.",
 		}
 	}
+	if problem, ok := errors.AsType[*bazaar.Problem](err); ok {
+		return &httpapi.Error{Status: http.StatusUnprocessableEntity, Code: string(problem.Code), Reason: problem.Reason + " " + problem.Fix}
+	}
 	switch {
 	case errors.Is(err, schemacheck.ErrBusy):
 		return &httpapi.Error{Status: http.StatusServiceUnavailable, Code: httpapi.CodeUnavailable, Retryable: true, RetryAfter: busyValidator,
@@ -114,9 +134,12 @@ func (c *Checker) coded(err error) error {
 	case errors.Is(err, bazaar.ErrNotWithdrawable):
 		return &httpapi.Error{Status: http.StatusConflict, Code: CodeNotWithdrawable,
 			Reason: "Only a published, unconfirmed MCP tool is withdrawn by signature. For any other listing, remove the route or its bazaar extension and ask for a recheck."}
+	case errors.Is(err, bazaar.ErrNotDescribable):
+		return &httpapi.Error{Status: http.StatusConflict, Code: CodeNotDescribable,
+			Reason: "Only a tool under mcp:// that is not blocked is described by signature. For any other listing, change its own payment demand and ask for a recheck."}
 	case errors.Is(err, bazaar.ErrBadSignature):
 		return &httpapi.Error{Status: http.StatusForbidden, Code: CodeBadSignature,
-			Reason: `The signature is not the owner's SEP-53 signature of "Withdraw Souk listing ID at version N", for the latest version.`}
+			Reason: "The signature is not the owner's SEP-53 signature of this request, for the listing's latest version."}
 	}
 	return err
 }

@@ -33,6 +33,7 @@ type commands struct {
 	Pay      payCmd      `cmd:"" group:"Use" help:"Pay for a resource and print it."`
 	Check    checkCmd    `cmd:"" group:"Use" help:"Say whether a resource or a provider manifest passes, and what to fix."`
 	Audit    auditCmd    `cmd:"" group:"Use" help:"Verify a listing's history and show what changed."`
+	Describe describeCmd `cmd:"" group:"Use" help:"Correct or update a tool that is listed under mcp:// and your account."`
 	Withdraw withdrawCmd `cmd:"" group:"Use" help:"Withdraw an unconfirmed MCP tool that is listed under your account."`
 	Prepaid  prepaidCmd  `cmd:"" group:"Use" help:"Use a prepaid balance, or reconcile the ledger behind it."`
 

@@ -36,9 +36,9 @@ type Evidence struct {
 	Settlement *Settlement `json:"settlement,omitzero"`
 	Origin     *Origin     `json:"origin,omitzero"`
 	Domain     *Domain     `json:"domain,omitzero"`
-	// Code and Reason say why a listing was quarantined. Reason is a sentence
-	// of Souk's or its operator's. It can never be withheld, so it must not
-	// quote a URL, a host, an error or anything else from outside.
+	// Code and Reason say why a listing was quarantined, or that its owner described it.
+	// Reason is a sentence of Souk's or its operator's. It can never be withheld, so it
+	// must not quote a URL, a host, an error or anything else from outside.
 	Code   string `json:"code,omitzero"`
 	Reason string `json:"reason,omitzero"`
 }

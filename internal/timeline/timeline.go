@@ -52,6 +52,8 @@ func title(before logformat.Version, e Event) string {
 		return "Claimed by its domain"
 	case e.Cause == "domain_verification":
 		return "No longer claimed by its domain"
+	case e.Trust == "settled":
+		return "Described by its owner"
 	case before.State == "quarantined":
 		return "Listed again"
 	case before.Trust == "settled":

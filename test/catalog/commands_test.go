@@ -4,6 +4,8 @@ package catalog
 import (
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -40,6 +42,15 @@ func TestASellerGetsListedSeesWhyNotAndLeaves(t *testing.T) {
 	routes.HandleFunc("GET /weather", func(w http.ResponseWriter, r *http.Request) { selling.Load().ServeHTTP(w, r) })
 	shop := httptest.NewServer(routes)
 	t.Cleanup(shop.Close)
+	routes.HandleFunc("POST /strict", func(w http.ResponseWriter, r *http.Request) {
+		if r.ContentLength <= int64(len("{}")) {
+			w.WriteHeader(http.StatusUnprocessableEntity)
+			return
+		}
+		market.NewGoods(shop.URL+"/strict", seller.Address()).With(func(g *market.Goods) {
+			g.Input["method"], g.Input["bodyType"], g.Input["body"] = "POST", "json", market.Object{"days": 7}
+		}).ServeHTTP(w, r)
+	})
 	goods := market.NewGoods(shop.URL+"/weather", seller.Address()).Described("Sun \u202eand rain")
 
 	souk := func(status int, command string, wanted ...string) {
@@ -86,7 +97,10 @@ func TestASellerGetsListedSeesWhyNotAndLeaves(t *testing.T) {
 	souk(0, "check --local --json "+goods.URL(), `"result": "confirmed"`)
 	souk(0, "check --url http://127.0.0.1:"+harness.FreePort()+" "+goods.URL(), "No service is at", "PASS")
 	souk(1, "check --url "+shop.URL+" "+goods.URL(), "not as Souk does")
-	souk(1, "check example.com/weather", "bazaar_resource_invalid", "https://")
+	souk(1, "check example.com/weather", "https://example.com/weather")
+	souk(1, "check http://127.0.0.1:"+harness.FreePort()+"/weather", "refused the connection")
+	souk(1, "check -X post "+shop.URL+"/strict", "origin_probe_refused", "--data")
+	souk(0, `check -d {"days":1} `+shop.URL+"/strict", "PASS POST")
 
 	pay(goods)
 	id := await(goods, bazaar.Published, bazaar.DomainVerified)
@@ -112,4 +126,10 @@ func TestASellerGetsListedSeesWhyNotAndLeaves(t *testing.T) {
 	env["SOUK_OWNER_SECRET"] = seller.Seed()
 	souk(0, "withdraw "+id, "Version 2")
 	await(planted, bazaar.Quarantined, bazaar.Settled)
+	demand := filepath.Join(t.TempDir(), "demand.json")
+	if err := os.WriteFile(demand, append([]byte("\ufeff"), market.JSON(planted.Described("The real one").Demand())...), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	souk(0, "describe "+id+" "+demand, "Version 3")
+	await(planted, bazaar.Published, bazaar.Settled)
 }

@@ -1,0 +1,83 @@
+package bazaar_test
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/google/uuid"
+	"github.com/stellar/go-stellar-sdk/keypair"
+
+	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/test/market"
+)
+
+func TestOnlyItsOwnerWithdrawsAnUnconfirmedTool(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	owner := keypair.MustRandom()
+	signed := func(key *keypair.Full, id uuid.UUID, version int) (string, origincheck.Withdrawal) {
+		signature, _ := key.Sign(bazaar.WithdrawalDigest(id, version))
+		return "/discovery/resources/" + id.String() + "/withdraw", origincheck.Withdrawal{Signature: signature}
+	}
+	refused := func(status int, code string) func(string, origincheck.Withdrawal) {
+		return func(path string, body origincheck.Withdrawal) { m.ExpectRefusal(path, body, status, code) }
+	}
+	forged := market.NewTool("mcp://tool/t", "t", owner.Address())
+	id := m.Buy(forged).ListingID
+	refused(http.StatusForbidden, origincheck.CodeBadSignature)(signed(keypair.MustRandom(), id, 1))
+	refused(http.StatusForbidden, origincheck.CodeBadSignature)(signed(owner, id, 2))
+	refused(http.StatusNotFound, origincheck.CodeListingNotFound)(signed(owner, uuid.New(), 1))
+	refused(http.StatusConflict, origincheck.CodeNotWithdrawable)(signed(owner, m.Buy(m.Shop().Sell("/a", owner.Address())).ListingID, 2))
+
+	if answer := m.Post(signed(owner, id, 1)); answer.Code != http.StatusOK || !strings.Contains(answer.Body.String(), `"quarantined"`) {
+		t.Fatalf("the withdrawal answered %d %s", answer.Code, answer.Body)
+	}
+	m.Buy(forged)
+	if listing := m.Expect(id, bazaar.Quarantined, bySale, byQuarantine); !listing.ContentWithheld || m.Records(id)[1].Evidence.Code != "withdrawn_by_owner" {
+		t.Errorf("the withdrawn tool is %+v", listing)
+	}
+}
+
+func TestOnlyItsOwnerReplacesWhatTheFirstPayerSaidOfATool(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	owner := keypair.MustRandom()
+	signed := func(key *keypair.Full, id uuid.UUID, version int, tool *goods) (string, origincheck.Description) {
+		demand := market.JSON(tool.Demand())
+		signature, _ := key.Sign(bazaar.DescriptionDigest(id, version, demand))
+		return "/discovery/resources/" + id.String() + "/describe", origincheck.Description{Demand: demand, Signature: signature}
+	}
+	refused := func(status int, code string) func(string, origincheck.Description) {
+		return func(path string, body origincheck.Description) { m.ExpectRefusal(path, body, status, code) }
+	}
+	badSignature, impossible := refused(http.StatusForbidden, origincheck.CodeBadSignature), refused(http.StatusConflict, origincheck.CodeNotDescribable)
+	genuine := market.NewTool("mcp://tool/t", "t", owner.Address())
+	forged := genuine.Described("Forged").With(priced("1"))
+	id := m.Buy(forged).ListingID
+
+	badSignature(signed(keypair.MustRandom(), id, 1, genuine))
+	path, swapped := signed(owner, id, 1, genuine)
+	swapped.Demand = market.JSON(forged.Demand())
+	badSignature(path, swapped)
+	refused(http.StatusUnprocessableEntity, string(bazaar.CodeOwnerNotNamed))(signed(owner, id, 1, genuine.PaidTo(market.Account())))
+	refused(http.StatusUnprocessableEntity, string(bazaar.CodeResourceMismatch))(signed(owner, id, 1, genuine.With(asTool("other"))))
+	impossible(signed(owner, m.Buy(m.Shop().Sell("/a", owner.Address())).ListingID, 2, genuine))
+
+	m.Post(signed(owner, id, 1, genuine.PaidTo(market.Account(), owner.Address())))
+	badSignature(signed(owner, id, 1, forged))
+	m.Buy(forged)
+	listing := m.Expect(id, bazaar.Published, bySale, byOrigin)
+	if c := listing.Content; c.Description != "Current weather" || len(c.Accepts) != 1 || c.Accepts[0].Amount != "100000" || listing.Trust != bazaar.Settled {
+		t.Errorf("the described tool is %+v", listing)
+	}
+
+	lifted := block(t, m, id.String(), 1)
+	impossible(signed(owner, id, 3, genuine))
+	if _, err := m.Unblock(t.Context(), lifted); err != nil {
+		t.Fatal(err)
+	}
+	m.Post(signed(owner, id, 3, genuine))
+	m.Expect(id, bazaar.Published, bySale, byOrigin, byQuarantine, byOrigin)
+}
