@@ -21,6 +21,7 @@ import (
 	"github.com/souk402/souk/internal/sharedtest"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/test/harness"
 )
 
 var judgedSets = []string{"openx402", "periplo", "toole", "livemcpbench"}
@@ -130,6 +131,8 @@ func (s source) content() bazaar.Content {
 		`"input":{"type":"object","additionalProperties":false,"required":["type"],"properties":{%s}},`+
 		`"output":{"type":"object","required":["type"],"properties":{"type":{"type":"string"},"example":%s}}}}`,
 		properties, objectOr(output, `{"type":"object"}`))
+	// The catalog stores them so, and a listing's text follows the order of their keys.
+	harness.Check(errors.Join(c.Bazaar.Info.Canonicalize(), c.Bazaar.Schema.Canonicalize()))
 	return c
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -36,9 +37,9 @@ func (b bench) flood(ctx context.Context) {
 		"ROLES": "facilitator,discovery", "TESTNET_RPC_URL": rpc.URL, "TESTNET_CHANNEL_COUNT": "100", "TESTNET_SPONSOR_SECRET": keypair.MustRandom().Seed(),
 	}))
 	defer server.Stop()
-	p := payments{network, x402.Client{URL: server.URL, HTTP: client}, network.NewAccount(1e12), network.NewAccount(0).Address()}
+	p := payments{network, x402.Client{URL: server.URL, HTTP: harness.Client}, network.NewAccount(1e12), network.NewAccount(0).Address()}
 	for _, connections := range numbers(*floods) {
-		fmt.Printf("\n### Payments under a flood of searches on %d connections, %d listings\n\n", connections, b.size)
+		fmt.Printf("\n### Payments under a flood of searches on %d connections, %d listings\n", connections, b.size)
 		f := &flooder{url: server.URL, connections: connections, queries: queriesOf("toole")}
 		p.compare(ctx, f)
 		fmt.Printf("\nSearches: %d answered in full, %d degraded, %d shed. Memory at the end: %d MB.\n",
@@ -47,24 +48,28 @@ func (b bench) flood(ctx context.Context) {
 }
 
 func (p payments) compare(ctx context.Context, f *flooder) {
-	fmt.Print("| Request | RPC latency | Calm p50 / p99 ms | Flood p50 / p99 ms | Change in p50 |\n|-|-|-|-|-|\n")
+	harness.Table("Request", "RPC latency", "Calm p50", "p99", "Flood p50", "p99", "Rise of p50, %")
+	worst := math.Inf(-1)
 	for _, r := range []struct {
 		name    string
 		latency time.Duration
-		measure func(context.Context, *sample)
+		measure func(context.Context, *harness.Times)
 	}{{"/verify", 0, p.verify}, {"/verify", 50 * time.Millisecond, p.verify}, {"/settle", 0, p.settle}} {
 		p.network.SetLatency(r.latency)
-		var calm, flooded sample
-		r.measure(ctx, new(sample))
+		var calm, flooded harness.Times
+		r.measure(ctx, new(harness.Times))
 		for range rounds {
 			r.measure(ctx, &calm)
 			f.during(func() {
-				r.measure(ctx, new(sample)) // the flood builds up
+				r.measure(ctx, new(harness.Times)) // the flood builds up
 				r.measure(ctx, &flooded)
 			})
 		}
-		fmt.Printf("| %s | %s | %s | %s | %+.1f%% |\n", r.name, r.latency, calm.spread(), flooded.spread(), 100*(flooded.percentile(50)/calm.percentile(50)-1))
+		rise := 100 * (harness.Ratio(flooded.Median(), calm.Median()) - 1)
+		harness.Row(r.name, r.latency, calm.Median(), calm.Percentile(99), flooded.Median(), flooded.Percentile(99), rise)
+		worst = max(worst, rise)
 	}
+	harness.AtMost(fmt.Sprintf("Rise of a payment's median under a flood on %d connections, %%", f.connections), worst, 10)
 }
 
 // searchesSent makes each query new.
@@ -86,7 +91,9 @@ func (f *flooder) during(measure func()) {
 		flooding.Go(func() {
 			for !over.Load() {
 				n := int(searchesSent.Add(1))
-				switch status, body := fetch(f.url + searchPath(fmt.Sprint(shorten(f.queries[n%len(f.queries)], 480), " ", n))); {
+				query := fmt.Sprint(shorten(f.queries[n%len(f.queries)], 480), " ", n)
+				response, body := harness.Send(http.MethodGet, f.url+searchPath(query), "") //nolint:bodyclose // Send closes it.
+				switch status := response.StatusCode; {
 				case status == http.StatusServiceUnavailable:
 					f.shed.Add(1)
 				case status != http.StatusOK:
@@ -121,10 +128,10 @@ func (p payments) request() x402.Request {
 }
 
 // verify sends payments one after another.
-func (p payments) verify(ctx context.Context, s *sample) {
+func (p payments) verify(ctx context.Context, s *harness.Times) {
 	for began := time.Now(); time.Since(began) < *perRow; {
 		request := p.request()
-		s.time(func() {
+		s.Time(func() {
 			if answer := must(p.facilitator.Verify(ctx, request)); !answer.IsValid {
 				panic(fmt.Sprintf("not verified: %+v", answer))
 			}
@@ -133,15 +140,15 @@ func (p payments) verify(ctx context.Context, s *sample) {
 }
 
 // settle starts payments at even steps through several ledgers, so that both samples wait as long for a close.
-func (p payments) settle(ctx context.Context, s *sample) {
+func (p payments) settle(ctx context.Context, s *harness.Times) {
 	const perLedger, ledgers = 25, 3
 	var settling sync.WaitGroup
-	samples, step := make([]sample, perLedger*ledgers), time.Tick(ledgerTime/perLedger)
+	samples, step := make([]harness.Times, perLedger*ledgers), time.Tick(ledgerTime/perLedger)
 	for i := range samples {
 		request := p.request()
 		<-step
 		settling.Go(func() {
-			samples[i].time(func() {
+			samples[i].Time(func() {
 				if answer, _, err := p.facilitator.Settle(ctx, request, ""); !answer.Success {
 					panic(fmt.Sprintf("not settled: %+v, %v", answer, err))
 				}
@@ -150,6 +157,6 @@ func (p payments) settle(ctx context.Context, s *sample) {
 	}
 	settling.Wait()
 	for _, one := range samples {
-		s.times = append(s.times, one.times...)
+		*s = append(*s, one...)
 	}
 }
