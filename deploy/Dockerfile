@@ -14,7 +14,8 @@ COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/souk /souk
 COPY --from=build --chown=65532:65532 /out/data /data
 USER 65532:65532
-ENV HOST=0.0.0.0 DATA_DIR=/data LOG_FORMAT=json
+# The search model goes in the cache folder, and only /data can be written.
+ENV HOST=0.0.0.0 DATA_DIR=/data XDG_CACHE_HOME=/data/cache LOG_FORMAT=json
 EXPOSE 8080
 ENTRYPOINT ["/souk"]
 CMD ["serve"]

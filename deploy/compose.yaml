@@ -15,7 +15,9 @@ services:
     ports: ["127.0.0.1:8080:8080", "127.0.0.1:9464:9464"]
     environment:
       NETWORKS: stellar:pubnet
-      DATABASE_URL: postgres://souk:${POSTGRES_PASSWORD:?set it in .env}@postgres/souk
+      DATABASE_URL: postgres://souk@postgres/souk
+      # Apart from the URL, where a password with / or @ would need escaping.
+      PGPASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
       PUBNET_RPC_URL: ${PUBNET_RPC_URL:?set it in .env}
       PUBNET_SPONSOR_SECRET_FILE: /run/secrets/sponsor
       PUBNET_MAX_SPONSOR_SPEND_XLM_PER_HOUR: "10"

@@ -2,6 +2,9 @@
 #
 #   kubectl create secret generic souk --from-file=DATABASE_URL --from-file=PUBNET_RPC_URL
 #   kubectl create secret generic souk-sponsor --from-file=PUBNET_SPONSOR_SECRET
+#   openssl rand -hex 32 > LOG_SIGNING_KEY && kubectl create secret generic souk-log --from-file=LOG_SIGNING_KEY
+#
+# Postgres needs max_connections of 400 for these replicas and a rolling update.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -114,6 +117,7 @@ spec:
           envFrom:
             - configMapRef: {name: souk}
             - secretRef: {name: souk}
+            - secretRef: {name: souk-log}
           ports:
             - {name: http, containerPort: 8080}
             - {name: metrics, containerPort: 9464}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -137,5 +138,25 @@ func TestAWrongKeyIsExplained(t *testing.T) {
 	}
 	if got, err := secret(key.Seed()).keypair("KEY"); err != nil || !got.Equal(key) {
 		t.Errorf("a good key gave %v", err)
+	}
+}
+
+// A misspelt variable is silently ignored, so nothing else would notice one.
+func TestDeploymentsAndTheirManualNameRealSettings(t *testing.T) {
+	settings, err := os.ReadFile("../../docs/settings.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	foreign := []string{"CGO_ENABLED", "XDG_CACHE_HOME", "POSTGRES_USER", "POSTGRES_PASSWORD", "AF_INET", "AF_UNIX"}
+	for _, path := range []string{"deploy/Dockerfile", "deploy/compose.yaml", "deploy/kubernetes.yaml", "deploy/souk.service", "docs/operating.md"} {
+		text, err := os.ReadFile("../../" + path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for _, name := range regexp.MustCompile(`\b[A-Z]+(_[A-Z]+)+\b`).FindAllString(string(text), -1) {
+			if !slices.Contains(foreign, name) && !strings.Contains(string(settings), "`"+strings.TrimSuffix(name, "_FILE")+"`") {
+				t.Errorf("%s names %s, which is not a setting", path, name)
+			}
+		}
 	}
 }
