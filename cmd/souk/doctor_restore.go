@@ -44,7 +44,7 @@ func (c *doctorCmd) afterRestore(ctx context.Context, findings *doctor.Findings,
 
 	keys, err := c.Service.logKeys()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	epoch, err := history.StartEpoch(ctx, db.Pool, keys, "Restored from a backup.")
 	if err != nil {
