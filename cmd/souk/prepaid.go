@@ -26,12 +26,13 @@ const (
 )
 
 type prepaidSettings struct {
-	PrepaidEnabled        bool            `env:"PREPAID_ENABLED" help:"Keep prepaid balances. You then hold users' funds. Set it alike on every facilitator replica."`
+	PrepaidEnabled        bool            `env:"PREPAID_ENABLED" help:"Keep prepaid balances. You then hold users' funds."`
 	PrepaidNetwork        stellar.Network `env:"PREPAID_NETWORK" default:"stellar:testnet" help:"The network of deposits and withdrawals: one of NETWORKS."`
 	PrepaidAsset          string          `env:"PREPAID_ASSET" default:"USDC" help:"The dollar stablecoin of all balances: the symbol or contract of one of that network's assets."`
 	PrepaidPublicURL      string          `name:"prepaid-public-url" env:"PREPAID_PUBLIC_URL" help:"Where users reach this service. Required unless HOST is loopback."`
 	PrepaidTreasurySecret secret          `env:"PREPAID_TREASURY_SECRET" help:"Secret key of the account that holds the funds, and does nothing else. Not the sponsor's."`
 	PrepaidBudgetPercent  uint8           `env:"PREPAID_BUDGET_PERCENT" default:"10" help:"Share of the sponsor's hourly budget for deposits, and as much again for withdrawals. They need no API key."`
+	PrepaidDailyStorageMB uint16          `name:"prepaid-daily-storage-mb" env:"PREPAID_DAILY_STORAGE_MB" default:"256" help:"What one account may add to the database in a day, through each replica. A call takes about 1 KB."`
 	ReceiptSigningSecret  secret          `env:"RECEIPT_SIGNING_SECRET" help:"Signs MCP receipts: at least 32 random characters."`
 }
 
@@ -65,6 +66,9 @@ func (s *service) prepaidConfig() (cfg prepaid.Config, err error) {
 		return cfg, badSetting("PREPAID_BUDGET_PERCENT", "it must be from 1 to 50")
 	}
 	cfg.HourlyFees = s.paymentNetworks[i].Sponsor.Budget.Hourly * int64(settings.PrepaidBudgetPercent) / 100
+	if cfg.DailyStorageMB = int64(settings.PrepaidDailyStorageMB); cfg.DailyStorageMB == 0 {
+		return cfg, badSetting("PREPAID_DAILY_STORAGE_MB", "it must be at least 1")
+	}
 	if len(cfg.ReceiptSecret) < minReceiptSecretBytes {
 		return cfg, badSetting("RECEIPT_SIGNING_SECRET", "set it to at least %d random characters, such as those of: openssl rand -hex 32", minReceiptSecretBytes)
 	}

@@ -1,6 +1,9 @@
 package prepaid
 
 import (
+	"fmt"
+	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -60,4 +63,23 @@ func TestListingTokensSkipsThoseThatWerePaid(t *testing.T) {
 	for _, status := range []string{"", "authorized", "consumed", "settling", "settled", "released", "failed"} {
 		w.wantFewRowsRead("prepaid_tokens", "status="+status, func() { w.get(myTokensPath+"?status="+status, u.Bearer).want(200) })
 	}
+}
+
+func TestAnAccountStoresOnlySoMuchInADay(t *testing.T) {
+	w := newWorld(t, func(w *world) { w.config.DailyStorageMB = 1 })
+	seller := w.openTool(mcpbilling.ProtocolJSONRPC, func(rw http.ResponseWriter, _ *http.Request) {
+		fmt.Fprintf(rw, `{"result":"%s"}`, strings.Repeat("x", 600<<10))
+	})
+	hoarder, other := w.newUser(dollar), w.newUser(dollar)
+	for _, key := range []string{"a", "b"} {
+		w.call(hoarder, echoCall).want(200) // This reply is not kept.
+		w.call(hoarder, echoCall, keyHeader, key).want(200)
+	}
+	w.call(hoarder, echoCall).want(429, "PREPAID_LIMIT_REACHED")
+	w.post(mcpbilling.Path+"/meter", hoarder.consumer, echoCall).want(429, "1 MB a day")
+	w.post(authorizePath, hoarder.Bearer, object{"target_agent_did": seller.did, "amount": "0.1"}).want(429, "1 MB a day")
+
+	w.call(hoarder, echoCall, keyHeader, "b").want(200)
+	w.post(withdrawalsPath, hoarder.Bearer, object{"amount": "0.9"}, keyHeader, "c").want(202)
+	w.call(other, echoCall).want(200)
 }

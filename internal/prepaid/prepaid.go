@@ -31,11 +31,12 @@ type Config struct {
 	// Asset is a dollar stablecoin with decimals that mcpbilling allows.
 	Asset stellar.Asset
 	// Treasury holds the money. The keys of JWTs, challenges and sealed data derive from it.
-	Treasury      *keypair.Full
-	ReceiptSecret string
-	PublicURL     string // with no trailing slash
-	Outbound      outbound.Config
-	HourlyFees    int64 // stroops, for deposits, and as many again for withdrawals
+	Treasury       *keypair.Full
+	ReceiptSecret  string
+	PublicURL      string // with no trailing slash
+	Outbound       outbound.Config
+	HourlyFees     int64 // stroops, for deposits, and as many again for withdrawals
+	DailyStorageMB int64 // for each account
 
 	Pool        *pgxpool.Pool
 	RPC         *stellarrpc.Client
@@ -56,6 +57,7 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 	book := ledger.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cfg.Treasury.Address())}
 	accounts, err := account.New(account.Config{
 		Pool: cfg.Pool, Book: book, RPC: cfg.RPC, Keys: account.Keyring(cfg.Treasury.Seed()), Limiter: cfg.Limiter, PublicURL: cfg.PublicURL,
+		DailyStorageMB: cfg.DailyStorageMB,
 	})
 	if err != nil {
 		return nil, err

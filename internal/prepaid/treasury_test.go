@@ -257,3 +257,20 @@ func TestDepositIsNotCreditedToAnotherBook(t *testing.T) {
 	}
 	w.wantBalance(u, 0)
 }
+
+func TestOneAccountCannotSpendEveryonesDepositFees(t *testing.T) {
+	w := newWorld(t, liveChain)
+	w.startFacilitator()
+	busy, calm := w.newUser(0), w.newUser(0)
+	deposit := func(from, signer *user) answer {
+		payment := w.payment(sandboxtest.Payment{Payer: signer.key, From: from.address, To: w.config.Treasury.Address(), Amount: cent})
+		return w.post(account.Path+"/deposits?amount=0.01", "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(payment.Payload)))
+	}
+	if answers := together(12, func() answer { return deposit(busy, busy) }); tally(answers, 200, "") != 10 || tally(answers, 429, account.CodeLimitReached) != 2 {
+		t.Errorf("%d of 12 deposits were taken", tally(answers, 200, ""))
+	}
+	for range 10 {
+		deposit(calm, busy).want(402)
+	}
+	deposit(calm, calm).want(200)
+}

@@ -1,6 +1,7 @@
 package prepaid
 
 import (
+	"context"
 	"fmt"
 	"io"
 	"net/http"
@@ -10,6 +11,8 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	sdkrpc "github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
@@ -106,18 +109,16 @@ func TestServerCannotMultiplyOneCall(t *testing.T) {
 	}
 }
 
-func TestOnlySoManyLargeAnswersAreInMemory(t *testing.T) {
-	const room = 32
+func TestOneAccountCannotTakeAllTheRoomForLargeAnswers(t *testing.T) {
+	const flood = 33
 	w := newWorld(t, func(w *world) { w.config.Outbound.Timeout = 30 * time.Second })
-	var stall atomic.Bool
+	greedy, other := w.newUser(dollar), w.newUser(dollar)
+	var stalled atomic.Int32
 	proceed := make(chan struct{})
 	w.openTool(mcpbilling.ProtocolJSONRPC, func(rw http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("X-Bazaar-Tool") == "echo" {
-			bareEcho(rw, r)
-			return
-		}
 		fmt.Fprintf(rw, `{"result":"%s`, strings.Repeat("x", 100<<10))
-		if _ = http.NewResponseController(rw).Flush(); stall.Load() {
+		if _ = http.NewResponseController(rw).Flush(); r.Header.Get("X-Bazaar-Consumer") == greedy.address {
+			stalled.Add(1)
 			select {
 			case <-proceed:
 			case <-r.Context().Done():
@@ -125,25 +126,41 @@ func TestOnlySoManyLargeAnswersAreInMemory(t *testing.T) {
 		}
 		fmt.Fprint(rw, `"}`)
 	})
-	w.exec(`INSERT INTO prepaid_tools SELECT gen_random_uuid(), provider, 'large', 'large', '', NULL, true FROM prepaid_tools`)
-	consumer := w.newUser(dollar)
-	large := func(headers ...string) answer {
-		return w.call(consumer, `{"tool_name":"large","input":{}}`, headers...)
-	}
-	large(keyHeader, "k").want(200)
-
-	stall.Store(true)
-	answers := make(chan answer, room+1)
-	for range room + 1 {
-		go func() { answers <- large() }()
-	}
-	(<-answers).want(503, mcpbilling.CodeUnavailable)
-	large(keyHeader, "k").want(503, mcpbilling.CodeUnavailable)
-	w.call(consumer, echoCall).want(200)
+	answers := make(chan []answer, 1)
+	go func() { answers <- together(flood, func() answer { return w.call(greedy, echoCall) }) }()
+	waitfor.True(t, "the flood", func() bool { return stalled.Load() == flood })
+	w.call(other, echoCall).want(200)
 	close(proceed)
-	for range room {
-		(<-answers).want(200)
+	if served := tally(<-answers, 200, "xxx"); served != flood {
+		t.Errorf("%d of the calls that waited were served", served)
 	}
-	waitfor.True(t, "room for a replay", func() bool { return large(keyHeader, "k").status == 200 })
-	w.wantBalance(consumer, dollar-(room+2)*25*cent/10)
+}
+
+func TestStatelessServerGetsItsHeadersAndEachCallOnce(t *testing.T) {
+	w := newWorld(t)
+	var calls atomic.Int32
+	server := mcp.NewServer(&mcp.Implementation{Name: "echo"}, nil)
+	schema := object{"type": "object", "properties": object{"region": object{"type": "string", "x-mcp-header": "Region"}}}
+	server.AddTool(&mcp.Tool{Name: "echo", InputSchema: schema}, func(_ context.Context, r *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		if calls.Add(1); strings.Contains(string(r.Params.Arguments), "atlantis") {
+			return nil, &sdkrpc.Error{Code: sdkrpc.CodeInvalidParams, Message: "no such region"}
+		}
+		return &mcp.CallToolResult{}, nil
+	})
+	options := &mcp.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}
+	w.openTool(mcpbilling.ProtocolMCP, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, options).ServeHTTP)
+	consumer := w.newUser(dollar)
+	w.call(consumer, `{"tool_name":"echo","input":{"region":"north"}}`).want(200)
+	w.call(consumer, `{"tool_name":"echo","input":{"region":"atlantis"}}`).want(502, "no such region")
+	if w.wantBalance(consumer, dollar-25*cent/10); calls.Load() != 2 {
+		t.Errorf("two calls ran the tool %d times", calls.Load())
+	}
+}
+
+func TestTextCutInsideACharacterIsStillAnAnswer(t *testing.T) {
+	w := newWorld(t)
+	w.openTool(mcpbilling.ProtocolJSONRPC, func(rw http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(rw, `{"result":{"n":9007199254740993,"text":"cut \ud83d"}}`) // as JavaScript's slice leaves it
+	})
+	w.call(w.newUser(dollar), echoCall).want(200, "cut \ufffd", "9007199254740993")
 }

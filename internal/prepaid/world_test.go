@@ -88,7 +88,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 	server := httptest.NewUnstartedServer(nil)
 	w.url = "http://" + server.Listener.Addr().String()
 	w.config = Config{
-		Network: stellar.Testnet, Asset: stellar.Testnet.DefaultAsset(), ReceiptSecret: receiptSecret,
+		Network: stellar.Testnet, Asset: stellar.Testnet.DefaultAsset(), ReceiptSecret: receiptSecret, DailyStorageMB: 256,
 		PublicURL: w.url, Outbound: w.internet.Config(), Pool: w.db,
 	}
 	w.config.Outbound.RootCAs, w.config.Outbound.ConnectTimeout = x509.NewCertPool(), time.Minute

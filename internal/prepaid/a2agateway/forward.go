@@ -59,7 +59,10 @@ func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 				outcome.Progress = a2a.Undelivered
 				return nil
 			}
-			jsonrpc.Tee(resp, copied)
+			jsonrpc.Tee(resp, func(p []byte) error {
+				_, err := copied.Write(p)
+				return err
+			})
 			contentType := resp.Header.Get("Content-Type")
 			reading.Go(func() {
 				// An answer that cannot be read leaves the work owed for.

@@ -7,8 +7,10 @@ package account
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -37,6 +39,8 @@ type Config struct {
 	Keys      Keyring
 	Limiter   Limiter
 	PublicURL string // with no trailing slash
+	// DailyStorageMB is how much an account's calls may add to the database in a day.
+	DailyStorageMB int64
 }
 
 // Accounts authenticates requests and serves the account routes.
@@ -44,6 +48,7 @@ type Accounts struct {
 	Config
 	Lanes pipeline.Lanes // on the pool, for what every payment does
 
+	storage    *Quota
 	domain     string
 	challenger *keypair.Full
 	jwtKey     []byte
@@ -57,7 +62,9 @@ func New(cfg Config) (*Accounts, error) {
 	}
 	challenger, err := keypair.FromRawSeed(cfg.Keys.Key("challenges"))
 	jwtKey := cfg.Keys.Key("agent tokens")
-	return &Accounts{Config: cfg, Lanes: pipeline.New(cfg.Pool), domain: domain, challenger: challenger, jwtKey: jwtKey[:]}, err
+	storage := NewQuota(cfg.DailyStorageMB<<20, 24*time.Hour, fmt.Sprintf(
+		"An account may store %d MB a day: 1 KB for each call, with its metadata and any reply kept for an Idempotency-Key.", cfg.DailyStorageMB))
+	return &Accounts{Config: cfg, Lanes: pipeline.New(cfg.Pool), storage: storage, domain: domain, challenger: challenger, jwtKey: jwtKey[:]}, err
 }
 
 // Routes adds the account routes.
@@ -102,7 +109,7 @@ func (a *Accounts) Guard(fail func(*gin.Context, error)) func(Credential, Handle
 	return func(admitted Credential, handle Handler) gin.HandlerFunc {
 		return func(c *gin.Context) {
 			c.Header("Cache-Control", "no-store")
-			caller, err := a.admit(c.Request, admitted)
+			caller, err := a.admit(c, admitted)
 			if err == nil {
 				err = handle(c, caller)
 			}
@@ -116,24 +123,22 @@ func (a *Accounts) Guard(fail func(*gin.Context, error)) func(Credential, Handle
 	}
 }
 
-func (a *Accounts) admit(r *http.Request, admitted Credential) (caller Caller, err error) {
+func (a *Accounts) admit(c *gin.Context, admitted Credential) (caller Caller, err error) {
 	if admitted != Anyone {
-		if caller, err = a.identify(r); err != nil && !errors.Is(err, errUnknown) {
+		if caller, err = a.identify(c.Request); err != nil && !errors.Is(err, errUnknown) {
 			return caller, err
 		}
 	}
 	client := "prepaid:" + caller.Account
 	if caller.Account == "" {
-		client = a.Limiter.Address(r)
+		client = a.Limiter.Address(c.Request)
 	}
 	if err := a.Limiter.Limit(client); err != nil {
 		return caller, err
 	}
 	if admitted != Anyone && caller.Credential&admitted == 0 {
-		return caller, &httpapi.Error{
-			Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized,
-			Reason: "Send Authorization: Bearer with " + admitted.String() + ".",
-		}
+		c.Header("WWW-Authenticate", "Bearer")
+		return caller, unproven("Send Authorization: Bearer with %s.", admitted)
 	}
 	return caller, nil
 }

@@ -31,7 +31,9 @@ const (
 	// claimLifetime outlasts any request, and is how long a crash blocks a retry.
 	claimLifetime = time.Minute
 	replyLifetime = 24 * time.Hour
-	cleanupTime   = 10 * time.Second
+	// callBytes is about what a token or a receipt takes with its entry and their indexes.
+	callBytes   = 1 << 10
+	cleanupTime = 10 * time.Second
 )
 
 var (
@@ -52,6 +54,7 @@ type Claim struct {
 	key      []byte // nil when no key is held
 	request  []byte
 	claimant uuid.UUID
+	reserved int64 // bytes of the storage quota, until they are committed
 }
 
 // Once makes a request that carries an Idempotency-Key take effect once. It returns the reply that
@@ -111,6 +114,17 @@ func digest(scope string, data []byte) []byte {
 	return sum[:]
 }
 
+// Reserve counts a call, and so many more bytes, against the account's storage quota. It is
+// given back unless the claim is committed. Withdrawing and collecting a reply never need one.
+func (c *Claim) Reserve(extraBytes int) error {
+	size := callBytes + int64(extraBytes)
+	err := c.accounts.storage.Take(c.account, size, time.Now())
+	if err == nil {
+		c.reserved += size
+	}
+	return err
+}
+
 // Commit runs the batch and stores the reply, both or neither. Only a constraint can refuse the batch.
 func (c *Claim) Commit(ctx context.Context, batch *pgx.Batch, reply []byte) error {
 	return c.commit(batch, reply, func() error { return c.accounts.Lanes.Durable.Run(ctx, c.account, batch) })
@@ -138,14 +152,21 @@ func (c *Claim) commit(batch *pgx.Batch, reply []byte, run func() error) error {
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && failure.ColumnName == "claimant" {
 		return errInProgress
 	}
-	if err == nil {
-		c.key = nil
+	if err != nil {
+		return err
 	}
-	return err
+	if c.key != nil {
+		c.accounts.storage.adjust(c.account, int64(len(reply)), time.Now())
+	}
+	c.key, c.reserved = nil, 0
+	return nil
 }
 
-// free gives up the key for a retry, unless a reply was committed.
+// free gives up what was reserved, and the key for a retry, unless a reply was committed.
 func (c *Claim) free(ctx context.Context) {
+	if c.reserved > 0 {
+		c.accounts.storage.adjust(c.account, -c.reserved, time.Now())
+	}
 	if c.key == nil {
 		return
 	}

@@ -53,6 +53,8 @@ func (r Response) Failed() bool { return len(r.Error) > 0 && r.Error.Kind() != '
 // ErrNoResponse is returned for a body that holds no response.
 var ErrNoResponse = errors.New("the answer is not a JSON-RPC response")
 
+var errTooLarge = fmt.Errorf("a response is over %d bytes", MaxReplyBytes)
+
 // Read returns the response in a body of JSON, or the last one in a stream of server-sent events.
 func Read(contentType string, body io.Reader) (last Response, err error) {
 	err = Each(contentType, body, func(response Response) { last = response })
@@ -64,9 +66,10 @@ func Read(contentType string, body io.Reader) (last Response, err error) {
 
 // Each passes on every response in a body, and skips its other messages.
 func Each(contentType string, body io.Reader, visit func(Response)) error {
-	decode := func(data []byte) {
+	decode := func(data jsontext.Value) {
 		var response Response
-		if json.Unmarshal(data, &response) == nil && (response.Failed() || len(response.Result) > 0) {
+		// Formatting replaces half a character, which JavaScript leaves when it cuts a string.
+		if data.Format(jsontext.AllowInvalidUTF8(true)) == nil && json.Unmarshal(data, &response) == nil && (response.Failed() || len(response.Result) > 0) {
 			visit(response)
 		}
 	}
@@ -97,12 +100,14 @@ func Each(contentType string, body io.Reader, visit func(Response)) error {
 	return lines.Err()
 }
 
-// Tee copies a response's body to w as it is read. An error from w fails the read.
-func Tee(resp *http.Response, w io.Writer) {
+// Tee shows a response's body to see as it is read. An error from see fails the read.
+func Tee(resp *http.Response, see func([]byte) error) {
 	resp.Body = struct {
 		io.Reader
 		io.Closer
-	}{io.TeeReader(resp.Body, w), resp.Body}
+	}{io.TeeReader(resp.Body, seer(see)), resp.Body}
 }
 
-var errTooLarge = fmt.Errorf("a response is over %d bytes", MaxReplyBytes)
+type seer func([]byte) error
+
+func (see seer) Write(p []byte) (int, error) { return len(p), see(p) }

@@ -101,6 +101,9 @@ func (b *Billing) record(c *gin.Context, claim *account.Claim, caller account.Ca
 	if sale.usage, err = json.Marshal(e.usage); err != nil {
 		return nil, err
 	}
+	if err := claim.Reserve(len(sale.usage)); err != nil {
+		return nil, err
+	}
 	var batch pgx.Batch
 	if caller.Credential == account.Provider {
 		err = b.queueAllowance(ctx, &batch, caller.Account, sale)

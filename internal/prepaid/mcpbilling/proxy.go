@@ -72,7 +72,7 @@ func (b *Billing) proxy(c *gin.Context, caller account.Caller) error {
 	// A consumer who hangs up still pays for the work, and can collect it with an Idempotency-Key.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Request.Context()), callTime)
 	defer cancel()
-	ctx = withRoom(ctx, b.upstream.large)
+	ctx = withRoom(ctx, b.upstream.large, caller.Account)
 
 	var answer Envelope
 	reply, replayed, err := b.Once(c.Request, caller.Account, body, func(claim *account.Claim) (reply []byte, err error) {
@@ -80,7 +80,7 @@ func (b *Billing) proxy(c *gin.Context, caller account.Caller) error {
 		return reply, err
 	})
 	if replayed {
-		if _, err := roomOf(ctx).Write(reply); err != nil {
+		if err := roomOf(ctx).fill(ctx, len(reply)); err != nil {
 			return err
 		}
 		c.Header(headerReplay, "true")
@@ -102,7 +102,7 @@ func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim
 		return nil, meta, err
 	}
 	price, id := tool.priceFor(consumer), newReceiptID()
-	if err := checkLimit(price, call.MaxCost); err != nil {
+	if err := cmp.Or(checkLimit(price, call.MaxCost), claim.Reserve(0)); err != nil {
 		return nil, meta, err
 	}
 	request, err := b.requestTo(tool, consumer, call.Input)
@@ -165,7 +165,7 @@ func (b *Billing) requestTo(tool offer, consumer string, input jsontext.Value) (
 	if tool.sealedToken != nil {
 		token, err = b.Keys.Open(tool.ProviderID, tool.sealedToken)
 	}
-	to := peer{endpoint: tool.endpoint, token: string(token), consumer: consumer}
+	to := peer{parties{tool.ProviderID, consumer}, tool.endpoint, string(token)}
 	return request{peer: to, bare: tool.protocol == ProtocolJSONRPC, tool: tool.upstreamName, input: input}, err
 }
 

@@ -6,17 +6,16 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"golang.org/x/sync/semaphore"
-
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 )
 
-// A few compressed kilobytes can be an answer of megabytes, and a provider's calls to
-// itself are free. So only so many large answers are in memory at once.
+// A few compressed kilobytes can be an answer of megabytes, and a provider's calls to itself are
+// free. So only so many large answers are in memory at once, and only a few of them are one account's.
 const (
-	smallAnswerBytes = 64 << 10
-	maxLargeAnswers  = 32
+	smallAnswerBytes   = 64 << 10
+	maxLargeAnswers    = 32
+	maxLargePerAccount = 4
 )
 
 var errNoRoom = &httpapi.Error{
@@ -24,24 +23,72 @@ var errNoRoom = &httpapi.Error{
 	Reason: "Too many large answers are passing through. This attempt was not charged; try again.",
 }
 
+// largeAnswers counts those that are in memory.
+type largeAnswers struct {
+	mu        sync.Mutex
+	total     int
+	byAccount map[string]int
+	freed     chan struct{} // closed when one leaves
+}
+
+func newLargeAnswers() *largeAnswers {
+	return &largeAnswers{byAccount: map[string]int{}, freed: make(chan struct{})}
+}
+
+// enter waits for a place, and reports whether it got one before ctx ended.
+func (l *largeAnswers) enter(ctx context.Context, account string) bool {
+	for {
+		l.mu.Lock()
+		admitted, freed := l.total < maxLargeAnswers && l.byAccount[account] < maxLargePerAccount, l.freed
+		if admitted {
+			l.total++
+			l.byAccount[account]++
+		}
+		l.mu.Unlock()
+		if admitted {
+			return true
+		}
+		select {
+		case <-freed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+func (l *largeAnswers) leave(account string) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.total--
+	if l.byAccount[account]--; l.byAccount[account] == 0 {
+		delete(l.byAccount, account)
+	}
+	close(l.freed)
+	l.freed = make(chan struct{})
+}
+
 // A room is one call's share of memory.
 type room struct {
-	used    atomic.Int64
-	refused atomic.Bool
-	enlarge func() bool
+	// enlarge takes a place among the large answers, for the rest of the call.
+	enlarge func(patience context.Context) bool
+	waiting atomic.Bool
+
+	mu    sync.Mutex
+	used  int
+	large bool
 }
 
 type roomKey struct{}
 
-// withRoom gives a call its room, until ctx ends.
-func withRoom(ctx context.Context, large *semaphore.Weighted) context.Context {
-	return context.WithValue(ctx, roomKey{}, &room{enlarge: sync.OnceValue(func() bool {
-		if !large.TryAcquire(1) {
+// withRoom gives an account's call its room, until ctx ends.
+func withRoom(ctx context.Context, large *largeAnswers, account string) context.Context {
+	return context.WithValue(ctx, roomKey{}, &room{enlarge: func(patience context.Context) bool {
+		if !large.enter(patience, account) {
 			return false
 		}
-		context.AfterFunc(ctx, func() { large.Release(1) })
+		context.AfterFunc(ctx, func() { large.leave(account) })
 		return true
-	})})
+	}})
 }
 
 func roomOf(ctx context.Context) *room {
@@ -49,13 +96,19 @@ func roomOf(ctx context.Context) *room {
 	return r
 }
 
-// Write counts bytes against the room, and keeps none.
-func (r *room) Write(p []byte) (int, error) {
-	if r.used.Add(int64(len(p))) > smallAnswerBytes && !r.enlarge() {
-		r.refused.Store(true)
-		return 0, errNoRoom
+// fill counts bytes against the room. If they make it large, it waits for a place until ctx ends.
+func (r *room) fill(ctx context.Context, n int) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.used += n; r.used <= smallAnswerBytes || r.large {
+		return nil
 	}
-	return len(p), nil
+	r.waiting.Store(true)
+	if r.large = r.enlarge(ctx); !r.large {
+		return errNoRoom
+	}
+	r.waiting.Store(false)
+	return nil
 }
 
 // roomed is a transport whose answers count against their call's room.
@@ -64,7 +117,7 @@ type roomed struct{ next http.RoundTripper }
 func (t roomed) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
 	if r := roomOf(req.Context()); err == nil && r != nil {
-		jsonrpc.Tee(resp, r)
+		jsonrpc.Tee(resp, func(p []byte) error { return r.fill(req.Context(), len(p)) })
 	}
 	return resp, err
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-	"golang.org/x/sync/semaphore"
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/outbound"
@@ -27,9 +26,15 @@ const (
 	idleConnsPerHost   = 128
 )
 
-// A peer is a provider's server as one consumer meets it. Consumers never share an MCP session.
+// Two parties have one MCP session. Consumers never share one.
+type parties struct {
+	provider, consumer string
+}
+
+// A peer is a provider's server as one consumer meets it.
 type peer struct {
-	endpoint, token, consumer string
+	parties
+	endpoint, token string
 }
 
 type request struct {
@@ -52,10 +57,10 @@ func (f *upstreamFault) Error() string { return f.reason }
 type upstream struct {
 	guarded     *http.Client
 	http        *http.Client // the same, with answers counted against their rooms
-	large       *semaphore.Weighted
+	large       *largeAnswers
 	mcp         *mcp.Client
 	attemptTime time.Duration
-	sessions    *lru.Cache[peer, *mcp.ClientSession]
+	sessions    *lru.Cache[parties, *session]
 	closing     sync.WaitGroup
 }
 
@@ -65,19 +70,19 @@ func newUpstream(cfg outbound.Config) *upstream {
 	cfg.MaxHeaderBytes = maxHandshakeBytes // A session keeps its id, which is a header.
 	u := &upstream{
 		guarded:     outbound.NewClient(cfg),
-		large:       semaphore.NewWeighted(maxLargeAnswers),
+		large:       newLargeAnswers(),
 		mcp:         mcp.NewClient(&mcp.Implementation{Name: "souk", Version: "1"}, &mcp.ClientOptions{Capabilities: &mcp.ClientCapabilities{}}),
 		attemptTime: cfg.Timeout,
 	}
 	u.guarded.Timeout *= 2 // So that it is the attempt's own deadline that ends a slow call.
 	u.http = new(*u.guarded)
 	u.http.Transport = roomed{u.guarded.Transport}
-	u.sessions, _ = lru.NewWithEvict(maxSessions, func(_ peer, session *mcp.ClientSession) { u.end(session) })
+	u.sessions, _ = lru.NewWithEvict(maxSessions, func(_ parties, s *session) { u.end(s) })
 	return u
 }
 
 // end closes a session once its calls are over.
-func (u *upstream) end(session *mcp.ClientSession) { u.closing.Go(func() { _ = session.Close() }) }
+func (u *upstream) end(s *session) { u.closing.Go(func() { _ = s.Close() }) }
 
 func (u *upstream) close() {
 	u.sessions.Purge()
@@ -109,7 +114,7 @@ func (u *upstream) attempt(ctx context.Context, r request) (jsontext.Value, erro
 	switch {
 	case err == nil:
 		return resultOf(response)
-	case roomOf(ctx).refused.Load():
+	case roomOf(ctx).waiting.Load():
 		return nil, errNoRoom
 	case ctx.Err() != nil:
 		return nil, ctx.Err()

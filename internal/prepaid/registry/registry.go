@@ -2,6 +2,7 @@
 package registry
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"fmt"
@@ -106,9 +107,9 @@ func (r Registry) authorize(c *gin.Context, caller account.Caller) error {
 	if err != nil {
 		return err
 	}
-	return r.once(c, caller, body, func(batch *pgx.Batch) (any, error) {
+	return r.once(c, caller, body, func(claim *account.Claim, batch *pgx.Batch) (any, error) {
 		issued, err := r.vet(request, caller.Account, time.Now())
-		if err != nil {
+		if err := cmp.Or(err, claim.Reserve(0)); err != nil {
 			return nil, err
 		}
 		var random [32]byte
@@ -124,10 +125,10 @@ func (r Registry) authorize(c *gin.Context, caller account.Caller) error {
 
 // once answers with what prepare returns, provided that what it queued succeeds,
 // or else with the answer that the request's Idempotency-Key got before.
-func (r Registry) once(c *gin.Context, caller account.Caller, body []byte, prepare func(*pgx.Batch) (any, error)) error {
+func (r Registry) once(c *gin.Context, caller account.Caller, body []byte, prepare func(*account.Claim, *pgx.Batch) (any, error)) error {
 	reply, _, err := r.Once(c.Request, caller.Account, body, func(claim *account.Claim) ([]byte, error) {
 		var batch pgx.Batch
-		answer, err := prepare(&batch)
+		answer, err := prepare(claim, &batch)
 		if err != nil {
 			return nil, err
 		}

@@ -92,7 +92,7 @@ func (r Registry) releaseByID(c *gin.Context, caller account.Caller) error {
 }
 
 func (r Registry) releaseOnce(c *gin.Context, caller account.Caller, body []byte, id uuid.UUID) error {
-	return r.once(c, caller, body, func(batch *pgx.Batch) (any, error) {
+	return r.once(c, caller, body, func(_ *account.Claim, batch *pgx.Batch) (any, error) {
 		queueRelease(batch, id, caller.Account)
 		return map[string]any{"token_id": id, "status": a2a.Released}, nil
 	})

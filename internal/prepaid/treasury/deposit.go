@@ -2,6 +2,7 @@ package treasury
 
 import (
 	"net/http"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/jackc/pgx/v5"
@@ -33,41 +34,52 @@ func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
 		return err
 	}
 	request := x402.Request{Version: x402.Version, Requirements: t.requirements(t.Book.Treasury.String(), amount)}
-	demand := func(code, reason string) error {
-		header, err := x402.EncodeHeader(x402.PaymentRequired{
-			Version: x402.Version, Error: code, Accepts: []x402.Requirements{request.Requirements},
-			Resource: x402.Resource{
-				URL:         t.PublicURL + account.Path + "/deposits?amount=" + t.Book.Decimal(amount),
-				Description: "A deposit to the payer's prepaid balance, which the operator of this service holds.",
-			},
-		})
-		if err != nil {
-			return err
-		}
-		c.Header(x402.HeaderPaymentRequired, header)
-		return &httpapi.Error{Status: http.StatusPaymentRequired, Code: code, Reason: reason}
-	}
 
 	signature := c.GetHeader(x402.HeaderPaymentSignature)
 	if signature == "" {
-		return demand(CodePaymentRequired, "Pay as the PAYMENT-REQUIRED header asks. The payer's account is credited.")
+		return t.demand(c, amount, CodePaymentRequired, "Pay as the PAYMENT-REQUIRED header asks. The payer's account is credited.")
 	}
 	if err := x402.DecodeHeader(signature, &request.Payload); err != nil {
 		return httpapi.BadRequest("The PAYMENT-SIGNATURE header is not an x402 payment in base64.")
 	}
 	request.Payload.Resource, request.Payload.Extensions = nil, nil // A deposit is nothing to catalog.
 
-	settled := t.settle(c.Request.Context(), ledger.Deposit, &request)
+	// Verified first, so that only an account's own payments count against it.
+	ctx, caller := c.Request.Context(), t.caller(ledger.Deposit)
+	verdict, _ := t.config.Settler.Verify(ctx, &request, caller)
+	if !verdict.IsValid {
+		return t.demand(c, amount, verdict.InvalidReason, verdict.InvalidMessage)
+	}
+	if err := t.deposits.Take(verdict.Payer, 1, time.Now()); err != nil {
+		return err
+	}
+	settled, _ := t.config.Settler.Settle(ctx, &request, caller, "")
 	header, err := x402.EncodeHeader(settled)
 	if err != nil {
 		return err
 	}
 	c.Header(x402.HeaderPaymentResponse, header)
 	if !settled.Success {
-		return demand(settled.ErrorReason, settled.ErrorMessage)
+		return t.demand(c, amount, settled.ErrorReason, settled.ErrorMessage)
 	}
 	httpapi.JSON(c, http.StatusOK, Deposit{settled.Payer, t.Book.Decimal(amount), t.Book.Asset.Symbol, settled.Transaction})
 	return nil
+}
+
+// demand returns the 402 that asks for a deposit, and says why.
+func (t *Treasury) demand(c *gin.Context, amount int64, code, reason string) error {
+	header, err := x402.EncodeHeader(x402.PaymentRequired{
+		Version: x402.Version, Error: code, Accepts: []x402.Requirements{t.requirements(t.Book.Treasury.String(), amount)},
+		Resource: x402.Resource{
+			URL:         t.PublicURL + account.Path + "/deposits?amount=" + t.Book.Decimal(amount),
+			Description: "A deposit to the payer's prepaid balance, which the operator of this service holds.",
+		},
+	})
+	if err != nil {
+		return err
+	}
+	c.Header(x402.HeaderPaymentRequired, header)
+	return &httpapi.Error{Status: http.StatusPaymentRequired, Code: code, Reason: reason}
 }
 
 // listDeposits returns the deposits that have been credited, newest first.

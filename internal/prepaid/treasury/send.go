@@ -100,7 +100,7 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 		return account.CodeFrozen, err
 	}
 	request := x402.Request{Version: x402.Version, Payload: payment.Payload, Requirements: payment.Payload.Accepted}
-	settled := t.settle(ctx, ledger.Withdrawal, &request)
+	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(ledger.Withdrawal), "")
 	if !settled.Success {
 		return settled.ErrorReason, nil
 	}

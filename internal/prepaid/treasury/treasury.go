@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/jackc/pgx/v5"
@@ -27,8 +28,15 @@ import (
 // authorizationSeconds is how long a deposit's or a withdrawal's authorization lasts.
 const authorizationSeconds = 60
 
+// These keep one account from spending the fees that are set aside for everyone's transfers.
+const (
+	maxHourlyDeposits    = 10
+	maxHourlyWithdrawals = 10
+)
+
 // A Settler lands payments. *facilitator.Facilitator is one.
 type Settler interface {
+	Verify(ctx context.Context, request *x402.Request, caller access.Caller) (x402.VerifyResponse, string)
 	Settle(ctx context.Context, request *x402.Request, caller access.Caller, idempotencyKey string) (x402.SettleResponse, string)
 }
 
@@ -44,25 +52,25 @@ type Config struct {
 // A Treasury takes deposits and pays withdrawals. It runs beside a facilitator.
 type Treasury struct {
 	*account.Accounts
-	config Config
-	finder *landing.Finder
-	wake   chan struct{}
+	config   Config
+	deposits *account.Quota
+	finder   *landing.Finder
+	wake     chan struct{}
 }
 
 // New returns a treasury.
 func New(accounts *account.Accounts, cfg Config) *Treasury {
 	return &Treasury{
 		Accounts: accounts, config: cfg,
-		finder: landing.NewFinder(accounts.RPC, accounts.Book.Network), wake: make(chan struct{}, 1),
+		deposits: account.NewQuota(maxHourlyDeposits, time.Hour, fmt.Sprintf("An account may deposit %d times in an hour.", maxHourlyDeposits)),
+		finder:   landing.NewFinder(accounts.RPC, accounts.Book.Network), wake: make(chan struct{}, 1),
 	}
 }
 
-// settle lands a payment from a share of the fee budget that only its kind uses. So neither
+// caller has a share of the fee budget that only its kind of transfer uses. So neither
 // strangers nor deposits can hold up withdrawals, and prepaid users cannot starve sellers.
-func (t *Treasury) settle(ctx context.Context, kind ledger.Kind, request *x402.Request) x402.SettleResponse {
-	caller := access.Caller{Subject: "prepaid:" + string(kind), HourlyFeeBudget: t.config.HourlyFees}
-	settled, _ := t.config.Settler.Settle(ctx, request, caller, "")
-	return settled
+func (t *Treasury) caller(kind ledger.Kind) access.Caller {
+	return access.Caller{Subject: "prepaid:" + string(kind), HourlyFeeBudget: t.config.HourlyFees}
 }
 
 // Routes adds the routes for deposits and withdrawals.

@@ -29,9 +29,6 @@ const (
 	CodeUnpayable         = "prepaid_withdrawal_unpayable"
 )
 
-// maxHourlyWithdrawals keeps one account from spending the fees that are set aside for everyone's.
-const maxHourlyWithdrawals = 10
-
 // The stages of a withdrawal.
 const (
 	Pending  = "pending"
