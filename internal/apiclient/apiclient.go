@@ -1,19 +1,20 @@
-// Package apiclient calls the JSON routes of a running Souk, for the commands that are its clients.
+// Package apiclient calls the JSON routes of a running Souk, or of a service that speaks one of its protocols.
 package apiclient
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/httpapi"
 )
@@ -21,88 +22,73 @@ import (
 const maxAnswerBytes = 8 << 20
 
 // A service does not get to send its client, or its auditor, elsewhere.
-var client = &http.Client{
+var defaultClient = &http.Client{
 	Timeout:       time.Minute,
 	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 }
 
-// A Service is the base URL of a Souk.
-type Service string
-
-// Check refuses anything but an http or https URL to which a route can be added.
-func (s Service) Check() error {
-	parsed, err := url.Parse(string(s))
-	if err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" || strings.ContainsAny(string(s), "?#") {
-		return errors.New("it must be a base URL, such as http://127.0.0.1:8080 or https://souk.example.com")
-	}
-	return nil
+// A Client calls the JSON routes under one base URL.
+type Client struct {
+	URL    string
+	HTTP   *http.Client // by default, one that waits a minute and follows no redirect
+	Bearer string       // if the routes need one
 }
 
-// Get decodes the answer of a route. A refusal comes back as an *httpapi.Error.
-func (s Service) Get(ctx context.Context, path string, answer any) error {
-	return s.call(ctx, http.MethodGet, path, nil, answer)
-}
+var errUnexpected = errors.New("did not answer with the expected JSON")
 
-// Post is Get for a route that takes a body, which may be nil.
-func (s Service) Post(ctx context.Context, path string, body, answer any) error {
-	return s.call(ctx, http.MethodPost, path, body, answer)
-}
-
-func (s Service) call(ctx context.Context, method, path string, body, answer any) error {
-	var encoded bytes.Buffer
-	if body != nil {
-		if err := json.MarshalWrite(&encoded, body); err != nil {
+// Do sends in, unless it is nil, and decodes the answer into out, unless that is nil.
+// Any status but 2xx is returned as a Refusal.
+func (c Client) Do(ctx context.Context, method, path string, in, out any) error {
+	var body bytes.Buffer
+	if in != nil {
+		if err := json.MarshalWrite(&body, in); err != nil {
 			return err
 		}
 	}
-	request, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(string(s), "/")+path, &encoded)
+	req, err := http.NewRequestWithContext(ctx, method, strings.TrimRight(c.URL, "/")+path, &body)
 	if err != nil {
 		return err
 	}
-	request.Header.Set("Content-Type", "application/json")
-	response, err := client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("cannot reach %s (%w); start `souk dev` or `souk serve`, or check --url", s.redacted(), failure.Err)
+	req.Header.Set("Content-Type", "application/json")
+	if c.Bearer != "" {
+		req.Header.Set("Authorization", "Bearer "+c.Bearer)
 	}
-	defer response.Body.Close()
-	data, err := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes))
+	resp, err := cmp.Or(c.HTTP, defaultClient).Do(req)
+	if err != nil {
+		return err
+	}
+	defer resp.Body.Close()
+	answer, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswerBytes))
 	switch {
 	case err != nil:
-		return fmt.Errorf("the answer of %s broke off: %w", s.redacted(), err)
-	case response.StatusCode >= http.StatusMultipleChoices:
-		return s.refusal(response, data)
-	case json.Unmarshal(data, answer) != nil:
-		return s.Stranger()
+		return fmt.Errorf("the answer of %s broke off: %w", req.URL.Redacted(), err)
+	case resp.StatusCode/100 != 2:
+		return Refusal(resp.StatusCode, resp.Header, answer)
+	case out != nil && json.Unmarshal(answer, out) != nil:
+		return fmt.Errorf("%s %w", req.URL.Redacted(), errUnexpected)
 	}
 	return nil
 }
 
-func (s Service) refusal(response *http.Response, data []byte) error {
-	if location := response.Header.Get("Location"); location != "" {
-		return fmt.Errorf("%s redirects to %.200s; check --url", s.redacted(), location)
-	}
+// uncoded starts the code of a refusal that has none of its own. Its status follows.
+const uncoded = "HTTP "
+
+// Refusal reads an error body: Souk's own, a problem document, or that of MCP billing.
+func Refusal(status int, header http.Header, answer []byte) *httpapi.Error {
 	var body struct {
-		Error httpapi.Error `json:"error"`
+		Error   jsontext.Value `json:"error"`
+		Code    string         `json:"code"`
+		Detail  string         `json:"detail"`
+		Message string         `json:"message"`
 	}
-	if json.Unmarshal(data, &body) != nil || body.Error.Code == "" {
-		return fmt.Errorf("%s answered HTTP %d, and not as Souk does; check --url", s.redacted(), response.StatusCode)
+	seconds, _ := strconv.ParseUint(header.Get("Retry-After"), 10, 16)
+	refusal := httpapi.Error{Status: status, RetryAfter: time.Duration(seconds) * time.Second}
+	if location := header.Get("Location"); location != "" {
+		refusal.Reason = "it redirects to " + location
+	} else if json.Unmarshal(answer, &body) == nil {
+		_ = json.Unmarshal(body.Error, &refusal) // Only Souk's own has an object there.
 	}
-	if body.Error.Code == httpapi.CodeNotFound {
-		return fmt.Errorf("%s serves no Bazaar; check --url", s.redacted())
-	}
-	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
-	return &httpapi.Error{
-		Status: response.StatusCode, Code: fmt.Sprintf("%.60s", body.Error.Code), Reason: fmt.Sprintf("%.500s", body.Error.Reason),
-		Retryable: body.Error.Retryable, RetryAfter: time.Duration(seconds) * time.Second,
-	}
-}
-
-// Stranger is the error for a successful answer that no Souk would give.
-func (s Service) Stranger() error {
-	return fmt.Errorf("%s answered, but not as Souk does; check --url", s.redacted())
-}
-
-func (s Service) redacted() string {
-	parsed, _ := url.Parse(string(s))
-	return parsed.Redacted()
+	refusal.Code = fmt.Sprintf("%.100s", cmp.Or(refusal.Code, body.Code, fmt.Sprint(uncoded, status)))
+	refusal.Reason = fmt.Sprintf("%.500s", cmp.Or(refusal.Reason, body.Detail, body.Message, http.StatusText(status)))
+	return &refusal
 }

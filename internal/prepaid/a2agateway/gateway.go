@@ -20,11 +20,11 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/souk402/souk/internal/apiclient"
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/prepaid/a2a"
-	"github.com/souk402/souk/internal/prepaid/client"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 )
 
@@ -175,7 +175,7 @@ func (g *Gateway) admit(r *http.Request) (served, error) {
 }
 
 func (g *Gateway) verify(ctx context.Context, work served) (verdict a2a.Verification, err error) {
-	registry := client.Client{URL: work.Issuer, HTTP: g.http}
+	registry := apiclient.Client{URL: work.Issuer, HTTP: g.http}
 	err = registry.Do(ctx, http.MethodPost, a2a.RegistryPath+"/verify", a2a.VerifyRequest{Token: work.Token, Target: &g.DID}, &verdict)
 	return verdict, err
 }

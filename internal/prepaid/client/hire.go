@@ -15,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 
+	"github.com/souk402/souk/internal/apiclient"
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
@@ -56,7 +57,7 @@ func ReadCard(ctx context.Context, client *http.Client, agentURL string) (card a
 	if strings.HasSuffix(agentURL, ".json") {
 		path = ""
 	}
-	if err = (Client{URL: agentURL, HTTP: client}).Do(ctx, http.MethodGet, path, nil, &card); err != nil {
+	if err = (apiclient.Client{URL: agentURL, HTTP: client}).Do(ctx, http.MethodGet, path, nil, &card); err != nil {
 		return nil, fmt.Errorf("cannot read the agent's card: %w", err)
 	}
 	if len(card.Endpoints()) == 0 {
@@ -216,7 +217,7 @@ func (a agent) call(ctx context.Context, method string, params map[string]any, p
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
 		answer, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-		return none, fmt.Errorf("the agent refused the call (%w)", refusalIn(resp.StatusCode, answer))
+		return none, fmt.Errorf("the agent refused the call (%w)", apiclient.Refusal(resp.StatusCode, resp.Header, answer))
 	}
 	return jsonrpc.Read(resp.Header.Get("Content-Type"), resp.Body)
 }

@@ -1,3 +1,5 @@
+// Package client uses a prepaid balance from outside: it signs in, deposits, withdraws,
+// and is the caller in the A2A payment extension.
 package client
 
 import (
@@ -13,6 +15,7 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 
+	"github.com/souk402/souk/internal/apiclient"
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/account"
@@ -26,10 +29,22 @@ const creditPatience = time.Minute
 
 // A Wallet is an owner's session with the service that holds its balance.
 type Wallet struct {
-	Client
+	apiclient.Client
 	// Book is what the balance is kept in, by the buyer's own list of assets.
 	Book  ledger.Book
 	buyer *buyer.Buyer
+}
+
+// CheckURL refuses a URL to which a token cannot safely be sent.
+func CheckURL(text string) error {
+	parsed, err := url.Parse(text)
+	switch {
+	case err != nil || parsed.Host == "" || parsed.User != nil || parsed.Fragment != "":
+		return errors.New("it is not a plain URL such as https://example.com")
+	case parsed.Scheme == "https" || parsed.Scheme == "http" && buyer.IsLoopback(parsed):
+		return nil
+	}
+	return errors.New("it must be https, or http on loopback, since tokens travel to it")
 }
 
 // SignIn proves control of the buyer's account. The service's asset must be one of the buyer's.
@@ -40,7 +55,7 @@ func SignIn(ctx context.Context, serviceURL string, b *buyer.Buyer) (*Wallet, er
 	if b.Key == nil {
 		return nil, fmt.Errorf("%w to sign in with", buyer.ErrNoKey)
 	}
-	w := &Wallet{Client: Client{URL: strings.TrimSuffix(serviceURL, "/"), HTTP: cmp.Or(b.HTTP, buyer.NewHTTPClient())}, buyer: b}
+	w := &Wallet{Client: apiclient.Client{URL: strings.TrimSuffix(serviceURL, "/"), HTTP: b.Client()}, buyer: b}
 	var terms account.Terms
 	err := w.Do(ctx, http.MethodGet, account.Path, nil, &terms)
 	if refusal, ok := errors.AsType[*httpapi.Error](err); ok && refusal.Status == http.StatusNotFound {
@@ -121,7 +136,7 @@ func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit treasury.D
 	switch {
 	case purchase != nil && purchase.Paid():
 	case purchase != nil && purchase.Payment == nil && !purchase.Response.OK():
-		return deposit, refusalIn(purchase.Response.Status, purchase.Response.Body)
+		return deposit, apiclient.Refusal(purchase.Response.Status, purchase.Response.Header, purchase.Response.Body)
 	case err != nil:
 		return deposit, err
 	default:

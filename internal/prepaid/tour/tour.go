@@ -19,6 +19,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
+	"github.com/souk402/souk/internal/apiclient"
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
@@ -169,7 +170,7 @@ func callTool(ctx context.Context, m *demo.Market, buyer *client.Wallet) error {
 	if err != nil {
 		return err
 	}
-	consumer := client.Client{URL: m.URL, HTTP: buyer.HTTP, Bearer: key.Secret}
+	consumer := apiclient.Client{URL: m.URL, HTTP: buyer.HTTP, Bearer: key.Secret}
 	var answer mcpbilling.Envelope
 	if err := consumer.Do(ctx, http.MethodPost, mcpbilling.ProxyPath, gin.H{"tool_name": "count_words", "input": passage{"pay once, call often"}}, &answer); err != nil {
 		return err
