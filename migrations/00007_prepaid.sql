@@ -176,26 +176,26 @@ CREATE TABLE prepaid_replies (
 );
 CREATE INDEX ON prepaid_replies (expires_at);
 
+-- An open token is authorized, consumed or expired, as its other columns and the clock say.
+CREATE TYPE prepaid_token_stage AS ENUM ('open', 'settled', 'released', 'failed');
+
 CREATE TABLE prepaid_tokens (
     id         uuid PRIMARY KEY, -- a hash of the token, which is not stored
     caller     text COLLATE "C" NOT NULL,
     payee      text COLLATE "C" NOT NULL,
     amount     bigint NOT NULL,
-    status     text NOT NULL DEFAULT 'authorized',
-    -- Indexed in place of status, so that settling a verified token touches no index.
-    unused     boolean NOT NULL GENERATED ALWAYS AS (status = 'authorized') STORED,
-    dropped    boolean NOT NULL GENERATED ALWAYS AS (status IN ('released', 'failed')) STORED,
+    stage      prepaid_token_stage NOT NULL DEFAULT 'open',
+    verified   boolean NOT NULL DEFAULT false, -- in no index, so that verifying writes to none
     task_id    text,
     created_at timestamptz NOT NULL DEFAULT clock_timestamp(),
     expires_at timestamptz NOT NULL,
-    settled_at timestamptz,
-    CHECK (status = ANY ('{authorized,consumed,settled,released,failed}') AND (status = 'settled') = (settled_at IS NOT NULL))
+    settled_at timestamptz
 ) WITH (fillfactor = 80);
-CREATE INDEX ON prepaid_tokens (caller, created_at);
-CREATE INDEX ON prepaid_tokens (caller, expires_at) WHERE unused;
-CREATE INDEX ON prepaid_tokens (caller, created_at) WHERE dropped;
--- Not BRIN, whose ranges never narrow: once pruned, a page would be read by every later pruning.
-CREATE INDEX ON prepaid_tokens (created_at);
+CREATE INDEX ON prepaid_tokens (caller, stage, created_at);
+CREATE INDEX ON prepaid_tokens (caller, expires_at) WHERE stage = 'open';
+-- For pruning. Not BRIN, whose ranges never narrow once pruned. An expression, or a list of a busy
+-- account's tokens would be planned as a walk through everyone's.
+CREATE INDEX ON prepaid_tokens ((created_at AT TIME ZONE 'UTC'));
 
 CREATE TABLE prepaid_providers (
     account       text COLLATE "C" PRIMARY KEY REFERENCES prepaid_accounts,
@@ -241,7 +241,7 @@ CREATE TABLE prepaid_receipts (
 );
 CREATE INDEX ON prepaid_receipts (consumer, issued_at);
 CREATE INDEX ON prepaid_receipts (provider, issued_at);
-CREATE INDEX ON prepaid_receipts (issued_at);
+CREATE INDEX ON prepaid_receipts ((issued_at AT TIME ZONE 'UTC')); -- as for tokens
 
 -- The A2A gateway's own record of the tokens that it has worked for.
 CREATE TABLE a2a_served (

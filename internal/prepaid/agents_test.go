@@ -3,6 +3,7 @@ package prepaid
 import (
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 	"net"
 	"net/http"
@@ -62,7 +63,7 @@ func (s *shop) Execute(ctx context.Context, ec *a2asrv.ExecutorContext) iter.Seq
 	}
 }
 
-func (w *world) openShop(legacy bool, change func(*a2agateway.Config)) *shop {
+func (w *world) openShop(legacy bool, change func(*a2agateway.Config), extensions ...sdk.AgentExtension) *shop {
 	s := &shop{owner: w.newUser(0), proceed: make(chan struct{})}
 	mux := http.NewServeMux()
 	s.upstream = httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
@@ -73,8 +74,8 @@ func (w *world) openShop(legacy bool, change func(*a2agateway.Config)) *shop {
 	}))
 	w.t.Cleanup(s.upstream.Close)
 	endpoint := sdk.NewAgentInterface(s.upstream.URL+"/rpc", sdk.TransportProtocolJSONRPC)
-	card := &sdk.AgentCard{Name: "Crier", SupportedInterfaces: []*sdk.AgentInterface{endpoint}, Capabilities: sdk.AgentCapabilities{Streaming: true}}
-	handler := a2asrv.NewHandler(a2asrv.AgentExecutorFunc(s.Execute))
+	card := &sdk.AgentCard{Name: "Crier", SupportedInterfaces: []*sdk.AgentInterface{endpoint}, Capabilities: sdk.AgentCapabilities{Streaming: true, Extensions: extensions}}
+	handler := a2asrv.NewHandler(a2asrv.AgentExecutorFunc(s.Execute), a2asrv.WithCapabilityChecks(&card.Capabilities))
 	if legacy {
 		endpoint.ProtocolVersion = a2av0.Version
 		mux.Handle("/rpc", a2av0.NewJSONRPCHandler(handler))
@@ -138,6 +139,24 @@ func TestCallerPaysAnOfficialAgentOnlyForDelivery(t *testing.T) {
 				t.Errorf("a free agent gave %+v, %v", free, err)
 			}
 		})
+	}
+}
+
+func TestOfficialAgentStatesItsOwnPrice(t *testing.T) {
+	w := newWorld(t)
+	payer := w.newUser(dollar)
+	unpriced := func(c *a2agateway.Config) { c.Price = a2a.Price{} }
+	price := sdk.AgentExtension{URI: a2a.ExtensionURI, Required: true, Params: object{"base_rate": "0.02", "currency": "USDC"}}
+	for _, legacy := range []bool{false, true} {
+		s := w.openShop(legacy, unpriced, price)
+		must(payer.Hire(t.Context(), client.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute}))
+		w.wantBalance(s.owner, 2*cent)
+	}
+	optional := func(c *a2agateway.Config) { c.Price.Required = false }
+	for _, s := range []*shop{w.openShop(false, unpriced, price), w.openShop(false, optional)} {
+		if stated := w.get(s.url+a2a.AgentCardPath, "").at("extensions"); !strings.Contains(fmt.Sprint(stated), "required:true") {
+			t.Errorf("the gateway demands payment, and its card has %v", stated)
+		}
 	}
 }
 
@@ -291,7 +310,7 @@ func TestBusyCallerLearnsWhetherItPaid(t *testing.T) {
 				if r.Header.Get(a2a.HeaderToken) == "" {
 					return
 				}
-				must(w.db.Exec(t.Context(), `INSERT INTO prepaid_tokens (id, caller, payee, amount, status, expires_at)
+				must(w.db.Exec(t.Context(), `INSERT INTO prepaid_tokens (id, caller, payee, amount, stage, expires_at)
 					SELECT gen_random_uuid(), $1, 'b', 1, 'released', now() FROM generate_series(1, 200)`, payer.address))
 				if spent {
 					w.settle(payer, w.authorize(payer, s.owner, "0.01"), true).want(200)

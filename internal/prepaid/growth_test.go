@@ -53,15 +53,20 @@ func TestPruningReadsOnlyWhatIsOld(t *testing.T) {
 	}
 }
 
-func TestListingTokensSkipsThoseThatWerePaid(t *testing.T) {
-	w := newWorld(t, oneConnection)
-	u := w.newUser(0)
-	must(w.db.Exec(t.Context(), `INSERT INTO prepaid_tokens (id, caller, payee, amount, status, created_at, expires_at, settled_at)
-		SELECT gen_random_uuid(), $1, 'b', 1, 'settled', at, at, at FROM generate_series(1, $2) n, LATERAL (SELECT now() - n * interval '1 minute' AS at) t`,
-		u.address, manyRows))
-	w.exec(`ANALYZE prepaid_tokens`)
-	for _, status := range []string{"", "authorized", "consumed", "settling", "settled", "released", "failed"} {
-		w.wantFewRowsRead("prepaid_tokens", "status="+status, func() { w.get(myTokensPath+"?status="+status, u.Bearer).want(200) })
+func TestTokenRoutesReadLittleOfALongHistory(t *testing.T) {
+	for _, stage := range []string{"settled", "open"} {
+		t.Run(stage, func(t *testing.T) {
+			w := newWorld(t, oneConnection)
+			u, payee := w.newUser(dollar), w.newUser(0)
+			must(w.db.Exec(t.Context(), `INSERT INTO prepaid_tokens (id, caller, payee, amount, stage, created_at, expires_at)
+				SELECT gen_random_uuid(), $1, 'b', 1, $3, at, at FROM generate_series(1, $2) n, LATERAL (SELECT now() - n * interval '1 minute' AS at) t`,
+				u.address, manyRows, stage))
+			w.exec(`ANALYZE prepaid_tokens`)
+			w.wantFewRowsRead("prepaid_tokens", "authorizing", func() { w.authorize(u, payee, "1") })
+			for _, status := range []string{"", "authorized", "consumed", "settling", "settled", "released", "expired", "failed"} {
+				w.wantFewRowsRead("prepaid_tokens", "status="+status, func() { w.get(myTokensPath+"?status="+status, u.Bearer).want(200) })
+			}
+		})
 	}
 }
 

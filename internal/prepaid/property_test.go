@@ -313,7 +313,7 @@ func (s *storm) checkBooks() {
 		s.t.Errorf("%d tokens are stored, and callers were given %d", stored, len(s.tokens))
 	}
 	for id, pay := range s.tokens {
-		settled := s.count(`SELECT count(*) FROM prepaid_tokens WHERE id = $1 AND status = $2`, id, string(a2a.Settled))
+		settled := s.count(`SELECT count(*) FROM prepaid_tokens WHERE id = $1 AND stage = $2`, id, string(a2a.Settled))
 		if entries := s.count(`SELECT count(*) FROM prepaid_entries WHERE kind = 'a2a' AND reference = $1`, id); entries != settled || s.settled[id] && settled == 0 {
 			s.t.Errorf("token %s: settled %d, paid %d times, said to be settled: %v", id, settled, entries, s.settled[id])
 		}

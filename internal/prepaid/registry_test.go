@@ -166,6 +166,11 @@ func TestAuthorizeRefusals(t *testing.T) {
 	if issued, refused := tally(flood, 200, "apt_"), tally(flood, 429, "unused tokens"); issued != 100 || refused != 10 {
 		t.Errorf("%d issued and %d refused, want 100 and 10", issued, refused)
 	}
+	w.exec(`UPDATE prepaid_tokens SET verified = true`)
+	w.authorize(payer, payee, "1")
+	w.exec(`INSERT INTO prepaid_tokens (id, caller, payee, amount, verified, expires_at)
+		SELECT gen_random_uuid(), caller, payee, 1, true, expires_at FROM prepaid_tokens, generate_series(1, 9)`)
+	w.post(authorizePath, payer.Bearer, object{"target_agent_did": payee.did, "amount": "1"}).want(429, "unsettled")
 	w.expireTokens()
 	w.authorize(payer, payee, "1")
 }

@@ -65,9 +65,12 @@ func isRate(text string) bool {
 
 func isPayment(extension Card) bool { return as[string](extension["uri"]) == ExtensionURI }
 
-// paymentExtension returns the payment extension in c's extensions array, or nil.
+// Declares reports whether the payment extension is in the top-level array, where it belongs.
+func (c Card) Declares() bool { return slices.ContainsFunc(as[[]Card](c["extensions"]), isPayment) }
+
+// paymentExtension returns the card's payment extension, or nil. The official SDKs can write one only under capabilities.
 func (c Card) paymentExtension() Card {
-	extensions := as[[]Card](c["extensions"])
+	extensions := append(as[[]Card](c["extensions"]), as[[]Card](as[Card](c["capabilities"])["extensions"])...)
 	if i := slices.IndexFunc(extensions, isPayment); i >= 0 {
 		return extensions[i]
 	}
@@ -134,7 +137,7 @@ func (c Card) legacyPrice() (price Price, statesRate bool) {
 // It never replaces an extension that the author wrote, and never invents a price.
 func (c Card) Derived() Card {
 	legacy, _ := c.legacyPrice()
-	if !isRate(legacy.Rate) || c.paymentExtension() != nil || as[Card](c["capabilities"]).paymentExtension() != nil {
+	if !isRate(legacy.Rate) || c.paymentExtension() != nil {
 		return c
 	}
 	return c.withExtension(legacy)
@@ -171,6 +174,14 @@ type Endpoint struct {
 
 // Legacy reports whether the endpoint speaks the method names from before A2A 1.0.
 func (e Endpoint) Legacy() bool { return strings.HasPrefix(e.Version, "0.") }
+
+// ExtensionsHeader returns the header in which a request names the extensions that it uses.
+func (e Endpoint) ExtensionsHeader() string {
+	if e.Legacy() {
+		return "X-A2A-Extensions"
+	}
+	return "A2A-Extensions"
+}
 
 const bindingJSONRPC = "JSONRPC"
 

@@ -38,7 +38,7 @@ func TestPrice(t *testing.T) {
 		{"required alone", extension(`"required":true`), Price{}, nil},
 		{"zero", extension(`"params":{"base_rate":"0.0"}`), Price{}, nil},
 		{"exponent", extension(`"params":{"base_rate":"1e3"}`), Price{}, nil},
-		{"only under capabilities", `"capabilities":{` + priced + `}`, Price{}, nil},
+		{"only under capabilities", `"capabilities":{` + priced + `}`, Price{"0.5", "USDC", PerRequest, true}, nil},
 		{"legacy", `"pricing":{"base_rate":0.25,"currency":"usdc","model":"per_call","payment_required":true}`, Price{"0.25", "USDC", "per_call", true}, nil},
 		{"legacy, not required", `"pricing":{"base_rate":"1"}`, Price{}, nil},
 		{"legacy rate wins", priced + `,"pricing":{"base_rate":"3"}`, Price{"3", "AVT", PerRequest, true}, nil},

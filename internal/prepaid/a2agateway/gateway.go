@@ -81,6 +81,11 @@ func New(cfg Config) (*Gateway, error) {
 	if cfg.Price, err = cfg.Card.Price(); err != nil || !cfg.Price.PerCall() {
 		return nil, ErrNoPrice
 	}
+	// The gateway refuses unpaid calls, and its card must say so.
+	if !cfg.Price.Required || !cfg.Card.Declares() {
+		cfg.Price.Required = true
+		cfg.Card = cfg.Card.Priced(cfg.Price)
+	}
 	cfg.Registries = slices.Clone(cfg.Registries)
 	for i, registry := range cfg.Registries {
 		cfg.Registries[i] = strings.TrimRight(registry, "/")

@@ -96,6 +96,7 @@ func (w *Wallet) Hire(ctx context.Context, order Order) (hire Hire, err error) {
 	}
 	hire.Price, hire.Payee, hire.TokenID = price.Rate+" "+price.Currency, token.Target, token.TokenID
 	payment := http.Header{a2a.HeaderToken: {token.Token}, a2a.HeaderIssuer: {strings.TrimSuffix(token.Issuer, "/")}}
+	agent.paid = true
 	taskID, workErr := agent.work(ctx, order.Text, patience, payment, &hire)
 
 	// Work that was delivered is paid for even if the user interrupts now.
@@ -166,6 +167,7 @@ func (w *Wallet) settle(ctx context.Context, token a2a.Authorization, request a2
 type agent struct {
 	a2a.Endpoint
 	http http.Client
+	paid bool
 }
 
 // work sends the message and follows its task to the end. It returns the task's id, if there is one.
@@ -210,6 +212,9 @@ func (a agent) call(ctx context.Context, method string, params map[string]any, p
 	}
 	maps.Copy(req.Header, payment)
 	req.Header.Set("A2A-Version", a.Version)
+	if a.paid { // The SDKs refuse any call that does not name an extension which the card requires.
+		req.Header.Set(a.ExtensionsHeader(), a2a.ExtensionURI)
+	}
 	resp, err := a.http.Do(req)
 	if err != nil {
 		return none, err

@@ -154,5 +154,5 @@ func servePage(c *gin.Context, _ account.Caller) error {
 
 // Prune forgets receipts after 400 days. Their entries stay, and their holders can still verify them.
 func Prune(ctx context.Context, pool *pgxpool.Pool) error {
-	return postgres.Prune(ctx, pool, "prepaid_receipts", "issued_at < now() - interval '400 days'")
+	return postgres.Prune(ctx, pool, "prepaid_receipts", `issued_at AT TIME ZONE 'UTC' < now() AT TIME ZONE 'UTC' - interval '400 days'`)
 }

@@ -30,6 +30,8 @@ const (
 const (
 	minTTL, defaultTTL, maxTTL = 60, 900, 3600 // seconds
 	maxUnusedTokens            = 100
+	// maxLiveTokens includes those that were verified. Each authorization counts them.
+	maxLiveTokens = 1000
 )
 
 // A Registry serves the extension's routes.

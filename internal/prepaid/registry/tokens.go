@@ -38,7 +38,8 @@ func idOf(secret string) uuid.UUID { return uuid.NewHash(sha256.New(), uuid.Nil,
 
 // Expiry is read off the clock rather than written, so it is exact and needs no sweep.
 const (
-	statusNow    = `CASE WHEN status IN ('authorized', 'consumed') AND expires_at < now() THEN 'expired' ELSE status END`
+	statusNow    = `CASE WHEN stage <> 'open' THEN stage::text WHEN expires_at < now() THEN 'expired' WHEN verified THEN 'consumed' ELSE 'authorized' END`
+	isLive       = `stage = 'open' AND expires_at >= now()`
 	tokenColumns = `id, caller, payee, amount, ` + statusNow + ` AS status, expires_at < now(), created_at, expires_at, settled_at`
 	frozenNow    = `(SELECT frozen FROM prepaid_book WHERE only_row)`
 	selectToken  = `SELECT ` + tokenColumns + ` FROM prepaid_tokens WHERE id = $1`
@@ -71,11 +72,11 @@ func (r Registry) queueIssue(batch *pgx.Batch, t token) {
 			`+frozenNow+` AS frozen,
 			EXISTS (SELECT FROM prepaid_accounts WHERE address = $3) AS known,
 			(SELECT coalesce(sum(amount), 0)::bigint FROM prepaid_pockets WHERE account = $2) AS available,
-			(SELECT count(*) FROM prepaid_tokens WHERE caller = $2 AND unused AND expires_at >= now()) < $6 AS has_room
+			(SELECT count(*) FILTER (WHERE NOT verified) < $6 AND count(*) < $7 FROM prepaid_tokens WHERE caller = $2 AND `+isLive+`) AS has_room
 		), issued AS (
 			INSERT INTO prepaid_tokens (id, caller, payee, amount, expires_at)
 			SELECT $1, $2, $3, $4::bigint, $5 FROM facts WHERE NOT frozen AND known AND available >= $4 AND has_room
-		) SELECT * FROM facts`, t.ID, t.Caller, t.Payee, t.Amount, t.ExpiresAt, maxUnusedTokens,
+		) SELECT * FROM facts`, t.ID, t.Caller, t.Payee, t.Amount, t.ExpiresAt, maxUnusedTokens, maxLiveTokens,
 	).QueryRow(func(row pgx.Row) error {
 		var frozen, known, hasRoom bool
 		var available int64
@@ -91,7 +92,7 @@ func (r Registry) queueIssue(batch *pgx.Batch, t token) {
 		case !hasRoom:
 			return &httpapi.Error{
 				Status: http.StatusTooManyRequests, Code: account.CodeLimitReached, Retryable: true,
-				Reason: fmt.Sprintf("The caller holds %d unused tokens. Use or release one first.", maxUnusedTokens),
+				Reason: fmt.Sprintf("The caller holds %d unused tokens, or %d unsettled ones. Settle or release one first.", maxUnusedTokens, maxLiveTokens),
 			}
 		}
 		return nil
@@ -103,8 +104,8 @@ func (r Registry) queueIssue(batch *pgx.Batch, t token) {
 // A crash may forget the mark, which decides nothing: a verified token can still be released.
 func (r Registry) consume(ctx context.Context, id uuid.UUID, target *string) (token, error) {
 	consumed, err := queryToken(ctx, r.Lanes.Quick, "", `
-		UPDATE prepaid_tokens SET status = 'consumed'
-		WHERE id = $1 AND status = 'authorized' AND expires_at >= now() AND ($2::text IS NULL OR $2 = $3 || payee) AND NOT `+frozenNow+`
+		UPDATE prepaid_tokens SET verified = true
+		WHERE id = $1 AND NOT verified AND `+isLive+` AND ($2::text IS NULL OR $2 = $3 || payee) AND NOT `+frozenNow+`
 		RETURNING `+tokenColumns, id, target, r.Book.DID(""))
 	if err != nil || consumed.ID != uuid.Nil {
 		return consumed, err
@@ -117,8 +118,8 @@ func (r Registry) consume(ctx context.Context, id uuid.UUID, target *string) (to
 func (r Registry) finish(ctx context.Context, id uuid.UUID, caller string, end a2a.Status, taskID string) (token, error) {
 	return queryToken(ctx, r.Lanes.Durable, caller, `
 		WITH finished AS (
-			UPDATE prepaid_tokens SET status = $3, task_id = nullif($4, ''), settled_at = CASE WHEN $3 = 'settled' THEN now() END
-			WHERE id = $1 AND caller = $2 AND status IN ('authorized', 'consumed') AND expires_at >= now()
+			UPDATE prepaid_tokens SET stage = $3::prepaid_token_stage, task_id = nullif($4, ''), settled_at = CASE WHEN $3::prepaid_token_stage = 'settled' THEN now() END
+			WHERE id = $1 AND caller = $2 AND `+isLive+`
 			RETURNING `+tokenColumns+`
 		), paid AS (
 			INSERT INTO prepaid_entries (kind, reference, debit, credit, amount)
@@ -129,8 +130,8 @@ func (r Registry) finish(ctx context.Context, id uuid.UUID, caller string, end a
 func queueRelease(batch *pgx.Batch, id uuid.UUID, caller string) {
 	var released bool
 	batch.Queue(`
-		UPDATE prepaid_tokens SET status = 'released'
-		WHERE id = $1 AND caller = $2 AND status = 'authorized' AND expires_at >= now()`, id, caller,
+		UPDATE prepaid_tokens SET stage = 'released'
+		WHERE id = $1 AND caller = $2 AND NOT verified AND `+isLive, id, caller,
 	).Exec(func(tag pgconn.CommandTag) error {
 		released = tag.RowsAffected() == 1
 		return nil
@@ -144,28 +145,30 @@ func queueRelease(batch *pgx.Batch, id uuid.UUID, caller string) {
 	})
 }
 
-// statusFilters say what statusNow does, in terms that an index can find among many settled tokens.
-var statusFilters = map[a2a.Status]string{
-	"":             `true`,
-	a2a.Authorized: `unused AND expires_at >= now()`,
-	a2a.Consumed:   `status = 'consumed' AND expires_at >= now() AND created_at > now() - interval '2 hours'`, // twice maxTTL
-	a2a.Settling:   `false`,
-	a2a.Settled:    `status = 'settled'`,
-	a2a.Released:   `dropped AND status = 'released'`,
-	a2a.Failed:     `dropped AND status = 'failed'`,
-	a2a.Expired:    `status IN ('authorized', 'consumed') AND expires_at < now()`,
-}
-
 func (r Registry) list(ctx context.Context, caller string, status a2a.Status, limit int) ([]token, error) {
-	filter, ok := statusFilters[status]
-	if !ok {
+	const newest = ` ORDER BY created_at DESC LIMIT $2`
+	var source string
+	switch status {
+	case "":
+		source = `unnest(enum_range(NULL::prepaid_token_stage)) AS each_stage,
+			LATERAL (SELECT * FROM prepaid_tokens WHERE caller = $1 AND stage = each_stage` + newest + `) AS tokens`
+	case a2a.Authorized, a2a.Consumed:
+		// Live tokens are few. OFFSET has them found first, and not by a walk through the expired ones.
+		source = `(SELECT * FROM prepaid_tokens WHERE caller = $1 AND ` + isLive + ` OFFSET 0) AS live WHERE ` + statusNow + ` = '` + string(status) + `'`
+	case a2a.Expired:
+		source = `prepaid_tokens WHERE caller = $1 AND stage = 'open' AND expires_at < now()`
+	case a2a.Settled, a2a.Released, a2a.Failed:
+		source = `prepaid_tokens WHERE caller = $1 AND stage = '` + string(status) + `'`
+	case a2a.Settling:
+		return nil, nil // The transfer commits with the token.
+	default:
 		return nil, account.Invalid("status must be authorized, consumed, settling, settled, released, expired or failed.")
 	}
-	rows, _ := r.Pool.Query(ctx, `SELECT `+tokenColumns+` FROM prepaid_tokens WHERE caller = $1 AND `+filter+` ORDER BY created_at DESC LIMIT $2`, caller, limit)
+	rows, _ := r.Pool.Query(ctx, `SELECT `+tokenColumns+` FROM `+source+newest, caller, limit)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (token, error) { return scanToken(row) })
 }
 
 // Prune forgets tokens after 30 days. The entries that paid them stay.
 func Prune(ctx context.Context, pool *pgxpool.Pool) error {
-	return postgres.Prune(ctx, pool, "prepaid_tokens", "created_at < now() - interval '30 days'")
+	return postgres.Prune(ctx, pool, "prepaid_tokens", `created_at AT TIME ZONE 'UTC' < now() AT TIME ZONE 'UTC' - interval '30 days'`)
 }
