@@ -1,15 +1,19 @@
 -- +goose Up
 
+-- Types rather than checks, which Postgres parses again for each statement.
+CREATE TYPE gateway_charge AS ENUM ('on-success', 'upfront');
+CREATE TYPE gateway_stage AS ENUM ('settling', 'queued', 'running', 'payment_uncertain', 'succeeded', 'failed');
+
 -- A job of a gateway. Its row outlives its result, because a job id stays
 -- bound to its request, and a payment stays used, for good.
 CREATE TABLE gateway_jobs (
     id            uuid PRIMARY KEY,
     shop          text NOT NULL, -- the public URL of the gateway that took it
     service       text NOT NULL,
-    charge        text NOT NULL CHECK (charge IN ('on-success', 'upfront')),
+    charge        gateway_charge NOT NULL,
     binding_hash  bytea NOT NULL,
     token_hash    bytea NOT NULL,
-    stage         text NOT NULL CHECK (stage IN ('settling', 'queued', 'running', 'payment_uncertain', 'succeeded', 'failed')),
+    stage         gateway_stage NOT NULL,
 
     -- Who may move the job on: 0 for the request that claimed it, or else a
     -- River job's id. Null once finished.

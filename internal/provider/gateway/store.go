@@ -129,7 +129,7 @@ func (s store) claim(ctx context.Context, j *job) error {
 func (s store) save(ctx context.Context, j *job, output []byte) error {
 	saved, err := s.pool.Exec(ctx, `
 		UPDATE gateway_jobs SET stage = $4, transaction = $5, settled_at = $6, error_code = $7, error_detail = $8,
-			updated_at = $9, expires_at = $10, output = CASE WHEN $4 <> 'failed' THEN coalesce($11, output) END,
+			updated_at = $9, expires_at = $10, output = CASE WHEN $4::gateway_stage <> 'failed' THEN coalesce($11, output) END,
 			runner = CASE WHEN NOT $12 THEN runner END, input = CASE WHEN NOT $12 THEN input END
 		WHERE id = $1 AND runner IS NOT DISTINCT FROM $2 AND settle_key = $3
 		RETURNING CASE WHEN $13 THEN `+skipFlush+` END`,
