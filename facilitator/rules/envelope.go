@@ -2,10 +2,10 @@ package rules
 
 import (
 	"bytes"
-	"crypto/ed25519"
 	"encoding/base64"
 	"slices"
 
+	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/landing"
@@ -143,6 +143,9 @@ func (p *Payment) checkEntries(ours func(stellar.Address) bool) error {
 	return nil
 }
 
+// asTheHost is ed25519-dalek's verify_strict. The standard library also accepts keys of small order.
+var asTheHost = &ed25519.Options{Verify: &ed25519.VerifyOptions{AllowNonCanonicalA: true, CofactorlessVerify: true}}
+
 // CheckSignature refuses an account's signature that no signer could have made,
 // which spares the RPC a forgery. Whether the keys are the account's signers,
 // and what a contract accepts, only a simulation can tell.
@@ -161,7 +164,7 @@ func (policy *Policy) CheckSignature(p *Payment) error {
 	var previous []byte
 	for _, item := range *signatures {
 		key, signature := bytesField(item, "public_key"), bytesField(item, "signature")
-		if len(key) != ed25519.PublicKeySize || !ed25519.Verify(key, payload[:], signature) {
+		if len(key) != ed25519.PublicKeySize || !ed25519.VerifyWithOptions(key, payload[:], signature, asTheHost) {
 			return Refuse(CodeInvalidSignature, "The payer's signature is not valid for this transfer, nonce and expiration on %s.", policy.Network)
 		}
 		if bytes.Compare(previous, key) >= 0 {
