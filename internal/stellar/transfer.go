@@ -2,7 +2,6 @@ package stellar
 
 import (
 	"bytes"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"math/big"
@@ -100,11 +99,7 @@ func (n Network) SignaturePayload(entry xdr.SorobanAuthorizationEntry) ([32]byte
 			Invocation: entry.RootInvocation,
 		}
 	}
-	data, err := preimage.MarshalBinary()
-	if err != nil {
-		return [32]byte{}, fmt.Errorf("encode authorization: %w", err)
-	}
-	return sha256.Sum256(data), nil
+	return hash(&preimage)
 }
 
 // Sign sets the entry's signature in the form that a G account demands:

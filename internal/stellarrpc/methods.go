@@ -8,6 +8,8 @@ import (
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
+
+	"github.com/souk402/souk/internal/stellar"
 )
 
 // MaxKeys is the most ledger keys that one call of Entries takes.
@@ -45,7 +47,7 @@ func (c *Client) FeeStats(ctx context.Context) (protocol.GetFeeStatsResponse, er
 // Error, if set, is the host's verdict on the call; a node's own trouble, which
 // it reports in the same field, is returned as an error.
 func (c *Client) Simulate(ctx context.Context, envelope xdr.TransactionEnvelope, authMode string) (protocol.SimulateTransactionResponse, error) {
-	encoded, err := xdr.MarshalBase64(&envelope)
+	encoded, err := stellar.Encode64(&envelope)
 	if err != nil {
 		return protocol.SimulateTransactionResponse{}, fmt.Errorf("encode the transaction: %w", err)
 	}
