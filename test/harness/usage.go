@@ -16,6 +16,8 @@ const tick = 10 * time.Millisecond
 type Cost struct {
 	CPU    time.Duration // user and system, since they started
 	Memory int64         // bytes of proportional set size, so shared pages count once
+	// Anonymous is the part of Memory that maps no file, so that the kernel cannot drop it.
+	Anonymous int64
 }
 
 // Usage is the cost of a process and its descendants, with Postgres's set apart.
@@ -63,10 +65,11 @@ func (u *Usage) add(pid string) {
 		cost.CPU += time.Duration(ticks) * tick
 	}
 	rollup, _ := os.ReadFile("/proc/" + pid + "/smaps_rollup")
-	if _, rest, ok := strings.Cut(string(rollup), "\nPss:"); ok {
+	for label, total := range map[string]*int64{"\nPss:": &cost.Memory, "\nPss_Anon:": &cost.Anonymous} {
 		var kilobytes int64
+		_, rest, _ := strings.Cut(string(rollup), label)
 		_, _ = fmt.Sscan(rest, &kilobytes)
-		cost.Memory += kilobytes << 10
+		*total += kilobytes << 10
 	}
 
 	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")

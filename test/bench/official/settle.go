@@ -1,53 +1,59 @@
 package main
 
 import (
+	"fmt"
+
 	"github.com/souk402/souk/test/harness"
 )
 
 const burstSize = 200
 
 type settleResult struct {
-	burst, copies     harness.Report
-	cpuMS, postgresMS float64
+	harness.Usage // for each request of the burst
+	burst, copies harness.Report
 }
 
-func compareSettle() error {
-	souk, official, err := sideBySide([]string{"--close-ms", "5000", "--latency-ms", "50"}, settleLoad)
-	if err != nil {
-		return err
-	}
-	calls := func(r settleResult) (total float64) {
-		for _, perRequest := range r.burst.RPCCallsPerRequest {
-			total += perRequest
-		}
-		return total * burstSize / float64(r.burst.Outcomes["ok"])
-	}
-	sent := func(r settleResult) float64 { return float64(r.copies.Applied["SUCCESS"] + r.copies.Applied["FAILED"]) }
+func compareSettle() {
+	mock := harness.Must(harness.MockRPC("--close-ms", "5000", "--latency-ms", "50"))
+	defer mock.Stop()
+	souk, official := alone(mock, startSouk, settleLoad(mock)), alone(mock, startOfficial, settleLoad(mock))
 
 	header("/settle, 200 at once, 5 s ledgers, 50 ms to the RPC")
-	row("Settled", float64(souk.burst.Outcomes["ok"]), float64(official.burst.Outcomes["ok"]))
+	row("Settled", souk.settled(), official.settled())
 	row("Seconds until the last answer", souk.burst.Seconds, official.burst.Seconds)
-	row("CPU per request, Postgres included, ms", souk.cpuMS+souk.postgresMS, official.cpuMS)
-	row("Of that in Postgres, ms", souk.postgresMS, 0)
-	row("Upstream calls per settled payment", calls(souk), calls(official))
-	row("Ten copies of one payment: transactions", sent(souk), sent(official))
-	row("Ten copies of one payment: successes", float64(souk.copies.Outcomes["ok"]), float64(official.copies.Outcomes["ok"]))
-	return nil
+	row("CPU per request, Postgres included", souk.CPU(), official.CPU())
+	harness.Row("Of that in Postgres", souk.Postgres.CPU, "", "")
+	row("Upstream calls per settled payment", souk.calls(), official.calls())
+	row("Ten copies of one payment: transactions", souk.copiesApplied(), official.copiesApplied())
+	row("Ten copies of one payment: successes", souk.copies.Outcomes["ok"], official.copies.Outcomes["ok"])
+	harness.AtLeast("/settle CPU, official ÷ Souk", harness.Ratio(official.CPU(), souk.CPU()), 2)
+	harness.AtLeast("/settle successes in a burst, Souk ÷ official", harness.Ratio(souk.settled(), official.settled()), 2)
 }
 
-func settleLoad(mock, facilitator *harness.Server) (result settleResult, err error) {
-	load := func(report *harness.Report, flags ...string) error {
-		flags = append(flags, "--url", facilitator.URL, "--rpc", mock.URL, "--op", "settle", "--concurrency", "200")
-		return harness.RunJSON(harness.Node(nil, "yardstick/load.mjs", flags...), report)
+func settleLoad(mock *harness.Server) func(*harness.Server) settleResult {
+	return func(facilitator *harness.Server) (result settleResult) {
+		load := func(report *harness.Report, flags ...string) {
+			flags = append(flags, "--url", facilitator.URL, "--rpc", mock.URL, "--op", "settle", "--concurrency", fmt.Sprint(burstSize))
+			harness.Check(harness.RunJSON(harness.Node(nil, "yardstick/load.mjs", flags...), report))
+		}
+		// The copies go first, and so warm both facilitators alike.
+		load(&result.copies, "--count", "10", "--same")
+		before := harness.UsageOf(facilitator.PID())
+		load(&result.burst, "--count", fmt.Sprint(burstSize))
+		result.Usage = harness.UsageOf(facilitator.PID()).Since(before).Per(burstSize)
+		return result
 	}
-	// The copies go first, and so warm both facilitators alike.
-	if err := load(&result.copies, "--count", "10", "--same"); err != nil {
-		return result, err
+}
+
+func (r settleResult) settled() int { return r.burst.Outcomes["ok"] }
+
+func (r settleResult) copiesApplied() int {
+	return r.copies.Applied["SUCCESS"] + r.copies.Applied["FAILED"]
+}
+
+func (r settleResult) calls() (total float64) {
+	for _, perRequest := range r.burst.RPCCallsPerRequest {
+		total += perRequest
 	}
-	before := harness.UsageOf(facilitator.PID())
-	err = load(&result.burst, "--count", "200")
-	after := harness.UsageOf(facilitator.PID())
-	result.cpuMS = milliseconds(after.Own.CPU-before.Own.CPU) / burstSize
-	result.postgresMS = milliseconds(after.Postgres.CPU-before.Postgres.CPU) / burstSize
-	return result, err
+	return total * burstSize / float64(r.settled())
 }

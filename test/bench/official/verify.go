@@ -3,9 +3,7 @@ package main
 import (
 	"bytes"
 	"fmt"
-	"io"
 	"net/http"
-	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -15,107 +13,94 @@ import (
 )
 
 type verifyResult struct {
-	cpuMS, postgresMS, medianMS, perSecond, calls, memoryMB float64
+	harness.Usage    // for each request
+	median           time.Duration
+	perSecond, calls float64
 }
 
-func compareVerify(count int) error {
+func compareVerify(count int) {
 	warmUp := count / 2
-	// Sellers repeat their declarations, which Souk then need not judge again. The second case denies it that.
-	for _, listings := range []int{200, warmUp + count} {
-		souk, official, err := sideBySide([]string{"--latency-ms", "0"}, verifyLoad(warmUp, count, listings, 32))
-		if err != nil {
-			return err
-		}
-		header(fmt.Sprintf("/verify, %d payments after %d to warm up, %d listings, 32 at a time", count, warmUp, listings))
-		row("CPU per request, ms", souk.cpuMS, official.cpuMS)
-		row("Postgres CPU per request, ms", souk.postgresMS, 0)
-		row("Upstream calls per request", souk.calls, official.calls)
-		row("Median latency, ms", souk.medianMS, official.medianMS)
-		row("Requests a second", souk.perSecond, official.perSecond)
-		row("Memory without Postgres, MB", souk.memoryMB, official.memoryMB)
-	}
+	souk, official := compareThroughput(warmUp, count, 200)
+	harness.AtLeast("/verify CPU, official ÷ Souk", harness.Ratio(official.Own.CPU, souk.Own.CPU), 10)
+	harness.AtLeast("/verify memory, official ÷ Souk", harness.Ratio(official.Own.Memory, souk.Own.Memory), 3)
+	// Sellers repeat their declarations, which Souk then need not judge again. This case denies it that.
+	compareThroughput(warmUp, count, warmUp+count)
+	compareLatency()
+}
 
-	souk, official, err := sideBySide([]string{"--latency-ms", "50"}, verifyLoad(10, 40, 10, 1))
-	if err != nil {
-		return err
-	}
+func compareThroughput(warmUp, count, listings int) (souk, official verifyResult) {
+	mock := harness.Must(harness.MockRPC("--latency-ms", "0"))
+	defer mock.Stop()
+	load := verifyLoad(mock, warmUp, count, listings, 32)
+	souk, official = alone(mock, startSouk, load), alone(mock, startOfficial, load)
+	relay := alone(mock, startRelay, load)
+
+	header(fmt.Sprintf("/verify, %d payments after %d to warm up, %d listings, 32 at a time", count, warmUp, listings))
+	row("CPU per request", souk.Own.CPU, official.Own.CPU)
+	harness.Row("Postgres's CPU per request", souk.Postgres.CPU, "", "")
+	row("CPU per request of a bare net/http relay", relay.Own.CPU, official.Own.CPU)
+	row("Upstream calls per request", souk.calls, official.calls)
+	row("Median latency", souk.median, official.median)
+	row("Requests a second", souk.perSecond, official.perSecond)
+	row("Memory without Postgres, MB", megabytes(souk.Own.Memory), megabytes(official.Own.Memory))
+	row("Of that, not the program's own file, MB", megabytes(souk.Own.Anonymous), megabytes(official.Own.Anonymous))
+	return souk, official
+}
+
+func compareLatency() {
+	const roundTrip = 50 * time.Millisecond
+	mock := harness.Must(harness.MockRPC("--latency-ms", fmt.Sprint(roundTrip.Milliseconds())))
+	defer mock.Stop()
+	load := verifyLoad(mock, 10, 40, 10, 1)
+	souk, official := alone(mock, startSouk, load), alone(mock, startOfficial, load)
 	header("/verify, one at a time, 50 ms to the RPC")
-	row("Median latency, ms", souk.medianMS, official.medianMS)
-	return nil
+	row("Median latency", souk.median, official.median)
+	harness.AtMost("/verify latency, in RPC round trips", harness.Ratio(souk.median, roundTrip), 1.1)
 }
 
-func verifyLoad(warmUp, count, listings, concurrency int) func(mock, facilitator *harness.Server) (verifyResult, error) {
-	// Both facilitators get the same payments: verifying spends nothing.
-	var payments [][]byte
-	return func(mock, facilitator *harness.Server) (result verifyResult, err error) {
-		if payments == nil {
-			if payments, err = harness.MockPayments(mock.URL, warmUp+count, listings); err != nil {
-				return result, err
-			}
-		}
-		if _, err := verifyAll(facilitator.URL, payments[:warmUp], concurrency); err != nil {
-			return result, err
-		}
-		callsBefore, err := upstreamCalls(mock.URL)
-		if err != nil {
-			return result, err
-		}
-		before, started := harness.UsageOf(facilitator.PID()), time.Now()
-		latencies, err := verifyAll(facilitator.URL, payments[warmUp:], concurrency)
-		if err != nil {
-			return result, err
-		}
-		elapsed, after := time.Since(started), harness.UsageOf(facilitator.PID())
-		calls, err := upstreamCalls(mock.URL)
-		slices.Sort(latencies)
-		n := float64(count)
+// verifyLoad gives every facilitator the same payments: verifying spends nothing.
+func verifyLoad(mock *harness.Server, warmUp, count, listings, concurrency int) func(*harness.Server) verifyResult {
+	payments := harness.Must(harness.MockPayments(mock.URL, warmUp+count, listings))
+	return func(facilitator *harness.Server) verifyResult {
+		verifyAll(facilitator.URL, payments[:warmUp], concurrency)
+		callsBefore, before := upstreamCalls(mock.URL), harness.UsageOf(facilitator.PID())
+		var latencies harness.Times
+		elapsed := harness.Timed(func() { latencies = verifyAll(facilitator.URL, payments[warmUp:], concurrency) })
 		return verifyResult{
-			cpuMS: milliseconds(after.Own.CPU-before.Own.CPU) / n, postgresMS: milliseconds(after.Postgres.CPU-before.Postgres.CPU) / n,
-			medianMS: milliseconds(latencies[count/2]), perSecond: n / elapsed.Seconds(),
-			calls: float64(calls-callsBefore) / n, memoryMB: float64(after.Own.Memory) / (1 << 20),
-		}, err
+			Usage: harness.UsageOf(facilitator.PID()).Since(before).Per(count), median: latencies.Median(),
+			perSecond: float64(count) / elapsed.Seconds(), calls: harness.Ratio(upstreamCalls(mock.URL)-callsBefore, count),
+		}
 	}
 }
 
-var client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}, Timeout: time.Minute}
-
-func verifyAll(url string, payments [][]byte, concurrency int) ([]time.Duration, error) {
-	latencies := make([]time.Duration, len(payments))
+func verifyAll(url string, payments [][]byte, concurrency int) harness.Times {
+	latencies := make(harness.Times, len(payments))
 	var group errgroup.Group
 	group.SetLimit(concurrency)
 	for i, payment := range payments {
 		group.Go(func() error {
 			started := time.Now()
-			resp, err := client.Post(url+"/verify", "application/json", bytes.NewReader(payment))
-			if err != nil {
-				return err
-			}
-			defer resp.Body.Close()
-			body, err := io.ReadAll(resp.Body)
+			_, body := harness.Send(http.MethodPost, url+"/verify", string(payment)) //nolint:bodyclose // Send closes it.
 			latencies[i] = time.Since(started)
-			if err == nil && !bytes.Contains(body, []byte(`"isValid":true`)) {
+			if !bytes.Contains(body, []byte(`"isValid":true`)) {
 				return fmt.Errorf("a good payment was refused: %s", body)
 			}
-			return err
+			return nil
 		})
 	}
-	return latencies, group.Wait()
+	harness.Check(group.Wait())
+	return latencies
 }
 
-func upstreamCalls(mockURL string) (total int, err error) {
-	resp, err := client.Get(mockURL + "/stats")
-	if err != nil {
-		return 0, err
-	}
-	defer resp.Body.Close()
+func upstreamCalls(mockURL string) (total int) {
 	var stats struct {
 		Calls map[string]int `json:"calls"`
 	}
-	err = json.UnmarshalRead(resp.Body, &stats)
+	harness.Check(json.Unmarshal(harness.Get(mockURL+"/stats"), &stats))
 	for _, calls := range stats.Calls {
 		total += calls
 	}
-	return total, err
+	return total
 }
 
-func milliseconds(d time.Duration) float64 { return d.Seconds() * 1000 }
+func megabytes(size int64) float64 { return harness.Ratio(size, 1<<20) }
