@@ -9,10 +9,8 @@ import (
 	"io"
 	"maps"
 	"net/http"
-	"net/url"
 	"time"
 
-	"github.com/souk402/souk/internal/outbound"
 	"github.com/souk402/souk/internal/x402"
 )
 
@@ -102,9 +100,4 @@ func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*R
 		return nil, fmt.Errorf("read the response, of at most %d MiB: %w", maxMiB, err)
 	}
 	return &Response{Status: resp.StatusCode, Header: resp.Header, Body: body}, nil
-}
-
-// IsLoopback reports whether a URL names this machine.
-func IsLoopback(u *url.URL) bool {
-	return outbound.Policy{}.CheckHost(u.Hostname()) != nil && outbound.Policy{AllowLoopback: true}.CheckHost(u.Hostname()) == nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/socket"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -30,7 +31,7 @@ func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentR
 	if err != nil {
 		return nil, offer, err
 	}
-	if u, err := url.Parse(from); offer.chain.Network == stellar.Pubnet && (err != nil || u.Scheme != "https" && !IsLoopback(u)) {
+	if u, err := url.Parse(from); offer.chain.Network == stellar.Pubnet && (err != nil || !socket.IsSecure(u)) {
 		return nil, offer, errors.New("a pubnet payment needs an https URL, since anyone on the way could change who is paid")
 	}
 	if b.Key == nil {

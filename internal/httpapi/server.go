@@ -6,6 +6,8 @@ import (
 	"net"
 	"net/http"
 	"time"
+
+	"github.com/souk402/souk/internal/socket"
 )
 
 const (
@@ -33,7 +35,7 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler, gra
 		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
+	go func() { failed <- server.Serve(socket.Listener(listener)) }()
 	select {
 	case err := <-failed:
 		return err

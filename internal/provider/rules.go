@@ -15,8 +15,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/schemacheck"
+	"github.com/souk402/souk/internal/socket"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -181,7 +181,7 @@ func (r Reader) checkURLs(broken *Violations, m *Manifest, manifestURL string) {
 
 // Secure reports whether a provider may use a URL [M6].
 func (r Reader) Secure(u *url.URL) bool {
-	return u.Scheme == "https" || r.Development && u.Scheme == "http" && buyer.IsLoopback(u)
+	return u.Scheme == "https" || r.Development && u.Scheme == "http" && socket.IsLoopback(u)
 }
 
 func (r Reader) checkSchemas(ctx context.Context, broken *Violations, s *Service, at string) error {

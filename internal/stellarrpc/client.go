@@ -16,6 +16,8 @@ import (
 	"time"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
+
+	"github.com/souk402/souk/internal/socket"
 )
 
 var (
@@ -57,6 +59,7 @@ func New(passphrase string, urls ...string) (*Client, error) {
 	}
 	transport := &http.Transport{
 		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         socket.Dial,
 		ForceAttemptHTTP2:   true,
 		MaxIdleConnsPerHost: 256, // a ledger's worth of payments in flight
 		IdleConnTimeout:     50 * time.Second,

@@ -9,7 +9,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strconv"
 	"strings"
@@ -20,6 +19,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
+
+	"github.com/souk402/souk/internal/socket"
 )
 
 const (
@@ -44,7 +45,7 @@ func newNode(text string, transport http.RoundTripper) (*node, error) {
 		return nil, errors.New("is not a URL such as https://rpc.example.com")
 	}
 	u := request.URL
-	if u.Scheme != "https" && (u.Scheme != "http" || !isLoopback(u.Hostname())) {
+	if !socket.IsSecure(u) {
 		return nil, errors.New("must be https, or http on loopback")
 	}
 	request.Header.Set("Content-Type", "application/json")
@@ -54,11 +55,6 @@ func newNode(text string, transport http.RoundTripper) (*node, error) {
 		request.SetBasicAuth(u.User.Username(), password)
 	}
 	return &node{request: request, transport: transport, secrets: secretsOf(u)}, nil
-}
-
-func isLoopback(host string) bool {
-	address, err := netip.ParseAddr(host)
-	return host == "localhost" || err == nil && address.IsLoopback()
 }
 
 // secretsOf hides each part of u that is long enough to be a credential,
@@ -111,10 +107,17 @@ type rpcAnswer struct {
 }
 
 // Nodes of different versions write close times as numbers or as strings.
-var eitherNumberForm = json.WithUnmarshalers(json.UnmarshalFunc(func(text []byte, n *int64) (err error) {
+func eitherNumberForm(text []byte, n *int64) (err error) {
 	*n, err = strconv.ParseInt(string(bytes.Trim(text, `"`)), 10, 64)
 	return err
-}))
+}
+
+// The SDK's own method starts a second JSON decoder for this one word.
+func changeType(text []byte, kind *protocol.LedgerEntryChangeType) error {
+	return kind.Parse(string(bytes.Trim(text, `"`)))
+}
+
+var answerForms = json.WithUnmarshalers(json.JoinUnmarshalers(json.UnmarshalFunc(eitherNumberForm), json.UnmarshalFunc(changeType)))
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
@@ -131,7 +134,7 @@ func (n *node) post(ctx context.Context, method string, params, result any) erro
 	}
 
 	answer := rpcAnswer{Result: result}
-	switch err := json.Unmarshal(buffer.Bytes(), &answer, eitherNumberForm); {
+	switch err := json.Unmarshal(buffer.Bytes(), &answer, answerForms); {
 	case err != nil:
 		return errors.New("the answer is not the expected JSON")
 	case answer.Error != nil:

@@ -21,6 +21,7 @@ import (
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/treasury"
+	"github.com/souk402/souk/internal/socket"
 	"github.com/souk402/souk/internal/stellar"
 )
 
@@ -41,7 +42,7 @@ func CheckURL(text string) error {
 	switch {
 	case err != nil || parsed.Host == "" || parsed.User != nil || parsed.Fragment != "":
 		return errors.New("it is not a plain URL such as https://example.com")
-	case parsed.Scheme == "https" || parsed.Scheme == "http" && buyer.IsLoopback(parsed):
+	case socket.IsSecure(parsed):
 		return nil
 	}
 	return errors.New("it must be https, or http on loopback, since tokens travel to it")

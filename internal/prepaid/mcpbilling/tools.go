@@ -16,9 +16,9 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/account"
+	"github.com/souk402/souk/internal/socket"
 )
 
 // How a provider's endpoint is spoken to.
@@ -65,7 +65,7 @@ func (b *Billing) vetProvider(p Provider) error {
 		return account.Invalid("default_price_cents must be at most %s.", maxCents)
 	case err != nil || endpoint.User != nil || len(p.Endpoint) > maxEndpointBytes || strings.ContainsRune(p.Endpoint, 0):
 		return account.Invalid("endpoint_url must be a URL of at most %d bytes, with no user or password.", maxEndpointBytes)
-	case endpoint.Scheme != "https" && (endpoint.Scheme != "http" || !buyer.IsLoopback(endpoint)):
+	case !socket.IsSecure(endpoint):
 		return account.Invalid("endpoint_url must start with https://.")
 	}
 	if err := b.policy.CheckHost(endpoint.Hostname()); err != nil {

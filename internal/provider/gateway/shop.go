@@ -16,9 +16,9 @@ import (
 	"github.com/go-json-experiment/json"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/schemacheck"
+	"github.com/souk402/souk/internal/socket"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -146,7 +146,7 @@ func secureURL(t *table, key string) *url.URL {
 	u, err := url.Parse(t.text(key, ""))
 	if err != nil || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" ||
 		strings.Contains(u.Path, "//") || strings.Contains(u.Path, "/.") ||
-		u.Scheme != "https" && (u.Scheme != "http" || !buyer.IsLoopback(u)) {
+		!socket.IsSecure(u) {
 		t.blame(key, "write an https URL, or http on 127.0.0.1, with no user, query or fragment")
 		return &url.URL{}
 	}
