@@ -4,6 +4,10 @@ package e2e
 
 import (
 	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -12,6 +16,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/internal/sharedtest"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/waitfor"
 	"github.com/souk402/souk/internal/x402"
@@ -118,4 +123,23 @@ func TestAStockBuyerWhoResendsAfterACrashIsServedOnce(t *testing.T) {
 	if got := w.Balance(w.USDC(), w.payTo); got != price {
 		t.Errorf("the seller has %d, want %d", got, price)
 	}
+}
+
+func TestTheManualsSellerIsPaidAndListed(t *testing.T) {
+	page, err := os.ReadFile(filepath.Join(sharedtest.Root(), "docs", "selling.md"))
+	must(t, err)
+	w := newWorld(t, sandboxtest.LedgerTime(time.Second))
+	server, port := serve(t, w.env), harness.FreePort()
+	program := regexp.MustCompile("(?s)```js\n(.*?)```").FindStringSubmatch(string(page))[1]
+	program = strings.Replace(program, ".listen(4021)", `.get("/health", (_, res) => res.end()).listen(`+port+`, "127.0.0.1")`, 1)
+	node := exec.Command("node", "--import=./offline.mjs", "--input-type=module", "--eval", program)
+	node.Dir, node.Env = filepath.Join(sharedtest.Root(), "test", "js"), harness.Env{"SOUK_URL": server.URL, "PAY_TO": w.payTo}.List()
+	seller, err := harness.StartServer(node, port, "/health")
+	must(t, err)
+	t.Cleanup(seller.Stop)
+
+	buyer := harness.Env{"SOUK_URL": server.URL, "TESTNET_RPC_URL": w.URL, "SOUK_PAYER_SECRET": w.payer.Seed()}
+	mustRun(t, buyer, "check", seller.URL+"/weather")
+	mustRun(t, buyer, "pay", "--max=0.01", seller.URL+"/weather?city=Oslo")
+	awaitText(t, server.URL+"/discovery/resources", seller.URL+"/weather")
 }
