@@ -113,5 +113,5 @@ func describeFound(found discovery.Found) string {
 	if cursor := found.Pagination.Cursor; cursor != nil {
 		line("", "For more, add --cursor=%s", terminal.Quote(*cursor))
 	}
-	return out.String()
+	return strings.TrimRight(out.String(), "\n") + "\n"
 }

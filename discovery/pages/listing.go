@@ -33,7 +33,7 @@ type listingPage struct {
 	Options  []paymentOption
 	Contract contract
 	Command  string
-	ToolCall string
+	Program  string
 	Expected time.Duration
 	History  historyPage
 	Audit    string
@@ -82,7 +82,7 @@ func (s *site) listing(c *gin.Context) error {
 	switch {
 	case item.State != bazaar.Published:
 	case item.Type == bazaar.MCP:
-		page.ToolCall = toolCall(item.Souk.ToolName, page.Contract.input)
+		page.Program = s.toolProgram(item, page.Contract.input)
 	default:
 		page.Command = s.payCommand(item, page.Contract.input)
 	}

@@ -98,7 +98,7 @@ func readReference(openAPI []byte) (reference, error) {
 	for _, tag := range root["tags"].elements() {
 		r.Groups = append(r.Groups, group{Name: tag.at("name").String(), Description: tag.at("description").String()})
 	}
-	for _, route := range slices.Sorted(maps.Keys(paths)) {
+	for _, route := range slices.SortedFunc(maps.Keys(paths), verifyFirst) {
 		item := paths[route].members()
 		for _, method := range methods {
 			if spec := item[strings.ToLower(method)]; spec != nil {
@@ -112,6 +112,11 @@ func readReference(openAPI []byte) (reference, error) {
 		r.Schemas = append(r.Schemas, newShape(name, schema.at("description").String(), schema))
 	}
 	return r, nil
+}
+
+// verifyFirst orders routes by name, but for the one that a payment starts with.
+func verifyFirst(a, b string) int {
+	return cmp.Compare(strings.TrimPrefix(a, "/verify"), strings.TrimPrefix(b, "/verify"))
 }
 
 func (r *reference) add(tag string, op operation) {

@@ -2,6 +2,7 @@ package pages
 
 import (
 	"cmp"
+	_ "embed"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -10,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/discovery"
@@ -99,8 +101,27 @@ func bodyFlags(input node) []string {
 	return []string{data(jsonSpelling.Replace(string(body)))}
 }
 
-// toolCall returns the MCP request that an x402 client answers with a payment.
-func toolCall(name string, input node) string {
-	quoted, _ := jsontext.AppendQuote(nil, name) // a tool's name is ASCII
-	return node(fmt.Sprintf(`{"method":"tools/call","params":{"name":%s,"arguments":%s}}`, quoted, cmp.Or(string(input.at("example")), "{}"))).indented()
+//go:embed templates/buy-tool.mjs
+var buyTool string
+
+// toolProgram returns a Node program that buys an MCP tool's example, or nothing if no option
+// is in a token that is known by name. All that a seller wrote is in one JSON value.
+func (s *site) toolProgram(item discovery.Item, input node) string {
+	option, _, ok := s.preferredOption(item.Accepts)
+	if !ok {
+		return ""
+	}
+	arguments := input.at("example")
+	if jsontext.Value(arguments).Kind() != '{' || len(arguments.indented()) > maxExampleLength/4 {
+		arguments = node("{}")
+	}
+	listing := map[string]any{
+		"call":   map[string]any{"name": item.Souk.ToolName, "arguments": jsontext.Value(arguments)},
+		"listed": map[string]string{"network": option.Network, "asset": option.Asset, "payTo": option.PayTo, "amount": option.Amount},
+	}
+	if !strings.HasPrefix(item.Resource, "mcp://") {
+		listing["server"] = item.Resource
+	}
+	value, _ := json.Marshal(listing, json.Deterministic(true)) // all of it has been JSON before
+	return strings.Replace(buyTool, "LISTING", node(value).indented(), 1)
 }

@@ -1,0 +1,76 @@
+//go:build slow
+
+package discovery_test
+
+import (
+	"context"
+	"html"
+	"net/http"
+	"net/http/httptest"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/stellar/go-stellar-sdk/keypair"
+
+	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/bazaartest"
+	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/test/harness"
+)
+
+// paidTool serves a tool that repeats its arguments for a payment that the facilitator finds valid.
+func paidTool(t *testing.T, facilitator x402.Client, terms x402.Requirements) (url string) {
+	tools := mcp.NewServer(&mcp.Implementation{Name: "seller"}, nil)
+	tools.AddTool(&mcp.Tool{Name: "echo", InputSchema: map[string]string{"type": "object"}}, func(ctx context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+		request := x402.Request{Version: 2, Requirements: terms}
+		harness.Check(json.Unmarshal(harness.Must(json.Marshal(call.Params.Meta["x402/payment"])), &request.Payload))
+		if verdict, _ := facilitator.Verify(ctx, request); !verdict.IsValid {
+			return &mcp.CallToolResult{IsError: true, StructuredContent: map[string]any{"x402Version": 2, "accepts": []any{terms}}}, nil
+		}
+		return &mcp.CallToolResult{StructuredContent: map[string]any{"bought": call.Params.Arguments}}, nil
+	})
+	server := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return tools }, nil))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestTheProgramOnAToolsPagePaysTheListedPriceOnly(t *testing.T) {
+	t.Parallel()
+	network, databaseURL := sandboxtest.Start(t), pgtest.URL(t)
+	souk := harness.Must(harness.Serve(harness.Env{
+		"DATABASE_URL": databaseURL, "ROLES": "facilitator,discovery",
+		"TESTNET_RPC_URL": network.URL, "TESTNET_CHANNEL_COUNT": "1", "TESTNET_SPONSOR_SECRET": keypair.MustRandom().Seed(),
+	}))
+	t.Cleanup(souk.Stop)
+	terms := x402.Requirements{
+		Scheme: "exact", Network: stellar.Testnet.ID, Asset: stellar.Testnet.USDC, Amount: "100000", MaxTimeoutSeconds: 60,
+		PayTo: network.NewAccount(0).Address(), Extra: x402.SponsoredFees(),
+	}
+	seller, cheaper := paidTool(t, x402.Client{URL: souk.URL}, terms), terms
+	cheaper.Amount = "1"
+	listing := func(resource string, option x402.Requirements) bazaar.Content {
+		return bazaar.Content{Resource: resource, Kind: bazaar.MCP, ToolName: "echo", Accepts: []x402.Requirements{option}, Bazaar: bazaar.Extension{
+			Info: jsontext.Value(`{"input":{"example":{"text":"\"; process.exit(3) //"}}}`), Schema: jsontext.Value(`{}`),
+		}}
+	}
+	ids := harness.Must(bazaartest.Seed(t.Context(), pgtest.Open(t, databaseURL),
+		[]bazaar.Content{listing(seller+"/mcp", terms), listing("mcp://tool/echo", terms), listing("mcp://tool/cheaper", cheaper)}))
+
+	rpcURL, certificate := network.TLS()
+	env := harness.Env{"SOUK_PAYER_SECRET": network.NewAccount(1e9).Seed(), "RPC_URL": rpcURL, "NODE_EXTRA_CA_CERTS": certificate, "MCP_URL": seller}
+	const bought = `"bought":{"text":"\"; process.exit(3) //"}`
+	for i, want := range []string{bought, bought, "does not ask for the listed payment"} {
+		page := harness.Get(souk.URL + "/listings/" + ids[i].String())
+		program := html.UnescapeString(string(regexp.MustCompile(`(?s)<code>(import .*?)</code>`).FindSubmatch(page)[1]))
+		node := harness.Node(env, "js")
+		node.Dir, node.Args, node.Stdin = node.Args[1], []string{"node", "--import=./offline.mjs", "--input-type=module"}, strings.NewReader(program)
+		expect(t, node, want == bought, want)
+	}
+}
