@@ -225,6 +225,14 @@ func TestEnvelope(t *testing.T) {
 			signature(func(v xdr.ScVec) xdr.ScVal { return v[0] }),
 			signature(func(v xdr.ScVec) xdr.ScVal { return stellar.VecVal(v[0], v[0]) }),
 			signature(func(xdr.ScVec) xdr.ScVal { return stellar.VecVal(stellar.MapVal()) }),
+			// With the neutral point for a key, one signature fits every message.
+			signature(func(xdr.ScVec) xdr.ScVal {
+				neutral := append([]byte{1}, make([]byte, 63)...)
+				return stellar.VecVal(stellar.MapVal(
+					xdr.ScMapEntry{Key: stellar.SymbolVal("public_key"), Val: stellar.BytesVal(neutral[:32])},
+					xdr.ScMapEntry{Key: stellar.SymbolVal("signature"), Val: stellar.BytesVal(neutral)},
+				))
+			}),
 		},
 	} {
 		for i, change := range changes {
