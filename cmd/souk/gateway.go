@@ -6,10 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"net/url"
 	"os"
 	"path/filepath"
 	"strconv"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/provider/gateway"
 	"github.com/souk402/souk/internal/schemacheck"
@@ -44,13 +47,11 @@ func (c *gatewayInitCmd) Run() error {
 type gatewayRunCmd struct {
 	File              string `arg:"" help:"The gateway file."`
 	Check             bool   `help:"Only check the file, and print the manifest that it gives."`
-	Host              string `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
 	Port              uint16 `env:"PORT" help:"Port to listen on. By default that of an http public_url, or else 8402."`
 	FacilitatorAPIKey secret `name:"facilitator-api-key" env:"FACILITATOR_API_KEY" help:"Sent to the facilitator as a bearer token."`
 
 	chainSettings   `embed:""`
-	storageSettings `embed:""`
-	logSettings     `embed:""`
+	gatewaySettings `embed:""`
 }
 
 func (c *gatewayRunCmd) Run(ctx context.Context) error {
@@ -68,22 +69,14 @@ func (c *gatewayRunCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	listener, err := listen(ctx, c.Host, c.port(shop), "PORT")
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	db, err := c.openGatewayDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	g, err := gateway.New(ctx, gateway.Config{Shop: shop, Pool: db.Pool, RPC: chain.rpc, FacilitatorKey: string(c.FacilitatorAPIKey)})
-	if err != nil {
-		return err
-	}
-	slog.InfoContext(ctx, "selling", "listening", listener.Addr(), "manifest", shop.ManifestURL)
-	return g.Serve(ctx, listener)
+	return c.serve(ctx, c.port(shop), func(listener net.Listener, pool *pgxpool.Pool) error {
+		g, err := gateway.New(ctx, gateway.Config{Shop: shop, Pool: pool, RPC: chain.rpc, FacilitatorKey: string(c.FacilitatorAPIKey)})
+		if err != nil {
+			return err
+		}
+		slog.InfoContext(ctx, "selling", "listening", listener.Addr(), "manifest", shop.ManifestURL)
+		return g.Serve(ctx, listener)
+	})
 }
 
 func (c *gatewayRunCmd) load(ctx context.Context, schemas *schemacheck.Checker) (*gateway.Shop, error) {
@@ -107,6 +100,29 @@ func (c *gatewayRunCmd) port(shop *gateway.Shop) uint16 {
 		direct, _ = strconv.ParseUint(public.Port(), 10, 16)
 	}
 	return cmp.Or(c.Port, uint16(direct), 8402)
+}
+
+// gatewaySettings are those of both kinds of gateway.
+type gatewaySettings struct {
+	Host string `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
+
+	storageSettings `embed:""`
+	logSettings     `embed:""`
+}
+
+// serve lends a gateway its port and its database.
+func (s gatewaySettings) serve(ctx context.Context, port uint16, sell func(net.Listener, *pgxpool.Pool) error) error {
+	listener, err := listen(ctx, s.Host, port, "PORT")
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	db, err := s.openGatewayDatabase(ctx)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return sell(listener, db.Pool)
 }
 
 // openGatewayDatabase keeps the gateway apart from any service, in a Postgres or

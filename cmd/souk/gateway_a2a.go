@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"net"
 	"net/url"
 	"strings"
+
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/prepaid/a2a"
@@ -24,11 +27,9 @@ type gatewayA2ACmd struct {
 	MaxUnpaid uint16   `default:"10" help:"Calls that one caller may have in progress or unpaid, within a day."`
 	Card      string   `placeholder:"URL" help:"The agent's card, if it is not at the well-known path of its origin."`
 	PublicURL string   `name:"public-url" help:"Where callers reach the gateway. Required unless HOST is loopback."`
-	Host      string   `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
 	Port      uint16   `env:"PORT" default:"8402" help:"Port to listen on."`
 
-	storageSettings `embed:""`
-	logSettings     `embed:""`
+	gatewaySettings `embed:""`
 }
 
 func (c *gatewayA2ACmd) config() (cfg a2agateway.Config, err error) {
@@ -66,24 +67,16 @@ func (c *gatewayA2ACmd) Run(ctx context.Context) error {
 	if cfg.Card, err = client.ReadCard(ctx, buyer.NewHTTPClient(), cmp.Or(c.Card, c.Upstream.Scheme+"://"+c.Upstream.Host)); err != nil {
 		return err
 	}
-	listener, err := listen(ctx, c.Host, c.Port, "PORT")
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	db, err := c.openGatewayDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	cfg.Pool = db.Pool
-	gateway, err := a2agateway.New(cfg)
-	if errors.Is(err, a2agateway.ErrNoPrice) {
-		return badSetting("--price", "set it, since %w", err)
-	}
-	if err != nil {
-		return err
-	}
-	slog.InfoContext(ctx, "selling", "url", cfg.PublicURL, "price", gateway.Price.Rate+" "+gateway.Price.Currency, "did", cfg.DID)
-	return gateway.Serve(ctx, listener)
+	return c.serve(ctx, c.Port, func(listener net.Listener, pool *pgxpool.Pool) error {
+		cfg.Pool = pool
+		gateway, err := a2agateway.New(cfg)
+		if errors.Is(err, a2agateway.ErrNoPrice) {
+			return badSetting("--price", "set it, since %w", err)
+		}
+		if err != nil {
+			return err
+		}
+		slog.InfoContext(ctx, "selling", "url", cfg.PublicURL, "price", gateway.Price.Rate+" "+gateway.Price.Currency, "did", cfg.DID)
+		return gateway.Serve(ctx, listener)
+	})
 }
