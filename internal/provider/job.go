@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
@@ -23,6 +22,8 @@ const (
 	HeaderJobToken = "Job-Token"
 )
 
+const tokenBytes = 32
+
 // A Ticket is all that a buyer needs to reach a job. The token is a secret.
 type Ticket struct {
 	ID    string `json:"jobId"`
@@ -31,19 +32,16 @@ type Ticket struct {
 
 // NewTicket returns a random job id and token.
 func NewTicket() Ticket {
-	var token [32]byte
+	var token [tokenBytes]byte
 	rand.Read(token[:])
 	return Ticket{ID: uuid.NewString(), Token: base64.RawURLEncoding.EncodeToString(token[:])}
 }
 
-var (
-	jobIDFormat    = regexp.MustCompile(`^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-	jobTokenFormat = regexp.MustCompile(`^[A-Za-z0-9_-]{43}$`)
-)
-
 // Valid reports whether the id is a lower-case UUID and the token 32 bytes in base64url.
 func (t Ticket) Valid() bool {
-	return jobIDFormat.MatchString(t.ID) && jobTokenFormat.MatchString(t.Token)
+	id, idErr := uuid.Parse(t.ID)
+	token, tokenErr := base64.RawURLEncoding.DecodeString(t.Token)
+	return idErr == nil && id.String() == t.ID && tokenErr == nil && len(token) == tokenBytes && len(t.Token) == base64.RawURLEncoding.EncodedLen(tokenBytes)
 }
 
 // TokenHash returns all that a provider may keep of the token [J3].

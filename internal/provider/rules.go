@@ -1,6 +1,7 @@
 package provider
 
 import (
+	"bytes"
 	"context"
 	_ "embed"
 	"errors"
@@ -114,7 +115,7 @@ func (r Reader) Describe(ctx context.Context, client *http.Client, resourceURL s
 
 // Read validates the text found at a URL.
 func (r Reader) Read(ctx context.Context, manifestURL string, text []byte) (*Manifest, error) {
-	if !claimsStandard.Match(text) {
+	if !claimsStandard(text) {
 		return nil, fmt.Errorf("%w: %w", ErrNoManifest, violation("M8", "nothing in it names the standard %q", Standard))
 	}
 	if len(text) > MaxManifestBytes {
@@ -161,7 +162,9 @@ func (r Reader) Read(ctx context.Context, manifestURL string, text []byte) (*Man
 }
 
 // claimsStandard tells a broken manifest from some other document.
-var claimsStandard = regexp.MustCompile(`stellar-agent-services\\?/provider`)
+func claimsStandard(text []byte) bool {
+	return bytes.Contains(text, []byte(`stellar-agent-services/provider`)) || bytes.Contains(text, []byte(`stellar-agent-services\/provider`))
+}
 
 func (r Reader) checkURLs(broken *Violations, m *Manifest, manifestURL string) {
 	location, err := url.Parse(manifestURL)
@@ -225,23 +228,18 @@ func (r Reader) problems(ctx context.Context, schema, document []byte) ([]schema
 	return nil, err
 }
 
-// schemaRules are the rules that the manifest's JSON Schema encodes, by place.
-var schemaRules = []struct {
-	id string
-	at *regexp.Regexp
-}{
-	{"M8", regexp.MustCompile(`^/standard$`)},
-	{"M5", regexp.MustCompile(`^/baseUrl$`)},
-	{"M6", regexp.MustCompile(`^/provider/(homepage|termsUrl)$`)},
-	{"P1", regexp.MustCompile(`^/payment/accepts(/\d+/amount)?$`)},
-	{"P11", regexp.MustCompile(`^/payment/accepts/\d+/payTo$`)},
-	{"S4", regexp.MustCompile(`^/services/\d+/(in|out)putSchema(/type)?$`)},
-	{"S5", regexp.MustCompile(`^/services/\d+/(in|out)putSchema/`)},
-}
-
+// ruleAt names the rule that the manifest's JSON Schema encodes at a place.
 func ruleAt(pointer string) string {
-	for _, rule := range schemaRules {
-		if rule.at.MatchString(pointer) {
+	for _, rule := range []struct{ id, at string }{
+		{"M8", `^/standard$`},
+		{"M5", `^/baseUrl$`},
+		{"M6", `^/provider/(homepage|termsUrl)$`},
+		{"P1", `^/payment/accepts(/\d+/amount)?$`},
+		{"P11", `^/payment/accepts/\d+/payTo$`},
+		{"S4", `^/services/\d+/(in|out)putSchema(/type)?$`},
+		{"S5", `^/services/\d+/(in|out)putSchema/`},
+	} {
+		if regexp.MustCompile(rule.at).MatchString(pointer) {
 			return rule.id
 		}
 	}

@@ -166,6 +166,9 @@ func (g *Gateway) admit(ctx context.Context, o *order, caller string) error {
 	if err := o.checkRoom(); err != nil {
 		return err
 	}
+	if o.upstream.unreachable.Load() > 0 { // nobody pays for a job that cannot be run [Q2]
+		return problem(provider.CodeUnavailable, "The service is down. Nothing was charged.").retryAfter(5 * time.Second)
+	}
 	if err := g.ledgers.Err(); err != nil {
 		return fmt.Errorf("follow the ledger: %w", err)
 	}

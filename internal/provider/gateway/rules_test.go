@@ -3,12 +3,15 @@ package gateway
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +21,7 @@ import (
 
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/schemacheck"
+	"github.com/souk402/souk/internal/stellarrpc"
 	"github.com/souk402/souk/internal/x402"
 )
 
@@ -33,7 +37,7 @@ func TestTarget(t *testing.T) {
 		{"POST", "http://api/{id}", `{"id":"../admin"}`, ""},
 		{"POST", "http://api/{id}", `{}`, ""},
 	} {
-		if got, err := (upstream{method: tt.method, url: tt.url}).target([]byte(tt.input)); got != tt.want || (err != nil) != (tt.want == "") {
+		if got, err := (&upstream{method: tt.method, url: tt.url}).target([]byte(tt.input)); got != tt.want || (err != nil) != (tt.want == "") {
 			t.Errorf("%s %s with %s: got %q, %v; want %q", tt.method, tt.url, tt.input, got, err, tt.want)
 		}
 	}
@@ -44,7 +48,7 @@ func TestInputStaysTextInTheUpstreamURL(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		id, q := rapid.String().Draw(t, "id"), rapid.String().Draw(t, "q")
 		input, _ := json.Marshal(map[string]string{"id": id, "q": q})
-		target, err := upstream{method: http.MethodGet, url: "http://api/items/{id}/price?key=k"}.target(input)
+		target, err := (&upstream{method: http.MethodGet, url: "http://api/items/{id}/price?key=k"}).target(input)
 		if err != nil {
 			return
 		}
@@ -72,6 +76,31 @@ func TestOutputFieldWrapsWhatIsNoObject(t *testing.T) {
 		}
 		api.Close()
 	}
+}
+
+func TestQ2NothingIsSoldWhileTheAPIIsOutOfReach(t *testing.T) {
+	t.Parallel()
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	s := &service{inputs: schemas.Own("input", []byte(`{}`)), upstream: &upstream{method: http.MethodPost, url: "http://api.invalid", header: http.Header{}}}
+	s.ExpectedDurationSeconds, s.Capacity = 1, &provider.Capacity{Concurrency: 2}
+	synctest.Test(t, func(t *testing.T) {
+		g := &Gateway{ledgers: stellarrpc.NewFollower(nil)}
+		refusedAsDown := func() bool {
+			synctest.Wait()
+			refused, _ := errors.AsType[*refusal](g.admit(t.Context(), &order{queue: newQueue(s), input: []byte(`{}`)}, ""))
+			return refused != nil && refused.Code == provider.CodeUnavailable
+		}
+		client := &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+			return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+		}}}
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() { _, _ = s.upstream.call(ctx, client, &job{Input: []byte(`{}`)}) }()
+		during := refusedAsDown()
+		if cancel(); !during || refusedAsDown() {
+			t.Errorf("refused while a job could not reach it: %v; and after: %v", during, refusedAsDown())
+		}
+	})
 }
 
 func TestLookupsShareAQueryButNeverOneThatHasStarted(t *testing.T) {

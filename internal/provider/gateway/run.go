@@ -173,6 +173,7 @@ func (g *Gateway) work(ctx context.Context, r *run) error {
 	if ctx.Err() != nil {
 		return ctx.Err() // we are shutting down, which is not the job's fault
 	}
+	q.observe(time.Since(started)) // a job that times out has held its slot too
 	if err != nil {
 		slog.WarnContext(ctx, "the upstream API failed", "job", r.ID, "service", r.Service, "error", err)
 		if working.Err() != nil {
@@ -185,7 +186,6 @@ func (g *Gateway) work(ctx context.Context, r *run) error {
 		return nil
 	}
 
-	q.observe(time.Since(started))
 	err = q.outputs.Validate(ctx, output)
 	for errors.Is(err, schemacheck.ErrBusy) && buyer.Sleep(ctx, time.Second) == nil {
 		err = q.outputs.Validate(ctx, output)

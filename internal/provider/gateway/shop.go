@@ -47,7 +47,7 @@ type service struct {
 	requirements    x402.Requirements
 	challenge       challenge
 	inputs, outputs *schemacheck.OwnSchema
-	upstream        upstream
+	upstream        *upstream
 	timeout         time.Duration
 }
 
@@ -200,8 +200,8 @@ func (l *loader) readService(name string, t *table) {
 	l.Manifest.Services = append(l.Manifest.Services, s.Service)
 }
 
-func (l *loader) readUpstream(t *table) upstream {
-	u := upstream{
+func (l *loader) readUpstream(t *table) *upstream {
+	u := &upstream{
 		method: strings.ToUpper(t.text("method", http.MethodPost)), url: l.expand(t, "upstream", url.QueryEscape),
 		outputField: t.text("output_field", ""), header: http.Header{},
 	}
@@ -225,11 +225,9 @@ func (l *loader) readUpstream(t *table) upstream {
 	return u
 }
 
-var variable = regexp.MustCompile(`\$\{\w+\}`)
-
 // expand fills in ${NAME} from the environment, which keeps secrets out of the file.
 func (l *loader) expand(t *table, key string, encode func(string) string) string {
-	return variable.ReplaceAllStringFunc(t.text(key, ""), func(mark string) string {
+	return regexp.MustCompile(`\$\{\w+\}`).ReplaceAllStringFunc(t.text(key, ""), func(mark string) string {
 		name := mark[2 : len(mark)-1]
 		if l.getenv(name) == "" {
 			t.blame(key, "the environment variable %s is not set", name)
@@ -238,14 +236,10 @@ func (l *loader) expand(t *table, key string, encode func(string) string) string
 	})
 }
 
-var (
-	servicePointer = regexp.MustCompile(`^/services/(\d+)/(examples/0/\w+|\w+)(.*)$`)
-	capital        = regexp.MustCompile(`[A-Z]`)
-)
-
 // blameViolation traces a fault in the manifest to the key that it came from.
 func (l *loader) blameViolation(v provider.Violation, services *table) {
 	t, key, within := l.root, "services", ""
+	servicePointer := regexp.MustCompile(`^/services/(\d+)/(examples/0/\w+|\w+)(.*)$`)
 	if match := servicePointer.FindStringSubmatch(v.Pointer); match != nil {
 		i, _ := strconv.Atoi(match[1])
 		t, key, within = l.tables[i], strings.Replace(match[2], "examples/0/", "example_", 1), match[3]
@@ -258,6 +252,6 @@ func (l *loader) blameViolation(v provider.Violation, services *table) {
 	} else if v.Pointer == "/baseUrl" {
 		key = "public_url"
 	}
-	key = capital.ReplaceAllStringFunc(key, func(letter string) string { return "_" + strings.ToLower(letter) })
+	key = regexp.MustCompile(`[A-Z]`).ReplaceAllStringFunc(key, func(letter string) string { return "_" + strings.ToLower(letter) })
 	t.blame(key, "%s [%s]", schemacheck.Problem{Pointer: within, Message: v.Message}, v.Rule)
 }

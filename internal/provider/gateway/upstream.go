@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -28,9 +30,11 @@ type upstream struct {
 	url         string // its path may hold {field} placeholders
 	header      http.Header
 	outputField string
+
+	unreachable atomic.Int32 // how many jobs are waiting to dial it again
 }
 
-var placeholder = regexp.MustCompile(`\{[^{}/]+\}`)
+var placeholder = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\{[^{}/]+\}`) })
 
 // An upstreamStatus is all that a buyer is told of an upstream's refusal.
 type upstreamStatus int
@@ -41,7 +45,7 @@ func (s upstreamStatus) Error() string {
 
 // target returns the URL to call for an input that fits the schema. A fault in
 // the input is a *schemacheck.Failure.
-func (u upstream) target(input []byte) (string, error) {
+func (u *upstream) target(input []byte) (string, error) {
 	if u.method != http.MethodGet && !strings.Contains(u.url, "{") {
 		return u.url, nil
 	}
@@ -50,7 +54,7 @@ func (u upstream) target(input []byte) (string, error) {
 		return "", err
 	}
 	path, fixedQuery, _ := strings.Cut(u.url, "?")
-	for _, mark := range placeholder.FindAllString(path, -1) {
+	for _, mark := range placeholder().FindAllString(path, -1) {
 		name := mark[1 : len(mark)-1]
 		// Servers differ on whether they resolve dots and slashes after decoding.
 		text := plain(fields[name])
@@ -94,19 +98,27 @@ func badField(name, message string) error {
 
 // call returns the upstream's output. While the API cannot be reached or says
 // that it is busy it has not taken the work, so it is asked again [Q4].
-func (u upstream) call(ctx context.Context, client *http.Client, j *job) ([]byte, error) {
+func (u *upstream) call(ctx context.Context, client *http.Client, j *job) ([]byte, error) {
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
 		output, err := u.callOnce(ctx, client, j)
 		network, _ := errors.AsType[*net.OpError](err)
 		status, _ := errors.AsType[upstreamStatus](err)
-		untaken := network != nil && network.Op == "dial" || status == http.StatusTooManyRequests || status == http.StatusServiceUnavailable
-		if !untaken || buyer.Sleep(ctx, pause) != nil {
+		down := network != nil && network.Op == "dial"
+		if !down && status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable || u.wait(ctx, pause, down) != nil {
 			return output, err
 		}
 	}
 }
 
-func (u upstream) callOnce(ctx context.Context, client *http.Client, j *job) ([]byte, error) {
+func (u *upstream) wait(ctx context.Context, pause time.Duration, down bool) error {
+	if down {
+		u.unreachable.Add(1)
+		defer u.unreachable.Add(-1)
+	}
+	return buyer.Sleep(ctx, pause)
+}
+
+func (u *upstream) callOnce(ctx context.Context, client *http.Client, j *job) ([]byte, error) {
 	target, err := u.target(j.Input)
 	if err != nil {
 		return nil, err

@@ -204,9 +204,17 @@ func acceptingAnyToken() Meddler {
 
 func TestAProviderThatBreaksARuleIsCaught(t *testing.T) {
 	t.Parallel()
-	s := NewMarket(t).Open(t, Options{})
+	market := NewMarket(t)
+	// Paid runs mostly wait for a ledger, so several stalls take the faults in turn.
+	stalls := make(chan *Stall, 3)
+	for range cap(stalls) {
+		stalls <- market.Open(t, Options{})
+	}
 	for _, fault := range faults() {
 		t.Run(fault.rule, func(t *testing.T) {
+			t.Parallel()
+			s := <-stalls
+			defer func() { stalls <- s }()
 			s.Front.Meddle(fault.meddle)
 			before := s.Payments()
 			report := verify(t, s, configFor(s, fault.paid))
@@ -216,6 +224,7 @@ func TestAProviderThatBreaksARuleIsCaught(t *testing.T) {
 			}
 		})
 	}
+	s := market.Open(t, Options{})
 	t.Run("J9", func(t *testing.T) {
 		var skipped atomic.Int64
 		config := configFor(s, true)
