@@ -28,22 +28,19 @@ type Reading struct {
 	Again time.Duration
 }
 
-// factsDue selects the listings of network $1 whose facts are due at $2, first those that have none.
-// Naming both values of the index's second column lets each half of it be read only as far as $2.
-const factsDue = `SELECT id FROM listings
-	WHERE network = $1 AND (facts IS NOT NULL) IN (false, true) AND facts_due_at <= $2 AND (facts_held_until > $2) IS NOT TRUE
-	ORDER BY facts IS NOT NULL, facts_due_at`
+// factsDue locks up to $3 listings of network $1 whose facts are due at $2, first those that have none.
+// Each half of the index is read by itself, and so only as far as $2.
+const factsDue = `SELECT id FROM (VALUES (false), (true)) half (known), LATERAL (
+	SELECT id FROM listings WHERE network = $1 AND (facts IS NOT NULL) = known AND facts_due_at <= $2 AND (facts_held_until > $2) IS NOT TRUE
+	ORDER BY facts_due_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) due LIMIT $3`
 
 // ClaimFacts claims up to limit listings whose facts are due, and enqueues a job for the rest.
 func (c *Catalog) ClaimFacts(ctx context.Context, network string, limit int) ([]FactsClaim, error) {
 	now := c.Now()
 	rows, _ := c.pool.Query(ctx, `
-		WITH l AS (
-			UPDATE listings SET facts_held_until = $3 WHERE id = ANY (ARRAY(
-				`+factsDue+` LIMIT $4 FOR NO KEY UPDATE SKIP LOCKED))
-			RETURNING *)
+		WITH l AS (UPDATE listings SET facts_held_until = $4 WHERE id = ANY (ARRAY(`+factsDue+`)) RETURNING *)
 		SELECT `+listingColumns+`, l.facts_due_at FROM l`+latestVersion,
-		network, now, now.Add(claimPeriod), limit)
+		network, now, limit, now.Add(claimPeriod))
 	claims, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (claim FactsClaim, err error) {
 		claim.Listing, err = scanListing(row, &claim.DueAt)
 		return claim, err

@@ -7,8 +7,10 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
 )
 
@@ -35,7 +37,7 @@ func scanListing(row pgx.Row, more ...any) (Listing, error) {
 		l                   Listing
 		kind                Kind
 		resource, operation string
-		content, facts      []byte
+		content, facts      pgtype.DriverBytes
 	)
 	columns := append([]any{
 		(*[16]byte)(&l.ID), &l.Network, &l.Owner, &l.State, &l.Trust, &l.Version, &kind, &resource, &operation, &content,
@@ -56,7 +58,8 @@ func decodeColumn(column []byte, v any) error {
 	if column == nil {
 		return nil
 	}
-	return json.Unmarshal(column, v)
+	// We wrote it, and looking for repeated names is a quarter of the work.
+	return json.Unmarshal(column, v, jsontext.AllowDuplicateNames(true))
 }
 
 // Get returns a listing in any state, with the status of its origin check.
@@ -79,10 +82,10 @@ func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) 
 	if err != nil {
 		return nil, err
 	}
-	listings, err := selectChecked(ctx, db, hostKey+` = reverse('.' || $1) AND (NOT l.resource LIKE '%/:%' AND l.resource = $2
-		OR l.resource LIKE '%/:%' AND NOT EXISTS (
+	listings, err := selectChecked(ctx, db, hostKey+` = reverse('.' || $1)
+		AND CASE WHEN l.resource LIKE '%/:%' THEN '' ELSE l.resource END IN ('', $2) AND NOT EXISTS (
 			SELECT FROM unnest(string_to_array(l.resource, '/'), string_to_array($2, '/')) segments (listed, asked)
-			WHERE (listed = asked OR l.kind = 'http' AND listed LIKE ':_%' AND asked <> '') IS NOT TRUE))
+			WHERE (listed = asked OR l.kind = 'http' AND listed LIKE ':_%' AND asked <> '') IS NOT TRUE)
 		ORDER BY l.state = 'published' DESC, l.created_at LIMIT $3`, location.Host, location.String(), limit)
 	if err != nil {
 		return nil, fmt.Errorf("find listings by URL: %w", err)

@@ -84,7 +84,7 @@ func (c *Catalog) dueChecks(ctx context.Context, network string, by asker, now t
 }
 
 func (c *Catalog) sweepFacts(ctx context.Context, network string, now time.Time) error {
-	due, err := c.pool.Exec(ctx, factsDue+` LIMIT 1`, network, now)
+	due, err := c.pool.Exec(ctx, factsDue, network, now, 1)
 	if err == nil && due.RowsAffected() > 0 {
 		_, err = c.jobs.Insert(ctx, FactsArgs{Network: network}, nil)
 	}

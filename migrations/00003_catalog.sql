@@ -54,14 +54,15 @@ CREATE TABLE listings (
 );
 
 CREATE INDEX listings_changed ON listings (changed, id);
--- Reversed, a host's subdomains follow it. The rest finds a URL among a host's plain routes and templates.
-CREATE INDEX listings_host ON listings (reverse('.' || host) text_pattern_ops, (resource LIKE '%/:%'), resource);
+-- Reversed, a host's subdomains follow it. A URL is looked up under itself, and among the templates under ''.
+CREATE INDEX listings_host ON listings (reverse('.' || host) text_pattern_ops, (CASE WHEN resource LIKE '%/:%' THEN '' ELSE resource END));
 CREATE INDEX listings_owner ON listings (owner, host, coalesce(confirmed_at, created_at));
 CREATE INDEX listings_payer ON listings (first_payer, created_at);
 CREATE INDEX listings_confirmed ON listings (network, confirmed_at) WHERE confirmed_at IS NOT NULL;
 CREATE INDEX listings_unconfirmed_tools ON listings (network, published_at) WHERE trust = 'settled' AND published_at IS NOT NULL;
+CREATE INDEX listings_blocked ON listings (id) WHERE blocked;
 CREATE INDEX listings_expiring ON listings (expires_at) WHERE expires_at IS NOT NULL;
-CREATE INDEX listings_check_due ON listings (network, check_asked, check_due_at) WHERE check_due_at IS NOT NULL;
+CREATE INDEX listings_check_due ON listings (network, check_asked, check_due_at) INCLUDE (host, check_held_until, id) WHERE check_due_at IS NOT NULL;
 -- The order in which a backlog is read: listings that have no facts yet come first.
 CREATE INDEX listings_facts_due ON listings (network, (facts IS NOT NULL), facts_due_at) WHERE facts_due_at IS NOT NULL;
 
@@ -79,10 +80,9 @@ CREATE TABLE listing_versions (
 
 -- Versions as anyone may see them.
 CREATE VIEW public_versions AS
-SELECT v.listing_id, v.version, v.record,
-       CASE WHEN NOT (v.withheld OR l.blocked) THEN v.content END AS content
-FROM listing_versions v
-JOIN listings l ON l.id = v.listing_id;
+SELECT listing_id, version, record,
+       CASE WHEN NOT (withheld OR EXISTS (SELECT FROM listings WHERE id = listing_id AND blocked)) THEN content END AS content
+FROM listing_versions;
 
 -- What each settlement did to the catalog, so that it does it once. There is no
 -- foreign key: a payment's transaction inserts here, and must not wait for a listing.
