@@ -17,6 +17,7 @@ import (
 	"github.com/souk402/souk/internal/schemacheck"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/timeline"
 	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/stellarfacts"
@@ -146,7 +147,7 @@ func (c *checkCmd) print(report origincheck.Report) {
 		line("resource", offer.Resource)
 		line("about", offer.Description)
 		for _, option := range offer.Accepts {
-			line("price", fmt.Sprintf("%s to %s on %s", c.price(option), option.PayTo, option.Network))
+			line("price", fmt.Sprintf("%s to %s on %s", timeline.KnownPrice(option.Asset, option.Amount), option.PayTo, option.Network))
 		}
 	}
 	if len(report.Dropped) > 0 {
@@ -168,12 +169,4 @@ func (c *checkCmd) print(report origincheck.Report) {
 	default:
 		line("next", "One settled payment by another account lists it.")
 	}
-}
-
-func (c *checkCmd) price(option x402.Requirements) string {
-	network, networkErr := stellar.ParseNetwork(option.Network)
-	if amount, err := stellar.ParseAmount(option.Amount); err == nil && networkErr == nil && option.Asset == network.USDC {
-		return network.DefaultAsset().Format(amount)
-	}
-	return option.Amount + " base units of " + option.Asset
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
+	"sync"
 
 	"github.com/gin-gonic/gin"
 
@@ -29,7 +30,7 @@ type change struct {
 	logformat.Version
 }
 
-var cursorPattern = regexp.MustCompile(`^(\d{1,15})-[0-9a-f]{32}$`)
+var cursorPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\d{1,15})-[0-9a-f]{32}$`) })
 
 var errDiverged = &httpapi.Error{
 	Status: http.StatusConflict, Code: CodeCursorDiverged,
@@ -42,7 +43,7 @@ func (s service) changes(c *gin.Context, r *request) (page feed, _ error) {
 	ctx := c.Request.Context()
 	limit, cursor := r.limit(), r.query.Get("cursor")
 	var start int64
-	if parts := cursorPattern.FindStringSubmatch(cursor); parts != nil {
+	if parts := cursorPattern().FindStringSubmatch(cursor); parts != nil {
 		start, _ = strconv.ParseInt(parts[1], 10, 64) // at most 15 digits
 	} else if r.query.Has("cursor") {
 		r.refuse("cursor must be one that this route returned.")

@@ -8,7 +8,6 @@ import (
 
 	"github.com/google/uuid"
 	"golang.org/x/mod/sumdb/tlog"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/internal/logformat"
 )
@@ -45,32 +44,24 @@ type misplacement struct {
 }
 
 func (w *walk) readLog(ctx context.Context) error {
-	size := w.report.Checkpoint.Size
-	// The next page is fetched while this one is hashed.
-	pages := make(chan []logformat.Entry, 1)
-	var fetcher errgroup.Group
-	fetcher.Go(func() error {
-		defer close(pages)
-		for start := int64(0); start < size; {
-			var page logformat.Entries
-			if err := w.get(ctx, &page, "/discovery/log/entries?start=%d&limit=%d", start, min(size-start, entriesPerPage)); err != nil {
-				return err
-			}
-			if len(page.Entries) == 0 {
-				return errNoProgress
-			}
-			pages <- page.Entries
-			start += int64(len(page.Entries))
+	size, start := w.report.Checkpoint.Size, int64(0)
+	fetch := func() (page logformat.Entries, more bool, err error) {
+		if size == 0 {
+			return page, false, nil
 		}
-		return nil
-	})
-	for entries := range pages {
-		for _, entry := range entries {
+		err = w.get(ctx, &page, "/discovery/log/entries?start=%d&limit=%d", start, min(size-start, entriesPerPage))
+		if start += int64(len(page.Entries)); err == nil && len(page.Entries) == 0 {
+			err = errNoProgress
+		}
+		return page, start < size, err
+	}
+	err := readAhead(fetch, func(page logformat.Entries) {
+		for _, entry := range page.Entries {
 			w.entry(entry)
 		}
 		w.progress("Log", w.tree.size, size)
-	}
-	if err := fetcher.Wait(); err != nil {
+	})
+	if err != nil {
 		return err
 	}
 	w.nameMisplaced()

@@ -2,7 +2,6 @@ package audit
 
 import (
 	"context"
-	"errors"
 	"reflect"
 	"strconv"
 
@@ -10,8 +9,6 @@ import (
 
 	"github.com/souk402/souk/internal/logformat"
 )
-
-var errNoProgress = errors.New("the service's pages do not advance")
 
 // Listing audits one listing's history. An error means that the audit could
 // not be carried out; what is wrong with the history is in the report.
@@ -30,22 +27,10 @@ func (a *auditor) listing(ctx context.Context, id string) error {
 		return err
 	}
 	c := &chain{id: id}
-	for after := 0; after < s.latest; {
-		var page logformat.Versions
-		err := a.get(ctx, &page, "/discovery/resources/%s/versions?after=%d&limit=%d%s", id, after, s.latest-after, a.treeSizeParameter())
-		if err != nil {
+	if s.latest > 0 {
+		if err := a.readVersions(ctx, c, s.latest); err != nil {
 			return err
 		}
-		for _, v := range page.Versions {
-			a.version(c, v)
-		}
-		if page.Pagination.Next == 0 {
-			break
-		}
-		if page.Pagination.Next <= after {
-			return errNoProgress
-		}
-		after = page.Pagination.Next
 	}
 	if c.version < s.latest {
 		a.find(CodeHistoryTruncated, id, "%s missing from the end of the history.", versionsAre(c.version+1, s.latest))
@@ -61,11 +46,25 @@ func (a *auditor) listing(ctx context.Context, id string) error {
 	return nil
 }
 
-func (a *auditor) treeSizeParameter() string {
-	if a.report.Checkpoint.Size == 0 {
-		return ""
+func (a *auditor) readVersions(ctx context.Context, c *chain, latest int) error {
+	after, proofs := 0, ""
+	if size := a.report.Checkpoint.Size; size > 0 {
+		proofs = "&treeSize=" + strconv.FormatInt(size, 10)
 	}
-	return "&treeSize=" + strconv.FormatInt(a.report.Checkpoint.Size, 10)
+	fetch := func() (page logformat.Versions, more bool, err error) {
+		err = a.get(ctx, &page, "/discovery/resources/%s/versions?after=%d&limit=%d%s", c.id, after, latest-after, proofs)
+		next := page.Pagination.Next
+		if err == nil && next != 0 && next <= after {
+			err = errNoProgress
+		}
+		after = next
+		return page, next != 0 && next < latest, err
+	}
+	return readAhead(fetch, func(page logformat.Versions) {
+		for _, v := range page.Versions {
+			a.version(c, v)
+		}
+	})
 }
 
 func (a *auditor) version(c *chain, v logformat.Version) {

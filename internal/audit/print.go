@@ -10,7 +10,6 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/terminal"
 	"github.com/souk402/souk/internal/timeline"
 )
@@ -64,7 +63,7 @@ func (r *Report) writeTimeline(out *lines) {
 		event := narrator.Next(v)
 		out.add("%-7s %s  %s", fmt.Sprint("v", v.Version), v.CreatedAt.Format(time.DateTime+" MST"), event.Title)
 		if s := v.Evidence.Settlement; s != nil {
-			out.add(indent+"Paid %s in transaction %s.", price(s.Asset, s.Amount), s.Transaction)
+			out.add(indent+"Paid %s in transaction %s.", timeline.KnownPrice(s.Asset, s.Amount), s.Transaction)
 		}
 		for _, sentence := range event.Observations(func(address string) string { return address }) {
 			out.add(indent+"%s", sentence)
@@ -90,14 +89,14 @@ func writeOptions(out *lines, v logformat.Version) bool {
 		return false
 	}
 	for _, option := range t.Accepts {
-		out.add(indent+"Costs %s, paid to %s.", price(option.Asset, option.Amount), option.PayTo)
+		out.add(indent+"Costs %s, paid to %s.", timeline.KnownPrice(option.Asset, option.Amount), option.PayTo)
 	}
 	return true
 }
 
 func writeChanges(out *lines, changes []timeline.Change) {
 	for _, change := range changes {
-		from, to := change.Sides(price)
+		from, to := change.Sides(timeline.KnownPrice)
 		if change.Kind == timeline.Other {
 			out.add(indent+"%s: %s → %s", change.Label(), brief(from), brief(to))
 		} else {
@@ -118,18 +117,6 @@ func brief(value string) string {
 		return string(runes[:maxValueLength]) + "…"
 	}
 	return orNone(value)
-}
-
-// price names only tokens that Souk itself knows: the service's word for a
-// symbol is not in the log.
-func price(asset, amount string) string {
-	units, err := stellar.ParseAmount(amount)
-	for _, network := range []stellar.Network{stellar.Testnet, stellar.Pubnet} {
-		if err == nil && asset == network.USDC {
-			return network.DefaultAsset().Format(units)
-		}
-	}
-	return amount + " base units of " + asset
 }
 
 func (r *Report) writeSummary(out *lines) {

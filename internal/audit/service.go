@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/souk402/souk/internal/apiclient"
 	"github.com/souk402/souk/internal/httpapi"
 )
@@ -18,6 +20,8 @@ const (
 	codeServiceDamaged = "discovery_log_damaged"
 	codeNoListing      = "discovery_listing_not_found"
 )
+
+var errNoProgress = errors.New("the service's pages do not advance")
 
 func refusedAs(err error, code string) bool {
 	refusal, ok := errors.AsType[*httpapi.Error](err)
@@ -36,6 +40,28 @@ func (a *auditor) get(ctx context.Context, reply any, format string, args ...any
 			return err
 		}
 	}
+}
+
+// readAhead handles each page while the next is fetched.
+func readAhead[Page any](fetch func() (page Page, more bool, err error), handle func(Page)) error {
+	pages := make(chan Page, 1)
+	var fetcher errgroup.Group
+	fetcher.Go(func() error {
+		defer close(pages)
+		for {
+			page, more, err := fetch()
+			if err != nil {
+				return err
+			}
+			if pages <- page; !more {
+				return nil
+			}
+		}
+	})
+	for page := range pages {
+		handle(page)
+	}
+	return fetcher.Wait()
 }
 
 func pause(ctx context.Context, d time.Duration) error {

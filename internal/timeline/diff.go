@@ -88,8 +88,9 @@ func (d *differ) value(field jsontext.Pointer, from, to jsontext.Value) {
 	}
 }
 
+// decode spares itself the search for repeated names, which canonical JSON cannot have.
 func decode(value jsontext.Value, kind jsontext.Kind, into any) bool {
-	return value.Kind() == kind && json.Unmarshal(value, into) == nil
+	return value.Kind() == kind && json.Unmarshal(value, into, jsontext.AllowDuplicateNames(true)) == nil
 }
 
 // option is what identifies a payment option, and what it costs.
@@ -106,14 +107,23 @@ func readOption(value jsontext.Value) (o option) {
 	return o
 }
 
+func readOptions(values []jsontext.Value) []option {
+	options := make([]option, len(values))
+	for i, value := range values {
+		options[i] = readOption(value)
+	}
+	return options
+}
+
 // options compares payment options by what they are, not where they stand, so
 // that a new first option does not read as a change of price. A field names an
 // option by its place in the later version, or in the earlier if it is gone.
 func (d *differ) options(field jsontext.Pointer, from, to []jsontext.Value) {
-	earlier := pairOptions(from, to)
+	before, after := readOptions(from), readOptions(to)
+	earlier := pairOptions(before, after)
 	kept := make([]bool, len(from))
 	for j, value := range to {
-		at, asset := field.AppendToken(strconv.Itoa(j)), readOption(value).Asset
+		at, asset := field.AppendToken(strconv.Itoa(j)), after[j].Asset
 		i, paired := earlier[j]
 		if !paired {
 			d.changes = append(d.changes, Change{Field: at, Kind: Option, To: value, Asset: asset})
@@ -135,13 +145,13 @@ func (d *differ) options(field jsontext.Pointer, from, to []jsontext.Value) {
 	}
 	for i, value := range from {
 		if !kept[i] {
-			d.changes = append(d.changes, Change{Field: field.AppendToken(strconv.Itoa(i)), Kind: Option, From: value, Asset: readOption(value).Asset})
+			d.changes = append(d.changes, Change{Field: field.AppendToken(strconv.Itoa(i)), Kind: Option, From: value, Asset: before[i].Asset})
 		}
 	}
 }
 
 // pairOptions maps places in to onto places in from, closest matches first.
-func pairOptions(from, to []jsontext.Value) map[int]int {
+func pairOptions(from, to []option) map[int]int {
 	earlier, taken := map[int]int{}, map[int]bool{}
 	for _, blur := range []func(option) option{
 		func(o option) option { return o },
@@ -149,13 +159,13 @@ func pairOptions(from, to []jsontext.Value) map[int]int {
 		func(o option) option { o.Amount, o.PayTo = "", ""; return o },
 	} {
 		free := map[option][]int{}
-		for i, value := range from {
-			if key := blur(readOption(value)); !taken[i] {
+		for i, o := range from {
+			if key := blur(o); !taken[i] {
 				free[key] = append(free[key], i)
 			}
 		}
-		for j, value := range to {
-			key := blur(readOption(value))
+		for j, o := range to {
+			key := blur(o)
 			if _, paired := earlier[j]; !paired && len(free[key]) > 0 {
 				earlier[j], free[key] = free[key][0], free[key][1:]
 				taken[earlier[j]] = true

@@ -7,6 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/internal/stellar"
 )
 
 // An Event is a version as a person reads it.
@@ -136,4 +137,15 @@ func (c Change) Sides(price func(asset, amount string) string) (from, to string)
 		return text
 	}
 	return write(c.From), write(c.To)
+}
+
+// KnownPrice writes an amount for a client, which takes no service's word for a symbol and so names only USDC.
+func KnownPrice(asset, amount string) string {
+	units, err := stellar.ParseAmount(amount)
+	for _, network := range []stellar.Network{stellar.Testnet, stellar.Pubnet} {
+		if err == nil && asset == network.USDC {
+			return network.DefaultAsset().Format(units)
+		}
+	}
+	return amount + " base units of " + asset
 }
