@@ -71,7 +71,7 @@ func (n *network) admit(ctx context.Context, tickets []*ticket) error {
 	for _, a := range stored {
 		sale := a.Sale()
 		sale.ID = a.id
-		n.tracker.launch(ctx, claimOf(a.Authorization), a.submission, max(ledger, a.Since))
+		n.tracker.launch(ctx, a.Authorization, a.submission, max(ledger, a.Since))
 		a.answer(&record{sale: sale, digest: a.Digest(), state: Pending, submitted: a.submission.Hash, subject: a.caller.Subject, justSent: true}, nil)
 	}
 	// Copies within the batch now have a record to wait on.

@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/waitfor"
 )
 
@@ -35,6 +36,22 @@ func TestOlderSequenceFromALaggingNodeMovesNothing(t *testing.T) {
 	lagging.SetLag(0)
 	c.finish("")
 	w.expectLedger(3, 3)
+}
+
+func TestNodeWithAShortHistoryCostsNoSecondFee(t *testing.T) {
+	w := newWorld(t, func(c *sandbox.Config) { c.Retention = 4 })
+	crashed, request := w.start(), w.expiringIn(16)
+	crashed.send(request).hangUp()
+	crashed.stop()
+	// The transaction fails on chain, and then the node forgets it.
+	w.Mint(w.USDC(), w.buyer.Address(), -w.Balance(w.USDC(), w.buyer.Address()))
+	w.CloseLedgers(6)
+
+	w.start().call(request).finish(CodeTransactionExpired)
+	if signed := w.count(`submissions`); signed != 1 {
+		t.Errorf("%d transactions were signed, and each could cost a fee", signed)
+	}
+	w.untilChannelsAreFree()
 }
 
 func TestSlowDatabaseDoesNotCostACallerItsSuccess(t *testing.T) {

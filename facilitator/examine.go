@@ -144,7 +144,7 @@ func (t *tracker) conclude(ctx context.Context, f *flight, nonce landing.Nonce) 
 // account finds out who used the sequence number of a payment that has not landed.
 func (t *tracker) account(ctx context.Context, f *flight, seen sight) error {
 	sequence := sponsor.SequenceOf(seen.channel)
-	applied, nodeLedger, err := t.inquire(ctx, f, seen.Ledger, sequence)
+	applied, history, err := t.inquire(ctx, f, seen.Ledger, sequence)
 	if applied || err != nil {
 		return err
 	}
@@ -155,7 +155,12 @@ func (t *tracker) account(ctx context.Context, f *flight, seen sight) error {
 		}
 	}
 	// A node looks for a hash before it reads its latest ledger, so "not found" needs a ledger of margin.
-	if nodeLedger <= f.watch.takenAt {
+	if history.Latest <= f.watch.takenAt {
+		return nil
+	}
+	// A node that was started later would not know that ours had failed, and cost its fee.
+	if history.Oldest > f.Since+1 {
+		t.rpc.Rotate()
 		return nil
 	}
 	return t.move(ctx, f, seen.Ledger, sequence)
@@ -163,23 +168,23 @@ func (t *tracker) account(ctx context.Context, f *flight, seen sight) error {
 
 // inquire looks up our own transaction. If it failed on chain, the fee is paid
 // and no other is sent: a payment costs the sponsor one fee at most.
-func (t *tracker) inquire(ctx context.Context, f *flight, ledger uint32, sequence *int64) (applied bool, nodeLedger uint32, err error) {
-	tx, nodeLedger, err := t.finder.Lookup(ctx, ledger, f.submission.InnerHash)
+func (t *tracker) inquire(ctx context.Context, f *flight, ledger uint32, sequence *int64) (applied bool, history landing.History, err error) {
+	tx, history, err := t.finder.Lookup(ctx, ledger, f.submission.InnerHash)
 	if tx == nil {
-		return false, nodeLedger, err
+		return false, history, err
 	}
 	if tx.Succeeded {
 		if tx.Spends(f.Authorization) {
-			return true, nodeLedger, nil // conclude will see to it.
+			return true, history, nil // conclude will see to it.
 		}
 		refusal := rules.Refuse(rules.CodeUnauthorizedInvocation, "The transaction succeeded without using the payer's authorization.")
-		return true, nodeLedger, t.abandon(ctx, f, abandonment{refusal, f.From, tx.Hash, sequence})
+		return true, history, t.abandon(ctx, f, abandonment{refusal, f.From, tx.Hash, sequence})
 	}
 	refusal, party := t.diagnose(ctx, f.Transfer, rules.Failure{Diagnostics: tx.Diagnostics})
 	if refusal.Code == rules.CodeSimulationFailed {
 		refusal.Code = CodeTransactionFailed
 	}
-	return true, nodeLedger, t.abandon(ctx, f, abandonment{refusal, party, tx.Hash, sequence})
+	return true, history, t.abandon(ctx, f, abandonment{refusal, party, tx.Hash, sequence})
 }
 
 // giveUp frees the channel of a transaction that the network will never take.

@@ -98,6 +98,7 @@ func New(config Config) (*Facilitator, error) {
 		}
 		n.requestLog.Interval, n.backgroundLog.Interval = time.Second, time.Second
 		n.queue, n.tracker = newQueue(n), newTracker(n)
+		n.follower.Probe = n.tracker.probe
 		f.networks = append(f.networks, n)
 	}
 	return f, nil

@@ -56,7 +56,7 @@ func TestFaultyCallsOnlyDelayAPayment(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			w, r := begin(t)
-			for _, method := range []string{"simulateTransaction", "sendTransaction", "getTransaction", "getLedgerEntries"} {
+			for _, method := range []string{"simulateTransaction", "sendTransaction", "getEvents", "getTransaction", "getLedgerEntries"} {
 				w.FailNext(method, fault)
 			}
 			c := r.call(w.request(sandboxtest.Payment{Expiry: w.Latest().Sequence + 100}))
@@ -270,10 +270,10 @@ func TestSecondNodeTakesOver(t *testing.T) {
 }
 
 func TestNodeWithoutEventsStillConfirmsABurst(t *testing.T) {
-	w, r := begin(t, channels(2*sweepFrom))
+	w, r := begin(t, channels(4))
 	w.SetEvents(false)
 	var calls []*call
-	for range 2 * sweepFrom {
+	for range 4 {
 		calls = append(calls, r.send(w.payment()))
 	}
 	w.CloseLedger()

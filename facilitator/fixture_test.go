@@ -70,10 +70,10 @@ func (w *world) accepting(token string) option {
 	})
 }
 
-func newWorld(t *testing.T) *world {
+func newWorld(t *testing.T, options ...sandboxtest.Option) *world {
 	t.Helper()
 	t.Parallel()
-	w := &world{Sandbox: sandboxtest.Start(t, sandboxtest.Manual), t: t, database: pgtest.URL(t), sponsor: keypair.MustRandom()}
+	w := &world{Sandbox: sandboxtest.Start(t, append(options, sandboxtest.Manual)...), t: t, database: pgtest.URL(t), sponsor: keypair.MustRandom()}
 	w.db = pgtest.Open(t, w.database)
 	w.buyer, w.seller = w.NewAccount(1000*price), w.NewAccount(0).Address()
 	w.Fund(w.sponsor.Address())

@@ -30,10 +30,17 @@ type flight struct {
 
 	watch    *watch
 	lastLook uint32 // the ledger at which this replica last looked
+	sweep    landing.Sweep
 }
 
 // isLive reports whether our own transaction may still land the payment.
 func (f *flight) isLive() bool { return f.pending && !f.abandoned && f.channel != nil }
+
+// resetDistance is more ledgers than any two healthy nodes differ by.
+const resetDistance = 20
+
+// predatesReset reports whether f is from before a test network was reset.
+func (f *flight) predatesReset(ledger uint32) bool { return ledger+resetDistance < f.signedIn }
 
 // loadFlights orders by id, so that replicas lock rows in the same order. The
 // first LIMIT keeps a plan made for an empty table from scanning a full one.

@@ -60,7 +60,14 @@ func (w *world) during(work func() error) {
 	w.t.Helper()
 	done := make(chan error, 1)
 	go func() { done <- work() }()
+	// The work may look at a ledger just before a channel is released, and then needs another.
+	idle := time.Tick(500 * time.Millisecond)
 	waitfor.True(w.t, "the work to end", func() bool {
+		select {
+		case <-idle:
+			w.step()
+		default:
+		}
 		if w.Queued() > 0 {
 			w.step()
 		}

@@ -2,7 +2,6 @@ package facilitator
 
 import (
 	"context"
-	"errors"
 	"math/rand/v2"
 	"time"
 
@@ -26,7 +25,7 @@ func retry(ctx context.Context, patience time.Duration, work func(context.Contex
 			return err
 		}
 		// A burst that overflowed a node's queue must not come back all at once.
-		wait := max(pause/2+rand.N(pause/2), retryAfter(err))
+		wait := max(pause/2+rand.N(pause/2), stellarrpc.RetryAfter(err))
 		if wait > time.Until(deadline) {
 			return err
 		}
@@ -36,11 +35,4 @@ func retry(ctx context.Context, patience time.Duration, work func(context.Contex
 		case <-time.After(wait):
 		}
 	}
-}
-
-func retryAfter(err error) time.Duration {
-	if failure, ok := errors.AsType[*stellarrpc.Error](err); ok {
-		return failure.RetryAfter
-	}
-	return 0
 }

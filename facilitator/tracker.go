@@ -7,6 +7,9 @@ import (
 	"time"
 
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/stellarrpc"
 )
 
 const (
@@ -29,6 +32,8 @@ type watch struct {
 	examined uint32 // the ledger of the last look
 	failures int    // of looks, in a row
 	receipt  receipt
+	awaited  *stellar.Transfer // while it is ours and our transaction may land
+	sweep    landing.Sweep     // the probe's latest that looked for it
 
 	// takenAt is the ledger at which the channel's sequence number was first seen
 	// to be gone. Only the goroutine that set busy touches it.
@@ -93,13 +98,14 @@ func (t *tracker) watch(c claim) *watch {
 }
 
 // launch sends a submission that has just been stored.
-func (t *tracker) launch(ctx context.Context, c claim, submission sponsor.Submission, ledger uint32) {
+func (t *tracker) launch(ctx context.Context, a landing.Authorization, submission sponsor.Submission, ledger uint32) {
+	c := claimOf(a)
 	t.mu.Lock()
 	if w := t.watches[c]; w != nil && w.ended {
 		delete(t.watches, c)
 	}
 	w := t.entry(c)
-	w.ours, w.examined = true, ledger
+	w.ours, w.examined, w.awaited = true, ledger, &a.Transfer
 	t.mu.Unlock()
 	t.follower.Hurry()
 	go t.send(ctx, w, submission)
@@ -147,11 +153,12 @@ func (t *tracker) pass(ctx context.Context, ledger uint32) error {
 		} else {
 			w.end(nil)
 		}
-		if w.ours && f.isLive() {
+		if w.awaited = nil; w.ours && f.isLive() {
+			w.awaited = &f.Transfer
 			t.follower.Hurry()
 		}
 		if !w.busy && ledger != 0 && isDue(f, w, ledger) {
-			f.watch, f.lastLook = w, w.examined
+			f.watch, f.lastLook, f.sweep = w, w.examined, w.sweep
 			w.busy, w.examined = true, ledger
 			due = append(due, f)
 		}
@@ -167,12 +174,6 @@ func (t *tracker) pass(ctx context.Context, ledger uint32) error {
 	}
 	return nil
 }
-
-// resetDistance is more ledgers than any two healthy nodes differ by.
-const resetDistance = 20
-
-// predatesReset reports whether f is from before a test network was reset.
-func (f *flight) predatesReset(ledger uint32) bool { return ledger+resetDistance < f.signedIn }
 
 func isDue(f *flight, w *watch, ledger uint32) bool {
 	// Its channel is still wanted back.
@@ -205,7 +206,7 @@ func (t *tracker) rest(ctx context.Context, ledger uint32, err error, flights ..
 		if err == nil {
 			w.failures = 0
 		} else if w.failures++; w.failures <= quickRetries {
-			time.AfterFunc(max(retryInterval, retryAfter(err)), func() { t.lookAgain(w, ledger) })
+			time.AfterFunc(max(retryInterval, stellarrpc.RetryAfter(err)), func() { t.lookAgain(w, ledger) })
 		}
 		if behind && !w.ended {
 			signal(t.wake)

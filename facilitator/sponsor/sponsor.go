@@ -29,6 +29,9 @@ const (
 	// MaxChannels is four times what one ledger can hold.
 	MaxChannels = 1000
 
+	// refreshEvery, in ledgers, stays within the 30 s for which Spending counts a fee as recent.
+	refreshEvery = 4
+
 	baseReserve    = XLM / 2
 	auditInterval  = 5 * time.Minute
 	friendbotPause = 10 * time.Second
@@ -90,8 +93,9 @@ func (s *Sponsor) Spendable() (stroops int64, known bool) {
 
 // upkeep is what Run remembers from one ledger to the next.
 type upkeep struct {
-	refreshed, funded time.Time
-	channels          tending
+	refreshed uint32 // a ledger
+	funded    time.Time
+	channels  tending
 }
 
 // Run keeps funds, bid and channels up to date until ctx ends.
@@ -102,7 +106,7 @@ func (s *Sponsor) Run(ctx context.Context, follower *stellarrpc.Follower) {
 		var retry <-chan time.Time
 		if ledger != 0 {
 			turn, cancel := context.WithTimeout(ctx, time.Minute)
-			err := errors.Join(s.watchFunds(turn, follower.Interval(), &u), s.tend(turn, ledger, &u.channels))
+			err := errors.Join(s.watchFunds(turn, ledger, &u), s.tend(turn, ledger, &u.channels))
 			if cancel(); err != nil {
 				jobs.Failed(ctx, "sponsor", fmt.Errorf("%s: %w", s.network, err))
 				retry = time.After(2 * time.Second)
@@ -116,13 +120,13 @@ func (s *Sponsor) Run(ctx context.Context, follower *stellarrpc.Follower) {
 	}
 }
 
-// watchFunds refreshes every other ledger, and on testnet has a missing sponsor funded.
-func (s *Sponsor) watchFunds(ctx context.Context, interval time.Duration, u *upkeep) error {
-	if time.Since(u.refreshed) > interval*3/2 {
+// watchFunds refreshes, at every ledger while funds are low, and on testnet has a missing sponsor funded.
+func (s *Sponsor) watchFunds(ctx context.Context, ledger uint32, u *upkeep) error {
+	if f := s.funds.Load(); f == nil || s.isLow(*f) || ledger < u.refreshed || ledger >= u.refreshed+refreshEvery {
 		if err := s.refresh(ctx); err != nil {
 			return err
 		}
-		u.refreshed = time.Now()
+		u.refreshed = ledger
 	}
 	if s.funds.Load().exists || s.network != stellar.Testnet || time.Since(u.funded) < friendbotPause {
 		return nil

@@ -104,13 +104,13 @@ func (a *auditor) checker(ctx context.Context, id string) func(payment) error {
 		if p.Ledger < health.OldestLedger {
 			return forgotten
 		}
-		tx, latest, err := finder.Lookup(ctx, 0, p.Transaction)
+		tx, history, err := finder.Lookup(ctx, 0, p.Transaction)
 		switch {
 		case err != nil:
 			return unchecked("the " + network.Name() + " RPC failed to look it up")
 		case tx != nil:
 			return p.matches(tx)
-		case p.Ledger > latest:
+		case p.Ledger > history.Latest:
 			return unchecked("the " + network.Name() + " RPC has not reached that ledger")
 		}
 		// The window moves while we ask, and a reset of testnet numbers its ledgers anew.

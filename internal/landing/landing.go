@@ -96,15 +96,10 @@ type Nonce struct {
 // shortestLifetime is the least that the protocol lets a temporary entry live, in ledgers.
 const shortestLifetime = 16
 
-var archivalKey = xdr.LedgerKey{
-	Type:          xdr.LedgerEntryTypeConfigSetting,
-	ConfigSetting: &xdr.LedgerKeyConfigSetting{ConfigSettingId: xdr.ConfigSettingIdConfigSettingStateArchival},
-}
-
 // ReadNonces reads nonces, and any other keys, as of a single ledger no older
 // than atLeast. Together they must number less than stellarrpc.MaxKeys.
 func (f *Finder) ReadNonces(ctx context.Context, atLeast uint32, all []Authorization, others ...xdr.LedgerKey) ([]Nonce, []*stellarrpc.Entry, error) {
-	keys := []xdr.LedgerKey{archivalKey}
+	keys := []xdr.LedgerKey{stellarrpc.SettingKey(xdr.ConfigSettingIdConfigSettingStateArchival)}
 	for _, a := range all {
 		keys = append(keys, a.NonceKey())
 	}
@@ -169,15 +164,19 @@ func (f *Finder) judge(tx *Transaction, a Authorization) (Outcome, error) {
 	return outcome, err
 }
 
+// A History is the range of ledgers that a node holds. Its "not found" speaks of no others.
+type History struct{ Oldest, Latest uint32 }
+
 // Lookup fetches a transaction by outer or inner hash from a node that has
-// reached atLeast. It returns nil if that node has none, and the node's ledger.
-func (f *Finder) Lookup(ctx context.Context, atLeast uint32, hash string) (*Transaction, uint32, error) {
+// reached atLeast. It returns nil if that node has none in its history.
+func (f *Finder) Lookup(ctx context.Context, atLeast uint32, hash string) (*Transaction, History, error) {
 	answer, err := f.rpc.Transaction(ctx, hash)
 	if err == nil && answer.Status == protocol.TransactionStatusNotFound && answer.LatestLedger < atLeast {
 		answer, err = f.rpc.AtLeast(atLeast).Transaction(ctx, hash)
 	}
+	history := History{answer.OldestLedger, answer.LatestLedger}
 	if err != nil || answer.Status == protocol.TransactionStatusNotFound {
-		return nil, answer.LatestLedger, err
+		return nil, history, err
 	}
 	tx, err := Decode(f.network, answer.TransactionDetails)
 	if err == nil && tx.Hash != hash && tx.InnerHash != hash {
@@ -185,7 +184,7 @@ func (f *Finder) Lookup(ctx context.Context, atLeast uint32, hash string) (*Tran
 	}
 	if err != nil {
 		f.rpc.Rotate()
-		return nil, 0, err
+		return nil, History{}, err
 	}
-	return tx, answer.LatestLedger, nil
+	return tx, history, nil
 }

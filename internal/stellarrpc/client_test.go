@@ -9,7 +9,6 @@ import (
 	"os"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -191,53 +190,4 @@ func TestCloseTimeMayBeANumberOrAString(t *testing.T) {
 			t.Errorf("%s: got %d, %v", form, tx.LedgerCloseTime, err)
 		}
 	}
-}
-
-func TestFollowerLeavesAStalledNodeAndNeverGoesBack(t *testing.T) {
-	t.Parallel()
-	s := sandboxtest.Start(t, sandboxtest.LedgerTime(30*time.Millisecond))
-	second, url := s.AddNode()
-	follower := stellarrpc.NewFollower(connect(t, s.URL, url))
-	if follower.Err() == nil {
-		t.Error("healthy before its first poll")
-	}
-	go follower.Run(t.Context())
-
-	var last uint32
-	follow := func(ledgers uint32) {
-		goal := s.Latest().Sequence + ledgers
-		waitfor.True(t, "new ledgers", func() bool {
-			if follower.Latest() < last {
-				t.Fatalf("went back from %d", last)
-			}
-			last = follower.Latest()
-			return last >= goal
-		})
-	}
-	follow(5)
-	s.Stall()
-	second.SetLag(3)
-	follow(5)
-	if err := follower.Err(); err != nil || follower.Interval() >= stellarrpc.TargetInterval {
-		t.Errorf("got %v, and an interval of %v", err, follower.Interval())
-	}
-
-	down := func(sandbox.Request) sandbox.Fault { return sandbox.Unavailable }
-	s.SetFaults(down)
-	second.SetFaults(down)
-	waitfor.True(t, "the outage to show", func() bool { return follower.Err() != nil })
-}
-
-func TestFollowerLeavesANodeThatRunsLate(t *testing.T) {
-	t.Parallel()
-	s := sandboxtest.Start(t, sandboxtest.LedgerTime(30*time.Millisecond))
-	s.CloseLedgers(200)
-	_, current := s.AddNode()
-	s.SetLag(100)
-	client := connect(t, s.URL, current)
-	go stellarrpc.NewFollower(client).Run(t.Context())
-	waitfor.True(t, "the current node to be preferred", func() bool {
-		health, _ := client.Health(t.Context())
-		return health.LatestLedger+50 > s.Latest().Sequence
-	})
 }

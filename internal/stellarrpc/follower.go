@@ -12,48 +12,45 @@ import (
 )
 
 const (
-	// TargetInterval is the time between ledgers unless the network says otherwise.
-	TargetInterval = 5 * time.Second
 	// stallLimit is past the 30 s at which a lagging node calls itself unhealthy.
 	stallLimit = 45 * time.Second
-	// paceWindow is how many closes the interval is averaged over.
-	paceWindow = 12
 	// reconsiderEvery is how many ledgers pass between comparisons of the nodes.
 	reconsiderEvery = 6
 )
 
 // A Follower watches a network's ledgers close, so that no request has to ask.
-// It polls often only around an expected close, and only while someone waits.
+// It polls when a close is due, and often only while someone waits.
 type Follower struct {
+	// Probe, if set before Run, polls with a call that also fetches what its owner
+	// awaits from the ledgers after this one. It returns the node's latest ledger,
+	// or 0 if it awaits nothing.
+	Probe func(ctx context.Context, after uint32) (uint32, error)
+
 	client  *Client
 	view    atomic.Pointer[view]
 	hurried atomic.Bool
 	hurry   chan struct{}
 
-	mu     sync.Mutex
-	closes []sighting
-	fault  error
+	// These are Run's alone.
+	answered    time.Time // when the last poll that was answered started
+	probeFailed bool      // since the last close
+
+	mu    sync.Mutex
+	fault error
 }
 
 // A view is what is known after one close.
 type view struct {
-	ledger   uint32
-	interval time.Duration
-	measured bool // else the interval is only the network's target
-	seen     time.Time
-	earliest time.Time // the close came after this
-	next     chan struct{}
-}
-
-type sighting struct {
+	pace
 	ledger uint32
-	at     time.Time
+	seen   time.Time
+	next   chan struct{}
 }
 
 // NewFollower returns a follower that knows nothing until Run has polled once.
 func NewFollower(client *Client) *Follower {
 	f := &Follower{client: client, hurry: make(chan struct{}, 1), fault: errors.New("the RPC has not answered yet")}
-	f.view.Store(&view{interval: TargetInterval, next: make(chan struct{})})
+	f.view.Store(&view{pace: newPace(TargetInterval, time.Now()), next: make(chan struct{})})
 	return f
 }
 
@@ -91,25 +88,33 @@ func (f *Follower) Err() error {
 
 // Run polls until ctx ends.
 func (f *Follower) Run(ctx context.Context) {
-	var previous time.Time
 	for failures := 0; ctx.Err() == nil; {
 		started := time.Now()
-		err := f.poll(ctx, previous)
-		previous = started
-
-		hurry := f.hurry
-		pause := f.view.Load().pause(started, f.hurried.Load()) - time.Since(started)
-		if failure, ok := errors.AsType[*Error](err); ok {
-			failures++
-			pause, hurry = max(failure.RetryAfter, min(20*time.Millisecond<<min(failures, 8), time.Second)), nil
-		} else {
+		err := f.poll(ctx, started)
+		if failures++; err == nil {
 			failures = 0
 		}
 		f.report(err, failures)
+		if err == nil {
+			f.wait(ctx, started)
+			continue
+		}
 		select {
 		case <-ctx.Done():
-		case <-hurry:
-		case <-time.After(pause):
+		case <-time.After(max(RetryAfter(err), min(20*time.Millisecond<<min(failures, 8), time.Second))):
+		}
+	}
+}
+
+// wait returns when the poll that follows the last is due. Hurry may bring that forward.
+func (f *Follower) wait(ctx context.Context, last time.Time) {
+	for {
+		select {
+		case <-f.hurry:
+		case <-ctx.Done():
+			return
+		case <-time.After(f.view.Load().pause(last, f.hurried.Load()) - time.Since(last)):
+			return
 		}
 	}
 }
@@ -123,45 +128,31 @@ func (f *Follower) report(err error, failures int) {
 	}
 }
 
-// pause returns how long after a poll at now the next should start.
-func (v *view) pause(now time.Time, hurried bool) time.Duration {
-	relaxed := min(max(v.interval/4, 20*time.Millisecond), time.Second)
-	if !v.measured {
-		return min(max(now.Sub(v.seen)/8, 20*time.Millisecond), relaxed)
-	}
-	if !hurried {
-		return relaxed
-	}
-	eager := max(v.interval/100, 10*time.Millisecond)
-	untilDue := v.earliest.Add(v.interval * 19 / 20).Sub(now)
-	// Once a close is long overdue, haste is wasted.
-	return min(max(eager, untilDue, -untilDue/20), relaxed)
-}
-
-func (f *Follower) poll(ctx context.Context, previous time.Time) error {
-	health, err := f.client.Health(ctx)
+func (f *Follower) poll(ctx context.Context, started time.Time) error {
+	old := f.view.Load()
+	waited := started.Sub(old.seen)
+	overdue := waited > 2*old.interval
+	ledger, err := f.ask(ctx, old.ledger, overdue)
 	if err != nil {
 		return err
 	}
-	now, old := time.Now(), f.view.Load()
-	waited := now.Sub(old.seen)
-	fresh := &view{ledger: health.LatestLedger, interval: old.interval, seen: now, earliest: previous, next: make(chan struct{})}
+	sighted := sighting{ledger, f.answered, started}
+	f.answered = started
+
+	fresh := &view{ledger: ledger, seen: time.Now(), next: make(chan struct{})}
 	switch {
-	case old.ledger == 0, health.LatestLedger < old.ledger && waited > stallLimit:
+	case old.ledger == 0, ledger < old.ledger && waited > stallLimit:
 		// The first answer, or a network that has been reset.
-		f.closes, fresh.interval = nil, f.client.targetInterval(ctx)
-	case health.LatestLedger > old.ledger:
-		f.closes = append(f.closes[max(0, len(f.closes)-paceWindow):], sighting{health.LatestLedger, now})
-		if first := f.closes[0]; len(f.closes) > 2 {
-			fresh.measured = true
-			fresh.interval = max(now.Sub(first.at)/time.Duration(health.LatestLedger-first.ledger), time.Millisecond)
-		}
+		fresh.pace = newPace(f.client.targetInterval(ctx), started)
+	case ledger > old.ledger:
+		fresh.pace = old.with(sighted)
 	default:
-		if waited > 2*old.interval {
+		if overdue {
 			f.client.Rotate()
 		}
 		return nil
 	}
+	f.probeFailed = false
 	f.hurried.Store(false)
 	f.view.Store(fresh)
 	close(old.next)
@@ -171,11 +162,29 @@ func (f *Follower) poll(ctx context.Context, previous time.Time) error {
 	return nil
 }
 
+// ask returns a node's latest ledger. At any sign of trouble it uses getHealth,
+// since the only node that serves the probe's call may be the one that has stalled.
+func (f *Follower) ask(ctx context.Context, known uint32, overdue bool) (uint32, error) {
+	if f.Probe != nil && known != 0 && !f.probeFailed && !overdue {
+		ledger, err := f.Probe(ctx, known)
+		if f.probeFailed = err != nil; ledger != 0 || RetryAfter(err) > 0 {
+			return ledger, err
+		}
+	}
+	health, err := f.client.Health(ctx)
+	return health.LatestLedger, err
+}
+
+// RetryAfter returns how long a rate-limited node has asked to be left alone, or 0.
+func RetryAfter(err error) time.Duration {
+	if failure, ok := errors.AsType[*Error](err); ok {
+		return failure.RetryAfter
+	}
+	return 0
+}
+
 func (c *Client) targetInterval(ctx context.Context) time.Duration {
-	entries, _, err := c.Entries(ctx, xdr.LedgerKey{
-		Type:          xdr.LedgerEntryTypeConfigSetting,
-		ConfigSetting: &xdr.LedgerKeyConfigSetting{ConfigSettingId: xdr.ConfigSettingIdConfigSettingScpTiming},
-	})
+	entries, _, err := c.Entries(ctx, SettingKey(xdr.ConfigSettingIdConfigSettingScpTiming))
 	if err != nil || entries[0] == nil || entries[0].Data.ConfigSetting.ContractScpTiming == nil {
 		return TargetInterval
 	}

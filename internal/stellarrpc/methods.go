@@ -146,6 +146,11 @@ type Entry struct {
 	LiveUntil *uint32 // for contract data and code; 0 once archived
 }
 
+// SettingKey returns the ledger key of one of the network's settings.
+func SettingKey(id xdr.ConfigSettingId) xdr.LedgerKey {
+	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeConfigSetting, ConfigSetting: &xdr.LedgerKeyConfigSetting{ConfigSettingId: id}}
+}
+
 // Entries reads up to MaxKeys entries as of one ledger, which it also returns.
 // The result parallels keys, with nil where there is no entry.
 func (c *Client) Entries(ctx context.Context, keys ...xdr.LedgerKey) ([]*Entry, uint32, error) {
