@@ -8,6 +8,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/waitfor"
@@ -416,4 +417,17 @@ func TestTransactionDroppedAtTheCapIsNotLeftBanned(t *testing.T) {
 	if tx, _ := w.Transaction(c.Transaction); tx.Ledger.Sequence-before > 12 {
 		t.Errorf("took %d ledgers", tx.Ledger.Sequence-before)
 	}
+}
+
+func TestReplacementDroppedWithItsSlotIsNotLeftBanned(t *testing.T) {
+	w, r := begin(t)
+	c := r.send(w.payment())
+	w.SetMinimumBid(2 * r.sponsor.Fees.Cap)
+	w.stepUntil("a third bid", func() bool { return w.count(`submissions`) > 2 })
+	// The slot is dropped two ledgers after the second bid, and the node's refusal is acted on at the next.
+	if late := w.count(`submissions a, submissions b WHERE a.attempt = 2 AND b.attempt = 3 AND b.signed_ledger - a.signed_ledger >= $1`, sponsor.DroppedLedgers); late > 0 {
+		t.Error("banned bytes were sent until they counted as dropped")
+	}
+	w.SetMinimumBid(100)
+	c.finish("")
 }

@@ -3,12 +3,9 @@ package facilitator
 import (
 	"context"
 	"encoding/base64"
-	"errors"
-	"fmt"
 	"log/slog"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/sponsor"
@@ -21,9 +18,18 @@ const sendPatience = 10 * time.Second
 // A receipt is a node's last answer to a submission. It guides the next step,
 // and proves nothing: even a refused transaction is public.
 type receipt struct {
-	hash   string
-	queued bool
-	code   xdr.TransactionResultCode // if it was refused
+	hash, status string
+	code         xdr.TransactionResultCode // if it was refused
+}
+
+func (r receipt) isQueued() bool {
+	return r.status == stellarrpc.SendPending || r.status == stellarrpc.SendDuplicate
+}
+
+// isTurnedAway reports whether the queue had no room for these bytes, or has dropped
+// them. Either way the node bans them for ten ledgers.
+func (r receipt) isTurnedAway() bool {
+	return r.status == stellarrpc.SendLater || r.code == xdr.TransactionResultCodeTxInsufficientFee
 }
 
 // isHopeless reports whether no bid, sequence number or wait would get the transaction in.
@@ -59,7 +65,7 @@ func (t *tracker) send(ctx context.Context, w *watch, submission sponsor.Submiss
 			}
 			return err
 		}
-		r := receipt{hash: submission.Hash, queued: answer.Status == stellarrpc.SendPending || answer.Status == stellarrpc.SendDuplicate}
+		r := receipt{hash: submission.Hash, status: answer.Status}
 		result := answer.Status
 		if answer.Status == stellarrpc.SendError {
 			r.code = sponsor.ResultCode(answer.ErrorResultXDR)
@@ -75,103 +81,4 @@ func (t *tracker) send(ctx context.Context, w *watch, submission sponsor.Submiss
 		submissionsTotal.WithLabelValues(t.id, "no_answer").Inc()
 		slog.DebugContext(ctx, "a send went unanswered", "network", t.id, "error", err)
 	}
-}
-
-// push gets a live transaction, whose sequence number is still free, into a ledger.
-func (t *tracker) push(ctx context.Context, f *flight, ledger uint32) error {
-	last := t.receiptOf(f)
-	waited := ledger - min(ledger, f.signedIn)
-	bid := t.sponsor.Fees.NextBid(f.submission, waited, last.code == xdr.TransactionResultCodeTxInsufficientFee)
-	if bid == f.submission.Bid && last.queued && waited < sponsor.StuckLedgers {
-		return nil
-	}
-	if err := t.loadEnvelope(ctx, f); err != nil {
-		return err
-	}
-	if bid != f.submission.Bid {
-		if sent, err := t.bidUp(ctx, f, ledger, bid); sent || err != nil {
-			return err
-		}
-	}
-	go t.send(context.WithoutCancel(ctx), f.watch, f.submission)
-	return nil
-}
-
-func (t *tracker) loadEnvelope(ctx context.Context, f *flight) error {
-	return t.pool.QueryRow(ctx, `SELECT envelope FROM submissions WHERE settlement_id = $1 AND attempt = $2`,
-		f.id, f.submission.Attempt).Scan(&f.submission.Envelope)
-}
-
-// errStay ends a replacement that the budget, or the want of a channel, rules out for now.
-var errStay = errors.New("the submission stays as it is")
-
-// bidUp raises the bid, if the budget allows.
-func (t *tracker) bidUp(ctx context.Context, f *flight, ledger uint32, bid int64) (bool, error) {
-	var spending *sponsor.Spending
-	return t.replace(ctx, f, ledger,
-		func(reads *pgx.Batch) { spending = t.sponsor.ReadSpending(reads) },
-		func(writes *pgx.Batch) (sponsor.Submission, error) {
-			if rise := sponsor.Total(0, bid-f.submission.Bid); rise > 0 &&
-				t.sponsor.Afford(spending, charge(f.subject, f.subjectBudget, f.submission.ResourceFee, rise)) != nil {
-				return sponsor.Submission{}, errStay
-			}
-			t.sponsor.SaveSpending(writes, spending)
-			return t.sponsor.Rebid(f.submission, bid)
-		})
-}
-
-// move signs the payment again on a free channel, once its transaction is proven
-// to have missed its sequence number. That one cost nothing, so the fee stays reserved.
-func (t *tracker) move(ctx context.Context, f *flight, ledger uint32, sequence *int64) error {
-	if err := t.loadEnvelope(ctx, f); err != nil {
-		return err
-	}
-	var free []sponsor.Channel
-	_, err := t.replace(ctx, f, ledger,
-		func(reads *pgx.Batch) {
-			sponsor.Release(reads, *f.channel, f.id, sequence)
-			t.sponsor.ReadFreeChannels(reads, 1, &free)
-		},
-		func(writes *pgx.Batch) (sponsor.Submission, error) {
-			if len(free) == 0 {
-				return sponsor.Submission{}, errStay
-			}
-			t.sponsor.Lease(writes, free[0], f.id)
-			return t.sponsor.Move(f.submission, free[0])
-		})
-	f.watch.takenAt, f.watch.olderSince = 0, 0
-	return err
-}
-
-// replace stores and sends a flight's next submission. Of replicas that try at
-// once, only one finds the attempt it read still the latest.
-func (t *tracker) replace(ctx context.Context, f *flight, ledger uint32, read func(*pgx.Batch), sign func(*pgx.Batch) (sponsor.Submission, error)) (sent bool, err error) {
-	var next sponsor.Submission
-	err = pgx.BeginFunc(ctx, t.pool, func(tx pgx.Tx) (err error) {
-		var reads, writes pgx.Batch
-		t.sponsor.Lock(&reads)
-		reads.Queue(`
-			SELECT 1 FROM settlements WHERE id = $1 AND state = 'pending' AND failure_code IS NULL
-			AND NOT EXISTS (SELECT FROM submissions WHERE settlement_id = $1 AND attempt > $2) FOR UPDATE`,
-			f.id, f.submission.Attempt).QueryRow(func(row pgx.Row) error { return row.Scan(new(int)) })
-		read(&reads)
-		if err := tx.SendBatch(ctx, &reads).Close(); err != nil {
-			return err
-		}
-		if next, err = sign(&writes); err != nil {
-			return err
-		}
-		writeSubmission(&writes, f.id, next, ledger)
-		return tx.SendBatch(ctx, &writes).Close()
-	})
-	switch {
-	case errors.Is(err, errStay):
-		return false, nil
-	case errors.Is(err, pgx.ErrNoRows):
-		return true, nil // Another replica has moved on, and sends what it stored.
-	case err != nil:
-		return false, fmt.Errorf("replace submission %s: %w", f.submission.Hash, err)
-	}
-	go t.send(context.WithoutCancel(ctx), f.watch, next)
-	return true, nil
 }

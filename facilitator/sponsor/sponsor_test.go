@@ -25,11 +25,11 @@ func TestOpeningBid(t *testing.T) {
 
 func TestNextBid(t *testing.T) {
 	for _, tt := range []struct {
-		name     string
-		current  Submission
-		waited   uint32
-		tooCheap bool
-		want     int64
+		name       string
+		current    Submission
+		waited     uint32
+		turnedAway bool
+		want       int64
 	}{
 		{"too early to tell", Submission{Attempt: 1, Bid: 200}, 1, false, 200},
 		{"stuck", Submission{Attempt: 1, Bid: 200}, 2, false, 2000},
@@ -38,10 +38,10 @@ func TestNextBid(t *testing.T) {
 		{"dropped", Submission{Attempt: 2, Bid: 2000}, 5, false, 9999},
 		{"dropped at the cap, so banned", Submission{Attempt: 3, Bid: 9999}, 5, false, 9998},
 		{"opened at the cap, and dropped", Submission{Attempt: 1, Bid: 10_000}, 5, false, 9999},
-		{"turned away at the cap", Submission{Attempt: 3, Bid: 9999}, 1, true, 9999},
+		{"turned away at the cap, so banned", Submission{Attempt: 3, Bid: 9999}, 1, true, 9998},
 		{"near the fee ceiling", Submission{Attempt: 1, Bid: 200, ResourceFee: 999_000}, 5, false, 500},
 	} {
-		if got := fees.NextBid(tt.current, tt.waited, tt.tooCheap); got != tt.want {
+		if got := fees.NextBid(tt.current, tt.waited, tt.turnedAway); got != tt.want {
 			t.Errorf("%s: got %d, want %d", tt.name, got, tt.want)
 		}
 	}
@@ -52,7 +52,7 @@ func TestBidsStayWithinTheirBounds(t *testing.T) {
 		f := Fees{Floor: MinBid, Cap: rapid.Int64Range(MinBid, 50_000).Draw(t, "cap"), Ceiling: 100_000}
 		s := Submission{Attempt: 1, Bid: MinBid, ResourceFee: rapid.Int64Range(0, f.Ceiling-2*MinBid).Draw(t, "resource fee")}
 		for range 30 {
-			if bid := f.NextBid(s, rapid.Uint32Range(0, 6).Draw(t, "waited"), rapid.Bool().Draw(t, "too cheap")); bid != s.Bid {
+			if bid := f.NextBid(s, rapid.Uint32Range(0, 6).Draw(t, "waited"), rapid.Bool().Draw(t, "turned away")); bid != s.Bid {
 				s.Bid, s.Attempt = bid, s.Attempt+1
 			}
 			if s.Bid < MinBid || s.Bid > f.Cap || Total(s.ResourceFee, s.Bid) > f.Ceiling {
