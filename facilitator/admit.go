@@ -1,10 +1,9 @@
 package facilitator
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"math/big"
 	"slices"
 	"time"
 
@@ -13,7 +12,6 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/stellar"
 )
 
 const admissionTimeout = 5 * time.Second
@@ -31,15 +29,7 @@ type admission struct {
 	submission sponsor.Submission
 }
 
-// A standing is what the database knows against a ticket.
-type standing struct {
-	claimed bool
-	// committed is what the payer's other payments take from the balance that the simulation saw.
-	committed                        big.Int
-	payerFailures, recipientFailures int
-}
-
-// admit claims, funds, signs and stores as many tickets as there are channels,
+// admit claims, funds, signs and stores as many tickets as there is room for,
 // in one transaction, and then sends them. It leaves the rest unanswered.
 func (n *network) admit(ctx context.Context, tickets []*ticket) error {
 	if _, funded := n.sponsor.Spendable(); !funded {
@@ -51,7 +41,7 @@ func (n *network) admit(ctx context.Context, tickets []*ticket) error {
 	ledger := n.follower.Latest()
 	var stored []*admission
 	err := pgx.BeginFunc(limited, n.pool, func(tx pgx.Tx) error {
-		admitted, err := n.claim(limited, tx, tickets)
+		admitted, err := n.claim(limited, tx, tickets, ledger)
 		if err == nil {
 			err = n.signAndStore(limited, tx, admitted, ledger)
 		}
@@ -72,7 +62,7 @@ func (n *network) admit(ctx context.Context, tickets []*ticket) error {
 		sale := a.Sale()
 		sale.ID = a.id
 		n.tracker.launch(ctx, a.Authorization, a.submission, max(ledger, a.Since))
-		a.answer(&record{sale: sale, digest: a.Digest(), state: Pending, submitted: a.submission.Hash, subject: a.caller.Subject, justSent: true}, nil)
+		a.answer(&record{sale: sale, digest: digestOf(a.Payment), state: Pending, submitted: a.submission.Hash, subject: a.caller.Subject, justSent: true}, nil)
 	}
 	// Copies within the batch now have a record to wait on.
 	for _, t := range tickets {
@@ -86,7 +76,7 @@ func (n *network) admit(ctx context.Context, tickets []*ticket) error {
 // excuse notes why tickets are still waiting. A doubt outranks any other reason.
 func excuse(tickets []*ticket, reason error) {
 	for _, t := range tickets {
-		if _, doubtful := errors.AsType[*doubtfulCommit](t.excuse); !doubtful {
+		if t.doubt() == nil {
 			t.excuse = reason
 		}
 	}
@@ -94,11 +84,10 @@ func excuse(tickets []*ticket, reason error) {
 
 // claim answers the tickets that may not be sent, and writes the claims, leases
 // and fees of those that can be.
-func (n *network) claim(ctx context.Context, tx pgx.Tx, tickets []*ticket) ([]*admission, error) {
+func (n *network) claim(ctx context.Context, tx pgx.Tx, tickets []*ticket, ledger uint32) ([]*admission, error) {
 	var reads pgx.Batch
-	var channels []sponsor.Channel
 	n.sponsor.Lock(&reads)
-	n.sponsor.ReadFreeChannels(&reads, len(tickets), &channels)
+	room := n.sponsor.ReadRoom(&reads, ledger, len(tickets))
 	spending := n.sponsor.ReadSpending(&reads)
 	standings := make([]standing, len(tickets))
 	for i, t := range tickets {
@@ -110,22 +99,19 @@ func (n *network) claim(ctx context.Context, tx pgx.Tx, tickets []*ticket) ([]*a
 
 	var admitted []*admission
 	var writes pgx.Batch
+	full := false
 	for i, t := range tickets {
 		s := &standings[i]
 		if s.claimed {
-			// If the claim is this ticket's own, its caller must hear pending even should the record prove unreadable.
-			if doubt, ok := errors.AsType[*doubtfulCommit](t.excuse); ok {
-				t.answer(nil, doubt)
-			} else {
-				t.answer(nil, errClaimed)
-			}
+			t.answer(nil, cmp.Or(t.doubt(), errClaimed))
 			continue
 		}
 		if t.waiting.Err() != nil {
 			continue
 		}
 		t.excuse = nil // With the lock held, an earlier commit is no longer in doubt.
-		if hasCopy(admitted, t) || len(admitted) == len(channels) {
+		// Once one does not fit, no later one is let past it.
+		if full = full || !room.Fits(t.draft.Size); full || hasCopy(admitted, t) {
 			continue
 		}
 		s.include(t, admitted)
@@ -133,75 +119,17 @@ func (n *network) claim(ctx context.Context, tx pgx.Tx, tickets []*ticket) ([]*a
 			t.answer(nil, err)
 			continue
 		}
-		a := &admission{ticket: t, id: uuid.Must(uuid.NewV7()), channel: channels[len(admitted)]}
+		a := &admission{ticket: t, id: uuid.Must(uuid.NewV7())}
 		n.writeClaim(&writes, a)
-		n.sponsor.Lease(&writes, a.channel, a.id)
+		a.channel = n.sponsor.Lease(&writes, room, a.id, max(ledger, a.Since), a.draft.Size)
 		admitted = append(admitted, a)
 	}
 	n.sponsor.SaveSpending(&writes, spending)
 	return admitted, tx.SendBatch(ctx, &writes).Close()
 }
 
-func (n *network) readStanding(batch *pgx.Batch, t *ticket, s *standing) {
-	batch.Queue(`
-		SELECT EXISTS (SELECT FROM settlements WHERE payer = $2 AND nonce = $3 AND network = $1),
-		       ((SELECT coalesce(sum(amount), 0) FROM settlements
-		         WHERE state = 'pending' AND network = $1 AND payer = $2 AND asset = $4 AND failure_code IS NULL) +
-		        (SELECT coalesce(sum(amount), 0) FROM settlements
-		         WHERE state = 'settled' AND payer = $2 AND ledger > $5 AND network = $1 AND asset = $4
-		           AND finished_at > now() - interval '1 minute'))::text,
-		       count(*) FILTER (WHERE blamed = $2 AND blamed = payer), count(*) FILTER (WHERE blamed = $6 AND blamed <> payer)
-		FROM settlements WHERE blamed IN ($2, $6) AND blamed_at > now() - interval '1 hour' AND network = $1`,
-		n.id, t.Payer, t.Nonce, t.Token, int64(t.Since), t.To.Base().String(),
-	).QueryRow(func(row pgx.Row) error {
-		var committed string
-		err := row.Scan(&s.claimed, &committed, &s.payerFailures, &s.recipientFailures)
-		s.committed.SetString(committed, 10)
-		return err
-	})
-}
-
 func hasCopy(admitted []*admission, t *ticket) bool {
 	return slices.ContainsFunc(admitted, func(a *admission) bool { return claimOf(a.Authorization) == claimOf(t.Authorization) })
-}
-
-// include counts the payer's payments that were admitted earlier in the same batch.
-func (s *standing) include(t *ticket, admitted []*admission) {
-	for _, a := range admitted {
-		if a.From == t.From && a.Asset == t.Asset {
-			s.committed.Add(&s.committed, a.Amount)
-		}
-	}
-}
-
-// permit applies the limits that protect the sponsor, and reserves the fee. Only
-// a payment that has passed simulation gets here, so a forgery spends nobody's quota.
-func (n *network) permit(t *ticket, s *standing, spending *sponsor.Spending) error {
-	switch limit := n.config.FailureLimit; {
-	case limit > 0 && s.payerFailures >= limit:
-		return cooldown(CodePayerCooldown, t.From)
-	case limit > 0 && s.recipientFailures >= limit:
-		return cooldown(CodePayToRateLimited, t.To.Base())
-	case t.balance != nil && new(big.Int).Add(&s.committed, t.Amount).Cmp(t.balance) > 0:
-		// Each would pass simulation alone, and fail on chain at the sponsor's cost.
-		return rules.Refuse(CodePayerRateLimited, "The payer's other payments in flight leave too little for this one. Try again when they have landed.")
-	}
-	resourceFee := int64(t.resources.ResourceFee)
-	switch err := n.sponsor.Afford(spending, charge(t.caller.Subject, t.caller.HourlyFeeBudget, resourceFee, sponsor.Total(resourceFee, t.bid))); {
-	case errors.Is(err, sponsor.ErrCallerBudget):
-		return rules.Refuse(CodeCallerBudgetExhausted, "The payment was not sent: %v. Try again later.", err)
-	case err != nil:
-		return rules.Refuse(CodeSponsorUnavailable, "The payment was not sent: %v. Try again later.", err)
-	}
-	return nil
-}
-
-func cooldown(code string, party stellar.Address) error {
-	return rules.Refuse(code, "Too many payments have failed on chain because of %s in the past hour. Try again later.", party)
-}
-
-func charge(subject string, subjectBudget, resourceFee, stroops int64) sponsor.Charge {
-	return sponsor.Charge{Subject: subject, SubjectBudget: subjectBudget, Costly: resourceFee > sponsor.CostlyFee, Stroops: stroops}
 }
 
 func (n *network) writeClaim(batch *pgx.Batch, a *admission) {
@@ -209,17 +137,17 @@ func (n *network) writeClaim(batch *pgx.Batch, a *admission) {
 	terms := sale.Requirements
 	batch.Queue(`
 		INSERT INTO settlements (id, network, payer, nonce, digest, asset, pay_to, recipient, amount, simulated_ledger,
-		                         expiration_ledger, subject, subject_budget, max_timeout_seconds, extra, resource, extensions, client)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9::text::numeric, $10, $11, $12, $13, $14, $15, $16, $17, nullif($18, ''))`,
-		a.id, n.id, a.Payer, a.Nonce, a.Digest(), terms.Asset, terms.PayTo, a.To.Base().String(), terms.Amount, int64(a.Since),
+		                         expiration_ledger, subject, subject_budget, max_timeout_seconds, extra, resource, extensions, client, collector)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9::text::numeric, $10, $11, $12, $13, $14, $15, $16, $17, nullif($18, ''), $19)`,
+		a.id, n.id, a.Payer, a.Nonce, digestOf(a.Payment), terms.Asset, terms.PayTo, a.To.Base().String(), terms.Amount, int64(a.Since),
 		int64(a.Expiration), a.caller.Subject, a.caller.HourlyFeeBudget, terms.MaxTimeoutSeconds,
-		[]byte(terms.Extra), []byte(sale.Resource), []byte(sale.Extensions), clientOf(a.caller))
+		[]byte(terms.Extra), []byte(sale.Resource), []byte(sale.Extensions), a.caller.client(), a.caller.reservation())
 }
 
 func (n *network) signAndStore(ctx context.Context, tx pgx.Tx, admitted []*admission, ledger uint32) (err error) {
 	var batch pgx.Batch
 	for _, a := range admitted {
-		if a.submission, err = n.sponsor.Sign(a.Envelope().V1.Tx.Operations[0], a.resources, a.Expiration, a.channel, a.bid); err != nil {
+		if a.submission, err = n.sponsor.Sign(a.draft, a.channel, a.bid); err != nil {
 			return err
 		}
 		writeSubmission(&batch, a.id, a.submission, max(ledger, a.Since))

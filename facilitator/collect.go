@@ -1,10 +1,7 @@
 package facilitator
 
 import (
-	"cmp"
 	"context"
-	"crypto/rand"
-	"crypto/sha256"
 	"errors"
 	"time"
 
@@ -12,7 +9,6 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -23,46 +19,13 @@ const (
 	collectPatience = 1500 * time.Millisecond
 )
 
-// A rank is how many head starts a caller gives away before it may collect. An
-// envelope is no secret, since most can be rebuilt from what the network has seen.
-type rank int
-
-const (
-	sender    rank = 0 // the very call that sent the payment
-	sameParty rank = 1 // another call with its API key or, if it had none, from its address
-	// A keyless seller may call from several addresses, so a stranger cannot be refused.
-	stranger rank = 3
-)
-
-func (r *record) rankOf(caller access.Caller) rank {
-	switch {
-	case r.justSent:
-		return sender
-	case r.subject == caller.Subject && r.client == clientOf(caller):
-		return sameParty
-	}
-	return stranger
-}
-
-// clientOf returns what tells one keyless caller from another.
-func clientOf(caller access.Caller) string {
-	if caller.Subject != access.Public {
-		return ""
-	}
-	return caller.Address
-}
-
-// A collector is a call that waits for a success.
-type collector struct {
-	subject, idempotencyKey string
-	rank                    rank
-	deadline                time.Time
-}
+// putBackPatience outlasts a database's failover.
+const putBackPatience = 10 * time.Minute
 
 // awaitTurn lets those of a better rank go first. It reports false if the call must be answered before then.
-func (n *network) awaitTurn(ctx context.Context, r *record, c collector) bool {
+func (n *network) awaitTurn(ctx context.Context, r *record, c collector, turn rank) bool {
 	// The database's clock dated the success, and may be ahead of ours.
-	wait := time.Duration(c.rank)*n.config.HeadStart - max(time.Since(r.sale.SettledAt), 0)
+	wait := time.Duration(turn)*n.config.HeadStart - max(time.Since(r.sale.SettledAt), 0)
 	if wait <= 0 {
 		return true
 	}
@@ -78,10 +41,10 @@ func (n *network) awaitTurn(ctx context.Context, r *record, c collector) bool {
 
 // handOut gives a success to this caller, unless another has had it. Collecting
 // is the last step before the answer, so that a crash is unlikely to lose it.
-func (n *network) handOut(ctx context.Context, r *record, c collector) answer {
+func (n *network) handOut(ctx context.Context, r *record, c collector, turn rank) answer {
 	a := answer{transaction: r.sale.Transaction}
 	if !r.collected {
-		if !n.awaitTurn(ctx, r, c) {
+		if !n.awaitTurn(ctx, r, c, turn) {
 			return pending(a.transaction)
 		}
 		cataloging, cancel := context.WithDeadline(ctx, c.deadline.Add(catalogGrace))
@@ -92,24 +55,22 @@ func (n *network) handOut(ctx context.Context, r *record, c collector) answer {
 		return pending(a.transaction)
 	}
 
-	// With no key, a secret for this call alone lets it retry a lost commit.
-	token := sha256.Sum256([]byte(c.subject + "\n" + cmp.Or(c.idempotencyKey, rand.Text())))
 	var ours, before, doubtful bool
 	// Giving up may leave the success taken and untold, so use all the time that the caller has.
 	err := persist(context.WithoutCancel(ctx), max(collectPatience, time.Until(c.deadline)), func(ctx context.Context) (err error) {
-		ours, before, err = n.collect(ctx, r.sale.ID, token[:])
+		ours, before, err = n.collect(ctx, r.sale.ID, c.token)
 		doubtful = doubtful || err != nil
 		return err
 	})
 	switch {
 	case err != nil || ours && ctx.Err() != nil:
 		// Nobody hears this answer. A seller with a key needs no help to get it again.
-		if c.idempotencyKey == "" {
-			go n.putBack(context.WithoutCancel(ctx), r.sale.ID, token[:])
+		if !c.keyed {
+			n.disown(context.WithoutCancel(ctx), r.sale.ID, c.token)
 		}
 		return pending(a.transaction)
 	case !ours:
-		refusal := rules.Refuse(CodeAlreadySettled, "This payment has settled, and its one success has been handed out.")
+		refusal := rules.Refuse(CodeAlreadySettled, "This payment has settled, and its one success belongs to another call.")
 		return answer{refusal: refusal, transaction: a.transaction, repeat: true}
 	case before && !doubtful:
 		a.repeat, a.extensions = true, repeatHeader(r)
@@ -120,9 +81,15 @@ func (n *network) handOut(ctx context.Context, r *record, c collector) answer {
 // collect takes a settlement's one success. It reports whether this token holds
 // it, and whether it did already.
 func (n *network) collect(ctx context.Context, id uuid.UUID, token []byte) (ours, before bool, err error) {
+	// A stock seller repeats a pending call at once, and must not find its own earlier call in the way.
+	if untold, ok := n.untold.Load(id); ok {
+		if err := n.putBack(ctx, id, untold.(string)); err != nil {
+			return false, false, err
+		}
+	}
 	err = n.pool.QueryRow(ctx, `
 		UPDATE settlements SET collector = $2, collected_at = coalesce(collected_at, now())
-		WHERE id = $1 AND state = 'settled' AND (collected_at IS NULL OR collector = $2)
+		WHERE id = $1 AND state = 'settled' AND (collector = $2 OR collector IS NULL AND collected_at IS NULL)
 		RETURNING collected_at <> now()`, id, token).Scan(&before)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return false, false, nil
@@ -130,15 +97,24 @@ func (n *network) collect(ctx context.Context, id uuid.UUID, token []byte) (ours
 	return err == nil, before, err
 }
 
-// putBack returns a success that its collector never passed on. It locks the row
-// whoever holds it, so that it comes after a collect that has yet to commit.
-func (n *network) putBack(ctx context.Context, id uuid.UUID, token []byte) {
-	jobs.Failed(ctx, "settlement", persist(ctx, time.Minute, func(ctx context.Context) error {
-		_, err := n.pool.Exec(ctx, `
-			UPDATE settlements SET collector = nullif(collector, $2), collected_at = CASE WHEN collector = $2 THEN NULL ELSE collected_at END
-			WHERE id = $1`, id, token)
-		return err
-	}))
+// disown has a success put back that may have been taken under this token, and was never passed on.
+func (n *network) disown(ctx context.Context, id uuid.UUID, token []byte) {
+	n.untold.LoadOrStore(id, string(token))
+	go func() {
+		defer n.untold.CompareAndDelete(id, string(token))
+		jobs.Failed(ctx, "settlement", persist(ctx, putBackPatience, func(ctx context.Context) error { return n.putBack(ctx, id, string(token)) }))
+	}()
+}
+
+// putBack locks the row whoever holds it, so that it comes after a collect that has yet to commit.
+func (n *network) putBack(ctx context.Context, id uuid.UUID, token string) error {
+	_, err := n.pool.Exec(ctx, `
+		UPDATE settlements SET collector = nullif(collector, $2), collected_at = CASE WHEN collector = $2 THEN NULL ELSE collected_at END
+		WHERE id = $1`, id, []byte(token))
+	if err == nil {
+		n.untold.CompareAndDelete(id, token)
+	}
+	return err
 }
 
 func repeatHeader(r *record) string {

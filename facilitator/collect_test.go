@@ -8,8 +8,10 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/waitfor"
 	"github.com/souk402/souk/internal/x402"
 )
 
@@ -38,10 +40,7 @@ func (w *world) guessable() *x402.Request {
 func TestSuccessIsKeptForTheKeyThatSentThePayment(t *testing.T) {
 	w, r := begin(t)
 	request, seller := w.guessable(), access.Caller{Subject: "key:seller"}
-	lost := r.callAs(request, seller, "")
-	w.untilQueued(1)
-	lost.hangUp()
-	w.untilSettled(1)
+	r.uncollected(request, seller, "")
 
 	for _, other := range []access.Caller{{}, {Subject: "key:stranger"}} {
 		r.callAs(w.rebuilt(request), other, "").expect(CodeIdempotencyConflict)
@@ -90,4 +89,86 @@ func TestKeylessSellerCollectsFromAnotherAddress(t *testing.T) {
 	w.untilQueued(1)
 	lost.hangUp()
 	r.callAs(request, access.Caller{Address: "192.0.2.2"}, "").finish("")
+}
+
+// uncollected lands a payment whose sender has left.
+func (r *replica) uncollected(request *x402.Request, caller access.Caller, idempotencyKey string) {
+	lost := r.callAs(request, caller, idempotencyKey)
+	r.world.untilQueued(1)
+	lost.hangUp()
+	lost.expect(CodePending)
+	r.world.untilSettled(1)
+}
+
+func TestAnotherAddressMustKnowWhatWasBought(t *testing.T) {
+	w, r := begin(t, with(func(c *NetworkConfig) { c.HeadStart = 0 }))
+	request, other := w.guessable(), access.Caller{Address: "192.0.2.2"}
+	request.Payload.Resource = []byte(`{"url":"https://seller.test/report?id=7"}`)
+	r.uncollected(request, access.Caller{Address: "192.0.2.1"}, "")
+
+	guess := w.rebuilt(request)
+	guess.Payload.Resource = nil
+	r.callAs(guess, other, "").expect(CodeIdempotencyConflict)
+	r.callAs(request, other, "").expect("")
+	r.callAs(guess, other, "").expect(CodeAlreadySettled)
+}
+
+func TestPaymentIdentifierKeepsASuccessEvenFromTheSellersAddress(t *testing.T) {
+	w, r := begin(t, with(func(c *NetworkConfig) { c.HeadStart = 0 }))
+	identified := func(id string) []byte {
+		return []byte(`{"payment-identifier":{"info":{"required":true,"id":"` + id + `"}}}`)
+	}
+	request := w.guessable()
+	request.Payload.Extensions = identified("pay_7d5d747be160e280")
+	r.uncollected(request, access.Caller{}, "")
+
+	for _, extensions := range [][]byte{nil, identified("pay_0000000000000000")} {
+		guess := w.rebuilt(request)
+		guess.Payload.Extensions = extensions
+		r.verifies(guess, rules.CodeNonceUsed)
+		r.call(guess).expect(CodeIdempotencyConflict)
+	}
+	r.call(request).expect("")
+	// The buyer chose it, so it earns no second answer.
+	r.call(request).expect(CodeAlreadySettled)
+}
+
+func TestSuccessIsKeptForTheIdempotencyKeyThatSentThePayment(t *testing.T) {
+	w, r := begin(t)
+	request := w.guessable()
+	r.uncollected(request, access.Caller{}, "secret")
+	for _, key := range []string{"", "another"} {
+		r.callAs(w.rebuilt(request), access.Caller{}, key).expect(CodeAlreadySettled)
+	}
+	if c := r.callAs(request, access.Caller{}, "secret").expect(""); c.extensions != "" {
+		t.Error("the first success is marked as a repeat")
+	}
+}
+
+func TestSuccessThatNobodyHeardIsNotCalledHandedOut(t *testing.T) {
+	w, r := begin(t, with(func(c *NetworkConfig) { c.HeadStart = 0 }))
+	request := w.payment()
+	r.uncollected(request, access.Caller{}, "")
+
+	// The caller leaves while its success is being taken, and Postgres then fails to put it back.
+	w.exec(`
+		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE EXCEPTION ''no''; END';
+		CREATE TRIGGER broken BEFORE UPDATE ON settlements FOR EACH ROW WHEN (NEW.collector IS NULL) EXECUTE FUNCTION refuse()`)
+	tx, err := w.db.Begin(t.Context())
+	w.check(err)
+	_, err = tx.Exec(t.Context(), `SELECT FROM settlements FOR UPDATE`)
+	w.check(err)
+	left := r.call(request)
+	waitfor.True(t, "the collection to start", func() bool {
+		return w.count(`pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%SET collector%'`) > 0
+	})
+	left.hangUp()
+	w.check(tx.Commit(t.Context()))
+	left.expect(CodePending)
+
+	r.config.AnswerWait = 0
+	r.call(request).expect(CodePending)
+	r.config.AnswerWait = time.Minute
+	w.exec(`DROP TRIGGER broken ON settlements`)
+	r.call(request).expect("")
 }

@@ -52,7 +52,7 @@ func Defaults(network stellar.Network) NetworkConfig {
 		QueueWait: 15 * time.Second, AnswerWait: 23 * time.Second, HeadStart: time.Second,
 	}
 	if network == stellar.Pubnet {
-		config.ExpirationMargin, config.Sponsor.Channels, config.Sponsor.Fees.Ceiling = 2, 32, 1_000_000
+		config.ExpirationMargin, config.Sponsor.Channels, config.Sponsor.Fees.Ceiling = 2, 100, 1_000_000
 		config.Assets = WithMinimums(config.Assets)
 	}
 	return config

@@ -79,6 +79,7 @@ type network struct {
 	tracker  *tracker
 
 	customTokens sync.Map // stellar.Address to bool
+	untold       sync.Map // a settlement's id to the token, as a string, that is to put its success back
 	// In an outage every payment fails alike, and one line a second says as much.
 	requestLog, backgroundLog rate.Sometimes
 }

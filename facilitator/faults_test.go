@@ -8,9 +8,9 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/internal/stellarrpc"
 	"github.com/souk402/souk/internal/waitfor"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -419,15 +419,33 @@ func TestTransactionDroppedAtTheCapIsNotLeftBanned(t *testing.T) {
 	}
 }
 
+// lastReceipt is that of the replica's only payment.
+func (r *replica) lastReceipt() (last receipt) {
+	r.tracker.mu.Lock()
+	defer r.tracker.mu.Unlock()
+	for _, w := range r.tracker.watches {
+		last = w.receipt
+	}
+	return last
+}
+
 func TestReplacementDroppedWithItsSlotIsNotLeftBanned(t *testing.T) {
 	w, r := begin(t)
 	c := r.send(w.payment())
 	w.SetMinimumBid(2 * r.sponsor.Fees.Cap)
-	w.stepUntil("a third bid", func() bool { return w.count(`submissions`) > 2 })
-	// The slot is dropped two ledgers after the second bid, and the node's refusal is acted on at the next.
-	if late := w.count(`submissions a, submissions b WHERE a.attempt = 2 AND b.attempt = 3 AND b.signed_ledger - a.signed_ledger >= $1`, sponsor.DroppedLedgers); late > 0 {
-		t.Error("banned bytes were sent until they counted as dropped")
+	closeUntil := func(ledgers, attempt int, status string) {
+		for range ledgers {
+			ledger := w.CloseLedger().Sequence
+			waitfor.True(t, "a look at the payment", func() bool { return r.isIdle(ledger) })
+		}
+		waitfor.True(t, status, func() bool {
+			last := r.lastReceipt()
+			return last.status == status && w.count(`submissions WHERE attempt = $1 AND hash = $2`, attempt, last.hash) == 1
+		})
 	}
+	closeUntil(2, 2, stellarrpc.SendPending)
+	closeUntil(2, 2, stellarrpc.SendLater)
+	closeUntil(1, 3, stellarrpc.SendPending)
 	w.SetMinimumBid(100)
 	c.finish("")
 }

@@ -166,6 +166,13 @@ func (r *replica) isIdle(ledger uint32) bool {
 	return r.follower.Latest() >= ledger
 }
 
+// waiting is how many payments queue for a channel.
+func (r *replica) waiting() int {
+	r.queue.mu.Lock()
+	defer r.queue.mu.Unlock()
+	return r.queue.queued
+}
+
 // stepUntil closes ledgers until the condition holds.
 func (w *world) stepUntil(what string, condition func() bool) {
 	w.t.Helper()

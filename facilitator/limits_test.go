@@ -8,6 +8,7 @@ import (
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/access"
+	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sandbox/soroban"
 	"github.com/souk402/souk/internal/waitfor"
@@ -157,4 +158,37 @@ func TestPayerThatSpendsItsNonceElsewhereIsRefused(t *testing.T) {
 	c.finish(rules.CodeNonceUsed)
 	w.untilChannelsAreFree()
 	r.call(w.payment()).finish(CodePayerCooldown)
+}
+
+func TestNoMoreIsSentThanALedgerHolds(t *testing.T) {
+	w := newWorld(t, func(c *sandbox.Config) { c.LedgerBytes = 4000 }) // three transfers
+	r := w.start(channels(8))
+	var calls []*call
+	for range 8 {
+		calls = append(calls, r.call(w.payment()))
+	}
+	for _, sent := range []int{3, 3, 2} {
+		w.untilQueued(sent)
+		waitfor.True(t, "the rest to wait", func() bool { return r.waiting()+w.count(`settlements`) == len(calls) })
+		if w.count(`settlements`) != len(w.sponsored())+sent {
+			t.Fatal("the sponsor's transactions compete for a ledger")
+		}
+		w.CloseLedger()
+	}
+	for _, c := range calls {
+		c.expect("")
+	}
+	inner := xdr.TransactionEnvelope{Type: xdr.EnvelopeTypeEnvelopeTypeTx, V1: w.stored().FeeBump.Tx.InnerTx.V1}
+	encoded, err := inner.MarshalBinary()
+	if w.check(err); w.count(`channels WHERE leased_bytes NOT IN (0, $1)`, len(encoded)) > 0 {
+		t.Errorf("a lease does not count its transaction's %d bytes", len(encoded))
+	}
+}
+
+func TestStuckPaymentGivesUpItsShareOfTheLedger(t *testing.T) {
+	w := newWorld(t, func(c *sandbox.Config) { c.LedgerBytes = 1500 }) // one transfer
+	r := w.start()
+	r.sendNowhere(w.payment())
+	r.call(w.payment())
+	w.stepUntil("both to be in flight", func() bool { return w.count(`settlements WHERE state = 'pending'`) == 2 })
 }

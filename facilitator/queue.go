@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/access"
+	"github.com/souk402/souk/facilitator/sponsor"
 )
 
 const (
@@ -34,7 +34,8 @@ func (*doubtfulCommit) Error() string { return "the outcome of a commit is unkno
 type ticket struct {
 	*rules.Payment
 	*assessment
-	caller  access.Caller
+	caller  collector
+	draft   sponsor.Draft
 	balance *big.Int        // the payer's, when simulated; nil if unknown
 	waiting context.Context // once this ends, the payment is never signed
 
@@ -47,6 +48,15 @@ type ticket struct {
 func (t *ticket) answer(r *record, err error) {
 	t.record, t.err = r, err
 	close(t.answered)
+}
+
+// doubt returns the excuse if it is a doubtfulCommit. A claim may then be this
+// ticket's own, and its caller must hear pending even should the record prove unreadable.
+func (t *ticket) doubt() error {
+	if doubt, ok := errors.AsType[*doubtfulCommit](t.excuse); ok {
+		return doubt
+	}
+	return nil
 }
 
 func (t *ticket) isAnswered() bool {
@@ -81,13 +91,17 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-var errNoChannel = rules.Refuse(CodeChannelUnavailable, "No channel came free in time, and the payment was not sent. Send the same request again.")
+var errNoChannel = rules.Refuse(CodeChannelUnavailable, "No channel or room in a ledger came free in time, and the payment was not sent. Send the same request again.")
 
 // wait returns the record of the payment once it has been sent. Only the queue
 // ends the wait, even after ctx has ended: it may be committing this very payment.
-func (q *queue) wait(ctx context.Context, p *rules.Payment, a *assessment, caller access.Caller) (*record, error) {
+func (q *queue) wait(ctx context.Context, p *rules.Payment, a *assessment, caller collector) (*record, error) {
+	draft, err := q.sponsor.Draft(p.Envelope().V1.Tx.Operations[0], a.resources, p.Expiration)
+	if err != nil {
+		return nil, err
+	}
 	t := &ticket{
-		Payment: p, assessment: a, caller: caller, balance: q.policy.PayerBalance(p, &a.simulation),
+		Payment: p, assessment: a, caller: caller, draft: draft, balance: q.policy.PayerBalance(p, &a.simulation),
 		waiting: ctx, answered: make(chan struct{}),
 	}
 	q.mu.Lock()
@@ -126,15 +140,15 @@ func (q *queue) run(ctx context.Context) {
 		if tickets = q.dismiss(tickets, !running); !running {
 			return
 		}
-		if len(tickets) == 0 || starved && !q.sponsor.HasFreeChannel(ctx) {
+		slices.SortStableFunc(tickets, func(a, b *ticket) int { return cmp.Compare(a.Expiration, b.Expiration) })
+		if len(tickets) == 0 || starved && !q.sponsor.HasRoom(ctx, q.follower.Latest(), tickets[0].draft.Size) {
 			continue
 		}
-		slices.SortStableFunc(tickets, func(a, b *ticket) int { return cmp.Compare(a.Expiration, b.Expiration) })
 		batch := tickets[:min(len(tickets), maxBatch)]
 		err := q.admit(ctx, batch)
 		q.report(ctx, "admission", err)
 		starved = err == nil && slices.ContainsFunc(batch, func(t *ticket) bool { return !t.isAnswered() })
-		if tickets = slices.DeleteFunc(tickets, (*ticket).isAnswered); err == nil && !starved && len(tickets) > 0 {
+		if tickets = q.keep(tickets); err == nil && !starved && len(tickets) > 0 {
 			signal(q.wake)
 		}
 	}
@@ -148,7 +162,15 @@ func (q *queue) dismiss(tickets []*ticket, all bool) []*ticket {
 			t.answer(nil, cmp.Or(t.excuse, err, error(errNoChannel)))
 		}
 	}
+	return q.keep(tickets)
+}
+
+// keep returns the tickets that are still waiting, and counts them.
+func (q *queue) keep(tickets []*ticket) []*ticket {
 	tickets = slices.DeleteFunc(tickets, (*ticket).isAnswered)
 	paymentsQueued.WithLabelValues(q.id).Set(float64(len(tickets)))
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.queued = len(tickets)
 	return tickets
 }

@@ -4,10 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -48,12 +50,28 @@ type record struct {
 	submitted string // the hash of our latest submission
 	ours      bool   // the transaction on the chain is one of our submissions
 	collected bool
+	reserved  bool // for an idempotency key, or by a call that is collecting
 
 	subject, client string // who sent it
 	justSent        bool   // by the call that holds this record
 }
 
-func (r *record) isCopy(p *rules.Payment) bool { return bytes.Equal(r.digest, p.Digest()) }
+func (r *record) isCopy(p *rules.Payment) bool { return bytes.Equal(r.digest, digestOf(p)) }
+
+// digestOf identifies a payment's envelope and terms, with its payment identifier if it
+// has one. That is all that a stock buyer sends which cannot be worked out from the chain.
+func digestOf(p *rules.Payment) []byte {
+	var extensions struct {
+		Identifier struct {
+			Info struct {
+				ID string `json:"id"`
+			} `json:"info"`
+		} `json:"payment-identifier"`
+	}
+	_ = json.Unmarshal(p.Sale().Extensions, &extensions, rules.Lenient) // Metadata of any other shape holds none.
+	digest := sha256.Sum256(append(p.Digest(), extensions.Identifier.Info.ID...))
+	return digest[:]
+}
 
 // hash returns the transaction on the chain, or else the last that we sent.
 func (r *record) hash() string { return cmp.Or(r.sale.Transaction, r.submitted) }
@@ -72,7 +90,7 @@ const (
 	recordColumns = `
 		id, network, payer, asset, pay_to, amount::text, max_timeout_seconds, extra, resource, extensions,
 		coalesce(transaction, ''), coalesce(ledger, 0), finished_at, digest, state, subject, coalesce(client, ''),
-		coalesce(failure_code, ''), coalesce(failure_reason, ''), collected_at IS NOT NULL, ` + latestSubmission + `, ` + landedByUs
+		coalesce(failure_code, ''), coalesce(failure_reason, ''), collected_at IS NOT NULL, collector IS NOT NULL, ` + latestSubmission + `, ` + landedByUs
 )
 
 // scanRecord returns nil if there is no row.
@@ -83,7 +101,7 @@ func scanRecord(row pgx.Row) (*record, error) {
 	err := row.Scan((*[16]byte)(&sale.ID), &terms.Network, &sale.Payer, &terms.Asset, &terms.PayTo, &terms.Amount, &terms.MaxTimeoutSeconds,
 		(*[]byte)(&terms.Extra), (*[]byte)(&sale.Resource), (*[]byte)(&sale.Extensions),
 		&sale.Transaction, &sale.Ledger, &finished, &r.digest, (*string)(&r.state), &r.subject, &r.client,
-		&r.failure.Code, &r.failure.Reason, &r.collected, &r.submitted, &r.ours)
+		&r.failure.Code, &r.failure.Reason, &r.collected, &r.reserved, &r.submitted, &r.ours)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}

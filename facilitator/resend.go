@@ -59,18 +59,18 @@ func (t *tracker) move(ctx context.Context, f *flight, ledger uint32, sequence *
 	if err := t.loadEnvelope(ctx, f); err != nil {
 		return err
 	}
-	var free []sponsor.Channel
+	var room *sponsor.Room
 	_, err := t.replace(ctx, f, ledger,
 		func(reads *pgx.Batch) {
 			sponsor.Release(reads, *f.channel, f.id, sequence)
-			t.sponsor.ReadFreeChannels(reads, 1, &free)
+			room = t.sponsor.ReadRoom(reads, ledger, 1)
 		},
 		func(writes *pgx.Batch) (sponsor.Submission, error) {
-			if len(free) == 0 {
+			// It has waited longest, so it does not queue for a share of the ledger.
+			if !room.HasChannel() {
 				return sponsor.Submission{}, errStay
 			}
-			t.sponsor.Lease(writes, free[0], f.id)
-			return t.sponsor.Move(f.submission, free[0])
+			return t.sponsor.Move(f.submission, t.sponsor.Lease(writes, room, f.id, ledger, 0))
 		})
 	f.watch.takenAt, f.watch.olderSince = 0, 0
 	return err

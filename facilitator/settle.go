@@ -66,10 +66,11 @@ func (a answer) outcome() string {
 
 func (n *network) settle(ctx context.Context, p *rules.Payment, caller access.Caller, idempotencyKey string) (answer, error) {
 	started := time.Now()
+	c := newCollector(caller, idempotencyKey, started.Add(n.config.AnswerWait))
 	// The record comes first, so that a repeat is answered even after expiry or in an outage.
 	r, err := n.find(ctx, p)
 	if err == nil && r == nil {
-		r, err = n.start(ctx, p, caller, started.Add(n.config.QueueWait))
+		r, err = n.start(ctx, p, c, started.Add(n.config.QueueWait))
 	}
 	if doubt, ok := errors.AsType[*doubtfulCommit](err); ok {
 		return pending(doubt.hash), nil
@@ -77,15 +78,14 @@ func (n *network) settle(ctx context.Context, p *rules.Payment, caller access.Ca
 	if err != nil {
 		return answer{}, err
 	}
-	if !r.isCopy(p) || r.subject != access.Public && r.subject != caller.Subject {
-		conflict := rules.Refuse(CodeIdempotencyConflict, "This payer and nonce were sent with another envelope, other terms or another API key. Repeat that request exactly.")
-		return answer{}, cmp.Or(n.policy.CheckSignature(p), error(conflict))
+	turn, conflict := r.rankOf(p, c)
+	if conflict != nil {
+		return answer{}, cmp.Or(n.policy.CheckSignature(p), conflict)
 	}
 
-	c := collector{caller.Subject, idempotencyKey, r.rankOf(caller), started.Add(n.config.AnswerWait)}
 	switch r = n.await(ctx, p, r, time.Until(c.deadline)); r.state {
 	case Settled:
-		return n.handOut(ctx, r, c), nil
+		return n.handOut(ctx, r, c, turn), nil
 	case Failed:
 		return answer{refusal: &r.failure, transaction: r.hash()}, nil
 	default:
@@ -100,7 +100,7 @@ func pending(hash string) answer {
 
 // start simulates a payment and waits until it is sent. It returns the record of
 // whichever copy won the claim.
-func (n *network) start(ctx context.Context, p *rules.Payment, caller access.Caller, deadline time.Time) (*record, error) {
+func (n *network) start(ctx context.Context, p *rules.Payment, caller collector, deadline time.Time) (*record, error) {
 	unsigned, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	var a *assessment

@@ -125,11 +125,7 @@ func TestChannelsGoToTheEarliestExpiry(t *testing.T) {
 	w, r := begin(t, channels(1))
 	first := r.send(w.payment())
 	late, early := r.call(w.expiringIn(50)), r.call(w.expiringIn(40))
-	waitfor.True(t, "both to queue", func() bool {
-		r.queue.mu.Lock()
-		defer r.queue.mu.Unlock()
-		return r.queue.queued == 2
-	})
+	waitfor.True(t, "both to queue", func() bool { return r.waiting() == 2 })
 	for _, c := range []*call{first, early, late} {
 		w.untilQueued(1)
 		w.CloseLedger()
@@ -148,11 +144,7 @@ func TestUnsignedPaymentIsNeverSent(t *testing.T) {
 		t.Errorf("a payment that was not sent has the hash %q", c.Transaction)
 	}
 	left := r.call(w.payment())
-	waitfor.True(t, "the payment to queue", func() bool {
-		r.queue.mu.Lock()
-		defer r.queue.mu.Unlock()
-		return r.queue.queued == 1
-	})
+	waitfor.True(t, "the payment to queue", func() bool { return r.waiting() == 1 })
 	left.hangUp()
 	<-left.done
 

@@ -6,7 +6,7 @@ CREATE TABLE settlements (
     network             text NOT NULL,
     payer               text COLLATE "C" NOT NULL,
     nonce               bigint NOT NULL,
-    digest              bytea NOT NULL, -- of the envelope and its terms: only an exact copy may collect
+    digest              bytea NOT NULL, -- of the envelope, terms and payment identifier: only an exact copy may collect
     asset               text NOT NULL,
     pay_to              text NOT NULL,
     recipient           text COLLATE "C" NOT NULL, -- pay_to without a muxed id
@@ -40,7 +40,7 @@ CREATE TABLE settlements (
 
     -- Set once, for the one caller who is told of the success.
     collected_at        timestamptz,
-    collector           bytea,
+    collector           bytea, -- set from the start if it was sent with an idempotency key
 
     -- The nonce leads, so that no plan reads a payer's whole history through this index.
     CONSTRAINT one_claim_per_authorization UNIQUE (nonce, payer, network),
@@ -87,6 +87,8 @@ CREATE TABLE channels (
     wanted        boolean NOT NULL DEFAULT true,
     sequence      bigint, -- the last one used; null until the account is seen on the chain
     settlement_id uuid UNIQUE,
+    leased_in     bigint NOT NULL DEFAULT 0, -- the ledger that had closed
+    leased_bytes  integer NOT NULL DEFAULT 0, -- what its transaction takes of the next
     changed_at    timestamptz NOT NULL DEFAULT now(),
     PRIMARY KEY (address, network),
     CONSTRAINT leased_channels_exist CHECK (settlement_id IS NULL OR sequence IS NOT NULL)

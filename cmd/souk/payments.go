@@ -27,7 +27,7 @@ const (
 
 type paymentSettings struct {
 	Testnet sponsorSettings `kong:"embed,prefix='testnet-',envprefix='TESTNET_',set='channels=256',set='ceiling=2000000',set='margin=1',set='secret=Unset, one is made under DATA_DIR and funded by Friendbot.',set='budget=Unset, there is no limit.',set='key=Unset means false.'"`
-	Pubnet  sponsorSettings `kong:"embed,prefix='pubnet-',envprefix='PUBNET_',set='channels=32',set='ceiling=1000000',set='margin=2',set='secret=Required.',set='budget=Required.',set='key=Required.'"`
+	Pubnet  sponsorSettings `kong:"embed,prefix='pubnet-',envprefix='PUBNET_',set='channels=100',set='ceiling=1000000',set='margin=2',set='secret=Required.',set='budget=Required.',set='key=Required.'"`
 }
 
 // sponsorSettings are the terms on which one network's fees are paid.

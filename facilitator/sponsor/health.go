@@ -104,7 +104,10 @@ func (s *Sponsor) Findings(r Report) []Finding {
 	}
 
 	channels := Finding{Name: "channels", Detail: fmt.Sprintf("%d of %d open, %d in use", r.Channels.Open, r.Channels.Wanted, r.Channels.InUse)}
-	if unopened > 0 || r.Channels.Open == 0 {
+	switch {
+	case unopened > 0 && s.AutoProvision:
+		channels.Advice = "Start `souk serve`, which opens the rest once the sponsor is funded."
+	case unopened > 0 || r.Channels.Open == 0:
 		channels.Advice = fmt.Sprintf("Run `souk channels grow %d --network %s`.", max(r.Channels.Wanted, s.Channels), s.network.Name())
 	}
 	return []Finding{account, budget, channels}

@@ -15,22 +15,52 @@ type Channel struct {
 	Sequence int64 // the last one used
 }
 
-const isFree = `network = $1 AND sponsor = $2 AND wanted AND sequence IS NOT NULL AND settlement_id IS NULL`
+const (
+	isFree = `network = $1 AND sponsor = $2 AND wanted AND sequence IS NOT NULL AND settlement_id IS NULL`
+	// bytesInFlight leaves out what two ledgers have passed over, so that a stuck payment holds up no other.
+	bytesInFlight = `(SELECT coalesce(sum(leased_bytes), 0) FROM channels WHERE network = $1 AND settlement_id IS NOT NULL AND leased_in + 1 >= $3)`
+)
 
-// ReadFreeChannels queues a query for up to limit channels, to be leased in the
-// same transaction. The longest idle come first, so a troubled one is tried last.
-func (s *Sponsor) ReadFreeChannels(batch *pgx.Batch, limit int, into *[]Channel) {
-	batch.Queue(`SELECT address, number, sequence FROM channels WHERE `+isFree+` ORDER BY changed_at LIMIT $3 FOR UPDATE`,
-		s.network.ID, s.Address(), limit,
-	).Query(func(rows pgx.Rows) (err error) {
-		*into, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Channel])
-		return err
-	})
+// Room is what can be sent after a ledger: one transaction for each free channel,
+// and no more bytes than the next ledger holds. Past that, the sponsor's
+// transactions would bid against each other, and raise the price of them all.
+type Room struct {
+	channels    []Channel
+	used, limit int
 }
 
-// Lease queues the giving of a free channel to a settlement.
-func (s *Sponsor) Lease(batch *pgx.Batch, channel Channel, settlement uuid.UUID) {
-	batch.Queue(`UPDATE channels SET settlement_id = $3 WHERE address = $1 AND network = $2`, channel.Address, s.network.ID, settlement)
+// ReadRoom queues a query that fills the result, with up to count channels to be leased
+// in the same transaction. The longest idle come first, so a troubled one is tried last.
+func (s *Sponsor) ReadRoom(batch *pgx.Batch, ledger uint32, count int) *Room {
+	room := &Room{limit: int(s.ledgerBytes.Load())}
+	batch.Queue(`SELECT address, number, sequence, `+bytesInFlight+` FROM channels WHERE `+isFree+` ORDER BY changed_at LIMIT $4 FOR UPDATE`,
+		s.network.ID, s.Address(), int64(ledger), count,
+	).Query(func(rows pgx.Rows) error {
+		var c Channel
+		_, err := pgx.ForEachRow(rows, []any{&c.Address, &c.Number, &c.Sequence, &room.used}, func() error {
+			room.channels = append(room.channels, c)
+			return nil
+		})
+		return err
+	})
+	return room
+}
+
+// HasChannel reports whether a channel is left.
+func (r *Room) HasChannel() bool { return len(r.channels) > 0 }
+
+// Fits reports whether a transaction of this size can be sent.
+func (r *Room) Fits(size int) bool { return r.HasChannel() && r.holds(size) }
+
+func (r *Room) holds(size int) bool { return r.limit == 0 || r.used == 0 || r.used+size <= r.limit }
+
+// Lease queues the giving of a channel to a settlement whose transaction fits.
+func (s *Sponsor) Lease(batch *pgx.Batch, room *Room, settlement uuid.UUID, ledger uint32, size int) Channel {
+	channel := room.channels[0]
+	room.channels, room.used = room.channels[1:], room.used+size
+	batch.Queue(`UPDATE channels SET settlement_id = $3, leased_in = $4, leased_bytes = $5 WHERE address = $1 AND network = $2`,
+		channel.Address, s.network.ID, settlement, int64(ledger), size)
+	return channel
 }
 
 // Release queues the end of a lease, with the channel's sequence number as the
@@ -42,12 +72,12 @@ func Release(batch *pgx.Batch, leased Channel, settlement uuid.UUID, sequence *i
 		WHERE settlement_id = $1 AND address = $2 AND sequence = $3`, settlement, leased.Address, leased.Sequence, sequence)
 }
 
-// HasFreeChannel is a cheap look, with no lock, for a queue that is waiting. In
-// doubt it says yes.
-func (s *Sponsor) HasFreeChannel(ctx context.Context) bool {
+// HasRoom is a cheap look, with no lock, for a queue that is waiting. In doubt it says yes.
+func (s *Sponsor) HasRoom(ctx context.Context, ledger uint32, size int) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()
-	var free bool
-	err := s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM channels WHERE `+isFree+`)`, s.network.ID, s.Address()).Scan(&free)
-	return free || err != nil
+	room, free := Room{limit: int(s.ledgerBytes.Load())}, false
+	err := s.pool.QueryRow(ctx, `SELECT EXISTS (SELECT FROM channels WHERE `+isFree+`), `+bytesInFlight,
+		s.network.ID, s.Address(), int64(ledger)).Scan(&free, &room.used)
+	return free && room.holds(size) || err != nil
 }

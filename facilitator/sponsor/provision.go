@@ -100,10 +100,7 @@ func (s *Sponsor) maintain(ctx context.Context, ledger uint32, account *stellarr
 	fee := s.Fees.opening(stats.InclusionFee) * int64(len(operations))
 	signed, _, err := s.signBy(xdr.Transaction{
 		SourceAccount: s.account.muxed(), SeqNum: account.Data.Account.SeqNum + 1, Fee: xdr.Uint32(fee), Operations: operations,
-		Cond: xdr.Preconditions{
-			Type: xdr.PreconditionTypePrecondV2,
-			V2:   &xdr.PreconditionsV2{LedgerBounds: &xdr.LedgerBounds{MaxLedger: xdr.Uint32(ledger + patience)}},
-		},
+		Cond: validThrough(ledger + patience),
 	}, append(cosigners, s.account)...)
 	if err != nil {
 		return false, err

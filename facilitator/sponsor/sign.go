@@ -17,18 +17,43 @@ type Submission struct {
 	Envelope        []byte
 }
 
-// Sign returns a payment's first submission. The transaction lapses with the
-// authorization: no sooner, so it can be resent, and no later, so it never fails for age.
-func (s *Sponsor) Sign(call xdr.Operation, resources xdr.SorobanTransactionData, expiration uint32, channel Channel, bid int64) (Submission, error) {
-	return s.signOn(channel, xdr.Transaction{
-		Fee: xdr.Uint32(resources.ResourceFee + MinBid),
-		Cond: xdr.Preconditions{
-			Type: xdr.PreconditionTypePrecondV2,
-			V2:   &xdr.PreconditionsV2{LedgerBounds: &xdr.LedgerBounds{MaxLedger: xdr.Uint32(expiration + 1)}},
-		},
-		Operations: []xdr.Operation{call},
-		Ext:        xdr.TransactionExt{V: 1, SorobanData: &resources},
-	}, 1, bid)
+// A Draft is a payment's transaction before it has a channel.
+type Draft struct {
+	tx xdr.Transaction
+	// Size is the bytes that it will take of a ledger, which does not count a fee bump's.
+	Size int
+}
+
+// signedOverhead is an envelope's type and its list of one signature.
+const signedOverhead = 4 + 4 + (4 + 4 + 64)
+
+// Draft builds a transaction that lapses with the authorization: no sooner, so it
+// can be resent, and no later, so it never fails for age.
+func (s *Sponsor) Draft(call xdr.Operation, resources xdr.SorobanTransactionData, expiration uint32) (Draft, error) {
+	tx := xdr.Transaction{
+		SourceAccount: s.account.muxed(), // as long as a channel's
+		Fee:           xdr.Uint32(resources.ResourceFee + MinBid),
+		Cond:          validThrough(expiration),
+		Operations:    []xdr.Operation{call},
+		Ext:           xdr.TransactionExt{V: 1, SorobanData: &resources},
+	}
+	encoded, err := tx.MarshalBinary()
+	if err != nil {
+		return Draft{}, fmt.Errorf("encode a transaction: %w", err)
+	}
+	return Draft{tx, len(encoded) + signedOverhead}, nil
+}
+
+func validThrough(ledger uint32) xdr.Preconditions {
+	return xdr.Preconditions{
+		Type: xdr.PreconditionTypePrecondV2,
+		V2:   &xdr.PreconditionsV2{LedgerBounds: &xdr.LedgerBounds{MaxLedger: xdr.Uint32(ledger + 1)}}, // The bound is exclusive.
+	}
+}
+
+// Sign returns a payment's first submission.
+func (s *Sponsor) Sign(draft Draft, channel Channel, bid int64) (Submission, error) {
+	return s.signOn(channel, draft.tx, 1, bid)
 }
 
 // Move returns the submission that follows previous, on another channel or sequence number.

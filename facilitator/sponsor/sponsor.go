@@ -61,9 +61,10 @@ type Sponsor struct {
 	keys      atomic.Pointer[keyring]
 	extending sync.Mutex
 
-	funds  atomic.Pointer[funds]
-	bid    atomic.Int64
-	census atomic.Pointer[Census]
+	funds       atomic.Pointer[funds]
+	bid         atomic.Int64
+	ledgerBytes atomic.Int64 // the network's room for contract calls; 0 if a node does not say
+	census      atomic.Pointer[Census]
 }
 
 type funds struct {
@@ -137,15 +138,18 @@ func (s *Sponsor) watchFunds(ctx context.Context, ledger uint32, u *upkeep) erro
 	return errors.Join(s.rpc.Fund(ctx, s.Address()), s.refresh(ctx))
 }
 
-// refresh reads the fee market and the sponsor's balance.
+// refresh reads the fee market, the sponsor's balance and the size of a ledger.
 func (s *Sponsor) refresh(ctx context.Context) error {
 	stats, statsErr := s.rpc.FeeStats(ctx)
 	if statsErr == nil {
 		s.bid.Store(s.Fees.opening(stats.SorobanInclusionFee))
 	}
-	entries, _, err := s.rpc.Entries(ctx, AccountKey(s.account.address))
+	entries, _, err := s.rpc.Entries(ctx, AccountKey(s.account.address), stellarrpc.SettingKey(xdr.ConfigSettingIdConfigSettingContractBandwidthV0))
 	if err != nil {
 		return err
+	}
+	if setting := entries[1]; setting != nil && setting.Data.ConfigSetting.ContractBandwidth != nil {
+		s.ledgerBytes.Store(int64(setting.Data.ConfigSetting.ContractBandwidth.LedgerMaxTxsSizeBytes))
 	}
 	f := fundsOf(entries[0])
 	s.funds.Store(&f)

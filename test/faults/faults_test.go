@@ -112,8 +112,8 @@ func start(t *testing.T, limits limits) *run {
 	t.Cleanup(r.database.Close)
 	r.book = newBook(t, r.database.URL())
 
-	// Nothing runs this network, so its ledgers close only in closeLedgers.
-	r.network = sandboxtest.Serve(t, sandbox.Config{LedgerTime: ledgerTime, Retention: 2000})
+	// Nothing runs this network, so its ledgers close only in closeLedgers. Each has room for every channel.
+	r.network = sandboxtest.Serve(t, sandbox.Config{LedgerTime: ledgerTime, Retention: 2000, LedgerBytes: max(266_240, 1200*limits.channels)})
 	r.sponsor = r.network.NewAccount(0)
 	r.network.Mint(r.network.XLM(), r.sponsor.Address(), 1_000_000*sandbox.Unit)
 	for range sellers {
