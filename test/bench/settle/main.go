@@ -14,12 +14,15 @@ import (
 	"sync"
 	"time"
 
+	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/test/harness"
 )
 
 const (
+	loneLedgers    = 8
 	burstSize      = 200
 	foreignTraffic = 240
 	sustainedFor   = 20      // ledgers
@@ -35,25 +38,36 @@ var scenarios = []struct {
 	run     func(*rig)
 }{
 	{name: "testnet", network: stellar.Testnet, run: func(r *rig) {
-		r.burst("200 at once, testnet defaults", r.payments(burstSize, false))
+		plain := r.burst("200 at once, testnet defaults", r.payments(burstSize, false))
 		r.burst("200 at once, for 10 resources not listed yet", r.payments(burstSize, true))
 		r.burst("200 at once, for the same 10, now listed", r.payments(burstSize, true))
-		r.burst("10 copies of one payment", slices.Repeat(r.payments(1, false), 10))
+		copies := r.burst("10 copies of one payment", slices.Repeat(r.payments(1, false), 10))
+		if copies.transactions != 1 || copies.successes != 1 {
+			panic("copies of one payment did not make one transaction and one success")
+		}
+		r.target(func() {
+			harness.AtLeast("Of 200 at once, settled", plain.successes, burstSize)
+			harness.AtMost("Ledgers for 200 at once", plain.ledgers, 2)
+			harness.AtMost("Upstream calls per payment, 200 at once", plain.calls, 4)
+			harness.AtMost("/settle p95 after the close, 200 at once", plain.p95, 300*time.Millisecond)
+		})
 	}},
 	// The ledger has twice the room here, so that the foreign transactions all get in.
 	{name: "foreign", network: stellar.Testnet, config: sandbox.Config{LedgerBytes: 2 * ledgerBytes}, run: func(r *rig) {
 		r.SetTraffic(foreignTraffic, 100)
 		r.burst("200 at once, 240 foreign transfers a ledger", r.payments(burstSize, false))
-		r.burst("1 alone, 240 foreign transfers a ledger", r.payments(1, false))
+		lone := r.trickle("1 a ledger, among 240 foreign transfers")
+		r.target(func() { harness.AtMost("Upstream calls per payment, one a ledger", lone.calls, 4) })
 	}},
 	{name: "pubnet", network: stellar.Pubnet, run: func(r *rig) {
-		r.burst("200 at once, pubnet defaults", r.payments(burstSize, false))
+		burst := r.burst("200 at once, pubnet defaults", r.payments(burstSize, false))
+		r.target(func() { harness.AtLeast("Of 200 at once on pubnet's defaults, settled", burst.successes, burstSize) })
 	}},
 	{name: "sustained", network: stellar.Testnet, run: (*rig).sustain},
 }
 
 func main() {
-	only := flag.String("only", "testnet|foreign|pubnet", "a pattern for the scenarios to run; sustained is the fourth, and takes two minutes")
+	only := flag.String("only", "", "a pattern for the scenarios to run: testnet, foreign, pubnet, sustained")
 	flag.Parse()
 	if err := run(regexp.MustCompile(*only)); err != nil {
 		log.Fatal(err)
@@ -63,40 +77,60 @@ func main() {
 func run(only *regexp.Regexp) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
-	fmt.Println("| Case | Answers | Transactions | Ledgers | After close, p50 / p95 | Calls each | KB each | CPU each, Souk + Postgres |")
-	fmt.Println("|-|-|-|-|-|-|-|-|")
+	harness.Table("Case", "Answers", "Transactions", "Ledgers", "After close, p50", "p95", "Calls each", "KB each", "CPU each, Souk", "Postgres")
+	var targets []func()
 	for _, scenario := range scenarios {
 		if !only.MatchString(scenario.name) {
 			continue
 		}
-		r, err := newRig(ctx, scenario.network, scenario.config)
-		if err == nil {
+		err := withRig(ctx, scenario.network, scenario.config, func(r *rig) {
 			scenario.run(r)
-		}
-		if r.close(); err != nil {
+			targets = append(targets, r.targets...)
+		})
+		if err != nil {
 			return fmt.Errorf("%s: %w", scenario.name, err)
 		}
+	}
+	for _, report := range targets {
+		report()
 	}
 	return nil
 }
 
-// burst sends all the payments halfway through a ledger, each once.
-func (r *rig) burst(name string, payments []x402.Request) {
+// target keeps a report until the table has ended.
+func (r *rig) target(report func()) { r.targets = append(r.targets, report) }
+
+func (r *rig) awaitMidLedger() {
 	<-r.NextClose()
 	time.Sleep(ledgerTime / 2)
+}
+
+// burst sends all the payments halfway through a ledger, each once.
+func (r *rig) burst(name string, payments []x402.Request) result {
+	r.awaitMidLedger()
 	m := r.measure()
 	var callers sync.WaitGroup
 	for _, payment := range payments {
 		callers.Go(func() { m.settle(payment) })
 	}
 	callers.Wait()
-	m.report(name)
+	return m.report(name)
+}
+
+// trickle sends one payment in each of several ledgers, so that each bears a whole ledger's background calls.
+func (r *rig) trickle(name string) result {
+	r.awaitMidLedger()
+	m := r.measure()
+	for _, payment := range r.payments(loneLedgers, false) {
+		m.settle(payment)
+		time.Sleep(ledgerTime / 2)
+	}
+	return m.report(name)
 }
 
 // sustain keeps more callers waiting than two ledgers can serve.
 func (r *rig) sustain() {
 	const callers = 500
-	ceiling := ledgerBytes / plainTransferBytes
 	<-r.NextClose()
 	m := r.measure()
 	last := m.ledger + sustainedFor
@@ -111,14 +145,9 @@ func (r *rig) sustain() {
 	waiting.Wait()
 	m.report(fmt.Sprintf("%d callers for %d ledgers, testnet defaults", callers, sustainedFor))
 
-	counts := make([]int, sustainedFor)
-	total := 0
-	for _, tx := range r.sponsored(m.ledger + 1) {
-		if tx.Successful && tx.Ledger.Sequence <= last {
-			counts[tx.Ledger.Sequence-m.ledger-1]++
-			total++
-		}
-	}
-	fmt.Printf("\nSustained: %.1f payments a ledger (least %d), %.1f%% of the ceiling of %d.\n",
-		float64(total)/sustainedFor, slices.Min(counts), 100*float64(total)/float64(sustainedFor*ceiling), ceiling)
+	landed := slices.DeleteFunc(r.sponsored(m.ledger+1), func(tx sandbox.Transaction) bool { return !tx.Successful || tx.Ledger.Sequence > last })
+	r.target(func() {
+		harness.AtLeast("Sustained, % of a ledger's ceiling", 100*harness.Ratio(len(landed), sustainedFor*(ledgerBytes/plainTransferBytes)), 90)
+		harness.AtMost("Sustained, callers told pending", m.answers[facilitator.CodePending], 0)
+	})
 }

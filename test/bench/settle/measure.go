@@ -47,10 +47,17 @@ func (m *measurement) settle(request x402.Request) {
 	}
 }
 
-func (m *measurement) report(name string) {
+// A result is what targets are set for.
+type result struct {
+	successes, transactions, ledgers int
+	calls                            float64 // for each success
+	p95                              time.Duration
+}
+
+func (m *measurement) report(name string) result {
 	stats, usage := m.Stats(), harness.UsageOf(m.souk.PID())
 	transactions := m.sponsored(m.ledger + 1)
-	var delays []time.Duration
+	var delays harness.Times
 	for _, tx := range transactions {
 		if at, ok := m.answered[tx.Hash]; ok && tx.Successful {
 			delays = append(delays, at.Sub(tx.Ledger.ClosedAt))
@@ -61,15 +68,15 @@ func (m *measurement) report(name string) {
 		answers = append(answers, fmt.Sprint(m.answers[answer], " ", answer))
 	}
 	if len(delays) == 0 || len(delays) != m.answers["success"] {
-		fmt.Printf("| %s | FAILED: %s, and %d are on the chain |\n", name, strings.Join(answers, ", "), len(delays))
-		return
+		panic(fmt.Sprintf("%s: %s, and %d are on the chain", name, strings.Join(answers, ", "), len(delays)))
 	}
-	slices.Sort(delays)
-	percentile := func(p int) int64 { return delays[(len(delays)*p+99)/100-1].Milliseconds() }
-	each := func(total float64) float64 { return total / float64(len(delays)) }
-	fmt.Printf("| %s | %s | %d | %d | %d / %d ms | %.2f | %.1f | %.2f + %.2f ms |\n",
-		name, strings.Join(answers, ", "), len(transactions), transactions[len(transactions)-1].Ledger.Sequence-m.ledger,
-		percentile(50), percentile(95), each(float64(stats.Total()-m.stats.Total())),
-		each(float64(stats.BytesIn+stats.BytesOut-m.stats.BytesIn-m.stats.BytesOut))/1000,
-		each(1000*(usage.Own.CPU-m.usage.Own.CPU).Seconds()), each(1000*(usage.Postgres.CPU-m.usage.Postgres.CPU).Seconds()))
+	n := len(delays)
+	r := result{
+		successes: n, transactions: len(transactions), ledgers: int(transactions[len(transactions)-1].Ledger.Sequence - m.ledger),
+		calls: harness.Ratio(stats.Total()-m.stats.Total(), n), p95: delays.Percentile(95),
+	}
+	kilobytes := float64(stats.BytesIn+stats.BytesOut-m.stats.BytesIn-m.stats.BytesOut) / 1000
+	cpu := usage.Since(m.usage).Per(n)
+	harness.Row(name, strings.Join(answers, ", "), r.transactions, r.ledgers, delays.Median(), r.p95, r.calls, kilobytes/float64(n), cpu.Own.CPU, cpu.Postgres.CPU)
+	return r
 }

@@ -45,14 +45,16 @@ type rig struct {
 	souk    *harness.Server
 	client  x402.Client
 	closers []func()
+	targets []func()
 }
 
-// newRig's result must be closed, even with an error.
-func newRig(ctx context.Context, network stellar.Network, config sandbox.Config) (*rig, error) {
+// withRig builds a rig, uses it, and takes it down even after a panic.
+func withRig(ctx context.Context, network stellar.Network, config sandbox.Config, use func(*rig)) error {
 	harness.Binary()
 	config.Passphrase, config.LedgerTime, config.Latency = network.Passphrase, ledgerTime, rpcLatency
 	ctx, cancel := context.WithCancel(ctx)
 	r := &rig{Network: sandbox.New(config), ctx: ctx, network: network, sponsor: keypair.MustRandom(), closers: []func(){cancel}}
+	defer r.close()
 	go r.Run(ctx)
 	r.Fund(r.sponsor.Address())
 	for range burstSize {
@@ -64,7 +66,7 @@ func newRig(ctx context.Context, network stellar.Network, config sandbox.Config)
 
 	dir, err := os.MkdirTemp("", "souk-bench-")
 	if err != nil {
-		return r, err
+		return err
 	}
 	r.closers = append(r.closers, func() { _ = os.RemoveAll(dir) })
 	prefix, certificate := strings.ToUpper(network.Name())+"_", ""
@@ -78,16 +80,20 @@ func newRig(ctx context.Context, network stellar.Network, config sandbox.Config)
 	}
 	rpc, err := r.Listen(ctx, "127.0.0.1:0", certificate)
 	if err != nil {
-		return r, err
+		return err
 	}
 	r.closers = append(r.closers, rpc.Close)
 	own[prefix+"RPC_URL"] = rpc.URL
 	if r.souk, err = harness.Serve(own); err != nil {
-		return r, err
+		return err
 	}
 	r.closers = append(r.closers, r.souk.Stop)
-	r.client = x402.Client{URL: r.souk.URL, HTTP: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1000}}}
-	return r, r.souk.Await("all channels", r.hasAllChannels)
+	r.client = x402.Client{URL: r.souk.URL, HTTP: harness.Client}
+	if err := r.souk.Await("all channels", r.hasAllChannels); err != nil {
+		return err
+	}
+	use(r)
+	return nil
 }
 
 func (r *rig) close() {
@@ -133,7 +139,7 @@ func (r *rig) addSeller() {
 		}},
 		Extensions: []byte(declaration),
 	}
-	header = must(x402.EncodeHeader(offer))
+	header = harness.Must(x402.EncodeHeader(offer))
 	origin.Start()
 	r.offers, r.closers = append(r.offers, offer), append(r.closers, origin.Close)
 }
@@ -148,10 +154,10 @@ func (r *rig) payments(count int, listed bool) []x402.Request {
 			Asset: stellar.MustAddress(terms.Asset), From: stellar.MustAddress(payer.Address()), To: stellar.MustAddress(terms.PayTo), Amount: big.NewInt(price),
 		}
 		entry := transfer.Authorization(stellar.CredentialsV1, rand.Int64(), r.Latest().Sequence+60)
-		must(0, r.network.Sign(&entry, payer))
+		harness.Check(r.network.Sign(&entry, payer))
 		payload := x402.Payload{
-			Version: x402.Version, Accepted: terms, Resource: must(json.Marshal(offer.Resource)),
-			Payload: x402.ExactPayload{Transaction: must(xdr.MarshalBase64(stellar.CallEnvelope(transfer.Call(), entry)))},
+			Version: x402.Version, Accepted: terms, Resource: harness.Must(json.Marshal(offer.Resource)),
+			Payload: x402.ExactPayload{Transaction: harness.Must(xdr.MarshalBase64(stellar.CallEnvelope(transfer.Call(), entry)))},
 		}
 		if listed {
 			payload.Extensions = offer.Extensions
@@ -164,11 +170,4 @@ func (r *rig) payments(count int, listed bool) []x402.Request {
 // sponsored returns the transactions that Souk has paid for, from a ledger on.
 func (r *rig) sponsored(from uint32) []sandbox.Transaction {
 	return slices.DeleteFunc(r.Transactions(from), func(tx sandbox.Transaction) bool { return tx.FeeSource != r.sponsor.Address() })
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
