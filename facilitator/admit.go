@@ -62,7 +62,9 @@ func (n *network) admit(ctx context.Context, tickets []*ticket) error {
 		sale := a.Sale()
 		sale.ID = a.id
 		n.tracker.launch(ctx, a.Authorization, a.submission, max(ledger, a.Since))
-		a.answer(&record{sale: sale, digest: digestOf(a.Payment), state: Pending, submitted: a.submission.Hash, subject: a.caller.Subject, justSent: true}, nil)
+		a.answer(&record{
+			sale: sale, digest: digestOf(a.Payment), state: Pending, submitted: []string{a.submission.Hash}, subject: a.caller.Subject, justSent: true,
+		}, nil)
 	}
 	// Copies within the batch now have a record to wait on.
 	for _, t := range tickets {

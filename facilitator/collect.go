@@ -119,7 +119,7 @@ func (n *network) putBack(ctx context.Context, id uuid.UUID, token string) error
 
 func repeatHeader(r *record) string {
 	header, _ := x402.EncodeHeader(map[string]any{
-		"souk": map[string]any{"settlement": map[string]any{"repeat": true, "settledBy": settledBy(r.ours)}},
+		"souk": map[string]any{"settlement": map[string]any{"repeat": true, "settledBy": settledBy(r.sale.Transaction, r.submitted)}},
 	})
 	return header
 }

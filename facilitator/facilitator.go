@@ -1,10 +1,15 @@
 // Package facilitator verifies and settles x402 payments on Stellar.
 //
-// A payment is checked (package rules) and simulated, then queues for a channel
-// (queue.go). One transaction claims it, reserves its fee and stores its signed
-// bytes (admit.go). From then on the tracker follows it from ledger to ledger
-// until it is proven to have landed or to be unable to (tracker.go), and one
-// caller collects the success (collect.go).
+// Settle (settle.go) takes a payment through these steps, in this order:
+//
+//   - assess.go simulates it, after the checks of package rules.
+//   - queue.go holds it until there is a channel, and room in a ledger.
+//   - admit.go claims it, reserves its fee (permit.go) and stores its signed bytes, in one transaction.
+//   - send.go submits those bytes.
+//   - tracker.go looks at it after each ledger, as a flight. Usually confirm.go finds its transfer.
+//     If not, examine.go judges it by its nonce and its channel, and resend.go may try again.
+//   - finish.go records what has been proven.
+//   - collect.go hands the success to one caller, ranked by collector.go.
 //
 // All of that state is in Postgres, and every write is conditional on the state
 // it was decided from. So any replica can finish what another began.

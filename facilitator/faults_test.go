@@ -430,7 +430,8 @@ func (r *replica) lastReceipt() (last receipt) {
 }
 
 func TestReplacementDroppedWithItsSlotIsNotLeftBanned(t *testing.T) {
-	w, r := begin(t)
+	// One tenfold rise fits under the cap, and no second.
+	w, r := begin(t, with(func(c *NetworkConfig) { c.Sponsor.Fees.Floor = 500 }))
 	c := r.send(w.payment())
 	w.SetMinimumBid(2 * r.sponsor.Fees.Cap)
 	closeUntil := func(ledgers, attempt int, status string) {

@@ -2,9 +2,10 @@ package facilitator
 
 import (
 	"context"
-	"fmt"
+	"crypto/sha256"
+	"encoding/hex"
 	"net/http"
-	"regexp"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,7 +13,6 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/httpapi"
@@ -20,76 +20,6 @@ import (
 )
 
 const defaultPage, maxPage = 20, 100
-
-// A Settlement is the public view of a payment. It holds only what the network
-// has been shown: no resource, caller or envelope, and not who collected it.
-type Settlement struct {
-	Network          string `json:"network"`
-	State            State  `json:"state"`
-	Transaction      string `json:"transaction"`
-	Payer            string `json:"payer"`
-	Nonce            int64  `json:"nonce,string"`
-	PayTo            string `json:"payTo"`
-	Asset            string `json:"asset"`
-	Amount           string `json:"amount"`
-	ExpirationLedger uint32 `json:"expirationLedger"`
-
-	// The evidence. Ledger holds the transfer or, for a failure, is the one from which there can be none.
-	Ledger       uint32       `json:"ledger,omitzero"`
-	EventIndex   *int         `json:"eventIndex,omitzero"`
-	SettledBy    string       `json:"settledBy,omitzero"`
-	ErrorReason  string       `json:"errorReason,omitzero"`
-	ErrorMessage string       `json:"errorMessage,omitzero"`
-	Submissions  []Submission `json:"submissions"`
-
-	id uuid.UUID
-}
-
-// A Submission is one transaction that was sent for a payment.
-type Submission struct {
-	Hash      string `json:"hash"`
-	InnerHash string `json:"innerHash"`
-	MaxFee    int64  `json:"maxFee,string"`
-}
-
-func querySettlements(ctx context.Context, pool *pgxpool.Pool, condition string, args ...any) ([]Settlement, error) {
-	// Planned on each call, since no one plan suits both a busy recipient and a rare one.
-	args = append([]any{pgx.QueryExecModeCacheDescribe}, args...)
-	rows, _ := pool.Query(ctx, `
-		SELECT id, network, state, coalesce(transaction, `+latestSubmission+`), payer, nonce, pay_to, asset, amount::text, expiration_ledger,
-		       coalesce(ledger, 0), transfer_index, `+landedByUs+`, coalesce(failure_code, ''), coalesce(failure_reason, ''),
-		       ARRAY(SELECT (hash, inner_hash, resource_fee + 2 * bid) FROM submissions WHERE settlement_id = s.id ORDER BY attempt)
-		FROM settlements s WHERE `+condition, args...)
-	settlements, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (s Settlement, err error) {
-		var ours bool
-		err = row.Scan(&s.id, &s.Network, &s.State, &s.Transaction, &s.Payer, &s.Nonce, &s.PayTo, &s.Asset, &s.Amount, &s.ExpirationLedger,
-			&s.Ledger, &s.EventIndex, &ours, &s.ErrorReason, &s.ErrorMessage, &s.Submissions)
-		switch s.State {
-		case Settled:
-			s.SettledBy = settledBy(ours)
-		case Pending:
-			s.ErrorReason, s.ErrorMessage = "", "" // A cause is not an outcome until it is proven.
-		case Failed:
-		}
-		return s, err
-	})
-	if err != nil {
-		return nil, fmt.Errorf("read settlements: %w", err)
-	}
-	return settlements, nil
-}
-
-// FindSettlement returns the settlement of an authorization, or ErrNotFound.
-func FindSettlement(ctx context.Context, pool *pgxpool.Pool, network, payer string, nonce int64) (Settlement, error) {
-	found, err := querySettlements(ctx, pool, `payer = $1 AND nonce = $2 AND network = $3`, payer, nonce, network)
-	if err != nil {
-		return Settlement{}, err
-	}
-	if len(found) == 0 {
-		return Settlement{}, ErrNotFound
-	}
-	return found[0], nil
-}
 
 // Lookups answers the /settlements routes. It needs no sponsor key. Give it another
 // pool than the payments', so that readers cannot crowd them out.
@@ -103,11 +33,9 @@ func (l Lookups) Routes(r gin.IRouter) {
 
 const lookupTimeout = 5 * time.Second
 
-var hashPattern = regexp.MustCompile(`^[0-9a-f]{64}$`)
-
 func (l Lookups) handleHash(c *gin.Context) {
 	hash := strings.ToLower(c.Param("hash"))
-	if !hashPattern.MatchString(hash) {
+	if raw, err := hex.DecodeString(hash); err != nil || len(raw) != sha256.Size {
 		httpapi.Fail(c, httpapi.BadRequest("A transaction hash is 64 hexadecimal digits."))
 		return
 	}
@@ -180,8 +108,13 @@ func parseListQuery(c *gin.Context) (condition string, args []any, limit int, er
 		return bad("cursor must be the one that the previous page gave.")
 	}
 	limit = min(limit, maxPage)
-	args = []any{limit + 1, cursor, networks}
+	condition, args, err = parseParty(query)
+	return condition, append([]any{limit + 1, cursor, networks}, args...), limit, err
+}
 
+// parseParty returns the condition for whose settlements are asked for, and its arguments from the fourth on.
+func parseParty(query url.Values) (condition string, args []any, err error) {
+	bad := func(reason string) (string, []any, error) { return "", nil, httpapi.BadRequest(reason) }
 	if query.Has("payTo") == (query.Has("payer") || query.Has("nonce")) {
 		return bad("Give either payer and nonce, or payTo.")
 	}
@@ -198,7 +131,7 @@ func parseListQuery(c *gin.Context) (condition string, args []any, limit int, er
 		return `id = ANY (ARRAY(
 			SELECT page.id FROM unnest($3::text[]) AS asked, LATERAL (
 			    SELECT id FROM settlements WHERE ` + paid + ` AND network = asked AND uuid_send(id) < uuid_send($2)
-			    ORDER BY uuid_send(id) DESC LIMIT $1) AS page))`, append(args, payTo.String()), limit, nil
+			    ORDER BY uuid_send(id) DESC LIMIT $1) AS page))`, []any{payTo.String()}, nil
 	}
 	payer, err := stellar.ParseAddress(query.Get("payer"))
 	if err != nil {
@@ -208,5 +141,5 @@ func parseListQuery(c *gin.Context) (condition string, args []any, limit int, er
 	if err != nil {
 		return bad("nonce must be the authorization's, a signed 64-bit integer.")
 	}
-	return `id < $2 AND network = ANY ($3) AND payer = $4 AND nonce = $5`, append(args, payer.String(), nonce), limit, nil
+	return `id < $2 AND network = ANY ($3) AND payer = $4 AND nonce = $5`, []any{payer.String(), nonce}, nil
 }

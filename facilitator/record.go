@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -47,8 +48,7 @@ type record struct {
 	digest    []byte
 	state     State
 	failure   rules.Refusal
-	submitted string // the hash of our latest submission
-	ours      bool   // the transaction on the chain is one of our submissions
+	submitted []string // the hashes that we sent, in order
 	collected bool
 	reserved  bool // for an idempotency key, or by a call that is collecting
 
@@ -73,25 +73,28 @@ func digestOf(p *rules.Payment) []byte {
 	return digest[:]
 }
 
-// hash returns the transaction on the chain, or else the last that we sent.
-func (r *record) hash() string { return cmp.Or(r.sale.Transaction, r.submitted) }
+func (r *record) hash() string { return knownBy(r.sale.Transaction, r.submitted) }
 
-func settledBy(ours bool) string {
-	if ours {
+// knownBy returns the transaction on the chain, or else the last that we sent.
+func knownBy(applied string, submitted []string) string {
+	if applied == "" && len(submitted) > 0 {
+		return submitted[len(submitted)-1]
+	}
+	return applied
+}
+
+func settledBy(applied string, submitted []string) string {
+	if slices.Contains(submitted, applied) {
 		return "souk"
 	}
 	return "third_party"
 }
 
-const (
-	latestSubmission = `(SELECT hash FROM submissions WHERE settlement_id = s.id ORDER BY attempt DESC LIMIT 1)`
-	landedByUs       = `(SELECT bool_or(hash = s.transaction) IS TRUE FROM submissions WHERE settlement_id = s.id)`
-
-	recordColumns = `
-		id, network, payer, asset, pay_to, amount::text, max_timeout_seconds, extra, resource, extensions,
-		coalesce(transaction, ''), coalesce(ledger, 0), finished_at, digest, state, subject, coalesce(client, ''),
-		coalesce(failure_code, ''), coalesce(failure_reason, ''), collected_at IS NOT NULL, collector IS NOT NULL, ` + latestSubmission + `, ` + landedByUs
-)
+const recordColumns = `
+	id, network, payer, asset, pay_to, amount::text, max_timeout_seconds, extra, resource, extensions,
+	coalesce(transaction, ''), coalesce(ledger, 0), finished_at, digest, state, subject, coalesce(client, ''),
+	coalesce(failure_code, ''), coalesce(failure_reason, ''), collected_at IS NOT NULL, collector IS NOT NULL,
+	ARRAY(SELECT hash FROM submissions WHERE settlement_id = s.id ORDER BY attempt)`
 
 // scanRecord returns nil if there is no row.
 func scanRecord(row pgx.Row) (*record, error) {
@@ -101,7 +104,7 @@ func scanRecord(row pgx.Row) (*record, error) {
 	err := row.Scan((*[16]byte)(&sale.ID), &terms.Network, &sale.Payer, &terms.Asset, &terms.PayTo, &terms.Amount, &terms.MaxTimeoutSeconds,
 		(*[]byte)(&terms.Extra), (*[]byte)(&sale.Resource), (*[]byte)(&sale.Extensions),
 		&sale.Transaction, &sale.Ledger, &finished, &r.digest, (*string)(&r.state), &r.subject, &r.client,
-		&r.failure.Code, &r.failure.Reason, &r.collected, &r.reserved, &r.submitted, &r.ours)
+		&r.failure.Code, &r.failure.Reason, &r.collected, &r.reserved, &r.submitted)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}

@@ -13,7 +13,6 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http/httptest"
-	"os"
 	"runtime"
 	"sync"
 	"sync/atomic"
@@ -105,10 +104,7 @@ func must[Value any](value Value, err error) Value {
 }
 
 func start(t *testing.T, limits limits) *run {
-	// The database may run as another user, who could not enter t.TempDir.
-	dir := must(os.MkdirTemp("", "souk-faults"))
-	t.Cleanup(func() { os.RemoveAll(dir) })
-	r := &run{limits: limits, t: t, database: must(postgres.Embed(t.Context(), dir, postgres.Throwaway))}
+	r := &run{limits: limits, t: t, database: must(postgres.Scratch(t.Context()))}
 	t.Cleanup(r.database.Close)
 	r.book = newBook(t, r.database.URL())
 
