@@ -56,7 +56,7 @@ func (s *service) addCatalog(ctx context.Context) error {
 		return nil
 	}
 	// Cataloging is part of each /settle answer, so it must not queue behind discovery's reads.
-	pool, err := s.pool(ctx, "catalog", int32(2+4*len(s.chains)))
+	pool, err := s.pool(ctx, "catalog")
 	if err != nil {
 		return err
 	}

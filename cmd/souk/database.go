@@ -44,9 +44,6 @@ type database struct {
 	embedded *postgres.Embedded
 }
 
-// generalConnections serves everything but payments, which have pools of their own.
-const generalConnections = 16
-
 // openDatabase is for the operator's tools. One that lacks the service's settings
 // must not report success on a new, empty database.
 func (s storageSettings) openDatabase(ctx context.Context) (*database, error) {

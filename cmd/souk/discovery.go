@@ -27,7 +27,7 @@ func (s *service) addDiscovery(ctx context.Context) error {
 	if !s.has(roleDiscovery) || !s.settings.BazaarEnabled {
 		return nil
 	}
-	pool, err := s.pool(ctx, "discovery", 4)
+	pool, err := s.pool(ctx, "discovery")
 	if err != nil {
 		return err
 	}

@@ -5,14 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/doctor"
 )
-
-// replicaConnections is what a replica with every role and both networks can open.
-const replicaConnections = 60
 
 // doctorCmd reads the settings of serve, so that it examines what serve would use.
 type doctorCmd struct {
@@ -39,11 +35,11 @@ func (c *doctorCmd) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := findings.Database(ctx, db.Pool, replicaConnections); err != nil {
+	if err := findings.Database(ctx, db.Pool, c.Service.connections()); err != nil {
 		return err
 	}
 	for _, chain := range chains {
-		if findings.RPC(ctx, chain.Name(), settingName(chain.Network, "RPC_URL"), chain.rpc) && slices.Contains(c.Service.Roles, roleFacilitator) {
+		if findings.RPC(ctx, chain.Name(), settingName(chain.Network, "RPC_URL"), chain.rpc) && c.Service.has(roleFacilitator) {
 			if err := c.examineSponsor(ctx, &findings, db, chain); err != nil {
 				return err
 			}

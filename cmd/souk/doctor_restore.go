@@ -12,7 +12,8 @@ import (
 
 // afterRestore has each part square what the backup remembers with what has happened since.
 func (c *doctorCmd) afterRestore(ctx context.Context, findings *doctor.Findings, db *database, chains []chain) error {
-	serving, err := doctor.Connections(ctx, db.Pool, accessPool)
+	// Every replica, whatever its roles, keeps this pool busy.
+	serving, err := doctor.Connections(ctx, db.Pool, "access")
 	if err != nil {
 		return fmt.Errorf("look for running replicas: %w", err)
 	}

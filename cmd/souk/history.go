@@ -42,7 +42,7 @@ func (s *service) addHistory(ctx context.Context) error {
 	}
 	if s.has(roleWorker) {
 		// No flood of reads may keep a version out of the log.
-		pool, err := s.pool(ctx, "log", 1)
+		pool, err := s.pool(ctx, "log")
 		if err != nil {
 			return err
 		}

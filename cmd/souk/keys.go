@@ -23,32 +23,36 @@ type keysCmd struct {
 }
 
 type keysCreateCmd struct {
-	Name          string          `arg:"" help:"Whose key it is."`
-	Network       stellar.Network `default:"testnet" help:"The network it pays on: testnet or pubnet."`
-	RatePerMinute uint32          `default:"60000" help:"Its own rate limit. 0 is unlimited."`
-	XLMPerHour    xlm             `name:"xlm-per-hour" help:"Its own fee budget. Unset, only the network's applies."`
+	Name          string            `arg:"" help:"Whose key it is."`
+	Network       []stellar.Network `env:"NETWORKS" default:"testnet" help:"The network it pays on: testnet or pubnet."`
+	RatePerMinute uint32            `default:"60000" help:"Its own rate limit. 0 is unlimited."`
+	XLMPerHour    xlm               `name:"xlm-per-hour" help:"Its own fee budget. Unset, only the network's applies."`
 }
 
 func (c *keysCreateCmd) Run(ctx context.Context, keys *keysCmd) error {
 	if c.Name == "" {
 		return badSetting("<name>", "it must not be empty")
 	}
+	if len(c.Network) != 1 {
+		return badSetting("--network", "choose testnet or pubnet")
+	}
+	network := c.Network[0]
 	db, err := keys.openDatabase(ctx)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
 	key, err := access.CreateKey(ctx, db.Pool, access.Key{
-		Name: c.Name, Network: c.Network.ID, RatePerMinute: int(c.RatePerMinute), HourlyFeeBudget: int64(c.XLMPerHour),
+		Name: c.Name, Network: network.ID, RatePerMinute: int(c.RatePerMinute), HourlyFeeBudget: int64(c.XLMPerHour),
 	})
 	if err != nil {
 		return err
 	}
 	if keys.JSON {
-		return printJSON(map[string]string{"name": c.Name, "network": c.Network.ID, "key": key})
+		return printJSON(map[string]string{"name": c.Name, "network": network.ID, "key": key})
 	}
 	fmt.Println(key)
-	fmt.Fprintf(os.Stderr, "This key is for %s and is not shown again. Send it as: Authorization: Bearer KEY\n", c.Network)
+	fmt.Fprintf(os.Stderr, "This key is for %s and is not shown again. Send it as: Authorization: Bearer KEY\n", network)
 	return nil
 }
 

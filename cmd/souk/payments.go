@@ -19,11 +19,8 @@ import (
 	"github.com/souk402/souk/internal/stellar"
 )
 
-const (
-	paymentConnections = 10
-	// passphrasePatience keeps an RPC outage from delaying start-up. No node is used before it is checked.
-	passphrasePatience = 3 * time.Second
-)
+// passphrasePatience keeps an RPC outage from delaying start-up. No node is used before it is checked.
+const passphrasePatience = 3 * time.Second
 
 type paymentSettings struct {
 	Testnet sponsorSettings `kong:"embed,prefix='testnet-',envprefix='TESTNET_',set='channels=256',set='ceiling=2000000',set='margin=1',set='secret=Unset, one is made under DATA_DIR and funded by Friendbot.',set='budget=Unset, there is no limit.',set='key=Unset means false.'"`
@@ -192,7 +189,7 @@ func (s *service) addPayments(ctx context.Context) (err error) {
 	}
 	for i := range config.Networks {
 		network := &config.Networks[i]
-		if network.Pool, err = s.pool(ctx, network.Network.Name()+" payments", paymentConnections); err != nil {
+		if network.Pool, err = s.pool(ctx, network.Network.Name()+" payments"); err != nil {
 			return err
 		}
 		slog.InfoContext(ctx, "sponsoring fees", "network", network.Network.ID, "sponsor", network.Sponsor.Key.Address())

@@ -20,10 +20,7 @@ import (
 	"github.com/souk402/souk/internal/stellar"
 )
 
-const (
-	prepaidConnections    = 16
-	minReceiptSecretBytes = 32
-)
+const minReceiptSecretBytes = 32
 
 type prepaidSettings struct {
 	PrepaidEnabled        bool            `env:"PREPAID_ENABLED" help:"Keep prepaid balances. You then hold users' funds."`
@@ -129,7 +126,7 @@ func (s *service) servePrepaid(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if cfg.Pool, err = s.pool(ctx, "prepaid", prepaidConnections); err != nil {
+	if cfg.Pool, err = s.pool(ctx, "prepaid"); err != nil {
 		return err
 	}
 	cfg.Limiter, cfg.Facilitator = s.gate, s.facilitator

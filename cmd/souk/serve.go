@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"slices"
 	"strconv"
 )
 
@@ -37,6 +38,8 @@ type serverSettings struct {
 	TrustedProxyHops   uint8    `env:"TRUSTED_PROXY_HOPS" default:"0" help:"Proxies in front of Souk that append to X-Forwarded-For."`
 	ShutdownGraceMS    uint32   `name:"shutdown-grace-ms" env:"SHUTDOWN_GRACE_MS" default:"30000" help:"How long requests in flight may take to finish after SIGTERM."`
 }
+
+func (s serverSettings) has(role string) bool { return slices.Contains(s.Roles, role) }
 
 func (c *serveCmd) Run(ctx context.Context) error {
 	c.startLogging()

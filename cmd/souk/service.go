@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"net/http/pprof"
@@ -10,7 +9,6 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
 
@@ -18,7 +16,6 @@ import (
 	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/postgres"
 )
 
 // A service is one replica: what its parts share, and the parts themselves.
@@ -58,23 +55,13 @@ func newService(ctx context.Context, settings *serveCmd) (*service, error) {
 	return s, nil
 }
 
-func (s *service) has(role string) bool { return slices.Contains(s.settings.Roles, role) }
+func (s *service) has(role string) bool { return s.settings.has(role) }
 
 // background runs a task from the start of serving until the last request has
 // been answered. An error from it stops the service.
 func (s *service) background(task func(context.Context) error) { s.tasks = append(s.tasks, task) }
 
 func (s *service) onClose(closer func()) { s.closers = append(s.closers, closer) }
-
-// pool opens connections that nothing else can use up.
-func (s *service) pool(ctx context.Context, name string, size int32) (*pgxpool.Pool, error) {
-	pool, err := postgres.Open(ctx, s.db.url, name, size)
-	if err != nil {
-		return nil, fmt.Errorf("cannot open the %s connections to the database: %w", name, err)
-	}
-	s.onClose(pool.Close)
-	return pool, nil
-}
 
 func (s *service) checkSettings(context.Context) (err error) {
 	if s.settings.BodyLimitBytes == 0 {
@@ -99,12 +86,9 @@ func (s *service) addStorage(ctx context.Context) (err error) {
 	return err
 }
 
-// accessPool is kept busy by every replica, whatever its roles.
-const accessPool = "access"
-
 func (s *service) addAccess(ctx context.Context) error {
 	// A revocation or a probe must not queue behind a flood of discovery reads.
-	pool, err := s.pool(ctx, accessPool, 3)
+	pool, err := s.pool(ctx, "access")
 	if err != nil {
 		return err
 	}
@@ -135,7 +119,7 @@ func (s *service) addWorker(ctx context.Context) error {
 	if !s.has(roleWorker) {
 		return nil
 	}
-	pool, err := s.pool(ctx, "jobs", 6)
+	pool, err := s.pool(ctx, "jobs")
 	if err != nil {
 		return err
 	}

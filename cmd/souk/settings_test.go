@@ -34,10 +34,11 @@ func TestSettingsPageMatchesTheCode(t *testing.T) {
 	}
 	var titles []string
 	rows, seen := map[string]string{}, map[string]bool{}
-	// serve goes first, so that a setting is described where most people meet it.
+	// serve goes first and the gateway last, so that a setting is described where most people meet it.
 	leaves := parser.Model.Leaves(true)
 	serve := slices.IndexFunc(leaves, func(command *kong.Node) bool { return command.Name == "serve" })
-	for _, command := range slices.Concat(leaves[serve:], leaves[:serve]) {
+	search := slices.IndexFunc(leaves, func(command *kong.Node) bool { return command.Name == "search" })
+	for _, command := range slices.Concat(leaves[serve:serve+1], leaves[search:], leaves[:search]) {
 		for _, setting := range slices.Concat(command.AllFlags(true)...) {
 			if len(setting.Envs) == 0 || seen[setting.Envs[0]] {
 				continue

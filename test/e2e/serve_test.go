@@ -160,6 +160,9 @@ func TestPubnetWithKeys(t *testing.T) {
 			})
 		}
 	}
+	if status, output := souk(env, "keys", "create", "shop"); status != 78 {
+		t.Errorf("with two networks and no choice, got status %d and:\n%s", status, output)
+	}
 	key := createKey("shop", "pubnet")
 	awaitStatus(key, http.StatusOK)
 	awaitStatus("", http.StatusUnauthorized)
