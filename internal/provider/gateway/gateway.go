@@ -28,6 +28,7 @@ import (
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/provider"
+	"github.com/souk402/souk/internal/socket"
 	"github.com/souk402/souk/internal/stellarrpc"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -38,6 +39,7 @@ const (
 	// longestAnswer leaves a held request time for its last look at the database.
 	longestAnswer = defaultHold + 3*time.Second
 	startPatience = 5 * time.Second
+	dialTimeout   = 10 * time.Second
 	// maxSettlements bounds the calls to settle that are open at once.
 	maxSettlements = 512
 )
@@ -86,11 +88,7 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 0, maxSettlements
-	// A redirect would carry the upstream's credentials, or a payment, elsewhere.
-	client := &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
-	shop := config.Shop
+	shop, client := config.Shop, newClient()
 	g := &Gateway{
 		Config:      config,
 		store:       store{pool: config.Pool, shop: shop.Manifest.BaseURL},
@@ -121,6 +119,19 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	g.routes.Handle("GET "+base.EscapedPath()+"/jobs/{id}/result", g.readJob(true))
 	g.routes.Handle("/", handler(g.notFound))
 	return g, nil
+}
+
+// newClient reaches the facilitator and the upstream APIs. It follows no redirect,
+// which would carry an API's credentials, or a payment, elsewhere.
+func newClient() *http.Client {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 0, maxSettlements
+	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+		defer cancel()
+		return socket.Dial(ctx, network, address)
+	}
+	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
 // Serve sells until ctx ends, and then lets the requests in flight finish.
