@@ -20,6 +20,7 @@ import (
 	"github.com/souk402/souk/internal/prepaid/client"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/internal/waitfor"
 )
 
 func (w *world) signedChallenge(address string, signers ...*keypair.Full) object {
@@ -105,6 +106,13 @@ func TestEachCredentialDoesOnlyItsJob(t *testing.T) {
 			}
 		}
 	}
+
+	var brief string
+	waitfor.True(t, "a brief token to be taken", func() bool {
+		brief = forge(jwt.SigningMethodHS256, jwtKey[:], 2*time.Second)
+		return w.get(account.Path+"/account", brief).status == 200
+	})
+	waitfor.True(t, "it to expire, though it is remembered", func() bool { return w.get(account.Path+"/account", brief).status == 401 })
 
 	key := must(u.NewKey(t.Context(), "consumer"))
 	if listed := w.get(account.Path+"/keys", u.Bearer).want(200, key.ID.String()); strings.Contains(string(listed.body), "spk_") {

@@ -6,6 +6,7 @@
 package account
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
@@ -48,10 +50,11 @@ type Accounts struct {
 	Config
 	Lanes pipeline.Lanes // on the pool, for what every payment does
 
-	storage    *Quota
-	domain     string
-	challenger *keypair.Full
-	jwtKey     []byte
+	storage       *Quota
+	domain        string
+	challenger    *keypair.Full
+	jwtKey        []byte
+	checkedTokens *lru.Cache[[sha256.Size]byte, *claims]
 }
 
 // New returns the accounts of one service.
@@ -60,11 +63,12 @@ func New(cfg Config) (*Accounts, error) {
 	if err != nil {
 		return nil, err
 	}
-	challenger, err := keypair.FromRawSeed(cfg.Keys.Key("challenges"))
-	jwtKey := cfg.Keys.Key("agent tokens")
-	storage := NewQuota(cfg.DailyStorageMB<<20, 24*time.Hour, fmt.Sprintf(
+	a := &Accounts{Config: cfg, Lanes: pipeline.New(cfg.Pool), domain: domain, jwtKey: new(cfg.Keys.Key("agent tokens"))[:]}
+	a.storage = NewQuota(cfg.DailyStorageMB<<20, 24*time.Hour, fmt.Sprintf(
 		"An account may store %d MB a day: 1 KB for each call, with its metadata and any reply kept for an Idempotency-Key.", cfg.DailyStorageMB))
-	return &Accounts{Config: cfg, Lanes: pipeline.New(cfg.Pool), storage: storage, domain: domain, challenger: challenger, jwtKey: jwtKey[:]}, err
+	a.checkedTokens, _ = lru.New[[sha256.Size]byte, *claims](maxCheckedTokens) // It fails only for a size below 1.
+	a.challenger, err = keypair.FromRawSeed(cfg.Keys.Key("challenges"))
+	return a, err
 }
 
 // Routes adds the account routes.

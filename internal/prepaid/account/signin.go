@@ -2,6 +2,7 @@ package account
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -26,7 +27,8 @@ const (
 	// agentLifetime is short because such a token outlives the revocation of its key.
 	agentLifetime = 15 * time.Minute
 	// maxDomainLength is what a challenge's 64-byte entry name leaves beside " auth".
-	maxDomainLength = 59
+	maxDomainLength  = 59
+	maxCheckedTokens = 10_000
 )
 
 // Domain returns the home domain that a service's challenges name.
@@ -138,13 +140,22 @@ func (a *Accounts) issueToken(c *gin.Context, caller Caller, expires time.Time) 
 	return err
 }
 
+// tokenHolder remembers the tokens that it has checked, since parsing one is a tenth of a payment's work.
 func (a *Accounts) tokenHolder(token string) (Caller, error) {
-	var held claims
-	_, err := jwt.ParseWithClaims(token, &held, func(*jwt.Token) (any, error) { return a.jwtKey, nil },
-		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithIssuer(a.PublicURL), jwt.WithExpirationRequired())
+	digest := sha256.Sum256([]byte(token))
+	held, known := a.checkedTokens.Get(digest)
+	if !known {
+		held = new(claims)
+		_, err := jwt.ParseWithClaims(token, held, func(*jwt.Token) (any, error) { return a.jwtKey, nil },
+			jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithIssuer(a.PublicURL), jwt.WithExpirationRequired())
+		if err != nil {
+			return Caller{}, errors.Join(errUnknown, err)
+		}
+		a.checkedTokens.Add(digest, held)
+	}
 	switch {
-	case err != nil:
-		return Caller{}, errors.Join(errUnknown, err)
+	case !time.Now().Before(held.ExpiresAt.Time):
+		return Caller{}, errUnknown
 	case held.Owner:
 		return Caller{held.Subject, Owner}, nil
 	default:

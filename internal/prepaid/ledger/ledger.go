@@ -137,8 +137,8 @@ func Audit(ctx context.Context, pool *pgxpool.Pool) error {
 		SELECT account, sum(amount)::bigint FROM (
 			SELECT account, amount FROM prepaid_pockets
 			UNION ALL SELECT account, amount FROM prepaid_holds
-			UNION ALL SELECT debit, amount FROM prepaid_entries
-			UNION ALL SELECT credit, -amount FROM prepaid_entries
+			UNION ALL SELECT debit, sum(amount) FROM prepaid_entries GROUP BY debit
+			UNION ALL SELECT credit, -sum(amount) FROM prepaid_entries GROUP BY credit
 		) sides GROUP BY account HAVING sum(amount) <> 0 LIMIT 1`).Scan(&account, &excess)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil

@@ -76,7 +76,7 @@ func (r Registry) queueIssue(batch *pgx.Batch, t token) {
 		), issued AS (
 			INSERT INTO prepaid_tokens (id, caller, payee, amount, expires_at)
 			SELECT $1, $2, $3, $4::bigint, $5 FROM facts WHERE NOT frozen AND known AND available >= $4 AND has_room
-		) SELECT * FROM facts`, t.ID, t.Caller, t.Payee, t.Amount, t.ExpiresAt, maxUnusedTokens, maxLiveTokens,
+		) SELECT * FROM facts`, t.ID[:], t.Caller, t.Payee, t.Amount, t.ExpiresAt, maxUnusedTokens, maxLiveTokens,
 	).QueryRow(func(row pgx.Row) error {
 		var frozen, known, hasRoom bool
 		var available int64
@@ -106,7 +106,7 @@ func (r Registry) consume(ctx context.Context, id uuid.UUID, target *string) (to
 	consumed, err := queryToken(ctx, r.Lanes.Quick, "", `
 		UPDATE prepaid_tokens SET verified = true
 		WHERE id = $1 AND NOT verified AND `+isLive+` AND ($2::text IS NULL OR $2 = $3 || payee) AND NOT `+frozenNow+`
-		RETURNING `+tokenColumns, id, target, r.Book.DID(""))
+		RETURNING `+tokenColumns, id[:], target, r.Book.DID(""))
 	if err != nil || consumed.ID != uuid.Nil {
 		return consumed, err
 	}
@@ -124,7 +124,7 @@ func (r Registry) finish(ctx context.Context, id uuid.UUID, caller string, end a
 		), paid AS (
 			INSERT INTO prepaid_entries (kind, reference, debit, credit, amount)
 			SELECT 'a2a', id, caller, payee, amount FROM finished WHERE status = 'settled'
-		) SELECT * FROM finished`, id, caller, string(end), taskID)
+		) SELECT * FROM finished`, id[:], caller, string(end), taskID)
 }
 
 func queueRelease(batch *pgx.Batch, id uuid.UUID, caller string) {
