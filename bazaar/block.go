@@ -151,25 +151,6 @@ func (c *Catalog) Unblock(ctx context.Context, block Block) (freed []uuid.UUID, 
 	return freed, err
 }
 
-// changeAll locks the listings that meet a condition, and changes each.
-func (r *round) changeAll(ctx context.Context, change func(*entry, time.Time) error, where string, args ...any) ([]uuid.UUID, error) {
-	rows, _ := r.tx.Query(ctx, `SELECT id FROM listings l WHERE `+where+` ORDER BY id FOR NO KEY UPDATE`, args...)
-	ids, err := pgx.CollectRows(rows, pgx.RowTo[uuid.UUID])
-	if err != nil || len(ids) == 0 {
-		return nil, err
-	}
-	steps := make([]*step, len(ids))
-	for i, id := range ids {
-		steps[i] = &step{id: id, decide: func(_ context.Context, r *round, e *entry) error {
-			if err := change(e, r.now); err != nil {
-				return err
-			}
-			return r.write(e)
-		}}
-	}
-	return ids, r.run(ctx, steps)
-}
-
 // Blocks returns the blocks in force, oldest first.
 func (c *Catalog) Blocks(ctx context.Context) ([]Block, error) {
 	rows, _ := c.pool.Query(ctx, `SELECT scope, target, reason, created_at FROM catalog_blocks ORDER BY created_at`)

@@ -3,7 +3,6 @@ package bazaar
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/google/uuid"
@@ -11,6 +10,34 @@ import (
 
 	"github.com/souk402/souk/internal/logformat"
 )
+
+// A Result sums up an origin check.
+type Result string
+
+// The results of a check.
+const (
+	// Waiting means that no check has ended yet, or that a quota holds the listing back.
+	Waiting   Result = "waiting"
+	Confirmed Result = "confirmed"
+	// Unreachable means that nothing was learned, for a reason that may pass.
+	Unreachable Result = "unreachable"
+	Refused     Result = "refused"
+)
+
+// A Check tells a seller what came of the last origin check, and when the next one is.
+type Check struct {
+	Result Result `json:"result"`
+	Problem
+	// URL is what was requested, and Status the HTTP status of the answer.
+	URL    string `json:"url,omitzero"`
+	Status int    `json:"status,omitzero"`
+	// Dropped names the optional fields of the 402 that were left out.
+	Dropped []string `json:"dropped,omitempty"`
+	// Warnings do not keep the resource from being listed, but may keep buyers from paying.
+	Warnings    []Problem `json:"warnings,omitempty"`
+	CheckedAt   time.Time `json:"checkedAt,omitzero"`
+	NextAttempt time.Time `json:"nextAttempt,omitzero"`
+}
 
 // A Purpose says why an origin is asked, and so which part of its host's budget the request may use.
 type Purpose int
@@ -69,28 +96,6 @@ func (c *Catalog) Recheck(ctx context.Context, id uuid.UUID) error {
 		e.schedule.ask(anyone, now)
 		return nil
 	})
-}
-
-// changeByID serves a caller that has only an id from outside. If decide
-// refuses, it must leave the entry as it was, and its error is returned.
-func (c *Catalog) changeByID(ctx context.Context, id uuid.UUID, decide func(e *entry, now time.Time) error) error {
-	var network string
-	if err := c.pool.QueryRow(ctx, `SELECT network FROM listings WHERE id = $1`, id).Scan(&network); errors.Is(err, pgx.ErrNoRows) {
-		return ErrNotFound
-	} else if err != nil {
-		return fmt.Errorf("find listing %s: %w", id, err)
-	}
-	var refusal error
-	err := c.lanes[network].changes.do(ctx, &step{id: id, decide: func(_ context.Context, r *round, e *entry) error {
-		if refusal = decide(e, r.now); refusal != nil {
-			return nil //nolint:nilerr // A refusal is no reason to roll back the other steps.
-		}
-		return r.save(e)
-	}})
-	if err != nil {
-		return err
-	}
-	return refusal
 }
 
 // BeginCheck claims a listing's check. It returns nil if none is due, or another worker has it.
@@ -176,11 +181,4 @@ func (c *Catalog) FinishCheck(ctx context.Context, claim *Claim, findings []Find
 		return nil
 	}
 	return c.lanes[claim.Network].changes.do(ctx, &step{id: claim.Listing, admits: claim.first, read: read, decide: decide})
-}
-
-// queueHandOver gives the listing its new owner's own record, and forgets what was known of the last one.
-func queueHandOver(batch *pgx.Batch, e *entry) {
-	batch.Queue(`
-		WITH won AS (DELETE FROM listing_rivals WHERE listing_id = $1 AND owner = $2 RETURNING settlements, last_settled)
-		UPDATE listings SET settlements = won.settlements, last_settled = won.last_settled, facts = NULL FROM won WHERE id = $1`, e.id, e.owner)
 }

@@ -10,7 +10,86 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/internal/x402"
 )
+
+// Facts are what the network and the resource's host say about a listing.
+// They are not versioned.
+type Facts struct {
+	CheckedAt time.Time `json:"checkedAt"`
+	// Options is unordered; use Option.
+	Options  []OptionFacts `json:"options,omitempty"`
+	Domain   *DomainFacts  `json:"domain,omitzero"`
+	Standard *Standard     `json:"standard,omitzero"`
+}
+
+// Option returns what is known about a payment option, which may be nothing.
+// It may be called on nil.
+func (f *Facts) Option(option x402.Requirements) OptionFacts {
+	if f != nil {
+		for _, known := range f.Options {
+			if known.Asset == option.Asset && known.PayTo == option.PayTo {
+				return known
+			}
+		}
+	}
+	return OptionFacts{Asset: option.Asset, PayTo: option.PayTo}
+}
+
+// OptionFacts describe the token of a payment option, and whether its payee can hold it.
+type OptionFacts struct {
+	Asset string `json:"asset"`
+	PayTo string `json:"payTo"`
+	Token
+	// Receivable is nil when it cannot be known.
+	Receivable *bool `json:"receivable,omitzero"`
+}
+
+// A Token is what a token contract says about itself.
+type Token struct {
+	Symbol   string `json:"symbol,omitzero"`
+	Name     string `json:"name,omitzero"`
+	Decimals *int   `json:"decimals,omitzero"`
+	// Lookalike marks a token named after a known asset that it is not.
+	// Its Symbol and Name are left empty.
+	Lookalike bool `json:"lookalike,omitzero"`
+}
+
+// DomainFacts are the SEP-1 claim of the resource's host.
+type DomainFacts struct {
+	Host        string `json:"host"`
+	ClaimsOwner bool   `json:"claimsOwner"`
+	// HomeDomainMatches reports whether the owner's account points back at the host.
+	HomeDomainMatches *bool `json:"homeDomainMatches,omitzero"`
+	// Problem says why the last read failed. ClaimsOwner is then from the one before.
+	Problem string `json:"problem,omitzero"`
+}
+
+// A Standard is a provider manifest on the resource's host that agrees with its 402.
+type Standard struct {
+	Name            string `json:"name"`
+	Manifest        string `json:"manifest"`
+	Service         string `json:"service"`
+	ChargeMode      string `json:"chargeMode"`
+	ExpectedSeconds int    `json:"expectedDurationSeconds,omitzero"`
+}
+
+// CodeNotReceivable is a warning: the listing stands, but payments fail.
+const CodeNotReceivable Code = "payto_not_receivable"
+
+// Warnings names the payment options that no buyer could pay.
+func Warnings(options []OptionFacts) (warnings []Problem) {
+	for _, option := range options {
+		if option.Receivable != nil && !*option.Receivable {
+			warnings = append(warnings, Problem{
+				Code:   CodeNotReceivable,
+				Reason: fmt.Sprintf("%s cannot receive the token %s, so every payment to it fails.", option.PayTo, option.Asset),
+				Fix:    "Create the account if it does not exist, and give it an authorized trustline to the asset.",
+			})
+		}
+	}
+	return warnings
+}
 
 // A FactsClaim is one worker's right, for a minute, to read a published listing's facts.
 type FactsClaim struct {

@@ -1,9 +1,6 @@
 package bazaar
 
 import (
-	"context"
-	"errors"
-	"fmt"
 	"strings"
 	"time"
 
@@ -11,13 +8,7 @@ import (
 	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/x402"
 )
-
-const busyValidator = 5 * time.Second
-
-var saleRetries = []time.Duration{10 * time.Second, time.Minute, 5 * time.Minute, 30 * time.Minute, 2 * time.Hour}
 
 // queued gives each network a queue of its own, so that a backlog on one never delays the other.
 func queued(work, network string) *river.InsertOpts {
@@ -50,15 +41,6 @@ func (FactsArgs) Kind() string { return "stellar_facts" }
 // InsertOpts places the job in its network's queue.
 func (a FactsArgs) InsertOpts() river.InsertOpts { return *queued("facts", a.Network) }
 
-type saleArgs struct {
-	Settlement uuid.UUID `json:"settlement"`
-}
-
-func (saleArgs) Kind() string { return "catalog_sale" }
-
-// A SaleLoader reads a settled payment by its id.
-type SaleLoader func(ctx context.Context, id uuid.UUID) (x402.Sale, error)
-
 // Register adds the catalog's own jobs to the plan.
 func (c *Catalog) Register(plan *jobs.Plan, load SaleLoader) {
 	river.AddWorker(plan.Workers, &saleWorker{catalog: c, load: load})
@@ -67,28 +49,4 @@ func (c *Catalog) Register(plan *jobs.Plan, load SaleLoader) {
 	}
 	plan.Every(c.config.SweepInterval, "catalog_sweep", c.Sweep)
 	plan.Every(time.Hour, "catalog_retention", c.Prune)
-}
-
-// A saleWorker catalogs a sale whose own request did not: the process died, the
-// store or the validator was busy, or the payment landed with nobody waiting.
-type saleWorker struct {
-	river.WorkerDefaults[saleArgs]
-	catalog *Catalog
-	load    SaleLoader
-}
-
-func (w *saleWorker) Work(ctx context.Context, job *river.Job[saleArgs]) error {
-	sale, err := w.load(ctx, job.Args.Settlement)
-	if err != nil {
-		return fmt.Errorf("load settlement %s: %w", job.Args.Settlement, err)
-	}
-	e, _ := readEcho(sale.Resource, sale.Extensions)
-	if _, err = w.catalog.record(ctx, sale, e); errors.Is(err, schemacheck.ErrBusy) {
-		return river.JobSnooze(busyValidator)
-	}
-	return err
-}
-
-func (w *saleWorker) NextRetry(job *river.Job[saleArgs]) time.Time {
-	return time.Now().Add(saleRetries[min(max(job.Attempt, 1), len(saleRetries))-1])
 }

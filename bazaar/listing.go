@@ -1,9 +1,3 @@
-// Package bazaar decides what a settled payment does to the catalog.
-//
-// Everything in a payment is echoed by the buyer, so a settlement only
-// proposes: what is published comes from the resource itself, by way of
-// origincheck and stellarfacts, which report their findings here. No other
-// package writes listings, and every change to one goes through makeVersion.
 package bazaar
 
 import (
@@ -55,18 +49,6 @@ func (t Trust) Rank() int {
 		return 0
 	}
 }
-
-// A Cause says why a version was made.
-type Cause string
-
-// The causes of a version.
-const (
-	CauseSettlement Cause = "settlement"
-	CauseOrigin     Cause = "origin_verification"
-	CauseTransfer   Cause = "ownership_transfer"
-	CauseQuarantine Cause = "quarantine"
-	CauseDomain     Cause = "domain_verification"
-)
 
 // A Listing is one resource on one network, as anyone may see it.
 type Listing struct {
@@ -136,103 +118,4 @@ func outline(kind Kind, resource, operation string) Content {
 		return Content{Kind: kind, Resource: resource, ToolName: operation}
 	}
 	return Content{Kind: kind, Resource: resource, Method: operation}
-}
-
-// Facts are what the network and the resource's host say about a listing.
-// They are not versioned.
-type Facts struct {
-	CheckedAt time.Time `json:"checkedAt"`
-	// Options is unordered; use Option.
-	Options  []OptionFacts `json:"options,omitempty"`
-	Domain   *DomainFacts  `json:"domain,omitzero"`
-	Standard *Standard     `json:"standard,omitzero"`
-}
-
-// Option returns what is known about a payment option, which may be nothing.
-// It may be called on nil.
-func (f *Facts) Option(option x402.Requirements) OptionFacts {
-	if f != nil {
-		for _, known := range f.Options {
-			if known.Asset == option.Asset && known.PayTo == option.PayTo {
-				return known
-			}
-		}
-	}
-	return OptionFacts{Asset: option.Asset, PayTo: option.PayTo}
-}
-
-// OptionFacts describe the token of a payment option, and whether its payee can hold it.
-type OptionFacts struct {
-	Asset string `json:"asset"`
-	PayTo string `json:"payTo"`
-	Token
-	// Receivable is nil when it cannot be known.
-	Receivable *bool `json:"receivable,omitzero"`
-}
-
-// A Token is what a token contract says about itself.
-type Token struct {
-	Symbol   string `json:"symbol,omitzero"`
-	Name     string `json:"name,omitzero"`
-	Decimals *int   `json:"decimals,omitzero"`
-	// Lookalike marks a token named after a known asset that it is not.
-	// Its Symbol and Name are left empty.
-	Lookalike bool `json:"lookalike,omitzero"`
-}
-
-// DomainFacts are the SEP-1 claim of the resource's host.
-type DomainFacts struct {
-	Host        string `json:"host"`
-	ClaimsOwner bool   `json:"claimsOwner"`
-	// HomeDomainMatches reports whether the owner's account points back at the host.
-	HomeDomainMatches *bool `json:"homeDomainMatches,omitzero"`
-	// Problem says why the last read failed. ClaimsOwner is then from the one before.
-	Problem string `json:"problem,omitzero"`
-}
-
-// A Standard is a provider manifest on the resource's host that agrees with its 402.
-type Standard struct {
-	Name            string `json:"name"`
-	Manifest        string `json:"manifest"`
-	Service         string `json:"service"`
-	ChargeMode      string `json:"chargeMode"`
-	ExpectedSeconds int    `json:"expectedDurationSeconds,omitzero"`
-}
-
-// A Result sums up an origin check.
-type Result string
-
-// The results of a check.
-const (
-	// Waiting means that no check has ended yet, or that a quota holds the listing back.
-	Waiting   Result = "waiting"
-	Confirmed Result = "confirmed"
-	// Unreachable means that nothing was learned, for a reason that may pass.
-	Unreachable Result = "unreachable"
-	Refused     Result = "refused"
-)
-
-// A Check tells a seller what came of the last origin check, and when the next one is.
-type Check struct {
-	Result Result `json:"result"`
-	Problem
-	// URL is what was requested, and Status the HTTP status of the answer.
-	URL    string `json:"url,omitzero"`
-	Status int    `json:"status,omitzero"`
-	// Dropped names the optional fields of the 402 that were left out.
-	Dropped []string `json:"dropped,omitempty"`
-	// Warnings do not keep the resource from being listed, but may keep buyers from paying.
-	Warnings    []Problem `json:"warnings,omitempty"`
-	CheckedAt   time.Time `json:"checkedAt,omitzero"`
-	NextAttempt time.Time `json:"nextAttempt,omitzero"`
-}
-
-// A Code names a cataloging rule or outcome. Sellers match on it, so it never changes.
-type Code string
-
-// A Problem says which rule was broken, how, and what the seller can do about it.
-type Problem struct {
-	Code   Code   `json:"code,omitzero"`
-	Reason string `json:"reason,omitzero"`
-	Fix    string `json:"fix,omitzero"`
 }

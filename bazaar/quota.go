@@ -17,9 +17,6 @@ type Quotas struct {
 	Total    int
 }
 
-// DefaultQuotas are those of docs/cataloging.md.
-var DefaultQuotas = Quotas{PerOwner: 20, PerPayer: 10, Total: 1000}
-
 // queueAdmissionLock makes a network's new listings and first confirmations take
 // turns, which keeps the quotas exact. It is always taken before any listing's lock.
 func queueAdmissionLock(batch *pgx.Batch, network string) {

@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -16,7 +18,6 @@ import (
 
 	"github.com/souk402/souk/internal/logformat"
 	"github.com/souk402/souk/internal/outbound"
-	"github.com/souk402/souk/internal/stellar"
 )
 
 // Verdicts are remembered in two sizes, so that large declarations, which
@@ -26,6 +27,22 @@ const (
 	usualDeclarations     = 4096
 	largeDeclarations     = 256
 )
+
+// A Code names a cataloging rule or outcome. Sellers match on it, so it never changes.
+type Code string
+
+// A Problem says which rule was broken, how, and what the seller can do about it.
+type Problem struct {
+	Code   Code   `json:"code,omitzero"`
+	Reason string `json:"reason,omitzero"`
+	Fix    string `json:"fix,omitzero"`
+}
+
+func (p *Problem) Error() string { return string(p.Code) + ": " + p.Reason }
+
+func problem(code Code, fix, format string, args ...any) *Problem {
+	return &Problem{Code: code, Reason: fmt.Sprintf(format, args...), Fix: fix}
+}
 
 // A SchemaChecker validates an extension's info by its schema, as schemacheck.Checker does.
 type SchemaChecker interface {
@@ -68,12 +85,6 @@ type declaration struct {
 	gist logformat.Hash
 	// preview is the header for /verify.
 	preview string
-}
-
-// A Probe is an unpaid request for a resource.
-type Probe struct {
-	URL     string
-	Example Example
 }
 
 type judgement struct {
@@ -190,78 +201,8 @@ func (r *Rules) judge(ctx context.Context, network string, e echo) (*declaration
 	return d, err
 }
 
-// Admit canonicalizes a URL under which a resource of this kind may be listed. Its error is a *Problem.
-func (r *Rules) Admit(network string, kind Kind, url string) (Location, error) {
-	location, err := Locate(url)
-	switch {
-	case err != nil:
-		return Location{}, err
-	case location.Scheme == "mcp" && kind == MCP:
-		return location, nil
-	case location.Scheme == "mcp":
-		return Location{}, problem(CodeResourceInvalid, urlFix, "resource.url uses mcp://, which is for MCP tools only.")
-	case location.Scheme == "http" && network != stellar.Testnet.ID:
-		return Location{}, problem(CodeResourceInvalid, ProxyFix, "resource.url uses http://, and %s lists only https://.", network)
-	}
-	if err := r.hosts.CheckHost(location.Host); err != nil {
-		return Location{}, problem(CodeResourceUnsafe, "Serve it under a public name, and pass the Host header through any proxy.", "resource.url is %v.", err)
-	}
-	return location, nil
-}
-
-// applyTemplate makes the content stand for a whole route, if the template is sound and fits the path paid.
-func (c *Content) applyTemplate(template string, paid Location) bool {
-	if c.Kind != HTTP || len(paid.Origin)+len(template) > maxURLChars || !validTemplate(template) || !describes(template, paid.Path) {
-		return false
-	}
-	c.Bazaar.RouteTemplate = template
-	if c.Resource = paid.Origin + normalizeEscapes(template); c.Resource != paid.String() {
-		c.ExampleURL = paid.String()
-	}
-	return true
-}
-
-// gist digests the description of a resource, leaving out its payment options
-// and whatever depends on which path of a template was paid.
-func (c Content) gist() (logformat.Hash, error) {
-	c.Accepts, c.ExampleURL = nil, ""
-	if c.Bazaar.RouteTemplate != "" {
-		var info, input map[string]jsontext.Value
-		err := json.Unmarshal(c.Bazaar.Info, &info)
-		if err == nil {
-			err = json.Unmarshal(info["input"], &input)
-		}
-		if err != nil {
-			return logformat.Hash{}, fmt.Errorf("read info.input: %w", err)
-		}
-		delete(input, "pathParams")
-		// Values that were just decoded encode again.
-		info["input"], _ = json.Marshal(input)
-		c.Bazaar.Info, _ = json.Marshal(info)
-	}
-	canonical, err := logformat.Canonical(c)
-	return logformat.Digest(canonical), err
-}
-
-func (d *declaration) outcome(code Code, extraKept bool) Outcome {
-	outcome := outcomeOf(code)
-	outcome.Dropped = d.droppedWith(extraKept)
-	return outcome
-}
-
-func (d *declaration) droppedWith(extraKept bool) []string {
-	if extraKept {
-		return d.dropped
-	}
-	return append(slices.Clip(d.dropped), "extra")
-}
-
-// Identity is what makes two settlements the same listing. Nothing proves who
-// runs an MCP server, so each owner has its own listing of a tool.
-func Identity(network string, c Content, owner string) []byte {
-	if c.Kind != MCP {
-		owner = ""
-	}
-	sum := digestOf([]byte(network), []byte(c.Kind), []byte(c.Resource), []byte(c.Operation()), []byte(owner))
-	return sum[:]
+// syntax returns a matcher that compiles its pattern on first use.
+func syntax(pattern string) func(string) bool {
+	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+	return func(text string) bool { return compiled().MatchString(text) }
 }

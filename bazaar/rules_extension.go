@@ -1,6 +1,7 @@
 package bazaar
 
 import (
+	"bytes"
 	"errors"
 	"slices"
 	"strings"
@@ -125,6 +126,11 @@ type Example struct {
 	Body jsontext.Value `json:"body,omitzero"`
 	// Transport is how an MCP server is reached.
 	Transport string `json:"transport,omitzero"`
+}
+
+// Equal reports whether two examples are written alike.
+func (e Example) Equal(other Example) bool {
+	return e.BodyType == other.BodyType && e.Transport == other.Transport && bytes.Equal(e.Query, other.Query) && bytes.Equal(e.Body, other.Body)
 }
 
 func (in inputFields) example() Example {

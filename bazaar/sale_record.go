@@ -145,16 +145,6 @@ func (r *recording) create(ctx context.Context, round *round, e *entry) error {
 	return e.makeVersion(first, CauseSettlement, logformat.Evidence{Settlement: &paid}, now)
 }
 
-// contest notes a payment to someone other than the owner, and lets the origin decide.
-func (r *recording) contest(round *round, e *entry) error {
-	r.result = outcomeOf(CodeOwnerConflict)
-	round.batch.Queue(`
-		INSERT INTO listing_rivals AS r (listing_id, owner, settlements, last_settled) VALUES ($1, $2, 1, $3)
-		ON CONFLICT (listing_id, owner) DO UPDATE SET settlements = r.settlements + 1, last_settled = greatest(r.last_settled, $3)`,
-		e.id, r.owner, r.sale.SettledAt)
-	return r.askOrigin(round, e)
-}
-
 // count notes a payment to the owner, and asks the origin if the payment tells of a change.
 func (r *recording) count(round *round, e *entry) error {
 	e.count(r.sale.SettledAt)

@@ -2,7 +2,7 @@ package bazaar
 
 import (
 	"encoding/base64"
-	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
@@ -39,12 +39,6 @@ const (
 	CodeBlocked            Code = "bazaar_blocked"
 )
 
-func (p *Problem) Error() string { return string(p.Code) + ": " + p.Reason }
-
-func problem(code Code, fix, format string, args ...any) *Problem {
-	return &Problem{Code: code, Reason: fmt.Sprintf(format, args...), Fix: fix}
-}
-
 const (
 	maxHeaderBytes = 4096
 	maxReasonChars = 300
@@ -77,6 +71,19 @@ func outcomeOf(code Code) Outcome {
 	default:
 		return rejected(&Problem{Code: code, Reason: plainRejections[code]})
 	}
+}
+
+func (d *declaration) outcome(code Code, extraKept bool) Outcome {
+	outcome := outcomeOf(code)
+	outcome.Dropped = d.droppedWith(extraKept)
+	return outcome
+}
+
+func (d *declaration) droppedWith(extraKept bool) []string {
+	if extraKept {
+		return d.dropped
+	}
+	return append(slices.Clip(d.dropped), "extra")
 }
 
 var plainRejections = map[Code]string{

@@ -6,8 +6,42 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
+
+const rememberedRepeats = 16384
+
+// A repeat holds for as long as the listing stays at this version.
+type repeat struct {
+	listing uuid.UUID
+	version int
+	header  string
+}
+
+// noteRepeat spares most payments a job, and calls otherwise for the rest. When all that a sale
+// does is to add one to a count, the row that says so is as durable, and far cheaper.
+func (c *Catalog) noteRepeat(batch *pgx.Batch, p proposal, otherwise func()) {
+	known, ok := c.repeats.Get(p.key())
+	if !ok {
+		otherwise()
+		return
+	}
+	batch.Queue(`
+		INSERT INTO catalog_sales (network, transaction, identity, listing_id, code, settled_at, uncounted)
+		SELECT network, $3, identity, id, $4, $5, true FROM listings WHERE id = $1 AND version = $2
+		ON CONFLICT DO NOTHING`,
+		[16]byte(known.listing), known.version, p.sale.Transaction, string(CodeRecorded), p.sale.SettledAt,
+	).Exec(func(tag pgconn.CommandTag) error {
+		if tag.RowsAffected() == 0 {
+			otherwise()
+		} else {
+			c.noted.Add(p.sale.ID, known.header)
+		}
+		return nil
+	})
+}
 
 // tallyGather is time enough for the other requests that the same ledger has just woken to join.
 const tallyGather = 2 * time.Millisecond

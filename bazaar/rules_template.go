@@ -4,10 +4,66 @@ import (
 	"net/url"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 )
+
+var isTemplate = syntax(`^/[a-zA-Z0-9_/:.\-~%]+$`)
+
+// validTemplate is the stock check of a route template, and refuses a few more that hide a traversal.
+func validTemplate(template string) bool {
+	const maxDecodings = 5
+	if !isTemplate(template) {
+		return false
+	}
+	for range maxDecodings {
+		decoded, err := url.PathUnescape(template)
+		if err != nil || !utf8.ValidString(decoded) {
+			return false
+		}
+		if decoded == template {
+			return !strings.Contains(decoded, "..") && !strings.Contains(decoded, "//") && !strings.ContainsAny(decoded, "\x00\r\n\\")
+		}
+		template = decoded
+	}
+	return false
+}
+
+// describes reports whether a template stands for a canonical path.
+func describes(template, path string) bool {
+	wanted, paid := strings.Split(template, "/"), strings.Split(path, "/")
+	if len(wanted) != len(paid) {
+		return false
+	}
+	for i, segment := range wanted {
+		if len(segment) > 1 && segment[0] == ':' {
+			if paid[i] == "" {
+				return false
+			}
+			continue
+		}
+		want, wantErr := url.PathUnescape(segment)
+		got, gotErr := url.PathUnescape(paid[i])
+		if wantErr != nil || gotErr != nil || want != got {
+			return false
+		}
+	}
+	return true
+}
+
+// applyTemplate makes the content stand for a whole route, if the template is sound and fits the path paid.
+func (c *Content) applyTemplate(template string, paid Location) bool {
+	if c.Kind != HTTP || len(paid.Origin)+len(template) > maxURLChars || !validTemplate(template) || !describes(template, paid.Path) {
+		return false
+	}
+	c.Bazaar.RouteTemplate = template
+	if c.Resource = paid.Origin + normalizeEscapes(template); c.Resource != paid.String() {
+		c.ExampleURL = paid.String()
+	}
+	return true
+}
 
 // A schemaNode is as much of a JSON Schema as it takes to find an example in it.
 type schemaNode struct {

@@ -2,7 +2,6 @@ package bazaar
 
 import (
 	"mime"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -134,12 +133,12 @@ func cleanMimeType(mimeType string) string {
 	return mimeType
 }
 
-var extensionKeySyntax = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`)
+var isExtensionKey = syntax(`^[a-zA-Z0-9_-]{1,64}$`)
 
 // cleanExtensionKeys takes sorted keys.
 func cleanExtensionKeys(keys []string) (kept []string, whole bool) {
 	for _, key := range keys {
-		if extensionKeySyntax.MatchString(key) && len(kept) < maxExtensionKeys {
+		if isExtensionKey(key) && len(kept) < maxExtensionKeys {
 			kept = append(kept, key)
 		}
 	}

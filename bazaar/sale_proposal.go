@@ -9,7 +9,10 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/internal/logformat"
 	"github.com/souk402/souk/internal/x402"
 )
 
@@ -66,15 +69,6 @@ func (d *declaration) proposal(sale x402.Sale) (proposal, error) {
 	return p, nil
 }
 
-// ownerOf returns the account that a payment to payTo credits.
-func ownerOf(payTo string) (string, error) {
-	address, err := stellar.ParseAddress(payTo)
-	if _, muxed := address.MuxedID(); muxed {
-		return address.Base().String(), nil
-	}
-	return payTo, err
-}
-
 func (p proposal) network() string { return p.option.Network }
 
 // key is equal for proposals that do the same to the catalog and get the same answer.
@@ -82,6 +76,28 @@ func (p proposal) key() [sha256.Size]byte {
 	o := p.option
 	return digestOf(p.gist[:], []byte(p.preview), []byte(o.Scheme), []byte(o.Network), []byte(o.Asset), []byte(o.PayTo), []byte(o.Amount),
 		strconv.AppendInt(nil, int64(o.MaxTimeoutSeconds), 10), o.Extra, strconv.AppendBool(nil, p.extraKept))
+}
+
+// gist digests the description of a resource, leaving out its payment options
+// and whatever depends on which path of a template was paid.
+func (c Content) gist() (logformat.Hash, error) {
+	c.Accepts, c.ExampleURL = nil, ""
+	if c.Bazaar.RouteTemplate != "" {
+		var info, input map[string]jsontext.Value
+		err := json.Unmarshal(c.Bazaar.Info, &info)
+		if err == nil {
+			err = json.Unmarshal(info["input"], &input)
+		}
+		if err != nil {
+			return logformat.Hash{}, fmt.Errorf("read info.input: %w", err)
+		}
+		delete(input, "pathParams")
+		// Values that were just decoded encode again.
+		info["input"], _ = json.Marshal(input)
+		c.Bazaar.Info, _ = json.Marshal(info)
+	}
+	canonical, err := logformat.Canonical(c)
+	return logformat.Digest(canonical), err
 }
 
 // matches reports whether the listed content already says all that the proposal does.

@@ -2,8 +2,6 @@ package bazaar
 
 import (
 	"context"
-	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -21,8 +19,6 @@ const (
 	CodeResourceMismatch Code = "origin_resource_mismatch"
 	CodeNoPaymentOption  Code = "origin_no_payment_option"
 	CodeOwnerNotNamed    Code = "origin_owner_not_named"
-	// CodeNotReceivable is a warning: the listing stands, but payments fail.
-	CodeNotReceivable Code = "payto_not_receivable"
 )
 
 // maxOptions bounds what one 402 can make us store and look up.
@@ -112,8 +108,8 @@ func (s Subject) mismatch(d *declaration) *Problem {
 }
 
 var (
-	schemeSyntax = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,31}$`)
-	amountSyntax = regexp.MustCompile(`^(0|[1-9][0-9]{0,38})$`)
+	isScheme = syntax(`^[a-z][a-z0-9_-]{0,31}$`)
+	isAmount = syntax(`^(0|[1-9][0-9]{0,38})$`)
 )
 
 // readOptions keeps the distinct, well-formed Stellar options on one network.
@@ -141,8 +137,8 @@ func wellFormed(option x402.Requirements) bool {
 	const maxExactInteger = 1<<53 - 1
 	asset, assetErr := stellar.ParseAddress(option.Asset)
 	_, payToErr := stellar.ParseAddress(option.PayTo)
-	return assetErr == nil && asset.IsContract() && payToErr == nil && schemeSyntax.MatchString(option.Scheme) &&
-		amountSyntax.MatchString(option.Amount) && option.MaxTimeoutSeconds > 0 && option.MaxTimeoutSeconds <= maxExactInteger
+	return assetErr == nil && asset.IsContract() && payToErr == nil && isScheme(option.Scheme) &&
+		isAmount(option.Amount) && option.MaxTimeoutSeconds > 0 && option.MaxTimeoutSeconds <= maxExactInteger
 }
 
 // owners returns the accounts that the offer pays, in its own order. It may be called on nil.
@@ -166,18 +162,4 @@ func (o *Offer) paying(owner string) Content {
 		return paid != owner
 	})
 	return content
-}
-
-// Warnings names the payment options that no buyer could pay.
-func Warnings(options []OptionFacts) (warnings []Problem) {
-	for _, option := range options {
-		if option.Receivable != nil && !*option.Receivable {
-			warnings = append(warnings, Problem{
-				Code:   CodeNotReceivable,
-				Reason: fmt.Sprintf("%s cannot receive the token %s, so every payment to it fails.", option.PayTo, option.Asset),
-				Fix:    "Create the account if it does not exist, and give it an authorized trustline to the asset.",
-			})
-		}
-	}
-	return warnings
 }

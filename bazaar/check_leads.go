@@ -10,6 +10,14 @@ import (
 
 const leadsPerCheck = 3
 
+// A Probe is an unpaid request for a resource.
+type Probe struct {
+	URL     string
+	Example Example
+}
+
+func (p Probe) equal(other Probe) bool { return p.URL == other.URL && p.Example.Equal(other.Example) }
+
 // A lead is another request that might confirm a listing. Without leads, the
 // first buyer could keep a resource out for good by paying with a bad path or example.
 type lead struct {
@@ -54,13 +62,6 @@ func (claim *Claim) addLeads(leads []lead) {
 			claim.moreLeads = true
 		}
 	}
-}
-
-func (p Probe) equal(other Probe) bool { return p.URL == other.URL && p.Example.Equal(other.Example) }
-
-// Equal reports whether two examples are written alike.
-func (a Example) Equal(b Example) bool {
-	return a.BodyType == b.BodyType && a.Transport == b.Transport && string(a.Query) == string(b.Query) && string(a.Body) == string(b.Body)
 }
 
 // settleLeads forgets the leads that have had their answer.

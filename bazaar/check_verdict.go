@@ -1,45 +1,11 @@
 package bazaar
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
-	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
-
 	"github.com/souk402/souk/internal/logformat"
 )
-
-// payees holds what is known of the accounts that an origin names.
-type payees map[string]payee
-
-type payee struct {
-	// rival is set for an account that has been paid for this resource and does not own its listing.
-	rival   bool
-	blocked bool
-}
-
-func (p payees) queueLoad(batch *pgx.Batch, listing uuid.UUID, findings []Finding) {
-	var named []string
-	for _, finding := range findings {
-		named = append(named, finding.Offer.owners()...)
-	}
-	batch.Queue(`
-		SELECT account, EXISTS (SELECT FROM listing_rivals WHERE listing_id = $1 AND owner = account),
-		       EXISTS (SELECT FROM catalog_blocks WHERE scope = 'account' AND target = account)
-		FROM unnest($2::text[]) account`, listing, named).Query(func(rows pgx.Rows) error {
-		var (
-			account string
-			known   payee
-		)
-		_, err := pgx.ForEachRow(rows, []any{&account, &known.rival, &known.blocked}, func() error {
-			p[account] = known
-			return nil
-		})
-		return err
-	})
-}
 
 // A verdict is the finding that decides a check.
 type verdict struct {
@@ -51,50 +17,6 @@ type verdict struct {
 	heldUntil time.Time
 	// undecided reports that some probe went unanswered.
 	undecided bool
-}
-
-// weigh picks the finding that decides. The owner comes before any rival, so
-// nobody can take or withdraw a listing that its origin still supports.
-func (e *entry) weigh(probes []Probe, findings []Finding, named payees) verdict {
-	unanswered := func(f Finding) bool { return f.Check.Result == Unreachable }
-	// An outage at the confirmed URL is no opening for a rival on another path of the template. The owner is
-	// still heard, or a path or example that a buyer chose to fail for good would keep it out for good.
-	outage := unanswered(findings[0]) && !e.confirmedAt.IsZero()
-	for _, rivals := range []bool{false, !outage} {
-		for i, finding := range findings {
-			for _, account := range finding.Offer.owners() {
-				fits := account == e.owner || rivals && named[account].rival
-				if fits && !named[account].blocked && e.isSoldBy(finding.Offer) {
-					probe := Probe{URL: cmp.Or(finding.Check.URL, probes[i].URL), Example: probes[i].Example}
-					return verdict{Finding: finding, probe: probe, owner: account}
-				}
-			}
-		}
-	}
-
-	v := verdict{Finding: findings[0], undecided: slices.ContainsFunc(findings, unanswered)}
-	if v.undecided && e.trusted() && e.kind == HTTP {
-		v.Finding = findings[slices.IndexFunc(findings, unanswered)]
-	}
-	if v.Offer != nil {
-		v.Check.Result, v.Check.Problem = Refused, *e.whyNot(v.Offer)
-	}
-	return v
-}
-
-func (e *entry) isSoldBy(offer *Offer) bool { return offer.Content.Resource == e.resource }
-
-func (e *entry) whyNot(offer *Offer) *Problem {
-	switch owners := offer.owners(); {
-	case !e.isSoldBy(offer):
-		return problem(CodeResourceMismatch, "The next payment lists the resource under its present route.",
-			"The resource now declares itself as %s.", offer.Content.Resource)
-	case slices.Contains(owners, e.owner):
-		return &Problem{Code: CodeBlocked, Reason: plainRejections[CodeBlocked]}
-	default:
-		return problem(CodeOwnerNotNamed, "One payment to the new payTo moves the listing to it.",
-			"The payment demand pays %s, and not the listing's owner %s.", owners[0], e.owner)
-	}
 }
 
 // apply moves the listing and its plan as the verdict says.

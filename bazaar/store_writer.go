@@ -2,6 +2,7 @@ package bazaar
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -62,6 +63,28 @@ func (w *writer) do(ctx context.Context, s *step) error {
 		w.waiting = slices.DeleteFunc(w.waiting, func(other *step) bool { return other == s })
 		return ctx.Err()
 	}
+}
+
+// changeByID serves a caller that has only an id from outside. If decide
+// refuses, it must leave the entry as it was, and its error is returned.
+func (c *Catalog) changeByID(ctx context.Context, id uuid.UUID, decide func(e *entry, now time.Time) error) error {
+	var network string
+	if err := c.pool.QueryRow(ctx, `SELECT network FROM listings WHERE id = $1`, id).Scan(&network); errors.Is(err, pgx.ErrNoRows) {
+		return ErrNotFound
+	} else if err != nil {
+		return fmt.Errorf("find listing %s: %w", id, err)
+	}
+	var refusal error
+	err := c.lanes[network].changes.do(ctx, &step{id: id, decide: func(_ context.Context, r *round, e *entry) error {
+		if refusal = decide(e, r.now); refusal != nil {
+			return nil //nolint:nilerr // A refusal is no reason to roll back the other steps.
+		}
+		return r.save(e)
+	}})
+	if err != nil {
+		return err
+	}
+	return refusal
 }
 
 func (w *writer) work(ctx context.Context) {
@@ -180,6 +203,25 @@ func (r *round) run(ctx context.Context, steps []*step) error {
 		}
 	}
 	return nil
+}
+
+// changeAll locks the listings that meet a condition, and changes each.
+func (r *round) changeAll(ctx context.Context, change func(*entry, time.Time) error, where string, args ...any) ([]uuid.UUID, error) {
+	rows, _ := r.tx.Query(ctx, `SELECT id FROM listings l WHERE `+where+` ORDER BY id FOR NO KEY UPDATE`, args...)
+	ids, err := pgx.CollectRows(rows, pgx.RowTo[uuid.UUID])
+	if err != nil || len(ids) == 0 {
+		return nil, err
+	}
+	steps := make([]*step, len(ids))
+	for i, id := range ids {
+		steps[i] = &step{id: id, decide: func(_ context.Context, r *round, e *entry) error {
+			if err := change(e, r.now); err != nil {
+				return err
+			}
+			return r.write(e)
+		}}
+	}
+	return ids, r.run(ctx, steps)
 }
 
 // save keeps what the entry's methods decided. A new version is written in its

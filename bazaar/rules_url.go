@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
-	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	whatwg "github.com/nlnwa/whatwg-url/url"
 	"golang.org/x/net/idna"
+
+	"github.com/souk402/souk/internal/stellar"
 )
 
 const (
@@ -42,6 +43,25 @@ func (l Location) String() string { return l.Origin + l.Path }
 func (l Location) Loopback() bool {
 	addr, err := netip.ParseAddr(l.Host)
 	return err == nil && addr.IsLoopback() || strings.HasSuffix("."+l.Host, ".localhost")
+}
+
+// Admit canonicalizes a URL under which a resource of this kind may be listed. Its error is a *Problem.
+func (r *Rules) Admit(network string, kind Kind, url string) (Location, error) {
+	location, err := Locate(url)
+	switch {
+	case err != nil:
+		return Location{}, err
+	case location.Scheme == "mcp" && kind == MCP:
+		return location, nil
+	case location.Scheme == "mcp":
+		return Location{}, problem(CodeResourceInvalid, urlFix, "resource.url uses mcp://, which is for MCP tools only.")
+	case location.Scheme == "http" && network != stellar.Testnet.ID:
+		return Location{}, problem(CodeResourceInvalid, ProxyFix, "resource.url uses http://, and %s lists only https://.", network)
+	}
+	if err := r.hosts.CheckHost(location.Host); err != nil {
+		return Location{}, problem(CodeResourceUnsafe, "Serve it under a public name, and pass the Host header through any proxy.", "resource.url is %v.", err)
+	}
+	return location, nil
 }
 
 // Locate canonicalizes an http, https or mcp URL. Its error is a *Problem.
@@ -87,7 +107,7 @@ func checkURLText(raw string) *Problem {
 	return nil
 }
 
-var hostSyntax = regexp.MustCompile(`^[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
+var isHostName = syntax(`^[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
 
 // hostName gives every spelling of a host the one name that quotas and blocks go by.
 func hostName(host string) (string, error) {
@@ -95,7 +115,7 @@ func hostName(host string) (string, error) {
 		return addr.String(), nil
 	}
 	name, err := dnsName.ToASCII(strings.TrimSuffix(host, "."))
-	if err == nil && !hostSyntax.MatchString(name) {
+	if err == nil && !isHostName(name) {
 		err = fmt.Errorf("%q is not a host name", name)
 	}
 	return name, err
@@ -125,47 +145,4 @@ func normalizeEscapes(path string) string {
 
 func unreserved(c byte) bool {
 	return 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || strings.IndexByte("-._~", c) >= 0
-}
-
-var templateSyntax = regexp.MustCompile(`^/[a-zA-Z0-9_/:.\-~%]+$`)
-
-// validTemplate is the stock check of a route template, and refuses a few more that hide a traversal.
-func validTemplate(template string) bool {
-	const maxDecodings = 5
-	if !templateSyntax.MatchString(template) {
-		return false
-	}
-	for range maxDecodings {
-		decoded, err := url.PathUnescape(template)
-		if err != nil || !utf8.ValidString(decoded) {
-			return false
-		}
-		if decoded == template {
-			return !strings.Contains(decoded, "..") && !strings.Contains(decoded, "//") && !strings.ContainsAny(decoded, "\x00\r\n\\")
-		}
-		template = decoded
-	}
-	return false
-}
-
-// describes reports whether a template stands for a canonical path.
-func describes(template, path string) bool {
-	wanted, paid := strings.Split(template, "/"), strings.Split(path, "/")
-	if len(wanted) != len(paid) {
-		return false
-	}
-	for i, segment := range wanted {
-		if len(segment) > 1 && segment[0] == ':' {
-			if paid[i] == "" {
-				return false
-			}
-			continue
-		}
-		want, wantErr := url.PathUnescape(segment)
-		got, gotErr := url.PathUnescape(paid[i])
-		if wantErr != nil || gotErr != nil || want != got {
-			return false
-		}
-	}
-	return true
 }
