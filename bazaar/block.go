@@ -34,6 +34,11 @@ type Block struct {
 	CreatedAt time.Time `json:"createdAt,omitzero"`
 }
 
+// BlockedProblem is what the seller of something blocked is told.
+func BlockedProblem() Problem {
+	return Problem{Code: CodeBlocked, Reason: plainRejections[CodeBlocked], Fix: "Ask the operator."}
+}
+
 // ErrNotBlocked means that there is no such block to lift.
 var ErrNotBlocked = errors.New("there is no such block")
 
@@ -71,13 +76,29 @@ var covers = map[Scope]string{
 const uncovered = `NOT EXISTS (SELECT FROM catalog_blocks b WHERE b.scope = 'listing' AND b.target = l.id::text
 	OR b.scope = 'account' AND b.target = l.owner OR b.scope = 'host' AND starts_with(` + hostKey + `, reverse('.' || b.target)))`
 
-func queueIsBlocked(batch *pgx.Batch, host, account string, blocked *bool) {
+func queueIsBlocked(batch *pgx.Batch, host, account string, identity []byte, blocked *bool) {
 	var domains []string
 	for ; host != ""; _, host, _ = strings.Cut(host, ".") {
 		domains = append(domains, host)
 	}
-	batch.Queue(`SELECT EXISTS (SELECT FROM catalog_blocks WHERE scope = 'host' AND target = ANY ($1) OR scope = 'account' AND target = $2)`,
-		domains, account).QueryRow(func(row pgx.Row) error { return row.Scan(blocked) })
+	batch.Queue(`SELECT EXISTS (SELECT FROM catalog_blocks WHERE scope = 'host' AND target = ANY ($1) OR scope = 'account' AND target = $2)
+		OR EXISTS (SELECT FROM listings WHERE identity = $3 AND blocked)`, domains, account, identity).QueryRow(func(row pgx.Row) error { return row.Scan(blocked) })
+}
+
+// Blocked reports whether blocks would keep an offer out of the catalog, whichever of its accounts were paid.
+func (c *Catalog) Blocked(ctx context.Context, offered Content) (bool, error) {
+	location, err := Locate(offered.Resource)
+	if err != nil {
+		return false, err
+	}
+	var batch pgx.Batch
+	blocked := make([]bool, len(offered.Accepts))
+	for i, option := range offered.Accepts {
+		owner, _ := ownerOf(option.PayTo) // an offer has only well-formed options
+		queueIsBlocked(&batch, location.Host, owner, Identity(option.Network, offered, owner), &blocked[i])
+	}
+	err = c.pool.SendBatch(ctx, &batch).Close()
+	return !slices.Contains(blocked, false), err
 }
 
 // Block keeps out all that the block covers, then withdraws each such listing and withholds its content in all
@@ -124,7 +145,7 @@ func (r *round) addBlock(ctx context.Context, block Block) error {
 func (b Block) withdraw(e *entry, now time.Time) error {
 	// A squatter's unconfirmed listing must not shut out the resource's real seller. It is withheld already.
 	e.blocked = b.Scope != ScopeAccount || !e.publishedAt.IsZero()
-	return e.takeDown(Problem{Code: CodeBlocked, Reason: plainRejections[CodeBlocked]}, b.Reason, now)
+	return e.takeDown(BlockedProblem(), b.Reason, now)
 }
 
 // Unblock lifts a block. The listings that no other block covers are returned,

@@ -60,6 +60,26 @@ func TestABlockedListingIsWithheldAndStaysBlocked(t *testing.T) {
 	}
 }
 
+func TestADryRunDoesNotPassWhatIsBlocked(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop, other, fraud := m.Shop(), m.Shop(), market.Account()
+	listed := shop.Sell("/listed", market.Account())
+	block(t, m, m.Buy(listed).ListingID.String(), 1)
+	block(t, m, fraud, 0)
+	block(t, m, other.Name, 0)
+	shop.Set("/either", market.NewGoods(shop.URL("/either"), fraud).PaidTo(fraud, market.Account()))
+	for url, want := range map[string]bazaar.Code{
+		listed.URL(): bazaar.CodeBlocked, shop.Sell("/fraud", fraud).URL(): bazaar.CodeBlocked, other.Sell("/a", market.Account()).URL(): bazaar.CodeBlocked,
+		shop.URL("/either"): "",
+	} {
+		var report origincheck.Report
+		if m.Post("/discovery/check", origincheck.Request{URL: url}, &report); report.Code != want || (report.Result == bazaar.Confirmed) != (want == "") {
+			t.Errorf("the dry run of %s is %+v", url, report.Check)
+		}
+	}
+}
+
 func TestABlockCoversEverySpellingOfAHostOrAccount(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t, noWorker)

@@ -106,7 +106,7 @@ func (e *entry) whyNot(offer *Offer) *Problem {
 		return problem(CodeResourceMismatch, "The next payment lists the resource under its present route.",
 			"The resource now declares itself as %s.", offer.Content.Resource)
 	case slices.Contains(owners, e.owner):
-		return &Problem{Code: CodeBlocked, Reason: plainRejections[CodeBlocked]}
+		return new(BlockedProblem())
 	default:
 		return problem(CodeOwnerNotNamed, "One payment to the new payTo moves the listing to it.",
 			"The payment demand pays %s, and not the listing's owner %s.", owners[0], e.owner)

@@ -69,7 +69,7 @@ func (r *recording) read(batch *pgx.Batch) {
 		r.earlier = new(earlierSale)
 		return rows.Scan(&r.earlier.identity, &r.earlier.code, &r.earlier.listed)
 	})
-	queueIsBlocked(batch, r.host, r.owner, &r.blocked)
+	queueIsBlocked(batch, r.host, r.owner, r.identity, &r.blocked)
 }
 
 func (r *recording) decide(ctx context.Context, round *round, e *entry) (err error) {
@@ -86,7 +86,7 @@ func (r *recording) decide(ctx context.Context, round *round, e *entry) (err err
 	case earlier != nil || round.now.Sub(r.sale.SettledAt) > saleRetention:
 		r.result = outcomeOf(CodeSettlementReused)
 		return nil
-	case r.blocked || e.blocked:
+	case r.blocked:
 		r.result, e = outcomeOf(CodeBlocked), new(entry)
 	case e.version == 0:
 		err = r.create(ctx, round, e)

@@ -21,10 +21,15 @@ const (
 	CodeDescribedByOwner Code = "described_by_owner"
 )
 
+// freeVersions is how many a tool may have before its descriptions are a minute apart.
+// A signature costs nothing, and a version is kept for good.
+const freeVersions = 10
+
 // Why an owner's signed request is refused.
 var (
 	ErrNotWithdrawable = errors.New("only a published MCP tool that no server has confirmed can be withdrawn by signature")
 	ErrNotDescribable  = errors.New("only a tool under mcp:// that is not blocked can be described by signature")
+	ErrTooOften        = errors.New("the tool was changed less than a minute ago")
 	ErrBadSignature    = errors.New("the signature is not the owner's over this listing's latest version")
 )
 
@@ -96,6 +101,8 @@ func (c *Catalog) Describe(ctx context.Context, id uuid.UUID, demand, signature 
 			return ErrBadSignature
 		case next.equal(e.standing):
 			return nil
+		case e.version >= freeVersions && now.Sub(e.updatedAt) < time.Minute:
+			return ErrTooOften
 		}
 		why := logformat.Evidence{Code: string(CodeDescribedByOwner), Reason: "The owner gave the payment demand in a signed request."}
 		return e.makeVersion(next, CauseOrigin, why, now)

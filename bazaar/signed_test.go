@@ -1,9 +1,11 @@
 package bazaar_test
 
 import (
+	"fmt"
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/stellar/go-stellar-sdk/keypair"
@@ -80,4 +82,13 @@ func TestOnlyItsOwnerReplacesWhatTheFirstPayerSaidOfATool(t *testing.T) {
 	}
 	m.Post(signed(owner, id, 3, genuine))
 	m.Expect(id, bazaar.Published, bySale, byOrigin, byQuarantine, byOrigin)
+
+	for version := 4; version < 10; version++ {
+		m.Post(signed(owner, id, version, genuine.Described(fmt.Sprint(version))))
+	}
+	refused(http.StatusTooManyRequests, "rate_limited")(signed(owner, id, 10, genuine))
+	m.Skip(time.Minute)
+	if m.Post(signed(owner, id, 10, genuine)); m.Listing(id).Version != 11 {
+		t.Error("a minute later the tool still cannot be described")
+	}
 }

@@ -91,6 +91,13 @@ func (c *Checker) DryRun(ctx context.Context, request Request) (Report, error) {
 	if err != nil {
 		return Report{}, c.coded(err)
 	}
+	if report.Result == bazaar.Confirmed {
+		if blocked, err := c.catalog.Blocked(ctx, report.Offers[0]); err != nil {
+			return Report{}, err
+		} else if blocked {
+			report.Result, report.Problem, report.Offers = bazaar.Refused, bazaar.BlockedProblem(), nil
+		}
+	}
 	for _, listing := range listings {
 		report.Listings = append(report.Listings, statusOf(listing))
 	}

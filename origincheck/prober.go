@@ -144,3 +144,12 @@ func (p *Prober) judge(ctx context.Context, subject bazaar.Subject, a answer) (b
 	finding.Offer, finding.Check.Result, finding.Check.Dropped = offer, bazaar.Confirmed, offer.Dropped
 	return finding, nil
 }
+
+// find asks and judges.
+func (p *Prober) find(ctx context.Context, q inquiry) (bazaar.Finding, error) {
+	a, err := p.ask(ctx, q)
+	if err != nil {
+		return bazaar.Finding{}, err
+	}
+	return p.judge(ctx, q.Subject, a)
+}

@@ -137,6 +137,9 @@ func (c *Checker) coded(err error) error {
 	case errors.Is(err, bazaar.ErrNotDescribable):
 		return &httpapi.Error{Status: http.StatusConflict, Code: CodeNotDescribable,
 			Reason: "Only a tool under mcp:// that is not blocked is described by signature. For any other listing, change its own payment demand and ask for a recheck."}
+	case errors.Is(err, bazaar.ErrTooOften):
+		return &httpapi.Error{Status: http.StatusTooManyRequests, Code: httpapi.CodeRateLimited, Retryable: true, RetryAfter: time.Minute,
+			Reason: "This tool can be described once a minute."}
 	case errors.Is(err, bazaar.ErrBadSignature):
 		return &httpapi.Error{Status: http.StatusForbidden, Code: CodeBadSignature,
 			Reason: "The signature is not the owner's SEP-53 signature of this request, for the listing's latest version."}

@@ -6,8 +6,6 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/bazaar"
@@ -20,11 +18,6 @@ const (
 	workersPerNetwork = 256
 	busyValidator     = 5 * time.Second
 )
-
-var checks = promauto.NewCounterVec(prometheus.CounterOpts{
-	Name: "souk_origin_checks_total",
-	Help: "Origin checks by network and result: confirmed, refused, unreachable or postponed.",
-}, []string{"network", "result"})
 
 // A Checker runs the catalog's origin checks and serves sellers' requests for them.
 type Checker struct {
@@ -75,7 +68,8 @@ func (c *Checker) check(ctx context.Context, job bazaar.CheckArgs) error {
 // probeAll returns the findings it reached, and what kept it from the next.
 func (c *Checker) probeAll(ctx context.Context, claim *bazaar.Claim) (findings []bazaar.Finding, err error) {
 	probes := claim.Probes[:min(len(claim.Probes), c.budget.limit)]
-	confirmed := false
+	// Only the first offer is moved, which keeps a check within its claim.
+	moved := false
 	for i, probe := range probes {
 		q := inquiry{
 			Subject: bazaar.Subject{Network: claim.Network, URL: probe.URL, Kind: claim.Kind, Operation: claim.Operation},
@@ -92,20 +86,12 @@ func (c *Checker) probeAll(ctx context.Context, claim *bazaar.Claim) (findings [
 		if err != nil {
 			return findings, err
 		}
-		if !confirmed && finding.Offer != nil {
-			finding, confirmed = c.atPreferredURL(ctx, q, finding), true
+		if !moved && finding.Offer != nil {
+			finding, moved = c.atPreferredURL(ctx, q, finding), true
 		}
 		findings = append(findings, finding)
 	}
 	return findings, nil
-}
-
-func (p *Prober) find(ctx context.Context, q inquiry) (bazaar.Finding, error) {
-	a, err := p.ask(ctx, q)
-	if err != nil {
-		return bazaar.Finding{}, err
-	}
-	return p.judge(ctx, q.Subject, a)
 }
 
 // atPreferredURL moves a template's finding from the path that a buyer chose to the
