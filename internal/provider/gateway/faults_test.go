@@ -126,11 +126,21 @@ func TestGatewaysOnOneDatabaseKeepToTheirOwnJobs(t *testing.T) {
 	ticket := c.start(payment)
 	c.await(ticket, provider.Running)
 	neighbour.wantRefusal(neighbour.send(neighbour.create(provider.NewTicket()), payment), provider.CodePaymentAlreadyUsed)
-	c.Crash()
+	c.CrashDuring(func() {
+		// By the time the neighbour has resumed a job of its own, ours has been silent for longer.
+		release := neighbour.Upstream.Block(t, "/count")
+		theirs := neighbour.start(neighbour.sign())
+		neighbour.await(theirs, provider.Running)
+		neighbour.Crash()
+		release()
+		neighbour.await(theirs, provider.Succeeded)
+		if c.count("gateway_jobs WHERE id = $1 AND runner = 0", ticket.ID) != 1 {
+			t.Error("the neighbour took the job")
+		}
+	})
 	release()
-	c.await(ticket, provider.Succeeded)
-	if calls := neighbour.Upstream.Calls("/count"); calls > 0 || c.Payments() != 1 {
-		t.Errorf("the neighbour's API had %d calls, and the payee %v payments", calls, c.Payments())
+	if c.await(ticket, provider.Succeeded); c.Payments() != 2 {
+		t.Errorf("the payee received %v payments, want 2", c.Payments())
 	}
 }
 

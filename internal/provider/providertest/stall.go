@@ -171,8 +171,12 @@ func (s *Stall) kill() {
 }
 
 // Crash kills a killable gateway with SIGKILL, and starts another on its database.
-func (s *Stall) Crash() {
+func (s *Stall) Crash() { s.CrashDuring(func() {}) }
+
+// CrashDuring is Crash with no gateway running until the function returns.
+func (s *Stall) CrashDuring(meanwhile func()) {
 	s.kill()
+	meanwhile()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.start()
