@@ -5,12 +5,12 @@ package e2e
 import (
 	"bytes"
 	"os/exec"
+	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/souk402/souk/internal/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/waitfor"
 	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/test/harness"
 )
@@ -22,6 +22,7 @@ func TestRestoreFromAnOlderDump(t *testing.T) {
 	facilitator := &x402.Client{URL: server.URL}
 	audit := []string{"audit", "--all", "--url", server.URL, "--state", state}
 	before, during, after := w.payment(origin+"/before"), w.payment(""), w.payment(origin+"/after")
+	mustRun(t, env, "keys", "create", "shop")
 	mustSettle(t, server.URL, before)
 	awaitText(t, server.URL+"/discovery/resources", origin+"/before")
 
@@ -46,10 +47,7 @@ func TestRestoreFromAnOlderDump(t *testing.T) {
 		t.Fatalf("got %+v (%v)", answer, err)
 	}
 	mustSettle(t, server.URL, after)
-	waitfor.True(t, "the log to hold both listings", func() bool {
-		_, changes := call(server.URL+"/discovery/changes", nil)
-		return strings.Count(changes, `"origin_verification"`) == 2
-	})
+	awaitText(t, server.URL+"/discovery/changes", origin+"/before", origin+"/after")
 	mustRun(t, env, audit...)
 	if status, output := souk(env, "doctor", "--after-restore"); status == 0 || !strings.Contains(output, "stop every replica") {
 		t.Errorf("with a replica running, doctor said:\n%s", output)
@@ -63,7 +61,7 @@ func TestRestoreFromAnOlderDump(t *testing.T) {
 		t.Fatalf("%v\n%s", err, output)
 	}
 	// The test server does not sync to disk, which doctor rightly holds against it.
-	if _, output := souk(env, "doctor", "--after-restore"); !strings.Contains(output, "1 may have been answered") || !strings.Contains(output, "has begun") {
+	if _, output := souk(env, "doctor", "--after-restore"); !regexp.MustCompile(`(?s)1 may have been answered.*has begun.*shop is in use`).MatchString(output) {
 		t.Fatalf("doctor said:\n%s", output)
 	}
 	serve(t, env)

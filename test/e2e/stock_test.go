@@ -131,7 +131,7 @@ func TestTheManualsSellerIsPaidAndListed(t *testing.T) {
 	w := newWorld(t, sandboxtest.LedgerTime(time.Second))
 	server, port := serve(t, w.env), harness.FreePort()
 	program := regexp.MustCompile("(?s)```js\n(.*?)```").FindStringSubmatch(string(page))[1]
-	program = strings.Replace(program, ".listen(4021)", `.get("/health", (_, res) => res.end()).listen(`+port+`, "127.0.0.1")`, 1)
+	program = regexp.MustCompile(`\.listen\(.*\)`).ReplaceAllString(program, `.get("/health", (_, res) => res.end()).listen(`+port+`, "127.0.0.1")`)
 	node := exec.Command("node", "--import=./offline.mjs", "--input-type=module", "--eval", program)
 	node.Dir, node.Env = filepath.Join(sharedtest.Root(), "test", "js"), harness.Env{"SOUK_URL": server.URL, "PAY_TO": w.payTo}.List()
 	seller, err := harness.StartServer(node, port, "/health")
