@@ -44,3 +44,8 @@ groups:
         for: 2m
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.instance }} has stopped following the catalog."}
+      - alert: SoukLogStalled
+        expr: rate(souk_log_errors_total[5m]) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "{{ $labels.instance }} cannot append to the history log, so audits fail. Check its key."}

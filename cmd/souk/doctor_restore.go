@@ -6,6 +6,7 @@ import (
 
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/doctor"
 	"github.com/souk402/souk/internal/prepaid"
 )
@@ -54,6 +55,12 @@ func (c *doctorCmd) afterRestore(ctx context.Context, findings *doctor.Findings,
 	findings.Add("log", fmt.Sprintf("epoch %d has begun, and auditors will be told", epoch.Number), "")
 
 	// Revocations since the backup are lost with it, and nothing on the chain can bring them back.
-	findings.Add("keys", "are as in the backup: repeat any `souk keys revoke` or `souk block` since", "")
-	return nil
+	all, err := access.ListKeys(ctx, db.Pool)
+	for _, key := range all {
+		if key.RevokedAt == nil {
+			findings.Add("keys", key.Name+" is in use: revoke it again if you did since the backup", "")
+		}
+	}
+	findings.Add("blocks", "are as in the backup: repeat any `souk block` made since", "")
+	return err
 }
