@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/alecthomas/kong"
@@ -55,7 +56,9 @@ func main() {
 	if err == nil {
 		return
 	}
-	fmt.Fprintln(os.Stderr, "souk:", terminal.Text(err.Error()))
+	// After Ctrl-C the rest of the message still counts: it may say that a payment was sent.
+	message := strings.ReplaceAll(err.Error(), context.Canceled.Error(), "interrupted")
+	fmt.Fprintln(os.Stderr, "souk:", terminal.Text(message))
 	if _, ok := errors.AsType[settingError](err); ok {
 		os.Exit(exitSettings)
 	}
