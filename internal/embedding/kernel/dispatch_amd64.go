@@ -7,11 +7,12 @@ var (
 	hasVNNI = cpu.X86.HasAVX512F && cpu.X86.HasAVX512VNNI
 )
 
-func dot(out []sums, inputs []int8, p *panel) {
+// dot multiplies a panel by inputs. A full tile also fetches half a panel, from ahead on, into the cache.
+func dot(out []sums, inputs []int8, p *panel, ahead *int8) {
 	columns := len(inputs) / len(out)
 	switch {
 	case hasVNNI && len(out) == tileInputs:
-		dotTileVNNI(&out[0], &inputs[0], &p.values[0], columns, &p.offsets)
+		dotTileVNNI(&out[0], &inputs[0], &p.values[0], columns, &p.offsets, ahead)
 	case hasVNNI:
 		for i := range out {
 			dotVNNI(&out[i], &inputs[i*columns], &p.values[0], columns, &p.offsets)
@@ -41,7 +42,7 @@ func init() {
 }
 
 //go:noescape
-func dotTileVNNI(out *sums, inputs, values *int8, columns int, offsets *[PanelRows]int32)
+func dotTileVNNI(out *sums, inputs, values *int8, columns int, offsets *[PanelRows]int32, ahead *int8)
 
 //go:noescape
 func dotVNNI(out *sums, input, values *int8, columns int, offsets *[PanelRows]int32)

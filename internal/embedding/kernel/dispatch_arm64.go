@@ -2,7 +2,7 @@ package kernel
 
 import "golang.org/x/sys/cpu"
 
-func dot(out []sums, inputs []int8, p *panel) {
+func dot(out []sums, inputs []int8, p *panel, _ *int8) {
 	if !cpu.ARM64.HasASIMDDP {
 		dotPortable(out, inputs, p)
 		return

@@ -2,7 +2,7 @@
 
 package kernel
 
-func dot(out []sums, inputs []int8, p *panel) { dotPortable(out, inputs, p) }
+func dot(out []sums, inputs []int8, p *panel, _ *int8) { dotPortable(out, inputs, p) }
 
 func rescale(out *[PanelRows]float32, total *sums, p *panel, scale float32) {
 	rescalePortable(out, total, p, scale)

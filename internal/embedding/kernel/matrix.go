@@ -64,9 +64,11 @@ func (m *Matrix) SetRow(row int, values []int8, scale, bias float32) {
 func (m *Matrix) Apply(out []float32, inputs []int8, scales []float32) {
 	var tile [tileInputs]sums
 	for i, p := range m.panels {
+		// The first two tiles fetch the next panel, so that memory and arithmetic work at once.
+		next := m.panels[min(i+1, len(m.panels)-1)].values
 		for first := 0; first < len(scales); first += tileInputs {
 			count := min(tileInputs, len(scales)-first)
-			dot(tile[:count], inputs[first*m.columns:(first+count)*m.columns], p)
+			dot(tile[:count], inputs[first*m.columns:(first+count)*m.columns], p, &next[first/tileInputs%2*len(next)/2])
 			for j := range count {
 				results := (*[PanelRows]float32)(out[(first+j)*m.Rows()+i*PanelRows:])
 				rescale(results, &tile[j], p, scales[first+j])
@@ -80,7 +82,7 @@ func (m *Matrix) Scan(out []float32, input []int8, scale float32, wanted []uint6
 	var total [1]sums
 	for i, p := range m.panels[:min(len(m.panels), len(wanted))] {
 		if wanted[i] != 0 {
-			dot(total[:], input[:m.columns], p)
+			dot(total[:], input[:m.columns], p, nil)
 			rescale((*[PanelRows]float32)(out[i*PanelRows:]), &total[0], p, scale)
 		}
 	}

@@ -32,8 +32,9 @@
 	VPDPBUSD    Z2, Z4, c;     \
 	VPDPBUSD    Z3, Z4, d
 
-// func dotTileVNNI(out *sums, inputs, values *int8, columns int, offsets *[64]int32)
-TEXT ·dotTileVNNI(SB), NOSPLIT, $0-40
+// func dotTileVNNI(out *sums, inputs, values *int8, columns int, offsets *[64]int32, ahead *int8)
+TEXT ·dotTileVNNI(SB), NOSPLIT, $0-48
+	MOVQ         ahead+40(FP), R10
 	MOVQ         out+0(FP), DI
 	MOVQ         inputs+8(FP), SI
 	MOVQ         values+16(FP), DX
@@ -49,6 +50,9 @@ TEXT ·dotTileVNNI(SB), NOSPLIT, $0-40
 	LOAD4(BX, Z28, Z29, Z30, Z31)
 
 group:
+	PREFETCHT1 (R10)
+	PREFETCHT1 64(R10)
+	ADDQ       $128, R10
 	LOAD4(DX, Z0, Z1, Z2, Z3)
 	ADVANCE_VNNI((SI), Z16, Z17, Z18, Z19)
 	ADVANCE_VNNI((SI)(R8*1), Z20, Z21, Z22, Z23)
