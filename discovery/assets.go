@@ -12,14 +12,15 @@ import (
 	"github.com/souk402/souk/internal/x402"
 )
 
-// dollarSymbols name the accepted assets that count as one US dollar a unit.
+// dollarSymbols name the accepted Assets that count as one US dollar a unit.
 var dollarSymbols = []string{"USDC", "PYUSD", "USDT", "USDP"}
 
-// assets are the tokens that the operator accepts, by network id. Only these
+// Assets are the tokens that the operator accepts, by network id. Only these
 // have a symbol or a price here: any other token can call itself USDC.
-type assets map[string][]stellar.Asset
+type Assets map[string][]stellar.Asset
 
-func (a assets) find(network, contract string) (stellar.Asset, bool) {
+// Find returns the accepted asset with this contract, or else one that has no name.
+func (a Assets) Find(network, contract string) (stellar.Asset, bool) {
 	i := slices.IndexFunc(a[network], func(asset stellar.Asset) bool { return asset.Contract == contract })
 	if i < 0 {
 		return stellar.Asset{Contract: contract}, false
@@ -27,7 +28,8 @@ func (a assets) find(network, contract string) (stellar.Asset, bool) {
 	return a[network][i], true
 }
 
-func (a assets) symbols() []string {
+// Symbols returns each symbol once, in order.
+func (a Assets) Symbols() []string {
 	var symbols []string
 	for _, accepted := range a {
 		for _, asset := range accepted {
@@ -38,8 +40,8 @@ func (a assets) symbols() []string {
 	return slices.Compact(symbols)
 }
 
-func (a assets) price(option x402.Requirements) string {
-	asset, known := a.find(option.Network, option.Asset)
+func (a Assets) price(option x402.Requirements) string {
+	asset, known := a.Find(option.Network, option.Asset)
 	units, err := stellar.ParseAmount(option.Amount)
 	if !known || err != nil {
 		return ""

@@ -135,7 +135,7 @@ type change struct {
 }
 
 // newChange returns, along with any error, a change that hides the listing.
-func newChange(l *bazaar.Listing, accepted assets) (change, error) {
+func newChange(l *bazaar.Listing, accepted Assets) (change, error) {
 	hidden := change{summary: summaryOf(l), key: keyOf(l)}
 	if l.State != bazaar.Published || l.ContentWithheld {
 		return hidden, nil

@@ -34,7 +34,7 @@ var (
 	wide     = stellar.ContractAddress([32]byte{2}).String() // a dollar with 18 decimals
 	impostor = stellar.ContractAddress([32]byte{3}).String()
 
-	accepted = assets{
+	accepted = Assets{
 		testnet: {stellar.Testnet.DefaultAsset(), {Contract: xlm, Symbol: "XLM", Decimals: 7}, {Contract: wide, Symbol: "USDT", Decimals: 18}},
 		pubnet:  {stellar.Pubnet.DefaultAsset()},
 	}

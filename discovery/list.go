@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -49,38 +50,25 @@ func (m *mirror) list(p *page, r ListRequest, resume *position, now time.Time) L
 	defer m.mu.RUnlock()
 
 	// The catalog's clock may be ahead of this replica's, and what is published must show.
-	asOf := time.UnixMicro(max(now.UnixMicro(), m.newest))
+	c, asOf := criteriaOf(r.Filter), time.UnixMicro(max(now.UnixMicro(), m.newest))
 	if !r.AsOf.IsZero() && r.AsOf.Before(asOf) {
-		asOf = r.AsOf
+		c.asOf, asOf = r.AsOf, r.AsOf
 	}
-	c := criteriaOf(r.Filter)
-	c.asOf = asOf
 	selected := m.selection(c)
-
-	result := ListPagination{Limit: min(cmp.Or(r.Limit, defaultListLimit), maxListLimit), Offset: r.Offset, AsOf: asOf.UTC()}
-	offers := m.offers
+	leads := selected.leads
+	result := ListPagination{Limit: min(cmp.Or(r.Limit, defaultListLimit), maxListLimit), Offset: r.Offset, Total: len(leads), AsOf: asOf.UTC()}
 	if resume != nil {
-		start := after(offers, *resume)
-		result.Offset = selected.count(offers[:start])
-		result.Total, offers = result.Offset, offers[start:]
+		result.Offset, _ = slices.BinarySearch(leads, uint32(after(m.offers, *resume)))
 	}
-	var shown []*resource
-	total, from, until := result.Total, result.Offset, result.Offset+result.Limit
-	for lead := range selected.leads(offers) {
-		if total >= from && total < until {
-			shown = append(shown, lead.resource)
-		}
-		total++
-	}
-	result.Total = total
-	for _, resource := range shown {
-		if !p.add(resource, selected.admits) {
+	leads = leads[min(result.Offset, len(leads)):]
+	for _, lead := range leads[:min(result.Limit, len(leads))] {
+		if !p.add(m.offers[lead].resource, selected.admits) {
 			result.Limit = p.items
 			break
 		}
 	}
-	if result.Offset+p.items < total {
-		result.Cursor = new(shown[p.items-1].cursor())
+	if p.items < len(leads) {
+		result.Cursor = new(m.offers[leads[p.items-1]].resource.cursor())
 	}
 	return result
 }

@@ -5,24 +5,25 @@ import (
 	"sync"
 
 	"github.com/google/uuid"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/souk402/souk/discovery/search"
+	"github.com/souk402/souk/internal/embedding"
 )
 
 // A mirror is the published catalog as one replica holds it. What it answers
 // depends only on the listings, never on the order in which they arrived.
 type mirror struct {
-	accepted assets
+	accepted Assets
 
-	mu        sync.RWMutex
-	entries   slots[*entry]
-	byID      map[uuid.UUID]*entry
-	resources map[resourceKey]*resource
-	offers    []offer
-	terms     termsTable
-	index     *search.Index
-	// everything is the selection with no criteria, kept because most searches have none.
-	everything *selection
+	mu         sync.RWMutex
+	entries    slots[*entry]
+	byID       map[uuid.UUID]*entry
+	resources  map[resourceKey]*resource
+	offers     []offer
+	terms      termsTable
+	index      *search.Index
+	selections *lru.Cache[string, *selection]
 
 	revision int64 // the sum of the entries' versions
 	newest   int64 // the latest publication, in Unix microseconds
@@ -37,13 +38,12 @@ type mirror struct {
 	fresh map[*entry]struct{}
 }
 
-func newMirror(accepted assets) *mirror {
-	m := &mirror{
-		accepted: accepted, byID: map[uuid.UUID]*entry{}, resources: map[resourceKey]*resource{},
+func newMirror(accepted Assets) *mirror {
+	selections, _ := lru.New[string, *selection](rememberedSelections) // fails only for a size below one
+	return &mirror{
+		accepted: accepted, selections: selections, byID: map[uuid.UUID]*entry{}, resources: map[resourceKey]*resource{},
 		terms: termsTable{slotOf: map[terms]uint32{}}, index: search.New(), fresh: map[*entry]struct{}{},
 	}
-	m.everything = m.selection(criteria{})
-	return m
 }
 
 // apply takes one page of changes. After a restart the catalog sends every
@@ -176,5 +176,41 @@ func (m *mirror) reorder() {
 		}
 	}
 	m.offers, m.moved = merge(m.offers[:from+len(kept)], m.moved), nil
-	m.everything = m.selection(criteria{})
+	m.selections.Purge()
+}
+
+func (m *mirror) takeFresh() []need {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	needs := make([]need, 0, len(m.fresh))
+	for e := range m.fresh {
+		needs = append(needs, need{entry: e, id: e.id, text: e.indexed.text, record: e.record})
+	}
+	m.fresh = map[*entry]struct{}{}
+	return needs
+}
+
+// attach gives entries their vectors, and returns the needs that are still real and unmet.
+func (m *mirror) attach(needs []need, vectors map[digest]embedding.Vector) (unmet []need) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, n := range needs {
+		switch e, vector := n.entry, vectors[n.text]; {
+		case e.embedded || e.indexed.text != n.text:
+		case vector == nil:
+			unmet = append(unmet, n)
+		default:
+			m.index.SetVector(e.slot, vector)
+			e.embedded = true
+			m.embedded++
+		}
+	}
+	lackingGauge.Set(float64(m.index.Len() - m.embedded))
+	return unmet
+}
+
+func (m *mirror) lackingVectors() int {
+	m.mu.RLock()
+	defer m.mu.RUnlock()
+	return m.index.Len() - m.embedded
 }

@@ -59,7 +59,7 @@ func meets(filter url.Values, content bazaar.Content, o x402.Requirements) bool 
 	is := func(name string, values ...string) bool {
 		return !filter.Has(name) || slices.Contains(values, filter.Get(name))
 	}
-	asset, known := accepted.find(o.Network, o.Asset)
+	asset, known := accepted.Find(o.Network, o.Asset)
 	for key := range strings.SplitSeq(filter.Get("extensions"), ",") {
 		if key != "" && key != "bazaar" && !slices.Contains(content.Extensions, key) {
 			return false

@@ -47,7 +47,7 @@ const commonText = `{"resource":"https://api.","type":"mcp","x402Version":2,"des
 	`","amount":"10000","maxTimeoutSeconds":300,"extra":{"areFeesSponsored":true}}` + "\n" +
 	`{"listing":"","symbol":"USDC","name":"USDC:G","decimals":7,"receivable":true,"price":"0.01 USDC"}`
 
-func newRecord(l *bazaar.Listing, accepted assets) (record, error) {
+func newRecord(l *bazaar.Listing, accepted Assets) (record, error) {
 	content := &l.Content
 	facts := ListingFacts{
 		ID: l.ID, Network: l.Network, Version: l.Version, Trust: l.Trust, Owner: l.Owner,

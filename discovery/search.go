@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
-	"reflect"
 	"slices"
 	"strings"
 	"time"
@@ -121,10 +120,7 @@ func (m *mirror) respell(text string, isWord func(string) bool) string {
 func (m *mirror) search(p *page, q inquiry, facts SearchFacts, now time.Time) SearchOutcome {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	selected, order := m.everything, m.rank
-	if !reflect.ValueOf(q.criteria).IsZero() {
-		selected = m.selection(q.criteria)
-	}
+	selected, order := m.selection(q.criteria), m.rank
 	if facts.Method == FilterOnly {
 		order = m.orderByStanding
 	}
@@ -161,12 +157,12 @@ func (m *mirror) rank(q inquiry, selected *selection, depth int) (ranked []*entr
 // orderByStanding is rank for a query with no text: most trusted first, and then in listing order.
 func (m *mirror) orderByStanding(_ inquiry, selected *selection, depth int) (ranked []*entry, more bool) {
 	depth = min(depth, maxUnranked)
-	byTrust, total := make([][]*entry, len(trusts)), 0
-	for lead := range selected.leads(m.offers) {
-		if peers := &byTrust[m.terms.values[lead.terms].trust]; len(*peers) < depth {
-			*peers = append(*peers, m.entries.values[lead.entry])
+	byTrust, total := make([][]*entry, len(trusts)), len(selected.leads)
+	for _, lead := range selected.leads {
+		o := &m.offers[lead]
+		if peers := &byTrust[m.terms.values[o.terms].trust]; len(*peers) < depth {
+			*peers = append(*peers, m.entries.values[o.entry])
 		}
-		total++
 	}
 	slices.Reverse(byTrust)
 	return slices.Concat(byTrust...)[:min(total, depth)], total > depth

@@ -16,7 +16,6 @@ import (
 
 	"github.com/souk402/souk/internal/embedding"
 	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/stellar"
 )
 
 const (
@@ -29,8 +28,7 @@ const (
 
 // Config says what a Service knows beyond the catalog.
 type Config struct {
-	// Assets are the accepted tokens by network id. Only they meet symbol and price filters.
-	Assets map[string][]stellar.Asset
+	Assets Assets
 	// LoadModel is called in the background until it succeeds. With nil, search is lexical.
 	LoadModel func(context.Context) (*embedding.Model, error)
 }
@@ -49,8 +47,7 @@ type Service struct {
 
 // New returns a Service, which has nothing to list until Run has read the catalog.
 func New(db *pgxpool.Pool, config Config) *Service {
-	accepted := assets(config.Assets)
-	s := &Service{db: db, symbols: accepted.symbols(), mirror: newMirror(accepted), gate: newGate(), loaded: make(chan struct{})}
+	s := &Service{db: db, symbols: config.Assets.Symbols(), mirror: newMirror(config.Assets), gate: newGate(), loaded: make(chan struct{})}
 	s.vectors = newVectors(db, s.mirror, s.gate, config.LoadModel)
 	return s
 }

@@ -58,14 +58,14 @@ func (s *Service) sellerUsage(ctx context.Context, payTo, rawQuery string) (Usag
 func (m *mirror) usage(f Filter) Usage {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	usage := Usage{X402Version: x402Version, Network: f.Network}
-	for lead := range m.selection(criteriaOf(f)).leads(m.offers) {
-		e := m.entries.values[lead.entry]
-		usage.Listings++
-		usage.Settlements += e.settlements
-		if at := time.UnixMicro(e.lastSettled).UTC(); at.After(usage.LastSettled) {
-			usage.LastSettled = at
-		}
+	leads, lastSettled := m.selection(criteriaOf(f)).leads, int64(0)
+	usage := Usage{X402Version: x402Version, Network: f.Network, Listings: len(leads)}
+	for _, lead := range leads {
+		e := m.entries.values[m.offers[lead].entry]
+		usage.Settlements, lastSettled = usage.Settlements+e.settlements, max(lastSettled, e.lastSettled)
+	}
+	if len(leads) > 0 {
+		usage.LastSettled = time.UnixMicro(lastSettled).UTC()
 	}
 	return usage
 }

@@ -207,39 +207,3 @@ func embed(model *embedding.Model, r record) (embedding.Vector, error) {
 	about.Bazaar = about.Extensions[bazaarKey]
 	return model.Embed(Document(&about.Content, "").Text())
 }
-
-func (m *mirror) takeFresh() []need {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	needs := make([]need, 0, len(m.fresh))
-	for e := range m.fresh {
-		needs = append(needs, need{entry: e, id: e.id, text: e.indexed.text, record: e.record})
-	}
-	m.fresh = map[*entry]struct{}{}
-	return needs
-}
-
-// attach gives entries their vectors, and returns the needs that are still real and unmet.
-func (m *mirror) attach(needs []need, vectors map[digest]embedding.Vector) (unmet []need) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	for _, n := range needs {
-		switch e, vector := n.entry, vectors[n.text]; {
-		case e.embedded || e.indexed.text != n.text:
-		case vector == nil:
-			unmet = append(unmet, n)
-		default:
-			m.index.SetVector(e.slot, vector)
-			e.embedded = true
-			m.embedded++
-		}
-	}
-	lackingGauge.Set(float64(m.index.Len() - m.embedded))
-	return unmet
-}
-
-func (m *mirror) lackingVectors() int {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.index.Len() - m.embedded
-}

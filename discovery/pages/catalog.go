@@ -57,7 +57,7 @@ func (s *site) catalog(c *gin.Context) error {
 			Type: field("type"), Network: field("network"), Asset: field("asset"), MaxPrice: field("maxPrice"), PayTo: field("payTo"),
 		},
 		Networks: slices.Sorted(maps.Keys(s.Assets)),
-		Assets:   s.symbols(),
+		Assets:   s.Assets.Symbols(),
 		BaseURL:  baseURL(c),
 	}
 	cursor, err := s.fill(c.Request.Context(), &page, field("cursor"))
@@ -130,28 +130,9 @@ func (s *site) cards(items ...discovery.Item) []card {
 	return cards
 }
 
-func (s *site) symbols() []string {
-	var symbols []string
-	for _, accepted := range s.Assets {
-		for _, asset := range accepted {
-			symbols = append(symbols, asset.Symbol)
-		}
-	}
-	slices.Sort(symbols)
-	return slices.Compact(symbols)
-}
-
-func (s *site) asset(network, contract string) (stellar.Asset, bool) {
-	i := slices.IndexFunc(s.Assets[network], func(a stellar.Asset) bool { return a.Contract == contract })
-	if i < 0 {
-		return stellar.Asset{}, false
-	}
-	return s.Assets[network][i], true
-}
-
 // price names only the tokens that the operator accepts: any other can call itself USDC.
 func (s *site) price(network, contract, amount string) string {
-	asset, known := s.asset(network, contract)
+	asset, known := s.Assets.Find(network, contract)
 	if units, err := stellar.ParseAmount(amount); known && err == nil {
 		return asset.Format(units)
 	}

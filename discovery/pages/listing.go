@@ -106,7 +106,7 @@ func (s *site) options(item discovery.Item) []paymentOption {
 	for i, accepted := range item.Accepts {
 		facts := item.Souk.Options[i]
 		o := paymentOption{Requirements: accepted, Token: facts.Token, Price: s.price(accepted.Network, accepted.Asset, accepted.Amount)}
-		_, o.Known = s.asset(accepted.Network, accepted.Asset)
+		_, o.Known = s.Assets.Find(accepted.Network, accepted.Asset)
 		if facts.Receivable != nil {
 			o.Receives = map[bool]string{true: "yes", false: "no"}[*facts.Receivable]
 		}

@@ -17,7 +17,6 @@ import (
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/stellar"
 )
 
 // Config holds what the pages read.
@@ -25,8 +24,7 @@ type Config struct {
 	Catalog *discovery.Service
 	History *history.Reader
 	Sellers Sellers
-	// Assets are the accepted tokens by network id. Only these are shown by name.
-	Assets  map[string][]stellar.Asset
+	Assets  discovery.Assets
 	OpenAPI func() []byte
 }
 

@@ -65,7 +65,7 @@ func (s *site) payCommand(item discovery.Item, input node) string {
 // preferredOption picks USDC, which `souk pay` knows with no setting, or else any accepted token.
 func (s *site) preferredOption(options []x402.Requirements) (best x402.Requirements, asset stellar.Asset, found bool) {
 	for _, option := range options {
-		if known, ok := s.asset(option.Network, option.Asset); ok && (!found || (known.Symbol == "USDC" && asset.Symbol != "USDC")) {
+		if known, ok := s.Assets.Find(option.Network, option.Asset); ok && (!found || (known.Symbol == "USDC" && asset.Symbol != "USDC")) {
 			best, asset, found = option, known, true
 		}
 	}

@@ -327,3 +327,18 @@ func TestDocumentText(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestSchemaText(t *testing.T) {
+	t.Parallel()
+	for schema, want := range map[string]string{
+		`{"description":"Tides","properties":{"port":{"description":"Where"},"type":{}}}`: "Tides port Where",
+		`{"anyOf":[{"description":"One"},{"description":"One"}],"description":"First"}`:   "First One",
+		`{"properties":{"description":{"description":"Of the \"item\""},"a\u005fb":{}}}`:  `description a b Of the "item"`,
+		`{"body":{"additionalProperties":false,"properties":{"zip":{}},"required":[]}}`:   "zip",
+		`{"description":"Cut short","properties":{`:                                       "",
+	} {
+		if got := search.SchemaText([]byte(schema)); got != want {
+			t.Errorf("%s: got %q, want %q", schema, got, want)
+		}
+	}
+}

@@ -143,6 +143,11 @@ func TestTableGivesCosines(t *testing.T) {
 		if got := table.Cosines(nil, embedding.NewVector(b), everyID)[id]; !(math.Abs(float64(got)-want) < 0.01) {
 			t.Fatalf("got %v, want %v", got, want)
 		}
+		only := make([]uint64, len(everyID))
+		only[id/64] = 1 << (id % 64)
+		if table.Cosines(nil, embedding.NewVector(b), only)[id] != table.Cosines(nil, embedding.NewVector(b), everyID)[id] {
+			t.Fatal("a filter changed a cosine")
+		}
 		if table.Set(id, embedding.Vector("not a vector")) || table.Cosines(nil, embedding.NewVector(b), everyID)[id] != 0 {
 			t.Fatal("bad bytes must clear the id")
 		}
