@@ -1,9 +1,11 @@
 package prepaid
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"net"
 	"net/http"
@@ -323,4 +325,40 @@ func TestBusyCallerLearnsWhetherItPaid(t *testing.T) {
 			w.wantBalance(s.owner, cent)
 		})
 	}
+}
+
+// An outage fails the first requests whose bodies hold each of some words.
+type outage map[string]int
+
+func (left outage) RoundTrip(r *http.Request) (*http.Response, error) {
+	var body []byte
+	if r.GetBody != nil {
+		body = must(io.ReadAll(must(r.GetBody())))
+	}
+	for word := range left {
+		if left[word] > 0 && bytes.Contains(body, []byte(word)) {
+			left[word]--
+			return nil, errors.New("connection reset")
+		}
+	}
+	return http.DefaultTransport.RoundTrip(r)
+}
+
+func TestBriefOutageLeavesNoWorkUnpaid(t *testing.T) {
+	w := newWorld(t)
+	payer, payee := w.newUser(dollar), w.newUser(0)
+	agent := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		switch body := must(io.ReadAll(r.Body)); {
+		case r.Method == http.MethodGet:
+			fmt.Fprintf(rw, `{"url":"http://%s","did":%q,"pricing":{"base_rate":"0.01","currency":"USDC","payment_required":true}}`, r.Host, payee.did)
+		case bytes.Contains(body, []byte("tasks/get")):
+			fmt.Fprint(rw, `{"result":{"id":"1","status":{"state":"completed"}}}`)
+		default:
+			fmt.Fprint(rw, `{"result":{"id":"1","status":{"state":"working"}}}`)
+		}
+	}))
+	defer agent.Close()
+	payer.HTTP.Transport = outage{"tasks/get": 1, `"success"`: 5}
+	must(payer.Hire(t.Context(), client.Order{AgentURL: agent.URL, Text: "hi", Patience: time.Minute}))
+	w.wantBalance(payee, cent)
 }

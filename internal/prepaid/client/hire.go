@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -24,10 +25,10 @@ import (
 
 const (
 	// settleTime is kept in hand for paying, so that a token never expires on finished work.
-	settleTime     = time.Minute
-	maxPatience    = time.Hour - settleTime
-	settleAttempts = 4
-	maxErrorBytes  = 64 << 10
+	settleTime    = time.Minute
+	maxPatience   = time.Hour - settleTime
+	settlePath    = a2a.RegistryPath + "/settle"
+	maxErrorBytes = 64 << 10
 )
 
 // An Order is a message for an A2A agent.
@@ -102,12 +103,20 @@ func (w *Wallet) Hire(ctx context.Context, order Order) (hire Hire, err error) {
 	// Work that was delivered is paid for even if the user interrupts now.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTime)
 	defer cancel()
-	err = w.settle(ctx, token, a2a.SettleRequest{Token: token.Token, TaskID: fmt.Sprintf("%.64s", taskID), Success: new(workErr == nil)})
+	request := a2a.SettleRequest{Token: token.Token, TaskID: fmt.Sprintf("%.64s", taskID), Success: new(workErr == nil)}
 	if workErr != nil {
-		return hire, fmt.Errorf("%w; nothing was paid", workErr) // An unreleased token merely expires.
+		_ = w.Do(ctx, http.MethodPost, settlePath, request, nil) // An unreleased token merely expires.
+		return hire, fmt.Errorf("%w; nothing was paid", workErr)
 	}
-	hire.Paid = err == nil
-	return hire, err
+	status, err := w.settle(ctx, token.TokenID, request)
+	switch {
+	case err != nil:
+		return hire, fmt.Errorf("the agent delivered, but paying token %s is not confirmed: %w", token.TokenID, err)
+	case status != a2a.Settled:
+		return hire, fmt.Errorf("the agent delivered, but token %s ended as %.20s; was the balance spent meanwhile?", token.TokenID, status)
+	}
+	hire.Paid = true
+	return hire, nil
 }
 
 func (w *Wallet) authorize(ctx context.Context, price a2a.Price, payee string, lifetime time.Duration) (token a2a.Authorization, err error) {
@@ -127,41 +136,39 @@ func (w *Wallet) authorize(ctx context.Context, price a2a.Price, payee string, l
 	return token, err
 }
 
-// settle ends a token and, if that pays it, waits to learn that the transfer succeeded.
-func (w *Wallet) settle(ctx context.Context, token a2a.Authorization, request a2a.SettleRequest) error {
+// settle pays a token, and returns its status once the transfer has ended.
+func (w *Wallet) settle(ctx context.Context, tokenID string, request a2a.SettleRequest) (a2a.Status, error) {
 	var answer a2a.Settlement
-	send := func() error { return w.Do(ctx, http.MethodPost, a2a.RegistryPath+"/settle", request, &answer) }
-	attempts := 0
+	send := func() error {
+		return insist(ctx, func() error { return w.Do(ctx, http.MethodPost, settlePath, request, &answer) })
+	}
+	if err := send(); err != nil || answer.Status != a2a.Settling {
+		return answer.Status, err
+	}
 	err := poll(ctx, func() (bool, error) {
-		err := send()
-		refusal, refused := errors.AsType[*httpapi.Error](err)
-		if attempts++; err != nil && attempts < settleAttempts && (!refused || refusal.Status >= http.StatusConflict) {
-			return false, nil // Settling twice is safe.
+		var tokens []a2a.TokenSummary
+		err := w.Do(ctx, http.MethodGet, a2a.RegistryPath+"/my-tokens?limit=200", nil, &tokens)
+		if i := slices.IndexFunc(tokens, func(t a2a.TokenSummary) bool { return t.TokenID == tokenID }); err == nil && i >= 0 {
+			answer.Status = tokens[i].Status
+		} else {
+			err = send() // Newer tokens may fill the list, but settling again also tells the outcome.
 		}
-		return true, err
+		return answer.Status != a2a.Settling, err
 	})
-	if err == nil {
-		err = poll(ctx, func() (bool, error) {
-			if answer.Status != a2a.Settling {
-				return true, nil
-			}
-			var tokens []a2a.TokenSummary
-			err := w.Do(ctx, http.MethodGet, a2a.RegistryPath+"/my-tokens?limit=200", nil, &tokens)
-			if i := slices.IndexFunc(tokens, func(t a2a.TokenSummary) bool { return t.TokenID == token.TokenID }); i >= 0 {
-				answer.Status = tokens[i].Status
-			} else if err == nil {
-				err = send() // Newer tokens fill the list, but settling again also tells the outcome.
-			}
-			return answer.Status != a2a.Settling, err
-		})
-	}
-	switch {
-	case err != nil:
-		return fmt.Errorf("the agent delivered, but paying token %s is not confirmed: %w", token.TokenID, err)
-	case answer.Status != a2a.Settled:
-		return fmt.Errorf("the agent delivered, but token %s ended as %.20s; was the balance spent meanwhile?", token.TokenID, answer.Status)
-	}
-	return nil
+	return answer.Status, err
+}
+
+// insist repeats a request that is safe to repeat, until ctx ends or it gets an answer that waiting will not change.
+func insist(ctx context.Context, request func() error) (err error) {
+	_ = poll(ctx, func() (bool, error) {
+		err = request()
+		if refusal, ok := errors.AsType[*httpapi.Error](err); ok {
+			return refusal.Status != http.StatusConflict && refusal.Status != http.StatusTooManyRequests && refusal.Status < http.StatusInternalServerError, nil
+		}
+		_, unreachable := errors.AsType[*url.Error](err)
+		return !unreachable, nil
+	})
+	return err
 }
 
 type agent struct {
@@ -182,17 +189,22 @@ func (a agent) work(ctx context.Context, text string, patience time.Duration, pa
 	}
 
 	var outcome a2a.Outcome
-	method, params := send, map[string]any{"message": message}
-	err := poll(ctx, func() (bool, error) {
+	ask := func(method string, params map[string]any, payment http.Header) error {
 		response, err := a.call(ctx, method, params, payment)
-		if err != nil {
-			return false, err
+		if err == nil {
+			outcome = a2a.OutcomeOf(response)
+			hire.Text, hire.Result = outcome.Text, response.Result
 		}
-		outcome = a2a.OutcomeOf(response)
-		hire.Text, hire.Result = outcome.Text, response.Result
-		method, params, payment = get, map[string]any{"id": outcome.TaskID}, nil
-		return outcome.Progress != a2a.Working || outcome.TaskID == "", nil
-	})
+		return err
+	}
+	ended := func() bool { return outcome.Progress != a2a.Working || outcome.TaskID == "" }
+	err := ask(send, map[string]any{"message": message}, payment)
+	if err == nil && !ended() {
+		err = poll(ctx, func() (bool, error) {
+			err := insist(ctx, func() error { return ask(get, map[string]any{"id": outcome.TaskID}, nil) })
+			return ended(), err
+		})
+	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
 		err = fmt.Errorf("the agent did not finish in %s", patience)
