@@ -184,20 +184,18 @@ func TestReplicaWithoutTheSettingStillTakesDeposits(t *testing.T) {
 	payer := w.NewAccount(sandbox.Unit)
 	wallet := w.NewSmartAccount(payer.Address())
 	w.Mint(w.USDC(), wallet, sandbox.Unit)
+	offer := x402.PaymentRequired{Accepts: []x402.Requirements{{
+		Scheme: x402.SchemeExact, Network: stellar.Testnet.ID, Asset: w.USDC(), PayTo: w.treasury.Address(),
+		Amount: fmt.Sprint(sandbox.Unit), MaxTimeoutSeconds: 60, Extra: x402.SponsoredFees(),
+	}}}
 	pay := func(path, from string) string {
-		terms := x402.Requirements{
-			Scheme: x402.SchemeExact, Network: stellar.Testnet.ID, Asset: w.USDC(), PayTo: w.treasury.Address(),
-			Amount: fmt.Sprint(sandbox.Unit), MaxTimeoutSeconds: 60, Extra: x402.SponsoredFees(),
-		}
-		signed := w.Pay(sandboxtest.Payment{Payer: payer, From: from, To: terms.PayTo, Amount: sandbox.Unit, Expiry: w.Latest().Sequence + 50})
-		body := harness.Must(json.Marshal(x402.Request{
-			Version: 2, Requirements: terms, Payload: x402.Payload{Version: 2, Accepted: terms, Payload: x402.ExactPayload{Transaction: signed}},
-		}))
+		body := harness.Must(json.Marshal(harness.Pay(w.Network, offer, from, payer)))
 		_, answer := harness.Send(http.MethodPost, plain.URL+path, string(body)) //nolint:bodyclose // Send closes it.
 		return string(answer)
 	}
-	waitfor.True(t, "a deposit to settle", func() bool {
-		return strings.Contains(pay("/settle", ""), `"success":true`) || w.Balance(w.USDC(), payer.Address()) == 0
+	waitfor.True(t, "a deposit to land", func() bool {
+		pay("/settle", payer.Address())
+		return w.Balance(w.USDC(), payer.Address()) == 0
 	})
 	waitfor.True(t, "its credit", func() bool { return strings.Contains(w.run(w.base, 0, "Owed.*", "prepaid", "reconcile"), " 1 USDC") })
 	waitfor.True(t, "a contract's to be refused", func() bool { return strings.Contains(pay("/verify", wallet), "prepaid_contract_payer") })

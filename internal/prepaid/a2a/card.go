@@ -91,8 +91,8 @@ func (p Price) PerCall() bool { return p.Model == PerRequest || p.Model == "per_
 // DID returns whom to pay. The extension gives it no place on the card, so Souk uses a top-level did.
 func (c Card) DID() string { return as[string](c["did"]) }
 
-// ErrNoRate is returned for a paid card whose effective price is not a usable number.
-var ErrNoRate = errors.New("the agent card asks for payment but states no usable base_rate")
+// errNoRate is returned for a paid card whose effective price is not a usable number.
+var errNoRate = errors.New("the agent card asks for payment but states no usable base_rate")
 
 // Price returns the card's effective price.
 func (c Card) Price() (Price, error) {
@@ -110,7 +110,7 @@ func (c Card) Price() (Price, error) {
 		price = legacy
 	}
 	if !isRate(price.Rate) {
-		return Price{}, ErrNoRate
+		return Price{}, errNoRate
 	}
 	return price, nil
 }

@@ -44,7 +44,7 @@ func TestPrice(t *testing.T) {
 		{"legacy rate wins", priced + `,"pricing":{"base_rate":"3"}`, Price{"3", "AVT", PerRequest, true}, nil},
 		{"legacy with no rate yields", priced + `,"pricing":{"currency":"EUR"}`, Price{"0.5", "USDC", PerRequest, true}, nil},
 		{"legacy of the wrong type", priced + `,"pricing":"free"`, Price{"0.5", "USDC", PerRequest, true}, nil},
-		{"required with no rate", priced + `,"pricing":{"payment_required":true}`, Price{}, ErrNoRate},
+		{"required with no rate", priced + `,"pricing":{"payment_required":true}`, Price{}, errNoRate},
 	} {
 		if got, err := parse(t, tt.card).Price(); got != tt.want || !errors.Is(err, tt.err) {
 			t.Errorf("%s: got %+v, %v, want %+v, %v", tt.name, got, err, tt.want, tt.err)

@@ -46,7 +46,7 @@ type Config struct {
 // Billing serves the protocol's routes.
 type Billing struct {
 	*account.Accounts
-	signer   Signer
+	signer   signer
 	policy   outbound.Policy
 	upstream *upstream
 	// unitsPerMicrocent converts the protocol's prices to the ledger's amounts.
@@ -56,7 +56,7 @@ type Billing struct {
 // New returns the billing service. Close it when done.
 func New(accounts *account.Accounts, cfg Config) *Billing {
 	b := &Billing{
-		Accounts: accounts, signer: Signer(cfg.ReceiptSecret),
+		Accounts: accounts, signer: signer(cfg.ReceiptSecret),
 		policy: cfg.Outbound.Policy, upstream: newUpstream(cfg.Outbound), unitsPerMicrocent: 1,
 	}
 	for range accounts.Book.Asset.Decimals - MinDecimals {

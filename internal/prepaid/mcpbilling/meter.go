@@ -29,7 +29,7 @@ type usage struct {
 
 // An event reports a call that did not pass through the proxy.
 type event struct {
-	ToolChoice
+	toolChoice
 	usage
 	Agent      string  `json:"agent_id"`
 	Status     string  `json:"status"`
@@ -90,7 +90,7 @@ var errAllowance = &httpapi.Error{
 
 func (b *Billing) record(c *gin.Context, claim *account.Claim, caller account.Caller, e event) ([]byte, error) {
 	ctx := c.Request.Context()
-	tool, err := b.findOffer(ctx, e.ToolChoice)
+	tool, err := b.findOffer(ctx, e.toolChoice)
 	if err != nil {
 		return nil, err
 	}

@@ -27,9 +27,9 @@ const (
 	callTime = 40 * time.Second
 )
 
-// A Call is the body of a request to the proxy.
-type Call struct {
-	ToolChoice
+// A proxyCall is the body of a request to the proxy.
+type proxyCall struct {
+	toolChoice
 	Input   jsontext.Value `json:"input"`
 	MaxCost *Cents         `json:"max_cost_cents,omitzero"`
 }
@@ -61,7 +61,7 @@ func (m Meta) setHeaders(c *gin.Context) {
 }
 
 func (b *Billing) proxy(c *gin.Context, caller account.Caller) error {
-	var call Call
+	var call proxyCall
 	body, err := account.Read(c, &call)
 	if err != nil {
 		return err
@@ -96,8 +96,8 @@ func (b *Billing) proxy(c *gin.Context, caller account.Caller) error {
 const headerReplay = "X-Bazaar-Idempotent-Replay"
 
 // sell holds the price, calls the tool, and then either pays for the result or gives the hold back.
-func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim, consumer string, call Call) (_ []byte, meta Meta, err error) {
-	tool, err := b.findOffer(ctx, call.ToolChoice)
+func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim, consumer string, call proxyCall) (_ []byte, meta Meta, err error) {
+	tool, err := b.findOffer(ctx, call.toolChoice)
 	if err != nil {
 		return nil, meta, err
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"regexp"
 	"strings"
 	"sync"
@@ -18,91 +17,18 @@ import (
 
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/socket"
-)
-
-// How a provider's endpoint is spoken to.
-const (
-	ProtocolMCP     = "mcp"     // Streamable HTTP, with its handshake
-	ProtocolJSONRPC = "jsonrpc" // one bare tools/call
 )
 
 const (
 	maxToolsPerProvider = 1000
 	maxDescriptionBytes = 1000
-	maxTokenBytes       = 1000
-	maxEndpointBytes    = 2000
 )
 
-// Names and tokens travel in headers.
-var (
-	providerName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[!-~]([ -~]{0,62}[!-~])?$`) })
-	toolName      = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`) })
-	upstreamToken = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[!-~]*$`) })
-)
+// A tool's name travels in headers.
+var toolName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`) })
 
-// A Provider is an account's server.
-type Provider struct {
-	Name     string `json:"name"`
-	Endpoint string `json:"endpoint_url"`
-	Protocol string `json:"protocol,omitempty"`
-	// Token is sent to the endpoint as a bearer token, so that it can refuse unpaid callers.
-	Token        string `json:"upstream_token,omitempty"`
-	DefaultPrice Cents  `json:"default_price_cents"`
-	Active       *bool  `json:"active,omitzero"`
-}
-
-func (b *Billing) vetProvider(p Provider) error {
-	endpoint, err := url.Parse(p.Endpoint)
-	switch {
-	case !providerName().MatchString(p.Name):
-		return account.Invalid("name must be 1 to 64 printable ASCII characters.")
-	case p.Protocol != ProtocolMCP && p.Protocol != ProtocolJSONRPC:
-		return account.Invalid("protocol must be %q or %q.", ProtocolMCP, ProtocolJSONRPC)
-	case len(p.Token) > maxTokenBytes || !upstreamToken().MatchString(p.Token):
-		return account.Invalid("upstream_token must be at most %d ASCII characters, with no spaces.", maxTokenBytes)
-	case p.DefaultPrice > maxCents:
-		return account.Invalid("default_price_cents must be at most %s.", maxCents)
-	case err != nil || endpoint.User != nil || len(p.Endpoint) > maxEndpointBytes || strings.ContainsRune(p.Endpoint, 0):
-		return account.Invalid("endpoint_url must be a URL of at most %d bytes, with no user or password.", maxEndpointBytes)
-	case !socket.IsSecure(endpoint):
-		return account.Invalid("endpoint_url must start with https://.")
-	}
-	if err := b.policy.CheckHost(endpoint.Hostname()); err != nil {
-		return account.Invalid("endpoint_url is refused: %v.", err)
-	}
-	return nil
-}
-
-func (b *Billing) putProvider(c *gin.Context, caller account.Caller) error {
-	// A misspelt price must not make a tool free.
-	p := Provider{Protocol: ProtocolMCP}
-	if _, err := account.Read(c, &p, json.RejectUnknownMembers(true)); err != nil {
-		return err
-	}
-	if err := b.vetProvider(p); err != nil {
-		return err
-	}
-	var sealed []byte
-	if p.Token != "" {
-		sealed = b.Keys.Seal(caller.Account, []byte(p.Token))
-	}
-	p.Token, p.Active = "", cmp.Or(p.Active, new(true))
-	_, err := b.Pool.Exec(c.Request.Context(), `
-		INSERT INTO prepaid_providers VALUES ($1, $2, $3, $4, $5, $6, $7)
-		ON CONFLICT (account) DO UPDATE SET name = $2, endpoint = $3, protocol = $4, sealed_token = $5, default_price = $6, active = $7`,
-		caller.Account, p.Name, p.Endpoint, p.Protocol, sealed, int64(p.DefaultPrice), p.Active)
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, struct {
-			ID string `json:"provider_id"`
-			Provider
-		}{caller.Account, p})
-	}
-	return err
-}
-
-// ToolSettings are what a provider says of a tool.
-type ToolSettings struct {
+// toolSettings are what a provider says of a tool.
+type toolSettings struct {
 	Description string `json:"description,omitempty"`
 	// UpstreamName is the server's own name for the tool, if another provider holds that one here.
 	UpstreamName string `json:"upstream_name,omitempty"`
@@ -123,7 +49,7 @@ type Tool struct {
 const toolColumns = `t.id::text, t.name, t.description, coalesce(t.price, p.default_price), p.account, p.name`
 
 func (b *Billing) putTool(c *gin.Context, caller account.Caller) error {
-	var settings ToolSettings
+	var settings toolSettings
 	if _, err := account.Read(c, &settings, json.RejectUnknownMembers(true)); err != nil {
 		return err
 	}
@@ -191,8 +117,8 @@ func (b *Billing) listTools(c *gin.Context, _ account.Caller) error {
 	return err
 }
 
-// A ToolChoice names a tool. The id wins when both are given.
-type ToolChoice struct {
+// A toolChoice names a tool. The id wins when both are given.
+type toolChoice struct {
 	ToolID   string `json:"tool_id,omitempty"`
 	ToolName string `json:"tool_name,omitempty"`
 }
@@ -209,14 +135,14 @@ var (
 	errNoTool   = account.NotFound("No active tool has this id or name.")
 )
 
-func (b *Billing) findOffer(ctx context.Context, choice ToolChoice) (o offer, err error) {
+func (b *Billing) findOffer(ctx context.Context, choice toolChoice) (o offer, err error) {
 	const query = `
 		SELECT ` + toolColumns + `, t.upstream_name, p.endpoint, p.protocol, p.sealed_token, p.active
 		FROM prepaid_tools t JOIN prepaid_providers p ON p.account = t.provider WHERE t.active AND `
 	var sql string
 	var key any
 	switch id, err := uuid.Parse(choice.ToolID); {
-	case choice == ToolChoice{}:
+	case choice == toolChoice{}:
 		return o, errNoChoice
 	case err == nil:
 		sql, key = query+`t.id = $1`, id

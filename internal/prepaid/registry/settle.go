@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
@@ -95,5 +97,37 @@ func (r Registry) releaseOnce(c *gin.Context, caller account.Caller, body []byte
 	return r.once(c, caller, body, func(_ *account.Claim, batch *pgx.Batch) (any, error) {
 		queueRelease(batch, id, caller.Account)
 		return map[string]any{"token_id": id, "status": a2a.Released}, nil
+	})
+}
+
+// finish gives the caller's open token its final status, and pays it if that is settled.
+// It returns no token if it changed none.
+func (r Registry) finish(ctx context.Context, id uuid.UUID, caller string, end a2a.Status, taskID string) (token, error) {
+	return queryToken(ctx, r.Lanes.Durable, caller, `
+		WITH finished AS (
+			UPDATE prepaid_tokens SET stage = $3::prepaid_token_stage, task_id = nullif($4, ''), settled_at = CASE WHEN $3::prepaid_token_stage = 'settled' THEN now() END
+			WHERE id = $1 AND caller = $2 AND `+isLive+`
+			RETURNING `+tokenColumns+`
+		), paid AS (
+			INSERT INTO prepaid_entries (kind, reference, debit, credit, amount)
+			SELECT 'a2a', id, caller, payee, amount FROM finished WHERE status = 'settled'
+		) SELECT * FROM finished`, id[:], caller, string(end), taskID)
+}
+
+func queueRelease(batch *pgx.Batch, id uuid.UUID, caller string) {
+	var released bool
+	batch.Queue(`
+		UPDATE prepaid_tokens SET stage = 'released'
+		WHERE id = $1 AND caller = $2 AND NOT verified AND `+isLive, id, caller,
+	).Exec(func(tag pgconn.CommandTag) error {
+		released = tag.RowsAffected() == 1
+		return nil
+	})
+	batch.Queue(selectToken, id).QueryRow(func(row pgx.Row) error {
+		found, err := scanToken(row)
+		if err != nil || released {
+			return err
+		}
+		return refuse(found, caller, "release")
 	})
 }

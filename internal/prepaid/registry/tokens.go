@@ -4,13 +4,12 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
 	"net/http"
 	"time"
 
+	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/httpapi"
@@ -64,85 +63,21 @@ func queryToken(ctx context.Context, lane *pipeline.Pipeline, caller, sql string
 	return t, err
 }
 
-func (r Registry) queueIssue(batch *pgx.Batch, t token) {
-	// The lock makes the count of unused tokens exact. It is the caller's alone.
-	batch.Queue(`SELECT pg_advisory_xact_lock(hashtextextended($1, 402))`, t.Caller)
-	batch.Queue(`
-		WITH facts AS (SELECT
-			`+frozenNow+` AS frozen,
-			EXISTS (SELECT FROM prepaid_accounts WHERE address = $3) AS known,
-			(SELECT coalesce(sum(amount), 0)::bigint FROM prepaid_pockets WHERE account = $2) AS available,
-			(SELECT count(*) FILTER (WHERE NOT verified) < $6 AND count(*) < $7 FROM prepaid_tokens WHERE caller = $2 AND `+isLive+`) AS has_room
-		), issued AS (
-			INSERT INTO prepaid_tokens (id, caller, payee, amount, expires_at)
-			SELECT $1, $2, $3, $4::bigint, $5 FROM facts WHERE NOT frozen AND known AND available >= $4 AND has_room
-		) SELECT * FROM facts`, t.ID[:], t.Caller, t.Payee, t.Amount, t.ExpiresAt, maxUnusedTokens, maxLiveTokens,
-	).QueryRow(func(row pgx.Row) error {
-		var frozen, known, hasRoom bool
-		var available int64
-		switch err := row.Scan(&frozen, &known, &available, &hasRoom); {
-		case err != nil:
-			return err
-		case frozen:
-			return account.ErrFrozen
-		case !known:
-			return errPayeeUnknown
-		case available < t.Amount:
-			return account.Short(r.Book, available, t.Amount)
-		case !hasRoom:
-			return &httpapi.Error{
-				Status: http.StatusTooManyRequests, Code: account.CodeLimitReached, Retryable: true,
-				Reason: fmt.Sprintf("The caller holds %d unused tokens, or %d unsettled ones. Settle or release one first.", maxUnusedTokens, maxLiveTokens),
-			}
-		}
-		return nil
-	})
-}
-
-// consume marks an authorized token as verified, if it is for the target, and returns it as it then is.
-// A freeze keeps it unmarked, since work done for it could not be paid.
-// A crash may forget the mark, which decides nothing: a verified token can still be released.
-func (r Registry) consume(ctx context.Context, id uuid.UUID, target *string) (token, error) {
-	consumed, err := queryToken(ctx, r.Lanes.Quick, "", `
-		UPDATE prepaid_tokens SET verified = true
-		WHERE id = $1 AND NOT verified AND `+isLive+` AND ($2::text IS NULL OR $2 = $3 || payee) AND NOT `+frozenNow+`
-		RETURNING `+tokenColumns, id[:], target, r.Book.DID(""))
-	if err != nil || consumed.ID != uuid.Nil {
-		return consumed, err
+func (r Registry) myTokens(c *gin.Context, caller account.Caller) error {
+	limit, err := account.Limit(c)
+	if err != nil {
+		return err
 	}
-	return queryToken(ctx, r.Lanes.Quick, "", selectToken, id)
-}
-
-// finish gives the caller's open token its final status, and pays it if that is settled.
-// It returns no token if it changed none.
-func (r Registry) finish(ctx context.Context, id uuid.UUID, caller string, end a2a.Status, taskID string) (token, error) {
-	return queryToken(ctx, r.Lanes.Durable, caller, `
-		WITH finished AS (
-			UPDATE prepaid_tokens SET stage = $3::prepaid_token_stage, task_id = nullif($4, ''), settled_at = CASE WHEN $3::prepaid_token_stage = 'settled' THEN now() END
-			WHERE id = $1 AND caller = $2 AND `+isLive+`
-			RETURNING `+tokenColumns+`
-		), paid AS (
-			INSERT INTO prepaid_entries (kind, reference, debit, credit, amount)
-			SELECT 'a2a', id, caller, payee, amount FROM finished WHERE status = 'settled'
-		) SELECT * FROM finished`, id[:], caller, string(end), taskID)
-}
-
-func queueRelease(batch *pgx.Batch, id uuid.UUID, caller string) {
-	var released bool
-	batch.Queue(`
-		UPDATE prepaid_tokens SET stage = 'released'
-		WHERE id = $1 AND caller = $2 AND NOT verified AND `+isLive, id, caller,
-	).Exec(func(tag pgconn.CommandTag) error {
-		released = tag.RowsAffected() == 1
-		return nil
-	})
-	batch.Queue(selectToken, id).QueryRow(func(row pgx.Row) error {
-		found, err := scanToken(row)
-		if err != nil || released {
-			return err
-		}
-		return refuse(found, caller, "release")
-	})
+	tokens, err := r.list(c.Request.Context(), caller.Account, a2a.Status(c.Query("status")), limit)
+	if err != nil {
+		return err
+	}
+	summaries := make([]a2a.TokenSummary, len(tokens))
+	for i, t := range tokens {
+		summaries[i] = a2a.TokenSummary{Terms: r.terms(t), Status: t.Status, CreatedAt: t.CreatedAt, ExpiresAt: t.ExpiresAt, SettledAt: t.SettledAt}
+	}
+	httpapi.JSON(c, http.StatusOK, summaries)
+	return nil
 }
 
 func (r Registry) list(ctx context.Context, caller string, status a2a.Status, limit int) ([]token, error) {

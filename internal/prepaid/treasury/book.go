@@ -2,81 +2,78 @@ package treasury
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/stellar"
 )
 
-// BookTransfers enters the unbooked transfers of some transactions, and returns them. Money in is
-// credited to its sender. Money out is debited from its recipient as far as that balance goes;
-// the rest is the operator's loss. The operator's own transfers change no balance.
-func (a Auditor) BookTransfers(ctx context.Context, own bool, transactions ...string) (booked []Transfer, err error) {
-	health, err := a.RPC.Health(ctx)
-	if err != nil {
-		return nil, err
-	}
-	seen, err := a.transfers(ctx, health)
-	if err != nil {
-		return nil, fmt.Errorf("cannot list the treasury's transfers: %w", err)
-	}
-	err = withBookLocked(ctx, a.Pool, func(tx pgx.Tx) (err error) {
-		open, err := unbooked(ctx, tx, seen)
-		if err != nil {
-			return err
-		}
-		if booked, err = choose(open, transactions); err != nil {
-			return fmt.Errorf("%w; nothing was booked", err)
-		}
-		for _, transfer := range booked {
-			if err := bookTransfer(ctx, tx, transfer, own); err != nil {
-				return err
-			}
-		}
-		return nil
+// ErrNoBook means that prepaid balances have never been enabled on this database.
+var ErrNoBook = errors.New("prepaid balances have never been enabled on this database")
+
+// ErrOtherBook is wrapped when settings would change what existing balances stand for.
+var ErrOtherBook = errors.New("the prepaid ledger cannot change its asset or treasury")
+
+// OpenBook records what the ledger is kept in. Once the ledger has an entry, that cannot change.
+func OpenBook(ctx context.Context, pool *pgxpool.Pool, book ledger.Book) error {
+	err := withBookLocked(ctx, pool, func(tx pgx.Tx) error {
+		_, err := tx.Exec(ctx, `
+			INSERT INTO prepaid_book (network, asset, symbol, decimals, treasury) VALUES ($1, $2, $3, $4, $5)
+			ON CONFLICT (only_row) DO UPDATE SET network = $1, asset = $2, symbol = $3, decimals = $4, treasury = $5
+			WHERE NOT EXISTS (SELECT FROM prepaid_entries)`,
+			book.Network.ID, book.Asset.Contract, book.Asset.Symbol, book.Asset.Decimals, book.Treasury.String())
+		return err
 	})
-	return booked, err
-}
-
-// choose returns those of the open transfers that some transactions made, in the chain's order.
-// Money out needs the money that came in before it, or the debit falls short and the credit does not.
-func choose(open []Transfer, transactions []string) (chosen []Transfer, _ error) {
-	leftOut := map[string]string{} // by account: a transaction that paid in
-	for _, t := range open {
-		switch named := slices.Contains(transactions, t.Transaction); {
-		case named && t.Amount < 0 && leftOut[t.Account] != "":
-			return nil, fmt.Errorf("%s paid in before it was paid, so book transaction %s too", t.Account, leftOut[t.Account])
-		case named:
-			chosen = append(chosen, t)
-		case t.Amount > 0:
-			leftOut[t.Account] = t.Transaction
-		}
-	}
-	for _, hash := range transactions {
-		if !slices.ContainsFunc(chosen, func(t Transfer) bool { return t.Transaction == hash }) {
-			return nil, fmt.Errorf("transaction %.64q has no unbooked transfer of the treasury", hash)
-		}
-	}
-	return chosen, nil
-}
-
-func bookTransfer(ctx context.Context, tx pgx.Tx, t Transfer, own bool) error {
-	var batch pgx.Batch
-	if own {
-		queueRecord(&batch, t, asOwn)
-		return tx.SendBatch(ctx, &batch).Close()
-	}
-	balance, err := ledger.BalanceOf(ctx, tx, t.Account)
 	if err != nil {
 		return err
 	}
-	queueRecord(&batch, t, byOperator)
-	if t.Amount > 0 {
-		queueDeposit(&batch, t)
-	} else if debit := min(balance.Available, -t.Amount); debit > 0 {
-		ledger.Post(&batch, ledger.Entry{Kind: ledger.Withdrawal, Reference: t.ID, Debit: t.Account, Credit: ledger.Treasury, Amount: debit})
+	kept, err := LoadBook(ctx, pool)
+	if err == nil && (kept.Network != book.Network || kept.Asset.Contract != book.Asset.Contract ||
+		kept.Asset.Decimals != book.Asset.Decimals || kept.Treasury != book.Treasury) {
+		return fmt.Errorf("%w: it holds %s (%s, %d decimals) on %s in %s",
+			ErrOtherBook, kept.Asset.Symbol, kept.Asset.Contract, kept.Asset.Decimals, kept.Network, kept.Treasury)
 	}
-	return tx.SendBatch(ctx, &batch).Close()
+	return err
+}
+
+// LoadBook returns what the ledger is kept in, or ErrNoBook.
+func LoadBook(ctx context.Context, db ledger.Querier) (book ledger.Book, err error) {
+	var network, treasury string
+	err = db.QueryRow(ctx, `SELECT network, asset, symbol, decimals, treasury FROM prepaid_book`).
+		Scan(&network, &book.Asset.Contract, &book.Asset.Symbol, &book.Asset.Decimals, &treasury)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return book, ErrNoBook
+	}
+	if err != nil {
+		return book, err
+	}
+	book.Treasury = stellar.MustAddress(treasury)
+	book.Network, err = stellar.ParseNetwork(network)
+	return book, err
+}
+
+// Freeze stops spending and withdrawals until the ledger is reconciled.
+// It reports false if prepaid balances were never enabled.
+func Freeze(ctx context.Context, pool *pgxpool.Pool) (bool, error) {
+	frozen, err := pool.Exec(ctx, `UPDATE prepaid_book SET frozen = true, quiet_ledger = NULL`)
+	return frozen.RowsAffected() > 0, err
+}
+
+func isFrozen(ctx context.Context, pool *pgxpool.Pool) (frozen bool, err error) {
+	err = pool.QueryRow(ctx, `SELECT frozen FROM prepaid_book`).Scan(&frozen)
+	return frozen, err
+}
+
+// withBookLocked keeps a worker and the operator from both booking one transfer, and the book from changing meanwhile.
+func withBookLocked(ctx context.Context, pool *pgxpool.Pool, work func(pgx.Tx) error) error {
+	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT FROM prepaid_book FOR UPDATE`); err != nil {
+			return err
+		}
+		return work(tx)
+	})
 }

@@ -136,16 +136,6 @@ func Credit(ctx context.Context, pool *pgxpool.Pool, settlement uuid.UUID) error
 	})
 }
 
-// withBookLocked keeps a worker and the operator from both booking one transfer, and the book from changing meanwhile.
-func withBookLocked(ctx context.Context, pool *pgxpool.Pool, work func(pgx.Tx) error) error {
-	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, `SELECT FROM prepaid_book FOR UPDATE`); err != nil {
-			return err
-		}
-		return work(tx)
-	})
-}
-
 // Who booked a transfer, and as whose.
 const (
 	byService  = "service"

@@ -6,14 +6,11 @@ package treasury
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"math/big"
 	"time"
 
 	"github.com/gin-gonic/gin"
-	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/access"
@@ -21,7 +18,6 @@ import (
 	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
-	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 )
 
@@ -101,60 +97,4 @@ func (t *Treasury) parseAmount(text string) (int64, error) {
 		return 0, httpapi.BadRequest("The amount is above the maximum of " + asset.Format(asset.Max) + ".")
 	}
 	return amount, nil
-}
-
-// ErrNoBook means that prepaid balances have never been enabled on this database.
-var ErrNoBook = errors.New("prepaid balances have never been enabled on this database")
-
-// ErrOtherBook is wrapped when settings would change what existing balances stand for.
-var ErrOtherBook = errors.New("the prepaid ledger cannot change its asset or treasury")
-
-// OpenBook records what the ledger is kept in. Once the ledger has an entry, that cannot change.
-func OpenBook(ctx context.Context, pool *pgxpool.Pool, book ledger.Book) error {
-	err := withBookLocked(ctx, pool, func(tx pgx.Tx) error {
-		_, err := tx.Exec(ctx, `
-			INSERT INTO prepaid_book (network, asset, symbol, decimals, treasury) VALUES ($1, $2, $3, $4, $5)
-			ON CONFLICT (only_row) DO UPDATE SET network = $1, asset = $2, symbol = $3, decimals = $4, treasury = $5
-			WHERE NOT EXISTS (SELECT FROM prepaid_entries)`,
-			book.Network.ID, book.Asset.Contract, book.Asset.Symbol, book.Asset.Decimals, book.Treasury.String())
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	kept, err := LoadBook(ctx, pool)
-	if err == nil && (kept.Network != book.Network || kept.Asset.Contract != book.Asset.Contract ||
-		kept.Asset.Decimals != book.Asset.Decimals || kept.Treasury != book.Treasury) {
-		return fmt.Errorf("%w: it holds %s (%s, %d decimals) on %s in %s",
-			ErrOtherBook, kept.Asset.Symbol, kept.Asset.Contract, kept.Asset.Decimals, kept.Network, kept.Treasury)
-	}
-	return err
-}
-
-// LoadBook returns what the ledger is kept in, or ErrNoBook.
-func LoadBook(ctx context.Context, db ledger.Querier) (book ledger.Book, err error) {
-	var network, treasury string
-	err = db.QueryRow(ctx, `SELECT network, asset, symbol, decimals, treasury FROM prepaid_book`).
-		Scan(&network, &book.Asset.Contract, &book.Asset.Symbol, &book.Asset.Decimals, &treasury)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return book, ErrNoBook
-	}
-	if err != nil {
-		return book, err
-	}
-	book.Treasury = stellar.MustAddress(treasury)
-	book.Network, err = stellar.ParseNetwork(network)
-	return book, err
-}
-
-// Freeze stops spending and withdrawals until the ledger is reconciled.
-// It reports false if prepaid balances were never enabled.
-func Freeze(ctx context.Context, pool *pgxpool.Pool) (bool, error) {
-	frozen, err := pool.Exec(ctx, `UPDATE prepaid_book SET frozen = true, quiet_ledger = NULL`)
-	return frozen.RowsAffected() > 0, err
-}
-
-func isFrozen(ctx context.Context, pool *pgxpool.Pool) (frozen bool, err error) {
-	err = pool.QueryRow(ctx, `SELECT frozen FROM prepaid_book`).Scan(&frozen)
-	return frozen, err
 }

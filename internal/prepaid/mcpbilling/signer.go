@@ -50,17 +50,17 @@ func (r Receipt) signedFields() []string {
 
 func (r Receipt) canonical() string { return strings.Join(r.signedFields(), "|") }
 
-// A Signer is the secret that receipts are signed with.
-type Signer string
+// A signer is the secret that receipts are signed with.
+type signer string
 
 // Sign returns a receipt's signature.
-func (s Signer) Sign(r Receipt) string {
+func (s signer) Sign(r Receipt) string {
 	mac := hmac.New(sha256.New, []byte(s))
 	mac.Write([]byte(r.canonical()))
 	return hex.EncodeToString(mac.Sum(nil))
 }
 
-func (s Signer) signed(r Receipt) bool { return hmac.Equal([]byte(s.Sign(r)), []byte(r.Signature)) }
+func (s signer) signed(r Receipt) bool { return hmac.Equal([]byte(s.Sign(r)), []byte(r.Signature)) }
 
 // A Verdict says whether a submitted receipt is ours, and if not, why.
 type Verdict struct {
@@ -80,7 +80,7 @@ var (
 )
 
 // Verify judges a receipt by its own members and nothing else.
-func (s Signer) Verify(submitted jsontext.Value, now time.Time) Verdict {
+func (s signer) Verify(submitted jsontext.Value, now time.Time) Verdict {
 	r, missing := readReceipt(submitted)
 	verdict := Verdict{Missing: missing, VerifiedAt: timestamp(now)}
 	verdict.Checked.Algorithm = algorithm

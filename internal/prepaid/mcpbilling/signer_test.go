@@ -38,11 +38,11 @@ func TestVerify(t *testing.T) {
 		changed := maps.Clone(receipt)
 		maps.Copy(changed, tt.change)
 		submitted, _ := json.Marshal(changed)
-		got := Signer("secret").Verify(submitted, time.Now())
+		got := signer("secret").Verify(submitted, time.Now())
 		if got.Reason != tt.reason || got.Valid != (tt.reason == "ok") || !slices.Equal(got.Missing, tt.missing) || (got.Checked.Canonical == canonical) != tt.canonical {
 			t.Errorf("%v: got %+v", tt.change, got)
 		}
-		if Signer("another secret").Verify(submitted, time.Now()).Valid {
+		if signer("another secret").Verify(submitted, time.Now()).Valid {
 			t.Errorf("%v: valid under another secret", tt.change)
 		}
 	}

@@ -1,0 +1,82 @@
+package treasury
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/souk402/souk/internal/prepaid/ledger"
+)
+
+// BookTransfers enters the unbooked transfers of some transactions, and returns them. Money in is
+// credited to its sender. Money out is debited from its recipient as far as that balance goes;
+// the rest is the operator's loss. The operator's own transfers change no balance.
+func (a Auditor) BookTransfers(ctx context.Context, own bool, transactions ...string) (booked []Transfer, err error) {
+	health, err := a.RPC.Health(ctx)
+	if err != nil {
+		return nil, err
+	}
+	seen, err := a.transfers(ctx, health)
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the treasury's transfers: %w", err)
+	}
+	err = withBookLocked(ctx, a.Pool, func(tx pgx.Tx) (err error) {
+		open, err := unbooked(ctx, tx, seen)
+		if err != nil {
+			return err
+		}
+		if booked, err = choose(open, transactions); err != nil {
+			return fmt.Errorf("%w; nothing was booked", err)
+		}
+		for _, transfer := range booked {
+			if err := bookTransfer(ctx, tx, transfer, own); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	return booked, err
+}
+
+// choose returns those of the open transfers that some transactions made, in the chain's order.
+// Money out needs the money that came in before it, or the debit falls short and the credit does not.
+func choose(open []Transfer, transactions []string) (chosen []Transfer, _ error) {
+	leftOut := map[string]string{} // by account: a transaction that paid in
+	for _, t := range open {
+		switch named := slices.Contains(transactions, t.Transaction); {
+		case named && t.Amount < 0 && leftOut[t.Account] != "":
+			return nil, fmt.Errorf("%s paid in before it was paid, so book transaction %s too", t.Account, leftOut[t.Account])
+		case named:
+			chosen = append(chosen, t)
+		case t.Amount > 0:
+			leftOut[t.Account] = t.Transaction
+		}
+	}
+	for _, hash := range transactions {
+		if !slices.ContainsFunc(chosen, func(t Transfer) bool { return t.Transaction == hash }) {
+			return nil, fmt.Errorf("transaction %.64q has no unbooked transfer of the treasury", hash)
+		}
+	}
+	return chosen, nil
+}
+
+func bookTransfer(ctx context.Context, tx pgx.Tx, t Transfer, own bool) error {
+	var batch pgx.Batch
+	if own {
+		queueRecord(&batch, t, asOwn)
+		return tx.SendBatch(ctx, &batch).Close()
+	}
+	balance, err := ledger.BalanceOf(ctx, tx, t.Account)
+	if err != nil {
+		return err
+	}
+	queueRecord(&batch, t, byOperator)
+	if t.Amount > 0 {
+		queueDeposit(&batch, t)
+	} else if debit := min(balance.Available, -t.Amount); debit > 0 {
+		ledger.Post(&batch, ledger.Entry{Kind: ledger.Withdrawal, Reference: t.ID, Debit: t.Account, Credit: ledger.Treasury, Amount: debit})
+	}
+	return tx.SendBatch(ctx, &batch).Close()
+}
