@@ -1,13 +1,12 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -23,8 +22,6 @@ import (
 )
 
 const ledgerTime = 100 * time.Millisecond
-
-var client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 2 * fullLedger}}
 
 // A bench is souk serve on its own durable Postgres, a sandbox, and a seller's server.
 type bench struct {
@@ -44,7 +41,7 @@ type bench struct {
 func start(ctx context.Context) *bench {
 	b := &bench{
 		network: &sandboxtest.Sandbox{Network: sandbox.New(sandbox.Config{LedgerTime: ledgerTime, LedgerBytes: 1 << 20})},
-		dataDir: must(os.MkdirTemp("", "souk-bench")), closed: make(chan time.Time, 1),
+		dataDir: harness.Must(os.MkdirTemp("", "souk-bench")), closed: make(chan time.Time, 1),
 	}
 	b.shop = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if goods, ok := b.goods.Load(r.URL.Path); ok {
@@ -56,8 +53,8 @@ func start(ctx context.Context) *bench {
 	b.payer = b.network.NewAccount(1e15)
 	go b.closeLedgers(ctx)
 	const ample = "1000000"
-	b.server = must(harness.Serve(harness.Env{
-		"DATA_DIR": b.dataDir, "TESTNET_RPC_URL": must(b.network.Listen(ctx, "127.0.0.1:0", "")).URL, "RATE_LIMIT_PER_MINUTE": "0",
+	b.server = harness.Must(harness.Serve(harness.Env{
+		"DATA_DIR": b.dataDir, "TESTNET_RPC_URL": harness.Must(b.network.Listen(ctx, "127.0.0.1:0", "")).URL, "RATE_LIMIT_PER_MINUTE": "0",
 		// Every seller here is the one host 127.0.0.1, and one payer buys from them all.
 		"DISCOVERY_ALLOW_LOOPBACK": "true", "ORIGIN_CHECKS_PER_HOST_PER_MINUTE": ample,
 		"BAZAAR_MAX_NEW_LISTINGS_PER_PAYER_PER_HOUR": ample, "BAZAAR_MAX_NEW_LISTINGS_PER_HOUR": ample,
@@ -115,20 +112,20 @@ type payments struct {
 // pay verifies and settles a payment for each of the goods, all in one ledger.
 func (b *bench) pay(ctx context.Context, goods []*market.Goods, declared bool) (paid payments) {
 	var (
-		facilitator = x402.Client{URL: b.server.URL, HTTP: client}
+		facilitator = x402.Client{URL: b.server.URL, HTTP: harness.Client}
 		group       sync.WaitGroup
 		mu          sync.Mutex
 	)
 	b.gathering.Store(int64(len(goods)))
 	for _, g := range goods {
-		terms := g.Accepts[0]
-		signed := x402.ExactPayload{Transaction: b.network.Pay(sandboxtest.Payment{Payer: b.payer, To: terms.PayTo, Amount: 100000})}
-		request := x402.Request{Version: 2, Requirements: terms, Payload: x402.Payload{Version: 2, Accepted: terms, Payload: signed, Resource: market.JSON(g.Resource)}}
+		offer := x402.PaymentRequired{Accepts: g.Accepts}
 		if declared {
-			request.Payload.Extensions = market.JSON(g.Extensions)
+			offer.Extensions = market.JSON(g.Extensions)
 		}
+		request := harness.Pay(b.network.Network, offer, b.payer.Address(), b.payer)
+		request.Payload.Resource = market.JSON(g.Resource)
 		group.Go(func() {
-			verified := must(facilitator.Verify(ctx, request))
+			verified := harness.Must(facilitator.Verify(ctx, request))
 			answer, header, err := facilitator.Settle(ctx, request, "")
 			var outcomes map[string]bazaar.Outcome
 			if !answer.Success || declared && (x402.DecodeHeader(header, &outcomes) != nil || outcomes["bazaar"].Status == "rejected") {
@@ -150,12 +147,7 @@ func (b *bench) pay(ctx context.Context, goods []*market.Goods, declared bool) (
 // await polls until the path's answer holds the text, ever less often, so that a long wait does not load the service.
 func (b *bench) await(path, text string) {
 	for began := time.Now(); time.Since(began) < time.Minute; time.Sleep(time.Millisecond + time.Since(began)/50) {
-		resp, err := client.Get(b.server.URL + path)
-		if err != nil {
-			panic(err)
-		}
-		body := must(io.ReadAll(resp.Body))
-		if resp.Body.Close(); strings.Contains(string(body), text) {
+		if bytes.Contains(harness.Get(b.server.URL+path), []byte(text)) {
 			return
 		}
 	}

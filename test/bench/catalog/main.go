@@ -42,7 +42,7 @@ func (b *bench) timeNewListings(ctx context.Context) {
 	if *listings == 0 {
 		return
 	}
-	var listed, searchable []time.Duration
+	var listed, searchable harness.Times
 	for range *listings {
 		goods := b.newGoods()
 		answered := b.pay(ctx, []*market.Goods{goods}, true).lastAnswer
@@ -51,20 +51,18 @@ func (b *bench) timeNewListings(ctx context.Context) {
 		b.await("/discovery/search?query=weather&payTo="+goods.Accepts[0].PayTo, goods.URL())
 		searchable = append(searchable, time.Since(answered))
 	}
-	fmt.Printf("\n| From the settle answer, %d new listings | p50 | p90 | max | 250 ms ÷ p50 |\n|-|-|-|-|-|\n", *listings)
-	for i, sample := range [][]time.Duration{listed, searchable} {
-		slices.Sort(sample)
-		median := sample[len(sample)/2]
-		fmt.Printf("| %s | %s | %s | %s | %.1f× |\n", []string{"in the list", "in search"}[i],
-			ms(median), ms(sample[len(sample)*9/10]), ms(sample[len(sample)-1]), 0.25/median.Seconds())
-	}
+	harness.Table(fmt.Sprintf("From the settle answer, %d new listings", *listings), "p50", "p90", "max")
+	harness.Row("in the list", listed.Median(), listed.Percentile(90), listed.Percentile(100))
+	harness.Row("in search", searchable.Median(), searchable.Percentile(90), searchable.Percentile(100))
+	harness.AtMost("From the settle answer until a new listing is in the list and in search, median", searchable.Median(), 250*time.Millisecond)
 }
 
 func (b *bench) timeFullLedgers(ctx context.Context) {
 	if *ledgers == 0 {
 		return
 	}
-	fmt.Printf("\n| %d new listings in one ledger, from its close | Last settle answer | Told \"in progress\" | All in the list | 5 s ÷ that | CPU each: Souk + Postgres |\n|-|-|-|-|-|-|\n", fullLedger)
+	harness.Table(fmt.Sprint(fullLedger, " new listings in one ledger, from its close"), "Last settle answer", `Told "in progress"`, "All in the list", "CPU each, Souk", "Postgres")
+	var slowest time.Duration
 	for i := range *ledgers {
 		goods := make([]*market.Goods, fullLedger)
 		for j := range goods {
@@ -75,10 +73,11 @@ func (b *bench) timeFullLedgers(ctx context.Context) {
 		b.await("/discovery/resources?limit=1", fmt.Sprintf(`"total":%d`, b.made))
 		took := time.Since(paid.closed)
 		time.Sleep(realLedger - took)
-		after := harness.UsageOf(b.server.PID())
-		fmt.Printf("| ledger %d | %s | %d | %s | %.1f× | %s + %s |\n", i+1, ms(paid.lastAnswer.Sub(paid.closed)), paid.inProgress,
-			ms(took), realLedger.Seconds()/took.Seconds(), ms((after.Own.CPU-before.Own.CPU)/fullLedger), ms((after.Postgres.CPU-before.Postgres.CPU)/fullLedger))
+		each := harness.UsageOf(b.server.PID()).Since(before).Per(fullLedger)
+		harness.Row(fmt.Sprint("ledger ", i+1), paid.lastAnswer.Sub(paid.closed), paid.inProgress, took, each.Own.CPU, each.Postgres.CPU)
+		slowest = max(slowest, took)
 	}
+	harness.AtMost("From a close until its 240 new listings are in the list, at worst", slowest, realLedger)
 }
 
 func (b *bench) costRepeats(ctx context.Context) {
@@ -94,7 +93,8 @@ func (b *bench) costRepeats(ctx context.Context) {
 	b.await("/discovery/resources?limit=1", fmt.Sprintf(`"total":%d`, b.made))
 	b.await("/discovery/resources?limit=1", "checkedAt")
 
-	fmt.Printf("| CPU of a verify and settle, %d sellers | Without a listing: Souk + Postgres | With one | More |\n|-|-|-|-|\n", sellers)
+	harness.Table(fmt.Sprintf("CPU of a verify and settle, %d sellers", sellers), "Without a listing, Souk", "Postgres", "With one, Souk", "Postgres", "More, %")
+	var more []float64
 	for _, load := range []struct{ perLedger, ledgers int }{{sellers, 6}, {200, 2}} {
 		batch := slices.Repeat(goods, load.perLedger/sellers)
 		b.pay(ctx, batch, true)
@@ -106,26 +106,13 @@ func (b *bench) costRepeats(ctx context.Context) {
 			for range load.ledgers {
 				b.pay(ctx, batch, side == 1)
 			}
-			after := harness.UsageOf(b.server.PID())
-			own[side], postgres[side] = own[side]+after.Own.CPU-before.Own.CPU, postgres[side]+after.Postgres.CPU-before.Postgres.CPU
+			used := harness.UsageOf(b.server.PID()).Since(before)
+			own[side], postgres[side] = own[side]+used.Own.CPU, postgres[side]+used.Postgres.CPU
 		}
 		payments := time.Duration(*rounds * load.ledgers * load.perLedger)
-		fmt.Printf("| %d a ledger | %s + %s | %s + %s | %+.0f%% |\n", load.perLedger,
-			ms(own[0]/payments), ms(postgres[0]/payments), ms(own[1]/payments), ms(postgres[1]/payments),
-			100*((own[1]+postgres[1]).Seconds()/(own[0]+postgres[0]).Seconds()-1))
+		extra := 100 * (harness.Ratio(own[1]+postgres[1], own[0]+postgres[0]) - 1)
+		harness.Row(fmt.Sprint(load.perLedger, " a ledger"), own[0]/payments, postgres[0]/payments, own[1]/payments, postgres[1]/payments, extra)
+		more = append(more, extra)
 	}
-}
-
-func ms(d time.Duration) string {
-	if d >= 10*time.Millisecond {
-		return fmt.Sprintf("%d ms", d.Milliseconds())
-	}
-	return fmt.Sprintf("%.2f ms", d.Seconds()*1000)
-}
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
+	harness.AtMost("Extra CPU of a repeat payment with a listing, at the worse load, %", slices.Max(more), 20)
 }

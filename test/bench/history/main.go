@@ -8,11 +8,7 @@ import (
 	"context"
 	"flag"
 	"fmt"
-	"io"
 	"math/rand/v2"
-	"net/http"
-	"os"
-	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -27,7 +23,11 @@ import (
 	"github.com/souk402/souk/test/harness"
 )
 
-const short, long = 10, 10_000
+const (
+	short, long = 10, 10_000
+	// asFast allows for the longer history's deeper proofs and for noise.
+	asFast = 1.1
+)
 
 var (
 	listings = flag.Int("listings", 45_000, "other listings in the log, each with two versions")
@@ -38,38 +38,29 @@ func main() {
 	flag.Parse()
 	ctx := context.Background()
 	harness.Binary()
-	dir := must(os.MkdirTemp("", "souk-bench-"))
-	defer os.RemoveAll(dir)
-	db := must(postgres.Embed(ctx, dir, postgres.Throwaway))
+	db := harness.NewDatabase(ctx, postgres.Throwaway)
 	defer db.Close()
-	pool := must(postgres.Open(ctx, db.URL(), "bench", 4))
-	defer pool.Close()
-	check(postgres.Migrate(ctx, pool))
+	pool := db.Pool
 
 	ids := seed(ctx, pool)
-	sequencer, log := must(history.NewSequencer(ctx, pool, history.Keyring{Dir: dir})), history.NewReader(pool)
-	sequencing := timed(func() { check(sequencer.Drain(ctx)) })
-	entries := float64(must(log.Head(ctx)).Size)
-	must(pool.Exec(ctx, `VACUUM ANALYZE`))
-	server := must(harness.Serve(harness.Env{"DATABASE_URL": db.URL(), "ROLES": "discovery", "RATE_LIMIT_PER_MINUTE": "0"}))
+	sequencer, log := harness.Must(history.NewSequencer(ctx, pool, history.Keyring{Dir: db.Dir})), history.NewReader(pool)
+	sequencing := harness.Timed(func() { harness.Check(sequencer.Drain(ctx)) })
+	entries := float64(harness.Must(log.Head(ctx)).Size)
+	harness.Must(pool.Exec(ctx, `VACUUM ANALYZE`))
+	server := harness.Must(harness.Serve(harness.Env{"DATABASE_URL": db.URL(), "ROLES": "discovery", "RATE_LIMIT_PER_MINUTE": "0"}))
 	defer server.Stop()
 
-	fmt.Println("| Median time to open | 10 versions | 10,000 versions | Ratio |\n|-|-|-|-|")
-	compare("The listing's page", server.URL+"/listings/"+ids[0].String(), server.URL+"/listings/"+ids[1].String())
+	harness.Table("Median time to open", "10 versions", "10,000 versions", "Ratio")
+	pages := compare("The listing's page", server.URL+"/listings/"+ids[0].String(), server.URL+"/listings/"+ids[1].String())
 	api := func(i int, path string) string { return server.URL + "/discovery/resources/" + ids[i].String() + path }
 	compare("Its last nine versions", api(0, fmt.Sprint("/versions?after=", short-9)), api(1, fmt.Sprint("/versions?after=", long-9)))
 	compare("The difference of its second and last", api(0, "/diff?from=2"), api(1, "/diff?from=2"))
+	harness.AtMost("A listing's page, 10,000 versions ÷ ten", pages, asFast)
 
-	fmt.Printf("\n| In a log of %.0f entries | Time | Entries a second |\n|-|-|-|\n", entries)
-	row := func(name string, took time.Duration, count float64) {
-		fmt.Printf("| %s | %.2f s | %.0f |\n", name, took.Seconds(), count/took.Seconds())
-	}
+	harness.Table(fmt.Sprintf("In a log of %.0f entries", entries), "Time", "Entries a second")
+	row := func(name string, took time.Duration, count float64) { harness.Row(name, took, count/took.Seconds()) }
 	audit := func(subject string) time.Duration {
-		return timed(func() {
-			if output, err := harness.Souk(nil, "audit", "--url", server.URL, "--state", dir, subject).CombinedOutput(); err != nil {
-				panic(string(output))
-			}
-		})
+		return harness.Timed(func() { harness.Run(nil, "audit", "--url", server.URL, "--state", db.Dir, subject) })
 	}
 	row("Sequencing them all", sequencing, entries)
 	row("`souk audit --all`", audit("--all"), entries)
@@ -77,8 +68,8 @@ func main() {
 	row("`souk audit ID`, 10 versions", audit(ids[0].String()), short)
 
 	delays := checkpointDelays(ctx, pool, sequencer, ids[0])
-	fmt.Printf("\nFrom a version's commit to its checkpoint: median %d ms, longest of %d %d ms.\n",
-		median(delays).Milliseconds(), len(delays), slices.Max(delays).Milliseconds())
+	fmt.Printf("\nFrom a version's commit to its checkpoint: median %s, longest of %d %s.\n",
+		harness.Text(delays.Median()), len(delays), harness.Text(delays.Percentile(100)))
 }
 
 // offer is about 1 KB, with schemas, as a stock seller declares.
@@ -101,70 +92,44 @@ func seed(ctx context.Context, pool *pgxpool.Pool) []uuid.UUID {
 	for i := range contents {
 		contents[i] = offer(fmt.Sprint(i), 0)
 	}
-	ids := must(bazaartest.Seed(ctx, pool, contents))
+	ids := harness.Must(bazaartest.Seed(ctx, pool, contents))
 	for i, versions := range []int{short, long} {
 		var revisions []bazaar.Content
 		for price := range versions - 2 {
 			revisions = append(revisions, offer(fmt.Sprint(i), price+1))
 		}
-		check(bazaartest.Revise(ctx, pool, ids[i], revisions...))
+		harness.Check(bazaartest.Revise(ctx, pool, ids[i], revisions...))
 	}
 	return ids[:2]
 }
 
 // compare mixes the two at random: strict turns can fall in step with the scheduler.
-func compare(name string, urls ...string) {
-	var times [2][]time.Duration
+func compare(name string, urls ...string) (ratio float64) {
+	var times [2]harness.Times
 	for _, i := range rand.Perm(2 * *requests) {
-		times[i%2] = append(times[i%2], timed(func() {
-			response, err := http.Get(urls[i%2])
-			check(err)
-			defer response.Body.Close()
-			if must(io.Copy(io.Discard, response.Body)); response.StatusCode != http.StatusOK {
-				panic(response.Status)
-			}
-		}))
+		times[i%2].Time(func() { harness.Get(urls[i%2]) })
 	}
-	few, many := median(times[0]).Seconds()*1000, median(times[1]).Seconds()*1000
-	fmt.Printf("| %s | %.2f ms | %.2f ms | %.2f |\n", name, few, many, many/few)
+	few, many := times[0].Median(), times[1].Median()
+	ratio = harness.Ratio(many, few)
+	harness.Row(name, few, many, ratio)
+	return ratio
 }
 
-func checkpointDelays(ctx context.Context, pool *pgxpool.Pool, sequencer *history.Sequencer, id uuid.UUID) []time.Duration {
+func checkpointDelays(ctx context.Context, pool *pgxpool.Pool, sequencer *history.Sequencer, id uuid.UUID) harness.Times {
 	running, stop := context.WithCancel(ctx)
 	defer stop()
-	go func() { check(sequencer.Run(running)) }()
+	go func() { harness.Check(sequencer.Run(running)) }()
 	log := history.NewReader(pool)
-	delays := make([]time.Duration, 20)
+	delays := make(harness.Times, 20)
 	for i := range delays {
 		time.Sleep(time.Duration(i) * 13 * time.Millisecond) // to commit at every phase of the sequencer's poll
-		size := must(log.Head(ctx)).Size
-		check(bazaartest.Revise(ctx, pool, id, offer("0", i)))
-		delays[i] = timed(func() {
-			for must(log.Head(ctx)).Size == size {
+		size := harness.Must(log.Head(ctx)).Size
+		harness.Check(bazaartest.Revise(ctx, pool, id, offer("0", i)))
+		delays[i] = harness.Timed(func() {
+			for harness.Must(log.Head(ctx)).Size == size {
 				time.Sleep(2 * time.Millisecond)
 			}
 		})
 	}
 	return delays
-}
-
-func timed(work func()) time.Duration {
-	began := time.Now()
-	work()
-	return time.Since(began)
-}
-
-func median(times []time.Duration) time.Duration {
-	return slices.Sorted(slices.Values(times))[len(times)/2]
-}
-
-func check(err error) {
-	if err != nil {
-		panic(err)
-	}
-}
-
-func must[T any](value T, err error) T {
-	check(err)
-	return value
 }
