@@ -51,8 +51,15 @@ func (t Times) Median() time.Duration { return t.Percentile(50) }
 // Client keeps a connection for each of a benchmark's callers.
 var Client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1000, DisableCompression: true}, Timeout: patience}
 
+// A Head is an answer without its body.
+type Head struct {
+	StatusCode int
+	Status     string
+	Header     http.Header
+}
+
 // Send makes a request, as JSON unless the headers, given in pairs, say otherwise. It panics if no answer comes.
-func Send(method, url, body string, headers ...string) (*http.Response, []byte) {
+func Send(method, url, body string, headers ...string) (Head, []byte) {
 	request := Must(http.NewRequestWithContext(context.Background(), method, url, strings.NewReader(body)))
 	if body != "" {
 		request.Header.Set("Content-Type", "application/json")
@@ -63,12 +70,12 @@ func Send(method, url, body string, headers ...string) (*http.Response, []byte) 
 	response, err := Client.Do(request)
 	Check(err)
 	defer response.Body.Close()
-	return response, Must(io.ReadAll(response.Body))
+	return Head{response.StatusCode, response.Status, response.Header}, Must(io.ReadAll(response.Body))
 }
 
 // Get returns the body at a URL, and panics unless the status is 200.
 func Get(url string) []byte {
-	response, body := Send(http.MethodGet, url, "") //nolint:bodyclose // Send closes it.
+	response, body := Send(http.MethodGet, url, "")
 	if response.StatusCode != http.StatusOK {
 		panic("GET " + url + ": " + response.Status + " " + string(body))
 	}

@@ -190,7 +190,7 @@ func TestReplicaWithoutTheSettingStillTakesDeposits(t *testing.T) {
 	}}}
 	pay := func(path, from string) string {
 		body := harness.Must(json.Marshal(harness.Pay(w.Network, offer, from, payer)))
-		_, answer := harness.Send(http.MethodPost, plain.URL+path, string(body)) //nolint:bodyclose // Send closes it.
+		_, answer := harness.Send(http.MethodPost, plain.URL+path, string(body))
 		return string(answer)
 	}
 	waitfor.True(t, "a deposit to land", func() bool {

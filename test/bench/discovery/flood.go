@@ -92,7 +92,7 @@ func (f *flooder) during(measure func()) {
 			for !over.Load() {
 				n := int(searchesSent.Add(1))
 				query := fmt.Sprint(shorten(f.queries[n%len(f.queries)], 480), " ", n)
-				response, body := harness.Send(http.MethodGet, f.url+searchPath(query), "") //nolint:bodyclose // Send closes it.
+				response, body := harness.Send(http.MethodGet, f.url+searchPath(query), "")
 				switch status := response.StatusCode; {
 				case status == http.StatusServiceUnavailable:
 					f.shed.Add(1)

@@ -58,7 +58,7 @@ func writeItems(url, path string) {
 
 func afterPeerChanges(peer *harness.Server) (first sample) {
 	for range 3 {
-		harness.Send(http.MethodPost, peer.URL+"/touch", "") //nolint:bodyclose // Send closes it.
+		harness.Send(http.MethodPost, peer.URL+"/touch", "")
 		first.Time(func() { get(peer.URL + searchPath("weather")) })
 	}
 	return first

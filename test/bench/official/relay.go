@@ -30,7 +30,7 @@ func relayIfChild() {
 		_, rest, _ := bytes.Cut(harness.Must(io.ReadAll(r.Body)), []byte(`"transaction":"`))
 		envelope, _, _ := bytes.Cut(rest, []byte(`"`))
 		call := `{"jsonrpc":"2.0","id":1,"method":"simulateTransaction","params":{"transaction":"` + string(envelope) + `"}}`
-		harness.Send(http.MethodPost, rpcURL, call) //nolint:bodyclose // Send closes it.
+		harness.Send(http.MethodPost, rpcURL, call)
 		_, _ = io.WriteString(w, `{"isValid":true}`)
 	})
 	harness.Check(http.ListenAndServe("127.0.0.1:"+port, nil))

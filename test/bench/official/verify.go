@@ -80,7 +80,7 @@ func verifyAll(url string, payments [][]byte, concurrency int) harness.Times {
 	for i, payment := range payments {
 		group.Go(func() error {
 			started := time.Now()
-			_, body := harness.Send(http.MethodPost, url+"/verify", string(payment)) //nolint:bodyclose // Send closes it.
+			_, body := harness.Send(http.MethodPost, url+"/verify", string(payment))
 			latencies[i] = time.Since(started)
 			if !bytes.Contains(body, []byte(`"isValid":true`)) {
 				return fmt.Errorf("a good payment was refused: %s", body)
