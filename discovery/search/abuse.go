@@ -28,9 +28,11 @@ const (
 	// copyOverlap is the share of their stems that near-copies have in common.
 	copyOverlap = 0.75
 
-	// One search looks at maxPerSeller listings of a seller, and compares each with the best maxCompared.
-	maxPerSeller = 1000
-	maxCompared  = 20
+	// Past this many candidates, a search passes over each seller that has had its first
+	// few. Those few, from this many sellers, also end the turn of their owner or site.
+	patience = 1000
+	// A listing is compared with this many of the best.
+	maxCompared = 20
 )
 
 // stuffing returns what a document loses when a field has too few distinct
@@ -107,8 +109,9 @@ func site(address *url.URL) string {
 // others, or a copy could bury its original. A stranger can name any owner and
 // sites have tenants, so only a seller's first few count against its neighbours.
 type crowd struct {
-	queues map[seller]*queue
-	// full are the sellers, owners and sites that have had their share of the work.
+	queues   map[seller]*queue
+	admitted int
+	// full are the owners and sites whose turn has ended.
 	full []seller
 }
 
@@ -125,6 +128,7 @@ type original struct {
 
 // admit returns what a candidate loses.
 func (c *crowd) admit(candidate *record) float32 {
+	c.admitted++
 	groups := make([]seller, 0, 2)
 	if candidate.owner != unknown {
 		groups = append(groups, seller{owner: candidate.owner})
@@ -144,9 +148,14 @@ func (c *crowd) admit(candidate *record) float32 {
 	return penalty
 }
 
+// shuts reports whether a candidate is to be passed over, which bounds the work that a flood can cause.
 func (c *crowd) shuts(candidate *record) bool {
-	return slices.ContainsFunc(c.full, func(full seller) bool {
-		return full == candidate.seller || full == seller{owner: candidate.owner} || full == seller{site: candidate.site}
+	if c.admitted < patience {
+		return false
+	}
+	own := c.queues[candidate.seller]
+	return own != nil && own.seen >= uncrowded || slices.ContainsFunc(c.full, func(full seller) bool {
+		return full == seller{owner: candidate.owner} || full == seller{site: candidate.site}
 	})
 }
 
@@ -166,7 +175,7 @@ func (c *crowd) place(key seller, s *sketch, join bool) (penalty float32, repeat
 	if !join {
 		return penalty, repeated
 	}
-	if q.seen++; q.seen == maxPerSeller {
+	if q.seen++; q.seen == patience {
 		c.full = append(c.full, key)
 	}
 	if repeated != nil {

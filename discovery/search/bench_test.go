@@ -89,3 +89,19 @@ func BenchmarkIndex(b *testing.B) {
 		})
 	}
 }
+
+// One owner's listings on many sites all tie, which is the most ordering that a search can ask for.
+func BenchmarkTies(b *testing.B) {
+	const size = 100_000
+	for _, sites := range []int{1, 100, 5000} {
+		index := search.New()
+		for id := range size {
+			index.Put(uint32(id), search.Document{Name: "Weather", Owner: "F", Resource: fmt.Sprintf("https://f%d.example/", id%sites)}.Analyze())
+		}
+		b.Run(fmt.Sprint(sites, " sites"), func(b *testing.B) {
+			for b.Loop() {
+				index.Search(search.Query{Text: "weather", Limit: 20})
+			}
+		})
+	}
+}

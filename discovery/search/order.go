@@ -8,8 +8,8 @@ import (
 
 const bands, bandsPerUnit = 1024, 512
 
-// bestFirst yields the documents that are worth showing, in order of score, until
-// they are shut out. A page needs few of them, so they are dealt into narrow
+// bestFirst yields the documents that are worth showing, in order of score, but for
+// those shut out. A page needs few of them, so they are dealt into narrow
 // bands, and ordered only as they are taken.
 func (s *scratch) bestFirst(query Query, least float32, shutOut func(Hit) bool) iter.Seq[Hit] {
 	return func(yield func(Hit) bool) {
@@ -19,14 +19,9 @@ func (s *scratch) bestFirst(query Query, least float32, shutOut func(Hit) bool) 
 			for b.hits = b.hits[:0]; link != 0; link = s.next[link-1] {
 				b.hits = append(b.hits, Hit{ID: link - 1, Score: s.scores[link-1]})
 			}
-			// One that is shut out is seldom alone, so the band is cleared of them all.
-			for len(b.hits) > 0 {
-				b.hits = slices.DeleteFunc(b.hits, shutOut)
-				for heap.Init(b); len(b.hits) > 0 && !shutOut(b.hits[0]); heap.Pop(b) {
-					if !yield(b.hits[0]) {
-						return
-					}
-				}
+			slices.Reverse(b.hits) // ids mostly follow age, which breaks ties, so this leaves less to order
+			if !b.drain(shutOut, yield) {
+				return
 			}
 		}
 	}
@@ -49,6 +44,24 @@ func (s *scratch) deal(among Set, least float32) []uint32 {
 type band struct {
 	hits    []Hit
 	compare func(a, b uint32) int
+}
+
+// drain yields the hits that are not shut out, in order. It reports whether more are wanted.
+func (b *band) drain(shutOut, yield func(Hit) bool) bool {
+	// Sweeping out all that are shut out costs about as much as taking this share one by one.
+	const sweepCost = 16
+	for len(b.hits) > 0 {
+		b.hits = slices.DeleteFunc(b.hits, shutOut)
+		heap.Init(b)
+		for passed := 0; sweepCost*passed < len(b.hits); heap.Pop(b) {
+			if shutOut(b.hits[0]) {
+				passed++
+			} else if !yield(b.hits[0]) {
+				return false
+			}
+		}
+	}
+	return true
 }
 
 func (b *band) Len() int      { return len(b.hits) }

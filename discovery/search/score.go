@@ -21,7 +21,7 @@ const (
 	lowestScore = unrelated / 2
 
 	// There is an answer when the best document reaches a bar. The more documents
-	// there are, the higher the luckiest unrelated one scores, and the likelier it
+	// are searched, the higher the luckiest unrelated one scores, and the likelier it
 	// is that a question has a close match. So the bar rises from loneBar, for one
 	// document, to typicalBar at typicalCatalog, and then by barPerDecade with each
 	// factor of ten. At every size it turns away under 5% of answerable queries.
@@ -87,11 +87,21 @@ func (ix *Index) rarity(documents int) float64 {
 	return math.Log(float64(max(ix.count, typicalCatalog)+1) / (float64(documents) + 0.5))
 }
 
-// fuse scores the documents of a set. It returns the best score, and whether any has every word of the query.
-func (ix *Index) fuse(s *scratch, among Set) (best float32, anyComplete bool) {
+// A survey sums up the documents that a search may show.
+type survey struct {
+	documents   int
+	best        float32
+	anyComplete bool
+}
+
+// fuse scores the documents of a set.
+func (ix *Index) fuse(s *scratch, among Set) (all survey) {
 	s.scores = resized(s.scores, len(ix.standings))
 	for id := range among.below(len(ix.standings)) {
 		standing, m := ix.standings[id], s.matches[id]
+		if standing.present {
+			all.documents++
+		}
 		var cosine float32
 		switch {
 		case standing.embedded && s.semantic():
@@ -104,9 +114,9 @@ func (ix *Index) fuse(s *scratch, among Set) (best float32, anyComplete bool) {
 		}
 		score := atLeast(cosine, unrelated) + float32(lexicalWeight*m.strength)
 		score = atLeast(score-float32(0.01*float32(standing.stuffing)), lowestScore)
-		s.scores[id], best, anyComplete = score, atLeast(best, score), anyComplete || m.complete()
+		s.scores[id], all.best, all.anyComplete = score, atLeast(all.best, score), all.anyComplete || m.complete()
 	}
-	return best, anyComplete
+	return all
 }
 
 // atLeast is max without its slow care for NaN.
@@ -124,8 +134,8 @@ func (s *scratch) semantic() bool { return len(s.cosines) > 0 }
 func (m match) complete() bool { return m.coverage > 0.999 }
 
 // answerBar is the score that the best document needs for there to be an answer.
-func (ix *Index) answerBar(semantic bool) float32 {
-	decades := math.Log10(float64(max(ix.count, 1)) / typicalCatalog)
+func answerBar(semantic bool, documents int) float32 {
+	decades := math.Log10(float64(max(documents, 1)) / typicalCatalog)
 	switch {
 	case !semantic:
 		return lexicalBar

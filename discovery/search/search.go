@@ -61,17 +61,17 @@ func (ix *Index) Search(query Query) Result {
 	if query.Compare == nil {
 		query.Compare = cmp.Compare[uint32]
 	}
-	best, anyComplete := ix.fuse(s, query.Among)
-	bar := ix.answerBar(s.semantic())
-	confidence := best - bar
-	if anyComplete {
+	all := ix.fuse(s, query.Among)
+	bar := answerBar(s.semantic(), all.documents)
+	confidence := all.best - bar
+	if all.anyComplete {
 		confidence = max(confidence, 0)
 	}
 	if confidence < 0 {
 		return Result{Confidence: confidence}
 	}
 	limit := min(max(query.Limit, 0), MaxResults)
-	hits := ix.choose(s, query, leastShown(s.semantic(), best, bar), limit+1)
+	hits := ix.choose(s, query, leastShown(s.semantic(), all.best, bar), limit+1)
 	return Result{Hits: hits[:min(len(hits), limit)], More: len(hits) > limit, Confidence: confidence}
 }
 

@@ -170,7 +170,7 @@ func TestNothingFits(t *testing.T) {
 	})
 }
 
-func TestASmallCatalogAnswersALooseParaphrase(t *testing.T) {
+func TestASearchOfFewListingsAnswersALooseParaphrase(t *testing.T) {
 	t.Parallel()
 	// at returns a vector with the given cosine to the query's.
 	at := func(cosine float64) embedding.Vector {
@@ -183,13 +183,16 @@ func TestASmallCatalogAnswersALooseParaphrase(t *testing.T) {
 		cosine float64
 		found  int
 	}{{1, 0.55, 1}, {5, 0.575, 1}, {5, 0.55, 0}, {50, 0.615, 1}, {200, 0.615, 0}} {
-		ix := search.New()
-		for id := range tt.size {
+		ix, among := search.New(), search.NewSet(200)
+		for id := range uint32(200) {
+			if id < tt.size {
+				among.Add(id)
+			}
 			ix.Put(id, search.Document{Description: letters(int(id))}.Analyze())
 			ix.SetVector(id, at(0.5))
 		}
 		ix.SetVector(0, at(tt.cosine))
-		if hits := ix.Search(search.Query{Text: "umbrella", Vector: at(1), Limit: 10}).Hits; len(hits) != tt.found {
+		if hits := ix.Search(search.Query{Text: "umbrella", Vector: at(1), Among: among, Limit: 10}).Hits; len(hits) != tt.found {
 			t.Errorf("a cosine of %v among %d listings: got %v", tt.cosine, tt.size, hits)
 		}
 	}
@@ -269,9 +272,8 @@ func TestOneSellerCannotFillThePage(t *testing.T) {
 func TestNoNumberOfCopiesHidesOtherSellers(t *testing.T) {
 	t.Parallel()
 	c := newCatalog(t, nil, search.Document{Description: "Hourly weather for any city", Owner: "H"})
-	copied := search.Document{Name: "Weather", Owner: "F"}.Analyze()
 	for i := range uint32(6000) {
-		c.Put(i+1, copied)
+		c.Put(i+1, search.Document{Name: "Weather", Owner: "F", Resource: fmt.Sprintf("https://f%d.example/", i%30)}.Analyze())
 	}
 	if page := c.find("weather"); !slices.Contains(page, 0) {
 		t.Errorf("the first page is %v", page)

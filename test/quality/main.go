@@ -32,6 +32,7 @@ func main() {
 	printRanking(comparisons)
 	printEmptiness(append(comparisons, all))
 	printRates(all)
+	printTargets(comparisons, all)
 	if *runs != "" {
 		for _, c := range comparisons {
 			if err := writeRuns(*runs, c); err != nil {

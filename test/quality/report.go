@@ -5,7 +5,8 @@ import (
 	"math"
 	"os"
 	"path/filepath"
-	"strings"
+
+	"github.com/souk402/souk/test/harness"
 )
 
 // pool joins the sets into one, for the measures that count every query alike.
@@ -27,7 +28,8 @@ func pool(comparisons []comparison) comparison {
 }
 
 func header(title string, columns ...string) {
-	fmt.Printf("\n%s\n\n| %s |\n|%s\n", title, strings.Join(columns, " | "), strings.Repeat("-|", len(columns)))
+	fmt.Printf("\n%s\n", title)
+	harness.Table(columns...)
 }
 
 func printRanking(comparisons []comparison) {
@@ -89,6 +91,21 @@ func printRates(all comparison) {
 	}
 	row("queries", len(all.hybrid.Answers), all.baseline.QuerySeconds, all.hybrid.QuerySeconds)
 	row("listings", len(all.documents), all.baseline.DocumentSeconds, all.hybrid.DocumentSeconds)
+}
+
+func printTargets(comparisons []comparison, all comparison) {
+	worst := math.Inf(1)
+	for _, c := range comparisons {
+		worst = min(worst, mean(c.gains()))
+	}
+	harness.AtLeast("Mean gain in nDCG@10", average(comparisons, func(c comparison) float64 { return mean(c.gains()) }), 0.03)
+	harness.AtLeast("Gain in nDCG@10 on the worst set", worst, -0.02)
+	answerable, unanswerable := emptyShares(all.hybrid.Answers)
+	harness.AtLeast("Unanswerable queries that come back empty, %", 100*unanswerable, 70)
+	harness.AtMost("Answerable queries that come back empty, %", 100*answerable, 5)
+	answerable, _ = emptyShares(all.tiny.Answers)
+	harness.AtMost("The same among five listings, %", 100*answerable, 5)
+	harness.AtLeast("New queries a second, over the baseline's", all.baseline.QuerySeconds/all.hybrid.QuerySeconds, 2)
 }
 
 // writeRuns saves the rankings as TREC runs, for any other scorer.
