@@ -97,7 +97,7 @@ func describeFound(found discovery.Found) string {
 			line("  ", "listing %s: %s, settlements: %d", listing.ID, listing.Trust, listing.Settlements)
 		}
 		if facts.Unconfirmed {
-			line("  ", "UNCONFIRMED: a buyer described this tool, and its server has not confirmed it")
+			line("  ", "UNCONFIRMED: no server has confirmed this description")
 		}
 		out.WriteString("\n")
 	}

@@ -307,7 +307,7 @@ func TestAnUnconfirmedToolIsMarkedWhereverItIsShown(t *testing.T) {
 		t.Errorf("the card reads %q", card)
 	}
 	p := s.open("/listings/"+id.String(), 200)
-	if p.says("What to rhyme with", `"name": "rhyme"`, `"word": "orange"`); !strings.Contains(textOf(p.where("class", "notice")[0]), "only the buyer") {
+	if p.says("What to rhyme with", `"name": "rhyme"`, `"word": "orange"`); !strings.Contains(textOf(p.where("class", "notice")[0]), "no server has confirmed") {
 		t.Error("the page does not warn of it")
 	}
 }
