@@ -41,7 +41,7 @@ func (n *network) admit(ctx context.Context, tickets []*ticket) error {
 	ledger := n.follower.Latest()
 	var stored []*admission
 	err := pgx.BeginFunc(limited, n.pool, func(tx pgx.Tx) error {
-		admitted, err := n.claim(limited, tx, tickets, ledger)
+		admitted, err := n.claimAll(limited, tx, tickets, ledger)
 		if err == nil {
 			err = n.signAndStore(limited, tx, admitted, ledger)
 		}
@@ -84,9 +84,9 @@ func excuse(tickets []*ticket, reason error) {
 	}
 }
 
-// claim answers the tickets that may not be sent, and writes the claims, leases
+// claimAll answers the tickets that may not be sent, and writes the claims, leases
 // and fees of those that can be.
-func (n *network) claim(ctx context.Context, tx pgx.Tx, tickets []*ticket, ledger uint32) ([]*admission, error) {
+func (n *network) claimAll(ctx context.Context, tx pgx.Tx, tickets []*ticket, ledger uint32) ([]*admission, error) {
 	var reads pgx.Batch
 	n.sponsor.Lock(&reads)
 	room := n.sponsor.ReadRoom(&reads, ledger, len(tickets))

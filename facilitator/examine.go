@@ -53,7 +53,7 @@ func (n *network) look(ctx context.Context, ledger uint32, flights []*flight) ([
 	for _, f := range flights {
 		authorizations = append(authorizations, f.Authorization)
 		if f.channel != nil {
-			keys = append(keys, sponsor.AccountKey(stellar.MustAddress(f.channel.Address)))
+			keys = append(keys, stellarrpc.AccountKey(stellar.MustAddress(f.channel.Address)))
 		}
 	}
 	nonces, accounts, err := n.finder.ReadNonces(ctx, ledger, authorizations, keys...)
@@ -73,7 +73,7 @@ func (n *network) look(ctx context.Context, ledger uint32, flights []*flight) ([
 // examine takes one flight one step. The nonce decides the payment, and the
 // channel's sequence number decides our transaction; neither implies the other.
 func (t *tracker) examine(ctx context.Context, f *flight, seen sight) error {
-	sequence := sponsor.SequenceOf(seen.channel)
+	sequence := seen.channel.Sequence()
 	spent := f.channel != nil && f.isSpent(sequence, seen.Ledger)
 
 	switch lapsed := seen.Ledger >= f.Expiration; {
@@ -143,7 +143,7 @@ func (t *tracker) conclude(ctx context.Context, f *flight, nonce landing.Nonce) 
 
 // account finds out who used the sequence number of a payment that has not landed.
 func (t *tracker) account(ctx context.Context, f *flight, seen sight) error {
-	sequence := sponsor.SequenceOf(seen.channel)
+	sequence := seen.channel.Sequence()
 	applied, history, err := t.inquire(ctx, f, seen.Ledger, sequence)
 	if applied || err != nil {
 		return err
@@ -190,7 +190,7 @@ func (t *tracker) inquire(ctx context.Context, f *flight, ledger uint32, sequenc
 // giveUp frees the channel of a transaction that the network will never take.
 func (t *tracker) giveUp(ctx context.Context, f *flight, sequence *int64) error {
 	code := t.receiptOf(f).code
-	a := abandonment{cause: rules.Refuse(CodeSubmissionFailed, "The network refused the transaction with %s.", sponsor.ResultName(code)), sequence: sequence}
+	a := abandonment{cause: rules.Refuse(CodeSubmissionFailed, "The network refused the transaction with %s.", stellarrpc.ResultName(code)), sequence: sequence}
 	if code != xdr.TransactionResultCodeTxBadAuth && code != xdr.TransactionResultCodeTxBadAuthExtra {
 		a.blamed = f.From // The signatures are ours, but all else in it is the payer's.
 	}

@@ -72,13 +72,12 @@ func TestFaultyCallsOnlyDelayAPayment(t *testing.T) {
 func TestAnswerForAnotherHashIsNoProof(t *testing.T) {
 	w, r := begin(t)
 	r.pay(w.payment())
-	c := r.sendNowhere(w.expiringIn(6))
+	c, asked := r.sendNowhere(w.expiringIn(6)), w.Stats().Calls["getTransaction"]
 	w.SetFaults(func(request sandbox.Request) sandbox.Fault {
 		return max(failing("sendTransaction", sandbox.Swallowed)(request), failing("getTransaction", sandbox.WrongTransaction)(request))
 	})
-	for range 3 {
-		w.step()
-	}
+	// At expiry its hash is looked up, and the node answers with the first payment.
+	w.stepUntil("lookups", func() bool { return c.isDone() || w.Stats().Calls["getTransaction"] > asked+2 })
 	if c.isDone() {
 		t.Fatalf("answered %+v", c.SettleResponse)
 	}

@@ -25,7 +25,7 @@ func (t *tracker) recordAll(ctx context.Context, ledger uint32, proofs []proof) 
 	var commits sync.WaitGroup
 	for some := range slices.Chunk(proofs, successesPerCommit) {
 		commits.Go(func() {
-			together := t.record(ctx, some, false)
+			together := t.commitSuccesses(ctx, some, false)
 			for _, p := range some {
 				var err error
 				if together != nil {
@@ -40,15 +40,15 @@ func (t *tracker) recordAll(ctx context.Context, ledger uint32, proofs []proof) 
 }
 
 func (t *tracker) recordOne(ctx context.Context, p proof) error {
-	if err := t.record(ctx, []proof{p}, true); err != nil {
+	if err := t.commitSuccesses(ctx, []proof{p}, true); err != nil {
 		return fmt.Errorf("record the success of %s: %w", p.Hash, err)
 	}
 	return nil
 }
 
-// record commits successes with all that follows from them. With isolate set, a
+// commitSuccesses records successes with all that follows from them. With isolate set, a
 // catalog that cannot enqueue does not stop the commit.
-func (t *tracker) record(ctx context.Context, proofs []proof, isolate bool) error {
+func (t *tracker) commitSuccesses(ctx context.Context, proofs []proof, isolate bool) error {
 	records := make([]*record, len(proofs))
 	err := pgx.BeginFunc(ctx, t.pool, func(tx pgx.Tx) error {
 		var batch pgx.Batch

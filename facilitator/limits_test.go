@@ -190,5 +190,7 @@ func TestStuckPaymentGivesUpItsShareOfTheLedger(t *testing.T) {
 	r := w.start()
 	r.sendNowhere(w.payment())
 	r.call(w.payment())
-	w.stepUntil("both to be in flight", func() bool { return w.count(`settlements WHERE state = 'pending'`) == 2 })
+	waitfor.True(t, "the second to wait", func() bool { return r.waiting() == 1 })
+	w.CloseLedgers(2)
+	waitfor.True(t, "both to be in flight", func() bool { return w.count(`settlements WHERE state = 'pending'`) == 2 })
 }

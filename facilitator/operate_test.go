@@ -9,6 +9,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
@@ -126,8 +127,10 @@ func TestRotatedSponsorFinishesTheOldOnesPayments(t *testing.T) {
 func TestNoSuccessIsHandedOutAgainAfterARestore(t *testing.T) {
 	w, r := begin(t, channels(4))
 	uncollected, pending, inFlight, unknown := w.payment(), w.payment(), w.payment(), w.payment()
+	keyed := w.payment()
+	r.uncollected(keyed, access.Caller{}, "secret")
 	r.send(uncollected).hangUp()
-	w.untilSettled(1)
+	w.untilSettled(2)
 	pendingCall := r.send(pending)
 	r.sendNowhere(inFlight).hangUp()
 	tables := []string{"settlements", "submissions", "channels"}
@@ -139,7 +142,7 @@ func TestNoSuccessIsHandedOutAgainAfterARestore(t *testing.T) {
 	pendingCall.finish("")
 	r.call(uncollected).expect("")
 	unknownCall := r.call(unknown)
-	waitfor.True(t, "a submission", func() bool { return w.count(`settlements`) == 4 })
+	waitfor.True(t, "a submission", func() bool { return w.count(`settlements`) == 5 })
 	w.land(unknown)
 	unknownCall.finish("")
 	r.stop()
@@ -157,6 +160,8 @@ func TestNoSuccessIsHandedOutAgainAfterARestore(t *testing.T) {
 	r = w.start(channels(4))
 	r.call(uncollected).expect(CodeAlreadySettled)
 	r.call(pending).expect(CodeAlreadySettled)
+	r.call(keyed).expect(CodeAlreadySettled)
+	r.callAs(keyed, access.Caller{}, "secret").expect("")
 	r.call(unknown).expect(rules.CodeNonceUsed)
 	r.verifies(pending, rules.CodeNonceUsed)
 	r.call(inFlight).finish("")

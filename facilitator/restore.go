@@ -27,7 +27,11 @@ type Restored struct {
 // with every replica stopped; it needs no sponsor key and can be run again.
 //
 // A payment that the dump does not know needs nothing, since its nonce is spent
-// or its authorization has expired, and so it fails simulation.
+// or its authorization has expired, and so it fails simulation. Nor does one that
+// was sent with an idempotency key, since only that key can collect it.
+//
+// It reads every settlement once. An index of the uncollected would spare that,
+// and make each payment's collection rewrite all of the table's other indexes.
 func AfterRestore(ctx context.Context, pool *pgxpool.Pool, rpc *stellarrpc.Client, on stellar.Network) (Restored, error) {
 	n := &network{id: on.ID, pool: pool, finder: landing.NewFinder(rpc, on)}
 	flights, err := n.loadFlights(ctx)
@@ -55,7 +59,7 @@ func AfterRestore(ctx context.Context, pool *pgxpool.Pool, rpc *stellarrpc.Clien
 	rows, _ := pool.Query(ctx, `
 		WITH forgotten AS (UPDATE channels SET sequence = NULL WHERE network = $1 AND settlement_id IS NULL)
 		UPDATE settlements SET collected_at = now()
-		WHERE network = $1 AND state <> 'failed' AND collected_at IS NULL AND id <> ALL ($2) RETURNING id`, on.ID, inFlight)
+		WHERE network = $1 AND state <> 'failed' AND collected_at IS NULL AND collector IS NULL AND id <> ALL ($2) RETURNING id`, on.ID, inFlight)
 	withheld, err := pgx.CollectRows(rows, pgx.RowTo[uuid.UUID])
 	if err != nil {
 		return Restored{}, fmt.Errorf("withhold successes: %w", err)

@@ -68,8 +68,8 @@ func (t *tracker) send(ctx context.Context, w *watch, submission sponsor.Submiss
 		r := receipt{hash: submission.Hash, status: answer.Status}
 		result := answer.Status
 		if answer.Status == stellarrpc.SendError {
-			r.code = sponsor.ResultCode(answer.ErrorResultXDR)
-			result = sponsor.ResultName(r.code)
+			r.code = stellarrpc.ResultCode(answer.ErrorResultXDR)
+			result = stellarrpc.ResultName(r.code)
 		}
 		submissionsTotal.WithLabelValues(t.id, result).Inc()
 		t.mu.Lock()

@@ -75,7 +75,7 @@ func (c *Chain) read(ctx context.Context, options []x402.Requirements, owners []
 		if _, asked := v.entries[h]; asked || !h.account.IsAccount() {
 			return
 		}
-		key := xdr.LedgerKey{Type: xdr.LedgerEntryTypeAccount, Account: &xdr.LedgerKeyAccount{AccountId: h.account.AccountID()}}
+		key := stellarrpc.AccountKey(h.account)
 		if h.asset != "" {
 			line := xdr.LedgerKeyTrustLine{AccountId: h.account.AccountID(), Asset: asset.ToTrustLineAsset()}
 			key = xdr.LedgerKey{Type: xdr.LedgerEntryTypeTrustline, TrustLine: &line}

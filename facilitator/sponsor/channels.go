@@ -3,6 +3,7 @@ package sponsor
 import (
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -122,7 +123,7 @@ func (s *Sponsor) sync(ctx context.Context, ledger uint32, condition string, for
 	for chunk := range slices.Chunk(channels, stellarrpc.MaxKeys) {
 		keys := make([]xdr.LedgerKey, len(chunk))
 		for i, channel := range chunk {
-			keys[i] = AccountKey(stellar.MustAddress(channel.Address))
+			keys[i] = stellarrpc.AccountKey(stellar.MustAddress(channel.Address))
 		}
 		entries, _, err := s.rpc.AtLeast(ledger).Entries(ctx, keys...)
 		if err != nil {
@@ -131,13 +132,13 @@ func (s *Sponsor) sync(ctx context.Context, ledger uint32, condition string, for
 		var batch pgx.Batch
 		s.Lock(&batch)
 		for i, channel := range chunk {
-			sequence := SequenceOf(entries[i])
+			sequence := entries[i].Sequence()
 			if sequence == nil {
 				found.missing = append(found.missing, channel.Number)
 			} else {
 				found.existing = append(found.existing, channel.Number)
 			}
-			if sequence == channel.Sequence || sequence != nil && channel.Sequence != nil && *sequence == *channel.Sequence {
+			if reflect.DeepEqual(sequence, channel.Sequence) {
 				continue
 			}
 			batch.Queue(`
@@ -151,12 +152,4 @@ func (s *Sponsor) sync(ctx context.Context, ledger uint32, condition string, for
 		}
 	}
 	return found, nil
-}
-
-// SequenceOf returns an account's sequence number, or nil if there is no account.
-func SequenceOf(account *stellarrpc.Entry) *int64 {
-	if account == nil {
-		return nil
-	}
-	return new(int64(account.Data.Account.SeqNum))
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/stellarrpc"
 )
 
 // FundsReady is a readiness check. It names no amount, since anyone can read it.
@@ -48,7 +49,7 @@ type Report struct {
 // It adopts channels that exist, and sends nothing.
 func (s *Sponsor) Report(ctx context.Context) (Report, error) {
 	report := Report{Network: s.network.ID, Sponsor: s.Address()}
-	entries, ledger, err := s.rpc.Entries(ctx, AccountKey(s.account.address))
+	entries, ledger, err := s.rpc.Entries(ctx, stellarrpc.AccountKey(s.account.address))
 	if err != nil {
 		return report, err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"strings"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
@@ -71,9 +70,9 @@ func (s *Sponsor) survey(ctx context.Context, ledger uint32, numbers []int, exis
 		return nil, nil, nil
 	}
 	all := s.derive(slices.Max(numbers) + 1).channels
-	keys := []xdr.LedgerKey{AccountKey(s.account.address)}
+	keys := []xdr.LedgerKey{stellarrpc.AccountKey(s.account.address)}
 	for _, number := range numbers {
-		keys = append(keys, AccountKey(all[number].address))
+		keys = append(keys, stellarrpc.AccountKey(all[number].address))
 	}
 	entries, _, err := s.rpc.AtLeast(ledger).Entries(ctx, keys...)
 	if err != nil {
@@ -112,32 +111,14 @@ func (s *Sponsor) maintain(ctx context.Context, ledger uint32, account *stellarr
 
 	answer, err := s.rpc.Send(ctx, envelope)
 	if err == nil && answer.Status != stellarrpc.SendPending {
-		code := ResultCode(answer.ErrorResultXDR)
+		code := stellarrpc.ResultCode(answer.ErrorResultXDR)
 		if answer.Status != stellarrpc.SendError || code == xdr.TransactionResultCodeTxBadSeq {
 			return false, nil // An earlier transaction of the sponsor's is still on its way.
 		}
-		return false, fmt.Errorf("the network refused the sponsor's transaction with %s", ResultName(code))
+		return false, fmt.Errorf("the network refused the sponsor's transaction with %s", stellarrpc.ResultName(code))
 	}
 	_, countErr := s.pool.Exec(ctx, addSpending, s.network.ID, "channels", false, fee)
 	return true, errors.Join(err, countErr)
-}
-
-// ResultCode returns the code of a transaction result, or of the transaction
-// inside a failed fee bump. What it cannot read counts as an internal error.
-func ResultCode(encoded string) xdr.TransactionResultCode {
-	var result xdr.TransactionResult
-	if xdr.SafeUnmarshalBase64(encoded, &result) != nil {
-		return xdr.TransactionResultCodeTxInternalError
-	}
-	if inner := result.Result.InnerResultPair; inner != nil {
-		return inner.Result.Result.Code
-	}
-	return result.Result.Code
-}
-
-// ResultName returns a code as Stellar's documents write it, such as txBadSeq.
-func ResultName(code xdr.TransactionResultCode) string {
-	return "tx" + strings.TrimPrefix(code.String(), "TransactionResultCodeTx")
 }
 
 // Grow opens the first count channels and waits until they exist. Running

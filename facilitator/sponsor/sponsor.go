@@ -144,7 +144,7 @@ func (s *Sponsor) refresh(ctx context.Context) error {
 	if statsErr == nil {
 		s.bid.Store(s.Fees.opening(stats.SorobanInclusionFee))
 	}
-	entries, _, err := s.rpc.Entries(ctx, AccountKey(s.account.address), stellarrpc.SettingKey(xdr.ConfigSettingIdConfigSettingContractBandwidthV0))
+	entries, _, err := s.rpc.Entries(ctx, stellarrpc.AccountKey(s.account.address), stellarrpc.SettingKey(xdr.ConfigSettingIdConfigSettingContractBandwidthV0))
 	if err != nil {
 		return err
 	}
@@ -164,9 +164,4 @@ func fundsOf(entry *stellarrpc.Entry) funds {
 	account := entry.Data.Account
 	entries := 2 + int64(account.NumSubEntries) + int64(account.NumSponsoring()) - int64(account.NumSponsored())
 	return funds{exists: true, spendable: int64(account.Balance-account.Liabilities().Selling) - entries*baseReserve}
-}
-
-// AccountKey returns the ledger key of an account.
-func AccountKey(account stellar.Address) xdr.LedgerKey {
-	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeAccount, Account: &xdr.LedgerKeyAccount{AccountId: account.AccountID()}}
 }

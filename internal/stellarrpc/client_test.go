@@ -13,7 +13,6 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
-	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -141,9 +140,7 @@ func TestErrorsNeverHoldTheURL(t *testing.T) {
 func TestEntriesParallelTheirKeys(t *testing.T) {
 	t.Parallel()
 	s := sandboxtest.Start(t, sandboxtest.Manual)
-	key := func(account stellar.Address) xdr.LedgerKey {
-		return xdr.LedgerKey{Account: &xdr.LedgerKeyAccount{AccountId: account.AccountID()}}
-	}
+	key := stellarrpc.AccountKey
 	present, absent := key(stellar.MustAddress(s.NewAccount(0).Address())), key(stellar.AccountAddress([32]byte{1}))
 	entries, ledger, err := connect(t, s.URL).Entries(t.Context(), absent, present, present)
 	if err != nil || ledger != s.Latest().Sequence || entries[0] != nil || entries[1] == nil || entries[2] == nil {

@@ -12,9 +12,6 @@ import (
 	"github.com/souk402/souk/internal/stellar"
 )
 
-// MaxKeys is the most ledger keys that one call of Entries takes.
-const MaxKeys = 200
-
 // The answers of sendTransaction.
 const (
 	SendPending   = "PENDING"
@@ -74,6 +71,24 @@ func (c *Client) Send(ctx context.Context, envelope string) (protocol.SendTransa
 		}
 		return 0, fmt.Errorf("unknown status %s", r.Status)
 	})
+}
+
+// ResultCode returns the code of a transaction result, or of the transaction
+// inside a failed fee bump. What it cannot read counts as an internal error.
+func ResultCode(encoded string) xdr.TransactionResultCode {
+	var result xdr.TransactionResult
+	if xdr.SafeUnmarshalBase64(encoded, &result) != nil {
+		return xdr.TransactionResultCodeTxInternalError
+	}
+	if inner := result.Result.InnerResultPair; inner != nil {
+		return inner.Result.Result.Code
+	}
+	return result.Result.Code
+}
+
+// ResultName returns a code as Stellar's documents write it, such as txBadSeq.
+func ResultName(code xdr.TransactionResultCode) string {
+	return "tx" + strings.TrimPrefix(code.String(), "TransactionResultCodeTx")
 }
 
 // Transaction looks up a transaction by its outer or inner hash.
@@ -137,52 +152,4 @@ func (c *Client) Events(ctx context.Context, query EventQuery) (protocol.GetEven
 	return call(ctx, c, protocol.GetEventsMethodName, params, func(r *protocol.GetEventsResponse) (uint32, error) {
 		return r.LatestLedger, nil
 	})
-}
-
-// An Entry is a ledger entry as a node holds it.
-type Entry struct {
-	Data      xdr.LedgerEntryData
-	Modified  uint32  // the ledger that last wrote it
-	LiveUntil *uint32 // for contract data and code; 0 once archived
-}
-
-// SettingKey returns the ledger key of one of the network's settings.
-func SettingKey(id xdr.ConfigSettingId) xdr.LedgerKey {
-	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeConfigSetting, ConfigSetting: &xdr.LedgerKeyConfigSetting{ConfigSettingId: id}}
-}
-
-// Entries reads up to MaxKeys entries as of one ledger, which it also returns.
-// The result parallels keys, with nil where there is no entry.
-func (c *Client) Entries(ctx context.Context, keys ...xdr.LedgerKey) ([]*Entry, uint32, error) {
-	var request protocol.GetLedgerEntriesRequest
-	places := make(map[string][]int, len(keys))
-	for i, key := range keys {
-		encoded, err := xdr.MarshalBase64(key)
-		if err != nil {
-			return nil, 0, fmt.Errorf("encode a ledger key: %w", err)
-		}
-		if places[encoded] == nil {
-			request.Keys = append(request.Keys, encoded)
-		}
-		places[encoded] = append(places[encoded], i)
-	}
-	var entries []*Entry
-	answer, err := call(ctx, c, protocol.GetLedgerEntriesMethodName, request, func(r *protocol.GetLedgerEntriesResponse) (uint32, error) {
-		entries = make([]*Entry, len(keys))
-		for _, found := range r.Entries {
-			entry := &Entry{Modified: found.LastModifiedLedger, LiveUntil: found.LiveUntilLedgerSeq}
-			asked := places[found.KeyXDR]
-			if asked == nil || xdr.SafeUnmarshalBase64(found.DataXDR, &entry.Data) != nil || entry.Data.Type != keys[asked[0]].Type {
-				return 0, errors.New("an entry is unreadable or was not asked for")
-			}
-			for _, i := range asked {
-				entries[i] = entry
-			}
-		}
-		return r.LatestLedger, nil
-	})
-	if err != nil {
-		return nil, 0, err
-	}
-	return entries, answer.LatestLedger, nil
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/stellarrpc"
 )
 
 const (
@@ -103,7 +104,7 @@ func (a *Accounts) signIn(c *gin.Context, _ Caller) error {
 }
 
 func (a *Accounts) readAccount(ctx context.Context, address stellar.Address) (*xdr.AccountEntry, error) {
-	entries, _, err := a.RPC.Entries(ctx, xdr.LedgerKey{Type: xdr.LedgerEntryTypeAccount, Account: &xdr.LedgerKeyAccount{AccountId: address.AccountID()}})
+	entries, _, err := a.RPC.Entries(ctx, stellarrpc.AccountKey(address))
 	if err != nil {
 		return nil, ChainUnavailable(ctx, err)
 	}
