@@ -8,6 +8,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
+	"strings"
 
 	"github.com/alecthomas/kong"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -72,7 +74,9 @@ func (s storageSettings) ensureDatabase(ctx context.Context) (_ *database, err e
 	case errors.Is(err, postgres.ErrURL):
 		err = badSetting("DATABASE_URL", "%w", err)
 	case err != nil:
-		err = fmt.Errorf("cannot reach the database at DATABASE_URL: %w", err)
+		// pgx tries with TLS and without, and reports each attempt on a line.
+		attempts := slices.Compact(strings.Split(err.Error(), "\n\t"))
+		err = fmt.Errorf("cannot use the database at DATABASE_URL: %s", strings.Join(attempts, " "))
 	default:
 		err = postgres.Migrate(ctx, db.Pool)
 	}

@@ -48,6 +48,14 @@ type devRun struct {
 }
 
 func (c *devCmd) Run(ctx context.Context) error {
+	err := c.run(ctx)
+	if err != nil && ctx.Err() != nil {
+		return errors.New("interrupted before the sample payments were done")
+	}
+	return err
+}
+
+func (c *devCmd) run(ctx context.Context) error {
 	if c.LedgerTime < time.Millisecond {
 		return badSetting("--ledger-time", "it must be at least 1ms")
 	}
@@ -119,33 +127,34 @@ func (d *devRun) newService(ctx context.Context, databaseURL string) (*service, 
 	return s, nil
 }
 
-func (d *devRun) run(interrupted context.Context, s *service, listener net.Listener, exit bool) error {
-	ctx, stop := context.WithCancel(interrupted)
+func (d *devRun) run(ctx context.Context, s *service, listener net.Listener, exit bool) error {
+	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	d.group = group
 	group.Go(func() error { return s.run(ctx, listener) })
 	group.Go(func() error {
-		err := d.show(ctx)
-		switch {
-		case err != nil && interrupted.Err() != nil:
-			return errors.New("interrupted before the sample payments were done")
-		case err != nil:
+		if err := d.show(ctx); err != nil {
 			return err
-		case exit:
+		}
+		if exit {
 			fmt.Println("\nEvery sample payment settled and was listed.")
 			stop()
-		default:
-			fmt.Printf("\nSouk is serving. Open %s to browse the catalog, or try in another terminal:\n%s\n", d.URL, strings.Join(d.tips, ""))
-			if d.sandbox != nil {
-				fmt.Printf("To try your own seller or buyer, use %s as its facilitator and %s as its RPC.\n"+
-					"%[2]s/faucet?addr=ADDRESS&amount=100 opens an account with USDC.\n\n", d.URL, d.rpcURL)
-			}
-			fmt.Println("Ctrl-C stops it and keeps nothing.")
+		} else {
+			d.printTips()
 		}
 		return nil
 	})
 	return group.Wait()
+}
+
+func (d *devRun) printTips() {
+	fmt.Printf("\nSouk is serving. Open %s to browse the catalog, or try in another terminal:\n%s\n", d.URL, strings.Join(d.tips, ""))
+	if d.sandbox != nil {
+		fmt.Printf("To try your own seller or buyer, use %s as its facilitator and %s as its RPC.\n"+
+			"%[2]s/faucet?addr=ADDRESS&amount=100 opens an account with USDC.\n\n", d.URL, d.rpcURL)
+	}
+	fmt.Println("Ctrl-C stops it and keeps nothing.")
 }
 
 func (d *devRun) show(ctx context.Context) error {

@@ -8,8 +8,8 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
@@ -53,7 +53,7 @@ type sponsorSettings struct {
 	ExpirationSlackLedgers  uint8  `env:"EXPIRATION_SLACK_LEDGERS" default:"8" help:"Ledgers by which an authorization may outlast maxTimeoutSeconds."`
 }
 
-var plainHTTP = regexp.MustCompile(`(?i)(^|[\s,])http:`)
+func isPlainHTTP(url string) bool { return strings.HasPrefix(strings.ToLower(url), "http:") }
 
 // networkConfig returns all of a network's configuration but its pool. A testnet
 // sponsor's key is read from DATA_DIR if no setting gives it, and made there if need be.
@@ -63,7 +63,7 @@ func (s paymentSettings) networkConfig(c chain, storage storageSettings, urls ch
 	if c.Network == stellar.Pubnet {
 		own, config.Assets = s.Pubnet, facilitator.WithMinimums(c.assets)
 		switch {
-		case plainHTTP.MatchString(string(urls.PubnetRPCURL)):
+		case slices.ContainsFunc(splitList(string(urls.PubnetRPCURL)), isPlainHTTP):
 			return config, badSetting("PUBNET_RPC_URL", "every URL must be https to settle real money")
 		case own.SponsorSecret != "" && own.SponsorSecret == s.Testnet.SponsorSecret:
 			return config, badSetting("PUBNET_SPONSOR_SECRET", "it must differ from TESTNET_SPONSOR_SECRET")

@@ -2,11 +2,13 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"slices"
 	"strconv"
+	"syscall"
 )
 
 const (
@@ -71,7 +73,10 @@ func (c chain) warnIfUnreachable(ctx context.Context) {
 
 func listen(ctx context.Context, host string, port uint16, portSetting string) (net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
-	if err != nil {
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("port %d is in use; stop what is listening there, or choose another %s", port, portSetting)
+	case err != nil:
 		return nil, fmt.Errorf("cannot listen (choose another %s or HOST): %w", portSetting, err)
 	}
 	return listener, nil

@@ -14,7 +14,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
-	"github.com/riverqueue/river/rivertype"
 )
 
 const (
@@ -36,15 +35,6 @@ const (
 
 // Client enqueues jobs.
 type Client = river.Client[pgx.Tx]
-
-// Unfinished lists the states in which a unique job should absorb a duplicate.
-// River's default would let a completed job block its successor.
-func Unfinished() []rivertype.JobState {
-	return []rivertype.JobState{
-		rivertype.JobStateAvailable, rivertype.JobStatePending, rivertype.JobStateRetryable,
-		rivertype.JobStateRunning, rivertype.JobStateScheduled,
-	}
-}
 
 // NewClient returns a client that enqueues jobs and works none.
 func NewClient(pool *pgxpool.Pool) (*Client, error) {

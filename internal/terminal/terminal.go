@@ -3,7 +3,6 @@ package terminal
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 	"unicode"
 )
@@ -38,11 +37,12 @@ func JSON(encoded []byte) string {
 	return escaped.String()
 }
 
-var plainWord = regexp.MustCompile(`^[A-Za-z0-9_@%+:,./-]+$`)
+// plain holds the characters that mean nothing to a shell.
+const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_@%+:,./-"
 
 // Quote returns untrusted text as a single word of a POSIX shell command.
 func Quote(text string) string {
-	if plainWord.MatchString(text) {
+	if text != "" && strings.Trim(text, plain) == "" {
 		return text
 	}
 	return "'" + strings.ReplaceAll(Text(text), "'", `'\''`) + "'"

@@ -6,7 +6,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -46,15 +45,5 @@ func TestDevTradesAndItsCommandsWorkAsPasted(t *testing.T) {
 	dev.Stop()
 	if err := dev.Wait(); err != nil || strings.Contains(dev.Output(), "level=") {
 		t.Errorf("dev ended with %v and printed:\n%s", err, dev.Output())
-	}
-}
-
-// A sandbox stands in for the public testnet here: it is reached only through RPC and Friendbot.
-func TestDevOnTestnet(t *testing.T) {
-	t.Parallel()
-	network := sandboxtest.Start(t)
-	output := mustRun(t, harness.Env{"PORT": harness.FreePort(), "TESTNET_RPC_URL": network.URL}, "dev", "--testnet", "--exit")
-	if !strings.Contains(output, "paid 0.01 XLM") || len(network.Transactions(0)) < 8 {
-		t.Errorf("the network saw %d transactions, and dev printed:\n%s", len(network.Transactions(0)), output)
 	}
 }

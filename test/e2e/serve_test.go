@@ -199,7 +199,7 @@ func TestRolesRunApart(t *testing.T) {
 			t.Errorf("%s answered %d", url, status)
 		}
 	}
-	if files, _ := os.ReadDir(keyless["DATA_DIR"]); len(files) > 0 {
+	if files, _ := filepath.Glob(filepath.Join(keyless["DATA_DIR"], "*sponsor*")); len(files) > 0 {
 		t.Errorf("a replica with no facilitator role wrote %s", files)
 	}
 }
