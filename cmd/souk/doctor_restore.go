@@ -28,7 +28,7 @@ func (c *doctorCmd) afterRestore(ctx context.Context, findings *doctor.Findings,
 	}
 	if frozen {
 		findings.Add("prepaid", "balances are frozen, and their API keys and allowances are revoked",
-			"Run `souk prepaid reconcile` and book what it lists. Then start the service, and run it with --unfreeze.")
+			"Start the service, run `souk prepaid reconcile` and book what it lists. Then run it with --unfreeze.")
 	}
 
 	for _, chain := range chains {

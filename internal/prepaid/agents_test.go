@@ -77,7 +77,7 @@ func (w *world) openShop(legacy bool, change func(*a2agateway.Config), extension
 	w.t.Cleanup(s.upstream.Close)
 	endpoint := sdk.NewAgentInterface(s.upstream.URL+"/rpc", sdk.TransportProtocolJSONRPC)
 	card := &sdk.AgentCard{Name: "Crier", SupportedInterfaces: []*sdk.AgentInterface{endpoint}, Capabilities: sdk.AgentCapabilities{Streaming: true, Extensions: extensions}}
-	handler := a2asrv.NewHandler(a2asrv.AgentExecutorFunc(s.Execute), a2asrv.WithCapabilityChecks(&card.Capabilities))
+	handler := a2asrv.NewHandler(a2asrv.AgentExecutorFunc(s.Execute), a2asrv.WithCallInterceptors(must(a2asrv.NewAgentCardEnforcer(card))))
 	if legacy {
 		endpoint.ProtocolVersion = a2av0.Version
 		mux.Handle("/rpc", a2av0.NewJSONRPCHandler(handler))

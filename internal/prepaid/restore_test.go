@@ -171,3 +171,20 @@ func TestForgottenWithdrawalIsBookedWithTheDepositThatFundedIt(t *testing.T) {
 	w.wantBalance(u, 0)
 	w.wantReconciled(0)
 }
+
+func TestForgottenWithdrawalIsNotBookedAheadOfTheRefundThatFundedIt(t *testing.T) {
+	w := newWorld(t)
+	ctx, u := t.Context(), w.newUser(10*dollar)
+	w.post(withdrawalsPath, u.Bearer, object{"amount": "10"}).want(202)
+	// After the backup, that one was refunded and another was paid.
+	w.passExpiry(w.pendingPayment())
+	out := w.land(w.Envelope(sandboxtest.Payment{Payer: w.config.Treasury, To: u.address, Amount: 9 * dollar}))
+	must(treasury.Freeze(ctx, w.db))
+	if _, err := w.auditor.BookTransfers(ctx, false, out); err == nil || !strings.Contains(err.Error(), "in progress") {
+		t.Fatalf("got %v", err)
+	}
+	w.startSender()
+	w.awaitWithdrawal(u, treasury.Refunded)
+	must(w.auditor.BookTransfers(ctx, false, out))
+	w.wantReconciled(dollar)
+}

@@ -64,19 +64,36 @@ func choose(open []Transfer, transactions []string) (chosen []Transfer, _ error)
 
 func bookTransfer(ctx context.Context, tx pgx.Tx, t Transfer, own bool) error {
 	var batch pgx.Batch
-	if own {
+	switch {
+	case own:
 		queueRecord(&batch, t, asOwn)
-		return tx.SendBatch(ctx, &batch).Close()
-	}
-	balance, err := ledger.BalanceOf(ctx, tx, t.Account)
-	if err != nil {
-		return err
-	}
-	queueRecord(&batch, t, byOperator)
-	if t.Amount > 0 {
+	case t.Amount > 0:
+		queueRecord(&batch, t, byOperator)
 		queueDeposit(&batch, t)
-	} else if debit := min(balance.Available, -t.Amount); debit > 0 {
-		ledger.Post(&batch, ledger.Entry{Kind: ledger.Withdrawal, Reference: t.ID, Debit: t.Account, Credit: ledger.Treasury, Amount: debit})
+	default:
+		debit, err := recoverable(ctx, tx, t.Account, -t.Amount)
+		if err != nil {
+			return err
+		}
+		queueRecord(&batch, t, byOperator)
+		if debit > 0 {
+			ledger.Post(&batch, ledger.Entry{Kind: ledger.Withdrawal, Reference: t.ID, Debit: t.Account, Credit: ledger.Treasury, Amount: debit})
+		}
 	}
 	return tx.SendBatch(ctx, &batch).Close()
+}
+
+// recoverable returns how much of a payout an account's balance covers. It settles for less only when
+// no money is on its way back to the account, since that money may be what was paid out.
+func recoverable(ctx context.Context, tx pgx.Tx, owner string, paid int64) (int64, error) {
+	var pending bool
+	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM prepaid_withdrawals WHERE account = $1 AND status = 'pending')`, owner).Scan(&pending)
+	if err != nil {
+		return 0, err
+	}
+	balance, err := ledger.BalanceOf(ctx, tx, owner)
+	if err == nil && balance.Available < paid && (pending || balance.Held > 0) {
+		err = fmt.Errorf("%s has a withdrawal or a call in progress, which a running service ends within two minutes; nothing was booked", owner)
+	}
+	return min(balance.Available, paid), err
 }
