@@ -165,7 +165,8 @@ func measure(server *harness.Server, r row) (s sample) {
 
 // get reads an answer and keeps none of it: growing a buffer for a page takes as long as Souk does to send one.
 func get(url string) {
-	response := must(harness.Client.Get(url))
+	response, err := harness.Client.Get(url)
+	harness.Check(err)
 	defer response.Body.Close()
 	if must(io.Copy(io.Discard, response.Body)); response.StatusCode != http.StatusOK {
 		panic("GET " + url + ": " + response.Status)
