@@ -88,7 +88,8 @@ func gatewayFile(port, backendURL string) string {
 		"http://127.0.0.1:8080", backendURL, "http://127.0.0.1:3000", backendURL,
 		"# rate_limit_per_minute = 6000", "rate_limit_per_minute = 60000000",
 	).Replace(gateway.Starter)
-	service := file[strings.Index(file, "[services."):]
+	_, keys, _ := strings.Cut(file, "[services.")
+	service := "[services." + keys
 	return file +
 		strings.NewReplacer(plain, upfront, `# charge = "on-success"`, `charge = "upfront"`).Replace(service) +
 		strings.NewReplacer(plain, strict, `"properties": { "text": { "type": "string", "maxLength": 20000 } }`, `
