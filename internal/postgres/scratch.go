@@ -26,7 +26,10 @@ func Scratch(ctx context.Context) (*Embedded, error) {
 		_ = os.RemoveAll(dir)
 		held.Close()
 	}
-	if err := lock(ctx, held, func() {}); err != nil {
+	if err = lock(ctx, held, func() {}); err == nil {
+		err = os.WriteFile(filepath.Join(dir, ownerLock), nil, 0o600)
+	}
+	if err != nil {
 		remove()
 		return nil, err
 	}
