@@ -6,7 +6,10 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
+
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/test/market"
 )
 
@@ -79,6 +82,31 @@ func TestRepeatsAreCountedOnceEachAndNeedNoJobOrCheck(t *testing.T) {
 	other := m.Sale(shop.Sell("/other", sold.Accepts[0].PayTo))
 	other.Transaction = sale.Transaction
 	expectCode(t, m.Settle(other), "rejected", bazaar.CodeSettlementReused)
+}
+
+func TestEachRepeatOfALedgerGetsItsOwnListingsAnswer(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop, seller := m.Shop(), market.Account()
+	steady, changed, other := shop.Sell("/steady", seller), shop.Sell("/changed", seller), shop.Sell("/other", seller)
+	ids := map[*goods]uuid.UUID{}
+	for _, sold := range []*goods{steady, changed, other, steady, changed, other} {
+		ids[sold] = m.Buy(sold).ListingID
+	}
+	shop.Set("/changed", changed.Described("Newer"))
+	m.AskAgain(ids[changed])
+
+	sales := []x402.Sale{m.Sale(changed), m.Sale(steady), m.Sale(other), m.Sale(steady)}
+	sales[2].Transaction = sales[1].Transaction
+	m.Commit(m.Catalog, sales...)
+	for i, want := range []bazaar.Code{bazaar.CodeAwaitingOrigin, bazaar.CodeRecorded, bazaar.CodeSettlementReused, bazaar.CodeRecorded} {
+		if got := m.Settle(sales[i]); got.Code != want {
+			t.Errorf("sale %d got %+v, want %s", i, got, want)
+		}
+	}
+	if a, b, c := m.Listing(ids[steady]), m.Listing(ids[changed]), m.Listing(ids[other]); a.Settlements != 4 || b.Settlements != 3 || c.Settlements != 2 {
+		t.Errorf("the counts are %d, %d and %d", a.Settlements, b.Settlements, c.Settlements)
+	}
 }
 
 func TestAChangeIsPublishedOnlyIfTheOriginMadeIt(t *testing.T) {

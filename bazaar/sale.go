@@ -56,8 +56,8 @@ func (c *Catalog) Preview(ctx context.Context, sale x402.Sale) string {
 // It stores none of the buyers' text and waits for no lock, so it cannot fail or delay a payment.
 func (c *Catalog) Enqueue(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) error {
 	var (
-		repeats   pgx.Batch
-		backstops []river.InsertManyParams
+		repeats []repeatSale
+		others  []x402.Sale
 	)
 	for _, sale := range sales {
 		e, ok := readEcho(sale.Resource, sale.Extensions)
@@ -68,24 +68,30 @@ func (c *Catalog) Enqueue(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) er
 		if _, refused := errors.AsType[*Problem](err); refused {
 			continue
 		}
-		needsJob := func() {
-			opts := queued("catalog", sale.Requirements.Network)
-			opts.ScheduledAt, opts.MaxAttempts = c.Now().Add(backstopDelay), len(saleRetries)+1
-			backstops = append(backstops, river.InsertManyParams{Args: saleArgs{Settlement: sale.ID}, InsertOpts: opts})
+		if err == nil {
+			if known, ok := c.repeats.Get(p.key()); ok {
+				repeats = append(repeats, repeatSale{sale, known})
+				continue
+			}
 		}
-		if err != nil {
-			needsJob()
-		} else {
-			c.noteRepeat(&repeats, p, needsJob)
-		}
+		others = append(others, sale)
 	}
-	if repeats.Len() > 0 {
-		if err := tx.SendBatch(ctx, &repeats).Close(); err != nil {
-			return fmt.Errorf("note repeat sales: %w", err)
-		}
+	outdated, err := c.noteRepeats(ctx, tx, repeats)
+	if err != nil {
+		return err
 	}
-	if len(backstops) == 0 {
+	return c.enqueueBackstops(ctx, tx, append(others, outdated...))
+}
+
+func (c *Catalog) enqueueBackstops(ctx context.Context, tx pgx.Tx, sales []x402.Sale) error {
+	if len(sales) == 0 {
 		return nil
+	}
+	backstops := make([]river.InsertManyParams, len(sales))
+	for i, sale := range sales {
+		opts := queued("catalog", sale.Requirements.Network)
+		opts.ScheduledAt, opts.MaxAttempts = c.Now().Add(backstopDelay), len(saleRetries)+1
+		backstops[i] = river.InsertManyParams{Args: saleArgs{Settlement: sale.ID}, InsertOpts: opts}
 	}
 	inserted, err := c.jobs.InsertManyTx(ctx, tx, backstops)
 	if err != nil {

@@ -8,7 +8,8 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/souk402/souk/internal/x402"
 )
 
 const rememberedRepeats = 16384
@@ -20,27 +21,50 @@ type repeat struct {
 	header  string
 }
 
-// noteRepeat spares most payments a job, and calls otherwise for the rest. When all that a sale
-// does is to add one to a count, the row that says so is as durable, and far cheaper.
-func (c *Catalog) noteRepeat(batch *pgx.Batch, p proposal, otherwise func()) {
-	known, ok := c.repeats.Get(p.key())
-	if !ok {
-		otherwise()
-		return
+// A repeatSale is a sale that is expected to be a repeat.
+type repeatSale struct {
+	x402.Sale
+	*repeat
+}
+
+// noteRepeats spares most payments a job, and returns those that still need one. When all that
+// a sale does is to add one to a count, the row that says so is as durable, and far cheaper.
+func (c *Catalog) noteRepeats(ctx context.Context, tx pgx.Tx, sales []repeatSale) (others []x402.Sale, _ error) {
+	if len(sales) == 0 {
+		return nil, nil
 	}
-	batch.Queue(`
+	var (
+		transactions []string
+		listings     [][16]byte
+		versions     []int
+		times        []time.Time
+	)
+	for _, s := range sales {
+		transactions, times = append(transactions, s.Transaction), append(times, s.SettledAt)
+		listings, versions = append(listings, s.listing), append(versions, s.version)
+	}
+	rows, _ := tx.Query(ctx, `
 		INSERT INTO catalog_sales (network, transaction, identity, listing_id, code, settled_at, uncounted)
-		SELECT network, $3, identity, id, $4, $5, true FROM listings WHERE id = $1 AND version = $2
-		ON CONFLICT DO NOTHING`,
-		[16]byte(known.listing), known.version, p.sale.Transaction, string(CodeRecorded), p.sale.SettledAt,
-	).Exec(func(tag pgconn.CommandTag) error {
-		if tag.RowsAffected() == 0 {
-			otherwise()
+		SELECT network, transaction, identity, listing, $5, settled_at, true
+		FROM unnest($1::text[], $2::uuid[], $3::integer[], $4::timestamptz[]) s (transaction, listing, version, settled_at),
+		     LATERAL (SELECT network, identity FROM listings l WHERE (l.id, l.version) = (s.listing, s.version) LIMIT 1) l
+		ON CONFLICT DO NOTHING RETURNING transaction, listing_id`, transactions, listings, versions, times, string(CodeRecorded))
+	var (
+		transaction string
+		listing     [16]byte
+		noted       = map[string]uuid.UUID{}
+	)
+	if _, err := pgx.ForEachRow(rows, []any{&transaction, &listing}, func() error { noted[transaction] = listing; return nil }); err != nil {
+		return nil, fmt.Errorf("note repeat sales: %w", err)
+	}
+	for _, s := range sales {
+		if noted[s.Transaction] == s.listing {
+			c.noted.Add(s.ID, s.header)
 		} else {
-			c.noted.Add(p.sale.ID, known.header)
+			others = append(others, s.Sale)
 		}
-		return nil
-	})
+	}
+	return others, nil
 }
 
 // tallyGather is time enough for the other requests that the same ledger has just woken to join.
