@@ -2,18 +2,23 @@ package main
 
 import (
 	"crypto/rand"
+	"os"
+	"path/filepath"
 	"strings"
 	"time"
 
 	"github.com/souk402/souk/test/harness"
 )
 
-// command is a case named after its command line, in which each run has a new NAME and TOOL.
+// command is a case named after its command line, in which each run has a new NAME, and a new TOOL with its DEMAND.
 func (r *rig) command(line string) timing {
 	return timing{name: "souk " + line, run: func() time.Duration {
 		filled := strings.ReplaceAll(r.fill(line), "NAME", strings.ToLower(rand.Text()))
 		if strings.Contains(line, "TOOL") {
-			filled = strings.ReplaceAll(filled, "TOOL", r.newTool().String())
+			id, demand := r.newTool()
+			file := filepath.Join(r.db.Dir, "demand.json")
+			harness.Check(os.WriteFile(file, demand, 0o600))
+			filled = strings.NewReplacer("TOOL", id.String(), "DEMAND", file).Replace(filled)
 		}
 		return harness.Timed(func() { harness.Run(r.env, strings.Fields(filled)...) })
 	}}
@@ -47,6 +52,7 @@ func (r *rig) commands() []timing {
 		r.command("audit LONG"),
 		r.command("audit --all"),
 		r.command("withdraw TOOL"),
+		r.command("describe TOOL DEMAND"),
 		r.command("block TOOL"),
 		r.once("block shop3.example.com"),
 		r.once("block --lift unlisted.example.com", "block unlisted.example.com"),

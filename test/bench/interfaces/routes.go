@@ -11,9 +11,9 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
-	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/test/harness"
+	"github.com/souk402/souk/test/market"
 )
 
 // request is a case named after its route.
@@ -109,19 +109,24 @@ func (r *rig) catalog() []timing {
 		r.request("POST /discovery/check", `{"url":"SHOP/long"}`, "confirmed").named("POST /discovery/check, 30 kB schema"),
 		r.request("POST /discovery/resources/OWN/recheck", "", "published"),
 		{name: "POST /discovery/resources/TOOL/withdraw", run: func() time.Duration {
-			id := r.newTool()
+			id, _ := r.newTool()
 			body := encode(origincheck.Withdrawal{Signature: harness.Must(busySeller.Sign(bazaar.WithdrawalDigest(id, 1)))})
 			return harness.Timed(func() { r.call("POST /discovery/resources/"+id.String()+"/withdraw", body, "quarantined") })
+		}},
+		{name: "POST /discovery/resources/TOOL/describe", run: func() time.Duration {
+			id, demand := r.newTool()
+			body := encode(origincheck.Description{Demand: demand, Signature: harness.Must(busySeller.Sign(bazaar.DescriptionDigest(id, 1, demand)))})
+			return harness.Timed(func() { r.call("POST /discovery/resources/"+id.String()+"/describe", body, `"version":2`) })
 		}},
 	}
 }
 
-// newTool lists an MCP tool that names no host.
-func (r *rig) newTool() uuid.UUID {
+// newTool lists an MCP tool that names no host. It also returns a payment demand that says more of it.
+func (r *rig) newTool() (id uuid.UUID, demand []byte) {
 	name := fmt.Sprint("tool", time.Now().UnixNano())
-	return harness.Must(bazaartest.Seed(r.db.ctx, r.db.Pool, []bazaar.Content{{
-		Resource: "mcp://tool/" + name, Kind: bazaar.MCP, ToolName: name, Accepts: []x402.Requirements{option(busySeller.Address())},
-	}}))[0]
+	goods := market.NewTool("mcp://tool/"+name, name, busySeller.Address())
+	ids := harness.Must(bazaartest.Seed(r.db.ctx, r.db.Pool, []bazaar.Content{{Resource: goods.URL(), Kind: bazaar.MCP, ToolName: name, Accepts: goods.Accepts}}))
+	return ids[0], market.JSON(goods.Demand())
 }
 
 func (r *rig) history() []timing {
