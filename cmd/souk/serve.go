@@ -48,7 +48,7 @@ func (c *serveCmd) Run(ctx context.Context) error {
 	s, err := newService(ctx, c)
 	if err != nil {
 		if ctx.Err() != nil {
-			return nil //nolint:nilerr // Asked to stop while starting.
+			return nil // Asked to stop while starting.
 		}
 		return err
 	}
