@@ -48,6 +48,8 @@ func (r *rig) work(j job) time.Duration {
 	// A job may leave a part of its work to another that it enqueues.
 	const ended = `SELECT bool_and(state = 'completed') IS TRUE` + these
 	r.await(j.kind+" to end with nothing due", `SELECT CASE WHEN (`+ended+`) THEN NOT EXISTS (`+j.due+`) ELSE false END`, j.kind, last)
+	// A reading planned for later would be counted against some other case.
+	r.db.exec(`UPDATE listings SET facts_due_at = NULL WHERE facts_due_at > now()`)
 	return harness.Must(time.ParseDuration(r.db.text(`SELECT extract(epoch FROM max(finalized_at) - min(attempted_at)) || 's'`+these, j.kind, last)))
 }
 
