@@ -65,7 +65,7 @@ func BenchmarkSlowestLightChecks(b *testing.B) {
 			}
 			b.ReportAllocs()
 			for b.Loop() {
-				judgeOnce(req)
+				_ = judgeOnce(req)
 			}
 		})
 	}
