@@ -42,6 +42,9 @@ func (n *network) awaitTurn(ctx context.Context, r *record, c collector, turn ra
 // handOut gives a success to this caller, unless another has had it. Collecting
 // is the last step before the answer, so that a crash is unlikely to lose it.
 func (n *network) handOut(ctx context.Context, r *record, c collector, turn rank) answer {
+	if turn == barred {
+		return alreadySettled(r)
+	}
 	a := answer{transaction: r.sale.Transaction}
 	if !r.collected {
 		if !n.awaitTurn(ctx, r, c, turn) {
@@ -70,12 +73,16 @@ func (n *network) handOut(ctx context.Context, r *record, c collector, turn rank
 		}
 		return pending(a.transaction)
 	case !ours:
-		refusal := rules.Refuse(CodeAlreadySettled, "This payment has settled, and its one success belongs to another call.")
-		return answer{refusal: refusal, transaction: a.transaction, repeat: true}
+		return alreadySettled(r)
 	case before && !doubtful:
 		a.repeat, a.extensions = true, repeatHeader(r)
 	}
 	return a
+}
+
+func alreadySettled(r *record) answer {
+	refusal := rules.Refuse(CodeAlreadySettled, "This payment has settled, and its one success belongs to another call.")
+	return answer{refusal: refusal, transaction: r.sale.Transaction, repeat: true}
 }
 
 // collect takes a settlement's one success. It reports whether this token holds

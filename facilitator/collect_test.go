@@ -172,3 +172,45 @@ func TestSuccessThatNobodyHeardIsNotCalledHandedOut(t *testing.T) {
 	w.exec(`DROP TRIGGER broken ON settlements`)
 	r.call(request).expect("")
 }
+
+// The success is as it stands between a call that nobody heard and its putting back.
+func TestSuccessBeingPutBackDoesNotGoToAStranger(t *testing.T) {
+	w, r := begin(t, with(func(c *NetworkConfig) { c.HeadStart = 0 }))
+	request, seller := w.guessable(), access.Caller{Address: "192.0.2.1"}
+	request.Payload.Resource = []byte(`{"url":"https://seller.test/report?id=7"}`)
+	r.uncollected(request, seller, "")
+	id := w.settlement(request).id
+	w.exec(`UPDATE settlements SET collector = 'unheard', collected_at = now()`)
+	r.untold.Store(id, "unheard")
+
+	guess := w.rebuilt(request)
+	guess.Payload.Resource = nil
+	r.callAs(guess, access.Caller{Address: "192.0.2.2"}, "").expect(CodeAlreadySettled)
+	r.callAs(request, seller, "").expect("")
+}
+
+// Otherwise a buyer who settles first has a seller do its work again and again.
+func TestVerifyRefusesASuccessThatItsCallerCannotCollect(t *testing.T) {
+	for name, tt := range map[string]struct {
+		sender, verifier access.Caller
+		key, resource    string
+		code             string
+	}{
+		"sent with an idempotency key": {key: "the buyer's", code: rules.CodeNonceUsed},
+		"sent for another resource":    {sender: access.Caller{Address: "192.0.2.2"}, resource: "other", code: rules.CodeNonceUsed},
+		"sent with another API key":    {sender: access.Caller{Subject: "key:buyer"}, verifier: access.Caller{Subject: "key:seller"}, code: rules.CodeNonceUsed},
+		"sent from another address":    {sender: access.Caller{Address: "192.0.2.2"}},
+		"an API key for /settle alone": {sender: access.Caller{Subject: "key:seller"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w, r := begin(t)
+			request := w.payment()
+			request.Payload.Resource = []byte(`{"url":"https://seller.test/` + tt.resource + `"}`)
+			r.uncollected(request, tt.sender, tt.key)
+			request.Payload.Resource = []byte(`{"url":"https://seller.test/"}`)
+			if got, _ := r.Verify(t.Context(), request, tt.verifier); got.InvalidReason != tt.code {
+				t.Errorf("got %+v, want code %q", got, tt.code)
+			}
+		})
+	}
+}

@@ -46,26 +46,31 @@ func (c collector) client() string {
 type rank int
 
 const (
-	sender    rank = 0 // the very call that sent the payment
-	sameParty rank = 1 // another call with its API key or, if it had none, from its address
-	elsewhere rank = 3 // a seller with no API key may call from several addresses
+	sender    rank = 0  // the very call that sent the payment
+	sameParty rank = 1  // another call with its API key or, if it had none, from its address
+	elsewhere rank = 3  // a seller with no API key may call from several addresses
+	barred    rank = -1 // it may hear the outcome, and never collects
 )
 
 var errConflict = rules.Refuse(CodeIdempotencyConflict,
 	"This payer and nonce were sent in another request, or with another API key. Repeat that request exactly.")
 
-// rankOf returns errConflict for a call that may not collect r.
+// rankOf returns errConflict for a call that is no repeat of the one that sent r.
 func (r *record) rankOf(p *rules.Payment, c collector) (rank, error) {
 	switch {
 	case !r.isCopy(p), r.subject != access.Public && r.subject != c.Subject:
 		return 0, errConflict
-	case r.justSent, r.collected, r.reserved:
-		return sender, nil // There is nobody to give way to.
+	case r.justSent, bytes.Equal(r.collector, c.token):
+		return sender, nil
+	case r.collector != nil && !r.collected:
+		return barred, nil // It is reserved for another idempotency key.
 	case r.subject == c.Subject && r.client == c.client():
 		return sameParty, nil
 	case r.sale.Resource == nil || bytes.Equal(r.sale.Resource, p.Sale().Resource):
 		// The chain does not show the resource, and whoever knows it could as well ask through the seller.
 		return elsewhere, nil
+	case r.collected:
+		return barred, nil // Should it be put back, it is still not this caller's.
 	}
 	return 0, errConflict
 }

@@ -50,7 +50,7 @@ type record struct {
 	failure   rules.Refusal
 	submitted []string // the hashes that we sent, in order
 	collected bool
-	reserved  bool // for an idempotency key, or by a call that is collecting
+	collector []byte // the token that has collected, or that alone may
 
 	subject, client string // who sent it
 	justSent        bool   // by the call that holds this record
@@ -93,7 +93,7 @@ func settledBy(applied string, submitted []string) string {
 const recordColumns = `
 	id, network, payer, asset, pay_to, amount::text, max_timeout_seconds, extra, resource, extensions,
 	coalesce(transaction, ''), coalesce(ledger, 0), finished_at, digest, state, subject, coalesce(client, ''),
-	coalesce(failure_code, ''), coalesce(failure_reason, ''), collected_at IS NOT NULL, collector IS NOT NULL,
+	coalesce(failure_code, ''), coalesce(failure_reason, ''), collected_at IS NOT NULL, collector,
 	ARRAY(SELECT hash FROM submissions WHERE settlement_id = s.id ORDER BY attempt)`
 
 // scanRecord returns nil if there is no row.
@@ -104,7 +104,7 @@ func scanRecord(row pgx.Row) (*record, error) {
 	err := row.Scan((*[16]byte)(&sale.ID), &terms.Network, &sale.Payer, &terms.Asset, &terms.PayTo, &terms.Amount, &terms.MaxTimeoutSeconds,
 		(*[]byte)(&terms.Extra), (*[]byte)(&sale.Resource), (*[]byte)(&sale.Extensions),
 		&sale.Transaction, &sale.Ledger, &finished, &r.digest, (*string)(&r.state), &r.subject, &r.client,
-		&r.failure.Code, &r.failure.Reason, &r.collected, &r.reserved, &r.submitted)
+		&r.failure.Code, &r.failure.Reason, &r.collected, &r.collector, &r.submitted)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
 	}

@@ -31,7 +31,7 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 	}
 	p, err := n.check(request)
 	if err == nil {
-		err = n.verify(ctx, p)
+		err = n.verify(ctx, p, caller)
 	}
 	if err != nil {
 		refusal = n.explain(ctx, err, CodeUnexpectedVerify)
@@ -44,7 +44,7 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 
 // verify is advice: only Settle hands out a success. So it is safe to call valid
 // a payment that another replica has just sent.
-func (n *network) verify(ctx context.Context, p *rules.Payment) error {
+func (n *network) verify(ctx context.Context, p *rules.Payment, caller access.Caller) error {
 	verdict := retry(ctx, verifyPatience, func(ctx context.Context) error {
 		_, err := n.assess(ctx, p)
 		return err
@@ -69,8 +69,17 @@ func (n *network) verify(ctx context.Context, p *rules.Payment) error {
 		return rules.Refuse(CodeInProgress, "This authorization is being settled. Send the same payment again in a few seconds; do not sign another.")
 	case r.state == Failed:
 		return &r.failure
-	case r.isCopy(p) && !r.collected && time.Since(r.sale.SettledAt) < recoveryWindow:
+	case r.isLeftFor(p, caller) && time.Since(r.sale.SettledAt) < recoveryWindow:
 		return nil
 	}
 	return rules.Refuse(rules.CodeNonceUsed, "This authorization was settled in transaction %s.", r.sale.Transaction)
+}
+
+// isLeftFor reports whether a stock seller that verifies p would go on to collect r.
+func (r *record) isLeftFor(p *rules.Payment, caller access.Caller) bool {
+	if cmp.Or(caller.Subject, access.Public) == access.Public {
+		caller.Subject = r.subject // A seller may show its API key to /settle alone.
+	}
+	turn, conflict := r.rankOf(p, newCollector(caller, "", time.Time{}))
+	return conflict == nil && turn != barred && !r.collected
 }
