@@ -2,16 +2,19 @@ package landing_test
 
 import (
 	"compress/gzip"
+	"context"
 	"encoding/hex"
 	"io"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sharedtest"
 	"github.com/souk402/souk/internal/stellar"
@@ -134,5 +137,21 @@ func TestRecordedPubnetLedgersDecode(t *testing.T) {
 	}
 	if transfers == 0 {
 		t.Error("no transfer was read")
+	}
+}
+
+func TestSweepGivesUpSoonerThanOtherCalls(t *testing.T) {
+	s := newScene(t)
+	ctx, cancel := context.WithTimeout(t.Context(), 7*time.Second)
+	defer cancel()
+	s.SetFaults(func(request sandbox.Request) sandbox.Fault {
+		if request.Method == "getEvents" {
+			<-ctx.Done()
+		}
+		return sandbox.NoFault
+	})
+	_, err := landing.NewFinder(s.rpc, stellar.Testnet).Sweep(ctx, s.Since, []stellar.Transfer{s.Transfer})
+	if err == nil || ctx.Err() != nil {
+		t.Errorf("got %v, when its caller's time had run out: %v", err, ctx.Err())
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -15,6 +16,8 @@ import (
 const (
 	// sweepLimit is several full ledgers.
 	sweepLimit = 2000
+	// sweepTimeout is short, since a sweep only saves work, and slower proofs wait behind it.
+	sweepTimeout = 2 * time.Second
 	// A node takes 5 filters, each with 5 contracts and 5 topic patterns.
 	filterSize = 5
 )
@@ -29,6 +32,8 @@ type Sweep struct {
 // Sweep reads, in one call, the events since a ledger that may be any of these
 // transfers. If no ledger has closed since, it is empty and as cheap as a poll.
 func (f *Finder) Sweep(ctx context.Context, after uint32, transfers []stellar.Transfer) (Sweep, error) {
+	ctx, cancel := context.WithTimeout(ctx, sweepTimeout)
+	defer cancel()
 	// A node refuses a start that it has not reached, but takes the end of its last ledger as a cursor.
 	end := protocol.MaxCursor
 	end.Ledger = after
