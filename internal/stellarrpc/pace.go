@@ -80,7 +80,8 @@ func (p pace) pause(now time.Time, hurried bool) time.Duration {
 	case !p.isMeasured():
 		return min(max(-untilDue/8, shortest), relaxed)
 	case untilDue > 2*p.spread:
-		return max(untilDue-2*p.spread, p.eager())
+		// A network that has been slow may recover at any time.
+		return min(max(untilDue-2*p.spread, p.eager()), 2*p.target)
 	case hurried:
 		// Long before a close is due, or long after, haste is wasted.
 		return min(max(p.eager(), untilDue-p.interval/5, -untilDue/20), relaxed)

@@ -47,3 +47,15 @@ func TestClosesAreSeenSoonAndCheaply(t *testing.T) {
 		}
 	}
 }
+
+func TestSlowSpellDoesNotHideTheClosesAfterIt(t *testing.T) {
+	now := time.Unix(0, 0)
+	p := newPace(TargetInterval, now)
+	for ledger := range uint32(paceWindow) {
+		now = now.Add(time.Minute)
+		p = p.with(sighting{ledger, now.Add(-time.Second), now})
+	}
+	if pause := p.pause(now, true); pause > 2*TargetInterval {
+		t.Errorf("the next poll is in %v", pause)
+	}
+}
