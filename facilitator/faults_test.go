@@ -44,9 +44,11 @@ func (w *world) settlement(request *x402.Request) Settlement {
 	w.t.Helper()
 	p, err := w.replicas[0].policy.Check(request, w.replicas[0].sponsor.Owns)
 	w.check(err)
-	s, err := FindSettlement(w.t.Context(), w.db, request.Requirements.Network, p.Payer, p.Nonce)
-	w.check(err)
-	return s
+	found, err := querySettlements(w.t.Context(), w.db, `payer = $1 AND nonce = $2`, p.Payer, p.Nonce)
+	if len(found) != 1 {
+		w.t.Fatalf("%d settlements on record: %v", len(found), err)
+	}
+	return found[0]
 }
 
 func TestFaultyCallsOnlyDelayAPayment(t *testing.T) {

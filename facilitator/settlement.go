@@ -70,15 +70,3 @@ func querySettlements(ctx context.Context, pool *pgxpool.Pool, condition string,
 	}
 	return settlements, nil
 }
-
-// FindSettlement returns the settlement of an authorization, or ErrNotFound.
-func FindSettlement(ctx context.Context, pool *pgxpool.Pool, network, payer string, nonce int64) (Settlement, error) {
-	found, err := querySettlements(ctx, pool, `payer = $1 AND nonce = $2 AND network = $3`, payer, nonce, network)
-	if err != nil {
-		return Settlement{}, err
-	}
-	if len(found) == 0 {
-		return Settlement{}, ErrNotFound
-	}
-	return found[0], nil
-}

@@ -5,6 +5,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
@@ -135,7 +136,7 @@ func (e hostError) isAboveRange() bool {
 	return *e.values[1].I64 > *e.values[2].I64
 }
 
-var errorName = regexp.MustCompile(`Error\(\w{1,20}, #?\w{1,20}\)`)
+var errorName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`Error\(\w{1,20}, #?\w{1,20}\)`) })
 
 // errorLog lists a failure's errors, oldest first. It is never empty.
 func errorLog(failure Failure) []hostError {
@@ -160,7 +161,7 @@ func errorLog(failure Failure) []hostError {
 		entry.message = string(text)
 		log = append(log, entry)
 	}
-	if name := errorName.FindString(failure.Text); name != "" {
+	if name := errorName().FindString(failure.Text); name != "" {
 		return append(log, hostError{name: name})
 	}
 	if log == nil {
