@@ -274,3 +274,20 @@ func TestOneAccountCannotSpendEveryonesDepositFees(t *testing.T) {
 	}
 	deposit(calm, calm).want(200)
 }
+
+func TestDepositThatWasNeverSentDoesNotCount(t *testing.T) {
+	const share = 10_000_000
+	w := newWorld(t, liveChain, func(w *world) { w.config.HourlyFees = share })
+	w.startFacilitator()
+	payment := w.payment(sandboxtest.Payment{Payer: w.newUser(0).key, To: w.config.Treasury.Address(), Amount: cent})
+	deposit := func() answer {
+		return w.post(account.Path+"/deposits?amount=0.01", "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(payment.Payload)))
+	}
+	must(w.db.Exec(t.Context(), `INSERT INTO fee_spending (network, minute, subject, costly, stroops)
+		VALUES ($1, now() - interval '10 minutes', 'prepaid:deposit', false, $2)`, stellar.Testnet.ID, share))
+	for range 10 {
+		deposit().want(402, "caller_budget_exhausted")
+	}
+	w.exec(`DELETE FROM fee_spending`)
+	deposit().want(200)
+}

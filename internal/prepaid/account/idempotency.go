@@ -156,7 +156,7 @@ func (c *Claim) commit(batch *pgx.Batch, reply []byte, run func() error) error {
 		return err
 	}
 	if c.key != nil {
-		c.accounts.storage.adjust(c.account, int64(len(reply)), time.Now())
+		c.accounts.storage.Adjust(c.account, int64(len(reply)), time.Now())
 	}
 	c.key, c.reserved = nil, 0
 	return nil
@@ -165,7 +165,7 @@ func (c *Claim) commit(batch *pgx.Batch, reply []byte, run func() error) error {
 // free gives up what was reserved, and the key for a retry, unless a reply was committed.
 func (c *Claim) free(ctx context.Context) {
 	if c.reserved > 0 {
-		c.accounts.storage.adjust(c.account, -c.reserved, time.Now())
+		c.accounts.storage.Adjust(c.account, -c.reserved, time.Now())
 	}
 	if c.key == nil {
 		return

@@ -42,8 +42,8 @@ func (q *Quota) Take(account string, n int64, now time.Time) error {
 	return nil
 }
 
-// adjust uses n more, whatever is left, or gives back if n is negative.
-func (q *Quota) adjust(account string, n int64, now time.Time) {
+// Adjust uses n more, whatever is left, or gives back if n is negative.
+func (q *Quota) Adjust(account string, n int64, now time.Time) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.fullAt.Add(account, q.after(account, n, now))

@@ -54,6 +54,9 @@ func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
 		return err
 	}
 	settled, _ := t.config.Settler.Settle(ctx, &request, caller, "")
+	if settled.Transaction == "" { // Nothing was sent, so it cost no fee.
+		t.deposits.Adjust(verdict.Payer, -1, time.Now())
+	}
 	header, err := x402.EncodeHeader(settled)
 	if err != nil {
 		return err
