@@ -7,6 +7,8 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/stellar/go-stellar-sdk/xdr"
+
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
 	"github.com/souk402/souk/internal/prepaid/treasury"
@@ -33,12 +35,14 @@ func TestNothingIsSpentWhileFrozen(t *testing.T) {
 		bareEcho(rw, r)
 	})
 	payer := w.newUser(dollar)
-	token := w.authorize(payer, seller, "0.5")
+	token, unused := w.authorize(payer, seller, "0.5"), w.authorize(payer, seller, "0.5")
+	w.verify(token, seller.did).want(200, `"valid":true`)
 	w.call(payer, echoCall).want(200) // Work that began before the freeze is paid for.
 
 	w.call(payer, echoCall).want(503, "PREPAID_FROZEN")
 	w.post(mcpbilling.Path+"/meter", payer.consumer, echoCall).want(503, "PREPAID_FROZEN")
 	w.post(authorizePath, payer.Bearer, object{"target_agent_did": seller.did, "amount": "0.1"}).want(503, account.CodeFrozen)
+	w.verify(unused, seller.did).want(503, account.CodeFrozen)
 	w.verify(token, seller.did).want(503, account.CodeFrozen)
 	w.settle(payer, token, true).want(503, account.CodeFrozen)
 	if w.wantBalance(seller, 25*cent/10); calls.Load() != 1 {
@@ -187,4 +191,40 @@ func TestForgottenWithdrawalIsNotBookedAheadOfTheRefundThatFundedIt(t *testing.T
 	w.awaitWithdrawal(u, treasury.Refunded)
 	must(w.auditor.BookTransfers(ctx, false, out))
 	w.wantReconciled(dollar)
+}
+
+func TestUnbookedMoneyCoversNoShortfall(t *testing.T) {
+	w := newWorld(t)
+	ctx, vault := t.Context(), w.config.Treasury
+	holder, earner, joiner, operator := w.newUser(3*dollar), w.newUser(0), w.newUser(0), w.newUser(0)
+	out := w.land(w.Envelope(sandboxtest.Payment{Payer: vault, To: earner.address, Amount: 2 * dollar}))
+	must(treasury.Freeze(ctx, w.db))
+	must(w.auditor.BookTransfers(ctx, false, out))
+	w.passQuietLedger()
+
+	w.land(w.Envelope(sandboxtest.Payment{Payer: joiner.key, To: vault.Address(), Amount: 5 * dollar}))
+	if err := w.unfreeze(); err == nil || !strings.Contains(err.Error(), "2 USDC less") {
+		t.Fatalf("another user's money made up the loss: %v", err)
+	}
+	topUp := w.land(w.Envelope(sandboxtest.Payment{Payer: operator.key, To: vault.Address(), Amount: 2 * dollar}))
+	must(w.auditor.BookTransfers(ctx, true, topUp))
+	w.check(w.unfreeze())
+	w.wantBalance(holder, 3*dollar)
+}
+
+func TestPendingWithdrawalIsNotBookedInPlaceOfItsLookalike(t *testing.T) {
+	w := newWorld(t)
+	ctx, u := t.Context(), w.newUser(12*dollar)
+	earlier := w.land(w.Envelope(sandboxtest.Payment{Payer: w.config.Treasury, To: u.address, Amount: 4 * dollar}))
+	w.post(withdrawalsPath, u.Bearer, object{"amount": "4"}).want(202)
+	var envelope xdr.TransactionEnvelope
+	w.check(xdr.SafeUnmarshalBase64(w.pendingPayment().Payload.Payload.Transaction, &envelope))
+	if _, err := w.auditor.BookTransfers(ctx, false, w.land(envelope)); err == nil {
+		t.Error("a withdrawal was debited twice")
+	}
+	w.startSender()
+	w.awaitWithdrawal(u, treasury.Paid)
+	must(w.auditor.BookTransfers(ctx, false, earlier))
+	w.wantBalance(u, 4*dollar)
+	w.wantReconciled(4 * dollar)
 }

@@ -53,12 +53,16 @@ func scanToken(row pgx.Row) (t token, err error) {
 	return t, err
 }
 
-func queryToken(ctx context.Context, lane *pipeline.Pipeline, caller, sql string, args ...any) (t token, err error) {
-	var batch pgx.Batch
+func queueToken(batch *pgx.Batch, into *token, sql string, args ...any) {
 	batch.Queue(sql, args...).QueryRow(func(row pgx.Row) (err error) {
-		t, err = scanToken(row)
+		*into, err = scanToken(row)
 		return err
 	})
+}
+
+func queryToken(ctx context.Context, lane *pipeline.Pipeline, caller, sql string, args ...any) (t token, err error) {
+	var batch pgx.Batch
+	queueToken(&batch, &t, sql, args...)
 	err = lane.Run(ctx, caller, &batch)
 	return t, err
 }

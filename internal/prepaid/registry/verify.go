@@ -6,6 +6,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
@@ -23,7 +24,7 @@ func (r Registry) verify(c *gin.Context) error {
 	if request.Target != nil && !a2a.IsDID(*request.Target) {
 		request.Target = new("") // It matches no token, and Postgres might refuse its bytes.
 	}
-	found, err := r.consume(c.Request.Context(), idOf(request.Token), request.Target)
+	found, frozen, err := r.consume(c.Request.Context(), idOf(request.Token), request.Target)
 	if err != nil {
 		return err
 	}
@@ -45,8 +46,8 @@ func (r Registry) verify(c *gin.Context) error {
 		answer.Error = "Token status: " + string(found.Status)
 	case request.Target != nil && *request.Target != r.Book.DID(found.Payee):
 		answer.Error, answer.Status = "Token not issued for this agent", ""
-	case found.Status == a2a.Authorized:
-		return account.ErrFrozen // Nothing else keeps a good token from being consumed.
+	case frozen || found.Status == a2a.Authorized: // Only a freeze keeps a good token from being consumed.
+		return account.ErrFrozen
 	default:
 		answer.Valid, answer.Terms, answer.Caller, answer.ExpiresAt = true, r.terms(found), r.Book.DID(found.Caller), found.ExpiresAt
 	}
@@ -57,13 +58,17 @@ func (r Registry) verify(c *gin.Context) error {
 // consume marks an authorized token as verified, if it is for the target, and returns it as it then is.
 // A freeze keeps it unmarked, since work done for it could not be paid.
 // A crash may forget the mark, which decides nothing: a verified token can still be released.
-func (r Registry) consume(ctx context.Context, id uuid.UUID, target *string) (token, error) {
-	consumed, err := queryToken(ctx, r.Lanes.Quick, "", `
+func (r Registry) consume(ctx context.Context, id uuid.UUID, target *string) (found token, frozen bool, err error) {
+	found, err = queryToken(ctx, r.Lanes.Quick, "", `
 		UPDATE prepaid_tokens SET verified = true
 		WHERE id = $1 AND NOT verified AND `+isLive+` AND ($2::text IS NULL OR $2 = $3 || payee) AND NOT `+frozenNow+`
 		RETURNING `+tokenColumns, id[:], target, r.Book.DID(""))
-	if err != nil || consumed.ID != uuid.Nil {
-		return consumed, err
+	if err != nil || found.ID != uuid.Nil {
+		return found, false, err
 	}
-	return queryToken(ctx, r.Lanes.Quick, "", selectToken, id)
+	var batch pgx.Batch
+	batch.Queue(`SELECT ` + frozenNow).QueryRow(func(row pgx.Row) error { return row.Scan(&frozen) })
+	queueToken(&batch, &found, selectToken, id)
+	err = r.Lanes.Quick.Run(ctx, "", &batch)
+	return found, frozen, err
 }

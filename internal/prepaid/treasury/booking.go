@@ -84,7 +84,8 @@ func bookTransfer(ctx context.Context, tx pgx.Tx, t Transfer, own bool) error {
 }
 
 // recoverable returns how much of a payout an account's balance covers. It settles for less only when
-// no money is on its way back to the account, since that money may be what was paid out.
+// no money is on its way back to the account, since that money may be what was paid out. And it waits
+// for a pending withdrawal, which is known only by its amount and so may be this very payout.
 func recoverable(ctx context.Context, tx pgx.Tx, owner string, paid int64) (int64, error) {
 	var pending bool
 	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM prepaid_withdrawals WHERE account = $1 AND status = 'pending')`, owner).Scan(&pending)
@@ -92,7 +93,7 @@ func recoverable(ctx context.Context, tx pgx.Tx, owner string, paid int64) (int6
 		return 0, err
 	}
 	balance, err := ledger.BalanceOf(ctx, tx, owner)
-	if err == nil && balance.Available < paid && (pending || balance.Held > 0) {
+	if err == nil && (pending || balance.Available < paid && balance.Held > 0) {
 		err = fmt.Errorf("%s has a withdrawal or a call in progress, which a running service ends within two minutes; nothing was booked", owner)
 	}
 	return min(balance.Available, paid), err

@@ -109,14 +109,19 @@ func unbooked(ctx context.Context, tx pgx.Tx, seen []Transfer) ([]Transfer, erro
 }
 
 // Discrepancy says why the ledger and the chain disagree, if they do. Money that arrived
-// unbooked is no discrepancy: it may be the operator's own.
+// unbooked is no discrepancy, since it may be the operator's own. Nor does it cover one, since it may be a user's.
 func (a Auditor) Discrepancy(report Report) error {
-	if i := slices.IndexFunc(report.Unbooked, func(t Transfer) bool { return t.Amount < 0 }); i >= 0 {
-		t := report.Unbooked[i]
-		return fmt.Errorf("the ledger does not know that %s left the treasury in transaction %s", a.Book.Format(-t.Amount), t.Transaction)
+	cover := report.Held
+	for _, t := range report.Unbooked {
+		if t.Amount < 0 {
+			return fmt.Errorf("the ledger does not know that %s left the treasury in transaction %s", a.Book.Format(-t.Amount), t.Transaction)
+		}
+		if t.Ledger <= report.LastLedger { // A later one may not be in what is held.
+			cover -= t.Amount
+		}
 	}
-	if report.Held < report.Owed {
-		return fmt.Errorf("the treasury holds %s less than the ledger owes", a.Book.Format(report.Owed-report.Held))
+	if cover < report.Owed {
+		return fmt.Errorf("the treasury holds %s less than the ledger owes, leaving out any money that is not booked", a.Book.Format(report.Owed-cover))
 	}
 	return nil
 }
