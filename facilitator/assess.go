@@ -8,7 +8,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/stellar"
 )
 
 // toleratedLag is how far behind, in ledgers, a node may be and still simulate.
@@ -44,7 +44,7 @@ func (n *network) assess(ctx context.Context, p *rules.Payment) (*assessment, er
 	}
 	if a.simulation.Error != "" {
 		// Unreadable diagnostics only make the diagnosis less exact.
-		diagnostics, _ := landing.DecodeAll[xdr.DiagnosticEvent](a.simulation.EventsXDR)
+		diagnostics, _ := stellar.DecodeAll[xdr.DiagnosticEvent](a.simulation.EventsXDR)
 		refusal, _ := n.diagnose(ctx, p.Transfer, rules.Failure{Text: a.simulation.Error, Diagnostics: diagnostics})
 		return nil, refusal
 	}

@@ -8,7 +8,6 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/stellar"
 )
 
@@ -94,7 +93,7 @@ func (policy *Policy) movements(changes []protocol.LedgerEntryChange) ([]movemen
 func (policy *Policy) holdingIn(encoded *string) (holding, error) {
 	var entry xdr.LedgerEntry
 	if encoded != nil && *encoded != "" {
-		if err := landing.Decode64(*encoded, &entry); err != nil {
+		if err := stellar.Decode64(*encoded, &entry); err != nil {
 			return holding{}, err
 		}
 	}

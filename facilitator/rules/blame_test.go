@@ -6,7 +6,6 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/test/oracle"
 )
@@ -15,7 +14,7 @@ import (
 // which stays in the log.
 func TestWalletCannotPutItsFailureOnTheRecipient(t *testing.T) {
 	logOf := func(name string) []xdr.DiagnosticEvent {
-		log, err := landing.DecodeAll[xdr.DiagnosticEvent](oracle.Named()[name].Enforcing.EventsXDR)
+		log, err := stellar.DecodeAll[xdr.DiagnosticEvent](oracle.Named()[name].Enforcing.EventsXDR)
 		if err != nil {
 			t.Fatal(err)
 		}

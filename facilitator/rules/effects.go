@@ -19,7 +19,7 @@ func Resources(simulation *protocol.SimulateTransactionResponse) (xdr.SorobanTra
 	if simulation.RestorePreamble != nil {
 		return data, Refuse(CodeArchivedState, "State that the transfer needs is archived. Restore it, then pay again.")
 	}
-	if err := landing.Decode64(simulation.TransactionDataXDR, &data); err != nil {
+	if err := stellar.Decode64(simulation.TransactionDataXDR, &data); err != nil {
 		return data, fmt.Errorf("decode the simulation's resources: %w", err)
 	}
 	data.ResourceFee = max(data.ResourceFee, xdr.Int64(simulation.MinResourceFee))
@@ -35,7 +35,7 @@ func (policy *Policy) CheckEffects(p *Payment, simulation *protocol.SimulateTran
 	// A node with diagnostics off reports no events at all, only changed entries.
 	silent := len(simulation.EventsXDR) == 0
 	if !silent {
-		diagnostics, err := landing.DecodeAll[xdr.DiagnosticEvent](slices.DeleteFunc(slices.Clone(simulation.EventsXDR), isTrace))
+		diagnostics, err := stellar.DecodeAll[xdr.DiagnosticEvent](slices.DeleteFunc(slices.Clone(simulation.EventsXDR), isTrace))
 		if err != nil {
 			return err
 		}

@@ -11,7 +11,6 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/sharedtest"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/test/oracle"
@@ -31,7 +30,7 @@ func judgeSimulation(t *testing.T, invoke xdr.InvokeHostFunctionOp, simulation p
 	t.Helper()
 	if simulation.Error != "" {
 		transfer, _ := stellar.TransferOf(*invoke.HostFunction.InvokeContract)
-		diagnostics, err := landing.DecodeAll[xdr.DiagnosticEvent](simulation.EventsXDR)
+		diagnostics, err := stellar.DecodeAll[xdr.DiagnosticEvent](simulation.EventsXDR)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -228,7 +227,7 @@ func TestRecordedSimulationsAreJudged(t *testing.T) {
 		}
 		readRecording(t, "simulate/"+name, &recording)
 		simulation := recording.Result
-		diagnostics, err := landing.DecodeAll[xdr.DiagnosticEvent](simulation.EventsXDR)
+		diagnostics, err := stellar.DecodeAll[xdr.DiagnosticEvent](simulation.EventsXDR)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -97,7 +97,7 @@ func topic(value xdr.ScVal) string {
 
 func transferOf(info protocol.EventInfo) (stellar.Transfer, bool) {
 	contract, addressErr := stellar.ParseAddress(info.ContractID)
-	values, err := DecodeAll[xdr.ScVal](append([]string{info.ValueXDR}, info.TopicXDR...))
+	values, err := stellar.DecodeAll[xdr.ScVal](append([]string{info.ValueXDR}, info.TopicXDR...))
 	if addressErr != nil || err != nil || info.EventType != protocol.EventTypeContract {
 		return stellar.Transfer{}, false
 	}

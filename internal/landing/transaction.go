@@ -1,7 +1,6 @@
 package landing
 
 import (
-	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -35,7 +34,7 @@ type spentNonce struct {
 // error, never an absence.
 func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transaction, error) {
 	var envelope xdr.TransactionEnvelope
-	if err := Decode64(details.EnvelopeXDR, &envelope); err != nil {
+	if err := stellar.Decode64(details.EnvelopeXDR, &envelope); err != nil {
 		return nil, fmt.Errorf("decode an envelope: %w", err)
 	}
 	tx := &Transaction{Ledger: details.Ledger, Succeeded: details.Status == protocol.TransactionStatusSuccess}
@@ -50,7 +49,7 @@ func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transacti
 	}
 	tx.auth = operations[0].Body.InvokeHostFunctionOp.Auth
 	if !tx.Succeeded {
-		tx.Diagnostics, err = DecodeAll[xdr.DiagnosticEvent](details.DiagnosticEventsXDR)
+		tx.Diagnostics, err = stellar.DecodeAll[xdr.DiagnosticEvent](details.DiagnosticEventsXDR)
 		return tx, err
 	}
 	return tx, tx.readMeta(details.ResultMetaXDR)
@@ -58,7 +57,7 @@ func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transacti
 
 func (tx *Transaction) readMeta(encoded string) error {
 	var meta xdr.TransactionMeta
-	if err := Decode64(encoded, &meta); err != nil {
+	if err := stellar.Decode64(encoded, &meta); err != nil {
 		return fmt.Errorf("decode the meta of %s: %w", tx.Hash, err)
 	}
 	var changes xdr.LedgerEntryChanges
@@ -134,27 +133,4 @@ func Hashes(on stellar.Network, envelope xdr.TransactionEnvelope) (outer, inner 
 		return "", "", fmt.Errorf("hash a transaction: %w", err)
 	}
 	return hex.EncodeToString(hash[:]), hex.EncodeToString(innerHash[:]), nil
-}
-
-// DecodeAll decodes a list of base64 XDR values.
-func DecodeAll[T any](encoded []string) ([]T, error) {
-	values := make([]T, len(encoded))
-	for i := range encoded {
-		if err := Decode64(encoded[i], &values[i]); err != nil {
-			return nil, err
-		}
-	}
-	return values, nil
-}
-
-// Decode64 is xdr.SafeUnmarshalBase64 without its stream, at half the cost.
-func Decode64(encoded string, into any) error {
-	raw, err := base64.StdEncoding.DecodeString(encoded)
-	if err == nil {
-		err = xdr.SafeUnmarshal(raw, into)
-	}
-	if err != nil {
-		return fmt.Errorf("decode %T: %w", into, err)
-	}
-	return nil
 }

@@ -8,7 +8,6 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/stellarrpc"
 )
@@ -92,7 +91,7 @@ func (a Auditor) transfers(ctx context.Context, health protocol.GetHealthRespons
 
 // readTransfer also reads classic payments, whose memos landing.TransferIn would refuse.
 func (a Auditor) readTransfer(event protocol.EventInfo) (Transfer, error) {
-	values, err := landing.DecodeAll[xdr.ScVal](append([]string{event.ValueXDR}, event.TopicXDR...))
+	values, err := stellar.DecodeAll[xdr.ScVal](append([]string{event.ValueXDR}, event.TopicXDR...))
 	if err != nil || len(values) < 4 {
 		return Transfer{}, errors.Join(errors.New("an event is unreadable"), err)
 	}
