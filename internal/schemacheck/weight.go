@@ -14,6 +14,8 @@ const (
 	lightPairs        = 1 << 14
 	// A number past this length, or with an exponent, makes for long arithmetic.
 	lightNumberBytes = 20
+	// The validator copies the path of each subschema and each fault many times over.
+	lightPathBytes = 256
 )
 
 // costlyWords are keywords, and the format that compiles a document's strings.
@@ -23,7 +25,7 @@ var costlyWords = []string{"$ref", "$dynamicRef", "$recursiveRef", "pattern", "p
 const heavy = lightPairs + 1
 
 // weigh counts the values in a JSON text. It is heavy if the text is long or
-// deep, or holds a long number or one of these words.
+// deep, or holds a long number, a long path or one of these words.
 func weigh(text []byte, words ...string) (values int) {
 	if len(text) > lightBytes {
 		return heavy
@@ -32,6 +34,7 @@ func weigh(text []byte, words ...string) (values int) {
 		switch kind := token.Kind(); {
 		case tokens.StackDepth() > MaxDepth,
 			kind == '0' && isLong(token.String()),
+			isName(tokens, token) && len(tokens.StackPointer()) > lightPathBytes,
 			kind == '"' && words != nil && slices.Contains(words, token.String()):
 			return heavy
 		case kind != '}' && kind != ']' && !isName(tokens, token):

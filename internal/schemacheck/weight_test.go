@@ -32,6 +32,8 @@ func TestOnlyChecksThatCannotBeSlowRunInProcess(t *testing.T) {
 		{`{"pattern" : "a"}`, `"b"`, false},
 		{`{"\u0075niqueItems":true}`, `[1,1]`, false},
 		{doubling(2), `{}`, false},
+		{`{"properties":{"` + strings.Repeat("a", 6000) + `":{}}}`, `1`, false},
+		{plain, strings.Repeat(`{"`+strings.Repeat("a", 60)+`":`, 20) + "1" + strings.Repeat("}", 20), false},
 	} {
 		schema, document := []byte(tt.schema), []byte(tt.document)
 		c := newChecker(t)
