@@ -13,6 +13,7 @@ CREATE TABLE gateway_jobs (
     charge        gateway_charge NOT NULL,
     binding_hash  bytea NOT NULL,
     token_hash    bytea NOT NULL,
+    token_owed    boolean NOT NULL DEFAULT false, -- we made the token, and have sent no 202 with it
     stage         gateway_stage NOT NULL,
 
     -- Who may move the job on: 0 for the request that claimed it, or else a
@@ -25,6 +26,7 @@ CREATE TABLE gateway_jobs (
     nonce         bigint NOT NULL,
     since_ledger  bigint NOT NULL,
     settle_key    text NOT NULL,
+    api_key_hash  bytea, -- of settle_key and our API key at the facilitator
     work_by       timestamptz NOT NULL, -- the latest that the payment can still be settled
     transaction   text NOT NULL DEFAULT '',
     settled_at    timestamptz,

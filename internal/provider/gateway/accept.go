@@ -79,8 +79,9 @@ func (g *Gateway) newJob(o *order, ticket provider.Ticket) (*job, error) {
 	j := &job{
 		ID: ticket.ID, Service: o.Name, Charge: o.Charge, BindingHash: o.binding, TokenHash: ticket.TokenHash(), Stage: settling,
 		Network: terms.Network, Payer: a.From.String(), Nonce: a.Nonce, SinceLedger: payment.Since, SettleKey: rand.Text(),
-		WorkBy: time.Now().Add(life), Input: o.input, decoded: payment,
+		WorkBy: time.Now().Add(life), Input: o.input, TokenOwed: o.ticket.ID == "", decoded: payment,
 	}
+	j.APIKeyHash = g.apiKeyHash(j)
 	if o.Charge == provider.OnSuccess {
 		j.Stage = provider.Queued
 	}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/access"
+	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/schemacheck"
 	"github.com/souk402/souk/internal/x402"
@@ -79,6 +80,9 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 	view, wait := g.hold(ctx, run, answerBy)
 	if o.ticket.ID == "" {
 		view.Token = ticket.Token
+		if !view.Status.Final() {
+			jobs.Failed(ctx, "gateway_store", g.store.noteTokenSent(ctx, view.ID))
+		}
 	}
 	return g.answerCreate(w, view, wait)
 }

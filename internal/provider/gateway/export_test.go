@@ -11,3 +11,6 @@ import (
 func DropExpired(ctx context.Context, pool *pgxpool.Pool, now time.Time) error {
 	return store{pool: pool}.dropExpired(ctx, now)
 }
+
+// Tend makes one round of a gateway that is not serving.
+func (g *Gateway) Tend(ctx context.Context) error { return g.tend(ctx) }

@@ -1,6 +1,7 @@
 package gateway_test
 
 import (
+	"cmp"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -117,6 +118,64 @@ func TestAChangeToTheFileCannotStrandAJob(t *testing.T) {
 	}
 }
 
+func TestAQuickRestartAtAnotherURLCannotStrandAJob(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront, Killable: true})
+	c.Upstream.Block(t, "/count")
+	c.await(c.start(c.sign()), provider.Running)
+	moved, err := load(t)
+	c.check(err)
+	c.CrashDuring(func() {
+		_, err = gateway.New(t.Context(), gateway.Config{Shop: moved, Pool: c.DB, RPC: c.RPC, Lease: time.Second})
+	})
+	if err == nil || !strings.Contains(err.Error(), c.Front.URL) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// No replica can vouch for its jobs while the database is away.
+func TestAReplicaTakesNoJobOverStraightAfterAnOutage(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront})
+	c.Upstream.Block(t, "/count")
+	c.await(c.start(c.sign()), provider.Running)
+	shop, err := load(t, "http://127.0.0.1:8402", c.Front.URL)
+	c.check(err)
+	const lease = 200 * time.Millisecond
+	replica, err := gateway.New(t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, Lease: lease})
+	c.check(err)
+	takesOver := func() bool {
+		_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET alive_at = now() - interval '1 minute'`)
+		c.check(cmp.Or(err, replica.Tend(t.Context())))
+		return c.count("gateway_jobs WHERE runner <> 0") == 1
+	}
+	if time.Sleep(lease); takesOver() {
+		t.Fatal("the job was taken before its gateway could show life again")
+	}
+	waitfor.True(t, "a job that stays silent to be taken", takesOver)
+}
+
+func TestJ2ACrashDuringTheWorkChargesOnlyABuyerWhoHasTheToken(t *testing.T) {
+	t.Parallel()
+	t.Run("its request was still held", func(t *testing.T) {
+		c := alone(t, options{Killable: true})
+		c.Upstream.Once("/count", func(http.ResponseWriter, *http.Request, http.Handler) { c.Crash() })
+		if response := c.send(c.create(provider.Ticket{}), c.sign()); response.OK() {
+			t.Fatalf("got %s", response.Body)
+		}
+		waitfor.True(t, "the job to end", func() bool { return c.count("gateway_jobs WHERE runner IS NULL") == 1 })
+		if c.Payments() != 0 {
+			t.Error("the buyer paid for a job that nobody can collect")
+		}
+	})
+	t.Run("it was answered", func(t *testing.T) {
+		c := alone(t, options{Killable: true, Hold: time.Millisecond})
+		release := c.Upstream.Block(t, "/count")
+		job := c.job(c.send(c.create(provider.Ticket{}), c.sign()))
+		c.Crash()
+		release()
+		c.await(provider.Ticket{ID: job.ID, Token: job.Token}, provider.Succeeded)
+	})
+}
+
 // Gateways on one machine share a database by default.
 func TestGatewaysOnOneDatabaseKeepToTheirOwnJobs(t *testing.T) {
 	c := alone(t, options{Charge: provider.Upfront, Killable: true})
@@ -154,6 +213,17 @@ func TestJ12AJobWhoseLastWriteIsLostEndsTheSame(t *testing.T) {
 	again := c.await(ticket, provider.Succeeded)
 	if string(again.Output) != providertest.Output || again.Payment.Transaction != first.Payment.Transaction || c.Payments() != 1 || c.Upstream.Calls("/count") != 1 {
 		t.Errorf("got %+v after %+v", again, first)
+	}
+}
+
+func TestQ4AJobWhoseClaimIsLostStillFinishes(t *testing.T) {
+	c := alone(t, options{})
+	c.Upstream.Once("/count", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		_, _ = c.DB.Exec(r.Context(), `DELETE FROM gateway_jobs`)
+		server.ServeHTTP(w, r)
+	})
+	if job := c.await(c.start(c.sign()), provider.Succeeded); string(job.Output) != providertest.Output || c.Payments() != 1 {
+		t.Errorf("got %+v for %v payments", job, c.Payments())
 	}
 }
 

@@ -76,6 +76,8 @@ type Gateway struct {
 	verifying   sync.Map // job ids that are not claimed yet
 	runs        sync.Map // each *run in this process
 	started     time.Time
+	// Only tend uses these: its last round, and until when it takes no job over.
+	tendedAt, truceUntil time.Time
 	// working outlasts Serve's context, so that jobs go on while their requests drain.
 	working  context.Context
 	stopWork context.CancelFunc
@@ -110,6 +112,7 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	if err := cmp.Or(g.refuseStranded(ctx), g.countBacklog(ctx)); err != nil {
 		return nil, err
 	}
+	g.tendedAt = time.Now()
 	g.working, g.stopWork = context.WithCancel(context.WithoutCancel(ctx))
 
 	base, _ := url.Parse(shop.Manifest.BaseURL) // Load has checked it

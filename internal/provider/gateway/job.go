@@ -21,6 +21,7 @@ type job struct {
 	Charge      provider.Charge
 	BindingHash []byte
 	TokenHash   []byte
+	TokenOwed   bool // we made the token, and have sent no 202 with it
 	Stage       provider.Status
 	Runner      int64 // 0 for the request that claimed it, or else a River job's id
 
@@ -29,6 +30,7 @@ type job struct {
 	Nonce       int64
 	SinceLedger uint32
 	SettleKey   string // our own secret Idempotency-Key for the facilitator
+	APIKeyHash  []byte // tells whether our API key there has changed since the claim
 	WorkBy      time.Time
 	Transaction string // only a hint until SettledAt is set
 	SettledAt   *time.Time
@@ -63,6 +65,11 @@ func (j *job) payment() (*buyer.Payment, error) {
 // again is an output, or the reason for a failure.
 func (j *job) recoverable() bool {
 	return j.Stage == provider.Queued || j.Stage == provider.Running || j.Stage == provider.Succeeded && j.Charge == provider.OnSuccess
+}
+
+// uncommitted reports whether the payment has yet to be offered for settlement.
+func (j *job) uncommitted() bool {
+	return j.Charge == provider.OnSuccess && (j.Stage == provider.Queued || j.Stage == provider.Running)
 }
 
 // needsSlot reports whether the job's work has yet to be done.

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -121,9 +122,19 @@ func (g *Gateway) tend(ctx context.Context) error {
 			OR (r.id IS NULL OR r.state = 'running') AND greatest(r.attempted_at, alive_at) < now() - $2::interval)
 		ORDER BY j.created_at`, g.store.shop, g.Lease)
 	orphans, err := pgx.CollectRows(rows, pgx.RowToStructByNameLax[job])
-	for _, j := range orphans {
-		err = errors.Join(err, g.handOver(ctx, j.ID, j.Runner))
+	if err != nil {
+		return err
 	}
+	// While the database was away no replica could vouch, so each gets a lease to do it.
+	if time.Since(g.tendedAt) > g.Lease*3/4 {
+		g.truceUntil = time.Now().Add(g.Lease)
+	}
+	if time.Now().After(g.truceUntil) {
+		for _, j := range orphans {
+			err = errors.Join(err, g.handOver(ctx, j.ID, j.Runner))
+		}
+	}
+	g.tendedAt = time.Now()
 	return errors.Join(err, g.countBacklog(ctx))
 }
 
@@ -168,12 +179,20 @@ func (g *Gateway) countBacklog(ctx context.Context) error {
 // with no gateway to finish them: those of this shop's that it no longer sells,
 // and, if this shop is new here, those of another that nobody is running.
 func (g *Gateway) refuseStranded(ctx context.Context) error {
+	if g.findStranded(ctx, 0) == nil {
+		return nil
+	}
+	// A gateway that stopped a moment ago looks alive until its lease runs out.
+	return cmp.Or(buyer.Sleep(ctx, g.Lease), g.findStranded(ctx, g.Lease))
+}
+
+func (g *Gateway) findStranded(ctx context.Context, silence time.Duration) error {
 	var shop, service, network string
 	err := g.Pool.QueryRow(ctx, `
 		SELECT shop, service, network FROM gateway_jobs WHERE runner IS NOT NULL AND CASE
 			WHEN shop = $1 THEN network <> $2 OR service <> ALL($3)
 			ELSE alive_at < now() - $4::interval AND NOT EXISTS (SELECT FROM gateway_jobs WHERE shop = $1) END
-		LIMIT 1`, g.store.shop, g.Shop.Network.ID, slices.Collect(maps.Keys(g.queues)), g.Lease).Scan(&shop, &service, &network)
+		LIMIT 1`, g.store.shop, g.Shop.Network.ID, slices.Collect(maps.Keys(g.queues)), silence).Scan(&shop, &service, &network)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil
 	} else if err != nil {

@@ -89,7 +89,7 @@ func (g *Gateway) drive(ctx context.Context, r *run) error {
 			output = nil // it is stored already
 		}
 		r.touch(g.Shop.retention)
-		if err := g.persist(ctx, func(ctx context.Context) error { return g.store.save(ctx, r.job, output) }); err != nil {
+		if err := g.persist(ctx, func(ctx context.Context) error { return g.save(ctx, &before, r.job, output) }); err != nil {
 			return fmt.Errorf("move job %s to %s: %w", r.ID, r.Stage, err)
 		}
 		if r.Stage.Final() {
@@ -101,8 +101,24 @@ func (g *Gateway) drive(ctx context.Context, r *run) error {
 	}
 }
 
+// save claims a job again if a crash of Postgres has undone its claim [Q4].
+func (g *Gateway) save(ctx context.Context, before, after *job, output []byte) error {
+	err := g.store.save(ctx, after, output)
+	if !errors.Is(err, errOvertaken) || before.Runner != 0 || !before.uncommitted() {
+		return err
+	}
+	if err := g.store.claim(ctx, before); err != nil {
+		return err
+	}
+	return g.store.save(ctx, after, output)
+}
+
 func (g *Gateway) step(ctx context.Context, r *run) error {
 	switch {
+	case r.Runner != 0 && r.TokenOwed && r.uncommitted():
+		// Its token went with its request, so nobody could collect what they paid for.
+		r.fail(provider.CodeServiceFailed, "The gateway was interrupted.")
+		return nil
 	case r.Stage == settling:
 		return g.settle(ctx, r)
 	case r.Stage == provider.PaymentUncertain:

@@ -1,7 +1,9 @@
 package gateway
 
 import (
+	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -104,7 +106,7 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 	case result == settled:
 		r.paid(r.Transaction, time.Now())
 		return nil
-	case result == taken:
+	case result == taken && bytes.Equal(r.APIKeyHash, g.apiKeyHash(r.job)):
 		r.fail(provider.CodePaymentFailed, reason)
 		return nil
 	}
@@ -124,6 +126,13 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 	case landing.Pending:
 	}
 	return nil
+}
+
+// apiKeyHash changes with our API key. The facilitator then takes us for another
+// caller, and calls even the payments that we sent another's.
+func (g *Gateway) apiKeyHash(j *job) []byte {
+	sum := sha256.Sum256([]byte(j.SettleKey + g.FacilitatorKey))
+	return sum[:]
 }
 
 // awaitsVerdict reports whether a payment that has landed is not yet to be taken

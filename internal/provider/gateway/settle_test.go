@@ -154,3 +154,13 @@ func TestQ2AnUncertainUpfrontJobKeepsItsPlace(t *testing.T) {
 	waitfor.True(t, "River to have the job", func() bool { return c.Facilitator.Calls("/settle") > 2 })
 	c.wantProblem(c.send(c.create(provider.NewTicket()), second), 503, provider.CodeUnavailable)
 }
+
+// A facilitator keeps a success for the API key that sent the payment.
+func TestJ13APaymentSentUnderAnEarlierAPIKeyStillBuysItsJob(t *testing.T) {
+	c := alone(t, options{Killable: true})
+	c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
+		providertest.Record(r, server)
+		c.ChangeFacilitatorKey("rotated")
+	}, refuse("settle_exact_stellar_idempotency_conflict"))
+	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
+}

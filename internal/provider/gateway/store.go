@@ -48,8 +48,8 @@ type store struct {
 }
 
 // summary is every column but the input and output, which may be large.
-const summary = `id::text, service, charge, binding_hash, token_hash, stage, coalesce(runner, 0) AS runner, network, payer, nonce, since_ledger,
-	settle_key, work_by, transaction, settled_at, payment, error_code, error_detail, created_at, updated_at, expires_at`
+const summary = `id::text, service, charge, binding_hash, token_hash, token_owed, stage, coalesce(runner, 0) AS runner, network, payer, nonce,
+	since_ledger, settle_key, api_key_hash, work_by, transaction, settled_at, payment, error_code, error_detail, created_at, updated_at, expires_at`
 
 // skipFlush lets its statement commit without waiting for the disk. A crash of
 // Postgres can then undo it, though never once a later write has waited.
@@ -107,12 +107,12 @@ func (s store) ahead(ctx context.Context, j *job) (running, queued int, err erro
 func (s store) claim(ctx context.Context, j *job) error {
 	claimed, err := s.pool.Exec(ctx, `
 		INSERT INTO gateway_jobs AS j (id, shop, service, charge, binding_hash, token_hash, stage, runner, network, payer, nonce,
-			since_ledger, settle_key, work_by, payment, input, created_at, updated_at, expires_at)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8, $9, $10, $11, $12, $13, $14, $15, $16, $16, $17)
+			since_ledger, settle_key, work_by, payment, input, created_at, updated_at, expires_at, token_owed, api_key_hash)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, 0, $8, $9, $10, $11, $12, $13, $14, $15, $16, $16, $17, $18, $19)
 		ON CONFLICT (id) DO UPDATE SET alive_at = now() WHERE j.runner = 0 AND j.settle_key = excluded.settle_key
-		RETURNING CASE WHEN $18 THEN `+skipFlush+` END`,
+		RETURNING CASE WHEN $20 THEN `+skipFlush+` END`,
 		j.ID, s.shop, j.Service, string(j.Charge), j.BindingHash, j.TokenHash, string(j.Stage), j.Network, j.Payer, j.Nonce,
-		j.SinceLedger, j.SettleKey, j.WorkBy, j.Payment, j.Input, j.CreatedAt, j.ExpiresAt, j.recoverable())
+		j.SinceLedger, j.SettleKey, j.WorkBy, j.Payment, j.Input, j.CreatedAt, j.ExpiresAt, j.TokenOwed, j.APIKeyHash, j.recoverable())
 	switch {
 	case err == nil && claimed.RowsAffected() == 0:
 		return errIDTaken
@@ -141,12 +141,17 @@ func (s store) save(ctx context.Context, j *job, output []byte) error {
 	return err
 }
 
+func (s store) noteTokenSent(ctx context.Context, id string) error {
+	_, err := s.pool.Exec(ctx, `UPDATE gateway_jobs SET token_owed = false WHERE id = $1`, id)
+	return err
+}
+
 // dropExpired erases results past their retention [J15]. What binds the job id
 // and marks the payment as used is kept.
 func (s store) dropExpired(ctx context.Context, now time.Time) error {
 	for {
 		dropped, err := s.pool.Exec(ctx, `
-			UPDATE gateway_jobs SET output = NULL, payment = NULL, settle_key = '', error_detail = ''
+			UPDATE gateway_jobs SET output = NULL, payment = NULL, settle_key = '', api_key_hash = NULL, error_detail = ''
 			WHERE id = ANY (ARRAY (
 				SELECT id FROM gateway_jobs WHERE runner IS NULL AND payment IS NOT NULL AND expires_at < $1 ORDER BY expires_at LIMIT 1000))`, now)
 		if err != nil || dropped.RowsAffected() == 0 {

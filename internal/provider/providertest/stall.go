@@ -67,8 +67,8 @@ type Stall struct {
 
 // settings are all that a gateway is started from, here or in another process.
 type settings struct {
-	File, Database, RPC string
-	HoldMilliseconds    int64
+	File, Database, RPC, FacilitatorKey string
+	HoldMilliseconds                    int64
 }
 
 // Open starts a stall that lasts until the test ends.
@@ -128,7 +128,7 @@ func (s settings) serve(ctx context.Context, listener net.Listener, lease time.D
 	defer pool.Close()
 	g, err := gateway.New(ctx, gateway.Config{
 		Shop: shop, Pool: pool, RPC: must(stellarrpc.New(stellar.Testnet.Passphrase, s.RPC)),
-		Hold: time.Duration(s.HoldMilliseconds) * time.Millisecond, Lease: lease,
+		Hold: time.Duration(s.HoldMilliseconds) * time.Millisecond, Lease: lease, FacilitatorKey: s.FacilitatorKey,
 	})
 	if err != nil {
 		return err
@@ -180,4 +180,9 @@ func (s *Stall) CrashDuring(meanwhile func()) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.start()
+}
+
+// ChangeFacilitatorKey is Crash, with another API key for the next gateway.
+func (s *Stall) ChangeFacilitatorKey(key string) {
+	s.CrashDuring(func() { s.settings.FacilitatorKey = key })
 }
