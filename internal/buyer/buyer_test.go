@@ -231,6 +231,29 @@ func TestAPendingPaymentIsSentUntilTheSellerDecides(t *testing.T) {
 	}
 }
 
+func TestAnOutageDoesNotDecideAPendingPayment(t *testing.T) {
+	d := newDeal(t, stellar.Testnet)
+	var calls atomic.Int32
+	purchase, err := d.buyFrom(func(w http.ResponseWriter, payload x402.Payload) {
+		switch calls.Add(1) {
+		case 1:
+			d.settle(payload)
+			set(w, x402.HeaderPaymentResponse, x402.SettleResponse{ErrorReason: "settlement_pending"})
+			w.WriteHeader(http.StatusPaymentRequired)
+		case 2:
+			set(w, x402.HeaderPaymentRequired, x402.PaymentRequired{Version: 2, Error: "unexpected_verify_error"})
+			w.WriteHeader(http.StatusPaymentRequired)
+		case 3:
+			w.WriteHeader(http.StatusServiceUnavailable)
+		default:
+			_, _ = io.WriteString(w, "goods")
+		}
+	})
+	if err != nil || !purchase.Paid() || string(purchase.Response.Body) != "goods" {
+		t.Errorf("got %v after %d calls", err, calls.Load())
+	}
+}
+
 func TestAnEnvelopeCannotBeRebuiltFromTheChain(t *testing.T) {
 	d := newDeal(t, stellar.Testnet)
 	sequences := map[xdr.SequenceNumber]bool{}

@@ -107,6 +107,7 @@ func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
 // is pending may yet land, after which the seller serves whoever sends it again.
 func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (claim x402.SettleResponse, err error) {
 	giveUp := time.Now().Add(lifeOf(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmPatience)
+	wasPending := false
 	for lost, pause := 0, 250*time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
 		p.Response, err = b.Send(ctx, request, p.Payment)
 		if err == nil {
@@ -114,10 +115,13 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 				claim = latest
 			}
 		}
+		switch {
 		// A stock seller answers 502 when it loses its facilitator's answer.
-		if err != nil || p.Response.Status == http.StatusBadGateway || p.Response.Status == http.StatusGatewayTimeout {
+		case err != nil || p.Response.Status == http.StatusBadGateway || p.Response.Status == http.StatusGatewayTimeout:
 			lost++
-		} else if !p.Response.pending() {
+		case p.Response.pending():
+			wasPending = true
+		case !wasPending || !p.Response.outage():
 			return claim, nil
 		}
 		if lost == lostAnswers || time.Now().After(giveUp) || Sleep(ctx, pause) != nil {
@@ -130,6 +134,13 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 func (r *Response) pending() bool {
 	reason := r.Refusal()
 	return reason == "settlement_pending" || reason == "settle_exact_stellar_settlement_in_progress"
+}
+
+// outage reports whether the seller or its facilitator could not look at the payment.
+func (r *Response) outage() bool {
+	reason := r.Refusal()
+	return r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable ||
+		reason == "unexpected_verify_error" || reason == "unexpected_settle_error"
 }
 
 func (p *Purchase) fault(sendErr error) error {
