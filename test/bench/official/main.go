@@ -13,12 +13,7 @@ func main() {
 	relayIfChild()
 	count := flag.Int("count", 3000, "verifications to time")
 	only := flag.String("only", "", "verify or settle")
-	profile := flag.Bool("profile", false, "measure nothing, and record cmd/souk/default.pgo again")
 	flag.Parse()
-	if *profile {
-		recordProfile()
-		return
-	}
 	harness.Binary()
 	if *only != "settle" {
 		compareVerify(*count)
@@ -31,13 +26,10 @@ func main() {
 // A contender starts a facilitator on a mock network, and returns how to stop it.
 type contender func(mockURL string) (server *harness.Server, stop func())
 
-func startSouk(mockURL string) (*harness.Server, func()) { return startSoukWith(mockURL, nil) }
-
-func startSoukWith(mockURL string, settings harness.Env) (*harness.Server, func()) {
+func startSouk(mockURL string) (*harness.Server, func()) {
 	dir := harness.Must(os.MkdirTemp("", "souk-bench-"))
 	// The limit stays on, so that its cost is counted, but above what one client sends here.
-	settings = settings.With(harness.Env{"DATA_DIR": dir, "RATE_LIMIT_PER_MINUTE": "1000000"})
-	server := harness.Must(harness.Serve(harness.OnMock(mockURL).With(settings)))
+	server := harness.Must(harness.Serve(harness.OnMock(mockURL).With(harness.Env{"DATA_DIR": dir, "RATE_LIMIT_PER_MINUTE": "1000000"})))
 	return server, func() {
 		server.Stop()
 		harness.Check(os.RemoveAll(dir))
