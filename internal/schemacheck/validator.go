@@ -1,28 +1,19 @@
 package schemacheck
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/dlclark/regexp2/v2"
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
-	"github.com/santhosh-tekuri/jsonschema/v6/kind"
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
 )
 
 const (
 	schemaURL       = "souk:///schema"
 	compiledSchemas = 64
-	maxProblems     = 10
-	maxTextRunes    = 200
 )
 
 // A validator is the part of a child that judges.
@@ -126,57 +117,4 @@ func (p pattern) MatchString(text string) bool {
 		panic(err) // "no match" would be a pass under "not"
 	}
 	return matched
-}
-
-// explain turns the library's error into problems that name their field.
-func explain(blame Kind, err error) *Failure {
-	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
-		err = invalid.Err
-	}
-	if tree, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-		problems := leaves(tree, message.NewPrinter(language.English), nil)
-		// The library walks maps, so its order changes from run to run.
-		slices.SortFunc(problems, func(a, b Problem) int {
-			return cmp.Or(strings.Compare(a.Pointer, b.Pointer), strings.Compare(a.Message, b.Message))
-		})
-		problems = slices.Compact(problems)
-		return &Failure{Kind: blame, Problems: problems[:min(len(problems), maxProblems)]}
-	}
-	if number, ok := errors.AsType[*json.SemanticError](err); ok {
-		return fail(blame, clip(string(number.JSONPointer)), "the number is too large for a double")
-	}
-	if missing, ok := errors.AsType[*jsonschema.JSONPointerNotFoundError](err); ok {
-		return fail(blame, "", fmt.Sprintf(
-			"$ref %q points at nothing; references start from the outermost schema, so inline the definition or give its full path",
-			clip(strings.TrimPrefix(missing.URL, schemaURL))))
-	}
-	return fail(blame, "", clip(strings.ReplaceAll(err.Error(), schemaURL, "")))
-}
-
-func leaves(tree *jsonschema.ValidationError, printer *message.Printer, found []Problem) []Problem {
-	// The causes of a bad property name are located within the name.
-	if _, name := tree.ErrorKind.(*kind.PropertyNames); name || len(tree.Causes) == 0 {
-		var pointer jsontext.Pointer
-		for _, token := range tree.InstanceLocation {
-			pointer = pointer.AppendToken(token)
-		}
-		text := strings.ReplaceAll(tree.ErrorKind.LocalizedString(printer), schemaURL, "")
-		return append(found, Problem{Pointer: clip(string(pointer)), Message: clip(text)})
-	}
-	for _, cause := range tree.Causes {
-		if len(found) > 100*maxProblems {
-			break
-		}
-		found = leaves(cause, printer, found)
-	}
-	return found
-}
-
-// clip shortens text that quotes a document, keeping both ends.
-func clip(text string) string {
-	runes := []rune(text)
-	if len(runes) <= maxTextRunes {
-		return text
-	}
-	return string(runes[:maxTextRunes/2]) + "…" + string(runes[len(runes)-maxTextRunes/2:])
 }

@@ -58,6 +58,7 @@ func BenchmarkSlowestLightChecks(b *testing.B) {
 		"arithmetic": {each(`{"multipleOf":`+long+`}`, 62), list("9876543210.123456789", 127)},
 		"enum":       {`{"items":{"enum":` + list(long, 125) + `}}`, list("9876543210.123456789", 127)},
 		"lengths":    {`{"allOf":` + list(`{"maxLength":1}`, 250) + `}`, `"` + strings.Repeat("é", lightBytes/2-1) + `"`},
+		"quotations": {`{"items":{"enum":["` + strings.Repeat("x", 6000) + `"]}}`, list("1", 3000)},
 		"depth":      {`{"allOf":` + list(strings.Repeat(`{"not":`, 30)+"1"+strings.Repeat("}", 30), 16) + `}`, `1`},
 	} {
 		b.Run(name, func(b *testing.B) {
