@@ -79,6 +79,10 @@ func run(ctx context.Context, args []string) error {
 	if err != nil {
 		return err
 	}
+	// Run through the parser, the service would keep its megabyte of grammar for good.
+	if serve, ok := command.Selected().Target.Addr().Interface().(*serveCmd); ok {
+		return serve.Run(ctx)
+	}
 	command.BindTo(ctx, (*context.Context)(nil))
 	return command.Run()
 }

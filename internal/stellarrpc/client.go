@@ -66,7 +66,7 @@ func New(passphrase string, urls ...string) (*Client, error) {
 		TLSHandshakeTimeout: callTimeout,
 		// HTTP/2 keeps a connection whose calls time out, so only a ping finds it dead.
 		HTTP2:          &http.HTTP2Config{SendPingTimeout: 2 * time.Second, PingTimeout: 3 * time.Second},
-		ReadBufferSize: 16 << 10,
+		ReadBufferSize: 8 << 10,
 	}
 	c := &cluster{passphrase: passphrase}
 	for i, url := range urls {
