@@ -11,7 +11,7 @@ import (
 
 func main() {
 	relayIfChild()
-	count := flag.Int("count", 3000, "verifications to time")
+	count := flag.Int("count", 4000, "verifications to time")
 	only := flag.String("only", "", "verify or settle")
 	flag.Parse()
 	harness.Binary()
@@ -39,13 +39,6 @@ func startSouk(mockURL string) (*harness.Server, func()) {
 func startOfficial(mockURL string) (*harness.Server, func()) {
 	server := harness.Must(harness.Official(mockURL, "--signers", "20"))
 	return server, server.Stop
-}
-
-// alone measures one facilitator while no other runs.
-func alone[T any](mock *harness.Server, start contender, measure func(facilitator *harness.Server) T) T {
-	server, stop := start(mock.URL)
-	defer stop()
-	return measure(server)
 }
 
 func header(title string) { harness.Table(title, "Souk", "Official", "Official ÷ Souk") }

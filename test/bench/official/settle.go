@@ -16,7 +16,7 @@ type settleResult struct {
 func compareSettle() {
 	mock := harness.Must(harness.MockRPC("--close-ms", "5000", "--latency-ms", "50"))
 	defer mock.Stop()
-	souk, official := alone(mock, startSouk, settleLoad(mock)), alone(mock, startOfficial, settleLoad(mock))
+	souk, official := settleBurst(mock, startSouk), settleBurst(mock, startOfficial)
 
 	header("/settle, 200 at once, 5 s ledgers, 50 ms to the RPC")
 	row("Settled", souk.settled(), official.settled())
@@ -30,19 +30,19 @@ func compareSettle() {
 	harness.AtLeast("/settle successes in a burst, Souk ÷ official", harness.Ratio(souk.settled(), official.settled()), 2)
 }
 
-func settleLoad(mock *harness.Server) func(*harness.Server) settleResult {
-	return func(facilitator *harness.Server) (result settleResult) {
-		load := func(report *harness.Report, flags ...string) {
-			flags = append(flags, "--url", facilitator.URL, "--rpc", mock.URL, "--op", "settle", "--concurrency", fmt.Sprint(burstSize))
-			harness.Check(harness.RunJSON(harness.Node(nil, "yardstick/load.mjs", flags...), report))
-		}
-		// The copies go first, and so warm both facilitators alike.
-		load(&result.copies, "--count", "10", "--same")
-		before := harness.UsageOf(facilitator.PID())
-		load(&result.burst, "--count", fmt.Sprint(burstSize))
-		result.Usage = harness.UsageOf(facilitator.PID()).Since(before).Per(burstSize)
-		return result
+func settleBurst(mock *harness.Server, start contender) (result settleResult) {
+	facilitator, stop := start(mock.URL)
+	defer stop()
+	load := func(report *harness.Report, flags ...string) {
+		flags = append(flags, "--url", facilitator.URL, "--rpc", mock.URL, "--op", "settle", "--concurrency", fmt.Sprint(burstSize))
+		harness.Check(harness.RunJSON(harness.Node(nil, "yardstick/load.mjs", flags...), report))
 	}
+	// The copies go first, and so warm both facilitators alike.
+	load(&result.copies, "--count", "10", "--same")
+	before := harness.UsageOf(facilitator.PID())
+	load(&result.burst, "--count", fmt.Sprint(burstSize))
+	result.Usage = harness.UsageOf(facilitator.PID()).Since(before).Per(burstSize)
+	return result
 }
 
 func (r settleResult) settled() int { return r.burst.Outcomes["ok"] }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -12,17 +13,21 @@ import (
 	"github.com/souk402/souk/test/harness"
 )
 
+type load struct{ warmUp, count, listings, concurrency int }
+
+// A verifyResult sums a facilitator's turns. Its memory is the most after any of them.
 type verifyResult struct {
-	harness.Usage    // for each request
-	median           time.Duration
-	perSecond, calls float64
+	cpu, postgresCPU, elapsed time.Duration
+	memory, anonymous         int64
+	calls                     int
+	latencies                 harness.Times
 }
 
 func compareVerify(count int) {
 	warmUp := count / 2
 	souk, official := compareThroughput(warmUp, count, 200)
-	harness.AtLeast("/verify CPU, official ÷ Souk", harness.Ratio(official.Own.CPU, souk.Own.CPU), 10)
-	harness.AtLeast("/verify memory, official ÷ Souk", harness.Ratio(official.Own.Memory, souk.Own.Memory), 3)
+	harness.AtLeast("/verify CPU, official ÷ Souk", harness.Ratio(official.cpu, souk.cpu), 10)
+	harness.AtLeast("/verify memory, official ÷ Souk", harness.Ratio(official.memory, souk.memory), 3)
 	// Sellers repeat their declarations, which Souk then need not judge again. This case denies it that.
 	compareThroughput(warmUp, count, warmUp+count)
 	compareLatency()
@@ -31,19 +36,19 @@ func compareVerify(count int) {
 func compareThroughput(warmUp, count, listings int) (souk, official verifyResult) {
 	mock := harness.Must(harness.MockRPC("--latency-ms", "0"))
 	defer mock.Stop()
-	load := verifyLoad(mock, warmUp, count, listings, 32)
-	souk, official = alone(mock, startSouk, load), alone(mock, startOfficial, load)
-	relay := alone(mock, startRelay, load)
+	results := verifyByTurns(mock, load{warmUp, count, listings, 32}, startSouk, startOfficial, startRelay)
+	souk, official, relay := results[0], results[1], results[2]
 
 	header(fmt.Sprintf("/verify, %d payments after %d to warm up, %d listings, 32 at a time", count, warmUp, listings))
-	row("CPU per request", souk.Own.CPU, official.Own.CPU)
-	harness.Row("Postgres's CPU per request", souk.Postgres.CPU, "", "")
-	row("CPU per request of a bare net/http relay", relay.Own.CPU, official.Own.CPU)
-	row("Upstream calls per request", souk.calls, official.calls)
-	row("Median latency", souk.median, official.median)
-	row("Requests a second", souk.perSecond, official.perSecond)
-	row("Memory without Postgres, MB", megabytes(souk.Own.Memory), megabytes(official.Own.Memory))
-	row("Of that, not the program's own file, MB", megabytes(souk.Own.Anonymous), megabytes(official.Own.Anonymous))
+	n := time.Duration(count)
+	row("CPU per request", souk.cpu/n, official.cpu/n)
+	harness.Row("Postgres's CPU per request", souk.postgresCPU/n, "", "")
+	row("CPU per request of a bare net/http relay", relay.cpu/n, official.cpu/n)
+	row("Upstream calls per request", harness.Ratio(souk.calls, count), harness.Ratio(official.calls, count))
+	row("Median latency", souk.latencies.Median(), official.latencies.Median())
+	row("Requests a second", float64(count)/souk.elapsed.Seconds(), float64(count)/official.elapsed.Seconds())
+	row("Memory without Postgres, MB", megabytes(souk.memory), megabytes(official.memory))
+	row("Of that, not the program's own file, MB", megabytes(souk.anonymous), megabytes(official.anonymous))
 	return souk, official
 }
 
@@ -51,26 +56,35 @@ func compareLatency() {
 	const roundTrip = 50 * time.Millisecond
 	mock := harness.Must(harness.MockRPC("--latency-ms", fmt.Sprint(roundTrip.Milliseconds())))
 	defer mock.Stop()
-	load := verifyLoad(mock, 10, 40, 10, 1)
-	souk, official := alone(mock, startSouk, load), alone(mock, startOfficial, load)
+	results := verifyByTurns(mock, load{warmUp: 10, count: 40, listings: 10, concurrency: 1}, startSouk, startOfficial)
+	souk, official := results[0], results[1]
 	header("/verify, one at a time, 50 ms to the RPC")
-	row("Median latency", souk.median, official.median)
-	harness.AtMost("/verify latency, in RPC round trips", harness.Ratio(souk.median, roundTrip), 1.1)
+	row("Median latency", souk.latencies.Median(), official.latencies.Median())
+	harness.AtMost("/verify latency, in RPC round trips", harness.Ratio(souk.latencies.Median(), roundTrip), 1.1)
 }
 
-// verifyLoad gives every facilitator the same payments: verifying spends nothing.
-func verifyLoad(mock *harness.Server, warmUp, count, listings, concurrency int) func(*harness.Server) verifyResult {
-	payments := harness.Must(harness.MockPayments(mock.URL, warmUp+count, listings))
-	return func(facilitator *harness.Server) verifyResult {
-		verifyAll(facilitator.URL, payments[:warmUp], concurrency)
-		callsBefore, before := upstreamCalls(mock.URL), harness.UsageOf(facilitator.PID())
-		var latencies harness.Times
-		elapsed := harness.Timed(func() { latencies = verifyAll(facilitator.URL, payments[warmUp:], concurrency) })
-		return verifyResult{
-			Usage: harness.UsageOf(facilitator.PID()).Since(before).Per(count), median: latencies.Median(),
-			perSecond: float64(count) / elapsed.Seconds(), calls: harness.Ratio(upstreamCalls(mock.URL)-callsBefore, count),
+// verifyByTurns gives every facilitator the same payments, since verifying spends
+// nothing. They take turns, so that a slow spell of the machine's hits them alike.
+func verifyByTurns(mock *harness.Server, l load, contenders ...contender) []verifyResult {
+	const turns = 4
+	payments := harness.Must(harness.MockPayments(mock.URL, l.warmUp+l.count, l.listings))
+	servers, results := make([]*harness.Server, len(contenders)), make([]verifyResult, len(contenders))
+	for i, start := range contenders {
+		server, stop := start(mock.URL)
+		defer stop()
+		servers[i] = server
+		verifyAll(server.URL, payments[:l.warmUp], l.concurrency)
+	}
+	for turn := range slices.Chunk(payments[l.warmUp:], l.count/turns) {
+		for i, server := range servers {
+			r, callsBefore, before := &results[i], upstreamCalls(mock.URL), harness.UsageOf(server.PID())
+			r.elapsed += harness.Timed(func() { r.latencies = append(r.latencies, verifyAll(server.URL, turn, l.concurrency)...) })
+			used := harness.UsageOf(server.PID()).Since(before)
+			r.cpu, r.postgresCPU, r.calls = r.cpu+used.Own.CPU, r.postgresCPU+used.Postgres.CPU, r.calls+upstreamCalls(mock.URL)-callsBefore
+			r.memory, r.anonymous = max(r.memory, used.Own.Memory), max(r.anonymous, used.Own.Anonymous)
 		}
 	}
+	return results
 }
 
 func verifyAll(url string, payments [][]byte, concurrency int) harness.Times {
