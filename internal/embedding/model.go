@@ -6,8 +6,6 @@
 package embedding
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"os"
@@ -47,17 +45,9 @@ type Model struct {
 	workspaces sync.Pool
 }
 
-// Open reads the model in dir, whichever it is. The service uses Load, which
-// accepts only the model that ranking is tuned for.
-func Open(dir string) (*Model, error) {
-	identity := sha256.New()
-	for _, name := range []string{WeightsFile, TokenizerFile} {
-		digest, err := hashFile(filepath.Join(dir, name))
-		if err != nil {
-			return nil, err
-		}
-		identity.Write([]byte(digest))
-	}
+// Open reads the model in dir, whichever it is; version must change whenever its files do.
+// The service uses Load, which accepts only the model that ranking is tuned for.
+func Open(dir, version string) (*Model, error) {
 	tokenizer, err := readTokenizer(filepath.Join(dir, TokenizerFile))
 	if err != nil {
 		return nil, fmt.Errorf("read %s in %s: %w", TokenizerFile, dir, err)
@@ -71,7 +61,7 @@ func Open(dir string) (*Model, error) {
 		return nil, errors.Join(fmt.Errorf("read %s in %s: %w", WeightsFile, dir, err), weights.Close())
 	}
 	model := &Model{
-		id:        hex.EncodeToString(identity.Sum(nil)[:8]) + "-" + arithmetic,
+		id:        version + "-" + arithmetic,
 		weights:   weights,
 		tokenizer: tokenizer,
 		encoder:   encoder,

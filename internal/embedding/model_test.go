@@ -94,14 +94,6 @@ func TestConcurrentCallsDoNotMix(t *testing.T) {
 	}
 }
 
-func TestIDFollowsTheFiles(t *testing.T) {
-	t.Parallel()
-	id := embeddingtest.Tiny(t, "weather").ID()
-	if embeddingtest.Tiny(t, "weather").ID() != id || embeddingtest.Tiny(t, "stock").ID() == id {
-		t.Error("models must share an ID exactly when their files are the same")
-	}
-}
-
 func TestOpenNamesTheBadFile(t *testing.T) {
 	t.Parallel()
 	for name, damage := range map[string]func([]byte) []byte{
@@ -118,7 +110,7 @@ func TestOpenNamesTheBadFile(t *testing.T) {
 			if err := errors.Join(err, os.WriteFile(path, damage(data), 0o600)); err != nil {
 				t.Fatal(err)
 			}
-			if _, err := embedding.Open(filepath.Dir(path)); err == nil || !strings.Contains(err.Error(), file) {
+			if _, err := embedding.Open(filepath.Dir(path), "damaged"); err == nil || !strings.Contains(err.Error(), file) {
 				t.Errorf("%s, %s: got %v", file, name, err)
 			}
 		}

@@ -28,7 +28,7 @@ const (
 // with no such word are compared by their spelling.
 func Tiny(t testing.TB, concepts ...string) *embedding.Model {
 	t.Helper()
-	model, err := embedding.Open(Write(t, concepts...))
+	model, err := embedding.Open(Write(t, concepts...), strings.Join(concepts, ","))
 	if err != nil {
 		t.Fatal(err)
 	}
