@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
-
-	embeddedpostgres "github.com/fergusstrange/embedded-postgres"
 )
 
 const oldestMajor = 15
@@ -49,7 +47,7 @@ func findBinaries(ctx context.Context, major int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	return download(ctx, embeddedpostgres.DefaultConfig(), cache)
+	return download(ctx, builds, cache)
 }
 
 // majorOf returns 0 for a program that does not run.

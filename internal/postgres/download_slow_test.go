@@ -7,8 +7,6 @@ import (
 	"os"
 	"testing"
 
-	embeddedpostgres "github.com/fergusstrange/embedded-postgres"
-
 	"github.com/souk402/souk/internal/waitfor"
 )
 
@@ -25,7 +23,7 @@ func TestDownloadedServerRuns(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if c.bin, err = download(t.Context(), embeddedpostgres.DefaultConfig(), cache); err != nil {
+	if c.bin, err = download(t.Context(), builds, cache); err != nil {
 		t.Fatal(err)
 	}
 

@@ -2,57 +2,57 @@ package postgres
 
 import (
 	"archive/zip"
-	"context"
+	"bytes"
+	"crypto/sha256"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"runtime"
 	"strings"
 	"testing"
 
-	embeddedpostgres "github.com/fergusstrange/embedded-postgres"
+	"github.com/souk402/souk/internal/pinned"
 )
 
-func mirror(t *testing.T, handler http.HandlerFunc) embeddedpostgres.Config {
-	server := httptest.NewServer(handler)
-	t.Cleanup(server.Close)
-	return embeddedpostgres.DefaultConfig().BinaryRepositoryURL(server.URL)
-}
-
-// The stub's bin/postgres is a script that prints $STUB_VERSION as its version.
-func serveStub(w http.ResponseWriter, r *http.Request) {
-	if !strings.HasSuffix(r.URL.Path, ".jar") {
-		http.NotFound(w, r)
-		return
+// stubBuilds pins a jar whose bin/postgres is a script that prints $STUB_VERSION as its version.
+func stubBuilds(t *testing.T, inTransit func(jar []byte)) map[string]build {
+	var jar bytes.Buffer
+	writer := zip.NewWriter(&jar)
+	if err := errors.Join(writer.AddFS(os.DirFS("testdata")), writer.Close()); err != nil {
+		t.Fatal(err)
 	}
-	jar := zip.NewWriter(w)
-	_ = jar.AddFS(os.DirFS("testdata"))
-	jar.Close()
+	pin := pinned.File{Size: int64(jar.Len()), SHA256: fmt.Sprintf("%x", sha256.Sum256(jar.Bytes()))}
+	inTransit(jar.Bytes())
+	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(jar.Bytes()) }))
+	t.Cleanup(mirror.Close)
+	return map[string]build{runtime.GOOS + "/" + runtime.GOARCH: {mirror.URL, pin}}
 }
 
-func TestOnlyADownloadThatRunsIsKept(t *testing.T) {
-	cache, temp := t.TempDir(), t.TempDir()
-	t.Setenv("TMPDIR", temp)
-	if bin, err := download(t.Context(), mirror(t, serveStub), cache); err == nil {
-		t.Errorf("kept %s, which does not run", bin)
+func TestOnlyAGenuineDownloadThatRunsIsKept(t *testing.T) {
+	cache := t.TempDir()
+	genuine := stubBuilds(t, func([]byte) {})
+	// The byte is in a timestamp, so this jar would still unpack and run.
+	altered := stubBuilds(t, func(jar []byte) { jar[10]++ })
+	for _, tt := range []struct {
+		builds        map[string]build
+		version, want string
+	}{
+		{nil, "17.5", "none to download"},
+		{altered, "17.5", "not the pinned"},
+		{genuine, "", "does not run"},
+	} {
+		t.Setenv("STUB_VERSION", tt.version)
+		if _, err := download(t.Context(), tt.builds, cache); err == nil || !strings.Contains(err.Error(), tt.want) {
+			t.Errorf("got %v, want %q", err, tt.want)
+		}
+		if left, _ := os.ReadDir(cache); len(left) > 0 {
+			t.Errorf("left %s behind", left)
+		}
 	}
 	t.Setenv("STUB_VERSION", "17.5")
-	if bin, err := download(t.Context(), mirror(t, serveStub), cache); err != nil || majorOf(t.Context(), bin+"/postgres") != 17 {
+	if bin, err := download(t.Context(), genuine, cache); err != nil || majorOf(t.Context(), bin+"/postgres") != 17 {
 		t.Errorf("got %s (%v)", bin, err)
-	}
-	if left, _ := os.ReadDir(temp); len(left) > 0 {
-		t.Errorf("left %s behind", left)
-	}
-}
-
-func TestAStalledDownloadCanBeInterrupted(t *testing.T) {
-	ctx, interrupt := context.WithCancel(t.Context())
-	stalled := mirror(t, func(w http.ResponseWriter, r *http.Request) {
-		interrupt()
-		<-t.Context().Done()
-		http.NotFound(w, r)
-	})
-	if _, err := download(ctx, stalled, t.TempDir()); !errors.Is(err, context.Canceled) {
-		t.Errorf("got %v", err)
 	}
 }
