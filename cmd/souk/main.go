@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"reflect"
 	"runtime/debug"
 	"strings"
 	"syscall"
@@ -80,7 +81,7 @@ func run(ctx context.Context, args []string) error {
 		return err
 	}
 	// Run through the parser, the service would keep its megabyte of grammar for good.
-	if serve, ok := command.Selected().Target.Addr().Interface().(*serveCmd); ok {
+	if serve, ok := reflect.TypeAssert[*serveCmd](command.Selected().Target.Addr()); ok {
 		return serve.Run(ctx)
 	}
 	command.BindTo(ctx, (*context.Context)(nil))

@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"errors"
 	"io"
 	"net"
 	"os"
@@ -78,7 +79,7 @@ func call(trap, fd uintptr, p []byte) (int, syscall.Errno) {
 
 // explain returns the error that a TCPConn would, since net/http goes by its Op.
 func (c *conn) explain(op string, waiting error, errno syscall.Errno) error {
-	if failure, ok := waiting.(*net.OpError); ok {
+	if failure, ok := errors.AsType[*net.OpError](waiting); ok {
 		failure.Op = op
 	}
 	if waiting != nil || errno == 0 {
