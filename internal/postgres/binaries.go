@@ -38,6 +38,8 @@ func findBinaries(ctx context.Context, major int) (string, error) {
 		}
 	}
 	switch {
+	case ctx.Err() != nil:
+		return "", ctx.Err() // An interrupted server looks like a missing one.
 	case best != "":
 		return filepath.Dir(best), nil
 	case cmp.Or(major, downloadedMajor) != downloadedMajor:

@@ -3,6 +3,7 @@ package postgres
 import (
 	"archive/zip"
 	"bytes"
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -54,5 +55,13 @@ func TestOnlyAGenuineDownloadThatRunsIsKept(t *testing.T) {
 	t.Setenv("STUB_VERSION", "17.5")
 	if bin, err := download(t.Context(), genuine, cache); err != nil || majorOf(t.Context(), bin+"/postgres") != 17 {
 		t.Errorf("got %s (%v)", bin, err)
+	}
+}
+
+func TestAnInterruptedSearchBlamesNoInstallation(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	interrupt()
+	if _, err := findBinaries(ctx, oldestMajor); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
 	}
 }
