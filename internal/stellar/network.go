@@ -51,6 +51,9 @@ func (n *Network) UnmarshalText(text []byte) (err error) {
 	return err
 }
 
+// MarshalText writes the network's id.
+func (n Network) MarshalText() ([]byte, error) { return []byte(n.ID), nil }
+
 func (n Network) String() string { return n.ID }
 
 // Name returns "testnet" or "pubnet".
