@@ -11,6 +11,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sharedtest"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/test/oracle"
@@ -165,7 +166,7 @@ func TestEvents(t *testing.T) {
 		"": {{good}, {undone, good}, {event(&otherToken, amount, "spent"), good}},
 		rules.CodeEventNotTransfer: {
 			{good, event(&usdc, amount, "approve")}, {good, event(&otherToken, amount, "burn", buyer)},
-			{event(&usdc, amount, "transfer")}, {event(&usdc, muxedBy(stellar.StringVal("\x00")), "transfer", buyer, seller)},
+			{event(&usdc, amount, "transfer")}, {event(&usdc, muxedBy(scval.String("\x00")), "transfer", buyer, seller)},
 		},
 		rules.CodeEventMissingContract: {{event(nil, amount, "transfer", buyer, seller)}},
 		rules.CodeEventWrongAsset:      {{event(&otherToken, amount, "transfer", buyer, seller)}},

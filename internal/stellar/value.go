@@ -7,11 +7,6 @@ func SymbolVal(symbol string) xdr.ScVal {
 	return xdr.ScVal{Type: xdr.ScValTypeScvSymbol, Sym: new(xdr.ScSymbol(symbol))}
 }
 
-// StringVal returns text as a contract value.
-func StringVal(text string) xdr.ScVal {
-	return xdr.ScVal{Type: xdr.ScValTypeScvString, Str: new(xdr.ScString(text))}
-}
-
 // BytesVal returns bytes as a contract value.
 func BytesVal(data []byte) xdr.ScVal {
 	return xdr.ScVal{Type: xdr.ScValTypeScvBytes, Bytes: new(xdr.ScBytes(data))}

@@ -18,6 +18,7 @@ import (
 	"github.com/souk402/souk/internal/outbound"
 	"github.com/souk402/souk/internal/provider"
 	. "github.com/souk402/souk/internal/provider/providertest" //nolint:revive // The table of faults reads better without the prefix.
+	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/stellarrpc"
@@ -317,7 +318,7 @@ func TestIdentity(t *testing.T) {
 				case call.Function == "agent_uri" && tt.uri == "":
 					call.Fail(2) // UriNotSet
 				case call.Function == "agent_uri":
-					return stellar.StringVal(tt.uri)
+					return scval.String(tt.uri)
 				case call.Function == "get_agent_wallet" && tt.wallet != "":
 					return stellar.MustAddress(tt.wallet).ScVal()
 				}
