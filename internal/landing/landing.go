@@ -88,7 +88,7 @@ func (f *Finder) Find(ctx context.Context, a Authorization, hints ...string) (Ou
 type Nonce struct {
 	Ledger  uint32
 	Spent   bool
-	spentIn uint32
+	spentIn uint32 // or a later ledger, if the entry has been written again
 	// remembered is whether a spend would still show: nonces are temporary entries.
 	remembered bool
 }

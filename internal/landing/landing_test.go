@@ -4,9 +4,13 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/hex"
+	"fmt"
 	"io"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -72,6 +76,12 @@ func TestFind(t *testing.T) {
 			s.land(s.payment)
 			return ""
 		}, landing.Pending},
+		"it reused a lapsed nonce": {func(s *scene) string {
+			s.land(s.payment)
+			s.Since = s.CloseLedgers(int(s.Entry(s.NonceKey()).LiveUntil + 1 - s.Latest().Sequence)).Sequence
+			s.Expiration, s.payment.Expiry = s.Since+3, s.Since+3
+			return s.land(s.payment)
+		}, landing.Landed},
 		"the nonce paid less": {func(s *scene) string {
 			s.payment.Amount--
 			return s.land(s.payment)
@@ -90,6 +100,55 @@ func TestFind(t *testing.T) {
 				t.Errorf("got %+v, %v; want fate %d in %q", got, err, tt.want, hash)
 			}
 		})
+	}
+}
+
+// edited returns a client to which the node's answers come with each old text replaced by a new.
+func (s *scene) edited(t *testing.T, oldNew ...string) *stellarrpc.Client {
+	node := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL, r.Body))
+		request.Header = r.Header.Clone()
+		request.Header.Del("Accept-Encoding")
+		answer, err := http.DefaultClient.Do(request)
+		if err != nil {
+			t.Error(err)
+			return
+		}
+		defer answer.Body.Close()
+		_, _ = strings.NewReplacer(oldNew...).WriteString(w, string(must(io.ReadAll(answer.Body))))
+	}))
+	t.Cleanup(node.Close)
+	return must(stellarrpc.New(s.Passphrase(), node.URL))
+}
+
+// The network writes back every live entry of a read-write footprint, changed or not,
+// and a stranger can name any nonce in one. The sandbox writes only what a call changes.
+func TestRewritingASpentNonceDoesNotHideItsTransfer(t *testing.T) {
+	s := newScene(t)
+	landed := s.land(s.payment)
+	stranger := s.land(sandboxtest.Payment{Payer: s.NewAccount(1), To: s.payment.To, Amount: 1})
+	details := must(s.rpc.Transaction(t.Context(), stranger)).TransactionDetails
+
+	before := s.Entry(s.NonceKey()).LedgerEntry
+	after := before
+	after.LastModifiedLedgerSeq = xdr.Uint32(details.Ledger)
+	var meta xdr.TransactionMeta
+	if err := stellar.Decode64(details.ResultMetaXDR, &meta); err != nil {
+		t.Fatal(err)
+	}
+	meta.V4.Operations[0].Changes = append(meta.V4.Operations[0].Changes,
+		xdr.LedgerEntryChange{Type: xdr.LedgerEntryChangeTypeLedgerEntryState, State: &before},
+		xdr.LedgerEntryChange{Type: xdr.LedgerEntryChangeTypeLedgerEntryUpdated, Updated: &after})
+	modified := func(entry xdr.LedgerEntry) string {
+		return fmt.Sprintf(`"lastModifiedLedgerSeq":%d`, entry.LastModifiedLedgerSeq)
+	}
+	rpc := s.edited(t, details.ResultMetaXDR, must(xdr.MarshalBase64(meta)), modified(before), modified(after))
+
+	for _, hints := range [][]string{nil, {stranger}} {
+		got, err := landing.NewFinder(rpc, stellar.Testnet).Find(t.Context(), s.Authorization, hints...)
+		if err != nil || got.Fate != landing.Landed || got.Hash != landed {
+			t.Errorf("with the hints %q got %+v, %v; want a landing in %s", hints, got, err, landed)
+		}
 	}
 }
 

@@ -1,6 +1,7 @@
 package landing
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -22,12 +23,13 @@ type Transaction struct {
 
 	auth   []xdr.SorobanAuthorizationEntry
 	events []xdr.ContractEvent
-	nonces []spentNonce
+	nonces []nonceWrite
 }
 
-type spentNonce struct {
-	owner stellar.Address
-	nonce int64
+type nonceWrite struct {
+	owner    stellar.Address
+	nonce    int64
+	previous uint32 // the ledger that last wrote the entry, or 0 if it is new
 }
 
 // Decode reads a node's account of a transaction. What it cannot read is an
@@ -69,23 +71,30 @@ func (tx *Transaction) readMeta(encoded string) error {
 	default:
 		return fmt.Errorf("the meta of %s has an unknown form (version %d)", tx.Hash, meta.V)
 	}
-	for _, change := range changes {
+	for i, change := range changes {
 		// A lapsed nonce that has not been evicted yet is written as an update.
-		for _, entry := range []*xdr.LedgerEntry{change.Created, change.Updated} {
-			if entry == nil || entry.Data.ContractData == nil || entry.Data.ContractData.Key.NonceKey == nil {
-				continue
-			}
-			owner, _ := stellar.AddressOf(entry.Data.ContractData.Contract)
-			tx.nonces = append(tx.nonces, spentNonce{owner, int64(entry.Data.ContractData.Key.NonceKey.Nonce)})
+		entry := cmp.Or(change.Created, change.Updated)
+		if entry == nil || entry.Data.ContractData == nil || entry.Data.ContractData.Key.NonceKey == nil {
+			continue
 		}
+		write := nonceWrite{nonce: int64(entry.Data.ContractData.Key.NonceKey.Nonce)}
+		write.owner, _ = stellar.AddressOf(entry.Data.ContractData.Contract)
+		if i > 0 && changes[i-1].State != nil { // An update follows the state that it replaces.
+			write.previous = uint32(changes[i-1].State.LastModifiedLedgerSeq)
+		}
+		tx.nonces = append(tx.nonces, write)
 	}
 	return nil
 }
 
 // Spends reports whether tx used up the nonce of a. It goes by the changes to the
-// ledger, since a transaction can carry an authorization without using it.
+// ledger, since a transaction can carry an authorization without using it. Only
+// the first write after a.Since counts: anyone can have a spent nonce written
+// again, by naming it in a read-write footprint.
 func (tx *Transaction) Spends(a Authorization) bool {
-	return tx.Ledger > a.Since && slices.Contains(tx.nonces, spentNonce{a.From, a.Nonce})
+	return tx.Ledger > a.Since && slices.ContainsFunc(tx.nonces, func(w nonceWrite) bool {
+		return w.owner == a.From && w.nonce == a.Nonce && w.previous <= a.Since
+	})
 }
 
 // Judge returns what tx alone proves of a.
