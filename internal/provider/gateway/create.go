@@ -80,7 +80,9 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 	view, wait := g.hold(ctx, run, answerBy)
 	if o.ticket.ID == "" {
 		view.Token = ticket.Token
-		if !view.Status.Final() {
+		if r.Context().Err() != nil {
+			run.deserted.Store(true)
+		} else if !view.Status.Final() {
 			jobs.Failed(ctx, "gateway_store", g.store.noteTokenSent(ctx, view.ID))
 		}
 	}

@@ -2,6 +2,7 @@ package gateway_test
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -173,6 +174,44 @@ func TestJ2ACrashDuringTheWorkChargesOnlyABuyerWhoHasTheToken(t *testing.T) {
 		c.Crash()
 		release()
 		c.await(provider.Ticket{ID: job.ID, Token: job.Token}, provider.Succeeded)
+	})
+}
+
+func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.T) {
+	t.Parallel()
+	// leave hangs up once the job is at a stage, and returns how it ends.
+	leave := func(c customer, ticket provider.Ticket, stage string, resume func()) (ended string) {
+		payment := c.sign()
+		ctx, hangUp := context.WithCancel(c.t.Context())
+		defer hangUp()
+		go func() { _, _ = c.Buyer.Send(ctx, c.create(ticket), payment) }()
+		waitfor.True(c.t, "the job", func() bool { return c.count("gateway_jobs WHERE stage = $1::text::gateway_stage", stage) == 1 })
+		hangUp()
+		time.Sleep(time.Second) // Nothing shows when the gateway has noticed.
+		resume()
+		waitfor.True(c.t, "the job to end", func() bool {
+			return c.DB.QueryRow(c.t.Context(), `SELECT stage::text FROM gateway_jobs WHERE runner IS NULL`).Scan(&ended) == nil
+		})
+		return ended
+	}
+	t.Run("without it, during the work", func(t *testing.T) {
+		c := alone(t, options{})
+		if ended := leave(c, provider.Ticket{}, "running", c.Upstream.Block(t, "/count")); ended != "failed" || c.Payments() != 0 {
+			t.Errorf("the job %s, for %v payments", ended, c.Payments())
+		}
+	})
+	t.Run("without it, while the payment is put off", func(t *testing.T) {
+		c := alone(t, options{Charge: provider.Upfront})
+		c.settling(refuse("settle_exact_stellar_channel_unavailable"))
+		if ended := leave(c, provider.Ticket{}, "settling", func() { c.settling(passOn) }); ended != "failed" || c.Payments() != 0 {
+			t.Errorf("the job %s, for %v payments", ended, c.Payments())
+		}
+	})
+	t.Run("with it", func(t *testing.T) {
+		c := alone(t, options{})
+		if ended := leave(c, provider.NewTicket(), "running", c.Upstream.Block(t, "/count")); ended != "succeeded" || c.Payments() != 1 {
+			t.Errorf("the job %s, for %v payments", ended, c.Payments())
+		}
 	})
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"github.com/souk402/souk/internal/buyer"
@@ -28,6 +29,13 @@ type run struct {
 	queue   *queue
 	leave   func() // gives back its place in the queue
 	hasSlot bool
+	// deserted is set if the buyer hangs up before being given the token that we made.
+	deserted atomic.Bool
+}
+
+// uncollectable reports whether the job's token is lost, so that its buyer would pay for nothing.
+func (r *run) uncollectable() bool {
+	return r.TokenOwed && r.Runner != 0 || r.deserted.Load()
 }
 
 // startIfFree spares a job that need not wait the write of being queued.
@@ -115,9 +123,8 @@ func (g *Gateway) save(ctx context.Context, before, after *job, output []byte) e
 
 func (g *Gateway) step(ctx context.Context, r *run) error {
 	switch {
-	case r.Runner != 0 && r.TokenOwed && r.uncommitted():
-		// Its token went with its request, so nobody could collect what they paid for.
-		r.fail(provider.CodeServiceFailed, "The gateway was interrupted.")
+	case r.uncollectable() && (r.uncommitted() || r.Stage == settling):
+		r.fail(provider.CodeServiceFailed, "The request was interrupted.")
 		return nil
 	case r.Stage == settling:
 		return g.settle(ctx, r)

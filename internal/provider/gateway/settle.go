@@ -74,7 +74,7 @@ func upshotOf(answer x402.SettleResponse, err error) upshot {
 // settle takes a payment that no call of ours can have sent yet. So a refusal
 // ends the job, and if the payment lands all the same, it bought something else.
 func (g *Gateway) settle(ctx context.Context, r *run) error {
-	for {
+	for !r.uncollectable() {
 		result, reason, err := g.ask(ctx, r)
 		switch {
 		case err != nil:
@@ -91,8 +91,9 @@ func (g *Gateway) settle(ctx context.Context, r *run) error {
 			}
 			continue
 		}
-		return nil
+		break
 	}
+	return nil
 }
 
 // resolve takes a payment that we may have sent. A refusal means nothing now,
