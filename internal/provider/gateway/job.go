@@ -30,7 +30,7 @@ type job struct {
 	Nonce       int64
 	SinceLedger uint32
 	SettleKey   string // our own secret Idempotency-Key for the facilitator
-	APIKeyHash  []byte // tells whether our API key there has changed since the claim
+	APIKeyHash  []byte // of our API key there; nil once the job has been run under another
 	WorkBy      time.Time
 	Transaction string // only a hint until SettledAt is set
 	SettledAt   *time.Time

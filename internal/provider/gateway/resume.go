@@ -79,6 +79,9 @@ func (w *resumer) Work(ctx context.Context, runner *river.Job[resumeArgs]) error
 	if r.queue == nil {
 		return river.JobSnooze(g.Lease) // for a replica whose file has the service
 	}
+	if err := g.noteKeyChange(ctx, j); err != nil {
+		return err
+	}
 	g.runs.Store(r, nil)
 	defer g.runs.Delete(r)
 	defer r.vacate()

@@ -107,7 +107,7 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 	case result == settled:
 		r.paid(r.Transaction, time.Now())
 		return nil
-	case result == taken && bytes.Equal(r.APIKeyHash, g.apiKeyHash(r.job)):
+	case result == taken && r.APIKeyHash != nil:
 		r.fail(provider.CodePaymentFailed, reason)
 		return nil
 	}
@@ -134,6 +134,16 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 func (g *Gateway) apiKeyHash(j *job) []byte {
 	sum := sha256.Sum256([]byte(j.SettleKey + g.FacilitatorKey))
 	return sum[:]
+}
+
+// noteKeyChange comes before a job is run under another API key than it was claimed
+// under. From then on the payment may be kept for either, whichever replica asks.
+func (g *Gateway) noteKeyChange(ctx context.Context, j *job) error {
+	if j.APIKeyHash == nil || bytes.Equal(j.APIKeyHash, g.apiKeyHash(j)) {
+		return nil
+	}
+	j.APIKeyHash = nil
+	return g.store.forgetAPIKey(ctx, j.ID)
 }
 
 // awaitsVerdict reports whether a payment that has landed is not yet to be taken

@@ -164,3 +164,15 @@ func TestJ13APaymentSentUnderAnEarlierAPIKeyStillBuysItsJob(t *testing.T) {
 	}, refuse("settle_exact_stellar_idempotency_conflict"))
 	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
 }
+
+// While a new key is rolled out or back, a job can pass between replicas that have each.
+func TestJ13APaymentSentUnderAnInterimAPIKeyStillBuysItsJob(t *testing.T) {
+	c := alone(t, options{Killable: true})
+	c.settling(func(http.ResponseWriter, *http.Request, http.Handler) {
+		c.ChangeFacilitatorKey("interim")
+	}, func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
+		providertest.Record(r, server)
+		c.ChangeFacilitatorKey("")
+	}, refuse("settle_exact_stellar_idempotency_conflict"))
+	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
+}

@@ -146,6 +146,11 @@ func (s store) noteTokenSent(ctx context.Context, id string) error {
 	return err
 }
 
+func (s store) forgetAPIKey(ctx context.Context, id string) error {
+	_, err := s.pool.Exec(ctx, `UPDATE gateway_jobs SET api_key_hash = NULL WHERE id = $1`, id)
+	return err
+}
+
 // dropExpired erases results past their retention [J15]. What binds the job id
 // and marks the payment as used is kept.
 func (s store) dropExpired(ctx context.Context, now time.Time) error {
