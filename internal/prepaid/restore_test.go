@@ -4,16 +4,19 @@ import (
 	"errors"
 	"net/http"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/internal/postgres/pgtest"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/internal/waitfor"
 )
 
 func (w *world) unfreeze() error {
@@ -227,4 +230,34 @@ func TestPendingWithdrawalIsNotBookedInPlaceOfItsLookalike(t *testing.T) {
 	must(w.auditor.BookTransfers(ctx, false, earlier))
 	w.wantBalance(u, 4*dollar)
 	w.wantReconciled(4 * dollar)
+}
+
+func TestWithdrawalThatEndsDuringABookingIsNotDebitedAgain(t *testing.T) {
+	w := newWorld(t)
+	ctx, vault, u := t.Context(), w.config.Treasury, w.newUser(12*dollar)
+	w.land(w.Envelope(sandboxtest.Payment{Payer: vault, To: u.address, Amount: 4 * dollar}))
+	in := w.land(w.Envelope(sandboxtest.Payment{Payer: w.newUser(0).key, To: vault.Address(), Amount: dollar}))
+	w.post(withdrawalsPath, u.Bearer, object{"amount": "4"}).want(202)
+	var envelope xdr.TransactionEnvelope
+	w.check(xdr.SafeUnmarshalBase64(w.pendingPayment().Payload.Payload.Transaction, &envelope))
+	out := w.land(envelope)
+
+	// This stops the booking at the money in, after it has listed what is unbooked.
+	obstacle := must(pgtest.Open(t, w.database).Begin(ctx))
+	defer func() { _ = obstacle.Rollback(ctx) }()
+	must(obstacle.Exec(ctx, `SELECT FROM prepaid_pockets WHERE account = 'treasury' FOR UPDATE`))
+	blocked := func() int64 {
+		return w.count(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`)
+	}
+	var booking sync.WaitGroup
+	booking.Go(func() { _, _ = w.auditor.BookTransfers(ctx, false, in, out) })
+	waitfor.True(t, "the booking", func() bool { return blocked() == 1 })
+	w.startSender()
+	waitfor.True(t, "the sender", func() bool {
+		return blocked() == 2 || w.count(`SELECT count(*) FROM prepaid_withdrawals WHERE status = 'paid'`) == 1
+	})
+	w.check(obstacle.Rollback(ctx))
+	booking.Wait()
+	w.awaitWithdrawal(u, treasury.Paid)
+	w.wantBalance(u, 8*dollar)
 }

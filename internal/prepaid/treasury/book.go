@@ -68,7 +68,7 @@ func isFrozen(ctx context.Context, pool *pgxpool.Pool) (frozen bool, err error) 
 	return frozen, err
 }
 
-// withBookLocked keeps a worker and the operator from both booking one transfer, and the book from changing meanwhile.
+// withBookLocked keeps the service and the operator from both booking one transfer, and the book from changing meanwhile.
 func withBookLocked(ctx context.Context, pool *pgxpool.Pool, work func(pgx.Tx) error) error {
 	return pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `SELECT FROM prepaid_book FOR UPDATE`); err != nil {

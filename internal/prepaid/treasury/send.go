@@ -109,7 +109,7 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 
 // finish ends a withdrawal, unless another replica has.
 func (t *Treasury) finish(ctx context.Context, w pendingWithdrawal, status, transaction string) error {
-	return pgx.BeginFunc(ctx, t.Pool, func(tx pgx.Tx) error {
+	return withBookLocked(ctx, t.Pool, func(tx pgx.Tx) error {
 		ended, err := tx.Exec(ctx, `
 			UPDATE prepaid_withdrawals SET status = $2, transaction = $3, refusal = CASE WHEN $2 = 'paid' THEN '' ELSE refusal END
 			WHERE id = $1 AND status = 'pending'`, w.ID, status, transaction)
