@@ -81,7 +81,7 @@ func (r *Rules) ReadOffer(ctx context.Context, subject Subject, demand []byte) (
 	var extraKept bool
 	if offer.Content.Accepts, extraKept = readOptions(accepts, subject.Network); len(offer.Content.Accepts) == 0 {
 		return nil, problem(CodeNoPaymentOption,
-			"An option needs a C… asset, a G…, C… or M… payTo, an amount as a string of digits, and a positive whole maxTimeoutSeconds.",
+			"An option needs a C… asset, a G…, C… or M… payTo, a positive amount as a string of digits, and a positive whole maxTimeoutSeconds.",
 			"None of the %d entries in accepts is a well-formed option on %s.", len(accepts), subject.Network)
 	}
 	offer.Dropped = d.droppedWith(extraKept)
@@ -107,10 +107,7 @@ func (s Subject) mismatch(d *declaration) *Problem {
 	}
 }
 
-var (
-	isScheme = syntax(`^[a-z][a-z0-9_-]{0,31}$`)
-	isAmount = syntax(`^(0|[1-9][0-9]{0,38})$`)
-)
+var isScheme = syntax(`^[a-z][a-z0-9_-]{0,31}$`)
 
 // readOptions keeps the distinct, well-formed Stellar options on one network.
 func readOptions(accepts []jsontext.Value, network string) (options []x402.Requirements, extraKept bool) {
@@ -137,8 +134,9 @@ func wellFormed(option x402.Requirements) bool {
 	const maxExactInteger = 1<<53 - 1
 	asset, assetErr := stellar.ParseAddress(option.Asset)
 	_, payToErr := stellar.ParseAddress(option.PayTo)
+	_, amountErr := stellar.ParseAmount(option.Amount)
 	return assetErr == nil && asset.IsContract() && payToErr == nil && isScheme(option.Scheme) &&
-		isAmount(option.Amount) && option.MaxTimeoutSeconds > 0 && option.MaxTimeoutSeconds <= maxExactInteger
+		amountErr == nil && option.MaxTimeoutSeconds > 0 && option.MaxTimeoutSeconds <= maxExactInteger
 }
 
 // owners returns the accounts that the offer pays, in its own order. It may be called on nil.

@@ -119,6 +119,7 @@ func TestOnlyWellFormedOptionsOfTheOwnerArePublished(t *testing.T) {
 	demand["accepts"] = []any{
 		nil, "text", option("asset", seller), option("payTo", seller[1:]), option("payTo", market.Account()), option("network", "eip155:8453"),
 		option("amount", "0.5"), option("amount", 5), option("maxTimeoutSeconds", 0), option("maxTimeoutSeconds", 1.5), option("scheme", "<b>"),
+		option("amount", "0"), option("amount", strings.Repeat("9", 39)), // Discovery can show no listing that has one of these.
 		option("extra", nil), option("extra", object{}), option("scheme", "upto"),
 	}
 	shop.Set("/a", demanding(demand))
