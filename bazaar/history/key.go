@@ -27,7 +27,7 @@ type Keyring struct {
 	Secret string
 	// Shared are secrets that replicas have in common. A key derived from one needs no set-up.
 	Shared []string
-	// Dir keeps a key that had to be made at random, and the last checkpoint signed.
+	// Dir keeps a key that had to be made at random, and the last checkpoint seen.
 	Dir string
 }
 

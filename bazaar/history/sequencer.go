@@ -94,14 +94,16 @@ func (s *Sequencer) watchOthers(ctx context.Context) error {
 	return err
 }
 
-// Drain returns once no committed version is waiting for the log.
+// Drain returns once no committed version is waiting for the log. It also looks at each checkpoint that
+// is not the last one seen, so that a rollback is declared at once, whichever replica signed what was lost.
 func (s *Sequencer) Drain(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for {
 		// EXISTS would read the whole table, which a burst leaves full of dead rows.
 		var due bool
-		err := s.pool.QueryRow(ctx, `SELECT (SELECT min(position) FROM log_backlog) IS NOT NULL OR home <> `+homeSQL+` FROM log_head`).Scan(&due)
+		err := s.pool.QueryRow(ctx, `
+			SELECT (SELECT min(position) FROM log_backlog) IS NOT NULL OR checkpoint <> $1 OR home <> `+homeSQL+` FROM log_head`, s.last).Scan(&due)
 		if err != nil {
 			return fmt.Errorf("look for unlogged versions: %w", err)
 		}

@@ -267,6 +267,25 @@ func TestAWorkerDeclaresARollbackAndSignsNoFork(t *testing.T) {
 	}
 }
 
+func TestARollbackIsDeclaredByAnyWorkerAndWithNothingToSign(t *testing.T) {
+	t.Parallel()
+	for _, sells := range []bool{true, false} {
+		s := newScene(t)
+		idle := s.Sequencer
+		s.NewWorker()
+		restore := s.backUp()
+		s.Revise(s.id, content("a", "400000", 2))
+		s.Must(idle.Drain(t.Context()))
+		s.expect(s.one())
+
+		if restore(); sells {
+			s.Must(bazaartest.Revise(t.Context(), s.Pool, s.id, content("a", "500000", 2)))
+		}
+		s.Must(idle.Drain(t.Context()))
+		s.expect(s.one(), audit.CodeEntriesLost)
+	}
+}
+
 func TestADeclaredRestoreIsReportedAndMustBeAcceptedOnce(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)
