@@ -139,26 +139,34 @@ func (w *walk) readCatalog(ctx context.Context) error {
 				return err
 			}
 		}
+		// A replica's list may trail the log, but only by showing an earlier version as it was.
+		// That cannot be told of a version whose content is withheld by now.
 		shown, isListed := listed[id]
+		trails := shown.version < c.version && (c.erased != 0 || slices.Contains(c.marks, shown.mark()))
 		switch {
-		case isListed && shown.version == c.version:
-			w.compare(c, shown)
+		case isListed && c.version > 0 && shown.version <= c.version && !trails:
+			err = w.compare(ctx, c, shown)
 		case isListed || c.offer.state == published:
-			if err := w.reconcile(ctx, c); err != nil {
-				return err
-			}
+			err = w.reconcile(ctx, c, shown)
+		}
+		if err != nil {
+			return err
 		}
 	}
 	return nil
 }
 
-func (w *walk) reconcile(ctx context.Context, c *chain) error {
+func (w *walk) reconcile(ctx context.Context, c *chain, listed offer) error {
 	s, err := w.await(ctx, c.id)
 	switch {
 	case err != nil && !refusedAs(err, codeNoListing):
 		return err
+	case s.latest == 0 && c.version == 0:
+		w.find(CodeNotLogged, c.id, "The catalog lists it, and it has no history.")
+	case s.latest < listed.version:
+		w.find(CodeListingDiffers, c.id, "The catalog lists version %d, and the history ends at version %d.", listed.version, s.latest)
 	case s.latest <= c.version:
-		w.compare(c, s.shown)
+		return w.compare(ctx, c, s.shown)
 	case s.shown.version == 0:
 		w.find(CodeHistoryTruncated, c.id, "%s missing from the end of the history.", versionsAre(c.version+1, s.latest))
 	case !s.logged:
@@ -182,6 +190,9 @@ func (w *walk) listed(ctx context.Context) (map[string]offer, error) {
 		}
 		known := len(listed)
 		for _, item := range page.Items {
+			if len(item.Souk.Listings) == 0 {
+				w.find(CodeNotLogged, "", "The catalog lists %.120q under no listing.", item.Resource)
+			}
 			maps.Copy(listed, item.offers(published))
 		}
 		read += len(page.Items)

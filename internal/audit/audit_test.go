@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
@@ -142,6 +143,42 @@ func TestAServiceThatLiesIsCaught(t *testing.T) {
 		})
 		t.Log(name)
 		s.expect(s.one(), tt.want)
+	}
+}
+
+func TestACatalogThatShowsWhatWasNeverLoggedIsCaught(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	one, list := "/discovery/resources/"+s.id.String(), "/discovery/resources"
+	dearer := func(version string) []string {
+		return []string{`"version":5`, `"version":` + version, `"amount":"300000"`, `"amount":"900000"`}
+	}
+	planted := []string{`"accepts":[`, `"accepts":[{"network":"stellar:pubnet","payTo":"` + historytest.Account(3) + `"},`}
+	for name, tt := range map[string]struct {
+		path  string
+		edits []string
+		want  []audit.Code
+	}{
+		"a version still to come":           {one, dearer("6"), []audit.Code{audit.CodeListingDiffers}},
+		"a listed version still to come":    {list, dearer("6"), []audit.Code{audit.CodeListingDiffers}},
+		"an earlier version, misquoted":     {list, dearer("4"), []audit.Code{audit.CodeListingDiffers}},
+		"an earlier version, as it was":     {list, []string{`"version":5`, `"version":4`, historytest.Account(2), historytest.Account(1)}, nil},
+		"an option on another network":      {one, planted, []audit.Code{audit.CodeListingDiffers}},
+		"listed options on another network": {list, planted, []audit.Code{audit.CodeListingDiffers}},
+		"a listing with no history":         {list, []string{s.id.String(), uuid.NewString()}, []audit.Code{audit.CodeNotLogged}},
+		"an item with no listing":           {list, []string{`"listings":`, `"others":`}, []audit.Code{audit.CodeNotLogged}},
+	} {
+		s.through(func(r *http.Request, body []byte) []byte {
+			if r.URL.Path == tt.path {
+				return []byte(strings.NewReplacer(tt.edits...).Replace(string(body)))
+			}
+			return body
+		})
+		if t.Log(name); tt.path == one {
+			s.expect(s.one(), tt.want...)
+		} else {
+			s.expect(s.all(), tt.want...)
+		}
 	}
 }
 

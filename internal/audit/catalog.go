@@ -3,6 +3,7 @@ package audit
 import (
 	"context"
 	"fmt"
+	"hash/maphash"
 	"slices"
 	"strings"
 	"time"
@@ -25,16 +26,22 @@ type offer struct {
 	terms logformat.Hash
 }
 
+var offerSeed = maphash.MakeSeed()
+
+// mark stands for an offer in eight bytes. The service does not know the seed, so it cannot make two collide.
+func (o offer) mark() uint64 { return maphash.Comparable(offerSeed, o) }
+
 type terms struct {
 	Resource string              `json:"resource"`
 	Accepts  []x402.Requirements `json:"accepts"`
 }
 
-func (t terms) digest(network string) logformat.Hash {
+// digest leaves out the options on networks that other listings answer for.
+func (t terms) digest(others ...string) logformat.Hash {
 	var options []string
 	for _, o := range t.Accepts {
-		if o.Network == network {
-			options = append(options, strings.Join([]string{o.Scheme, o.Asset, o.PayTo, o.Amount}, "\x00"))
+		if !slices.Contains(others, o.Network) {
+			options = append(options, strings.Join([]string{o.Scheme, o.Network, o.Asset, o.PayTo, o.Amount}, "\x00"))
 		}
 	}
 	slices.Sort(options)
@@ -45,7 +52,7 @@ func loggedOffer(record logformat.Record, content jsontext.Value) offer {
 	o := offer{version: record.Version, state: record.State, owner: record.Owner, trust: record.Trust}
 	var t terms
 	if record.State == published && json.Unmarshal(content, &t) == nil {
-		o.terms = t.digest(record.Network)
+		o.terms = t.digest()
 	}
 	return o
 }
@@ -70,7 +77,13 @@ func (i item) offers(state string) map[string]offer {
 	for _, l := range i.Souk.Listings {
 		o := offer{version: l.Version, state: state, owner: l.Owner, trust: l.Trust}
 		if state == published {
-			o.terms = i.digest(l.Network)
+			var others []string
+			for _, other := range i.Souk.Listings {
+				if other.Network != l.Network {
+					others = append(others, other.Network)
+				}
+			}
+			o.terms = i.digest(others...)
 		}
 		offers[l.ID] = o
 	}
@@ -84,15 +97,22 @@ type standing struct {
 	shown  offer
 }
 
+// latest asks for the number of a listing's latest version.
+func (a *auditor) latest(ctx context.Context, id string) (int, error) {
+	var page logformat.Versions
+	err := a.get(ctx, &page, "/discovery/resources/%s/versions?limit=1", id)
+	return page.Pagination.Latest, err
+}
+
 // await reads a listing's standing, giving its latest version time to reach the
 // log and the catalog. An audit that has failed already waits no longer.
 func (a *auditor) await(ctx context.Context, id string) (standing, error) {
 	deadline := time.Now().Add(a.Patience)
-	var page logformat.Versions
-	if err := a.get(ctx, &page, "/discovery/resources/%s/versions?limit=1", id); err != nil {
+	latest, err := a.latest(ctx, id)
+	if err != nil {
 		return standing{}, err
 	}
-	s := standing{latest: page.Pagination.Latest}
+	s := standing{latest: latest}
 	for {
 		var page logformat.Versions
 		if err := a.get(ctx, &page, "/discovery/resources/%s/versions?limit=1&after=%d", id, max(s.latest-1, 0)); err != nil {
@@ -117,12 +137,18 @@ func (a *auditor) await(ctx context.Context, id string) (standing, error) {
 }
 
 // compare holds what the catalog shows to the end of a verified history.
-func (a *auditor) compare(c *chain, shown offer) {
+func (a *auditor) compare(ctx context.Context, c *chain, shown offer) error {
 	logged := c.offer
 	var difference string
 	switch {
-	case c.hash == logformat.Hash{}, shown.version > logged.version:
-		return // the history has a finding already, or has moved on since the checkpoint
+	case c.hash == logformat.Hash{}:
+		return nil // the history has a finding already
+	case shown.version > logged.version:
+		// The listing may have moved on since the checkpoint, but then so has its history.
+		if latest, err := a.latest(ctx, c.id); err != nil || latest >= shown.version {
+			return err
+		}
+		difference = fmt.Sprintf("version %d", shown.version)
 	case shown.version == 0:
 		difference = "nothing for this listing"
 	case shown.version != logged.version:
@@ -136,7 +162,8 @@ func (a *auditor) compare(c *chain, shown offer) {
 	case shown.terms != logged.terms:
 		difference = "another resource, price or payee"
 	default:
-		return
+		return nil
 	}
 	a.find(CodeListingDiffers, c.id, "The catalog shows %s, which is not what the latest version, %d, says.", difference, logged.version)
+	return nil
 }

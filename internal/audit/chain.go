@@ -19,6 +19,8 @@ type chain struct {
 	hash  logformat.Hash
 	index int64
 	offer offer
+	// marks has the mark of every version's offer.
+	marks []uint64
 	// erased is a published version whose content was not served.
 	erased int
 }
@@ -50,6 +52,7 @@ func (a *auditor) link(c *chain, record logformat.Record, body logformat.Body, i
 		body.Content = nil
 	}
 	c.version, c.hash, c.index, c.offer = record.Version, hash, index, loggedOffer(record, body.Content)
+	c.marks = append(c.marks, c.offer.mark())
 	a.report.Versions++
 	a.notePayment(record)
 	return body.Content

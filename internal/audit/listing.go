@@ -39,11 +39,10 @@ func (a *auditor) listing(ctx context.Context, id string) error {
 	if err := a.end(ctx, c); err != nil {
 		return err
 	}
-	a.compare(c, s.shown)
 	if c.version > 0 {
 		a.next.Listings[id] = seenVersion{Version: c.version, Index: c.index}
 	}
-	return nil
+	return a.compare(ctx, c, s.shown)
 }
 
 func (a *auditor) readVersions(ctx context.Context, c *chain, latest int) error {

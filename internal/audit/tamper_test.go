@@ -10,9 +10,11 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
+	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/discovery/history/historytest"
 	"github.com/souk402/souk/internal/audit"
 	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/waitfor"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
@@ -33,8 +35,16 @@ func newScene(t *testing.T) *scene {
 	s.List(content("bystander", "1", 9))
 	s.id = s.List(content("a", "100000", 1), content("a", "200000", 1), content("a", "300000", 1), content("a", "300000", 2))
 	s.config = audit.Config{URL: s.URL, Memory: &audit.Memory{}}
-	s.AwaitListed(2)
+	s.awaitDiscovery()
 	return s
+}
+
+// awaitDiscovery waits until discovery holds the scene's seven versions, and no others.
+func (s *scene) awaitDiscovery() {
+	waitfor.True(s.t, "discovery to catch up", func() bool {
+		found, err := s.Catalog.Search(s.t.Context(), discovery.SearchRequest{Query: "sells"})
+		return err == nil && found.Souk.Revision == 7
+	})
 }
 
 func (s *scene) one() *audit.Report {
@@ -206,7 +216,7 @@ func TestAVersionLoggedAgainWithOtherTermsIsNamedByAnAuditorWhoSawIt(t *testing.
 	s.expect(s.one(), audit.CodeVersionEdited)
 }
 
-// backUp returns a function that puts the database back as it is now.
+// backUp returns a function that puts a new scene's database back as it is now.
 func (s *scene) backUp() (restore func()) {
 	tables := []string{"listings", "listing_versions", "log_head", "log_entries", "log_hashes"}
 	for _, table := range tables {
@@ -218,6 +228,7 @@ func (s *scene) backUp() (restore func()) {
 			sql = `DELETE FROM ` + table + `;` + sql + `INSERT INTO ` + table + ` TABLE saved_` + table + `;`
 		}
 		s.Exec(sql + `DELETE FROM log_backlog; UPDATE listings SET changed = pg_current_xact_id()`)
+		s.awaitDiscovery()
 	}
 }
 
