@@ -55,10 +55,10 @@ func title(before logformat.Version, e Event) string {
 		return "No longer claimed by its domain"
 	case e.Trust == "settled":
 		return "Described by its owner"
-	case before.State == "quarantined":
-		return "Listed again"
 	case before.Trust == "settled":
 		return "Confirmed by its origin"
+	case before.State == "quarantined":
+		return "Listed again"
 	case e.has(Payee):
 		return "Payee changed"
 	case e.has(Price):

@@ -107,3 +107,13 @@ func TestAPriceChangeShowsAcrossAWithheldVersion(t *testing.T) {
 		t.Errorf("got %q with %q", event.Title, told(event.Changes))
 	}
 }
+
+func TestOnlyWhatWasConfirmedBeforeIsListedAgain(t *testing.T) {
+	for trust, want := range map[string]string{"settled": "Confirmed by its origin", "origin_verified": "Listed again"} {
+		var n Narrator
+		n.Next(logformat.Version{Cause: "quarantine", State: "quarantined", Trust: trust})
+		if event := n.Next(logformat.Version{Cause: "origin_verification", State: "published", Trust: "origin_verified"}); event.Title != want {
+			t.Errorf("after a withdrawal as %s: got %q, want %q", trust, event.Title, want)
+		}
+	}
+}
