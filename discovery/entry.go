@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"errors"
+	"hash/maphash"
 	"strings"
 	"unique"
 
@@ -84,8 +85,16 @@ func summaryOf(l *bazaar.Listing) summary {
 
 // indexed identifies what the search index holds for an entry.
 type indexed struct {
-	text  digest
-	owner unique.Handle[string]
+	text digest
+	// fields covers what the text does not show: the owner, and which field holds which words.
+	fields uint64
+}
+
+var fieldsSeed = maphash.MakeSeed()
+
+func indexedOf(d search.Document) indexed {
+	fields := [...]string{d.Name, d.Tool, d.Description, strings.Join(d.Tags, " "), d.Resource, d.Schema, d.Owner}
+	return indexed{text: sha256.Sum256([]byte(d.Text())), fields: maphash.Comparable(fieldsSeed, fields)}
 }
 
 type digest = [sha256.Size]byte
@@ -159,7 +168,7 @@ func newChange(l *bazaar.Listing, accepted Assets) (change, error) {
 		return hidden, err
 	}
 	document := Document(&l.Content, l.Owner)
-	c.document, c.indexed = document.Analyze(), indexed{text: sha256.Sum256([]byte(document.Text())), owner: unique.Make(l.Owner)}
+	c.document, c.indexed = document.Analyze(), indexedOf(document)
 	return c, nil
 }
 

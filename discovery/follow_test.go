@@ -10,6 +10,7 @@ import (
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/internal/postgres"
 	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/waitfor"
 )
 
@@ -38,6 +39,25 @@ func TestEveryReplicaFollowsEachChange(t *testing.T) {
 
 	must(c.pool.Exec(t.Context(), `UPDATE listings SET settlements = 9, changed = pg_current_xact_id()`))
 	waitfor.True(t, "a count that no notification announced", func() bool { return replicas[0].list("").Items[0].Souk.Settlements == 9 })
+}
+
+func TestTextThatMovesToAnotherFieldRanksAsOnANewReplica(t *testing.T) {
+	t.Parallel()
+	c := newCatalog(t)
+	named := sale("b", "", option(testnet, stellar.Testnet.USDC, seller(2), "1"))
+	named.ServiceName = "Weather"
+	c.seed(sale("a", "Weather"))
+	id := c.seed(named)[0]
+	running := c.replica()
+	if got := names(running.search("weather").Resources); got != "b a" {
+		t.Fatalf("a name does not outweigh a description: %q", got)
+	}
+	c.revise(id, sale("b", "Weather", named.Accepts...))
+	for _, r := range []replica{running, c.replica()} {
+		if r.catchUp(); names(r.search("weather").Resources) != "a b" {
+			t.Errorf("got %q", names(r.search("weather").Resources))
+		}
+	}
 }
 
 func TestARestoreTakesLaterListingsAway(t *testing.T) {
