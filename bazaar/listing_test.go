@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/waitfor"
 	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/test/market"
 )
@@ -299,6 +300,23 @@ func TestTheOriginDecidesWhoOwnsAListing(t *testing.T) {
 	m.AskAgain(id)
 	if listing = m.Listing(id); listing.State != bazaar.Quarantined || listing.Owner != second || listing.Check.Code != bazaar.CodeOwnerNotNamed {
 		t.Errorf("when the origin names neither, the listing is %+v", listing)
+	}
+}
+
+func TestANewOwnerInheritsNoRepeatThatWasStillToBeCounted(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop, heir := m.Shop(), market.Account()
+	sold := shop.Sell("/weather", market.Account())
+	id := m.Buy(sold).ListingID
+	m.Buy(sold)
+	m.Commit(m.Catalog, m.Sale(sold)) // nobody waits for its answer
+
+	shop.Set("/weather", sold.PaidTo(heir))
+	m.Settle(m.Sale(sold.PaidTo(heir)))
+	waitfor.True(t, "the transfer", func() bool { return m.Listing(id).Owner == heir })
+	if err := m.Sweep(t.Context()); err != nil || m.Listing(id).Settlements != 1 {
+		t.Errorf("the new owner has %d settlements, %v", m.Listing(id).Settlements, err)
 	}
 }
 

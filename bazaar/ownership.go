@@ -115,6 +115,7 @@ func (e *entry) whyNot(offer *Offer) *Problem {
 
 // queueHandOver gives the listing its new owner's own record, and forgets what was known of the last one.
 func queueHandOver(batch *pgx.Batch, e *entry) {
+	batch.Queue(`UPDATE catalog_sales SET uncounted = false WHERE listing_id = $1 AND uncounted`, e.id)
 	batch.Queue(`
 		WITH won AS (DELETE FROM listing_rivals WHERE listing_id = $1 AND owner = $2 RETURNING settlements, last_settled)
 		UPDATE listings SET settlements = won.settlements, last_settled = won.last_settled, facts = NULL FROM won WHERE id = $1`, e.id, e.owner)
