@@ -166,7 +166,8 @@ func (c *Catalog) Unblock(ctx context.Context, block Block) (freed []uuid.UUID, 
 		if err != nil || tag.RowsAffected() == 0 {
 			return cmp.Or(err, ErrNotBlocked)
 		}
-		freed, err = r.changeAll(ctx, free, covers[block.Scope]+` AND blocked AND `+uncovered, block.Target)
+		// An account's block withdraws a listing that was never published without marking it.
+		freed, err = r.changeAll(ctx, free, covers[block.Scope]+` AND (blocked OR published_at IS NULL) AND `+uncovered, block.Target)
 		return err
 	})
 	return freed, err

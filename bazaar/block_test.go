@@ -120,3 +120,20 @@ func TestABlockedAccountTakesNoListingAndShutsOutNoSeller(t *testing.T) {
 	m.AskAgain(id)
 	m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byQuarantine)
 }
+
+func TestALiftReachesAnAccountsListingThatWasStillPending(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop, seller := m.Shop(), market.Account()
+	sold := market.NewGoods(shop.URL("/a"), seller)
+	shop.Set("/a", market.Status(http.StatusServiceUnavailable))
+	id := m.Buy(sold).ListingID
+	mistaken := block(t, m, seller, 1)
+
+	shop.Set("/a", sold)
+	if freed, err := m.Unblock(t.Context(), mistaken); err != nil || len(freed) != 1 {
+		t.Fatalf("the lift freed %v, %v", freed, err)
+	}
+	m.Rest()
+	m.Expect(id, bazaar.Published, bySale, byQuarantine, byOrigin)
+}
