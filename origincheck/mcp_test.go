@@ -3,6 +3,7 @@ package origincheck_test
 import (
 	"context"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"sync/atomic"
@@ -181,6 +182,22 @@ func TestADenialWithdrawsAToolAndSilenceLeavesIt(t *testing.T) {
 	}
 	if published := m.Count(`listings WHERE state = 'published' AND version = 1`); published != 6 || len(elsewhere.Seen("/")) != 0 {
 		t.Errorf("after a week of silence %d of 6 tools stand, and another host got %d requests", published, len(elsewhere.Seen("/")))
+	}
+}
+
+func TestAServerThatCutsItsAnswerShortLearnsNoAddressOfOurs(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop := m.Shop()
+	shop.Set("/mcp", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		conn, _, _ := http.NewResponseController(w).Hijack()
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n{")
+		_ = conn.(*net.TCPConn).SetLinger(0) // so that closing resets it
+	}))
+	report := dryRun(m, origincheck.Request{URL: "http://" + shop.Name + "/mcp", ToolName: "weather"})
+	if report.Result != bazaar.Unreachable || strings.Contains(report.Reason, "127.0.0.1") {
+		t.Errorf("the dry run is %+v", report.Check)
 	}
 }
 

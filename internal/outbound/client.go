@@ -112,13 +112,17 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// boundedBody renames the limit's error, whose own text speaks of a request.
+// boundedBody renames the limit's error, whose own text speaks of a request. It takes the
+// addresses out of a connection's: strangers may read it, and one of the two is ours.
 type boundedBody struct{ io.ReadCloser }
 
 func (b boundedBody) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return n, ErrTooLarge
+	}
+	if cut, ok := errors.AsType[*net.OpError](err); ok {
+		return n, &net.OpError{Op: cut.Op, Net: cut.Net, Err: cut.Err}
 	}
 	return n, err
 }
