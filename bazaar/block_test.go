@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/test/market"
 )
@@ -76,6 +77,23 @@ func TestADryRunDoesNotPassWhatIsBlocked(t *testing.T) {
 		var report origincheck.Report
 		if m.Post("/discovery/check", origincheck.Request{URL: url}, &report); report.Code != want || (report.Result == bazaar.Confirmed) != (want == "") {
 			t.Errorf("the dry run of %s is %+v", url, report.Check)
+		}
+	}
+}
+
+func TestADryRunOffersOnlyTheNetworksThatAreNotBlocked(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t, func(s *market.Settings) { s.Pubnet = true })
+	shop := m.Shop()
+	for blocked, path := range []string{"/testnet", "/pubnet"} {
+		sold := market.NewGoods(shop.URL(path), market.Account()).PaidTo(market.Account(), market.Account())
+		sold.Accepts[1].Network = stellar.Pubnet.ID
+		shop.Set(path, sold)
+		block(t, m, sold.Accepts[blocked].PayTo, 0)
+		var report origincheck.Report
+		m.Post("/discovery/check", origincheck.Request{URL: sold.URL()}, &report)
+		if report.Result != bazaar.Confirmed || len(report.Offers) != 1 || report.Offers[0].Accepts[0].Network != sold.Accepts[1-blocked].Network {
+			t.Errorf("the dry run of %s is %s, with %d offers", path, report.Result, len(report.Offers))
 		}
 	}
 }

@@ -74,8 +74,8 @@ func Get(ctx context.Context, db *pgxpool.Pool, id uuid.UUID) (Listing, error) {
 	return listings[0], nil
 }
 
-// Find returns the listings of a URL, in any state, those under a route template
-// that fits it included. Its error is a *Problem if the URL could never be listed.
+// Find returns the listings of a URL in any state, those under a route template that fits it included.
+// Published ones come first, and confirmed ones first of those. Its error is a *Problem if the URL could never be listed.
 func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) {
 	const limit = 50
 	location, err := Locate(url)
@@ -86,7 +86,7 @@ func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) 
 		AND CASE WHEN l.resource LIKE '%/:%' THEN '' ELSE l.resource END IN ('', $2) AND NOT EXISTS (
 			SELECT FROM unnest(string_to_array(l.resource, '/'), string_to_array($2, '/')) segments (listed, asked)
 			WHERE (listed = asked OR l.kind = 'http' AND listed LIKE ':_%' AND asked <> '') IS NOT TRUE)
-		ORDER BY l.state = 'published' DESC, l.created_at LIMIT $3`, location.Host, location.String(), limit)
+		ORDER BY l.state = 'published' DESC, l.trust = 'settled', l.created_at LIMIT $3`, location.Host, location.String(), limit)
 	if err != nil {
 		return nil, fmt.Errorf("find listings by URL: %w", err)
 	}

@@ -91,12 +91,16 @@ func (c *Checker) DryRun(ctx context.Context, request Request) (Report, error) {
 	if err != nil {
 		return Report{}, c.coded(err)
 	}
-	if report.Result == bazaar.Confirmed {
-		if blocked, err := c.catalog.Blocked(ctx, report.Offers[0]); err != nil {
+	var allowed []bazaar.Content
+	for _, offer := range report.Offers {
+		if blocked, err := c.catalog.Blocked(ctx, offer); err != nil {
 			return Report{}, err
-		} else if blocked {
-			report.Result, report.Problem, report.Offers = bazaar.Refused, bazaar.BlockedProblem(), nil
+		} else if !blocked {
+			allowed = append(allowed, offer)
 		}
+	}
+	if report.Offers = allowed; report.Result == bazaar.Confirmed && len(allowed) == 0 {
+		report.Result, report.Problem = bazaar.Refused, bazaar.BlockedProblem()
 	}
 	for _, listing := range listings {
 		report.Listings = append(report.Listings, statusOf(listing))

@@ -201,6 +201,19 @@ func TestAServerThatCutsItsAnswerShortLearnsNoAddressOfOurs(t *testing.T) {
 	}
 }
 
+func TestADryRunPrefersTheConfirmedExampleToAStrangers(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop := m.Shop()
+	genuine := market.NewTool(shop.URL("/mcp"), "weather", market.Account())
+	shop.Set("/mcp", streamable(0, paywall(genuine)))
+	m.Expect(m.Buy(genuine.PaidTo(market.Account()).With(func(g *goods) { g.Input["transport"] = "sse" })).ListingID, bazaar.Published, bySale)
+	m.Skip(time.Second)
+	m.Buy(genuine)
+	report := dryRun(m, origincheck.Request{URL: genuine.URL(), ToolName: "weather"})
+	expectCheck(t, &report.Check, bazaar.Confirmed, "", "")
+}
+
 func TestALaterPaymentsExampleConfirmsAToolAndNoneCanUndoIt(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t)
