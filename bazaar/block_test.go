@@ -9,6 +9,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/waitfor"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/test/market"
 )
@@ -154,4 +155,40 @@ func TestALiftReachesAnAccountsListingThatWasStillPending(t *testing.T) {
 	}
 	m.Rest()
 	m.Expect(id, bazaar.Published, bySale, byQuarantine, byOrigin)
+}
+
+func TestABlockCatchesATransferThatIsUnderWay(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop, fraud := m.Shop(), market.Account()
+	sold := shop.Sell("/a", market.Account())
+	id := m.Buy(sold).ListingID
+	m.Buy(sold.PaidTo(fraud))
+	waitsIn := func(statement string) bool {
+		return m.Count(`pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND strpos(query, $1) > 0`, statement) > 0
+	}
+
+	// The transfer reads that there is no block, and is then held before it can write.
+	holder, err := m.Pool.Begin(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = holder.Rollback(t.Context()) }()
+	shop.Set("/a", sold.PaidTo(fraud))
+	_, err = holder.Exec(t.Context(), `LOCK TABLE listing_versions IN SHARE MODE`)
+	if err := errors.Join(err, m.Recheck(t.Context(), id)); err != nil {
+		t.Fatal(err)
+	}
+	waitfor.True(t, "the transfer to be held", func() bool { return waitsIn("INSERT INTO listing_versions") })
+	blocked := make(chan error, 1)
+	go func() {
+		_, err := m.Block(t.Context(), bazaar.Block{Scope: bazaar.ScopeAccount, Target: fraud, Reason: "Fraud."})
+		blocked <- err
+	}()
+	waitfor.True(t, "the block to end or to wait", func() bool { return len(blocked) == 1 || waitsIn("catalog admission") })
+	if err := errors.Join(holder.Rollback(t.Context()), <-blocked); err != nil {
+		t.Fatal(err)
+	}
+	m.Rest()
+	m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byTransfer, byQuarantine)
 }

@@ -3,6 +3,7 @@ package bazaar
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -71,6 +72,7 @@ type Claim struct {
 	// moreLeads reports that others have never been tried.
 	moreLeads bool
 	first     bool
+	owner     string
 }
 
 // A Finding is what came of one probe.
@@ -114,7 +116,7 @@ func (c *Catalog) BeginCheck(ctx context.Context, job CheckArgs) (*Claim, error)
 			}
 			claim = &Claim{
 				Listing: e.id, Network: e.network, Kind: e.kind, Operation: e.operation, Purpose: e.purpose(r.now),
-				Probes: []Probe{e.probe}, token: token, first: e.confirmedAt.IsZero(),
+				Probes: []Probe{e.probe}, token: token, first: e.confirmedAt.IsZero(), owner: e.owner,
 			}
 			claim.addLeads(leads)
 			return r.save(e)
@@ -180,5 +182,7 @@ func (c *Catalog) FinishCheck(ctx context.Context, claim *Claim, findings []Find
 		}
 		return nil
 	}
-	return c.lanes[claim.Network].changes.do(ctx, &step{id: claim.Listing, admits: claim.first, read: read, decide: decide})
+	// A new block waits for admissions. It would miss a listing that was passing to its account in any other way.
+	mayMove := slices.ContainsFunc(findings, func(f Finding) bool { return f.Offer != nil && !slices.Contains(f.Offer.owners(), claim.owner) })
+	return c.lanes[claim.Network].changes.do(ctx, &step{id: claim.Listing, admits: claim.first || mayMove, read: read, decide: decide})
 }

@@ -22,7 +22,7 @@ const (
 type step struct {
 	id       uuid.UUID
 	identity []byte
-	// admits is set if the step may add a listing, or confirm one for the first time.
+	// admits is set if the step may add a listing, confirm one for the first time, or give one to another account.
 	admits bool
 	// read, if set, queues what to learn once the listing is locked.
 	read func(*pgx.Batch)
