@@ -49,20 +49,39 @@ func messageDigest(format string, args ...any) []byte {
 	return digest[:]
 }
 
-func signedBy(account string, digest, signature []byte) bool {
-	address, err := stellar.ParseAddress(account)
-	key := address.Key()
-	return err == nil && address.IsAccount() && ed25519.Verify(key[:], digest, signature)
+// Signers returns the keys that speak for an account on a network.
+type Signers func(ctx context.Context, network, account string) ([]string, error)
+
+// check returns ErrBadSignature unless a key that speaks for the listing's owner has signed the digest.
+func (signers Signers) check(ctx context.Context, listing Listing, digest, signature []byte) error {
+	keys, err := signers(ctx, listing.Network, listing.Owner)
+	if err != nil {
+		return err
+	}
+	for _, text := range keys {
+		address, err := stellar.ParseAddress(text)
+		if key := address.Key(); err == nil && address.IsAccount() && ed25519.Verify(key[:], digest, signature) {
+			return nil
+		}
+	}
+	return ErrBadSignature
 }
 
 // Withdraw lets the owner of an unconfirmed tool take it down. Every other
 // listing has an origin that speaks for it, and is withdrawn there.
-func (c *Catalog) Withdraw(ctx context.Context, id uuid.UUID, signature []byte) error {
+func (c *Catalog) Withdraw(ctx context.Context, id uuid.UUID, signature []byte, signers Signers) error {
+	listing, err := Get(ctx, c.pool, id)
+	switch {
+	case err != nil:
+		return err
+	case listing.State != Published || listing.Trust != Settled:
+		return ErrNotWithdrawable
+	}
+	if err := signers.check(ctx, listing, WithdrawalDigest(id, listing.Version), signature); err != nil {
+		return err
+	}
 	return c.changeByID(ctx, id, func(e *entry, now time.Time) error {
-		switch {
-		case e.state != Published || e.trust != Settled:
-			return ErrNotWithdrawable
-		case !signedBy(e.owner, WithdrawalDigest(id, e.version), signature):
+		if e.version != listing.Version {
 			return ErrBadSignature
 		}
 		why := Problem{Code: CodeWithdrawnByOwner, Reason: "The owner withdrew the listing with a signed request."}
@@ -72,15 +91,16 @@ func (c *Catalog) Withdraw(ctx context.Context, id uuid.UUID, signature []byte) 
 
 // Describe lets the owner of a tool under mcp://, which names no server to ask, stand in for one: its payment demand
 // replaces what the first buyer said, and publishes the tool. If the demand breaks a rule, the error is a *Problem.
-func (c *Catalog) Describe(ctx context.Context, id uuid.UUID, demand, signature []byte) error {
+func (c *Catalog) Describe(ctx context.Context, id uuid.UUID, demand, signature []byte, signers Signers) error {
 	listing, err := Get(ctx, c.pool, id)
 	switch {
 	case err != nil:
 		return err
 	case listing.Check != nil:
 		return ErrNotDescribable
-	case !signedBy(listing.Owner, DescriptionDigest(id, listing.Version, demand), signature):
-		return ErrBadSignature
+	}
+	if err := signers.check(ctx, listing, DescriptionDigest(id, listing.Version, demand), signature); err != nil {
+		return err
 	}
 	offer, err := c.ReadOffer(ctx, Subject{Network: listing.Network, URL: listing.Content.Resource, Kind: MCP, Operation: listing.Content.ToolName}, demand)
 	if err != nil {

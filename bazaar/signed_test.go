@@ -9,15 +9,36 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/stellar/go-stellar-sdk/keypair"
+	"github.com/stellar/go-stellar-sdk/strkey"
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/test/market"
 )
 
+func withLedger(s *market.Settings) { s.Facts = true }
+
+func TestTheLedgerSaysWhoSignsForAnOwner(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t, withLedger)
+	master, successor, cosigner := m.Chain.NewAccount(0), keypair.MustRandom(), keypair.MustRandom()
+	hashLock := strkey.MustEncode(strkey.VersionByteHashX, make([]byte, 32))
+	m.Chain.SetSigners(master.Address(), 11, map[string]byte{successor.Address(): 10, cosigner.Address(): 1, hashLock: 11})
+	id := m.Buy(market.NewTool("mcp://tool/t", "t", master.Address())).ListingID
+	path := "/discovery/resources/" + id.String() + "/withdraw"
+	by := func(key *keypair.Full) origincheck.Withdrawal {
+		signature, _ := key.Sign(bazaar.WithdrawalDigest(id, 1))
+		return origincheck.Withdrawal{Signature: signature}
+	}
+	m.ExpectRefusal(path, by(master), http.StatusForbidden, origincheck.CodeBadSignature)
+	m.ExpectRefusal(path, by(cosigner), http.StatusForbidden, origincheck.CodeBadSignature)
+	m.Post(path, by(successor))
+	m.Expect(id, bazaar.Quarantined, bySale, byQuarantine)
+}
+
 func TestOnlyItsOwnerWithdrawsAnUnconfirmedTool(t *testing.T) {
 	t.Parallel()
-	m := market.Open(t)
+	m := market.Open(t, withLedger)
 	owner := keypair.MustRandom()
 	signed := func(key *keypair.Full, id uuid.UUID, version int) (string, origincheck.Withdrawal) {
 		signature, _ := key.Sign(bazaar.WithdrawalDigest(id, version))
@@ -44,7 +65,7 @@ func TestOnlyItsOwnerWithdrawsAnUnconfirmedTool(t *testing.T) {
 
 func TestOnlyItsOwnerReplacesWhatTheFirstPayerSaidOfATool(t *testing.T) {
 	t.Parallel()
-	m := market.Open(t)
+	m := market.Open(t, withLedger)
 	owner := keypair.MustRandom()
 	signed := func(key *keypair.Full, id uuid.UUID, version int, tool *goods) (string, origincheck.Description) {
 		demand := market.JSON(tool.Demand())

@@ -42,6 +42,8 @@ type Config struct {
 	PerHostPerMinute int
 	// Payees, if set, tells a dry run which options cannot be paid.
 	Payees func(ctx context.Context, network string, options []x402.Requirements) ([]bazaar.OptionFacts, error)
+	// Signers is needed to serve owners' signed requests.
+	Signers bazaar.Signers
 	// Now defaults to the system's clock.
 	Now func() time.Time
 }

@@ -61,35 +61,6 @@ func (c *Checker) serveDryRun(g *gin.Context) {
 	httpapi.JSON(g, http.StatusOK, report)
 }
 
-// A Withdrawal is an owner's request to take down an unconfirmed tool.
-type Withdrawal struct {
-	// Signature is of bazaar.WithdrawalDigest.
-	Signature []byte `json:"signature"`
-}
-
-func (c *Checker) withdraw(g *gin.Context, id uuid.UUID) error {
-	var request Withdrawal
-	if err := httpapi.ReadJSON(g, &request); err != nil {
-		return err
-	}
-	return c.catalog.Withdraw(g.Request.Context(), id, request.Signature)
-}
-
-// A Description is an owner's request to replace the content of a tool under mcp://.
-type Description struct {
-	// Demand is the JSON of the tool's payment demand, and Signature is of bazaar.DescriptionDigest.
-	Demand    []byte `json:"demand"`
-	Signature []byte `json:"signature"`
-}
-
-func (c *Checker) describe(g *gin.Context, id uuid.UUID) error {
-	var request Description
-	if err := httpapi.ReadJSON(g, &request); err != nil {
-		return err
-	}
-	return c.catalog.Describe(g.Request.Context(), id, request.Demand, request.Signature)
-}
-
 // serveChange answers a request about one listing with where it then stands.
 func (c *Checker) serveChange(status int, change func(*gin.Context, uuid.UUID) error) gin.HandlerFunc {
 	return func(g *gin.Context) {
@@ -142,7 +113,7 @@ func (c *Checker) coded(err error) error {
 			Reason: "This tool can be described once a minute."}
 	case errors.Is(err, bazaar.ErrBadSignature):
 		return &httpapi.Error{Status: http.StatusForbidden, Code: CodeBadSignature,
-			Reason: "The signature is not the owner's SEP-53 signature of this request, for the listing's latest version."}
+			Reason: "The signature is not a SEP-53 signature of this request, for the listing's latest version, by one of the heaviest signers of its owner's account."}
 	}
 	return err
 }

@@ -75,7 +75,9 @@ func (s *service) addCatalog(ctx context.Context) error {
 	}
 	s.catalog = bazaar.New(pool, s.jobs, bazaar.NewRules(schemas, guard.Policy), config)
 	facts := stellarfacts.New(s.catalog, stellarfacts.Config{Chains: chains, Outbound: guard, Manifests: manifestFacts(guard, schemas)})
-	s.checker = origincheck.New(s.catalog, s.db.Pool, origincheck.Config{Outbound: guard, PerHostPerMinute: int(settings.ChecksPerHost), Payees: facts.Options})
+	s.checker = origincheck.New(s.catalog, s.db.Pool, origincheck.Config{
+		Outbound: guard, PerHostPerMinute: int(settings.ChecksPerHost), Payees: facts.Options, Signers: facts.Signers,
+	})
 
 	s.catalog.Register(s.plan, func(ctx context.Context, id uuid.UUID) (x402.Sale, error) {
 		return facilitator.LoadSale(ctx, s.db.Pool, id)

@@ -15,7 +15,7 @@ import (
 // ownerFlags are shared by the commands that an owner signs for an MCP tool.
 type ownerFlags struct {
 	ID          listingID `arg:"" help:"The listing's id, or the address of its page."`
-	OwnerSecret secret    `env:"SOUK_OWNER_SECRET" help:"The secret key of the account that the tool is listed under. It signs here and is never sent."`
+	OwnerSecret secret    `env:"SOUK_OWNER_SECRET" help:"A secret key that signs for the account that the tool is listed under. It is never sent."`
 
 	clientFlags `embed:""`
 }
@@ -61,8 +61,7 @@ func (f ownerFlags) sign(ctx context.Context, digest func(id uuid.UUID, version 
 	var item struct {
 		Souk struct {
 			Listings []struct {
-				Version int    `json:"version"`
-				Owner   string `json:"owner"`
+				Version int `json:"version"`
 			} `json:"listings"`
 		} `json:"souk"`
 	}
@@ -72,11 +71,7 @@ func (f ownerFlags) sign(ctx context.Context, digest func(id uuid.UUID, version 
 	if len(item.Souk.Listings) != 1 {
 		return nil, f.service().Stranger()
 	}
-	listing := item.Souk.Listings[0]
-	if listing.Owner != owner.Address() {
-		return nil, badSetting("SOUK_OWNER_SECRET", "it is the key of %s, and the listing belongs to %s", owner.Address(), listing.Owner)
-	}
-	return owner.Sign(digest(f.ID.id, listing.Version))
+	return owner.Sign(digest(f.ID.id, item.Souk.Listings[0].Version))
 }
 
 func (f ownerFlags) send(ctx context.Context, route string, request any, done string) error {

@@ -122,7 +122,7 @@ func TestASellerGetsListedSeesWhyNotAndLeaves(t *testing.T) {
 	pay(planted)
 	id = await(planted, bazaar.Published, bazaar.Settled)
 	env["SOUK_OWNER_SECRET"] = payer.Seed()
-	souk(78, "withdraw "+id, "belongs to "+seller.Address())
+	souk(1, "withdraw "+id, "signers of its owner")
 	env["SOUK_OWNER_SECRET"] = seller.Seed()
 	souk(0, "withdraw "+id, "Version 2")
 	await(planted, bazaar.Quarantined, bazaar.Settled)

@@ -111,7 +111,7 @@ func Open(t testing.TB, options ...func(*Settings)) *Market {
 			Chains: []*stellarfacts.Chain{stellarfacts.NewChain(stellar.Testnet, rpc, nil)}, Outbound: guard, Manifests: m.settings.Manifests,
 		})
 		facts.Register(plan)
-		checks.Payees = facts.Options
+		checks.Payees, checks.Signers = facts.Options, facts.Signers
 	}
 	m.Checker = origincheck.New(m.Catalog, m.Pool, checks)
 	m.Checker.Register(plan)
