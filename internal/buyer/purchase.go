@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/url"
 	"time"
@@ -20,7 +21,8 @@ import (
 const (
 	// ConfirmPatience lets an RPC that lags the facilitator's catch up.
 	ConfirmPatience = 45 * time.Second
-	// lostAnswers is how many answers to one payment may go missing before we give up.
+	// lostAnswers is how many answers may go missing from a seller who has not said
+	// that the payment is pending. Its 502 may be its own, and each try repeats the work.
 	lostAnswers = 3
 )
 
@@ -107,7 +109,7 @@ func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
 // is pending may yet land, after which the seller serves whoever sends it again.
 func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (claim x402.SettleResponse, err error) {
 	giveUp := time.Now().Add(lifeOf(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmPatience)
-	wasPending := false
+	var wasPending, mayLand bool
 	for lost, pause := 0, 250*time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
 		p.Response, err = b.Send(ctx, request, p.Payment)
 		if err == nil {
@@ -116,18 +118,26 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 			}
 		}
 		switch {
+		case mayLand && unsent(err): // The seller may be restarting.
 		// A stock seller answers 502 when it loses its facilitator's answer.
 		case err != nil || p.Response.Status == http.StatusBadGateway || p.Response.Status == http.StatusGatewayTimeout:
 			lost++
+			mayLand = mayLand || !unsent(err)
 		case p.Response.pending():
-			wasPending = true
-		case !wasPending || !p.Response.outage():
+			wasPending, mayLand = true, true
+		case !mayLand || !p.Response.outage():
 			return claim, nil
 		}
-		if lost == lostAnswers || time.Now().After(giveUp) || Sleep(ctx, pause) != nil {
+		if lost == lostAnswers && !wasPending || time.Now().After(giveUp) || Sleep(ctx, pause) != nil {
 			return claim, err
 		}
 	}
+}
+
+// unsent reports whether a request failed for want of a connection.
+func unsent(err error) bool {
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial"
 }
 
 // pending has two codes, since a stock seller verifies again before it settles again.

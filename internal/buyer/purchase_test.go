@@ -1,0 +1,86 @@
+package buyer
+
+import (
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/souk402/souk/internal/x402"
+)
+
+// An answer is an HTTP status, or one of these.
+const (
+	dropped = iota
+	unreachable
+	stillPending
+)
+
+// A script is a seller who gives these answers in turn, and the last one for ever.
+type script struct {
+	answers []int
+	calls   int
+}
+
+func (s *script) RoundTrip(*http.Request) (*http.Response, error) {
+	answer, w := s.answers[min(s.calls, len(s.answers)-1)], httptest.NewRecorder()
+	s.calls++
+	switch answer {
+	case dropped:
+		return nil, io.EOF
+	case unreachable:
+		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+	case stillPending:
+		set(w, x402.HeaderPaymentResponse, x402.SettleResponse{ErrorReason: "settlement_pending"})
+		answer = http.StatusPaymentRequired
+	}
+	w.WriteHeader(answer)
+	return w.Result(), nil
+}
+
+// present sends the seller a payment with a life of one minute.
+func (s *script) present(t *testing.T) {
+	b := &Buyer{HTTP: &http.Client{Transport: s}}
+	purchase := &Purchase{Payment: new(Payment), Offer: Offer{Requirements: x402.Requirements{MaxTimeoutSeconds: 60}}}
+	_, _ = b.present(t.Context(), Request{Method: http.MethodPost, URL: "http://127.0.0.1"}, purchase)
+}
+
+func TestAPaymentThatMayLandIsSentAgain(t *testing.T) {
+	for name, tt := range map[string]struct {
+		answers []int
+		calls   int
+	}{
+		"answers lost while it is pending": {[]int{stillPending, 502, dropped, 504, dropped, 200}, 6},
+		"answers lost before and after":    {[]int{502, 502, stillPending, 502, 200}, 5},
+		"an outage after a lost answer":    {[]int{dropped, 503, 429, 503, 200}, 5},
+		"a seller who crashes and returns": {[]int{dropped, unreachable, unreachable, unreachable, 200}, 5},
+
+		"a refusal after a lost answer":        {[]int{dropped, 402, 200}, 2},
+		"an outage with no payment under way":  {[]int{503, 200}, 1},
+		"a seller who only ever loses answers": {[]int{502}, 3},
+		"a seller whom it never reaches":       {[]int{unreachable}, 3},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				seller := &script{answers: tt.answers}
+				if seller.present(t); seller.calls != tt.calls {
+					t.Errorf("sent %d times, want %d", seller.calls, tt.calls)
+				}
+			})
+		})
+	}
+}
+
+func TestResendingEndsSoonAfterThePaymentsLife(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		started, want := time.Now(), time.Minute+ConfirmPatience
+		(&script{answers: []int{stillPending, dropped}}).present(t)
+		if took := time.Since(started); took < want || took > want+5*time.Second {
+			t.Errorf("gave up after %v, want %v", took, want)
+		}
+	})
+}
