@@ -251,3 +251,12 @@ func TestAServiceMayBeCalledServices(t *testing.T) {
 	s.CreateURL = s.Front.URL + "/services/services/jobs"
 	s.succeeds(1)
 }
+
+func TestHalfACharacterDoesNotCostThePaidOutput(t *testing.T) {
+	s := shop(t, providertest.Options{})
+	s.Front.Meddle(providertest.Replace(`"output":\{"words":3\}`, `"output":{"summary":"cut \ud83d","id":9007199254740993}`))
+	result, err := s.buy(t.Context())
+	if err != nil || !result.Paid() || string(result.Job.Output) != "{\"summary\":\"cut \ufffd\",\"id\":9007199254740993}" {
+		t.Errorf("got %+v, %v", result.Job, err)
+	}
+}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
@@ -60,8 +61,14 @@ func ReadJob(response *buyer.Response) (*provider.Job, error) {
 		}
 		return nil, &problem
 	}
+	body := jsontext.Value(response.Body)
+	if !body.IsValid() {
+		// Formatting replaces half a character, which must not cost the buyer its output.
+		body = body.Clone()
+		_ = body.Format(jsontext.AllowInvalidUTF8(true)) // any other fault is reported below
+	}
 	var job provider.Job
-	if err := json.Unmarshal(response.Body, &job); err != nil {
+	if err := json.Unmarshal(body, &job); err != nil {
 		return nil, fmt.Errorf("the answer is not a job: %w", err)
 	}
 	switch job.Status {
