@@ -163,7 +163,11 @@ func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit treasury.D
 // Withdraw asks for an amount to be paid to the account's address, and waits until it is paid or refunded.
 func (w *Wallet) Withdraw(ctx context.Context, amount string) (withdrawal treasury.Withdrawal, err error) {
 	if err := w.Do(ctx, http.MethodPost, account.Path+"/withdrawals", map[string]string{"amount": amount}, &withdrawal); err != nil {
-		return withdrawal, err
+		refusal, answered := errors.AsType[*httpapi.Error](err)
+		if answered && (refusal.Status < http.StatusInternalServerError || refusal.Status == http.StatusServiceUnavailable) {
+			return withdrawal, err
+		}
+		return withdrawal, fmt.Errorf("%w; the withdrawal may have started, so check the balance before asking again", err)
 	}
 	err = poll(ctx, func() (bool, error) {
 		var recent []treasury.Withdrawal
