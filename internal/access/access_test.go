@@ -12,6 +12,7 @@ import (
 
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/waitfor"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
@@ -137,6 +138,41 @@ func TestKeys(t *testing.T) {
 	expect("X-API-Key", secret, 429, "rate_limited")
 	if err := RevokeKey(ctx, pool, "shop"); !errors.Is(err, ErrNoSuchKey) {
 		t.Errorf("revoking twice gave %v", err)
+	}
+}
+
+func TestAMeterStoppedDuringAWriteLosesNoCount(t *testing.T) {
+	t.Parallel()
+	ctx, pool := t.Context(), pgtest.Pool(t)
+	count := func(query string) (n int) {
+		if err := pool.QueryRow(ctx, query).Scan(&n); err != nil {
+			t.Fatal(err)
+		}
+		return n
+	}
+	hold, err := pool.Begin(ctx)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = hold.Rollback(ctx) }()
+	if _, err := hold.Exec(ctx, `LOCK usage_days IN SHARE MODE`); err != nil {
+		t.Fatal(err)
+	}
+
+	meter, stopped := NewMeter(pool), make(chan error)
+	running, stop := context.WithCancel(ctx)
+	meter.Record(Usage{Subject: Public}, nil)
+	go func() { stopped <- meter.Run(running) }()
+	waitfor.True(t, "the write", func() bool {
+		return count(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`) > 0
+	})
+	meter.Record(Usage{Subject: Public}, nil)
+	stop()
+	if err := errors.Join(hold.Rollback(ctx), <-stopped); err != nil {
+		t.Fatal(err)
+	}
+	if got := count(`SELECT sum(requests) FROM usage_days`); got != 2 {
+		t.Errorf("wrote %d requests, want 2", got)
 	}
 }
 

@@ -72,9 +72,10 @@ func (m *Meter) add(key usageDay, requests int64, settled *big.Int) {
 
 // Run writes counts out until ctx ends, and once more then.
 func (m *Meter) Run(ctx context.Context) error {
-	for ctx.Err() == nil {
+	for last := false; !last; {
 		select {
 		case <-ctx.Done():
+			last = true
 		case <-time.After(flushInterval):
 		}
 		jobs.Failed(ctx, "usage_flush", m.flush(context.WithoutCancel(ctx)))
