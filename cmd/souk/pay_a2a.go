@@ -14,7 +14,7 @@ import (
 
 type a2aPayFlags struct {
 	A2A   string `name:"a2a" placeholder:"TEXT" help:"Send this message to the A2A agent at the URL, and pay from your prepaid balance at --url."`
-	Payee string `placeholder:"DID" help:"With --a2a: whom to pay, if the agent's card does not say."`
+	Payee string `placeholder:"DID" help:"With --a2a: whom to pay. By default, whoever the agent's card names."`
 }
 
 func (c *payCmd) hireAgent(ctx context.Context, b *buyer.Buyer, agentURL string) error {
