@@ -77,6 +77,16 @@ func (r *Response) Refusal() string {
 
 // Send makes a request, with a payment unless that is nil.
 func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*Response, error) {
+	client, progress := *b.Client(), io.Discard
+	if patience := client.Timeout; payment != nil && patience > 0 {
+		// What was paid for cannot be asked for again, so it may take as long as it keeps coming.
+		var cancel context.CancelCauseFunc
+		ctx, cancel = context.WithCancelCause(ctx)
+		defer cancel(nil)
+		silence := time.AfterFunc(patience, func() { cancel(fmt.Errorf("nothing came for %v", patience)) })
+		defer silence.Stop()
+		client.Timeout, progress = 0, watchdog{silence, patience}
+	}
 	req, err := http.NewRequestWithContext(ctx, request.Method, request.URL, bytes.NewReader(request.Body))
 	if err != nil {
 		return nil, err
@@ -89,15 +99,26 @@ func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*R
 		}
 		req.Header.Set(x402.HeaderPaymentSignature, header)
 	}
-	resp, err := b.Client().Do(req)
+	resp, err := client.Do(req)
 	if err != nil {
 		return nil, errors.Unwrap(err) // without the URL, whose query may hold a key
 	}
 	defer resp.Body.Close()
 	maxMiB := cmp.Or(request.MaxMiB, defaultMaxMiB)
-	body, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, maxMiB<<20))
+	body, err := io.ReadAll(io.TeeReader(http.MaxBytesReader(nil, resp.Body, maxMiB<<20), progress))
 	if err != nil {
 		return nil, fmt.Errorf("read the response, of at most %d MiB: %w", maxMiB, err)
 	}
 	return &Response{Status: resp.StatusCode, Header: resp.Header, Body: body}, nil
+}
+
+// A watchdog puts its timer back whenever it is written to.
+type watchdog struct {
+	timer    *time.Timer
+	patience time.Duration
+}
+
+func (w watchdog) Write(p []byte) (int, error) {
+	w.timer.Reset(w.patience)
+	return len(p), nil
 }

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -119,8 +120,7 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 		}
 		switch {
 		case mayLand && unsent(err): // The seller may be restarting.
-		// A stock seller answers 502 when it loses its facilitator's answer.
-		case err != nil || p.Response.Status == http.StatusBadGateway || p.Response.Status == http.StatusGatewayTimeout:
+		case err != nil || p.Response.lostSettlement():
 			lost++
 			mayLand = mayLand || !unsent(err)
 		case p.Response.pending():
@@ -150,7 +150,18 @@ func (r *Response) pending() bool {
 func (r *Response) outage() bool {
 	reason := r.Refusal()
 	return r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable ||
-		reason == "unexpected_verify_error" || reason == "unexpected_settle_error"
+		reason == "unexpected_verify_error" || reason == "unexpected_settle_error" || isFacilitatorLost(reason)
+}
+
+// lostSettlement reports whether the seller may have asked for a settlement and heard no verdict.
+func (r *Response) lostSettlement() bool {
+	return r.Status == http.StatusBadGateway || r.Status == http.StatusGatewayTimeout || isFacilitatorLost(r.Settlement().ErrorReason)
+}
+
+// isFacilitatorLost knows the words that @x402/core puts in a 402, in place of a
+// code, when its call fails or is answered by something other than a facilitator.
+func isFacilitatorLost(reason string) bool {
+	return reason == "fetch failed" || reason == "terminated" || strings.HasPrefix(reason, "Facilitator ")
 }
 
 func (p *Purchase) fault(sendErr error) error {

@@ -1,6 +1,7 @@
 package buyer
 
 import (
+	"context"
 	"io"
 	"net"
 	"net/http"
@@ -18,6 +19,10 @@ const (
 	dropped = iota
 	unreachable
 	stillPending
+	// What stock middleware says when it loses its facilitator, in each of its two calls.
+	settleCut
+	verifyCut
+	verifyProxied
 )
 
 // A script is a seller who gives these answers in turn, and the last one for ever.
@@ -36,6 +41,13 @@ func (s *script) RoundTrip(*http.Request) (*http.Response, error) {
 		return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
 	case stillPending:
 		set(w, x402.HeaderPaymentResponse, x402.SettleResponse{ErrorReason: "settlement_pending"})
+		answer = http.StatusPaymentRequired
+	case settleCut:
+		set(w, x402.HeaderPaymentResponse, x402.SettleResponse{ErrorReason: "fetch failed"})
+		answer = http.StatusPaymentRequired
+	case verifyCut, verifyProxied:
+		reason := map[int]string{verifyCut: "fetch failed", verifyProxied: "Facilitator verify failed (502): Bad Gateway"}[answer]
+		set(w, x402.HeaderPaymentRequired, x402.PaymentRequired{Version: x402.Version, Error: reason})
 		answer = http.StatusPaymentRequired
 	}
 	w.WriteHeader(answer)
@@ -58,11 +70,13 @@ func TestAPaymentThatMayLandIsSentAgain(t *testing.T) {
 		"answers lost before and after":    {[]int{502, 502, stillPending, 502, 200}, 5},
 		"an outage after a lost answer":    {[]int{dropped, 503, 429, 503, 200}, 5},
 		"a seller who crashes and returns": {[]int{dropped, unreachable, unreachable, unreachable, 200}, 5},
+		"a facilitator that does":          {[]int{settleCut, verifyCut, verifyCut, verifyProxied, 200}, 5},
 
-		"a refusal after a lost answer":        {[]int{dropped, 402, 200}, 2},
-		"an outage with no payment under way":  {[]int{503, 200}, 1},
-		"a seller who only ever loses answers": {[]int{502}, 3},
-		"a seller whom it never reaches":       {[]int{unreachable}, 3},
+		"a refusal after a lost answer":                {[]int{dropped, 402, 200}, 2},
+		"an outage with no payment under way":          {[]int{503, 200}, 1},
+		"a facilitator that was never asked to settle": {[]int{verifyCut, 200}, 1},
+		"a seller who only ever loses answers":         {[]int{502}, 3},
+		"a seller whom it never reaches":               {[]int{unreachable}, 3},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -83,4 +97,42 @@ func TestResendingEndsSoonAfterThePaymentsLife(t *testing.T) {
 			t.Errorf("gave up after %v, want %v", took, want)
 		}
 	})
+}
+
+// A trickle is a seller whose response comes a byte at a time, with these pauses.
+type trickle []time.Duration
+
+func (pauses trickle) RoundTrip(r *http.Request) (*http.Response, error) {
+	body, w := io.Pipe()
+	go func() {
+		for _, pause := range pauses {
+			if Sleep(r.Context(), pause) != nil {
+				break
+			}
+			_, _ = w.Write([]byte("x"))
+		}
+		w.CloseWithError(context.Cause(r.Context()))
+	}()
+	return &http.Response{StatusCode: http.StatusOK, Body: body}, nil
+}
+
+func TestOnlySilenceCutsAPaidResponseShort(t *testing.T) {
+	slow := trickle{2 * time.Minute, 2 * time.Minute, 2 * time.Minute}
+	for name, tt := range map[string]struct {
+		seller  trickle
+		payment *Payment
+		arrives bool
+	}{
+		"paid and slow":    {slow, new(Payment), true},
+		"paid and stalled": {trickle{time.Second, time.Hour}, new(Payment), false},
+		"unpaid and slow":  {slow, nil, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b := &Buyer{HTTP: NewHTTPClient()}
+			b.HTTP.Transport = tt.seller
+			if _, err := b.Send(t.Context(), Request{URL: "http://127.0.0.1"}, tt.payment); (err == nil) != tt.arrives {
+				t.Errorf("%s: got %v", name, err)
+			}
+		})
+	}
 }
