@@ -4,13 +4,9 @@ import (
 	"compress/gzip"
 	"context"
 	"encoding/hex"
-	"fmt"
 	"io"
-	"net/http"
-	"net/http/httptest"
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 	"time"
 
@@ -103,52 +99,53 @@ func TestFind(t *testing.T) {
 	}
 }
 
-// edited returns a client to which the node's answers come with each old text replaced by a new.
-func (s *scene) edited(t *testing.T, oldNew ...string) *stellarrpc.Client {
-	node := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		request := must(http.NewRequestWithContext(t.Context(), http.MethodPost, s.URL, r.Body))
-		request.Header = r.Header.Clone()
-		request.Header.Del("Accept-Encoding")
-		answer, err := http.DefaultClient.Do(request)
-		if err != nil {
-			t.Error(err)
-			return
+// rewrite queues a stranger's transaction, which only names the payment's nonce in its footprint.
+// The sandbox applies a ledger's calls in the order of their hashes, so its hash is above the given one.
+func (s *scene) rewrite(above string) string {
+	const bid, spareBytes, spareFee = 100, 200, 10_000
+	stranger := s.NewAccount(1)
+	own := s.Envelope(sandboxtest.Payment{Payer: stranger, To: s.payment.To, Amount: 1})
+	tx := must(s.Prepare(stranger, bid, own.Operations()[0])).V1.Tx
+	data := tx.Ext.SorobanData
+	data.Resources.Footprint.ReadWrite = append(data.Resources.Footprint.ReadWrite, s.NonceKey())
+	data.Resources.WriteBytes += spareBytes
+	data.ResourceFee += spareFee
+	for tx.Fee += spareFee; ; tx.Fee++ {
+		if hash, _, _ := landing.Hashes(stellar.Testnet, s.Sign(tx)); hash > above {
+			return must(s.Submit(s.Sign(tx, stranger)))
 		}
-		defer answer.Body.Close()
-		_, _ = strings.NewReplacer(oldNew...).WriteString(w, string(must(io.ReadAll(answer.Body))))
-	}))
-	t.Cleanup(node.Close)
-	return must(stellarrpc.New(s.Passphrase(), node.URL))
+	}
 }
 
-// The network writes back every live entry of a read-write footprint, changed or not,
-// and a stranger can name any nonce in one. The sandbox writes only what a call changes.
 func TestRewritingASpentNonceDoesNotHideItsTransfer(t *testing.T) {
-	s := newScene(t)
-	landed := s.land(s.payment)
-	stranger := s.land(sandboxtest.Payment{Payer: s.NewAccount(1), To: s.payment.To, Amount: 1})
-	details := must(s.rpc.Transaction(t.Context(), stranger)).TransactionDetails
-
-	before := s.Entry(s.NonceKey()).LedgerEntry
-	after := before
-	after.LastModifiedLedgerSeq = xdr.Uint32(details.Ledger)
-	var meta xdr.TransactionMeta
-	if err := stellar.Decode64(details.ResultMetaXDR, &meta); err != nil {
-		t.Fatal(err)
-	}
-	meta.V4.Operations[0].Changes = append(meta.V4.Operations[0].Changes,
-		xdr.LedgerEntryChange{Type: xdr.LedgerEntryChangeTypeLedgerEntryState, State: &before},
-		xdr.LedgerEntryChange{Type: xdr.LedgerEntryChangeTypeLedgerEntryUpdated, Updated: &after})
-	modified := func(entry xdr.LedgerEntry) string {
-		return fmt.Sprintf(`"lastModifiedLedgerSeq":%d`, entry.LastModifiedLedgerSeq)
-	}
-	rpc := s.edited(t, details.ResultMetaXDR, must(xdr.MarshalBase64(meta)), modified(before), modified(after))
-
-	for _, hints := range [][]string{nil, {stranger}} {
-		got, err := landing.NewFinder(rpc, stellar.Testnet).Find(t.Context(), s.Authorization, hints...)
-		if err != nil || got.Fate != landing.Landed || got.Hash != landed {
-			t.Errorf("with the hints %q got %+v, %v; want a landing in %s", hints, got, err, landed)
-		}
+	for name, tt := range map[string]struct{ after, times int }{
+		"in the same ledger":        {0, 1},
+		"in the next":               {1, 1},
+		"after expiry":              {5, 1},
+		"in each ledger, and after": {0, 5},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newScene(t)
+			s.rewrite("") // Before it is spent, there is nothing to write.
+			s.CloseLedger()
+			landed := must(s.Land(s.Envelope(s.payment)))
+			s.CloseLedgers(tt.after)
+			var strangers []string
+			for range tt.times {
+				strangers = append(strangers, s.rewrite(landed))
+				s.CloseLedger()
+			}
+			last, _ := s.Transaction(strangers[tt.times-1])
+			if written := uint32(s.Entry(s.NonceKey()).LastModifiedLedgerSeq); !last.Successful || written != last.Ledger.Sequence {
+				t.Fatalf("the nonce was last written in ledger %d, not by %+v", written, last)
+			}
+			for _, hints := range [][]string{nil, strangers} {
+				got, err := landing.NewFinder(s.rpc, stellar.Testnet).Find(t.Context(), s.Authorization, hints...)
+				if err != nil || got.Fate != landing.Landed || got.Hash != landed {
+					t.Errorf("with the hints %q got %+v, %v; want a landing in %s", hints, got, err, landed)
+				}
+			}
+		})
 	}
 }
 

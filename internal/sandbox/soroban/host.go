@@ -174,6 +174,7 @@ func (h *Host) Apply(draft *ledger.Draft, invocation Invocation, data *xdr.Sorob
 	if code == xdr.InvokeHostFunctionResultCodeInvokeHostFunctionSuccess {
 		application.RentFee = r.rentFee()
 		application.RefundableFee = application.RentFee + r.eventsFee()
+		r.writeBack(data.Resources.Footprint.ReadWrite)
 	}
 	return application
 }

@@ -85,6 +85,16 @@ func (r *run) put(entry *ledger.Entry) {
 	r.draft.Put(entry)
 }
 
+// writeBack writes every live entry of a read-write footprint, changed or not, as core does.
+func (r *run) writeBack(keys []xdr.LedgerKey) {
+	for _, key := range keys {
+		entry := r.draft.Get(ledger.IDOf(key))
+		if entry != nil && !entry.Expired(r.draft.Sequence) {
+			r.draft.Put(&ledger.Entry{LedgerEntry: entry.LedgerEntry, LiveUntil: entry.LiveUntil})
+		}
+	}
+}
+
 // prolong tops an entry's life up to the given length once it has lost a day of it.
 func (r *run) prolong(key xdr.LedgerKey, lifetime uint32) {
 	if entry := r.get(key); entry.LiveUntil-r.draft.Sequence <= lifetime-day {
