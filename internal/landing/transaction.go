@@ -2,6 +2,7 @@ package landing
 
 import (
 	"cmp"
+	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ type Transaction struct {
 	auth   []xdr.SorobanAuthorizationEntry
 	events []xdr.ContractEvent
 	nonces []nonceWrite
+	// eventsWithheld is set if the node shows no events, and no proof that there were none.
+	eventsWithheld bool
 }
 
 type nonceWrite struct {
@@ -54,23 +57,28 @@ func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transacti
 		tx.Diagnostics, err = stellar.DecodeAll[xdr.DiagnosticEvent](details.DiagnosticEventsXDR)
 		return tx, err
 	}
-	return tx, tx.readMeta(details.ResultMetaXDR)
+	return tx, tx.readMeta(details)
 }
 
-func (tx *Transaction) readMeta(encoded string) error {
+func (tx *Transaction) readMeta(details protocol.TransactionDetails) error {
 	var meta xdr.TransactionMeta
-	if err := stellar.Decode64(encoded, &meta); err != nil {
+	if err := stellar.Decode64(details.ResultMetaXDR, &meta); err != nil {
 		return fmt.Errorf("decode the meta of %s: %w", tx.Hash, err)
 	}
 	var changes xdr.LedgerEntryChanges
+	var returned *xdr.ScVal
 	switch {
 	case meta.V4 != nil && len(meta.V4.Operations) == 1:
 		changes, tx.events = meta.V4.Operations[0].Changes, meta.V4.Operations[0].Events
+		if meta.V4.SorobanMeta != nil {
+			returned = meta.V4.SorobanMeta.ReturnValue
+		}
 	case meta.V3 != nil && len(meta.V3.Operations) == 1 && meta.V3.SorobanMeta != nil:
-		changes, tx.events = meta.V3.Operations[0].Changes, meta.V3.SorobanMeta.Events
+		changes, tx.events, returned = meta.V3.Operations[0].Changes, meta.V3.SorobanMeta.Events, &meta.V3.SorobanMeta.ReturnValue
 	default:
 		return fmt.Errorf("the meta of %s has an unknown form (version %d)", tx.Hash, meta.V)
 	}
+	tx.eventsWithheld = len(tx.events) == 0 && !emittedNothing(details.ResultXDR, returned)
 	for i, change := range changes {
 		// A lapsed nonce that has not been evicted yet is written as an update.
 		entry := cmp.Or(change.Created, change.Updated)
@@ -85,6 +93,21 @@ func (tx *Transaction) readMeta(encoded string) error {
 		tx.nonces = append(tx.nonces, write)
 	}
 	return nil
+}
+
+// emittedNothing goes by a call's result, which is the hash of its return value and its events.
+func emittedNothing(encodedResult string, returned *xdr.ScVal) bool {
+	var result xdr.TransactionResult
+	if returned == nil || stellar.Decode64(encodedResult, &result) != nil {
+		return false
+	}
+	operations, _ := result.OperationResults()
+	if len(operations) != 1 || operations[0].Tr == nil || operations[0].Tr.InvokeHostFunctionResult == nil {
+		return false
+	}
+	hash, succeeded := operations[0].Tr.InvokeHostFunctionResult.GetSuccess()
+	preimage, err := xdr.InvokeHostFunctionSuccessPreImage{ReturnValue: *returned}.MarshalBinary()
+	return succeeded && err == nil && hash == sha256.Sum256(preimage)
 }
 
 // Spends reports whether tx used up the nonce of a. It goes by the changes to the
@@ -106,7 +129,7 @@ func (tx *Transaction) Judge(a Authorization) (Outcome, error) {
 	if !slices.ContainsFunc(tx.auth, a.isEntry) {
 		return outcome, nil
 	}
-	if len(tx.events) == 0 {
+	if tx.eventsWithheld {
 		return Outcome{}, errors.New("the node serves transactions without their events")
 	}
 	for i, event := range tx.events {
