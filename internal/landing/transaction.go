@@ -126,32 +126,44 @@ func (tx *Transaction) Judge(a Authorization) (Outcome, error) {
 		return Outcome{}, nil
 	}
 	outcome := Outcome{Fate: Superseded, Hash: tx.Hash, Ledger: tx.Ledger}
-	if !slices.ContainsFunc(tx.auth, a.isEntry) {
+	// The host uses equal entries in order, so those ahead of a's have first claim on the
+	// transfers. A payer can carry more entries than that, and spend their nonces on something else.
+	ahead := slices.Index(tx.noncesFor(a.Transfer), a.Nonce)
+	if ahead < 0 {
 		return outcome, nil
 	}
 	if tx.eventsWithheld {
 		return Outcome{}, errors.New("the node serves transactions without their events")
 	}
+	var matching []int
 	for i, event := range tx.events {
 		if made, ok := TransferIn(event); ok && SameTransfer(made, a.Transfer) {
-			outcome.Fate, outcome.Transfers = Landed, append(outcome.Transfers, i)
+			matching = append(matching, i)
 		}
+	}
+	if len(matching) > ahead {
+		outcome.Fate, outcome.Transfers = Landed, matching
 	}
 	return outcome, nil
 }
 
-func (a Authorization) isEntry(entry xdr.SorobanAuthorizationEntry) bool {
-	credentials, call := stellar.AddressCredentials(entry), entry.RootInvocation.Function.ContractFn
-	if delegated := entry.Credentials.AddressWithDelegates; delegated != nil {
-		// A V2 signature is valid in this wrapper too.
-		credentials = &delegated.AddressCredentials
+// noncesFor returns the nonces of tx's entries in which the payer consents to a transfer, in order.
+func (tx *Transaction) noncesFor(transfer stellar.Transfer) (nonces []int64) {
+	for _, entry := range tx.auth {
+		credentials, call := stellar.AddressCredentials(entry), entry.RootInvocation.Function.ContractFn
+		if delegated := entry.Credentials.AddressWithDelegates; delegated != nil {
+			// A V2 signature is valid in this wrapper too.
+			credentials = &delegated.AddressCredentials
+		}
+		if credentials == nil || call == nil {
+			continue
+		}
+		signer, _ := stellar.AddressOf(credentials.Address)
+		if authorized, ok := stellar.TransferOf(*call); ok && signer == transfer.From && SameTransfer(authorized, transfer) {
+			nonces = append(nonces, int64(credentials.Nonce))
+		}
 	}
-	if credentials == nil || call == nil || int64(credentials.Nonce) != a.Nonce {
-		return false
-	}
-	signer, _ := stellar.AddressOf(credentials.Address)
-	transfer, ok := stellar.TransferOf(*call)
-	return ok && signer == a.From && SameTransfer(transfer, a.Transfer)
+	return nonces
 }
 
 // Hashes returns an envelope's hash and that of the transaction inside it.

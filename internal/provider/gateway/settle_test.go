@@ -11,6 +11,8 @@ import (
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/provider/providertest"
+	"github.com/souk402/souk/internal/sandbox/scval"
+	"github.com/souk402/souk/internal/sandbox/soroban"
 	"github.com/souk402/souk/internal/waitfor"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -175,4 +177,37 @@ func TestJ13APaymentSentUnderAnInterimAPIKeyStillBuysItsJob(t *testing.T) {
 		c.ChangeFacilitatorKey("")
 	}, refuse("settle_exact_stellar_idempotency_conflict"))
 	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
+}
+
+// A payer can spend one payment's nonce on nothing, in the transaction that makes an equal one.
+func TestP9OneTransferBuysOneJob(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront})
+	c.settling(refuse("settle_exact_stellar_transaction_failed"))
+	made, diverted := c.signFor(c.Buyer.Key, providertest.Price, 500), c.signFor(c.Buyer.Key, providertest.Price, 500)
+	paid, unpaid := c.uncertain(made), c.uncertain(diverted)
+
+	a, err := diverted.Authorization()
+	c.check(err)
+	payer, transfer := a.From.ScAddress(), a.Call()
+	own := xdr.InvokeContractArgs{FunctionName: "run", ContractAddress: scval.MustAddress(c.Deploy(func(call *soroban.Call) xdr.ScVal {
+		call.RequireAuth(payer)
+		return scval.Void()
+	}))}
+	both := xdr.InvokeContractArgs{FunctionName: "run", ContractAddress: scval.MustAddress(c.Deploy(func(call *soroban.Call) xdr.ScVal {
+		call.Invoke(own.ContractAddress, "run")
+		return call.Invoke(transfer.ContractAddress, "transfer", transfer.Args...)
+	}))}
+	entries := []xdr.SorobanAuthorizationEntry{
+		c.envelope(made).Operations()[0].Body.InvokeHostFunctionOp.Auth[0],
+		c.envelope(diverted).Operations()[0].Body.InvokeHostFunctionOp.Auth[0],
+		soroban.Authorization{Address: payer, Call: own, Nonce: a.Nonce, Expiry: a.Expiration}.Sign(c.Passphrase(), c.Buyer.Key),
+	}
+	c.earns(1, func() {
+		_, err := c.Land(c.Sign(xdr.Transaction{
+			SourceAccount: xdr.MustMuxedAddress(c.Buyer.Key.Address()), Operations: []xdr.Operation{soroban.Operation(both, entries...)},
+		}))
+		c.check(err)
+		c.await(paid, provider.Succeeded)
+		c.wantFailure(c.await(unpaid, provider.Failed), provider.CodePaymentFailed, false)
+	})
 }
