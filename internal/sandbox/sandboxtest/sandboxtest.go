@@ -51,7 +51,8 @@ func Start(t testing.TB, options ...Option) *Sandbox {
 	}
 	s := Serve(t, config)
 	var running sync.WaitGroup
-	running.Go(func() { s.Run(t.Context()) })
+	ctx := t.Context() // A fuzz test panics if this is called once its target has begun.
+	running.Go(func() { s.Run(ctx) })
 	t.Cleanup(running.Wait)
 	return s
 }
