@@ -32,6 +32,17 @@ func Resources(simulation *protocol.SimulateTransactionResponse) (xdr.SorobanTra
 // CheckEffects demands that a simulation makes the payment, spends its
 // authorization, and moves no other money.
 func (policy *Policy) CheckEffects(p *Payment, simulation *protocol.SimulateTransactionResponse, resources xdr.SorobanTransactionData) error {
+	if err := policy.CheckTransfer(p.Transfer, simulation, resources); err != nil {
+		return err
+	}
+	if nonce := p.NonceKey(); !slices.ContainsFunc(resources.Resources.Footprint.ReadWrite, nonce.Equals) {
+		return Refuse(CodeUnauthorizedInvocation, "The token never asks for the payer's authorization, so this payment could be replayed.")
+	}
+	return nil
+}
+
+// CheckTransfer demands that a simulation, signed or not, makes the transfer and moves no other money.
+func (policy *Policy) CheckTransfer(expected stellar.Transfer, simulation *protocol.SimulateTransactionResponse, resources xdr.SorobanTransactionData) error {
 	// A node with diagnostics off reports no events at all, only changed entries.
 	silent := len(simulation.EventsXDR) == 0
 	if !silent {
@@ -39,19 +50,14 @@ func (policy *Policy) CheckEffects(p *Payment, simulation *protocol.SimulateTran
 		if err != nil {
 			return err
 		}
-		if err := CheckEvents(p.Transfer, diagnostics); err != nil {
+		if err := CheckEvents(expected, diagnostics); err != nil {
 			return err
 		}
 	}
 	// A smart account runs its own code, which may call tokens that emit nothing.
-	if silent || p.From.IsContract() {
+	if silent || expected.From.IsContract() {
 		restores := resources.Ext.ResourceExt != nil && len(resources.Ext.ResourceExt.ArchivedSorobanEntries) > 0
-		if err := policy.checkBalances(p.Transfer, simulation.StateChanges, silent, restores); err != nil {
-			return err
-		}
-	}
-	if nonce := p.NonceKey(); !slices.ContainsFunc(resources.Resources.Footprint.ReadWrite, nonce.Equals) {
-		return Refuse(CodeUnauthorizedInvocation, "The token never asks for the payer's authorization, so this payment could be replayed.")
+		return policy.checkBalances(expected, simulation.StateChanges, silent, restores)
 	}
 	return nil
 }

@@ -8,10 +8,12 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
+	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/prepaid/account"
+	"github.com/souk402/souk/internal/prepaid/client"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -226,6 +228,26 @@ func TestWithdrawalLandedByAStrangerIsNotRefunded(t *testing.T) {
 	w.startSender()
 	w.awaitWithdrawal(u, treasury.Paid).want(200, hash)
 	w.wantReconciled(6 * dollar)
+}
+
+// A transfer to the issuer is a burn, which proves no payment. Landed by a stranger, it would be refunded too.
+func TestIssuerCannotWithdraw(t *testing.T) {
+	key := keypair.MustRandom()
+	token := stellar.ContractAddress(must(xdr.MustNewCreditAsset("USD", key.Address()).ContractID(stellar.Testnet.Passphrase))).String()
+	w := newWorld(t, func(w *world) { w.config.Asset.Contract = token })
+	w.NewAsset("USD", key.Address())
+	w.Mint(token, w.config.Treasury.Address(), 2*dollar)
+	issuer, holder := &user{Wallet: must(client.SignIn(t.Context(), w.url, w.buyer(key))), address: key.Address()}, w.newUser(0)
+	w.Mint(token, holder.address, 0)
+	w.credit(issuer, dollar)
+	w.credit(holder, dollar)
+
+	for _, events := range []bool{true, false} {
+		w.SetEvents(events)
+		w.post(withdrawalsPath, issuer.Bearer, object{"amount": "0.5"}).want(409, treasury.CodeUnpayable)
+	}
+	w.wantBalance(issuer, dollar)
+	w.post(withdrawalsPath, holder.Bearer, object{"amount": "0.5"}).want(202)
 }
 
 func TestDepositBookedByTheOperatorIsNotCreditedAgain(t *testing.T) {

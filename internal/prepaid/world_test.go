@@ -185,11 +185,15 @@ func (w *world) newUser(balance int64) *user {
 	u.consumer, u.provider = must(u.NewKey(ctx, "consumer")).Secret, must(u.NewKey(ctx, "provider")).Secret
 	if balance > 0 {
 		w.Mint(w.USDC(), w.config.Treasury.Address(), balance)
-		var batch pgx.Batch
-		ledger.Post(&batch, ledger.Entry{Kind: ledger.Deposit, Reference: uuid.NewString(), Debit: ledger.Treasury, Credit: u.address, Amount: balance})
-		w.check(w.db.SendBatch(ctx, &batch).Close())
+		w.credit(u, balance)
 	}
 	return u
+}
+
+func (w *world) credit(u *user, amount int64) {
+	var batch pgx.Batch
+	ledger.Post(&batch, ledger.Entry{Kind: ledger.Deposit, Reference: uuid.NewString(), Debit: ledger.Treasury, Credit: u.address, Amount: amount})
+	w.check(w.db.SendBatch(w.t.Context(), &batch).Close())
 }
 
 func (w *world) wantBalance(u *user, want int64) {

@@ -3,6 +3,7 @@ package treasury
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math/big"
 	"net/http"
@@ -14,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 
+	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/postgres"
@@ -123,7 +125,7 @@ func (t *Treasury) checkPace(ctx context.Context, owner string) error {
 }
 
 // checkPayable spares the owner a minute's wait for the refund of a withdrawal that cannot succeed.
-// It guards no money: the ledger and the sender decide again.
+// The ledger and the sender decide again.
 func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64) error {
 	if frozen, err := isFrozen(ctx, t.Pool); err != nil || frozen {
 		return cmp.Or[error](err, account.ErrFrozen)
@@ -138,9 +140,14 @@ func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64)
 	if owner == t.Book.Treasury.String() {
 		return account.Forbidden("The treasury cannot pay itself.")
 	}
-	transfer := stellar.Transfer{
+	return t.checkTransfer(ctx, stellar.Transfer{
 		Asset: stellar.MustAddress(t.Book.Asset.Contract), From: t.Book.Treasury, To: stellar.MustAddress(owner), Amount: big.NewInt(amount),
-	}
+	})
+}
+
+// checkTransfer also refuses a transfer that would leave no proof, such as one to the issuer,
+// which is a burn. If a stranger landed that, it would be both paid and refunded.
+func (t *Treasury) checkTransfer(ctx context.Context, transfer stellar.Transfer) error {
 	// Unsigned, because whoever is shown an authorization can land it, and nothing is debited yet.
 	trial, err := t.RPC.Simulate(ctx, stellar.CallEnvelope(transfer.Call()), protocol.AuthModeRecord)
 	if err != nil {
@@ -151,6 +158,16 @@ func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64)
 			Status: http.StatusConflict, Code: CodeUnpayable, Retryable: true,
 			Reason: fmt.Sprintf("The transfer would fail. The account needs an authorized %s trustline with room for it; if it has one, tell the operator.", t.Book.Asset.Symbol),
 		}
+	}
+	resources, err := rules.Resources(&trial)
+	if err == nil {
+		err = (&rules.Policy{Network: t.Book.Network}).CheckTransfer(transfer, &trial, resources)
+	}
+	if refusal, ok := errors.AsType[*rules.Refusal](err); ok {
+		return &httpapi.Error{Status: http.StatusConflict, Code: CodeUnpayable, Reason: "The transfer would be refused. " + refusal.Reason}
+	}
+	if err != nil {
+		return account.ChainUnavailable(ctx, err)
 	}
 	return nil
 }
