@@ -23,6 +23,7 @@ type Index struct {
 	documents []record
 	standings []standing // apart from documents, because every search reads them all
 	count     int
+	embedded  int // how many documents have a vector
 	scratch   sync.Pool
 }
 
@@ -67,8 +68,15 @@ func (ix *Index) Put(id uint32, document *Analysis) {
 
 // SetVector gives a document the embedding of its Text. Nil takes it away.
 func (ix *Index) SetVector(id uint32, vector embedding.Vector) {
-	if ix.has(id) {
-		ix.standings[id].embedded = ix.vectors.Set(int(id), vector)
+	if !ix.has(id) {
+		return
+	}
+	standing := &ix.standings[id]
+	if standing.embedded {
+		ix.embedded--
+	}
+	if standing.embedded = ix.vectors.Set(int(id), vector); standing.embedded {
+		ix.embedded++
 	}
 }
 

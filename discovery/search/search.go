@@ -55,7 +55,7 @@ func (ix *Index) Search(query Query) Result {
 		query.Among = slices.Repeat(Set{math.MaxUint64}, len(ix.documents)/setWord+1)
 	}
 	s.cosines = s.cosines[:0]
-	if query.Vector != nil && mostlyLatin(query.Text) {
+	if query.Vector != nil && ix.embedded > 0 && mostlyLatin(query.Text) {
 		s.cosines = ix.vectors.Cosines(s.cosines, query.Vector, query.Among)
 	}
 	if query.Compare == nil {
