@@ -138,7 +138,8 @@ func (s *server) urlOf(name string) string {
 
 func (s *server) create(template string) (string, error) {
 	name := "test_" + strings.ToLower(rand.Text())
-	return name, s.exec(fmt.Sprintf("CREATE DATABASE %s TEMPLATE %s", name, template))
+	// The default strategy writes the whole template to the log as well.
+	return name, s.exec(fmt.Sprintf("CREATE DATABASE %s TEMPLATE %s STRATEGY FILE_COPY", name, template))
 }
 
 func (s *server) drop(name string) error {
