@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/seeded"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/test/market"
@@ -208,7 +209,7 @@ func TestAnyOrderOfSalesChecksAndCrashesEndsInWhatTheOriginSays(t *testing.T) {
 	t.Parallel()
 	world := market.Open(t, noWorker)
 	replicas := []*bazaar.Catalog{world.Catalog, world.Replica()}
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		m := &machine{
 			Market: world, shop: world.Shop(), replicas: slices.Clone(replicas), price: "100", prices: []string{"100"},
 			seller: market.Account(), tenant: market.Account(), stranger: market.Account(),

@@ -15,6 +15,7 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/logformat"
 	"github.com/souk402/souk/internal/outbound"
+	"github.com/souk402/souk/internal/seeded"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/test/market"
@@ -45,7 +46,7 @@ func TestLocate(t *testing.T) {
 
 func TestEverySpellingOfAURLHasOneCanonicalForm(t *testing.T) {
 	segment := rapid.StringOfN(rapid.RuneFrom([]rune("abcXYZ019-_~é雨 |%/?#")), 1, 6, -1)
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		either := func(a, b string) string { return rapid.SampledFrom([]string{a, b}).Draw(t, "spelling") }
 		want := "https://xn--mto-bmab.example.com"
 		spelled := either("https", "HTTPS") + "://" + either("Météo", "XN--mto-bmab") + ".exAmple.com" + either("", ":443")

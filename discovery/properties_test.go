@@ -14,6 +14,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/seeded"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -90,7 +91,7 @@ func TestListingAndSearchShowExactlyTheOptionsThatMeetTheFilter(t *testing.T) {
 	c := newCatalog(t)
 	c.seed(contents...)
 	r := c.replica()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		filter, resources := anyFilter(t), map[string]bool{}
 		var want []string
 		for _, content := range contents {
@@ -164,7 +165,7 @@ func newWorld(t *rapid.T) *world {
 
 func TestTheCursorNeverSkipsOrRepeatsWhileTheCatalogChanges(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
 		request := ListRequest{Filter: Filter{Network: pick(t, "filter", "", testnet, pubnet)}, Limit: pick(t, "limit", 1, 2, 5)}
 		throughout, seen := w.shown(request.Filter), map[string]int{}
@@ -193,7 +194,7 @@ func TestTheCursorNeverSkipsOrRepeatsWhileTheCatalogChanges(t *testing.T) {
 
 func TestAMirrorDependsOnlyOnTheListings(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
 		listings := slices.SortedFunc(maps.Values(w.listings), func(a, b *bazaar.Listing) int { return a.PublishedAt.Compare(b.PublishedAt) })
 		// A restore sends the first mirror the listings that are left, and a new one reads them in another order.

@@ -11,6 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/discovery"
+	"github.com/souk402/souk/internal/seeded"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -46,7 +47,7 @@ func TestPayCommand(t *testing.T) {
 // A real shell must read the command as the seller's example and nothing more.
 func TestAShellReadsSellersTextAsOneWord(t *testing.T) {
 	text := rapid.StringOf(rapid.RuneFrom([]rune("a@'\"\\$`;&|<>(){}*!#-= \n\té")))
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		path, value, bodyType := text.Draw(t, "path"), text.Draw(t, "value"), rapid.SampledFrom([]string{"json", "text"}).Draw(t, "type")
 		input, _ := json.Marshal(map[string]any{"queryParams": map[string]string{"q": value}, "bodyType": bodyType, "body": value})
 		command := prices.payCommand(selling("POST", "https://a.example/"+path, inUSDC), input)

@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/souk402/souk/internal/seeded"
 )
 
 var symbols = []string{"USDC", "XLM", "EURC"}
@@ -83,7 +85,7 @@ func TestAnyTextParses(t *testing.T) {
 	words := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{
 		"on", "testnet", ",", "mcp", "under", "$", "1", "1,000.5", "¢", "not", "takes", "xlm", "or less", "K", "ſ",
 	}))
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		text := strings.Join(rapid.SliceOf(words).Draw(t, "words"), " ")
 		q := Parse(text, symbols)
 		if len(q.Text) > len(text) || q.MaxPrice != nil && q.MaxPrice.Amount.Sign() < 0 {

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/internal/embedding"
+	"github.com/souk402/souk/internal/seeded"
 )
 
 // Few words, so that texts collide. The stem of "loosed" is "loos", which is
@@ -71,7 +72,7 @@ func drawQuery(t *rapid.T) Query {
 
 func TestAnswersDependOnlyOnTheDocumentsHeld(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		lived, held := drawHistory(t)
 		fresh, original := New(), rapid.Permutation(slices.Sorted(maps.Keys(held))).Draw(t, "order")
 		for id, was := range original {
@@ -97,7 +98,7 @@ func TestAnswersDependOnlyOnTheDocumentsHeld(t *testing.T) {
 
 func TestHitsAreAllowedOrderedAndPageable(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		ix, held := drawHistory(t)
 		query, barred := drawQuery(t), rapid.Uint32Range(2, 5).Draw(t, "barred multiples")
 		query.Among = NewSet(200)
@@ -124,7 +125,7 @@ func TestHitsAreAllowedOrderedAndPageable(t *testing.T) {
 
 func TestEveryDocumentIsFoundByItsOwnName(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		ix, held := drawHistory(t)
 		for id, l := range held {
 			hits := ix.Search(Query{Text: l.document.Name, Vector: vectors.Draw(t, "query vector"), Limit: MaxResults}).Hits
@@ -138,7 +139,7 @@ func TestEveryDocumentIsFoundByItsOwnName(t *testing.T) {
 
 func TestRemovedDocumentsLeaveNothingBehind(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		ix, held := drawHistory(t)
 		for id := range held {
 			ix.Remove(id)
@@ -168,7 +169,7 @@ func TestSite(t *testing.T) {
 func TestAnyTextCanBeIndexedAndFound(t *testing.T) {
 	t.Parallel()
 	texts := rapid.OneOf(rapid.String(), rapid.Map(rapid.SliceOf(rapid.Byte()), func(b []byte) string { return string(b) }))
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		text, ix := texts.Draw(t, "text"), New()
 		for _, word := range words(text) {
 			if word == "" || len(word) > maxWordBytes || !utf8.ValidString(word) {
@@ -180,4 +181,18 @@ func TestAnyTextCanBeIndexedAndFound(t *testing.T) {
 			t.Fatalf("%q found %v", text, hits)
 		}
 	})
+}
+
+func TestVectorsThatAreGoneRaiseNoBar(t *testing.T) {
+	t.Parallel()
+	lived, fresh, vector := New(), New(), vectors.Filter(func(v embedding.Vector) bool { return v != nil }).Example(1)
+	for _, ix := range []*Index{lived, fresh} {
+		ix.Put(0, Document{Name: "weather"}.Analyze())
+	}
+	lived.SetVector(0, vector)
+	lived.SetVector(0, nil)
+	query := Query{Text: "weather", Vector: vector, Limit: 1}
+	if got, want := lived.Search(query).Confidence, fresh.Search(query).Confidence; got != want {
+		t.Errorf("confidence is %v, and %v in a fresh index", got, want)
+	}
 }

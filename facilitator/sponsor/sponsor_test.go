@@ -10,6 +10,7 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"pgregory.net/rapid"
 
+	"github.com/souk402/souk/internal/seeded"
 	"github.com/souk402/souk/internal/stellar"
 )
 
@@ -48,7 +49,7 @@ func TestNextBid(t *testing.T) {
 }
 
 func TestBidsStayWithinTheirBounds(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		f := Fees{Floor: MinBid, Cap: rapid.Int64Range(MinBid, 50_000).Draw(t, "cap"), Ceiling: 100_000}
 		s := Submission{Attempt: 1, Bid: MinBid, ResourceFee: rapid.Int64Range(0, f.Ceiling-2*MinBid).Draw(t, "resource fee")}
 		for range 30 {
@@ -63,7 +64,7 @@ func TestBidsStayWithinTheirBounds(t *testing.T) {
 }
 
 func TestNoOrderOfChargesOverspends(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		s := New(stellar.Testnet, nil, nil, Config{Key: keypair.Root("sponsor"), Budget: Budget{Hourly: 1000, CallerPercent: 50, CostlyPercent: 25}})
 		s.funds.Store(&funds{exists: true, spendable: XLM})
 		spent := newSpending()

@@ -18,6 +18,7 @@ import (
 	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sandbox/soroban"
+	"github.com/souk402/souk/internal/seeded"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/stellarrpc"
 	"github.com/souk402/souk/internal/x402"
@@ -61,7 +62,7 @@ func TestChoose(t *testing.T) {
 
 func TestNoOfferIsAboveTheLimit(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		limit := rapid.Int64Range(1, 1<<60).Draw(t, "limit")
 		amount := max(1, limit+rapid.Int64Range(-2, 2).Draw(t, "over"))
 		b, option := on(stellar.Testnet, nil), terms(stellar.Testnet, stellar.Testnet.USDCIssuer)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/souk402/souk/internal/embedding"
 	"github.com/souk402/souk/internal/embedding/embeddingtest"
+	"github.com/souk402/souk/internal/seeded"
 )
 
 func embed(t rapid.TB, model *embedding.Model, text string) embedding.Vector {
@@ -61,7 +62,7 @@ func TestTypingHabitsMakeNoDifference(t *testing.T) {
 func TestAnyTextGivesOneVectorWhateverCameBefore(t *testing.T) {
 	t.Parallel()
 	model := embeddingtest.Tiny(t, "weather")
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		text := strings.Repeat(rapid.String().Draw(t, "text"), rapid.IntRange(1, 50).Draw(t, "repeats"))
 		if tokens := model.Tokens(text); len(tokens) < 2 || len(tokens) > embedding.MaxTokens {
 			t.Fatalf("%d tokens", len(tokens))
@@ -122,7 +123,7 @@ func TestTableGivesCosines(t *testing.T) {
 	everyID := slices.Repeat([]uint64{math.MaxUint64}, 8)
 	directions := rapid.SliceOfN(rapid.Map(rapid.IntRange(-1000, 1000), func(n int) float32 { return float32(n) + 0.5 }),
 		embedding.Dimensions, embedding.Dimensions)
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		a, b, id := directions.Draw(t, "a"), directions.Draw(t, "b"), rapid.IntRange(0, 200).Draw(t, "id")
 		dot := func(x, y []float32) (sum float64) {
 			for i := range x {

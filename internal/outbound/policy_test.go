@@ -9,6 +9,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/internal/outbound"
+	"github.com/souk402/souk/internal/seeded"
 )
 
 func TestCheckHost(t *testing.T) {
@@ -46,7 +47,7 @@ func TestCheckHost(t *testing.T) {
 
 func TestEverySpellingOfAnAddressIsJudgedAlike(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		a := rapid.SampledFrom([]byte{0, 8, 10, 100, 127, 169, 172, 192, 198, 224}).Draw(t, "a")
 		b, c, d := rapid.Byte().Draw(t, "b"), rapid.Byte().Draw(t, "c"), rapid.Byte().Draw(t, "d")
 		whole := uint32(a)<<24 | uint32(b)<<16 | uint32(c)<<8 | uint32(d)

@@ -2,7 +2,6 @@ package sandbox_test
 
 import (
 	"bytes"
-	"flag"
 	"io"
 	"net/http"
 	"testing"
@@ -17,11 +16,6 @@ import (
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 )
-
-func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "402") // The command line may give another.
-	m.Run()
-}
 
 // A fixture is a manual network with a buyer, a seller and someone to pay fees.
 type fixture struct {

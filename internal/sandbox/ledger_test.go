@@ -13,6 +13,7 @@ import (
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
+	"github.com/souk402/souk/internal/seeded"
 )
 
 func callResult(tx sandbox.Transaction) xdr.InvokeHostFunctionResultCode {
@@ -190,7 +191,7 @@ func TestSmartAccountPolicies(t *testing.T) {
 
 func TestMoneyIsConserved(t *testing.T) {
 	f := start(t)
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		keys := []*keypair.Full{f.NewAccount(10), f.NewAccount(10), f.NewAccount(10)}
 		since := f.Latest().Sequence + 1
 		for range rapid.IntRange(1, 6).Draw(t, "payments") {

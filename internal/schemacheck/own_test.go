@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/souk402/souk/internal/seeded"
 )
 
 func TestOwnSchemasRunInProcessOnlyWhenTheyCannotBeSlow(t *testing.T) {
@@ -46,7 +48,7 @@ func TestALinearPatternMatchesWhatTheChildsEngineDoes(t *testing.T) {
 	pieces := strings.Fields(`a b z é 😀 0 - , : . ^ $ * + ? | ( ) (?: (?i: [ [^ ] { } {2} {1,} {0,2} {01} {,2} [a-z] [\s-z] [\w-] [^\s@] [[:alpha:]]
 		\d \D \w \W \s \S \b \n \v \. \- \\ \] \/ \A \z \1 \u0061 \p{L}`)
 	letters := []rune("abz_Aé😀0٣-,:.[]{}\\/ \t\n\v\r\u0085\u00a0\u180e\u2003\u2028\ufeff")
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		texts := rapid.SliceOfN(rapid.StringOfN(rapid.SampledFrom(letters), 0, 3, -1), 40, 40).Draw(t, "texts")
 		for _, parts := range rapid.SliceOfN(rapid.SliceOfN(rapid.SampledFrom(pieces), 1, 6), 20, 20).Draw(t, "patterns") {
 			expression := strings.Join(parts, "")

@@ -12,12 +12,13 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 	"pgregory.net/rapid"
 
+	"github.com/souk402/souk/internal/seeded"
 	"github.com/souk402/souk/internal/sharedtest"
 	"github.com/souk402/souk/internal/stellar"
 )
 
 func TestAddressesAgreeWithTheSDK(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		key := [32]byte(rapid.SliceOfN(rapid.Byte(), 32, 32).Draw(t, "key"))
 		muxed := stellar.MuxedAddress(key, rapid.Uint64().Draw(t, "id"))
 		for _, address := range []stellar.Address{stellar.AccountAddress(key), stellar.ContractAddress(key), muxed} {
@@ -54,7 +55,7 @@ func TestUSDCContractsDeriveFromTheirIssuers(t *testing.T) {
 }
 
 func TestAmountsSurviveEveryForm(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		amount := new(big.Int).SetBytes(rapid.SliceOfN(rapid.Byte(), 0, 16).Draw(t, "amount"))
 		amount.Rsh(amount, 1)
 		decimals := rapid.IntRange(0, 38).Draw(t, "decimals")

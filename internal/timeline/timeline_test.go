@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/internal/seeded"
 )
 
 func showing(content string) logformat.Version {
@@ -65,7 +66,7 @@ func objects(depth int) *rapid.Generator[map[string]any] {
 }
 
 func TestApplyingADiffGivesTheLaterContent(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		from, to := objects(2).Draw(t, "from"), objects(2).Draw(t, "to")
 		before, _ := logformat.Canonical(from)
 		after, _ := logformat.Canonical(to)

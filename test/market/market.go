@@ -8,7 +8,6 @@ import (
 	"crypto/rand"
 	"crypto/x509"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -44,13 +43,10 @@ import (
 // Schemas is the validator that all of a package's tests share.
 var Schemas = schemacheck.New()
 
-// Main runs a package's tests. Property tests get a fixed seed, unless -rapid.seed gives another.
+// Main runs a package's tests.
 func Main(m *testing.M) {
 	schemacheck.ServeIfChild()
 	defer Schemas.Close()
-	if seed := flag.Lookup("rapid.seed"); seed != nil {
-		_ = seed.Value.Set("402")
-	}
 	pgtest.Main(m)
 }
 

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"github.com/souk402/souk/internal/seeded"
 )
 
 // extremes are drawn often: they are what would saturate a narrow sum.
@@ -42,10 +44,10 @@ func checkApply(t *rapid.T) {
 	}
 }
 
-func TestApplyIsExact(t *testing.T) { rapid.Check(t, checkApply) }
+func TestApplyIsExact(t *testing.T) { seeded.Check(t, checkApply) }
 
 func TestFormsInUseMatchThePortableOnes(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		length := Block * rapid.IntRange(1, 3).Draw(t, "blocks")
 		x, y, z := drawFloats(t, length), drawFloats(t, length), drawFloats(t, length)
 		same := func(name string, form func(portable bool, x []float32) []float32) {
@@ -101,7 +103,7 @@ func near(t *rapid.T, name string, got float32, want, tolerance float64) {
 }
 
 func TestFunctionsMatchTheirDefinitions(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		x := drawFloats(t, Block)
 
 		activated := slices.Clone(x)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/souk402/souk/internal/postgres"
 	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/seeded"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }
@@ -96,7 +97,7 @@ func TestSchemaRefusesWhatWouldUnbalanceTheBooks(t *testing.T) {
 func TestLedgerAgreesWithAModel(t *testing.T) {
 	t.Parallel()
 	pool, ctx := pgtest.Pool(t), t.Context()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		accounts := open(t, pool, 2)
 		model := map[string]*Balance{accounts[0]: {Available: 100}, accounts[1]: {Available: 100}}
 		var holds []Entry

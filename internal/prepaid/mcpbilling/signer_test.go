@@ -8,6 +8,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"pgregory.net/rapid"
+
+	"github.com/souk402/souk/internal/seeded"
 )
 
 func TestVerify(t *testing.T) {
@@ -49,7 +51,7 @@ func TestVerify(t *testing.T) {
 }
 
 func TestCentsAreExact(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		want := Cents(rapid.Int64Range(0, int64(maxCents)).Draw(t, "microcents"))
 		var got Cents
 		if data, err := json.Marshal(want); err != nil || json.Unmarshal(data, &got) != nil || got != want {

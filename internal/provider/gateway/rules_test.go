@@ -21,6 +21,7 @@ import (
 
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/schemacheck"
+	"github.com/souk402/souk/internal/seeded"
 	"github.com/souk402/souk/internal/stellarrpc"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -45,7 +46,7 @@ func TestTarget(t *testing.T) {
 
 func TestInputStaysTextInTheUpstreamURL(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		id, q := rapid.String().Draw(t, "id"), rapid.String().Draw(t, "q")
 		input, _ := json.Marshal(map[string]string{"id": id, "q": q})
 		target, err := (&upstream{method: http.MethodGet, url: "http://api/items/{id}/price?key=k"}).target(input)
@@ -197,7 +198,7 @@ func TestQ4SlotsGoToTheOldestJobsHoweverTheyAreResumed(t *testing.T) {
 
 func TestQ2NoJobIsTakenThatWouldWaitTooLong(t *testing.T) {
 	t.Parallel()
-	rapid.Check(t, func(t *rapid.T) {
+	seeded.Check(t, func(t *rapid.T) {
 		q := &queue{service: &service{requirements: x402.Requirements{MaxTimeoutSeconds: rapid.IntRange(30, 300).Draw(t, "timeout")}}}
 		q.Charge = rapid.SampledFrom([]provider.Charge{provider.OnSuccess, provider.Upfront}).Draw(t, "charge")
 		q.ExpectedDurationSeconds = rapid.IntRange(1, 15).Draw(t, "expected")
