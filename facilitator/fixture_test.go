@@ -3,7 +3,6 @@ package facilitator
 import (
 	"cmp"
 	"context"
-	"flag"
 	"log/slog"
 	"strconv"
 	"sync"
@@ -25,8 +24,6 @@ import (
 
 func TestMain(m *testing.M) {
 	slog.SetLogLoggerLevel(slog.LevelError)
-	// These tests mostly wait for a poll or a deadline, so more can run than there are cores.
-	_ = flag.Set("test.parallel", "8")
 	pgtest.Main(m)
 }
 

@@ -206,6 +206,16 @@ func TestRolesRunApart(t *testing.T) {
 
 func TestNoSecretReachesLogsMetricsOrReplies(t *testing.T) {
 	t.Parallel()
+	for name, fault := range map[string]sandbox.Fault{"lost requests": sandbox.LostRequest, "garbled answers": sandbox.Garbled} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			expectNoSecretShown(t, fault)
+		})
+	}
+}
+
+// expectNoSecretShown pays once while the RPC works, and once under its fault.
+func expectNoSecretShown(t *testing.T, rpcFault sandbox.Fault) {
 	w := newWorld(t)
 	const credential = "rpc-credential"
 	seed, secretFile := w.env["TESTNET_SPONSOR_SECRET"], filepath.Join(t.TempDir(), "sponsor")
@@ -221,7 +231,7 @@ func TestNoSecretReachesLogsMetricsOrReplies(t *testing.T) {
 
 	secrets := []string{seed, key, credential}
 	var seen strings.Builder
-	for _, fault := range []sandbox.Fault{sandbox.NoFault, sandbox.LostRequest, sandbox.Garbled} {
+	for _, fault := range []sandbox.Fault{sandbox.NoFault, rpcFault} {
 		w.SetFaults(func(sandbox.Request) sandbox.Fault { return fault })
 		payment := w.payment("")
 		secrets = append(secrets, payment.Payload.Payload.Transaction[200:260])

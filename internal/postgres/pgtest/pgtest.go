@@ -7,6 +7,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"flag"
 	"fmt"
 	"net/url"
 	"os"
@@ -30,6 +31,8 @@ var (
 // Main runs a package's tests and then stops the server. Call it from TestMain.
 func Main(m *testing.M) {
 	inMain = true
+	// These tests mostly wait, for a ledger, a poll or a deadline, so more can run than there are cores.
+	_ = flag.Set("test.parallel", "8")
 	m.Run()
 	for _, cleanup := range slices.Backward(cleanups) {
 		cleanup()

@@ -6,7 +6,6 @@ package providertest
 import (
 	"bytes"
 	"context"
-	"flag"
 	"io"
 	"log/slog"
 	"maps"
@@ -39,7 +38,6 @@ func Main(m *testing.M) {
 	schemacheck.ServeIfChild()
 	slog.SetLogLoggerLevel(slog.LevelError)
 	serveIfGateway()
-	_ = flag.Set("test.parallel", "8") // these tests mostly wait, for ledgers and for Retry-After
 	pgtest.Main(m)
 }
 
