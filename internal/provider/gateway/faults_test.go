@@ -144,7 +144,8 @@ func TestAReplicaTakesNoJobOverStraightAfterAnOutage(t *testing.T) {
 	replica, err := gateway.New(t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, Lease: lease})
 	c.check(err)
 	takesOver := func() bool {
-		_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET alive_at = now() - interval '1 minute'`)
+		// Silent by the replica's lease alone, or the job's own gateway could hand it over.
+		_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET alive_at = now() - $1::interval`, 2*lease)
 		c.check(cmp.Or(err, replica.Tend(t.Context())))
 		return c.count("gateway_jobs WHERE runner <> 0") == 1
 	}
