@@ -154,6 +154,7 @@ func (f *Follower) poll(ctx context.Context, started time.Time) error {
 	}
 	f.probeFailed = false
 	f.hurried.Store(false)
+	f.report(nil, 0) // Whoever learns of the ledger may ask Err at once.
 	f.view.Store(fresh)
 	close(old.next)
 	if len(f.client.nodes) > 1 && fresh.ledger/reconsiderEvery != old.ledger/reconsiderEvery {

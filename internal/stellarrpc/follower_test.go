@@ -3,6 +3,7 @@ package stellarrpc_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -86,4 +87,21 @@ func TestFollowerLeavesANodeThatRunsLate(t *testing.T) {
 		health, _ := client.Health(t.Context())
 		return health.LatestLedger+50 > s.Latest().Sequence
 	})
+}
+
+func TestWhoeverIsToldOfALedgerFindsTheFollowerHealthy(t *testing.T) {
+	t.Parallel()
+	client := connect(t, sandboxtest.Start(t, sandboxtest.Manual).URL)
+	for range 300 {
+		ctx, stop := context.WithCancel(t.Context())
+		follower := stellarrpc.NewFollower(client)
+		go follower.Run(ctx)
+		for follower.Latest() == 0 {
+			runtime.Gosched()
+		}
+		err := follower.Err()
+		if stop(); err != nil {
+			t.Fatal(err)
+		}
+	}
 }
