@@ -102,7 +102,7 @@ func TestTamperingInPostgresIsNamedOnAFirstAudit(t *testing.T) {
 			one: codes{audit.CodeVersionEdited}, all: codes{audit.CodeVersionDeleted},
 		},
 		"edit a record and its leaf hash": {
-			sql: `UPDATE listing_versions SET ` + replaceIn("record", "402", "403") + ` WHERE listing_id = $id AND version = 5;
+			sql: `UPDATE listing_versions SET ` + replaceIn("record", `"status":402`, `"status":403`) + ` WHERE listing_id = $id AND version = 5;
 				UPDATE log_hashes SET hash = (SELECT sha256('\x00'::bytea || record) FROM listing_versions WHERE version = 5) WHERE level = 0 AND position = 6`,
 			one: codes{audit.CodeVersionEdited}, all: codes{audit.CodeLogDamaged},
 		},
