@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
@@ -119,10 +118,10 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 			}
 		}
 		switch {
-		case mayLand && unsent(err): // The seller may be restarting.
+		case mayLand && socket.Unreached(err): // The seller may be restarting.
 		case err != nil || p.Response.lostSettlement():
 			lost++
-			mayLand = mayLand || !unsent(err)
+			mayLand = mayLand || !socket.Unreached(err)
 		case p.Response.pending():
 			wasPending, mayLand = true, true
 		case !mayLand || !p.Response.outage():
@@ -132,12 +131,6 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 			return claim, err
 		}
 	}
-}
-
-// unsent reports whether a request failed for want of a connection.
-func unsent(err error) bool {
-	failure, ok := errors.AsType[*net.OpError](err)
-	return ok && failure.Op == "dial"
 }
 
 // pending has two codes, since a stock seller verifies again before it settles again.

@@ -4,6 +4,7 @@ package socket
 
 import (
 	"context"
+	"errors"
 	"net"
 )
 
@@ -17,4 +18,10 @@ func (l listener) Accept() (net.Conn, error) { return wrap(l.Listener.Accept()) 
 // Dial is a zero [net.Dialer]'s DialContext, with connections like those of [Listener].
 func Dial(ctx context.Context, network, address string) (net.Conn, error) {
 	return wrap(new(net.Dialer).DialContext(ctx, network, address))
+}
+
+// Unreached reports whether a request failed for want of a connection, and so was never sent.
+func Unreached(err error) bool {
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial"
 }

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -21,6 +20,7 @@ import (
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/schemacheck"
+	"github.com/souk402/souk/internal/socket"
 )
 
 // An upstream is the API that does a service's work. The operator chose its
@@ -101,9 +101,8 @@ func badField(name, message string) error {
 func (u *upstream) call(ctx context.Context, client *http.Client, j *job) ([]byte, error) {
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
 		output, err := u.callOnce(ctx, client, j)
-		network, _ := errors.AsType[*net.OpError](err)
 		status, _ := errors.AsType[upstreamStatus](err)
-		down := network != nil && network.Op == "dial"
+		down := socket.Unreached(err)
 		if !down && status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable || u.wait(ctx, pause, down) != nil {
 			return output, err
 		}
