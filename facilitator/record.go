@@ -111,6 +111,7 @@ func scanRecord(row pgx.Row) (*record, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read a settlement: %w", err)
 	}
+	sale.Sender = x402.Sender(cmp.Or(r.client, r.subject))
 	if finished != nil {
 		sale.SettledAt = *finished
 	}

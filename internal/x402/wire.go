@@ -5,6 +5,7 @@
 package x402
 
 import (
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -107,12 +108,13 @@ type Kind struct {
 }
 
 // A Sale is a payment as the rest of Souk learns of it. Before settlement it
-// has no ID, Transaction, Ledger or SettledAt.
+// has no ID, Transaction, Ledger, SettledAt or Sender.
 type Sale struct {
 	ID           uuid.UUID
 	Transaction  string
 	Ledger       uint32
 	SettledAt    time.Time
+	Sender       Sender
 	Payer        string
 	Requirements Requirements
 
@@ -121,3 +123,10 @@ type Sale struct {
 	Resource   jsontext.Value
 	Extensions jsontext.Value
 }
+
+// A Sender is who asked for a settlement: "key:" and the id of an API key, or else a client's address.
+// Unlike a payer or a payee, it cannot be made at will.
+type Sender string
+
+// Keyed reports whether the sender showed an API key.
+func (s Sender) Keyed() bool { return strings.HasPrefix(string(s), "key:") }
