@@ -5,9 +5,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -46,14 +43,8 @@ type Subject struct {
 // ReadOffer judges the JSON of a payment demand by the rules that a payment is judged by.
 // Its error is a *Problem, unless no verdict was reached.
 func (r *Rules) ReadOffer(ctx context.Context, subject Subject, demand []byte) (*Offer, error) {
-	var fields struct {
-		Version    int            `json:"x402Version"`
-		Resource   jsontext.Value `json:"resource"`
-		Accepts    jsontext.Value `json:"accepts"`
-		Extensions jsontext.Value `json:"extensions"`
-	}
-	var accepts []jsontext.Value
-	if json.Unmarshal(demand, &fields, lenient) != nil || fields.Accepts.Kind() != '[' || json.Unmarshal(fields.Accepts, &accepts, lenient) != nil {
+	fields, err := x402.ReadDemand(demand)
+	if err != nil {
 		return nil, problem(CodeDemandMalformed, "Let stock x402 middleware write it.",
 			"The payment demand is not a JSON object with a numeric x402Version and an accepts array.")
 	}
@@ -79,10 +70,10 @@ func (r *Rules) ReadOffer(ctx context.Context, subject Subject, demand []byte) (
 
 	offer := &Offer{Content: d.content, Example: d.probe.Example}
 	var extraKept bool
-	if offer.Content.Accepts, extraKept = readOptions(accepts, subject.Network); len(offer.Content.Accepts) == 0 {
+	if offer.Content.Accepts, extraKept = readOptions(fields.Options(), subject.Network); len(offer.Content.Accepts) == 0 {
 		return nil, problem(CodeNoPaymentOption,
 			"An option needs a C… asset, a G…, C… or M… payTo, a positive amount as a string of digits, and a positive whole maxTimeoutSeconds.",
-			"None of the %d entries in accepts is a well-formed option on %s.", len(accepts), subject.Network)
+			"None of the %d entries in accepts is a well-formed option on %s.", len(fields.Accepts), subject.Network)
 	}
 	offer.Dropped = d.droppedWith(extraKept)
 	return offer, nil
@@ -110,14 +101,13 @@ func (s Subject) mismatch(d *declaration) *Problem {
 var isScheme = syntax(`^[a-z][a-z0-9_-]{0,31}$`)
 
 // readOptions keeps the distinct, well-formed Stellar options on one network.
-func readOptions(accepts []jsontext.Value, network string) (options []x402.Requirements, extraKept bool) {
+func readOptions(accepts []x402.Option, network string) (options []x402.Requirements, extraKept bool) {
 	extraKept = true
-	for _, raw := range accepts {
-		var option x402.Requirements
-		if json.Unmarshal(raw, &option, lenient) != nil || option.Network != network || !wellFormed(option) {
+	for _, entry := range accepts {
+		if entry.Network != network || !wellFormed(entry.Requirements) {
 			continue
 		}
-		option, whole := cleanOption(option)
+		option, whole := cleanOption(entry.Requirements)
 		extraKept = extraKept && whole
 		if !slices.ContainsFunc(options, func(kept x402.Requirements) bool { return sameOption(kept, option) }) {
 			options = append(options, option)

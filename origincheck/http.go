@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"encoding/base64"
 	"errors"
 	"net"
 	"net/http"
@@ -152,7 +151,7 @@ func demanded(header http.Header) answer {
 			"The 402 has no PAYMENT-REQUIRED header.")
 	}
 	a := answer{status: status}
-	if demand, err := base64.RawStdEncoding.DecodeString(strings.TrimRight(value, "=")); err == nil {
+	if demand, err := x402.DecodeBase64(value); err == nil {
 		a.demand = demand
 	} else {
 		a = refusal(status, bazaar.CodeDemandMalformed, "Encode the JSON in standard base64.", "The PAYMENT-REQUIRED header is not base64.")

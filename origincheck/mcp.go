@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
@@ -16,6 +15,7 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/logformat"
 	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/x402/x402mcp"
 )
 
 // Why an MCP server gave no payment demand.
@@ -24,13 +24,7 @@ const (
 	CodeToolInconclusive bazaar.Code = "origin_tool_inconclusive"
 )
 
-const (
-	maxToolPages   = 10
-	maxDemandBytes = 64 << 10
-)
-
-// paymentErrorCodes are the JSON-RPC errors that servers put a payment demand in.
-var paymentErrorCodes = []int64{-32042, http.StatusPaymentRequired}
+const maxToolPages = 10
 
 // askTool finds the tool in tools/list, then calls it once without paying.
 // Only a plain denial is a refusal. Whatever else goes wrong is silence.
@@ -103,48 +97,22 @@ func lists(ctx context.Context, session *mcp.ClientSession, name string) (listed
 	return false, false, nil
 }
 
-// readCall looks for a payment demand wherever MCP servers put one.
+// readCall judges what an unpaid call of the tool returned.
 func readCall(result *mcp.CallToolResult, err error, watched *witness) answer {
-	var places [][]byte
-	wireErr, isWireErr := errors.AsType[*jsonrpc.Error](err)
+	demand := x402mcp.FindDemand(result, err)
+	_, isWireErr := errors.AsType[*jsonrpc.Error](err)
 	switch status, header := watched.last(); {
 	case err != nil && status == http.StatusPaymentRequired && header.Get(x402.HeaderPaymentRequired) != "":
 		return demanded(header)
-	case isWireErr && slices.Contains(paymentErrorCodes, wireErr.Code):
-		var nested struct {
-			Demand jsontext.Value `json:"x402"`
-		}
-		_ = json.Unmarshal(wireErr.Data, &nested) // then there is nothing in that place
-		places = [][]byte{wireErr.Data, nested.Demand}
+	case demand != nil:
+		return answer{status: http.StatusOK, demand: demand, digest: logformat.Digest(demand)}
 	case err != nil && (!isWireErr || status >= 300 || status == 0):
 		return watched.explain(err)
-	case err != nil || result.NeedsInput():
-	case !result.IsError:
+	case err == nil && !result.NeedsInput() && !result.IsError:
 		return refusal(http.StatusOK, CodeNoPaymentAsked, "Wrap the tool's handler in the x402 payment wrapper.", "The tool ran without asking for payment.")
-	default:
-		structured, _ := json.Marshal(result.StructuredContent, json.Deterministic(true))
-		places = [][]byte{structured, firstText(result.Content)}
-	}
-
-	for _, place := range places {
-		var demand struct {
-			Accepts jsontext.Value `json:"accepts"`
-		}
-		if len(place) <= maxDemandBytes && json.Unmarshal(place, &demand) == nil && len(demand.Accepts) > 0 {
-			return answer{status: http.StatusOK, demand: place, digest: logformat.Digest(place)}
-		}
 	}
 	return silence(http.StatusOK, CodeToolInconclusive, "Declare example arguments that the tool accepts.",
-		"The unpaid call failed, with no payment demand of at most %d bytes.", maxDemandBytes)
-}
-
-func firstText(content []mcp.Content) []byte {
-	for _, item := range content {
-		if text, ok := item.(*mcp.TextContent); ok {
-			return []byte(text.Text)
-		}
-	}
-	return nil
+		"The unpaid call failed, with no payment demand of at most %d bytes.", x402mcp.MaxDemandBytes)
 }
 
 // A witness sees the HTTP exchanges that the SDK reports only as text. It also

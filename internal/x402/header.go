@@ -3,6 +3,7 @@ package x402
 import (
 	"encoding/base64"
 	"fmt"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 )
@@ -19,17 +20,22 @@ const (
 const HeaderIdempotencyKey = "Idempotency-Key"
 
 // EncodeHeader returns v as the value of an x402 header.
-func EncodeHeader(v any) (string, error) {
-	data, err := json.Marshal(v)
+func EncodeHeader(v any, opts ...json.Options) (string, error) {
+	data, err := json.Marshal(v, opts...)
 	if err != nil {
 		return "", fmt.Errorf("encode header: %w", err)
 	}
 	return base64.StdEncoding.EncodeToString(data), nil
 }
 
+// DecodeBase64 returns the JSON in an x402 header. Stock clients do without the padding.
+func DecodeBase64(value string) ([]byte, error) {
+	return base64.RawStdEncoding.DecodeString(strings.TrimRight(value, "="))
+}
+
 // DecodeHeader reads the value of an x402 header into v.
 func DecodeHeader(value string, v any, opts ...json.Options) error {
-	data, err := base64.StdEncoding.DecodeString(value)
+	data, err := DecodeBase64(value)
 	if err != nil {
 		return fmt.Errorf("not base64: %w", err)
 	}
