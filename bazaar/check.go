@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/internal/x402"
 )
 
 // A Result sums up an origin check.
@@ -63,6 +64,8 @@ type Claim struct {
 	// Operation is the method, or the tool's name.
 	Operation string
 	Purpose   Purpose
+	// Sender is who sent the payment that the listing is charged to.
+	Sender x402.Sender
 	// Probes are all to be sent. The first is the listing's own.
 	Probes []Probe
 
@@ -115,7 +118,7 @@ func (c *Catalog) BeginCheck(ctx context.Context, job CheckArgs) (*Claim, error)
 				return nil
 			}
 			claim = &Claim{
-				Listing: e.id, Network: e.network, Kind: e.kind, Operation: e.operation, Purpose: e.purpose(r.now),
+				Listing: e.id, Network: e.network, Kind: e.kind, Operation: e.operation, Purpose: e.purpose(r.now), Sender: e.sender,
 				Probes: []Probe{e.probe}, token: token, first: e.confirmedAt.IsZero(), owner: e.owner,
 			}
 			claim.addLeads(leads)

@@ -9,7 +9,7 @@
 //
 //	rules*      Is this a sound description of a resource? They need no database.
 //	sale*       What does a payment do, and what is its seller told?
-//	quota       May there be another listing?
+//	quota*      May there be another listing?
 //	ownership   Which listing is it, and whose?
 //	check*      When is its origin asked, and what follows from the answer?
 //	facts       What do the ledger and its domain add?

@@ -18,6 +18,7 @@ const (
 	sweptAtOnce  = 1000
 
 	checkIsDue = `network = $1 AND check_due_at <= $2 AND (check_held_until > $2) IS NOT TRUE`
+	backlogKey = `CASE WHEN version = 1 THEN host || ' ' || sender ELSE host END`
 )
 
 // Sweep enqueues the checks and facts that have come due, and those whose worker or job was lost.
@@ -57,6 +58,7 @@ func (c *Catalog) sweepChecks(ctx context.Context, network string, by asker, now
 
 // dueChecks walks the index from the check that has waited longest, and stops when it has enough.
 // Each page passes over the hosts of those before it, so that one host's backlog hides no other host.
+// The first checks that each sender has asked of a host count as a host of their own.
 func (c *Catalog) dueChecks(ctx context.Context, network string, by asker, now time.Time) (due [][16]byte, _ error) {
 	var (
 		id      [16]byte
@@ -66,8 +68,8 @@ func (c *Catalog) dueChecks(ctx context.Context, network string, by asker, now t
 	)
 	for more := true; more && len(due) < sweptAtOnce; {
 		rows, _ := c.pool.Query(ctx, `
-			SELECT id, host, check_due_at FROM listings
-			WHERE `+checkIsDue+` AND check_asked = $3 AND check_due_at >= $4 AND host NOT IN (SELECT unnest($5::text[]))
+			SELECT id, `+backlogKey+`, check_due_at FROM listings
+			WHERE `+checkIsDue+` AND check_asked = $3 AND check_due_at >= $4 AND `+backlogKey+` NOT IN (SELECT unnest($5::text[]))
 			ORDER BY check_due_at LIMIT $6`, network, now, by, reached, slices.Collect(maps.Keys(perHost)), sweptAtOnce)
 		page, err := pgx.ForEachRow(rows, []any{&id, &host, &reached}, func() error {
 			if perHost[host]++; perHost[host] <= sweptPerHost {

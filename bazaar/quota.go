@@ -14,7 +14,8 @@ type Quotas struct {
 	// PerOwner is kept for each host, so that naming a seller's account elsewhere cannot use it up.
 	PerOwner int
 	PerPayer int
-	Total    int
+	// Total is shared between senders: see ceiling.
+	Total int
 }
 
 // queueAdmissionLock makes a network's new listings and first confirmations take
@@ -27,7 +28,7 @@ func queueAdmissionLock(batch *pgx.Batch, network string) {
 func (r *round) confirmedLately(ctx context.Context, network string) (int, error) {
 	if r.confirmed == nil {
 		r.confirmed = new(int)
-		err := r.query(ctx, `SELECT count(*) FROM listings WHERE network = $1 AND confirmed_at > $2`, []any{network, r.now.Add(-time.Hour)}, r.confirmed)
+		err := r.query(ctx, `SELECT count(*) FROM listings WHERE `+confirmedSince, []any{network, r.now.Add(-time.Hour)}, r.confirmed)
 		if err != nil {
 			return 0, fmt.Errorf("count confirmed listings: %w", err)
 		}
@@ -40,18 +41,22 @@ func (r *round) confirmedLately(ctx context.Context, network string) (int, error
 type recent struct {
 	byOwner, byPayer, confirmed int
 	ownersTools, tools          int
+	// The sender's shares of confirmed and of tools.
+	share, toolsShare share
 }
 
 // admit returns the state in which a proposal becomes a listing. If a quota keeps it out, the problem says which.
 //
 // Anyone can make unconfirmed listings in any name. So they never count against the
 // catalog's quota, nor against their owner's once a check has failed to confirm them;
-// mayConfirm holds what is published to the same limits. Unconfirmed tools are
-// published at once, and so have to be bounded, but they only make another tool
-// wait for its server.
+// mayConfirm holds what is published to the same limits. Nor do one sender's count against
+// the owner in another's payments. Unconfirmed tools are published at once, and so
+// have to be bounded, but they only make another tool wait for its server.
 func (q Quotas) admit(kind Kind, hasServer bool, n recent) (State, *Problem) {
+	withTools := n
+	withTools.byOwner, withTools.confirmed, withTools.share = n.byOwner+n.ownersTools, n.confirmed+n.tools, n.share.plus(n.toolsShare)
 	if kind == MCP && !hasServer {
-		n.byOwner, n.confirmed = n.byOwner+n.ownersTools, n.confirmed+n.tools
+		n = withTools
 	}
 	const fix = "A later payment lists the resource."
 	switch {
@@ -62,7 +67,10 @@ func (q Quotas) admit(kind Kind, hasServer bool, n recent) (State, *Problem) {
 			"This payer has made %d new listings within an hour, which is the limit.", q.PerPayer)
 	case n.confirmed >= q.Total:
 		return "", problem(CodeRateLimited, fix, "The catalog has taken %d new listings within an hour, which is the limit.", q.Total)
-	case kind == HTTP || hasServer && (n.byOwner+n.ownersTools >= q.PerOwner || n.confirmed+n.tools >= q.Total):
+	case n.confirmed >= q.ceiling(n.share):
+		return "", problem(CodeRateLimited, fix,
+			"The catalog has taken %d of its %d new listings an hour, and keeps the rest for API keys and for callers who have made few.", n.confirmed, q.Total)
+	case kind == HTTP || withTools.byOwner >= q.PerOwner || withTools.confirmed >= q.ceiling(withTools.share):
 		return Pending, nil
 	}
 	return Published, nil
@@ -76,16 +84,23 @@ func (r *round) countRecent(ctx context.Context, p proposal) (n recent, err erro
 		return n, err
 	}
 	err = r.query(ctx, `
-		SELECT count(*) FILTER (WHERE state = 'pending' AND check_result->>'result' = 'waiting' OR state = 'published' AND trust <> 'settled'),
-		       count(*) FILTER (WHERE state = 'published' AND trust = 'settled'),
+		SELECT count(*) FILTER (WHERE state = 'pending' AND check_result->>'result' = 'waiting' AND sender = $7 OR state = 'published' AND trust <> 'settled'),
+		       count(*) FILTER (WHERE state = 'published' AND trust = 'settled' AND sender = $7),
 		       (SELECT count(*) FROM listings WHERE network = $1 AND first_payer = $5 AND created_at > $2),
-		       (SELECT count(*) FROM listings WHERE network = $1 AND trust = 'settled' AND published_at > $2 AND $6)
+		       (SELECT count(*) FROM listings WHERE $6 AND `+toolsSince+`)
 		FROM listings WHERE `+ownersLately+` AND created_at > $2`,
-		[]any{p.network(), r.now.Add(-time.Hour), p.host, p.owner, p.sale.Payer, p.content.Kind == MCP}, &n.byOwner, &n.ownersTools, &n.byPayer, &n.tools)
+		[]any{p.network(), r.now.Add(-time.Hour), p.host, p.owner, p.sale.Payer, p.content.Kind == MCP, p.sale.Sender},
+		&n.byOwner, &n.ownersTools, &n.byPayer, &n.tools)
 	if err != nil {
 		return n, fmt.Errorf("count new listings: %w", err)
 	}
-	return n, nil
+	if !r.catalog.config.Quotas.contended(n.confirmed + n.tools) {
+		return n, nil
+	}
+	if n.share, err = r.shareOf(ctx, confirmedSince, p.network(), p.sale.Sender, p.owner); err == nil && n.tools > 0 {
+		n.toolsShare, err = r.shareOf(ctx, toolsSince, p.network(), p.sale.Sender, p.owner)
+	}
+	return n, err
 }
 
 // mayConfirm takes a place for a listing's first confirmation and returns zero, or returns when there will be one.
@@ -95,14 +110,20 @@ func (r *round) mayConfirm(ctx context.Context, e *entry, owner string) (time.Ti
 		return time.Time{}, err
 	}
 	q := r.catalog.config.Quotas
+	var held share
+	if q.contended(confirmed) {
+		if held, err = r.shareOf(ctx, confirmedSince, e.network, e.sender, owner); err != nil {
+			return time.Time{}, err
+		}
+	}
+	ceiling := q.ceiling(held)
 	var last time.Time
 	err = r.query(ctx, `
 		SELECT greatest(
 			(SELECT (array_agg(confirmed_at ORDER BY confirmed_at DESC) FILTER (WHERE confirmed_at IS NOT NULL))[$5]
 			 FROM listings WHERE `+ownersLately+` AND state <> 'quarantined'),
-			(SELECT confirmed_at FROM listings WHERE $7 AND network = $1 AND confirmed_at > $2
-			 ORDER BY confirmed_at DESC OFFSET $6 LIMIT 1))`,
-		[]any{e.network, r.now.Add(-time.Hour), e.host, owner, min(q.PerOwner, math.MaxInt32), q.Total - 1, confirmed >= q.Total}, into(&last))
+			(SELECT confirmed_at FROM listings WHERE $7 AND `+confirmedSince+` ORDER BY confirmed_at DESC OFFSET $6 LIMIT 1))`,
+		[]any{e.network, r.now.Add(-time.Hour), e.host, owner, min(q.PerOwner, math.MaxInt32), ceiling - 1, confirmed >= ceiling}, into(&last))
 	if err != nil {
 		return time.Time{}, fmt.Errorf("count an owner's confirmed listings: %w", err)
 	}

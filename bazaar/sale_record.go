@@ -91,9 +91,9 @@ func (r *recording) decide(ctx context.Context, round *round, e *entry) (err err
 	case e.version == 0:
 		err = r.create(ctx, round, e)
 	case e.owner != r.owner:
-		err = r.contest(round, e)
+		err = errors.Join(r.contest(round, e), r.chargeLighterSender(ctx, round, e))
 	default:
-		err = r.count(round, e)
+		err = errors.Join(r.count(round, e), r.chargeLighterSender(ctx, round, e))
 	}
 	if err != nil {
 		return err
@@ -128,7 +128,7 @@ func (r *recording) create(ctx context.Context, round *round, e *entry) error {
 	}
 	*e = entry{
 		id: uuid.New(), network: r.network(), kind: content.Kind, resource: content.Resource, operation: content.Operation(),
-		identity: r.identity, host: r.host, probe: r.probe, firstPayer: r.sale.Payer,
+		identity: r.identity, host: r.host, probe: r.probe, firstPayer: r.sale.Payer, sender: r.sale.Sender,
 	}
 	e.count(r.sale.SettledAt)
 	r.result = outcomeOf(CodeCataloged)

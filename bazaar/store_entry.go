@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/internal/x402"
 )
 
 // An entry is a listing while a transaction holds its lock. Its methods decide
@@ -21,6 +22,8 @@ type entry struct {
 	identity                           []byte
 	network, resource, operation, host string
 	kind                               Kind
+	// sender is whose share of the quotas the listing uses.
+	sender x402.Sender
 
 	standing
 	version int
@@ -58,16 +61,16 @@ func (e *entry) count(settledAt time.Time) {
 // changingColumns are those that an entry both reads and writes, in the order of its fields method.
 const changingColumns = `version, owner, state, trust, blocked, updated_at, published_at, confirmed_at, quarantined_at, expires_at,
 	probe_url, probe_example, check_result, check_failures, check_asked, check_again, check_claim, check_planned_at, check_due_at, check_held_until,
-	facts_due_at, facts_held_until, last_settled`
+	facts_due_at, facts_held_until, last_settled, sender`
 
-const changingValues = `$3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25`
+const changingValues = `$3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26`
 
 func (e *entry) fields(example, result *[]byte) []any {
 	s := &e.schedule
 	return []any{
 		&e.version, &e.owner, &e.state, &e.trust, &e.blocked, &e.updatedAt, into(&e.publishedAt), into(&e.confirmedAt), into(&e.quarantinedAt), into(&e.expiresAt),
 		&e.probe.URL, example, result, &s.failures, &s.asked, &s.again, (*zeronull.UUID)(&s.claim), into(&s.plannedAt), into(&s.dueAt), into(&s.heldUntil),
-		into(&e.factsDueAt), into(&e.factsHeldUntil), &e.lastSettled,
+		into(&e.factsDueAt), into(&e.factsHeldUntil), &e.lastSettled, &e.sender,
 	}
 }
 
@@ -139,12 +142,12 @@ func (e *entry) queueWrite(batch *pgx.Batch) error {
 	if e.firstPayer != "" {
 		batch.Queue(`
 			INSERT INTO listings (id, settlements, `+changingColumns+`, identity, network, kind, resource, operation, host, first_payer, created_at)
-			VALUES ($1, $2, `+changingValues+`, $26, $27, $28, $29, $30, $31, $32, $8)`,
+			VALUES ($1, $2, `+changingValues+`, $27, $28, $29, $30, $31, $32, $33, $8)`,
 			append(args, e.identity, e.network, e.kind, e.resource, e.operation, e.host, e.firstPayer)...)
 	} else {
 		batch.Queue(`
-			UPDATE listings SET settlements = settlements + $2, (`+changingColumns+`) = (`+changingValues+`), facts = coalesce($26, facts),
-				changed = CASE WHEN $27 THEN pg_current_xact_id() ELSE changed END
+			UPDATE listings SET settlements = settlements + $2, (`+changingColumns+`) = (`+changingValues+`), facts = coalesce($27, facts),
+				changed = CASE WHEN $28 THEN pg_current_xact_id() ELSE changed END
 			WHERE id = $1`, append(args, e.newFacts, len(e.unsaved) > 0 || e.newSales > 0 || e.newFacts != nil)...)
 	}
 	for _, v := range e.unsaved {

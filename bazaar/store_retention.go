@@ -26,6 +26,12 @@ func (c *Catalog) Prune(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("erase unconfirmed content: %w", err)
 	}
+	_, err = c.pool.Exec(ctx, `
+		UPDATE listings SET sender = ''
+		WHERE id = ANY (ARRAY(SELECT id FROM listings WHERE sender <> '' AND created_at <= $1 FOR NO KEY UPDATE SKIP LOCKED))`, now.Add(-unconfirmedLifetime))
+	if err != nil {
+		return fmt.Errorf("erase senders' addresses: %w", err)
+	}
 	return errors.Join(
 		postgres.Prune(ctx, c.pool, "listing_leads", `paid_at <= $1`, now.Add(-unconfirmedLifetime)),
 		postgres.Prune(ctx, c.pool, "listing_rivals", `last_settled <= $1`, now.Add(-healingPeriod)),

@@ -10,6 +10,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/x402"
 )
 
 // OverBudget means that a host has had its share of requests for now.
@@ -39,11 +40,14 @@ type account struct {
 	// Until upkeepWaits, a check of an existing listing is waiting. Anyone can make
 	// first checks and dry runs, so together they then leave it a third.
 	upkeepWaits time.Time
+	// Until newcomerWaits, a sender who has had no first check is waiting for one. Each sender then gets a third.
+	newcomerWaits time.Time
 }
 
 type request struct {
 	expires time.Time
 	purpose bazaar.Purpose
+	sender  x402.Sender
 	testnet bool
 }
 
@@ -54,7 +58,7 @@ func newBudget(limit int, servesPubnet bool) *budget {
 }
 
 // spend takes n requests, at most the limit, from the host's budget. It takes all or fails with an *OverBudget.
-func (b *budget) spend(n int, host, network string, purpose bazaar.Purpose, now time.Time) error {
+func (b *budget) spend(n int, host, network string, purpose bazaar.Purpose, sender x402.Sender, now time.Time) error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.forgetIdleHosts(now)
@@ -68,12 +72,15 @@ func (b *budget) spend(n int, host, network string, purpose bazaar.Purpose, now 
 			until = freed
 		}
 	}
-	next, third := request{expires: now.Add(time.Minute), purpose: purpose, testnet: network != stellar.Pubnet.ID}, b.limit/3
+	next, third := request{expires: now.Add(time.Minute), purpose: purpose, sender: sender, testnet: network != stellar.Pubnet.ID}, b.limit/3
 	if within(b.limit, func(request) bool { return true }); next.isUpkeep() && !until.IsZero() {
 		a.upkeepWaits = until.Add(time.Minute)
 	}
+	sendersFirstCheck := func(r request) bool { return r.purpose == bazaar.FirstCheck && r.sender == sender }
 	if purpose != bazaar.FirstCheck {
 		within(third, func(r request) bool { return r.purpose == purpose })
+	} else if now.Before(a.newcomerWaits) {
+		within(third, sendersFirstCheck)
 	}
 	if !next.isUpkeep() && now.Before(a.upkeepWaits) {
 		within(b.limit-third, func(r request) bool { return !r.isUpkeep() })
@@ -82,6 +89,9 @@ func (b *budget) spend(n int, host, network string, purpose bazaar.Purpose, now 
 		within(b.limit-third, func(r request) bool { return r.testnet })
 	}
 	if !until.IsZero() {
+		if purpose == bazaar.FirstCheck && !slices.ContainsFunc(a.recent, sendersFirstCheck) {
+			a.newcomerWaits = until.Add(time.Minute)
+		}
 		return &OverBudget{Until: until}
 	}
 	a.recent = append(a.recent, slices.Repeat([]request{next}, n)...)
@@ -110,6 +120,7 @@ func (b *budget) forgetIdleHosts(now time.Time) {
 	}
 	b.cleaned = now
 	maps.DeleteFunc(b.hosts, func(_ string, a *account) bool {
-		return !a.upkeepWaits.After(now) && !slices.ContainsFunc(a.recent, func(r request) bool { return r.expires.After(now) })
+		return !a.upkeepWaits.After(now) && !a.newcomerWaits.After(now) &&
+			!slices.ContainsFunc(a.recent, func(r request) bool { return r.expires.After(now) })
 	})
 }

@@ -106,10 +106,11 @@ type inquiry struct {
 	location bazaar.Location
 	example  bazaar.Example
 	purpose  bazaar.Purpose
+	sender   x402.Sender
 }
 
 func (p *Prober) spend(requests int, q inquiry) error {
-	return p.budget.spend(requests, q.location.Host, q.Network, q.purpose, p.config.Now())
+	return p.budget.spend(requests, q.location.Host, q.Network, q.purpose, q.sender, p.config.Now())
 }
 
 // ask sends a probe whose first request the caller has spent. It fails with an

@@ -73,7 +73,7 @@ func (c *Checker) probeAll(ctx context.Context, claim *bazaar.Claim) (findings [
 	for i, probe := range probes {
 		q := inquiry{
 			Subject: bazaar.Subject{Network: claim.Network, URL: probe.URL, Kind: claim.Kind, Operation: claim.Operation},
-			example: probe.Example, purpose: claim.Purpose,
+			example: probe.Example, purpose: claim.Purpose, sender: claim.Sender,
 		}
 		// All are paid for at once, or a host's waiting checks could each spend every minute on their first.
 		if q.location, err = bazaar.Locate(probe.URL); err == nil && i == 0 {

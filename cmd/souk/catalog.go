@@ -20,7 +20,7 @@ import (
 type catalogSettings struct {
 	ListingsPerOwner uint32 `name:"bazaar-max-new-listings-per-owner-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_OWNER_PER_HOUR" default:"20" help:"New listings an hour for one payTo on one host."`
 	ListingsPerPayer uint32 `name:"bazaar-max-new-listings-per-payer-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_PAYER_PER_HOUR" default:"10" help:"New listings an hour that one payer's payments can make."`
-	ListingsPerHour  uint32 `name:"bazaar-max-new-listings-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_HOUR" default:"1000" help:"New listings an hour on each network."`
+	ListingsPerHour  uint32 `name:"bazaar-max-new-listings-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_HOUR" default:"1000" help:"New listings an hour on each network. Half is kept for callers who have made few."`
 	ChecksPerHost    uint32 `name:"origin-checks-per-host-per-minute" env:"ORIGIN_CHECKS_PER_HOST_PER_MINUTE" default:"30" help:"Origin checks a minute that one host gets from each replica."`
 	CheckIntervalMS  uint32 `name:"origin-check-interval-ms" env:"ORIGIN_CHECK_INTERVAL_MS" default:"5000" help:"How often retries and routine checks that have come due are looked for. A new listing's check starts at once."`
 	AllowLoopback    bool   `name:"discovery-allow-loopback" env:"DISCOVERY_ALLOW_LOOPBACK" help:"List and check resources on loopback, for development. Never with pubnet."`
