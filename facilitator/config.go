@@ -40,7 +40,7 @@ func Defaults(network stellar.Network) NetworkConfig {
 	config := NetworkConfig{
 		Policy: rules.Policy{
 			Network: network, Assets: []stellar.Asset{network.DefaultAsset()},
-			MinTimeoutSeconds: 10, MaxTimeoutSeconds: 300, ExpirationMargin: 1, ExpirationSlack: 8,
+			MinTimeoutSeconds: 10, MaxLifetimeSeconds: 3600, ExpirationMargin: 1, ExpirationSlack: 8,
 		},
 		Sponsor: sponsor.Config{
 			Channels: 256, AutoProvision: true, Reserve: 5 * sponsor.XLM, MinBalance: 25 * sponsor.XLM,
@@ -93,8 +93,8 @@ func (c *NetworkConfig) Validate() error {
 		{sponsor.Percentiles[fees.Percentile] == nil, "INCLUSION_FEE_PERCENTILE", "choose p10, p20 and so on to p90, p95, p99 or max"},
 		{c.ExpirationMargin < 1, "EXPIRATION_MARGIN_LEDGERS", "it must be at least 1, since a payment lands in the next ledger at best"},
 		{c.MinTimeoutSeconds < 1, "TIMEOUT_MIN_SECONDS", "it must be at least 1"},
-		{c.MaxTimeoutSeconds < c.MinTimeoutSeconds, "TIMEOUT_MAX_SECONDS", "it may not be below TIMEOUT_MIN_SECONDS"},
-		{c.MaxTimeoutSeconds > 3600, "TIMEOUT_MAX_SECONDS", "it may not be above 3600, since a payment can hold a channel that long"},
+		{c.MaxLifetimeSeconds < c.MinTimeoutSeconds, "TIMEOUT_MAX_SECONDS", "it may not be below TIMEOUT_MIN_SECONDS"},
+		{c.MaxLifetimeSeconds > 3600, "TIMEOUT_MAX_SECONDS", "it may not be above 3600, since a payment can stay pending that long"},
 		{pubnet && budget.Hourly <= 0, "MAX_SPONSOR_SPEND_XLM_PER_HOUR", "set the most that fees may cost in an hour; 10 XLM covers about 3,000 payments"},
 		{percent(budget.CallerPercent), "CALLER_BUDGET_PERCENT", "choose from 1 to 100"},
 		{percent(budget.CostlyPercent), "COSTLY_BUDGET_PERCENT", "choose from 1 to 100"},

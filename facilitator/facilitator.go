@@ -170,6 +170,15 @@ func (f *Facilitator) networkFor(required *x402.Requirements) (*network, *rules.
 	return nil, rules.Refuse(rules.CodeInvalidNetwork, "This facilitator does not serve that network. GET /supported lists those it does.")
 }
 
+// CheckTerms returns the *rules.Refusal that a stock buyer's payment would meet because of a seller's terms.
+func (f *Facilitator) CheckTerms(required x402.Requirements) error {
+	n, refusal := f.networkFor(&required)
+	if refusal != nil {
+		return refusal
+	}
+	return n.policy.CheckTerms(required)
+}
+
 func (n *network) report(ctx context.Context, task string, err error) {
 	if err != nil {
 		n.backgroundLog.Do(func() { jobs.Failed(ctx, task, fmt.Errorf("%s: %w", n.id, err)) })

@@ -194,7 +194,7 @@ func TestUnsafeSettingsAreNamed(t *testing.T) {
 		"INCLUSION_FEE_CAP_STROOPS":      func(c *NetworkConfig) { c.Sponsor.Fees.Floor = 20_000 },
 		"INCLUSION_FEE_PERCENTILE":       func(c *NetworkConfig) { c.Sponsor.Fees.Percentile = "p91" },
 		"MAX_TX_FEE_STROOPS":             func(c *NetworkConfig) { c.Sponsor.Fees.Ceiling = 500 },
-		"TIMEOUT_MAX_SECONDS":            func(c *NetworkConfig) { c.MinTimeoutSeconds = 301 },
+		"TIMEOUT_MAX_SECONDS":            func(c *NetworkConfig) { c.MinTimeoutSeconds = 3601 },
 	} {
 		config := Defaults(stellar.Pubnet)
 		config.Sponsor.Key, config.Sponsor.Budget.Hourly = keypair.MustRandom(), sponsor.XLM

@@ -75,8 +75,8 @@ func (w *wireRequirements) requirements() x402.Requirements {
 func isWhole(n *float64) bool { return n != nil && *n == math.Trunc(*n) }
 
 func asInt(value any) int {
-	if n, ok := value.(float64); ok && isWhole(&n) && math.Abs(n) <= math.MaxInt32 {
-		return int(n)
+	if n, ok := value.(float64); ok && isWhole(&n) {
+		return int(max(min(n, math.MaxInt32), math.MinInt32))
 	}
 	return 0
 }

@@ -75,7 +75,7 @@ func TestBadRequestsGetTheirCodes(t *testing.T) {
 		{edit(`"amount":"10000"`, `"amount":10000`), 200, rules.CodeInvalidAmount},
 		{edit(`"payTo":`, `"payTo":{},"other":`), 200, rules.CodeInvalidPayTo},
 		{edit(`"maxTimeoutSeconds":300`, `"maxTimeoutSeconds":"300"`), 200, rules.CodeTimeoutOutOfRange},
-		{edit(`"maxTimeoutSeconds":300`, `"maxTimeoutSeconds":1e300`), 200, rules.CodeTimeoutOutOfRange},
+		{edit(`"maxTimeoutSeconds":300`, `"maxTimeoutSeconds":-1e300`), 200, rules.CodeTimeoutOutOfRange},
 		{edit(`{"areFeesSponsored":true}`, `null`), 200, rules.CodeFeesNotSponsored},
 		{edit(`"transaction":`, `"transaction":7,"other":`), 200, rules.CodeMalformed},
 	} {

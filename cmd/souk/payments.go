@@ -48,7 +48,7 @@ type sponsorSettings struct {
 	FailuresPerHour      uint8 `env:"FAILURES_PER_HOUR" default:"3" help:"On-chain failures that one payer or recipient may cause in an hour before it is refused. 0 turns it off."`
 
 	TimeoutMinSeconds       uint16 `env:"TIMEOUT_MIN_SECONDS" default:"10" help:"The least maxTimeoutSeconds accepted."`
-	TimeoutMaxSeconds       uint16 `env:"TIMEOUT_MAX_SECONDS" default:"300" help:"The greatest maxTimeoutSeconds accepted."`
+	TimeoutMaxSeconds       uint16 `env:"TIMEOUT_MAX_SECONDS" default:"3600" help:"The longest that an authorization may live, whatever its maxTimeoutSeconds."`
 	ExpirationMarginLedgers uint8  `env:"EXPIRATION_MARGIN_LEDGERS" default:"${margin}" help:"Ledgers that an authorization must have left."`
 	ExpirationSlackLedgers  uint8  `env:"EXPIRATION_SLACK_LEDGERS" default:"8" help:"Ledgers by which an authorization may outlast maxTimeoutSeconds."`
 }
@@ -94,7 +94,7 @@ func (s paymentSettings) networkConfig(c chain, storage storageSettings, urls ch
 func (s sponsorSettings) fill(c *facilitator.NetworkConfig) {
 	c.RequireKey = s.RequireAPIKey != nil && *s.RequireAPIKey
 	c.FailureLimit = int(s.FailuresPerHour)
-	c.MinTimeoutSeconds, c.MaxTimeoutSeconds = int(s.TimeoutMinSeconds), int(s.TimeoutMaxSeconds)
+	c.MinTimeoutSeconds, c.MaxLifetimeSeconds = int(s.TimeoutMinSeconds), int(s.TimeoutMaxSeconds)
 	c.ExpirationMargin, c.ExpirationSlack = uint32(s.ExpirationMarginLedgers), uint32(s.ExpirationSlackLedgers)
 	c.Sponsor = sponsor.Config{
 		Channels: int(s.ChannelCount), AutoProvision: s.AutoProvisionChannels,

@@ -26,7 +26,9 @@ type Policy struct {
 	Network stellar.Network
 	Assets  []stellar.Asset
 
-	MinTimeoutSeconds, MaxTimeoutSeconds int
+	MinTimeoutSeconds int
+	// MaxLifetimeSeconds is the longest that an authorization may live, whatever the seller's timeout.
+	MaxLifetimeSeconds int
 	// ExpirationMargin is the fewest ledgers that an authorization must have left.
 	ExpirationMargin uint32
 	// ExpirationSlack is how many ledgers it may outlast maxTimeoutSeconds by,
@@ -49,32 +51,60 @@ type Payment struct {
 // the facilitator's own accounts. The payment is never nil.
 func (policy *Policy) Check(request *x402.Request, ours func(stellar.Address) bool) (*Payment, error) {
 	p := &Payment{request: request}
-	required, err := policy.checkTerms(p)
+	required, err := policy.checkRequest(p)
 	if err != nil {
 		return p, err
 	}
 	return p, p.checkEnvelope(required, ours)
 }
 
-// checkTerms returns the transfer that the seller asks for, from any payer.
-func (policy *Policy) checkTerms(p *Payment) (stellar.Transfer, error) {
+// checkRequest returns the transfer that the seller asks for, from any payer.
+func (policy *Policy) checkRequest(p *Payment) (stellar.Transfer, error) {
 	var none stellar.Transfer
 	required, accepted := &p.request.Requirements, &p.request.Payload.Accepted
 	switch {
 	case p.request.Payload.Version != x402.Version:
 		return none, Refuse(CodeInvalidVersion, "Only x402 version %d is supported.", x402.Version)
 	case required.Scheme != x402.SchemeExact || accepted.Scheme != x402.SchemeExact:
-		return none, Refuse(CodeUnsupportedScheme, "Only the exact scheme is supported.")
+		return none, errScheme
 	case accepted.Network != required.Network:
 		return none, Refuse(CodeNetworkMismatch, "The payment is not for %s, the network required.", policy.Network)
 	}
+	if _, ok := policy.asset(required.Asset); ok {
+		p.Token = required.Asset
+	}
+	transfer, err := policy.transferFor(required)
+	if err == nil && (accepted.Asset != required.Asset || accepted.PayTo != required.PayTo || accepted.Amount != required.Amount) {
+		return none, Refuse(CodeAcceptedMismatch, "The asset, payTo and amount that the buyer accepted are not those required.")
+	}
+	return transfer, err
+}
 
-	i := slices.IndexFunc(policy.Assets, func(a stellar.Asset) bool { return a.Contract == required.Asset })
-	if i < 0 {
+var errScheme = Refuse(CodeUnsupportedScheme, "Only the exact scheme is supported.")
+
+// CheckTerms returns the refusal that a stock buyer's payment would meet because of
+// a seller's terms on this network. A stock buyer signs for the whole timeout.
+func (policy *Policy) CheckTerms(required x402.Requirements) error {
+	if required.Scheme != x402.SchemeExact {
+		return errScheme
+	}
+	if _, err := policy.transferFor(&required); err != nil {
+		return err
+	}
+	if required.MaxTimeoutSeconds > policy.MaxLifetimeSeconds {
+		return Refuse(CodeExpirationTooFar, "Stock buyers cannot pay: they sign for all of maxTimeoutSeconds, and an authorization may live %d s at most. Lower it.",
+			policy.MaxLifetimeSeconds)
+	}
+	return nil
+}
+
+// transferFor applies the rules on a seller's terms.
+func (policy *Policy) transferFor(required *x402.Requirements) (stellar.Transfer, error) {
+	var none stellar.Transfer
+	asset, ok := policy.asset(required.Asset)
+	if !ok {
 		return none, Refuse(CodeAssetNotAccepted, "The asset must be the contract of %s.", policy.assetList())
 	}
-	asset := policy.Assets[i]
-	p.Token = asset.Contract
 	payTo, err := stellar.ParseAddress(required.PayTo)
 	if err != nil {
 		return none, Refuse(CodeInvalidPayTo, "payTo is %v.", err)
@@ -83,17 +113,17 @@ func (policy *Policy) checkTerms(p *Payment) (stellar.Transfer, error) {
 	if err != nil {
 		return none, err
 	}
-	if required.MaxTimeoutSeconds < policy.MinTimeoutSeconds || required.MaxTimeoutSeconds > policy.MaxTimeoutSeconds {
-		return none, Refuse(CodeTimeoutOutOfRange, "maxTimeoutSeconds must be an integer from %d to %d.",
-			policy.MinTimeoutSeconds, policy.MaxTimeoutSeconds)
+	if required.MaxTimeoutSeconds < policy.MinTimeoutSeconds {
+		return none, Refuse(CodeTimeoutOutOfRange, "maxTimeoutSeconds must be an integer of at least %d.", policy.MinTimeoutSeconds)
 	}
-	if err := checkExtra(required.Extra); err != nil {
-		return none, err
+	return stellar.Transfer{Asset: stellar.MustAddress(asset.Contract), To: payTo, Amount: amount}, checkExtra(required.Extra)
+}
+
+func (policy *Policy) asset(contract string) (stellar.Asset, bool) {
+	if i := slices.IndexFunc(policy.Assets, func(a stellar.Asset) bool { return a.Contract == contract }); i >= 0 {
+		return policy.Assets[i], true
 	}
-	if accepted.Asset != required.Asset || accepted.PayTo != required.PayTo || accepted.Amount != required.Amount {
-		return none, Refuse(CodeAcceptedMismatch, "The asset, payTo and amount that the buyer accepted are not those required.")
-	}
-	return stellar.Transfer{Asset: stellar.MustAddress(asset.Contract), To: payTo, Amount: amount}, nil
+	return stellar.Asset{}, false
 }
 
 func (policy *Policy) assetList() string {
@@ -173,14 +203,15 @@ func (policy *Policy) CheckTimeLeft(p *Payment, latest uint32) error {
 	return nil
 }
 
-// CheckLifetime refuses an authorization that outlasts maxTimeoutSeconds. Buyers
-// estimate the ledger interval in their own ways, so it assumes a short one.
+// CheckLifetime refuses an authorization that outlasts maxTimeoutSeconds or the policy's
+// limit. Buyers estimate the ledger interval in their own ways, so it assumes a short one.
 func (policy *Policy) CheckLifetime(p *Payment, latest uint32, interval time.Duration) error {
-	timeout := time.Duration(p.request.Requirements.MaxTimeoutSeconds) * time.Second
+	seconds := min(p.request.Requirements.MaxTimeoutSeconds, policy.MaxLifetimeSeconds)
+	timeout := time.Duration(seconds) * time.Second
 	shortest := min(interval, 5*time.Second) * 4 / 5
 	limit := int64(latest) + int64((timeout+shortest-1)/shortest) + int64(policy.ExpirationSlack)
 	if int64(p.Expiration) > limit {
-		return Refuse(CodeExpirationTooFar, "The authorization expires at ledger %d, and maxTimeoutSeconds allows %d at most.", p.Expiration, limit)
+		return Refuse(CodeExpirationTooFar, "The authorization expires at ledger %d, and may live %d s, to ledger %d, at most.", p.Expiration, seconds, limit)
 	}
 	return nil
 }

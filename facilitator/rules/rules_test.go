@@ -27,7 +27,7 @@ var (
 	policy = rules.Policy{
 		Network:           stellar.Testnet,
 		Assets:            []stellar.Asset{{Contract: stellar.Testnet.USDC, Symbol: "USDC", Decimals: 7, Min: big.NewInt(10), Max: big.NewInt(1000)}},
-		MinTimeoutSeconds: 10, MaxTimeoutSeconds: 300, ExpirationMargin: 2, ExpirationSlack: 8,
+		MinTimeoutSeconds: 10, MaxLifetimeSeconds: 3600, ExpirationMargin: 2, ExpirationSlack: 8,
 	}
 )
 
@@ -96,7 +96,6 @@ func TestTerms(t *testing.T) {
 		rules.CodeAmountOutOfRange: {amount("9"), amount("1001"), amount(strings.Repeat("9", 5000))},
 		rules.CodeTimeoutOutOfRange: {
 			func(r *request) { r.Requirements.MaxTimeoutSeconds = 9 },
-			func(r *request) { r.Requirements.MaxTimeoutSeconds = 301 },
 		},
 		rules.CodeFeesNotSponsored:    {extra(``), extra(`null`), extra(`[]`), extra(`{"areFeesSponsored":"true"}`)},
 		rules.CodeInvalidRequirements: {extra(`{"areFeesSponsored":true,"splits":[{}]}`)},
@@ -271,6 +270,25 @@ func TestExpiry(t *testing.T) {
 	} {
 		if got := codeOf(errors.Join(policy.CheckTimeLeft(p, tt.latest), policy.CheckLifetime(p, tt.latest, tt.interval))); got != tt.code {
 			t.Errorf("%s: got %q, want %q", tt.name, got, tt.code)
+		}
+	}
+}
+
+func TestAnyTimeoutIsAcceptedButNoAuthorizationOutlivesTheLimit(t *testing.T) {
+	r := requestFor(payment, goodEnvelope())
+	for timeout, termsCode := range map[int]string{1200: "", 3600: "", 3601: rules.CodeExpirationTooFar, 1 << 30: rules.CodeExpirationTooFar} {
+		r.Requirements.MaxTimeoutSeconds = timeout
+		p, err := policy.Check(r, ours)
+		if err != nil {
+			t.Fatalf("%d s: %v", timeout, err)
+		}
+		// This is how a stock buyer signs.
+		p.Expiration = 1000 + uint32(timeout+4)/5
+		if got := codeOf(policy.CheckLifetime(p, 1000, 5*time.Second)); (got == "") != (timeout <= 3601) {
+			t.Errorf("%d s: the authorization got %q", timeout, got)
+		}
+		if got := codeOf(policy.CheckTerms(r.Requirements)); got != termsCode {
+			t.Errorf("%d s: the terms got %q, want %q", timeout, got, termsCode)
 		}
 	}
 }
