@@ -39,6 +39,8 @@ type Check struct {
 	Warnings    []Problem `json:"warnings,omitempty"`
 	CheckedAt   time.Time `json:"checkedAt,omitzero"`
 	NextAttempt time.Time `json:"nextAttempt,omitzero"`
+	// Queued reports that another check has been asked for, and has not ended yet.
+	Queued bool `json:"queued,omitzero"`
 }
 
 // A Purpose says why an origin is asked, and so which part of its host's budget the request may use.

@@ -98,8 +98,18 @@ type Content struct {
 
 	Bazaar  Extension           `json:"bazaar,omitzero"`
 	Accepts []x402.Requirements `json:"accepts"`
+	// OtherOptions are the origin's options on this network that pay someone other than the owner.
+	OtherOptions []OtherOption `json:"otherOptions,omitempty"`
 	// Extensions holds the sorted keys of the declared extensions other than bazaar.
 	Extensions []string `json:"extensions"`
+}
+
+// An OtherOption is a way to pay for a resource that does not pay its listing's owner.
+// Its Amount is empty, or its MaxTimeoutSeconds zero, if the origin's was malformed.
+type OtherOption struct {
+	x402.Requirements
+	// Position is its place among the origin's options on the network, from 0. Stock buyers pay the first that they can.
+	Position int `json:"position"`
 }
 
 // Extension is the bazaar extension of a payment or a payment demand.

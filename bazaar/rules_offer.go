@@ -2,10 +2,8 @@ package bazaar
 
 import (
 	"context"
-	"slices"
 	"strings"
 
-	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 )
 
@@ -18,9 +16,6 @@ const (
 	CodeOwnerNotNamed    Code = "origin_owner_not_named"
 )
 
-// maxOptions bounds what one 402 can make us store and look up.
-const maxOptions = 32
-
 // An Offer is what a resource's own payment demand says it sells on one network.
 type Offer struct {
 	// Content has every well-formed option on the network, whoever it pays.
@@ -28,6 +23,9 @@ type Offer struct {
 	// Example is the request that the resource itself declares as valid.
 	Example Example
 	Dropped []string
+
+	// named has every entry that names a payee on the network, even one that is not listable.
+	named []x402.Requirements
 }
 
 // A Subject is what a payment demand was asked about.
@@ -70,7 +68,8 @@ func (r *Rules) ReadOffer(ctx context.Context, subject Subject, demand []byte) (
 
 	offer := &Offer{Content: d.content, Example: d.probe.Example}
 	var extraKept bool
-	if offer.Content.Accepts, extraKept = readOptions(fields.Options(), subject.Network); len(offer.Content.Accepts) == 0 {
+	offer.named, extraKept = readOptions(fields.Accepts, subject.Network)
+	if offer.Content.Accepts = listable(offer.named); len(offer.Content.Accepts) == 0 {
 		return nil, problem(CodeNoPaymentOption,
 			"An option needs a C… asset, a G…, C… or M… payTo, a positive amount as a string of digits, and a positive whole maxTimeoutSeconds.",
 			"None of the %d entries in accepts is a well-formed option on %s.", len(fields.Accepts), subject.Network)
@@ -96,58 +95,4 @@ func (s Subject) mismatch(d *declaration) *Problem {
 		return problem(CodeResourceMismatch, "Make resource.url the public URL. Behind a proxy, pass on the Host header and the whole path.",
 			"Asked at %s, the resource called itself %s.", s.URL, declared)
 	}
-}
-
-var isScheme = syntax(`^[a-z][a-z0-9_-]{0,31}$`)
-
-// readOptions keeps the distinct, well-formed Stellar options on one network.
-func readOptions(accepts []x402.Option, network string) (options []x402.Requirements, extraKept bool) {
-	extraKept = true
-	for _, entry := range accepts {
-		if entry.Network != network || !wellFormed(entry.Requirements) {
-			continue
-		}
-		option, whole := cleanOption(entry.Requirements)
-		extraKept = extraKept && whole
-		if !slices.ContainsFunc(options, func(kept x402.Requirements) bool { return sameOption(kept, option) }) {
-			options = append(options, option)
-		}
-		if len(options) == maxOptions {
-			break
-		}
-	}
-	return options, extraKept
-}
-
-func wellFormed(option x402.Requirements) bool {
-	// Canonical JSON would round anything larger.
-	const maxExactInteger = 1<<53 - 1
-	asset, assetErr := stellar.ParseAddress(option.Asset)
-	_, payToErr := stellar.ParseAddress(option.PayTo)
-	_, amountErr := stellar.ParseAmount(option.Amount)
-	return assetErr == nil && asset.IsContract() && payToErr == nil && isScheme(option.Scheme) &&
-		amountErr == nil && option.MaxTimeoutSeconds > 0 && option.MaxTimeoutSeconds <= maxExactInteger
-}
-
-// owners returns the accounts that the offer pays, in its own order. It may be called on nil.
-func (o *Offer) owners() (owners []string) {
-	if o == nil {
-		return nil
-	}
-	for _, option := range o.Content.Accepts {
-		if owner, _ := ownerOf(option.PayTo); !slices.Contains(owners, owner) {
-			owners = append(owners, owner)
-		}
-	}
-	return owners
-}
-
-// paying returns the content with only the options that pay the owner.
-func (o *Offer) paying(owner string) Content {
-	content := o.Content
-	content.Accepts = slices.DeleteFunc(slices.Clone(content.Accepts), func(option x402.Requirements) bool {
-		paid, _ := ownerOf(option.PayTo)
-		return paid != owner
-	})
-	return content
 }

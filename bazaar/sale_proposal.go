@@ -81,7 +81,7 @@ func (p proposal) key() [sha256.Size]byte {
 // gist digests the description of a resource, leaving out its payment options
 // and whatever depends on which path of a template was paid.
 func (c Content) gist() (logformat.Hash, error) {
-	c.Accepts, c.ExampleURL = nil, ""
+	c.Accepts, c.OtherOptions, c.ExampleURL = nil, nil, ""
 	if c.Bazaar.RouteTemplate != "" {
 		var info, input map[string]jsontext.Value
 		err := json.Unmarshal(c.Bazaar.Info, &info)

@@ -94,18 +94,20 @@ func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) 
 }
 
 func selectChecked(ctx context.Context, db *pgxpool.Pool, where string, args ...any) ([]Listing, error) {
-	rows, _ := db.Query(ctx, `SELECT `+listingColumns+`, l.check_result, l.probe_example, l.check_due_at`+withLatestVersion+`WHERE `+where, args...)
+	rows, _ := db.Query(ctx, `SELECT `+listingColumns+`, l.check_result, l.probe_example, l.check_due_at, l.check_asked <> 0 OR l.check_again <> 0`+
+		withLatestVersion+`WHERE `+where, args...)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Listing, error) {
 		var (
 			result, example []byte
 			due             time.Time
+			queued          bool
 		)
-		l, err := scanListing(row, &result, &example, into(&due))
+		l, err := scanListing(row, &result, &example, into(&due), &queued)
 		if err == nil {
 			err = errors.Join(decodeColumn(result, &l.Check), decodeColumn(example, &l.Example))
 		}
 		if l.Check != nil {
-			l.Check.NextAttempt = due.UTC()
+			l.Check.NextAttempt, l.Check.Queued = due.UTC(), queued
 			if l.Facts != nil {
 				l.Check.Warnings = append(l.Check.Warnings, Warnings(l.Facts.Options)...)
 			}

@@ -52,6 +52,8 @@ type Facts struct {
 	Listings    []ListingFacts `json:"listings"`
 	// Options parallels the item's Accepts.
 	Options []Option `json:"options"`
+	// OtherOptions are the resource's own options, on the networks of Listings, that do not pay their owner. No filter hides one.
+	OtherOptions []bazaar.OtherOption `json:"otherOptions,omitempty"`
 	// Check is set only by Get.
 	Check *bazaar.Check `json:"check,omitzero"`
 }

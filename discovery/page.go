@@ -23,7 +23,7 @@ type page struct {
 
 	records unpacker
 	// The arrays of the item being written, each element followed by a comma.
-	accepts, listings, options []byte
+	accepts, listings, options, others []byte
 }
 
 var pages = sync.Pool{New: func() any { return new(page) }}
@@ -62,7 +62,7 @@ func (p *page) writeItem(entries []*entry, shown func(*offer) bool) {
 		settlements int64
 		updated     int64
 	)
-	p.accepts, p.listings, p.options = p.accepts[:0], p.listings[:0], p.options[:0]
+	p.accepts, p.listings, p.options, p.others = p.accepts[:0], p.listings[:0], p.options[:0], p.others[:0]
 	for _, e := range entries {
 		if shown != nil && !e.shows(shown) {
 			continue
@@ -74,6 +74,9 @@ func (p *page) writeItem(entries []*entry, shown func(*offer) bool) {
 		}
 		trust, settlements, updated = min(trust, e.trust), min(settlements, e.settlements), max(updated, e.updated)
 		p.listings = append(append(p.listings, lines.facts()...), ',')
+		if others := members(lines.others()); len(others) > 0 {
+			p.others = append(append(p.others, others...), ',')
+		}
 		for i := range e.offers {
 			if shown == nil || shown(&e.offers[i]) {
 				p.accepts = append(append(p.accepts, lines.accept(i)...), ',')
@@ -91,6 +94,9 @@ func (p *page) writeItem(entries []*entry, shown func(*offer) bool) {
 	}
 	b = appendArray(append(b, `,"listings":`...), p.listings)
 	b = appendArray(append(b, `,"options":`...), p.options)
+	if len(p.others) > 0 {
+		b = appendArray(append(b, `,"otherOptions":`...), p.others)
+	}
 	b = append(b, "}}"...)
 	p.body = b
 }

@@ -14,7 +14,7 @@ import (
 
 // A record is a listing's part of an item, rendered once so that a page costs
 // only copying. It is compressed lines of JSON: the About, the Call, the
-// ListingFacts, and then each payment option followed by its Option.
+// ListingFacts, the array of other options, and then each payment option followed by its Option.
 type record []byte
 
 type recordLines [][]byte
@@ -22,8 +22,9 @@ type recordLines [][]byte
 func (l recordLines) about() []byte       { return l[0] }
 func (l recordLines) call() []byte        { return l[1] }
 func (l recordLines) facts() []byte       { return l[2] }
-func (l recordLines) accept(i int) []byte { return l[3+2*i] }
-func (l recordLines) option(i int) []byte { return l[4+2*i] }
+func (l recordLines) others() []byte      { return l[3] }
+func (l recordLines) accept(i int) []byte { return l[4+2*i] }
+func (l recordLines) option(i int) []byte { return l[5+2*i] }
 
 // boilerplate is the text that most records share, which is about half of one.
 var boilerplate = sync.OnceValue(func() *s2.Dict { return s2.MakeDict([]byte(commonText), []byte(`{"resource":"`)) })
@@ -41,7 +42,7 @@ const commonText = `{"resource":"https://api.","type":"mcp","x402Version":2,"des
 	`"output":{"properties":{"example":{"type":"object"},"type":{"type":"string"}},"required":["type"],"type":"object"}},` +
 	`"required":["input"],"type":"object"}}}}` + "\n" + `{"method":"GET"}` + "\n" +
 	`{"id":"","network":"stellar:pubnet","version":2,"trust":"origin_verified","owner":"G","trust":"domain_verified"` +
-	`","settlements":1,"firstCataloged":"20Z","lastSettled":"20Z","stellar":{"checkedAt":"20Z","domain":{"host":"","claimsOwner":false}}}` + "\n" +
+	`","settlements":1,"firstCataloged":"20Z","lastSettled":"20Z","stellar":{"checkedAt":"20Z","domain":{"host":"","claimsOwner":false}}}` + "\n[]\n" +
 	`{"scheme":"exact","network":"stellar:testnet","asset":"CBIELTK6YBZJU5UP2WWQEUCYKLPU6AUNZ2BQ4WWFEIE3USCIHMXQDAMA","payTo":"G` +
 	`{"scheme":"exact","network":"stellar:pubnet","asset":"CCW67TSZV3SSS2HXMBQ5JFGCKJNXKZM7UQUWUZPUTHXSTZLEO7SJMI75","payTo":"G` +
 	`","amount":"10000","maxTimeoutSeconds":300,"extra":{"areFeesSponsored":true}}` + "\n" +
@@ -57,7 +58,7 @@ func newRecord(l *bazaar.Listing, accepted Assets) (record, error) {
 		facts.Stellar = &StellarFacts{CheckedAt: l.Facts.CheckedAt, Domain: l.Facts.Domain}
 		facts.Standard = l.Facts.Standard
 	}
-	lines := []any{aboutOf(content), Call{content.Method, content.ToolName, content.ExampleURL}, facts}
+	lines := []any{aboutOf(content), Call{content.Method, content.ToolName, content.ExampleURL}, facts, content.OtherOptions}
 	for _, accept := range content.Accepts {
 		known := l.Facts.Option(accept)
 		lines = append(lines, accept, Option{Listing: l.ID, Token: known.Token, Receivable: known.Receivable, Price: accepted.price(accept)})

@@ -28,6 +28,8 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 // planted is in every field that a seller or a buyer can write.
 const planted = "planted"
 
+var stranger = stellar.AccountAddress([32]byte{2}).String()
+
 func plantedListing(resource string, kind bazaar.Kind, state bazaar.State) bazaartest.Listing {
 	payTo := stellar.AccountAddress([32]byte{1}).String()
 	content := bazaar.Content{
@@ -39,6 +41,8 @@ func plantedListing(resource string, kind bazaar.Kind, state bazaar.State) bazaa
 			MaxTimeoutSeconds: 60, Extra: jsontext.Value(`{"planted":1}`),
 		}},
 	}
+	content.OtherOptions = []bazaar.OtherOption{{Requirements: content.Accepts[0]}}
+	content.OtherOptions[0].PayTo = stranger
 	if kind == bazaar.MCP {
 		content.Method, content.ToolName = "", planted
 	}
@@ -116,6 +120,9 @@ func TestTools(t *testing.T) {
 		{"search_resources", `{"query":"weather mcp tools"}`, `"unconfirmed":true`, false},
 		{"search_resources", `{"query":"weather","limit":1}`, `"nextCursor":"`, false},
 		{"list_resources", `{}`, `"total":2`, false},
+		{"list_resources", `{}`, stranger, false},
+		{"search_resources", `{"query":"weather","payTo":"` + stellar.AccountAddress([32]byte{1}).String() + `"}`, stranger, false},
+		{"get_resource", `{"id":"` + ids[0].String() + `"}`, `"otherOptions":[{`, false},
 		{"get_resource", `{"id":"` + ids[0].String() + `"}`, `"title":"planted"`, false},
 		{"get_resource", `{"id":"` + ids[2].String() + `"}`, `"contentWithheld":true`, false},
 		{"get_resource", `{"id":"7"}`, discovery.CodeListingNotFound, true},

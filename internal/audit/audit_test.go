@@ -229,3 +229,30 @@ func TestMemorySurvivesOnDiskAndDamageIsNotForgotten(t *testing.T) {
 		t.Error("an emptied file reads as a first audit")
 	}
 }
+
+func TestAnotherPayeeIsInTheTimelineAndTheFeedAndCannotBeHidden(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	diverted := content("a", "300000", 2)
+	diverted.OtherOptions = []bazaar.OtherOption{{Requirements: content("a", "300000", 3).Accepts[0]}}
+	s.Revise(s.id, diverted)
+	report := s.one()
+	want := "! OTHER PAYEES: (none) → 0.03 USDC to " + historytest.Account(3) + " (first, so stock buyers pay it)"
+	if s.expect(report); !strings.Contains(report.String(), want) || report.Timeline[5].Version != 6 {
+		t.Errorf("%q is missing from:\n%s", want, report)
+	}
+	s.expect(s.all())
+	if feed := s.Request(httptest.NewRequest(http.MethodGet, "/discovery/changes", nil)).Body.String(); !strings.Contains(feed, historytest.Account(3)) {
+		t.Errorf("the feed lacks the other payee: %s", feed)
+	}
+
+	for _, edit := range [][2]string{{`"otherOptions":`, `"hidden":`}, {`"position":0`, `"position":1`}} {
+		s.through(func(r *http.Request, body []byte) []byte {
+			if strings.HasSuffix(r.URL.Path, s.id.String()) {
+				return bytes.ReplaceAll(body, []byte(edit[0]), []byte(edit[1]))
+			}
+			return body
+		})
+		s.expect(s.one(), audit.CodeListingDiffers)
+	}
+}

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"slices"
-	"strings"
+	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -32,20 +32,33 @@ var offerSeed = maphash.MakeSeed()
 func (o offer) mark() uint64 { return maphash.Comparable(offerSeed, o) }
 
 type terms struct {
-	Resource string              `json:"resource"`
-	Accepts  []x402.Requirements `json:"accepts"`
+	Resource     string              `json:"resource"`
+	Accepts      []x402.Requirements `json:"accepts"`
+	OtherOptions []otherOption       `json:"otherOptions"`
 }
 
-// digest leaves out the options on networks that other listings answer for.
+// An otherOption pays someone other than the listing's owner.
+type otherOption struct {
+	x402.Requirements
+	Position int `json:"position"`
+}
+
+// digest keeps the options' order, since stock buyers pay the first. It leaves
+// out those on the networks that other listings answer for.
 func (t terms) digest(others ...string) logformat.Hash {
-	var options []string
-	for _, o := range t.Accepts {
+	text := fmt.Appendf(nil, "%q", t.Resource)
+	add := func(place string, o x402.Requirements) {
 		if !slices.Contains(others, o.Network) {
-			options = append(options, strings.Join([]string{o.Scheme, o.Network, o.Asset, o.PayTo, o.Amount}, "\x00"))
+			text = fmt.Appendf(text, "%q", []string{place, o.Scheme, o.Network, o.Asset, o.PayTo, o.Amount})
 		}
 	}
-	slices.Sort(options)
-	return logformat.Digest([]byte(t.Resource + "\n" + strings.Join(options, "\n")))
+	for _, o := range t.Accepts {
+		add("accepts", o)
+	}
+	for _, o := range t.OtherOptions {
+		add(strconv.Itoa(o.Position), o.Requirements)
+	}
+	return logformat.Digest(text)
 }
 
 func loggedOffer(record logformat.Record, content jsontext.Value) offer {
@@ -62,7 +75,8 @@ type item struct {
 	terms
 	State string `json:"state"`
 	Souk  struct {
-		Listings []struct {
+		OtherOptions []otherOption `json:"otherOptions"`
+		Listings     []struct {
 			ID      string `json:"id"`
 			Network string `json:"network"`
 			Version int    `json:"version"`
@@ -74,6 +88,7 @@ type item struct {
 
 func (i item) offers(state string) map[string]offer {
 	offers := map[string]offer{}
+	i.OtherOptions = i.Souk.OtherOptions
 	for _, l := range i.Souk.Listings {
 		o := offer{version: l.Version, state: state, owner: l.Owner, trust: l.Trust}
 		if state == published {

@@ -22,7 +22,7 @@ const (
 	Price  Kind = "price"
 	Payee  Kind = "payee"
 	Owner  Kind = "owner"
-	Option Kind = "option" // a payment option was added or removed
+	Option Kind = "option" // a payment option was added or removed, or another came first
 	Other  Kind = "other"
 )
 
@@ -75,6 +75,8 @@ func (d *differ) value(field jsontext.Pointer, from, to jsontext.Value) {
 	var fromObject, toObject object
 	var fromOptions, toOptions []jsontext.Value
 	switch {
+	case field == otherOptionsField:
+		d.otherOptions(from, to)
 	case field == "/content/accepts" && decode(from, '[', &fromOptions) && decode(to, '[', &toOptions):
 		d.options(field, fromOptions, toOptions)
 	case len(field) < maxFieldLength && decode(from, '{', &fromObject) && decode(to, '{', &toObject):
@@ -100,6 +102,13 @@ type option struct {
 	Asset   string `json:"asset"`
 	PayTo   string `json:"payTo"`
 	Amount  string `json:"amount"`
+}
+
+func (o option) write(price func(asset, amount string) string) string {
+	if o.Amount == "" {
+		return "an unreadable amount to " + o.PayTo
+	}
+	return price(o.Asset, o.Amount) + " to " + o.PayTo
 }
 
 func readOption(value jsontext.Value) (o option) {
@@ -147,6 +156,10 @@ func (d *differ) options(field jsontext.Pointer, from, to []jsontext.Value) {
 		if !kept[i] {
 			d.changes = append(d.changes, Change{Field: field.AppendToken(strconv.Itoa(i)), Kind: Option, From: value, Asset: before[i].Asset})
 		}
+	}
+	// Stock buyers pay the first option, so a new order alone can change what they pay.
+	if i, paired := earlier[0]; paired && i != 0 && kept[0] {
+		d.changes = append(d.changes, Change{Field: field.AppendToken("0"), Kind: Option, From: from[0], To: to[0], Asset: after[0].Asset})
 	}
 }
 

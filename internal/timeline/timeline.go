@@ -30,6 +30,9 @@ func (n *Narrator) Next(v logformat.Version) Event {
 		before = *n.previous
 		event.Changes = Diff(before, v)
 	}
+	if before.Content == nil {
+		event.Changes = append(event.Changes, firstOtherOptions(v.Content)...)
+	}
 	event.Title = title(before, event)
 	// A change must show even if a withheld version stands between its two sides.
 	if v.Content == nil {
@@ -111,10 +114,14 @@ func (e Event) Observations(address func(string) string) []string {
 
 // Label names a change's field for a person.
 func (c Change) Label() string {
-	switch c.Kind {
-	case Option:
+	switch {
+	case c.Field == otherOptionsField:
+		return "other payees"
+	case c.Kind == Option && c.From != nil && c.To != nil:
+		return "first payment option"
+	case c.Kind == Option:
 		return "payment option"
-	case Other:
+	case c.Kind == Other:
 		return strings.ReplaceAll(strings.TrimPrefix(string(c.Field), "/content")[1:], "/", ".")
 	default:
 		return string(c.Kind)
@@ -131,12 +138,16 @@ func (c Change) Sides(price func(asset, amount string) string) (from, to string)
 		case value != nil && c.Kind == Price:
 			return price(c.Asset, text)
 		case value != nil && c.Kind == Option:
-			o := readOption(value)
-			return price(o.Asset, o.Amount) + " to " + o.PayTo
+			return readOption(value).write(price)
+		case c.Field == otherOptionsField:
+			return writeOtherOptions(value, price)
 		}
 		return text
 	}
-	return write(c.From), write(c.To)
+	if from, to = write(c.From), write(c.To); from == to {
+		return string(c.From), string(c.To) // They differ in something that the short form leaves out.
+	}
+	return from, to
 }
 
 // KnownPrice writes an amount for a client, which takes no service's word for a symbol and so names only USDC.

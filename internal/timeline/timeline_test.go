@@ -29,6 +29,10 @@ func accepting(options ...string) logformat.Version {
 	return showing(`{"accepts":[` + strings.Join(written, ",") + `]}`)
 }
 
+func alsoPayingB(position int) logformat.Version {
+	return showing(fmt.Sprintf(`{"otherOptions":[{"amount":"5","asset":"usd","payTo":"B","position":%d}]}`, position))
+}
+
 func told(changes []Change) []string {
 	var lines []string
 	for _, c := range changes {
@@ -43,13 +47,16 @@ func TestDiff(t *testing.T) {
 		from, to logformat.Version
 		want     []string
 	}{
-		"price":             {accepting("usd A 1"), accepting("usd A 2"), []string{"price: 1 usd > 2 usd"}},
-		"price and payee":   {accepting("usd A 1"), accepting("usd B 2"), []string{"price: 1 usd > 2 usd", "payee: A > B"}},
-		"reordered options": {accepting("usd A 1", "xlm A 9"), accepting("xlm A 9", "usd A 1"), nil},
-		"new first option":  {accepting("usd A 1"), accepting("usd B 1", "usd A 1"), []string{"payment option:  > 1 usd to B"}},
-		"another asset":     {accepting("usd A 1"), accepting("xlm A 1"), []string{"payment option:  > 1 xlm to A", "payment option: 1 usd to A > "}},
-		"nested field":      {showing(`{"a":{"b":1,"c":2}}`), showing(`{"a":{"c":2,"d":null}}`), []string{"a.b: 1 > ", "a.d:  > null"}},
-		"withheld content":  {logformat.Version{Owner: "A"}, logformat.Version{Owner: "B", Body: accepting("usd B 1").Body}, []string{"owner: A > B"}},
+		"price":                     {accepting("usd A 1"), accepting("usd A 2"), []string{"price: 1 usd > 2 usd"}},
+		"price and payee":           {accepting("usd A 1"), accepting("usd B 2"), []string{"price: 1 usd > 2 usd", "payee: A > B"}},
+		"reordered options":         {accepting("usd A 1", "xlm A 9"), accepting("xlm A 9", "usd A 1"), []string{"first payment option: 1 usd to A > 9 xlm to A"}},
+		"reordered later options":   {accepting("usd A 1", "xlm A 9", "eur A 2"), accepting("usd A 1", "eur A 2", "xlm A 9"), nil},
+		"another payee":             {showing(`{}`), alsoPayingB(1), []string{"other payees:  > 5 usd to B (option 2)"}},
+		"another payee comes first": {alsoPayingB(1), alsoPayingB(0), []string{"other payees: 5 usd to B (option 2) > 5 usd to B (first, so stock buyers pay it)"}},
+		"new first option":          {accepting("usd A 1"), accepting("usd B 1", "usd A 1"), []string{"payment option:  > 1 usd to B"}},
+		"another asset":             {accepting("usd A 1"), accepting("xlm A 1"), []string{"payment option:  > 1 xlm to A", "payment option: 1 usd to A > "}},
+		"nested field":              {showing(`{"a":{"b":1,"c":2}}`), showing(`{"a":{"c":2,"d":null}}`), []string{"a.b: 1 > ", "a.d:  > null"}},
+		"withheld content":          {logformat.Version{Owner: "A"}, logformat.Version{Owner: "B", Body: accepting("usd B 1").Body}, []string{"owner: A > B"}},
 	} {
 		if got := told(Diff(tt.from, tt.to)); !slices.Equal(got, tt.want) {
 			t.Errorf("%s: got %q, want %q", name, got, tt.want)
@@ -115,6 +122,16 @@ func TestOnlyWhatWasConfirmedBeforeIsListedAgain(t *testing.T) {
 		n.Next(logformat.Version{Cause: "quarantine", State: "quarantined", Trust: trust})
 		if event := n.Next(logformat.Version{Cause: "origin_verification", State: "published", Trust: "origin_verified"}); event.Title != want {
 			t.Errorf("after a withdrawal as %s: got %q, want %q", trust, event.Title, want)
+		}
+	}
+}
+
+func TestOtherPayeesAreAPayeeChangeEvenInTheFirstContentShown(t *testing.T) {
+	var n Narrator
+	n.Next(logformat.Version{})
+	for _, v := range []logformat.Version{alsoPayingB(1), alsoPayingB(0), showing(`{}`)} {
+		if event := n.Next(v); event.Title != "Payee changed" || !event.MovesMoney() || len(event.Changes) != 1 {
+			t.Errorf("%s: got %q with %q", v.Content, event.Title, told(event.Changes))
 		}
 	}
 }

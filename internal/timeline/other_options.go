@@ -1,0 +1,43 @@
+package timeline
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// otherOptionsField holds the origin's options that do not pay the listing's owner.
+const otherOptionsField jsontext.Pointer = "/content/otherOptions"
+
+// otherOptions reports them as one change, since their order matters as much as their terms.
+func (d *differ) otherOptions(from, to jsontext.Value) {
+	d.changes = append(d.changes, Change{Field: otherOptionsField, Kind: Payee, From: from, To: to})
+}
+
+// firstOtherOptions reports those of the first content that is shown, which has nothing to be compared with.
+func firstOtherOptions(content jsontext.Value) []Change {
+	var d differ
+	var fields object
+	if decode(content, '{', &fields) {
+		d.value(otherOptionsField, nil, fields[otherOptionsField.LastToken()])
+	}
+	return d.changes
+}
+
+func writeOtherOptions(value jsontext.Value, price func(asset, amount string) string) string {
+	var others []struct {
+		Terms    option `json:",embed"`
+		Position int    `json:"position"`
+	}
+	decode(value, '[', &others)
+	written := make([]string, len(others))
+	for i, other := range others {
+		place := fmt.Sprintf("option %d", other.Position+1)
+		if other.Position == 0 {
+			place = "first, so stock buyers pay it"
+		}
+		written[i] = fmt.Sprintf("%s (%s)", other.Terms.write(price), place)
+	}
+	return strings.Join(written, "; ")
+}
