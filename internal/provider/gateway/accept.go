@@ -13,10 +13,12 @@ import (
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
+	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/x402"
 )
 
-const verifyTimeout = 10 * time.Second
+// verifyTimeout is as long as fits in a held request, since a busy facilitator queues verifications last.
+const verifyTimeout = 20 * time.Second
 
 // Errors of a 402 that the gateway finds by itself. Any other is the facilitator's.
 const (
@@ -30,7 +32,7 @@ type paymentRefused string
 func (p paymentRefused) Error() string { return string(p) }
 
 // accept verifies the order's payment and claims its job, which is then ready to start.
-func (g *Gateway) accept(ctx context.Context, o *order, ticket provider.Ticket) (*run, error) {
+func (g *Gateway) accept(ctx context.Context, o *order, ticket provider.Ticket) (_ *run, err error) {
 	if _, busy := g.verifying.LoadOrStore(ticket.ID, nil); busy {
 		return nil, inProgress()
 	}
@@ -39,16 +41,37 @@ func (g *Gateway) accept(ctx context.Context, o *order, ticket provider.Ticket) 
 	if err != nil {
 		return nil, err
 	}
-	if err := g.verify(ctx, o, j.decoded); err != nil {
-		// The facilitator has its own words for a spent payment, and [P9] wants ours.
+	r := &run{job: j, queue: o.queue, leave: func() {}, funds: g.payers.open(stellar.MustAddress(j.Payer))}
+	defer func() {
+		if err != nil {
+			r.vacate()
+			r.funds.release(false)
+		}
+	}()
+	if err = g.verify(ctx, o, j.decoded); err == nil {
+		err = r.funds.reserve(ctx, o.price)
+	}
+	if err != nil {
+		// A used payment fails both in other words, and [P9] wants ours.
 		if used, _ := g.store.paymentUsed(ctx, j); used {
 			return nil, errPaymentUsed
 		}
 		return nil, err
 	}
+	// An API that has gone down since its last job would fail a buyer who has paid.
+	// One that is doing a job needs no check, and may have no thread to answer it.
+	if o.Charge == provider.Upfront && o.upstream.calls.Load() == 0 {
+		if err := o.upstream.checkHealth(ctx, g.client); err != nil {
+			return nil, err
+		}
+	}
 
-	r := &run{job: j, queue: o.queue}
-	if r.leave, err = o.takePlace(); err != nil { // [Q3]
+	leave, err := o.takePlace() // [Q3]
+	if err != nil {
+		return nil, err
+	}
+	r.leave = leave
+	if err := o.upstream.breaker.admit(); err != nil {
 		return nil, err
 	}
 	r.touch(g.Shop.retention)
@@ -57,8 +80,7 @@ func (g *Gateway) accept(ctx context.Context, o *order, ticket provider.Ticket) 
 	// A claim that is given up may have committed, and be charged for behind the buyer's back.
 	claiming, cancel := context.WithTimeout(g.working, storeTimeout)
 	defer cancel()
-	if err := g.persist(claiming, func(ctx context.Context) error { return g.store.claim(ctx, j) }); err != nil {
-		r.vacate()
+	if err := g.retryStore(claiming, func(ctx context.Context) error { return g.store.claim(ctx, j) }); err != nil {
 		return nil, err
 	}
 	return r, nil
@@ -76,6 +98,8 @@ func (g *Gateway) newJob(o *order, ticket provider.Ticket) (*job, error) {
 		return nil, paymentRefused(CodePaymentMismatch)
 	}
 	life := time.Duration(int64(a.Expiration)-int64(payment.Since)-settleLedgers) * g.ledgers.Interval()
+	// A buyer may sign for longer than we asked, but may not hold a place for longer.
+	life = min(life, time.Duration(terms.MaxTimeoutSeconds)*time.Second)
 	j := &job{
 		ID: ticket.ID, Service: o.Name, Charge: o.Charge, BindingHash: o.binding, TokenHash: ticket.TokenHash(), Stage: settling,
 		Network: terms.Network, Payer: a.From.String(), Nonce: a.Nonce, SinceLedger: payment.Since, SettleKey: rand.Text(),

@@ -45,7 +45,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 	if _, busy := g.verifying.Load(o.ticket.ID); busy {
 		return inProgress()
 	}
-	if exists, err := g.repeat(ctx, w, o); exists || err != nil {
+	if exists, err := g.repeat(ctx, w, r, o); exists || err != nil {
 		return err
 	}
 	if err := g.admit(ctx, o, access.ClientAddress(r, g.Shop.proxyHops)); err != nil {
@@ -63,7 +63,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 	run, err := g.accept(ctx, o, ticket)
 	if errors.Is(err, errIDTaken) || errors.Is(err, errPaymentUsed) {
 		// A copy of this very request may have got there first.
-		if exists, err := g.repeat(ctx, w, o); exists || err != nil {
+		if exists, err := g.repeat(ctx, w, r, o); exists || err != nil {
 			return err
 		}
 		err = paymentRefused(provider.CodePaymentAlreadyUsed)
@@ -77,7 +77,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 	} else if err != nil {
 		return err
 	}
-	view, wait := g.hold(ctx, run, answerBy)
+	view := g.hold(ctx, run, answerBy)
 	if o.ticket.ID == "" {
 		view.Token = ticket.Token
 		if r.Context().Err() != nil {
@@ -86,7 +86,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 			jobs.Failed(ctx, "gateway_store", g.store.noteTokenSent(ctx, view.ID))
 		}
 	}
-	return g.answerCreate(w, view, wait)
+	return g.answerCreate(w, r, view)
 }
 
 func inProgress() error { return problem(provider.CodeRequestInProgress, "").retryAfter(time.Second) } // [J7]
@@ -127,7 +127,7 @@ func (g *Gateway) readOrder(w http.ResponseWriter, r *http.Request) (*order, err
 }
 
 // repeat answers create-job if the order's job exists, ignoring any payment [J5].
-func (g *Gateway) repeat(ctx context.Context, w http.ResponseWriter, o *order) (exists bool, err error) {
+func (g *Gateway) repeat(ctx context.Context, w http.ResponseWriter, r *http.Request, o *order) (exists bool, err error) {
 	if o.ticket.ID == "" {
 		return false, nil
 	}
@@ -145,11 +145,11 @@ func (g *Gateway) repeat(ctx context.Context, w http.ResponseWriter, o *order) (
 	case j.Stage == settling:
 		return true, inProgress()
 	}
-	view, wait, err := g.describe(ctx, j, true)
+	view, err := g.describe(ctx, j, true)
 	if err != nil {
 		return true, err
 	}
-	return true, g.answerCreate(w, view, wait)
+	return true, g.answerCreate(w, r, view)
 }
 
 // admit checks the input and then the capacity.
@@ -172,8 +172,8 @@ func (g *Gateway) admit(ctx context.Context, o *order, caller string) error {
 	if err := o.checkRoom(); err != nil {
 		return err
 	}
-	if o.upstream.unreachable.Load() > 0 { // nobody pays for a job that cannot be run [Q2]
-		return problem(provider.CodeUnavailable, "The service is down. Nothing was charged.").retryAfter(5 * time.Second)
+	if err := o.upstream.breaker.check(); err != nil {
+		return err
 	}
 	if err := g.ledgers.Err(); err != nil {
 		return fmt.Errorf("follow the ledger: %w", err)
@@ -183,25 +183,25 @@ func (g *Gateway) admit(ctx context.Context, o *order, caller string) error {
 
 // hold starts a job, and waits until it finishes or cannot be expected to in time
 // [J9]. It never fails, since this answer may be the only copy of the job's token.
-func (g *Gateway) hold(ctx context.Context, r *run, answerBy time.Time) (*provider.Job, time.Duration) {
+func (g *Gateway) hold(ctx context.Context, r *run, answerBy time.Time) *jobView {
 	view, _ := r.view(false) // it fails only to decode the payment, and this one is decoded
 	finished := g.start(r)
-	for wait, pause := time.Second, firstLook; ; pause = watchInterval {
+	for pause := firstLook; ; pause = watchInterval {
 		select {
 		case <-ctx.Done():
-			return view, wait
+			return view
 		case <-finished:
 			view, _ = r.view(true)
-			return view, 0
+			return view
 		case <-time.After(min(pause, time.Until(answerBy))):
 		}
 		if j, err := g.store.get(ctx, view.ID, true); err == nil && j != nil {
-			if current, change, err := g.describe(ctx, j, true); err == nil {
-				view, wait = current, change
+			if current, err := g.describe(ctx, j, true); err == nil {
+				view = current
 			}
 		}
-		if view.Status.Final() || wait > time.Until(answerBy) {
-			return view, wait
+		if view.Status.Final() || view.wait > time.Until(answerBy) {
+			return view
 		}
 	}
 }

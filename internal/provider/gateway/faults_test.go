@@ -138,10 +138,8 @@ func TestAReplicaTakesNoJobOverStraightAfterAnOutage(t *testing.T) {
 	c := alone(t, options{Charge: provider.Upfront})
 	c.Upstream.Block(t, "/count")
 	c.await(c.start(c.sign()), provider.Running)
-	shop, err := load(t, "http://127.0.0.1:8402", c.Front.URL)
-	c.check(err)
 	const lease = 200 * time.Millisecond
-	replica, err := gateway.New(t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, Lease: lease})
+	replica, err := c.replica(c.PayTo, lease)
 	c.check(err)
 	takesOver := func() bool {
 		// Silent by the replica's lease alone, or the job's own gateway could hand it over.

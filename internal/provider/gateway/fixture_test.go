@@ -5,12 +5,14 @@ import (
 	"net/http"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/provider/client"
+	"github.com/souk402/souk/internal/provider/gateway"
 	"github.com/souk402/souk/internal/provider/providertest"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/waitfor"
@@ -39,6 +41,13 @@ func alone(t *testing.T, o options) customer {
 	t.Helper()
 	t.Parallel()
 	return visit(t, providertest.NewMarket(t), o)
+}
+
+// replica returns another gateway on the stall's database, which is not serving.
+func (c customer) replica(payTo string, lease time.Duration) (*gateway.Gateway, error) {
+	shop, err := load(c.t, "http://127.0.0.1:8402", c.Front.URL, `pay_to = ""`, `pay_to = "`+payTo+`"`)
+	c.check(err)
+	return gateway.New(c.t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, Lease: lease})
 }
 
 func (c customer) run(name string, test func(c customer)) {

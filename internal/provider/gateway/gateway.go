@@ -29,6 +29,7 @@ import (
 	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/socket"
+	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/stellarrpc"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -38,7 +39,7 @@ const (
 	defaultLease = 5 * time.Second
 	// longestAnswer leaves a held request time for its last look at the database.
 	longestAnswer = defaultHold + 3*time.Second
-	startPatience = 5 * time.Second
+	startTimeout  = 5 * time.Second
 	dialTimeout   = 10 * time.Second
 	// maxSettlements bounds the calls to settle that are open at once.
 	maxSettlements = 512
@@ -69,6 +70,7 @@ type Gateway struct {
 	ledgers     *stellarrpc.Follower
 	finder      *landing.Finder
 	callers     *callerLimits
+	payers      *payers
 	queues      map[string]*queue
 	routes      *http.ServeMux
 
@@ -83,7 +85,7 @@ type Gateway struct {
 	stopWork context.CancelFunc
 }
 
-// New returns a gateway, unless its database has jobs that it could not finish.
+// New returns a gateway, unless it could not be paid, or its database has jobs that it could not finish.
 func New(ctx context.Context, config Config) (*Gateway, error) {
 	config.Hold, config.Lease = cmp.Or(config.Hold, defaultHold), cmp.Or(config.Lease, defaultLease)
 	inserter, err := jobs.NewClient(config.Pool)
@@ -105,11 +107,12 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 		settlements: semaphore.NewWeighted(maxSettlements),
 		started:     time.Now(),
 	}
+	g.payers = &payers{readBalance: g.spendable, active: map[stellar.Address]*payer{}}
 	g.ids = &lookup{query: g.store.known, turn: make(chan struct{}, 1)}
 	for name, service := range shop.services {
 		g.queues[name] = newQueue(service)
 	}
-	if err := cmp.Or(g.refuseStranded(ctx), g.countBacklog(ctx)); err != nil {
+	if err := cmp.Or(g.refuseStranded(ctx), g.checkPayTo(ctx), g.countBacklog(ctx)); err != nil {
 		return nil, err
 	}
 	g.tendedAt = time.Now()
@@ -149,7 +152,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 		select {
 		case <-firstLedger:
 		case <-serving.Done():
-		case <-time.After(startPatience): // finished jobs can be collected without an RPC
+		case <-time.After(startTimeout): // finished jobs can be collected without an RPC
 		}
 		return httpapi.Serve(serving, listener, http.HandlerFunc(g.route), longestAnswer)
 	})
@@ -160,7 +163,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 func (g *Gateway) route(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Access-Control-Allow-Origin", "*")
-	header.Set("Access-Control-Expose-Headers", "PAYMENT-REQUIRED, PAYMENT-RESPONSE, Location, Retry-After")
+	header.Set("Access-Control-Expose-Headers", "PAYMENT-REQUIRED, PAYMENT-RESPONSE, Location, Retry-After, ETag, Content-Range")
 	header.Set("X-Content-Type-Options", "nosniff")
 	header.Set("Cache-Control", "no-store")
 	if r.Method != http.MethodOptions {
@@ -169,7 +172,7 @@ func (g *Gateway) route(w http.ResponseWriter, r *http.Request) {
 	}
 	header.Set("Access-Control-Allow-Methods", "GET, POST")
 	// The stock buyer sends the last of these as a request header.
-	header.Set("Access-Control-Allow-Headers", "Content-Type, Idempotency-Key, Job-Token, PAYMENT-SIGNATURE, Access-Control-Expose-Headers")
+	header.Set("Access-Control-Allow-Headers", "Content-Type, Idempotency-Key, Job-Token, PAYMENT-SIGNATURE, Range, If-Range, Access-Control-Expose-Headers")
 	header.Set("Access-Control-Max-Age", "7200")
 	w.WriteHeader(http.StatusNoContent)
 }

@@ -252,7 +252,8 @@ func testAPaidJob(c customer, charge provider.Charge) {
 		"a dropped connection":          {providertest.LoseRequest, provider.CodeServiceFailed},
 	} {
 		c.run("S1 "+name+" is charged only upfront", func(c customer) {
-			c.Upstream.Meddle(tt.upstream)
+			c.buy() // or a run of failures would stop sales
+			c.working(tt.upstream)
 			c.earns(map[provider.Charge]float64{provider.Upfront: 1}[charge], func() {
 				job := c.buy()
 				if c.wantFailure(job, tt.code, charge == provider.Upfront); strings.Contains(job.Error.Error(), "secret") {

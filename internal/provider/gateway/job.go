@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"bytes"
 	"fmt"
 	"time"
 
@@ -35,9 +36,10 @@ type job struct {
 	Transaction string // only a hint until SettledAt is set
 	SettledAt   *time.Time
 
-	Payment []byte // an x402.Payload without metadata, whose Accepted is ours
-	Input   []byte
-	Output  []byte
+	Payment    []byte // an x402.Payload without metadata, whose Accepted is ours
+	Input      []byte
+	Output     []byte // only its first chunk, in a job that was read for its buyer
+	OutputSize int
 
 	ErrorCode   string
 	ErrorDetail string
@@ -88,7 +90,7 @@ func (j *job) expired(now time.Time) bool {
 
 // worked records a valid output. Only a paid job succeeds.
 func (j *job) worked(output []byte) {
-	j.Output, j.Stage = output, settling
+	j.Output, j.OutputSize, j.Stage = output, len(output), settling
 	if j.SettledAt != nil {
 		j.Stage = provider.Succeeded
 	}
@@ -105,13 +107,19 @@ func (j *job) fail(code, detail string) {
 	j.Stage, j.ErrorCode, j.ErrorDetail, j.Output = provider.Failed, code, detail, nil
 }
 
-// view returns the job as its buyer may see it.
-func (j *job) view(withOutput bool) (*provider.Job, error) {
+// A jobView is a job as its buyer may see it. Its Output is only the first chunk.
+type jobView struct {
+	*provider.Job
+	outputSize int
+	wait       time.Duration // until the job is likely to change
+}
+
+func (j *job) view(withOutput bool) (*jobView, error) {
 	stamp := func(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
-	view := &provider.Job{
+	view := &jobView{wait: time.Second, Job: &provider.Job{
 		ID: j.ID, Service: j.Service, Status: j.Stage, Charge: j.Charge, Charged: j.SettledAt != nil,
 		CreatedAt: stamp(j.CreatedAt), UpdatedAt: stamp(j.UpdatedAt), ExpiresAt: stamp(j.ExpiresAt),
-	}
+	}}
 	switch {
 	case j.Stage == settling && j.Charge == provider.OnSuccess:
 		view.Status = provider.Running
@@ -120,7 +128,8 @@ func (j *job) view(withOutput bool) (*provider.Job, error) {
 	case j.Stage == provider.Failed:
 		view.Error = problem(j.ErrorCode, j.ErrorDetail).Problem
 	case j.Stage == provider.Succeeded && withOutput: // and in no other stage [J14]
-		view.Output = j.Output
+		// A copy, or a slow buyer would keep all of the output in memory.
+		view.Output, view.outputSize = bytes.Clone(j.Output[:min(len(j.Output), chunkSize)]), j.OutputSize
 	}
 	if j.SettledAt == nil {
 		return view, nil

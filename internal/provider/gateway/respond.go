@@ -27,7 +27,7 @@ var problemKinds = map[string]struct {
 	provider.CodeRequestInProgress:    {http.StatusConflict, "This job's payment is being processed"},
 	provider.CodePayloadTooLarge:      {http.StatusRequestEntityTooLarge, "The input is too large"},
 	provider.CodeIdempotencyKeyReused: {http.StatusUnprocessableEntity, "This job id belongs to another request"},
-	provider.CodeRateLimited:          {http.StatusTooManyRequests, "Too many requests from this address"},
+	provider.CodeRateLimited:          {http.StatusTooManyRequests, "Too many requests from this caller"},
 	provider.CodeUnavailable:          {http.StatusServiceUnavailable, "The service is unavailable"},
 	provider.CodeServiceFailed:        {title: "The work failed"},
 	provider.CodeOutputInvalid:        {title: "The output did not fit the service's outputSchema"},
@@ -102,11 +102,11 @@ func (g *Gateway) readJob(withOutput bool) handler {
 		if j == nil || !j.openedBy(ticket) || j.expired(time.Now()) {
 			return problem(provider.CodeJobNotFound, "") // [J10]
 		}
-		view, wait, err := g.describe(r.Context(), j, withOutput)
+		view, err := g.describe(r.Context(), j, withOutput)
 		if err != nil {
 			return err
 		}
-		return writeJob(w, view, wait)
+		return g.writeJob(w, r, view)
 	}
 }
 
@@ -114,40 +114,45 @@ func (j *job) openedBy(ticket provider.Ticket) bool {
 	return subtle.ConstantTimeCompare(j.TokenHash, ticket.TokenHash()) == 1 // [J3]
 }
 
-// describe returns the job's view, and how long until it is likely to change.
-func (g *Gateway) describe(ctx context.Context, j *job, withOutput bool) (*provider.Job, time.Duration, error) {
+// describe returns the job's view, with its place in the queue and how long until it is likely to change.
+func (g *Gateway) describe(ctx context.Context, j *job, withOutput bool) (*jobView, error) {
 	view, err := j.view(withOutput)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
 	switch q := g.queues[j.Service]; {
 	case q != nil && j.Stage == provider.Queued:
 		running, queued, err := g.store.ahead(ctx, j)
-		wait := q.wait(running + queued)
-		view.Queue = &provider.Place{Position: queued + 1, EstimatedStartAt: time.Now().Add(wait).UTC().Truncate(time.Second)}
-		return view, wait, err
+		if err != nil {
+			return nil, err
+		}
+		view.wait = q.wait(running + queued)
+		view.Queue = &provider.Place{Position: queued + 1, EstimatedStartAt: time.Now().Add(view.wait).UTC().Truncate(time.Second)}
 	case q != nil && j.Stage == provider.Running:
-		return view, max(q.pace()-time.Since(j.UpdatedAt), 0), nil
+		view.wait = max(q.pace()-time.Since(j.UpdatedAt), 0)
 	}
-	return view, time.Second, nil
+	return view, nil
 }
 
-func writeJob(w http.ResponseWriter, view *provider.Job, wait time.Duration) error {
-	body, err := json.Marshal(view)
+func (g *Gateway) writeJob(w http.ResponseWriter, r *http.Request, view *jobView) error {
+	if len(view.Output) < view.outputSize || view.Output != nil && r.Method != http.MethodPost {
+		return g.serveOutput(w, r, view)
+	}
+	body, err := json.Marshal(view.Job)
 	if err != nil {
 		return err
 	}
 	status := http.StatusOK
 	if !view.Status.Final() { // [J8]
 		status = http.StatusAccepted
-		setRetryAfter(w, wait)
+		setRetryAfter(w, view.wait)
 	}
 	write(w, status, "application/json", body)
 	return nil
 }
 
 // answerCreate is writeJob with what only create-job adds.
-func (g *Gateway) answerCreate(w http.ResponseWriter, view *provider.Job, wait time.Duration) error {
+func (g *Gateway) answerCreate(w http.ResponseWriter, r *http.Request, view *jobView) error {
 	if !view.Status.Final() {
 		w.Header().Set("Location", provider.StatusURL(g.Shop.Manifest.BaseURL, view.ID))
 	}
@@ -158,5 +163,5 @@ func (g *Gateway) answerCreate(w http.ResponseWriter, view *provider.Job, wait t
 		}
 		w.Header().Set(x402.HeaderPaymentResponse, header)
 	}
-	return writeJob(w, view, wait)
+	return g.writeJob(w, r, view)
 }

@@ -98,7 +98,8 @@ func TestQ2NothingIsSoldWhileTheAPIIsOutOfReach(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		go func() { _, _ = s.upstream.call(ctx, client, &job{Input: []byte(`{}`)}) }()
 		during := refusedAsDown()
-		if cancel(); !during || refusedAsDown() {
+		cancel()
+		if time.Sleep(2 * time.Second); !during || refusedAsDown() {
 			t.Errorf("refused while a job could not reach it: %v; and after: %v", during, refusedAsDown())
 		}
 	})
@@ -128,13 +129,13 @@ func TestLookupsShareAQueryButNeverOneThatHasStarted(t *testing.T) {
 	})
 }
 
-func TestUpshotOf(t *testing.T) {
+func TestClassify(t *testing.T) {
 	t.Parallel()
 	hash := strings.Repeat("a", 64)
 	for _, tt := range []struct {
 		answer x402.SettleResponse
 		err    error
-		want   upshot
+		want   settleResult
 	}{
 		{x402.SettleResponse{Success: true, Transaction: hash}, nil, settled},
 		{x402.SettleResponse{Success: true, Transaction: hash}, io.ErrUnexpectedEOF, unanswered},
@@ -146,21 +147,14 @@ func TestUpshotOf(t *testing.T) {
 		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_already_settled", Transaction: hash}, nil, taken},
 		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_transaction_submission_failed"}, nil, failed},
 		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_sponsor_unavailable"}, nil, postponed},
+		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_payer_rate_limited"}, nil, postponed},
+		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_payer_cooldown"}, nil, rejected},
 		{x402.SettleResponse{}, &x402.StatusError{Status: 429}, postponed},
 		{x402.SettleResponse{}, &x402.StatusError{Status: 503}, unanswered},
 		{x402.SettleResponse{}, nil, unanswered},
 	} {
-		if got := upshotOf(tt.answer, tt.err); got != tt.want {
+		if got := classify(tt.answer, tt.err, provider.Upfront); got != tt.want {
 			t.Errorf("%+v: got %v", tt, got)
-		}
-	}
-}
-
-func TestJ13TheChainAloneDecidesOnlyOnceTheFacilitatorHasHadItsSay(t *testing.T) {
-	t.Parallel()
-	for last, waits := range map[upshot]bool{unanswered: true, postponed: true, failed: false, rejected: false} {
-		if awaitsVerdict(last, time.Second) != waits || awaitsVerdict(last, verdictPatience) {
-			t.Errorf("after upshot %d, want a wait of %v and none beyond the patience", last, waits)
 		}
 	}
 }

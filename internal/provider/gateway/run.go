@@ -11,7 +11,6 @@ import (
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/provider"
-	"github.com/souk402/souk/internal/schemacheck"
 )
 
 const (
@@ -29,6 +28,7 @@ type run struct {
 	queue   *queue
 	leave   func() // gives back its place in the queue
 	hasSlot bool
+	funds   *reservation // nil in a job that River has resumed
 	// deserted is set if the buyer hangs up before being given the token that we made.
 	deserted atomic.Bool
 }
@@ -62,6 +62,7 @@ func (g *Gateway) start(r *run) <-chan struct{} {
 	go func() {
 		defer g.runs.Delete(r)
 		defer r.vacate()
+		defer r.funds.release(false)
 		ctx := g.working
 		err := g.drive(ctx, r)
 		if err == nil && r.Stage.Final() {
@@ -92,12 +93,15 @@ func (g *Gateway) drive(ctx context.Context, r *run) error {
 		if !r.needsSlot() {
 			r.vacate() // before the buyer hears, so that their next job finds room
 		}
+		if r.SettledAt != nil || r.Stage.Final() {
+			r.funds.release(r.SettledAt != nil)
+		}
 		output := r.Output
 		if before.Output != nil {
 			output = nil // it is stored already
 		}
 		r.touch(g.Shop.retention)
-		if err := g.persist(ctx, func(ctx context.Context) error { return g.save(ctx, &before, r.job, output) }); err != nil {
+		if err := g.retryStore(ctx, func(ctx context.Context) error { return g.save(ctx, &before, r.job, output) }); err != nil {
 			return fmt.Errorf("move job %s to %s: %w", r.ID, r.Stage, err)
 		}
 		if r.Stage.Final() {
@@ -136,11 +140,11 @@ func (g *Gateway) step(ctx context.Context, r *run) error {
 	return r.awaitSlot(ctx)
 }
 
-// persist repeats a write through an outage of the database, until ctx ends.
-func (g *Gateway) persist(ctx context.Context, write func(context.Context) error) error {
+// retryStore repeats a statement through an outage of the database, until ctx ends.
+func (g *Gateway) retryStore(ctx context.Context, statement func(context.Context) error) error {
 	for {
-		writing, cancel := context.WithTimeout(ctx, storeTimeout)
-		err := write(writing)
+		attempt, cancel := context.WithTimeout(ctx, storeTimeout)
+		err := statement(attempt)
 		cancel()
 		if _, refused := errors.AsType[conflict](err); refused || err == nil || buyer.Sleep(ctx, g.Lease/10) != nil {
 			return err
@@ -183,43 +187,4 @@ func (r *run) awaitSlot(ctx context.Context) error {
 		r.fail(provider.CodeTimeout, "The payment would have expired before the job could start.") // [Q4]
 	}
 	return ctx.Err()
-}
-
-// work calls the upstream API and checks its output.
-func (g *Gateway) work(ctx context.Context, r *run) error {
-	q, started := r.queue, time.Now()
-	payable, cancel := r.whilePayable(ctx)
-	defer cancel()
-	working, cancel := context.WithTimeout(payable, q.timeout)
-	defer cancel()
-	output, err := q.upstream.call(working, g.client, r.job)
-	if ctx.Err() != nil {
-		return ctx.Err() // we are shutting down, which is not the job's fault
-	}
-	q.observe(time.Since(started)) // a job that times out has held its slot too
-	if err != nil {
-		slog.WarnContext(ctx, "the upstream API failed", "job", r.ID, "service", r.Service, "error", err)
-		if working.Err() != nil {
-			r.fail(provider.CodeTimeout, "")
-		} else if status, ok := errors.AsType[upstreamStatus](err); ok {
-			r.fail(provider.CodeServiceFailed, status.Error())
-		} else {
-			r.fail(provider.CodeServiceFailed, "")
-		}
-		return nil
-	}
-
-	err = q.outputs.Validate(ctx, output)
-	for errors.Is(err, schemacheck.ErrBusy) && buyer.Sleep(ctx, time.Second) == nil {
-		err = q.outputs.Validate(ctx, output)
-	}
-	if failure, ok := errors.AsType[*schemacheck.Failure](err); ok { // [S1]
-		// The reasons quote the output, so only the operator sees them.
-		slog.WarnContext(ctx, "the upstream API's output does not fit output_schema", "job", r.ID, "service", r.Service, "error", failure)
-		r.fail(provider.CodeOutputInvalid, "")
-		return nil
-	} else if err == nil {
-		r.worked(output)
-	}
-	return err
 }

@@ -19,18 +19,20 @@ import (
 )
 
 const (
-	// settleTimeout outlasts a facilitator's wait for the ledger.
-	settleTimeout = 35 * time.Second
+	// settleTimeout is that of stock sellers, which facilitators answer within.
+	settleTimeout = 90 * time.Second
 	settlePause   = time.Second
-	// verdictPatience is how long a paid job waits for a facilitator that is down.
-	verdictPatience = 2 * time.Minute
+	// Once a payment has landed, the facilitator is asked for its verdict up to
+	// verdictAttempts times, and has verdictTimeout for each.
+	verdictAttempts = 3
+	verdictTimeout  = 3 * time.Second
 )
 
-// An upshot is what one call to settle did with a payment.
-type upshot int
+// A settleResult is what one call to settle did with a payment.
+type settleResult int
 
 const (
-	unanswered upshot = iota // or answered that the payment is pending
+	unanswered settleResult = iota // or answered that the payment is pending
 	settled
 	failed    // perhaps after it was sent
 	rejected  // unsent, and asking again will not help
@@ -38,7 +40,7 @@ const (
 	taken     // it is another caller's to collect
 )
 
-func upshotOf(answer x402.SettleResponse, err error) upshot {
+func classify(answer x402.SettleResponse, err error, charge provider.Charge) settleResult {
 	if status, ok := errors.AsType[*x402.StatusError](err); ok && status.Status == http.StatusTooManyRequests {
 		return postponed
 	} else if err != nil {
@@ -56,9 +58,15 @@ func upshotOf(answer x402.SettleResponse, err error) upshot {
 		return unanswered
 	case "already_settled", "idempotency_conflict":
 		return taken
-	case "channel_unavailable", "sponsor_unavailable", "caller_budget_exhausted", "payto_rate_limited", "fee_bump_signing_failed":
+	case "channel_unavailable", "sponsor_unavailable", "caller_budget_exhausted", "payer_rate_limited", "payto_rate_limited",
+		"fee_bump_signing_failed", "invalid_exact_stellar_payload_fee_exceeds_maximum", "invalid_exact_stellar_payload_archived_state":
 		result = postponed
-	case "insufficient_funds", "network_mismatch", "verification_failed", "payer_cooldown", "payer_rate_limited":
+	case "payer_cooldown":
+		// It may last an hour. Finished work is worth the wait, and a place in the queue is not.
+		if result = rejected; charge == provider.OnSuccess {
+			result = postponed
+		}
+	case "insufficient_funds", "network_mismatch", "verification_failed":
 		result = rejected
 	default:
 		if strings.HasPrefix(reason, "invalid_") || strings.HasPrefix(reason, "unsupported_") {
@@ -75,7 +83,7 @@ func upshotOf(answer x402.SettleResponse, err error) upshot {
 // ends the job, and if the payment lands all the same, it bought something else.
 func (g *Gateway) settle(ctx context.Context, r *run) error {
 	for !r.uncollectable() {
-		result, reason, err := g.ask(ctx, r)
+		result, reason, err := g.ask(ctx, r, settleTimeout)
 		switch {
 		case err != nil:
 			return err
@@ -100,33 +108,48 @@ func (g *Gateway) settle(ctx context.Context, r *run) error {
 // since a payment that has landed is refused too, so the chain decides [J13].
 // Asking again is no new charge: an authorization is spent once.
 func (g *Gateway) resolve(ctx context.Context, r *run) error {
-	result, reason, err := g.ask(ctx, r)
-	switch {
-	case err != nil:
-		return err
-	case result == settled:
-		r.paid(r.Transaction, time.Now())
-		return nil
-	case result == taken && r.APIKeyHash != nil:
-		r.fail(provider.CodePaymentFailed, reason)
-		return nil
-	}
-	authorization, err := r.decoded.Authorization()
-	if err != nil {
-		return err
-	}
-	outcome, err := g.finder.Find(ctx, authorization, buyer.Hints(r.Transaction)...)
-	jobs.Failed(ctx, "gateway_proof", err)
-	switch outcome.Fate {
-	case landing.Landed:
-		if !awaitsVerdict(result, time.Since(r.UpdatedAt)) {
-			r.paid(outcome.Hash, time.Now())
+	var outcome landing.Outcome
+	for attempt, timeout := 1, settleTimeout; ; attempt, timeout = attempt+1, verdictTimeout {
+		result, reason, err := g.ask(ctx, r, timeout)
+		switch {
+		case err != nil:
+			return err
+		case result == settled:
+			r.paid(r.Transaction, time.Now())
+			return nil
+		case result == taken && r.APIKeyHash != nil:
+			r.fail(provider.CodePaymentFailed, reason)
+			return nil
 		}
-	case landing.Expired, landing.Superseded:
-		r.fail(provider.CodePaymentFailed, "The authorization can no longer be used.")
-	case landing.Pending:
+		if outcome.Fate == landing.Pending {
+			outcome = g.find(ctx, r.decoded, r.Transaction)
+		}
+		switch {
+		case outcome.Fate == landing.Pending:
+			return nil
+		case outcome.Fate != landing.Landed:
+			r.fail(provider.CodePaymentFailed, "The authorization can no longer be used.")
+			return nil
+		case result != unanswered && result != postponed, attempt == verdictAttempts:
+			r.paid(outcome.Hash, time.Now())
+			return nil
+		}
+		// The chain does not say what a payment bought, and a seller with the same
+		// payee may have been sent it too. A facilitator that knows says which.
+		if err := buyer.Sleep(ctx, settlePause); err != nil {
+			return err
+		}
 	}
-	return nil
+}
+
+// find returns what the chain proves of a payment, which is nothing if it cannot be read.
+func (g *Gateway) find(ctx context.Context, payment *buyer.Payment, hint string) (outcome landing.Outcome) {
+	authorization, err := payment.Authorization()
+	if err == nil {
+		outcome, err = g.finder.Find(ctx, authorization, buyer.Hints(hint)...)
+	}
+	jobs.Failed(ctx, "gateway_proof", err)
+	return outcome
 }
 
 // apiKeyHash changes with our API key. The facilitator then takes us for another
@@ -146,15 +169,8 @@ func (g *Gateway) noteKeyChange(ctx context.Context, j *job) error {
 	return g.store.forgetAPIKey(ctx, j.ID)
 }
 
-// awaitsVerdict reports whether a payment that has landed is not yet to be taken
-// for ours. The chain does not say what it bought, and a seller with the same
-// payee may have been sent it too. A facilitator that knows says which.
-func awaitsVerdict(last upshot, uncertainFor time.Duration) bool {
-	return (last == unanswered || last == postponed) && uncertainFor < verdictPatience
-}
-
 // ask calls the facilitator once, and notes on the job any hash that it names.
-func (g *Gateway) ask(ctx context.Context, r *run) (_ upshot, reason string, _ error) {
+func (g *Gateway) ask(ctx context.Context, r *run, timeout time.Duration) (_ settleResult, reason string, _ error) {
 	payment, err := r.payment()
 	if err == nil {
 		err = g.settlements.Acquire(ctx, 1)
@@ -163,8 +179,22 @@ func (g *Gateway) ask(ctx context.Context, r *run) (_ upshot, reason string, _ e
 		return unanswered, "", err
 	}
 	defer g.settlements.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, settleTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	// An answer that is lost in silence would otherwise hold a paid job for the whole timeout.
+	hint, firstLook := r.Transaction, settleLedgers*g.ledgers.Interval()
+	if r.Stage == provider.PaymentUncertain {
+		firstLook = settlePause
+	}
+	watch := time.AfterFunc(firstLook, func() {
+		for pause := g.ledgers.Interval(); g.find(ctx, payment, hint).Fate == landing.Pending; pause += pause / 2 {
+			if buyer.Sleep(ctx, pause) != nil {
+				return
+			}
+		}
+		time.AfterFunc(verdictTimeout, cancel)
+	})
+	defer watch.Stop()
 	answer, listing, err := g.facilitator.Settle(ctx, r.queue.request(payment), r.SettleKey)
 	jobs.Failed(ctx, "gateway_settle", err)
 	logListing(ctx, r.Service, listing)
@@ -172,7 +202,7 @@ func (g *Gateway) ask(ctx context.Context, r *run) (_ upshot, reason string, _ e
 		r.Transaction = answer.Transaction
 	}
 	// Quoting escapes what Postgres cannot store as text.
-	return upshotOf(answer, err), fmt.Sprintf("The facilitator answered %.120q.", answer.ErrorReason), nil
+	return classify(answer, err, r.Charge), fmt.Sprintf("The facilitator answered %.120q.", answer.ErrorReason), nil
 }
 
 // request describes the service as we do, whatever the buyer echoed.

@@ -71,6 +71,10 @@ func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 				c.settling(providertest.LoseAnswer, invalid)
 				succeeds(c)
 			})
+			c.run("it landed, and every answer is lost", func(c customer) {
+				c.settling(providertest.LoseAnswer)
+				succeeds(c)
+			})
 			c.run("it landed, and the job's runner never hears of it", func(c customer) {
 				c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 					providertest.Record(r, server)
@@ -112,6 +116,24 @@ func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestJ13AFacilitatorThatNeverAnswersDoesNotHoldAPaidJob(t *testing.T) {
+	c := alone(t, options{})
+	c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
+		providertest.Record(r, server)
+		<-r.Context().Done()
+	})
+	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
+}
+
+func TestFinishedWorkOutlastsARefusalThatPasses(t *testing.T) {
+	c := alone(t, options{})
+	c.settling(refuse("settle_exact_stellar_payer_rate_limited"), refuse("settle_exact_stellar_payer_cooldown"),
+		refuse("invalid_exact_stellar_payload_fee_exceeds_maximum"), refuse("invalid_exact_stellar_payload_archived_state"), passOn)
+	if c.await(c.start(c.sign()), provider.Succeeded); c.Payments() != 1 || c.Upstream.Calls("/count") != 1 {
+		t.Errorf("%v payments for %d calls of the API", c.Payments(), c.Upstream.Calls("/count"))
 	}
 }
 

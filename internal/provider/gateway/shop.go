@@ -5,6 +5,7 @@ import (
 	_ "embed"
 	"errors"
 	"math"
+	"math/big"
 	"net/http"
 	"net/url"
 	"regexp"
@@ -44,6 +45,7 @@ type Shop struct {
 
 type service struct {
 	provider.Service
+	price           *big.Int
 	requirements    x402.Requirements
 	challenge       challenge
 	inputs, outputs *schemacheck.OwnSchema
@@ -99,7 +101,7 @@ func Load(ctx context.Context, schemas *schemacheck.Checker, text string, getenv
 		s.requirements = l.Manifest.Requirements(&s.Service)
 		// A flood of slow inputs must not hold up the outputs of paid jobs.
 		s.inputs, s.outputs = schemas.Own("input", s.InputSchema), schemas.Own("output", s.OutputSchema)
-		if _, err := s.upstream.target(s.Examples[0].Input); err != nil {
+		if s.upstream.exampleURL, err = s.upstream.target(s.Examples[0].Input); err != nil {
 			l.tables[i].blame("upstream", "example_input cannot fill it in: %v", err)
 		}
 		if s.challenge, err = newChallenge(ctx, schemas, l.Manifest, &s.Service); err != nil {
@@ -182,13 +184,13 @@ func (l *loader) readService(name string, t *table) {
 				MaxQueueWaitSeconds: t.number("max_queue_wait_seconds", 20, 0, 86400),
 			},
 		},
-		upstream: l.readUpstream(t),
+		upstream: l.readUpstream(name, t),
 	}
 	longest := int(maxWorkTime.Seconds())
 	s.timeout = time.Duration(t.number("timeout_seconds", min(max(60, 4*s.ExpectedDurationSeconds), longest), 1, longest)) * time.Second
 	if price, err := stellar.ParseUnits(t.decimal("price"), stellar.ClassicDecimals); err != nil {
 		t.blame("price", "%v", err)
-	} else if s.Price.Amount = price.String(); price.Sign() == 0 {
+	} else if s.price, s.Price.Amount = price, price.String(); price.Sign() == 0 {
 		t.blame("price", "it must be above 0")
 	}
 	payable := l.Manifest.Payment.Accepts[0].MaxTimeoutSeconds
@@ -200,10 +202,10 @@ func (l *loader) readService(name string, t *table) {
 	l.Manifest.Services = append(l.Manifest.Services, s.Service)
 }
 
-func (l *loader) readUpstream(t *table) *upstream {
+func (l *loader) readUpstream(service string, t *table) *upstream {
 	u := &upstream{
-		method: strings.ToUpper(t.text("method", http.MethodPost)), url: l.expand(t, "upstream", url.QueryEscape),
-		outputField: t.text("output_field", ""), header: http.Header{},
+		service: service, method: strings.ToUpper(t.text("method", http.MethodPost)), url: l.expand(t, "upstream", url.QueryEscape),
+		outputField: t.text("output_field", ""), healthURL: l.expand(t, "health_url", url.QueryEscape), header: http.Header{},
 	}
 	if !slices.Contains([]string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch}, u.method) {
 		t.blame("method", "write GET, POST, PUT or PATCH")
@@ -213,6 +215,11 @@ func (l *loader) readUpstream(t *table) *upstream {
 	if err != nil || parsed.Hostname() == "" || parsed.Scheme != "http" && parsed.Scheme != "https" ||
 		strings.ContainsAny(parsed.RawQuery, "{}") || parsed.Fragment != "" {
 		t.blame("upstream", "write an http or https URL, with {field} placeholders only in its path")
+	}
+	// It is sent the API's headers, which may hold a key.
+	if health, healthErr := url.Parse(u.healthURL); u.healthURL != "" && err == nil &&
+		(healthErr != nil || health.Scheme != parsed.Scheme || health.Hostname() != parsed.Hostname()) {
+		t.blame("health_url", "write a URL with the scheme and host name of upstream")
 	}
 	headers := t.table("headers")
 	for _, name := range headers.keys() {

@@ -48,6 +48,7 @@ func TestMistakesNameTheirKeyAndLine(t *testing.T) {
 		{`# method = "POST"`, `headers = { Authorization = "${UNSET}" }`, service + "headers.Authorization", "UNSET is not set"},
 		{`upstream = "http://127.0.0.1:3000/count"`, `upstream = "http://{text}/count"`, service + "upstream", "only in its path"},
 		{`upstream = "http://127.0.0.1:3000/count"`, `upstream = "http://127.0.0.1:3000/{id}"`, service + "upstream", "example_input"},
+		{`# health_url = "http://127.0.0.1:3000/health"`, `health_url = "http://localhost:3000/health"`, service + "health_url", "host name of upstream"},
 		{`example_input = { text = "Hello, world." }`, `example_input = { text = 1 }`, service + "example_input", "/text: got number, want string [S9]"},
 		{`example_output = { words = 2 }`, `example_output = '{"words": 2,}'`, service + "example_output", "not JSON"},
 		{"output_schema = '''\n{", "output_schema = '''\n{\"$ref\": \"other.json\",", service + "output_schema", "[S5]"},
@@ -82,7 +83,7 @@ func TestOtherSpellingsGiveTheSameManifest(t *testing.T) {
 		{`:8402"`, `:8402/ "`},
 		{`example_input = { text = "Hello, world." }`, `example_input = '{ "text": "Hello, world." }'`},
 		{`# network = "testnet"`, `network = "stellar:testnet"`, "# headers", "headers", "# method", "method", "# charge", "charge", "# expected", "expected",
-			"# timeout", "timeout", "# concurrency", "concurrency", "# max_queue", "max_queue", "# payment_timeout_seconds =", "payment_timeout_seconds =", "# retention", "retention", "# rate", "rate"},
+			"# timeout", "timeout", "# health", "health", "# concurrency", "concurrency", "# max_queue", "max_queue", "# payment_timeout_seconds =", "payment_timeout_seconds =", "# retention", "retention", "# rate", "rate"},
 	} {
 		if got, err := load(t, edit...); err != nil || !reflect.DeepEqual(got.Manifest, want.Manifest) {
 			t.Errorf("%q: got %+v, %v", edit, got, err)

@@ -82,10 +82,18 @@ func (s store) known(ctx context.Context, ids []string) ([]string, error) {
 	return pgx.CollectRows(rows, pgx.RowTo[string])
 }
 
+// get returns a job, with the first chunk of its output if that is wanted and paid for.
 func (s store) get(ctx context.Context, id string, withOutput bool) (*job, error) {
 	return s.one(ctx, `
-		SELECT `+summary+`, CASE WHEN stage = 'succeeded' AND $2 THEN output END AS output
-		FROM gateway_jobs WHERE id = $1`, id, withOutput)
+		SELECT `+summary+`, CASE WHEN stage = 'succeeded' AND $2 THEN substr(output, 1, $3) END AS output,
+			coalesce(octet_length(output), 0) AS output_size
+		FROM gateway_jobs WHERE id = $1`, id, withOutput, chunkSize)
+}
+
+// outputChunk returns nothing once the output has been dropped.
+func (s store) outputChunk(ctx context.Context, id string, offset int) (chunk []byte, err error) {
+	err = s.pool.QueryRow(ctx, `SELECT substr(output, $2, $3) FROM gateway_jobs WHERE id = $1`, id, offset+1, chunkSize).Scan(&chunk)
+	return chunk, err
 }
 
 func (s store) paymentUsed(ctx context.Context, j *job) (used bool, err error) {

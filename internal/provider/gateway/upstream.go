@@ -12,26 +12,27 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
 	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/socket"
 )
 
 // An upstream is the API that does a service's work. The operator chose its
 // host, so it may be private; a buyer can only fill in its path and query.
 type upstream struct {
+	service     string
 	method      string
 	url         string // its path may hold {field} placeholders
 	header      http.Header
 	outputField string
+	exampleURL  string // url, filled in from the example input
+	healthURL   string // empty unless the file names one
 
-	unreachable atomic.Int32 // how many jobs are waiting to dial it again
+	breaker breaker
+	calls   atomic.Int32 // in progress
 }
 
 var placeholder = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\{[^{}/]+\}`) })
@@ -96,28 +97,9 @@ func badField(name, message string) error {
 	return &schemacheck.Failure{Kind: schemacheck.DocumentInvalid, Problems: []schemacheck.Problem{{Pointer: string(pointer), Message: message}}}
 }
 
-// call returns the upstream's output. While the API cannot be reached or says
-// that it is busy it has not taken the work, so it is asked again [Q4].
-func (u *upstream) call(ctx context.Context, client *http.Client, j *job) ([]byte, error) {
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
-		output, err := u.callOnce(ctx, client, j)
-		status, _ := errors.AsType[upstreamStatus](err)
-		down := socket.Unreached(err)
-		if !down && status != http.StatusTooManyRequests && status != http.StatusServiceUnavailable || u.wait(ctx, pause, down) != nil {
-			return output, err
-		}
-	}
-}
-
-func (u *upstream) wait(ctx context.Context, pause time.Duration, down bool) error {
-	if down {
-		u.unreachable.Add(1)
-		defer u.unreachable.Add(-1)
-	}
-	return buyer.Sleep(ctx, pause)
-}
-
 func (u *upstream) callOnce(ctx context.Context, client *http.Client, j *job) ([]byte, error) {
+	u.calls.Add(1)
+	defer u.calls.Add(-1)
 	target, err := u.target(j.Input)
 	if err != nil {
 		return nil, err
@@ -130,29 +112,35 @@ func (u *upstream) callOnce(ctx context.Context, client *http.Client, j *job) ([
 	}
 	// A crash can make a job run twice. This lets the API notice.
 	header.Set("Idempotency-Key", j.ID)
-	req, err := http.NewRequestWithContext(ctx, u.method, target, bytes.NewReader(body))
+	output, contentType, err := send(ctx, client, u.method, target, header, body)
+	if err != nil || u.outputField == "" {
+		return output, err
+	}
+	var value any = string(output)
+	if strings.Contains(contentType, "json") {
+		value = jsontext.Value(output)
+	}
+	return json.Marshal(map[string]any{u.outputField: value})
+}
+
+// send returns the body of a 2xx answer. Any other status is an upstreamStatus.
+func send(ctx context.Context, client *http.Client, method, url string, header http.Header, body []byte) (_ []byte, contentType string, _ error) {
+	req, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
-		return nil, errors.Unwrap(err) // without the URL, which may hold a key
+		return nil, "", errors.Unwrap(err) // without the URL, which may hold a key
 	}
 	req.Header = header
 	resp, err := client.Do(req)
 	if err != nil {
-		return nil, errors.Unwrap(err)
+		return nil, "", errors.Unwrap(err)
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
-		return nil, upstreamStatus(resp.StatusCode)
+		return nil, "", upstreamStatus(resp.StatusCode)
 	}
 	output, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, provider.MaxOutputBytes))
 	if err != nil {
-		return nil, fmt.Errorf("read an output of at most %d bytes: %w", provider.MaxOutputBytes, err)
+		return nil, "", fmt.Errorf("read an output of at most %d bytes: %w", provider.MaxOutputBytes, err)
 	}
-	if u.outputField == "" {
-		return output, nil
-	}
-	var value any = string(output)
-	if strings.Contains(resp.Header.Get("Content-Type"), "json") {
-		value = jsontext.Value(output)
-	}
-	return json.Marshal(map[string]any{u.outputField: value})
+	return output, resp.Header.Get("Content-Type"), nil
 }

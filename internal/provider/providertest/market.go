@@ -91,6 +91,7 @@ func must[T any](value T, err error) T {
 type Meddler func(w http.ResponseWriter, r *http.Request, server http.Handler)
 
 // A Tap is a server whose calls are counted and can be meddled with.
+// Calls, Once and Block pass over OPTIONS, which is a health check and no work.
 type Tap struct {
 	URL     string
 	meddler atomic.Pointer[Meddler]
@@ -103,9 +104,11 @@ func newTap(t *testing.T, server http.Handler) *Tap {
 	tap := &Tap{calls: map[string]int{}}
 	tap.Meddle(nil)
 	listening := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		tap.mu.Lock()
-		tap.calls[r.URL.Path]++
-		tap.mu.Unlock()
+		if r.Method != http.MethodOptions {
+			tap.mu.Lock()
+			tap.calls[r.URL.Path]++
+			tap.mu.Unlock()
+		}
 		if meddle := *tap.meddler.Load(); meddle != nil {
 			meddle(w, r, server)
 		} else {
@@ -124,7 +127,7 @@ func (tap *Tap) Meddle(meddler Meddler) { tap.meddler.Store(&meddler) }
 func (tap *Tap) Once(suffix string, meddler Meddler) {
 	var done atomic.Bool
 	tap.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		if strings.HasSuffix(r.URL.Path, suffix) && !done.Swap(true) {
+		if strings.HasSuffix(r.URL.Path, suffix) && r.Method != http.MethodOptions && !done.Swap(true) {
 			meddler(w, r, server)
 		} else {
 			server.ServeHTTP(w, r)
@@ -136,7 +139,7 @@ func (tap *Tap) Once(suffix string, meddler Meddler) {
 func (tap *Tap) Block(t *testing.T, path string) (release func()) {
 	held, release := context.WithCancel(t.Context())
 	tap.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		if r.URL.Path == path {
+		if r.URL.Path == path && r.Method != http.MethodOptions {
 			<-held.Done()
 		}
 		server.ServeHTTP(w, r)

@@ -54,6 +54,8 @@ func main() {
 	flag.Parse()
 	ctx := context.Background()
 	s := &shop{network: sandbox.New(sandbox.Config{LedgerTime: 5 * time.Second}), port: harness.FreePort()}
+	s.network.Mint(s.network.USDC(), payee.String(), 0)
+	s.network.Mint(s.network.USDC(), payer.String(), 1_000_000*sandbox.Unit)
 	go s.network.Run(ctx)
 	rpc, backend := httptest.NewServer(s.network), httptest.NewServer(http.HandlerFunc(answerAtOnce))
 	defer rpc.Close()

@@ -1,0 +1,32 @@
+package gateway
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+)
+
+func TestAFailingAPIIsTriedWithOneBuyerAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var b breaker
+		for range failureThreshold {
+			if b.admit() != nil {
+				t.Fatal("sales stopped before the threshold")
+			}
+			b.fail()
+		}
+		for _, seconds := range []time.Duration{10, 20, 40, 80, 160, 300, 300} {
+			time.Sleep(seconds*time.Second - 1)
+			early := b.check()
+			time.Sleep(1)
+			if trial, next := b.admit(), b.admit(); early == nil || trial != nil || next == nil {
+				t.Fatalf("around %d s: got %v, %v and %v", seconds, early, trial, next)
+			}
+			b.fail()
+		}
+		b.reset()
+		if first, second := b.admit(), b.admit(); first != nil || second != nil {
+			t.Error("a job that worked did not resume sales")
+		}
+	})
+}
