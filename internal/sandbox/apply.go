@@ -17,6 +17,7 @@ type application struct {
 	verdict    verdict
 	feeCharged int64
 	meta       xdr.TransactionMetaV4
+	topUps     []soroban.TopUp
 }
 
 // apply runs a transaction whose fee has been taken. It uses up the sequence number even if it fails.
@@ -91,6 +92,7 @@ func (n *Network) applyCall(draft *ledger.Draft, a *application) int64 {
 	}
 	events := outcome.Events()
 	result.Success = new(xdr.Hash(sha256.Sum256(ledger.Encode(&xdr.InvokeHostFunctionSuccessPreImage{ReturnValue: outcome.Value, Events: events}))))
+	a.topUps = soroban.TakeTopUps(nested, a.data)
 	a.meta.SorobanMeta.ReturnValue = &outcome.Value
 	a.meta.Operations = []xdr.OperationMetaV2{{Changes: draft.Merge(nested), Events: events}}
 	return outcome.RefundableFee

@@ -8,6 +8,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/sandbox/ledger"
+	"github.com/souk402/souk/internal/sandbox/soroban"
 )
 
 // CloseLedger applies what fits from the queue, and returns the new ledger.
@@ -42,10 +43,17 @@ func (n *Network) closeLedger() (Ledger, *traffic) {
 	for _, tx := range chosen {
 		addXLM(draft, tx.feeSource, -tx.feeAt(l.rate(tx)))
 	}
+	var topUps []soroban.TopUp
 	for _, tx := range chosen {
-		n.file(l, n.apply(draft, tx, tx.feeAt(l.rate(tx))))
+		a := n.apply(draft, tx, tx.feeAt(l.rate(tx)))
+		topUps = append(topUps, a.topUps...)
+		n.file(l, a)
 		n.queue.evict(tx, l.Sequence)
 	}
+	for _, topUp := range topUps {
+		topUp.Apply(draft)
+	}
+	n.fundPromised(draft)
 	for _, change := range draft.Changes {
 		l.before[change.ID] = change.Before
 	}

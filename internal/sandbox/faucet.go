@@ -7,6 +7,9 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/amount"
 	"github.com/stellar/go-stellar-sdk/strkey"
+	"github.com/stellar/go-stellar-sdk/xdr"
+
+	"github.com/souk402/souk/internal/sandbox/ledger"
 )
 
 const maxFaucetAmount = 1_000_000 * Unit
@@ -20,10 +23,39 @@ func (n *Network) friendbot(w http.ResponseWriter, r *http.Request) {
 	switch address := r.FormValue("addr"); {
 	case !strkey.IsValidEd25519PublicKey(address):
 		refuse(w, "addr must be a G address")
-	case !n.Fund(address):
+	case !n.promiseAccount(address):
 		refuse(w, "account already funded to starting balance")
 	default:
 		writeJSON(w, http.StatusOK, encodeJSON(map[string]any{"successful": true, "ledger": n.Latest().Sequence}))
+	}
+}
+
+// SetFriendbotDelay makes Friendbot's accounts appear this many ledgers after its answer.
+// The real one submits through another server, which the RPC may trail.
+func (n *Network) SetFriendbotDelay(ledgers uint32) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.friendbotDelay = ledgers
+}
+
+// promiseAccount reports false if the account exists or is on its way.
+func (n *Network) promiseAccount(address string) (promised bool) {
+	n.setUp(func(draft *ledger.Draft) {
+		exists := draft.Get(ledger.IDOf(ledger.AccountKey(xdr.MustAddress(address)))) != nil
+		if promised = !exists && n.promisedAccounts[address] == 0; promised {
+			n.promisedAccounts[address] = draft.Sequence + n.friendbotDelay
+			n.fundPromised(draft)
+		}
+	})
+	return promised
+}
+
+func (n *Network) fundPromised(draft *ledger.Draft) {
+	for address, due := range n.promisedAccounts {
+		if due <= draft.Sequence {
+			fund(draft, xdr.MustAddress(address))
+			delete(n.promisedAccounts, address)
+		}
 	}
 }
 

@@ -84,10 +84,24 @@ func (node *Node) serveRPC(w http.ResponseWriter, r *http.Request) {
 	b := node.current()
 	// What was sent arrives even if its sender has left.
 	time.Sleep(b.latency / 2)
-	answer, fault := node.answer(calls, view{Network: node.network, behavior: b, origin: origin(r)})
+	answer, status, fault := []byte(nil), node.enter(b, calls), NoFault
+	if status == http.StatusOK {
+		if !b.workers.wait(calls) {
+			status = http.StatusGatewayTimeout
+		}
+		answer, fault = node.answer(calls, view{Network: node.network, behavior: b, member: b.pool.pick(), origin: origin(r)})
+		node.leave()
+	}
 	node.count(func(s *Stats) { s.BytesIn, s.BytesOut = s.BytesIn+int64(len(body)), s.BytesOut+int64(len(answer)) })
 	time.Sleep(b.latency / 2)
-	deliver(r.Context(), w, answer, fault)
+	switch status {
+	case http.StatusOK:
+		deliver(r.Context(), w, answer, fault)
+	case http.StatusTooManyRequests:
+		deliver(r.Context(), w, nil, RateLimited)
+	default:
+		w.WriteHeader(status)
+	}
 }
 
 func origin(r *http.Request) string {
@@ -111,7 +125,6 @@ func (node *Node) answer(calls []rpcCall, v view) ([]byte, Fault) {
 	var fault Fault
 	replies := make([]rpcReply, len(calls))
 	for i, call := range calls {
-		node.count(func(s *Stats) { s.Calls[call.Method]++ })
 		if v.faults != nil {
 			v.fault = v.faults(Request{call.Method, call.Params})
 		}

@@ -59,16 +59,24 @@ type Network struct {
 	config    Config
 	usdc, xlm xdr.ContractId
 
-	mu          sync.RWMutex
-	host        *soroban.Host
-	state       ledger.State
-	history     []*closedLedger
-	applied     map[xdr.Hash]*record
-	queue       queue
-	clockOffset time.Duration
-	minimumBid  int64
-	traffic     *traffic
-	closed      chan struct{}
+	mu sync.RWMutex
+	chain
+	clockOffset    time.Duration
+	friendbotDelay uint32
+	closed         chan struct{}
+}
+
+// A chain is everything that a reset forgets.
+type chain struct {
+	host       *soroban.Host
+	state      ledger.State
+	history    []*closedLedger
+	applied    map[xdr.Hash]*record
+	queue      queue
+	minimumBid int64
+	traffic    *traffic
+	// promisedAccounts are those that Friendbot has answered for, with the ledger that will create each.
+	promisedAccounts map[string]uint32
 }
 
 // New returns a network on which XLM and the network's real USDC contract exist.
@@ -76,34 +84,43 @@ func New(config Config) *Network {
 	config.Passphrase = cmp.Or(config.Passphrase, network.TestNetworkPassphrase)
 	config.Retention = cmp.Or(config.Retention, defaultRetention)
 	config.LedgerBytes = cmp.Or(config.LedgerBytes, defaultLedgerBytes)
-	n := &Network{
-		config:     config,
-		host:       soroban.NewHost(config.Passphrase),
-		state:      ledger.State{},
-		applied:    map[xdr.Hash]*record{},
-		queue:      newQueue(),
-		minimumBid: baseFee,
-		closed:     make(chan struct{}),
-	}
+	n := &Network{config: config, closed: make(chan struct{})}
 	n.Node = n.NewNode()
-	sequence, now := max(cmp.Or(config.Start.Sequence, defaultStart), startLedgers), cmp.Or(config.Start.ClosedAt, time.Now())
+	now := cmp.Or(config.Start.ClosedAt, time.Now())
 	n.clockOffset = time.Until(now)
+	n.xlm, n.usdc = n.begin(Ledger{max(cmp.Or(config.Start.Sequence, defaultStart), startLedgers), now})
+	return n
+}
+
+// Reset starts the network over behind the same URLs, as testnet does now and then.
+// Only XLM and USDC remain, and ledger numbers fall back to 120.
+func (n *Network) Reset() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.begin(Ledger{startLedgers, time.Now().Add(n.clockOffset)})
+}
+
+// begin replaces the whole chain with an empty one that ends at the given ledger.
+func (n *Network) begin(latest Ledger) (xlm, usdc xdr.ContractId) {
+	n.chain = chain{
+		host: soroban.NewHost(n.config.Passphrase), state: ledger.State{}, applied: map[xdr.Hash]*record{},
+		queue: newQueue(), minimumBid: baseFee, promisedAccounts: map[string]uint32{},
+	}
 	for i := range uint32(startLedgers) {
 		back := startLedgers - 1 - i
-		n.append(&closedLedger{Ledger: Ledger{sequence - back, now.Add(-time.Duration(back) * n.targetTime())}})
+		n.append(&closedLedger{Ledger: Ledger{latest.Sequence - back, latest.ClosedAt.Add(-time.Duration(back) * n.targetTime())}})
 	}
 	issuer := testnetUSDCIssuer
 	if n.isPubnet() {
 		issuer = pubnetUSDCIssuer
 	}
-	n.setUp(func(draft *ledger.Draft) {
-		n.xlm = n.host.DeployAsset(draft, xdr.MustNewNativeAsset())
-		n.usdc = n.deployAsset(draft, "USDC", issuer)
-		for _, setting := range n.settings() {
-			draft.Put(ledger.NewEntry(xdr.LedgerEntryData{Type: xdr.LedgerEntryTypeConfigSetting, ConfigSetting: &setting}))
-		}
-	})
-	return n
+	draft := ledger.NewDraft(n.state, latest.Sequence)
+	xlm, usdc = n.host.DeployAsset(draft, xdr.MustNewNativeAsset()), n.deployAsset(draft, "USDC", issuer)
+	for _, setting := range n.settings() {
+		draft.Put(ledger.NewEntry(xdr.LedgerEntryData{Type: xdr.LedgerEntryTypeConfigSetting, ConfigSetting: &setting}))
+	}
+	n.commit(draft)
+	return xlm, usdc
 }
 
 // settings are those of the network's that clients read.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/time/rate"
 
 	"github.com/souk402/souk/internal/sandbox/ledger"
 )
@@ -17,6 +18,8 @@ type Node struct {
 	mu       sync.Mutex
 	behavior behavior
 	stats    Stats
+	// inProgress counts the requests that have no answer yet.
+	inProgress int
 }
 
 type behavior struct {
@@ -25,6 +28,9 @@ type behavior struct {
 	stalledAt uint32
 	noEvents  bool
 	faults    func(Request) Fault
+	pool      *pool
+	limit     *rate.Limiter
+	workers   *workers
 }
 
 // NewNode returns another endpoint, healthy until told otherwise.
@@ -128,6 +134,10 @@ func (node *Node) FailNext(method string, faults ...Fault) {
 type Stats struct {
 	// Calls is by method. Each call of a batch counts.
 	Calls map[string]int `json:"calls"`
+	// Limited is how many of those calls were over the rate limit.
+	Limited int `json:"limited"`
+	// MostAtOnce is the largest number of requests that were in progress together.
+	MostAtOnce int `json:"mostAtOnce"`
 	// BytesIn and BytesOut are of HTTP bodies.
 	BytesIn  int64 `json:"bytesIn"`
 	BytesOut int64 `json:"bytesOut"`
@@ -161,6 +171,8 @@ type view struct {
 	*Network
 	behavior
 	fault Fault
+	// member is which node of a pool has the request.
+	member int
 	// origin is the scheme and host that the node was reached at.
 	origin       string
 	seen, unseen []*closedLedger
@@ -169,6 +181,9 @@ type view struct {
 func (v *view) look() {
 	latest := v.latest().Sequence
 	behind := v.lag
+	if v.pool != nil {
+		behind += v.pool.lag(v.member, latest)
+	}
 	if v.stalledAt != 0 {
 		behind = latest - v.stalledAt
 	}

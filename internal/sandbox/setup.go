@@ -201,6 +201,28 @@ func (n *Network) Archive(token, holder string) {
 	n.editBalance(token, holder, func(entry *ledger.Entry) { entry.LiveUntil = 1 })
 }
 
+// TopUpIn shortens the life of an asset contract, and of these C holders' balances, so that their rent falls
+// due this many ledgers after the latest. With 1, a transfer that is simulated now leaves it out, and owes it on chain.
+func (n *Network) TopUpIn(ledgers uint32, token string, holders ...string) {
+	n.setUp(func(draft *ledger.Draft) {
+		shorten := func(key xdr.LedgerKey, threshold uint32) {
+			edit(draft, key, func(entry *ledger.Entry) { entry.LiveUntil = draft.Sequence + ledgers + threshold })
+		}
+		shorten(ledger.InstanceKey(scval.MustAddress(token)), soroban.InstanceThreshold)
+		for _, holder := range holders {
+			_, key := n.balanceKey(token, holder)
+			shorten(key, soroban.BalanceThreshold)
+		}
+	})
+}
+
+// SetRent changes the price of a KB's rent from its floor of 1,000. The real one rises with the size of all contracts' state.
+func (n *Network) SetRent(stroops int64) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.host.RentPerKB = stroops
+}
+
 // NewAsset deploys the asset contract of CODE:issuer and returns its address.
 // Any code will do, so this also makes look-alikes of USDC.
 func (n *Network) NewAsset(code, issuer string) (token string) {

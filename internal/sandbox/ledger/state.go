@@ -4,6 +4,7 @@ package ledger
 import (
 	"encoding"
 	"encoding/base64"
+	"slices"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
@@ -121,6 +122,17 @@ func (d *Draft) Set(id ID, entry *Entry) {
 func (d *Draft) Put(entry *Entry) {
 	entry.LastModifiedLedgerSeq = xdr.Uint32(d.Sequence)
 	d.Set(IDOf(entry.Key()), entry)
+}
+
+// Undo forgets a write.
+func (d *Draft) Undo(id ID) {
+	if i, ok := d.index[id]; ok {
+		d.Changes = slices.Delete(d.Changes, i, i+1)
+		delete(d.index, id)
+		for j, change := range d.Changes[i:] {
+			d.index[change.ID] = i + j
+		}
+	}
 }
 
 // Edit returns a private copy of an entry, to change and Put, or nil.

@@ -29,6 +29,12 @@ const (
 	balanceLifetime  = 30 * day
 )
 
+// Using an asset contract buys its instance, or a C holder's balance, another day once this many ledgers are left.
+const (
+	InstanceThreshold = instanceLifetime - day
+	BalanceThreshold  = balanceLifetime - day
+)
+
 // AssetContract returns the id that an asset's contract has on this network, deployed or not.
 func (h *Host) AssetContract(asset xdr.Asset) xdr.ContractId {
 	id, err := asset.ContractID(h.passphrase)

@@ -30,7 +30,7 @@ const (
 	feePerTransactionKB   = 406
 	feePerHistoryKB       = 4059
 	feePerEventsKB        = 5000
-	feePerRentKB          = 1000
+	minRentPerKB          = 1000
 
 	// A KB's rent is paid once for this many ledgers.
 	persistentRentPeriod = 1215
@@ -102,7 +102,7 @@ func (r *run) rentFee() int64 {
 			period = temporaryRentPeriod
 		}
 		rent := func(size, ledgers uint32) int64 {
-			return ceilDiv(int64(size)*feePerRentKB*int64(ledgers), 1024*period)
+			return ceilDiv(int64(size)*r.host.RentPerKB*int64(ledgers), 1024*period)
 		}
 		size, paidUntil := after.Size(), r.draft.Sequence-1
 		if before := r.footprint[change.ID].found; before != nil {

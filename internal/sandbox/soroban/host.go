@@ -25,6 +25,9 @@ const (
 
 // A Host runs one network's contracts. Deploying must not overlap any other use.
 type Host struct {
+	// RentPerKB is what a KB costs for one rent period.
+	RentPerKB int64
+
 	passphrase                  string
 	networkID                   xdr.Hash
 	minTemporary, minPersistent uint32
@@ -35,6 +38,7 @@ type Host struct {
 // NewHost returns a host with pubnet's settings for pubnet's passphrase, and testnet's for any other.
 func NewHost(passphrase string) *Host {
 	h := &Host{
+		RentPerKB:     minRentPerKB,
 		passphrase:    passphrase,
 		networkID:     network.ID(passphrase),
 		minTemporary:  720,
@@ -194,10 +198,22 @@ func (r *run) apply(data *xdr.SorobanTransactionData, refundable int64) xdr.Invo
 	case r.Failure != nil:
 		return xdr.InvokeHostFunctionResultCodeInvokeHostFunctionTrapped
 	case r.rentFee()+r.eventsFee() > refundable:
+		r.logShortfall(refundable)
 		return xdr.InvokeHostFunctionResultCodeInvokeHostFunctionInsufficientRefundableFee
 	default:
 		return xdr.InvokeHostFunctionResultCodeInvokeHostFunctionSuccess
 	}
+}
+
+// logShortfall adds core's own diagnostic for a refundable fee that is too small.
+func (r *run) logShortfall(refundable int64) {
+	what, needed := "ledger storage rent", r.rentFee()
+	if needed <= refundable {
+		what, needed, refundable = "events fee after paying for ledger storage rent", r.eventsFee(), refundable-needed
+	}
+	message := scval.String("refundable resource fee was not sufficient to cover the " + what + ": {} > {}")
+	r.Diagnostics = append(r.Diagnostics, xdr.DiagnosticEvent{Event: NewEvent(xdr.ContractEventTypeDiagnostic, nil,
+		scval.Vec(message, scval.U64(uint64(needed)), scval.U64(uint64(refundable))), scval.Symbol("error"), scval.Error(errBudget))})
 }
 
 // A run is one invocation in progress.

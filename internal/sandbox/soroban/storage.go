@@ -102,6 +102,32 @@ func (r *run) prolong(key xdr.LedgerKey, lifetime uint32) {
 	}
 }
 
+// A TopUp is a longer life for an entry that a call only read.
+type TopUp struct {
+	id        ledger.ID
+	liveUntil uint32
+}
+
+// TakeTopUps takes them out of a call's draft. Core hides them until the
+// ledger's end, so every call in that ledger pays for the same one.
+func TakeTopUps(draft *ledger.Draft, data *xdr.SorobanTransactionData) (topUps []TopUp) {
+	for _, key := range data.Resources.Footprint.ReadOnly {
+		id := ledger.IDOf(key)
+		if slices.ContainsFunc(draft.Changes, func(c ledger.Change) bool { return c.ID == id }) {
+			topUps = append(topUps, TopUp{id, draft.Get(id).LiveUntil})
+			draft.Undo(id)
+		}
+	}
+	return topUps
+}
+
+// Apply lengthens the entry's life, unless it is already longer.
+func (t TopUp) Apply(draft *ledger.Draft) {
+	if entry := draft.Get(t.id); entry.LiveUntil < t.liveUntil {
+		draft.Set(t.id, &ledger.Entry{LedgerEntry: entry.LedgerEntry, LiveUntil: t.liveUntil})
+	}
+}
+
 func (r *run) account(id xdr.AccountId) *xdr.AccountEntry {
 	entry := r.get(ledger.AccountKey(id))
 	if entry == nil {

@@ -1,0 +1,57 @@
+package sandbox
+
+import (
+	"math/rand/v2"
+	"sync"
+)
+
+// A pool's nodes are apart for a while, and then level, over and over.
+const (
+	ledgersApart = 20
+	ledgersLevel = 10
+
+	// MaxPoolLag is the furthest that a node of a pool can fall behind.
+	MaxPoolLag = ledgersApart
+)
+
+// A pool is several nodes behind one load balancer.
+type pool struct {
+	lags  []uint32
+	since uint32
+
+	mu     sync.Mutex
+	random *rand.Rand
+}
+
+// SetPool sends each request to a random one of several nodes, which are these many ledgers behind.
+// After 20 ledgers they catch up, and 10 later they stall until they are as far behind again.
+// SetPool(0, 3, 5) is like the public testnet URL. With no lags there is one node again.
+func (node *Node) SetPool(lags ...uint32) {
+	var p *pool
+	if len(lags) > 0 {
+		p = &pool{lags: lags, since: node.network.Latest().Sequence, random: rand.New(rand.NewPCG(0, 0))}
+	}
+	node.change(func(b *behavior) { b.pool = p })
+}
+
+func (p *pool) pick() int {
+	if p == nil {
+		return 0
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.random.IntN(len(p.lags))
+}
+
+// lag grows by at most one in a ledger, since no real node goes backwards.
+func (p *pool) lag(member int, latest uint32) uint32 {
+	const cycle = ledgersApart + ledgersLevel
+	switch age := latest - p.since; {
+	case age < ledgersApart:
+		return p.lags[member]
+	case age%cycle < ledgersApart:
+		return min(p.lags[member], age%cycle+1)
+	default:
+		return 0
+	}
+}
