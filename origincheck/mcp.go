@@ -39,7 +39,10 @@ func (p *Prober) askTool(ctx context.Context, q inquiry) answer {
 	client := *p.mcp
 	client.Transport = watched
 
-	session, err := connect(ctx, &client, q, watched)
+	session, err := x402mcp.Connect(ctx, &client, "souk-origin-check", q.URL, q.example.Transport, func() int {
+		status, _ := watched.last()
+		return status
+	})
 	if err != nil {
 		return watched.explain(err)
 	}
@@ -62,24 +65,6 @@ func (p *Prober) askTool(ctx context.Context, q inquiry) answer {
 	a := readCall(result, err, watched)
 	a.neededExample = string(arguments) != "{}"
 	return a
-}
-
-// connect uses the declared transport. With none, it falls back from Streamable HTTP to SSE as MCP clients do.
-func connect(ctx context.Context, client *http.Client, q inquiry, watched *witness) (*mcp.ClientSession, error) {
-	caller := mcp.NewClient(&mcp.Implementation{Name: "souk-origin-check", Version: "1"}, &mcp.ClientOptions{
-		// By default the SDK offers roots, and calls a tool again for as long as it asks for more input.
-		Capabilities: &mcp.ClientCapabilities{}, MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true},
-	})
-	if q.example.Transport != "sse" {
-		streamable := &mcp.StreamableClientTransport{Endpoint: q.URL, HTTPClient: client, MaxRetries: -1, DisableStandaloneSSE: true}
-		session, err := caller.Connect(ctx, streamable, nil)
-		status, _ := watched.last()
-		legacy := status == http.StatusBadRequest || status == http.StatusNotFound || status == http.StatusMethodNotAllowed
-		if err == nil || q.example.Transport != "" || !legacy {
-			return session, err
-		}
-	}
-	return caller.Connect(ctx, &mcp.SSEClientTransport{Endpoint: q.URL, HTTPClient: client}, nil)
 }
 
 func lists(ctx context.Context, session *mcp.ClientSession, name string) (listed, complete bool, err error) {

@@ -5,15 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
@@ -24,14 +24,15 @@ import (
 )
 
 type payCmd struct {
-	Resource string        `arg:"" name:"url" help:"What to buy. A bare path is taken from the service at --url."`
-	Method   string        `short:"X" help:"HTTP method. By default GET, or POST with --data."`
-	Data     string        `short:"d" help:"Request body, JSON unless a header says otherwise. @FILE reads a file, and @- standard input."`
-	Headers  []string      `name:"header" short:"H" sep:"none" placeholder:"'NAME: VALUE'" help:"A request header. May be repeated."`
+	Resource string        `arg:"" name:"listing-or-url" help:"What to buy: the id of a listing in the Bazaar at --url, a URL, or a path at --url."`
+	Method   string        `short:"X" help:"HTTP method. By default GET, or POST with a body."`
+	Tool     string        `placeholder:"NAME" help:"Call this tool of the MCP server at the URL. Its arguments are --data."`
+	Server   string        `placeholder:"URL" help:"The MCP server of a listing that names none."`
 	Manifest string        `help:"The provider's manifest, if it is not at its default URL."`
 	Wait     time.Duration `default:"2m" help:"How long to keep trying a provider that is busy or out of reach."`
 	DataDir  string        `env:"DATA_DIR" help:"Where unfinished jobs are saved. By default, in your user's data folder."`
 
+	inputFlags  `embed:""`
 	a2aPayFlags `embed:""`
 	payerFlags  `embed:""`
 	clientFlags `embed:""`
@@ -76,12 +77,15 @@ func (f payerFlags) buyer() (*buyer.Buyer, error) {
 
 // advise adds to a buyer's refusal the setting that would lift it.
 func advise(err error) error {
+	const listingAdvice = "nothing was paid. `souk check --recheck URL` has the Bazaar look again"
 	for refusal, advice := range map[error]string{
-		buyer.ErrNetwork: "pass --pubnet to pay with real money",
-		buyer.ErrAsset:   "add its contract to TESTNET_ASSETS or PUBNET_ASSETS if you trust it",
-		buyer.ErrPrice:   "raise --max to pay it",
-		buyer.ErrChain:   "check TESTNET_RPC_URL or PUBNET_RPC_URL",
-		buyer.ErrNoKey:   "set SOUK_PAYER_SECRET or SOUK_PAYER_SECRET_FILE",
+		buyer.ErrNetwork:     "pass --pubnet to pay with real money",
+		buyer.ErrAsset:       "add its contract to TESTNET_ASSETS or PUBNET_ASSETS if you trust it",
+		buyer.ErrPrice:       "raise --max to pay it",
+		buyer.ErrUnlisted:    listingAdvice,
+		buyer.ErrListedPrice: listingAdvice,
+		buyer.ErrChain:       "check TESTNET_RPC_URL or PUBNET_RPC_URL",
+		buyer.ErrNoKey:       "set SOUK_PAYER_SECRET or SOUK_PAYER_SECRET_FILE",
 	} {
 		if errors.Is(err, refusal) {
 			return fmt.Errorf("%w; %s", err, advice)
@@ -95,23 +99,71 @@ func (c *payCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	request, err := c.request()
+	request, err := c.request(ctx, b)
 	if err != nil {
 		return err
 	}
+	// A reader that leaves early must not end the command before it has said what was paid.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return advise(c.pay(ctx, b, request))
+}
+
+// request returns what to send. For a listing, it also holds the buyer to the listed terms.
+func (c *payCmd) request(ctx context.Context, b *buyer.Buyer) (none buyer.Request, err error) {
+	in, err := c.input()
+	if err != nil {
+		return none, err
+	}
+	id, notID := uuid.Parse(c.Resource)
+	if notID != nil {
+		return c.requestToURL(in)
+	}
+	listing, err := c.readListing(ctx, id)
+	if err != nil {
+		return none, err
+	}
+	b.Listed = listing.Accepts
+	return c.requestToListing(listing, in)
+}
+
+func (c *payCmd) requestToURL(in input) (none buyer.Request, err error) {
+	if len(in.params) > 0 || c.Server != "" {
+		return none, badSetting("--param and --server", "they are for a listing's id, not a URL")
+	}
+	target := c.Resource
+	if strings.HasPrefix(target, "/") {
+		target = strings.TrimSuffix(c.URL, "/") + target
+	}
+	if c.Tool != "" {
+		if c.Method != "" {
+			return none, badSetting("--tool", "it takes no --method")
+		}
+		return in.toolRequest(target, buyer.Tool{Name: c.Tool})
+	}
+	method := http.MethodGet
+	if in.bodyType != "" {
+		method = http.MethodPost
+	}
+	return in.httpRequest(cmp.Or(strings.ToUpper(c.Method), method), target)
 }
 
 func (c *payCmd) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {
 	if c.A2A != "" {
-		return c.hireAgent(ctx, b, request.URL)
+		return c.hireAgent(ctx, b, request)
 	}
-	if c.Method == "" || request.Method == http.MethodPost {
+	// A job's URL is bought with POST, even if no body was given.
+	methodChosen := c.Method != "" || b.Listed != nil
+	if request.Tool == nil && (!methodChosen || request.Method == http.MethodPost) {
 		if err := c.buyJob(ctx, b, request); !errors.Is(err, client.ErrNoService) || c.Manifest != "" {
 			return err
 		}
 	}
+	output := bodyOutput()
+	if !c.JSON {
+		request.Output = output
+	}
 	purchase, err := b.Pay(ctx, request)
+	err = cmp.Or(err, output.Close())
 	if purchase == nil {
 		return err
 	}
@@ -119,10 +171,10 @@ func (c *payCmd) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request)
 		err = errors.New("the seller answered; " + purchase.Standing())
 	}
 	var body []byte
-	if purchase.Response != nil && purchase.Response.Status != http.StatusPaymentRequired {
-		body = purchase.Response.Body
+	if r := purchase.Response; r != nil && (r.Status != http.StatusPaymentRequired || r.Explanation() != nil) {
+		body = r.Body
 	}
-	return cmp.Or(c.report(purchase, nil, body), err)
+	return cmp.Or(err, c.report(purchase, nil, body))
 }
 
 func (c *payCmd) buyJob(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {
@@ -153,39 +205,3 @@ func (c *payCmd) buyJob(ctx context.Context, b *buyer.Buyer, request buyer.Reque
 }
 
 func tell(line string) { fmt.Fprintln(os.Stderr, terminal.Text(line)) }
-
-func (c *payCmd) request() (request buyer.Request, err error) {
-	request = buyer.Request{Method: http.MethodGet, URL: c.Resource, Header: http.Header{}, Body: []byte(c.Data)}
-	if strings.HasPrefix(c.Resource, "/") {
-		request.URL = strings.TrimSuffix(c.URL, "/") + c.Resource
-	}
-	if u, err := url.Parse(request.URL); err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http" {
-		return request, fmt.Errorf("%q is not an http or https URL", request.URL)
-	}
-	if c.Data == "@-" {
-		request.Body, err = io.ReadAll(os.Stdin)
-	} else if path, ok := strings.CutPrefix(c.Data, "@"); ok {
-		request.Body, err = os.ReadFile(path)
-	}
-	if err != nil {
-		return request, badSetting("--data", "%w", err)
-	}
-	for _, header := range c.Headers {
-		name, value, ok := strings.Cut(header, ":")
-		if !ok {
-			return request, badSetting("--header", "write it as 'Name: value'")
-		}
-		request.Header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
-	}
-	if c.Data != "" {
-		request.Method = http.MethodPost
-		if request.Header.Get("Content-Type") == "" {
-			request.Header.Set("Content-Type", "application/json")
-			if request.Body, err = decodeText(request.Body); err != nil || !jsontext.Value(request.Body).IsValid() {
-				return request, badSetting("--data", "it is not JSON; to send something else, name its Content-Type with --header")
-			}
-		}
-	}
-	request.Method = cmp.Or(strings.ToUpper(c.Method), request.Method)
-	return request, nil
-}

@@ -17,15 +17,15 @@ type a2aPayFlags struct {
 	Payee string `placeholder:"DID" help:"With --a2a: whom to pay. By default, whoever the agent's card names."`
 }
 
-func (c *payCmd) hireAgent(ctx context.Context, b *buyer.Buyer, agentURL string) error {
-	if c.Data != "" || c.Method != "" || len(c.Headers) > 0 {
-		return badSetting("--a2a", "it takes no --data, --method or --header")
+func (c *payCmd) hireAgent(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {
+	if c.Method != "" || request.Tool != nil || len(request.Header) > 0 {
+		return badSetting("--a2a", "it takes no body, --method, --tool or --header")
 	}
 	wallet, err := client.SignIn(ctx, c.URL, b)
 	if err != nil {
 		return err
 	}
-	hire, err := wallet.Hire(ctx, client.Order{AgentURL: agentURL, Text: c.A2A, Payee: c.Payee, Patience: c.Wait})
+	hire, err := wallet.Hire(ctx, client.Order{AgentURL: request.URL, Text: c.A2A, Payee: c.Payee, Patience: c.Wait})
 	switch {
 	case errors.Is(err, client.ErrNoPayee):
 		return fmt.Errorf("%w; name it with --payee", err)

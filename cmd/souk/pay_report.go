@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 	"unicode/utf8"
@@ -17,6 +19,7 @@ import (
 // A payReport is what --json prints. The body is in one of three fields.
 type payReport struct {
 	Status      int            `json:"status,omitzero"`
+	Location    string         `json:"location,omitempty"`
 	Paid        bool           `json:"paid"`
 	Price       string         `json:"price,omitempty"`
 	Network     string         `json:"network,omitempty"`
@@ -45,7 +48,7 @@ func (c *payCmd) report(purchase *buyer.Purchase, job *provider.Job, body []byte
 		Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
 	}
 	if purchase.Response != nil {
-		report.Status = purchase.Response.Status
+		report.Status, report.Location = purchase.Response.Status, strings.ToValidUTF8(purchase.Response.Header.Get("Location"), "\uFFFD")
 	}
 	if report.Paid {
 		report.Transaction, report.Ledger = purchase.Outcome.Hash, purchase.Outcome.Ledger
@@ -62,14 +65,23 @@ func (c *payCmd) report(purchase *buyer.Purchase, job *provider.Job, body []byte
 	return printJSON(report)
 }
 
-// printBody writes the seller's bytes as they are, except to a terminal.
 func printBody(body []byte) error {
-	if !term.IsTerminal(int(os.Stdout.Fd())) {
-		_, err := os.Stdout.Write(body)
-		return err
+	if len(body) == 0 {
+		return nil
 	}
-	for line := range strings.Lines(string(body)) {
-		fmt.Println(strings.TrimRight(terminal.Text(line), " "))
-	}
-	return nil
+	output := bodyOutput()
+	_, err := output.Write(body)
+	return cmp.Or(err, output.Close())
 }
+
+// bodyOutput passes on the seller's bytes as they come and as they are, except to a terminal.
+func bodyOutput() io.WriteCloser {
+	if term.IsTerminal(int(os.Stdout.Fd())) {
+		return terminal.NewWriter(os.Stdout)
+	}
+	return unclosed{os.Stdout}
+}
+
+type unclosed struct{ io.Writer }
+
+func (unclosed) Close() error { return nil }

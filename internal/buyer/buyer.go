@@ -34,6 +34,8 @@ type Buyer struct {
 	Chains []Chain
 	// Max is the most that one payment may cost, in its asset's units, such as "0.1".
 	Max string
+	// Listed, unless it is nil, holds payments to a listing: to the payee of one of these options, for at most its amount.
+	Listed []x402.Requirements
 	// HTTP reaches sellers. It defaults to one made by [NewHTTPClient].
 	HTTP *http.Client
 }
@@ -43,6 +45,12 @@ var (
 	ErrNetwork = errors.New("the network is not enabled")
 	ErrAsset   = errors.New("the asset is not configured")
 	ErrPrice   = errors.New("the price is above the limit")
+)
+
+// Reasons why an offer differs from the listing that the buyer is held to.
+var (
+	ErrUnlisted    = errors.New("the seller asks for a payment that the listing does not show")
+	ErrListedPrice = errors.New("the price is above the listing's")
 )
 
 // Reasons why an acceptable offer cannot be paid.
@@ -57,6 +65,7 @@ type Offer struct {
 	// Price is the amount as people read it, such as "0.01 USDC".
 	Price string
 
+	index    int // among the options
 	chain    Chain
 	transfer stellar.Transfer // from nobody yet
 }
@@ -65,16 +74,17 @@ type Offer struct {
 // about the one that came closest. It needs no key.
 func (b *Buyer) Choose(accepts []x402.Requirements) (Offer, error) {
 	closeness := func(err error) int {
-		return slices.IndexFunc([]error{ErrNetwork, ErrAsset, ErrPrice}, func(kind error) bool { return errors.Is(err, kind) })
+		return slices.IndexFunc([]error{ErrUnlisted, ErrNetwork, ErrAsset, ErrListedPrice, ErrPrice}, func(kind error) bool { return errors.Is(err, kind) })
 	}
 	refusal := errors.New("the seller offers no exact payment on Stellar")
-	for _, option := range accepts {
+	for i, option := range accepts {
 		network, err := stellar.ParseNetwork(option.Network)
 		if err != nil || option.Scheme != x402.SchemeExact {
 			continue
 		}
 		offer, err := b.consider(network, option)
 		if err == nil {
+			offer.index = i
 			return offer, nil
 		}
 		if closeness(err) >= closeness(refusal) {
@@ -85,6 +95,10 @@ func (b *Buyer) Choose(accepts []x402.Requirements) (Offer, error) {
 }
 
 func (b *Buyer) consider(network stellar.Network, option x402.Requirements) (Offer, error) {
+	listedAmount, err := b.listedAmount(option)
+	if err != nil {
+		return Offer{}, err
+	}
 	chain, err := b.chain(network.ID)
 	if err != nil {
 		return Offer{}, err
@@ -97,6 +111,9 @@ func (b *Buyer) consider(network stellar.Network, option x402.Requirements) (Off
 	amount, err := stellar.ParseAmount(option.Amount)
 	if err != nil {
 		return Offer{}, fmt.Errorf("the seller's amount is %w", err)
+	}
+	if listedAmount != nil && amount.Cmp(listedAmount) > 0 {
+		return Offer{}, fmt.Errorf("%w: it is %s, and was listed at %s", ErrListedPrice, asset.Format(amount), asset.Format(listedAmount))
 	}
 	limit, err := b.limit(asset)
 	if err != nil {
@@ -121,12 +138,27 @@ func (b *Buyer) consider(network stellar.Network, option x402.Requirements) (Off
 	}, nil
 }
 
+// listedAmount returns the most that the listing asks in the option's asset for its payee, or nil without a listing.
+// A payee is compared whole, since a muxed address's id can decide whom an exchange credits.
+func (b *Buyer) listedAmount(option x402.Requirements) (most *big.Int, err error) {
+	for _, listed := range b.Listed {
+		same := listed.Scheme == option.Scheme && listed.Network == option.Network && listed.Asset == option.Asset && listed.PayTo == option.PayTo
+		if amount, err := stellar.ParseAmount(listed.Amount); same && err == nil && (most == nil || amount.Cmp(most) > 0) {
+			most = amount
+		}
+	}
+	if most == nil && b.Listed != nil {
+		return nil, fmt.Errorf("%w: to the payee %.70q, in %.60q on %s", ErrUnlisted, option.PayTo, option.Asset, option.Network)
+	}
+	return most, nil
+}
+
 // Sponsored reports whether an option promises that the payer pays no fee.
 func Sponsored(option x402.Requirements) bool {
 	var extra struct {
 		Sponsored bool `json:"areFeesSponsored"`
 	}
-	return json.Unmarshal(option.Extra, &extra) == nil && extra.Sponsored
+	return json.Unmarshal(option.Extra, &extra, x402.Lenient) == nil && extra.Sponsored
 }
 
 func (b *Buyer) limit(asset stellar.Asset) (*big.Int, error) {

@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -72,6 +73,37 @@ func TestNoOfferIsAboveTheLimit(t *testing.T) {
 			t.Fatalf("%d under a limit of %s: got %v", amount, b.Max, err)
 		}
 	})
+}
+
+func TestABuyerHeldToAListingPaysOnlyItsPayeeAndAtMostItsPrice(t *testing.T) {
+	t.Parallel()
+	owner := stellar.Testnet.USDCIssuer
+	payees := []string{owner, stellar.Pubnet.USDCIssuer, must(xdr.MuxedAccountFromAccountId(owner, 7)).Address()}
+	seeded.Check(t, func(t *rapid.T) {
+		b, listed := on(stellar.Testnet, nil), terms(stellar.Testnet, owner)
+		listed.Amount = "5"
+		b.Listed = []x402.Requirements{listed}
+		accepts := rapid.SliceOfN(rapid.Custom(func(t *rapid.T) x402.Requirements {
+			option := terms(stellar.Testnet, rapid.SampledFrom(payees).Draw(t, "payee"))
+			option.Amount = strconv.Itoa(rapid.IntRange(4, 6).Draw(t, "amount"))
+			return option
+		}), 1, 4).Draw(t, "accepts")
+
+		offer, err := b.Choose(accepts)
+		switch first := slices.IndexFunc(accepts, func(o x402.Requirements) bool { return o.PayTo == owner && o.Amount != "6" }); {
+		case first >= 0 && (err != nil || offer.index != first):
+			t.Fatalf("took option %d, want %d: %v", offer.index, first, err)
+		case first < 0 && !errors.Is(err, ErrUnlisted) && !errors.Is(err, ErrListedPrice):
+			t.Fatalf("got %+v, %v", offer.Requirements, err)
+		}
+	})
+}
+
+func must[T any](value T, err error) *T {
+	if err != nil {
+		panic(err)
+	}
+	return &value
 }
 
 func TestLifetimeIsWithinWhatTheOfficialFacilitatorAllows(t *testing.T) {

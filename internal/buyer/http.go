@@ -1,6 +1,7 @@
 package buyer
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
@@ -33,59 +34,32 @@ type Request struct {
 	Method, URL string
 	Header      http.Header
 	Body        []byte
-	// MaxMiB bounds the response's body. It defaults to 256.
+	// Tool makes this a call to the MCP server at the URL. Body is then the tool's arguments.
+	Tool *Tool
+	// MaxMiB bounds a body that is kept in memory. It defaults to 256.
 	MaxMiB int64
+	// Output, if set, gets the body of a 2xx HTTP response as it arrives.
+	Output io.Writer
 }
 
-// A Response has been read to its end.
-type Response struct {
-	Status int
-	Header http.Header
-	Body   []byte
-}
+func (r Request) maxMiB() int64 { return cmp.Or(r.MaxMiB, defaultMaxMiB) }
 
-// OK reports whether the status is 2xx.
-func (r *Response) OK() bool { return r.Status/100 == 2 }
-
-// Challenge reads the demand for payment in a 402.
-func (r *Response) Challenge() (x402.PaymentRequired, error) {
-	var challenge x402.PaymentRequired
-	header := r.Header.Get(x402.HeaderPaymentRequired)
-	if header == "" {
-		return challenge, errors.New("the 402 has no PAYMENT-REQUIRED header, so it is not x402 version 2")
-	}
-	if err := x402.DecodeHeader(header, &challenge); err != nil {
-		return challenge, fmt.Errorf("the PAYMENT-REQUIRED header is %w", err)
-	}
-	if challenge.Version != x402.Version {
-		return challenge, fmt.Errorf("the seller speaks x402 version %d, not %d", challenge.Version, x402.Version)
-	}
-	return challenge, nil
-}
-
-// Settlement returns what the seller claims became of a payment, if anything.
-func (r *Response) Settlement() (claim x402.SettleResponse) {
-	_ = x402.DecodeHeader(r.Header.Get(x402.HeaderPaymentResponse), &claim) // the header is optional
-	return claim
-}
-
-// Refusal returns the seller's reason for a 402 to a paid request.
-func (r *Response) Refusal() string {
-	challenge, _ := r.Challenge()
-	return cmp.Or(r.Settlement().ErrorReason, challenge.Error)
-}
-
-// Send makes a request, with a payment unless that is nil.
+// Send makes a request, with a payment unless that is nil. It returns both a
+// response and an error only if the body broke off after some went to Output.
 func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*Response, error) {
-	client, progress := *b.Client(), io.Discard
-	if patience := client.Timeout; payment != nil && patience > 0 {
+	if request.Tool != nil {
+		return b.callTool(ctx, request, payment)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	client := *b.Client()
+	var idle *time.Timer
+	timeout := client.Timeout
+	if payment != nil && timeout > 0 {
 		// What was paid for cannot be asked for again, so it may take as long as it keeps coming.
-		var cancel context.CancelCauseFunc
-		ctx, cancel = context.WithCancelCause(ctx)
-		defer cancel(nil)
-		silence := time.AfterFunc(patience, func() { cancel(fmt.Errorf("nothing came for %v", patience)) })
-		defer silence.Stop()
-		client.Timeout, progress = 0, watchdog{silence, patience}
+		idle = time.AfterFunc(timeout, func() { cancel(fmt.Errorf("nothing came for %v", timeout)) })
+		defer idle.Stop()
+		client.Timeout = 0
 	}
 	req, err := http.NewRequestWithContext(ctx, request.Method, request.URL, bytes.NewReader(request.Body))
 	if err != nil {
@@ -93,7 +67,7 @@ func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*R
 	}
 	maps.Copy(req.Header, request.Header)
 	if payment != nil {
-		header, err := x402.EncodeHeader(payment.Payload)
+		header, err := x402.EncodeHeader(payment.message(), x402.Lenient)
 		if err != nil {
 			return nil, err
 		}
@@ -104,21 +78,40 @@ func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*R
 		return nil, errors.Unwrap(err) // without the URL, whose query may hold a key
 	}
 	defer resp.Body.Close()
-	maxMiB := cmp.Or(request.MaxMiB, defaultMaxMiB)
-	body, err := io.ReadAll(io.TeeReader(http.MaxBytesReader(nil, resp.Body, maxMiB<<20), progress))
-	if err != nil {
-		return nil, fmt.Errorf("read the response, of at most %d MiB: %w", maxMiB, err)
+	if idle != nil {
+		resp.Body = idleReader{resp.Body, idle, timeout}
 	}
-	return &Response{Status: resp.StatusCode, Header: resp.Header, Body: body}, nil
+	return readResponse(resp, request)
 }
 
-// A watchdog puts its timer back whenever it is written to.
-type watchdog struct {
-	timer    *time.Timer
-	patience time.Duration
+func readResponse(resp *http.Response, request Request) (response *Response, err error) {
+	response = &Response{Status: resp.StatusCode, Header: resp.Header}
+	if request.Output == nil || !response.OK() {
+		if response.Body, err = io.ReadAll(http.MaxBytesReader(nil, resp.Body, request.maxMiB()<<20)); err != nil {
+			return nil, fmt.Errorf("read the response, of at most %d MiB: %w", request.maxMiB(), err)
+		}
+		return response, nil
+	}
+	// A failure before the first byte leaves Output untouched, so the request can be sent again.
+	body := bufio.NewReader(resp.Body)
+	if _, err := body.Peek(1); err != nil && !errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("read the response: %w", err)
+	}
+	if n, err := io.Copy(request.Output, body); err != nil {
+		return response, fmt.Errorf("the response broke off after %d bytes (%w)", n, err)
+	}
+	return response, nil
 }
 
-func (w watchdog) Write(p []byte) (int, error) {
-	w.timer.Reset(w.patience)
-	return len(p), nil
+// An idleReader runs a timer only while it waits for the seller, so a slow consumer does not trip it.
+type idleReader struct {
+	io.ReadCloser
+	timer   *time.Timer
+	timeout time.Duration
+}
+
+func (r idleReader) Read(p []byte) (int, error) {
+	r.timer.Reset(r.timeout)
+	defer r.timer.Stop()
+	return r.ReadCloser.Read(p)
 }

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
@@ -25,6 +26,8 @@ const longestLife = 5 * time.Minute
 // transfer, until it expires.
 type Payment struct {
 	Payload x402.Payload `json:"payload"`
+	// Unknown holds the members of the accepted option that Payload has no field for.
+	Unknown jsontext.Value `json:"unknown,omitzero"`
 	// Since is a ledger at whose close the payment had not been made.
 	Since uint32 `json:"since"`
 }

@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/socket"
 	"github.com/souk402/souk/internal/stellar"
@@ -24,10 +22,12 @@ const (
 	// lostAnswers is how many answers may go missing from a seller who has not said
 	// that the payment is pending. Its 502 may be its own, and each try repeats the work.
 	lostAnswers = 3
+	// lastLookTimeout bounds the look at the chain that follows an interruption.
+	lastLookTimeout = 5 * time.Second
 )
 
 // Accept signs the payment that a challenge from a URL asks for, if the buyer's
-// rules allow it. The payment echoes the challenge, so that a Bazaar can list it.
+// rules allow it.
 func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentRequired) (*Payment, Offer, error) {
 	offer, err := b.Choose(challenge.Accepts)
 	if err != nil {
@@ -43,9 +43,7 @@ func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentR
 	if err != nil {
 		return nil, offer, err
 	}
-	payment.Payload.Extensions = challenge.Extensions
-	payment.Payload.Resource, err = json.Marshal(challenge.Resource)
-	return payment, offer, err
+	return payment, offer, payment.echo(challenge, offer.index)
 }
 
 // A Purchase is what came of a request.
@@ -76,24 +74,36 @@ func (p *Purchase) Standing() string {
 // never nil, and an error says what became of the money.
 func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
 	response, err := b.Send(ctx, request, nil)
-	if err != nil {
+	if response == nil {
 		return nil, fmt.Errorf("the seller gave no answer (%w); nothing was paid", err)
 	}
 	purchase := &Purchase{Response: response}
 	if response.Status != http.StatusPaymentRequired {
-		return purchase, purchase.fault(nil)
+		return purchase, purchase.fault(err)
 	}
 	challenge, err := response.Challenge()
 	if err != nil {
+		if reason := response.Refusal(); reason != "" {
+			err = fmt.Errorf("%w; the seller says: %.200s", err, reason)
+		}
 		return nil, err
 	}
 	if purchase.Payment, purchase.Offer, err = b.Accept(ctx, request.URL, challenge); err != nil {
 		return nil, err
 	}
+	if request.Tool != nil {
+		request.Tool = new(*request.Tool)
+		request.Tool.payInHeader = !response.inResult
+	}
 
 	claim, err := b.present(ctx, request, purchase)
 	var patience time.Duration
-	if claim.Success || claim.Transaction != "" {
+	if ctx.Err() != nil {
+		// Interrupting is how an endless stream is ended, and its buyer still needs to know what was paid.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastLookTimeout)
+		defer cancel()
+	} else if claim.Success || claim.Transaction != "" {
 		patience = ConfirmPatience
 	}
 	var unconfirmed error
@@ -108,16 +118,22 @@ func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
 // claim that names a transaction. The payment can be spent only once, and one that
 // is pending may yet land, after which the seller serves whoever sends it again.
 func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (claim x402.SettleResponse, err error) {
-	giveUp := time.Now().Add(lifeOf(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmPatience)
+	var giveUp time.Time
 	var wasPending, mayLand bool
 	for lost, pause := 0, 250*time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
 		p.Response, err = b.Send(ctx, request, p.Payment)
-		if err == nil {
+		if giveUp.IsZero() {
+			// Counted from the first answer, which a settlement can delay past a short life.
+			giveUp = time.Now().Add(lifeOf(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmPatience)
+		}
+		if p.Response != nil {
 			if latest := p.Response.Settlement(); latest.Success || latest.Transaction != "" {
 				claim = latest
 			}
 		}
 		switch {
+		case err != nil && p.Response != nil: // Part of it has been passed on, and must not be repeated.
+			return claim, err
 		case mayLand && socket.Unreached(err): // The seller may be restarting.
 		case err != nil || p.Response.lostSettlement():
 			lost++
@@ -159,12 +175,17 @@ func isFacilitatorLost(reason string) bool {
 
 func (p *Purchase) fault(sendErr error) error {
 	switch {
+	case sendErr != nil && p.Response != nil:
+		return fmt.Errorf("%w; %s", sendErr, p.Standing())
 	case sendErr != nil:
 		return fmt.Errorf("the paid request got no answer (%w); %s", sendErr, p.Standing())
 	case p.Response.Status == http.StatusPaymentRequired:
 		return fmt.Errorf("the seller refused the payment (%.200s); %s", cmp.Or(p.Response.Refusal(), "no reason given"), p.Standing())
 	case p.Response.Status/100 == 3:
-		return fmt.Errorf("the seller redirects to %.300q, which is not followed; %s", p.Response.Header.Get("Location"), p.Standing())
+		// The address may be all that was bought, so none of it is cut.
+		return fmt.Errorf("the seller redirects to %q, which is not followed; %s", p.Response.Header.Get("Location"), p.Standing())
+	case p.Response.toolFailed:
+		return fmt.Errorf("the tool failed; %s", p.Standing())
 	case !p.Response.OK():
 		return fmt.Errorf("the seller answered HTTP %d; %s", p.Response.Status, p.Standing())
 	}

@@ -6,6 +6,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"syscall"
 	"testing"
 	"testing/synctest"
@@ -28,12 +29,14 @@ const (
 // A script is a seller who gives these answers in turn, and the last one for ever.
 type script struct {
 	answers []int
+	delay   time.Duration
 	calls   int
 }
 
 func (s *script) RoundTrip(*http.Request) (*http.Response, error) {
 	answer, w := s.answers[min(s.calls, len(s.answers)-1)], httptest.NewRecorder()
 	s.calls++
+	time.Sleep(s.delay)
 	switch answer {
 	case dropped:
 		return nil, io.EOF
@@ -135,4 +138,43 @@ func TestOnlySilenceCutsAPaidResponseShort(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A slowConsumer takes longer over each write than a seller may stay silent.
+type slowConsumer struct{ got strings.Builder }
+
+func (c *slowConsumer) Write(p []byte) (int, error) {
+	time.Sleep(time.Hour)
+	return c.got.Write(p)
+}
+
+func TestOnlyTheSellersSilenceCounts(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, consumer := &Buyer{HTTP: NewHTTPClient()}, new(slowConsumer)
+		b.HTTP.Transport = trickle{0, 0, 0}
+		if _, err := b.Send(t.Context(), Request{URL: "http://127.0.0.1", Output: consumer}, new(Payment)); err != nil || consumer.got.String() != "xxx" {
+			t.Errorf("got %q, %v", consumer.got.String(), err)
+		}
+	})
+}
+
+func TestWhatWasPassedOnIsNeverAskedForAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, purchase := &Buyer{HTTP: NewHTTPClient()}, &Purchase{Payment: new(Payment)}
+		b.HTTP.Transport = trickle{0, time.Hour}
+		var output strings.Builder
+		_, err := b.present(t.Context(), Request{URL: "http://127.0.0.1", Output: &output}, purchase)
+		if output.String() != "x" || err == nil || !strings.Contains(err.Error(), "broke off after 1 bytes") {
+			t.Errorf("got %q, %v", output.String(), err)
+		}
+	})
+}
+
+func TestASlowSettlementLeavesTimeToAskAgain(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		seller := &script{answers: []int{stillPending, 200}, delay: 2 * time.Minute}
+		if seller.present(t); seller.calls != 2 {
+			t.Errorf("sent %d times, want 2", seller.calls)
+		}
+	})
 }

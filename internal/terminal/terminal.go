@@ -9,16 +9,16 @@ import (
 
 // Text returns untrusted text as one printable line. White space becomes a
 // space; escape sequences and direction overrides lose their control characters.
-func Text(text string) string {
-	return strings.Map(func(r rune) rune {
-		switch {
-		case unicode.IsSpace(r):
-			return ' '
-		case acts(r):
-			return unicode.ReplacementChar
-		}
-		return r
-	}, text)
+func Text(text string) string { return strings.Map(printable, text) }
+
+func printable(r rune) rune {
+	switch {
+	case unicode.IsSpace(r):
+		return ' '
+	case acts(r):
+		return unicode.ReplacementChar
+	}
+	return r
 }
 
 func acts(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) }

@@ -51,3 +51,15 @@ func (d *Demand) Options() []Option {
 	}
 	return options
 }
+
+// PaymentRequired returns as much of the demand as has the protocol's types.
+func (d *Demand) PaymentRequired() PaymentRequired {
+	typed := PaymentRequired{Version: d.Version, Extensions: d.Extensions, Source: d}
+	// A payment needs neither of these, so a wrong type only leaves a field empty.
+	_ = json.Unmarshal(d.Error, &typed.Error, Lenient)
+	_ = json.Unmarshal(d.Resource, &typed.Resource, Lenient)
+	for _, option := range d.Options() {
+		typed.Accepts = append(typed.Accepts, option.Requirements)
+	}
+	return typed
+}

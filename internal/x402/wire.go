@@ -50,6 +50,9 @@ type PaymentRequired struct {
 	Resource   Resource       `json:"resource"`
 	Accepts    []Requirements `json:"accepts"`
 	Extensions jsontext.Value `json:"extensions,omitzero"`
+
+	// Source is what this was read from, if anything. Accepts then parallels its Options.
+	Source *Demand `json:"-"`
 }
 
 // Payload is a buyer's payment.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/provider"
+	"github.com/souk402/souk/internal/x402"
 )
 
 // A record is what must survive a crash for a job to be paid only once.
@@ -74,7 +75,7 @@ func (e *entry) load() error {
 	text, err := io.ReadAll(e.file)
 	for line := range bytes.Lines(text) {
 		var saved record
-		if json.Unmarshal(line, &saved) == nil {
+		if json.Unmarshal(line, &saved, x402.Lenient) == nil {
 			e.record = saved
 		}
 	}
@@ -83,7 +84,7 @@ func (e *entry) load() error {
 
 // save returns once the record is on disk.
 func (e *entry) save(dir, request string) error {
-	line, err := json.Marshal(e.record)
+	line, err := json.Marshal(e.record, x402.Lenient) // a payment echoes the seller's JSON as it was written
 	if err != nil {
 		return err
 	}

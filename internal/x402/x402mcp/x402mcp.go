@@ -1,7 +1,8 @@
-// Package x402mcp knows where x402's messages travel in an MCP tool call.
+// Package x402mcp reaches paid MCP tools, and knows where x402's messages travel in a call.
 package x402mcp
 
 import (
+	"context"
 	"errors"
 	"net/http"
 
@@ -24,6 +25,25 @@ const MaxDemandBytes = 64 << 10
 
 // codePaymentRequired is the JSON-RPC error that servers put a demand in, besides 402.
 const codePaymentRequired = -32042
+
+// Connect opens a session over the transport that a tool declares. With none, it falls back from Streamable
+// HTTP to SSE as MCP clients do, by the status of the client's last exchange, which the SDK does not report.
+func Connect(ctx context.Context, client *http.Client, clientName, url, transport string, lastStatus func() int) (*mcp.ClientSession, error) {
+	caller := mcp.NewClient(&mcp.Implementation{Name: clientName, Version: "1"}, &mcp.ClientOptions{
+		// By default the SDK offers roots, and calls a tool again for as long as it asks for more input.
+		Capabilities: &mcp.ClientCapabilities{}, MultiRoundTrip: &mcp.MultiRoundTripOptions{Disabled: true},
+	})
+	if transport != "sse" {
+		streamable := &mcp.StreamableClientTransport{Endpoint: url, HTTPClient: client, MaxRetries: -1, DisableStandaloneSSE: true}
+		session, err := caller.Connect(ctx, streamable, nil)
+		status := lastStatus()
+		legacy := status == http.StatusBadRequest || status == http.StatusNotFound || status == http.StatusMethodNotAllowed
+		if err == nil || transport != "" || !legacy {
+			return session, err
+		}
+	}
+	return caller.Connect(ctx, &mcp.SSEClientTransport{Endpoint: url, HTTPClient: client}, nil)
+}
 
 // FindDemand returns the JSON of the demand for payment in what a tool call
 // returned, wherever servers put one, or nil if there is none.
