@@ -157,7 +157,10 @@ func TestFailedCallsCostNothing(t *testing.T) {
 		{200, `{"jsonrpc":"2.0","id":1,"error":{"code":-32602,"message":"no such city"}}`, "no such city", 1},
 		{200, `{"jsonrpc":"2.0","id":1,"result":{"isError":true,"content":[{"type":"text","text":"too cloudy"}]}}`, "too cloudy", 1},
 		{200, `<html>`, "not a JSON-RPC response", 1},
-		{200, `{"ok":true}`, "not a JSON-RPC response", 1},
+		{200, `{"ok":tr`, "not a JSON-RPC response", 1},
+		{200, `null`, "not a JSON-RPC response", 1},
+		{200, `{"isError":true,"content":"too windy"}`, "too windy", 1},
+		{200, `{"error":"too foggy"}`, "too foggy", 1},
 		{200, `{"result":"` + strings.Repeat("x", 4<<20) + `"}`, "bytes", 1},
 		{302, `{"result":{}}`, "HTTP 302", 1},
 		{429, `{"result":{}}`, "HTTP 429", 1},
@@ -357,7 +360,6 @@ func TestMetering(t *testing.T) {
 	for _, mistyped := range []string{`"status":"rate_limited"`, `"duration_ms":"42"`, `"duration_ms":-1`, `"input_tokens":1.5`, `"metadata":[]`} {
 		meter(consumer.consumer, ","+mistyped).want(422, "VALIDATION_ERROR")
 	}
-	w.post(mcpbilling.Path+"/meter", consumer.consumer, `{"tool_name":"unknown"}`).want(404)
 
 	meter(seller.provider, forConsumer).want(403, mcpbilling.CodeAllowanceExceeded)
 	meter(seller.provider, forConsumer+`,"status":"error"`).want(403, mcpbilling.CodeAllowanceExceeded)
@@ -369,4 +371,53 @@ func TestMetering(t *testing.T) {
 	}
 	w.wantBalance(consumer, 90*cent)
 	w.wantBalance(other, dollar)
+}
+
+func TestConsumerMetersAnUnknownToolAtNoCost(t *testing.T) {
+	w := newWorld(t)
+	consumer, other := w.newUser(0), w.newUser(0)
+	meter := func(key string, event object) answer { return w.post(mcpbilling.Path+"/meter", key, event) }
+	for toolID, event := range map[string]object{
+		"unknown":                              {"tool_name": "my own/tool"},
+		"local-7":                              {"tool_id": "local-7"},
+		"b0771337-b070-4000-b001-000000000001": {"tool_id": "b0771337-b070-4000-b001-000000000001", "tool_name": "gone"},
+	} {
+		named := []string{`"tool_id":"` + toolID + `"`, `"provider_id":"unknown"`, `"cost_microcents":0`}
+		got := meter(consumer.consumer, event).want(201, append(named, `"metered":true`, `"cost_cents":0`)...)
+		w.post(mcpbilling.VerifyPath, "", got.at("receipt")).want(200, `"valid":true`)
+		w.get(got.text("receipt", "verify_url"), "").want(200, append(named, `"valid":true`)...)
+		w.get(mcpbilling.Path+"/receipts", consumer.consumer).want(200, named...)
+	}
+	for _, event := range []object{{}, {"tool_id": "a|b"}, {"tool_id": "\x00"}, {"tool_name": "\x00"}, {"tool_name": strings.Repeat("x", 129)}} {
+		meter(consumer.consumer, event).want(422, "VALIDATION_ERROR")
+	}
+	meter(other.consumer, object{"tool_name": "mine", "agent_id": consumer.address}).want(403)
+	meter(other.provider, object{"tool_name": "mine", "agent_id": consumer.address}).want(404)
+	w.wantBalance(consumer, 0)
+}
+
+func TestVerifyURLOpensItsOwnReceiptWithoutAKey(t *testing.T) {
+	w := newWorld(t)
+	w.openTool(mcpbilling.ProtocolJSONRPC, bareEcho)
+	consumer, stranger := w.newUser(dollar), w.newUser(0)
+	meter := func() answer {
+		return w.post(mcpbilling.Path+"/meter", consumer.consumer, `{"tool_name":"echo","metadata":{"note":"private"}}`).want(201)
+	}
+	first := meter()
+	link := first.text("receipt", "verify_url")
+	for _, key := range []string{"", stranger.consumer} {
+		if got := w.get(link, key).want(200, `"valid":true`, `"cost_microcents":25000`); bytes.Contains(got.body, []byte("private")) {
+			t.Errorf("a stranger read the metadata: %s", got.body)
+		}
+	}
+	w.get(link, consumer.consumer).want(200, "private")
+
+	byID, _, _ := strings.Cut(link, "?")
+	_, othersQuery, _ := strings.Cut(meter().text("receipt", "verify_url"), "?")
+	w.get(byID, "").want(401)
+	w.get(byID+"?secret=", "").want(401)
+	for _, wrong := range []string{byID + "?" + othersQuery, byID + "?secret=" + first.text("receipt", "signature"), link[:len(link)-1]} {
+		w.get(wrong, "").want(404)
+		w.get(wrong, stranger.consumer).want(404)
+	}
 }

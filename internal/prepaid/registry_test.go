@@ -5,10 +5,14 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"github.com/souk402/souk/internal/prepaid/a2a"
+	"github.com/souk402/souk/internal/prepaid/account"
+	"github.com/souk402/souk/internal/prepaid/client"
+	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/registry"
 )
 
@@ -83,6 +87,29 @@ func TestTokenIsIssuedVerifiedAndPaid(t *testing.T) {
 	w.verify(fresh, payee.did).want(200, `"valid":true`)
 }
 
+func TestPayeeThatNeverSignedInCollectsLater(t *testing.T) {
+	w := newWorld(t)
+	key := w.NewAccount(0)
+	payee := &user{address: key.Address(), did: w.accounts.Book.DID(key.Address())}
+	payers := []*user{w.newUser(dollar), w.newUser(dollar), w.newUser(dollar)}
+
+	w.settle(payers[0], w.authorize(payers[0], payee, "0.1"), false).want(200, `"status":"released"`)
+	if w.count(`SELECT count(*) FROM prepaid_accounts WHERE address = $1`, payee.address) != 0 {
+		t.Error("a token that paid nothing opened an account")
+	}
+
+	var settling sync.WaitGroup
+	for _, payer := range payers {
+		token := w.authorize(payer, payee, "0.1")
+		w.verify(token, payee.did).want(200, `"valid":true`)
+		settling.Go(func() { w.settle(payer, token, true) })
+	}
+	settling.Wait()
+	wallet := must(client.SignIn(t.Context(), w.url, w.buyer(key)))
+	w.get(account.Path+"/account", wallet.Bearer).want(200, `"available":"0.3"`)
+	w.check(ledger.Audit(t.Context(), w.db))
+}
+
 func TestTokensThatEndUnpaid(t *testing.T) {
 	w := newWorld(t)
 	payer, payee := w.newUser(dollar), w.newUser(0)
@@ -145,7 +172,10 @@ func TestAuthorizeRefusals(t *testing.T) {
 		{object{"contract_id": 7}, 422, "no contracts"},
 		{object{"target_agent_did": "did:a:b"}, 400, "not a DID"},
 		{object{"target_agent_did": "did:theprotocol:elsewhere"}, 403, registry.CodePayeeUnknown},
-		{object{"target_agent_did": w.accounts.Book.DID(w.NewAccount(0).Address())}, 403, registry.CodePayeeUnknown},
+		{object{"target_agent_did": "did:pkh:stellar:pubnet:" + payee.address}, 403, registry.CodePayeeUnknown},
+		{object{"target_agent_did": w.accounts.Book.DID(w.USDC())}, 403, registry.CodePayeeUnknown},
+		{object{"target_agent_did": w.accounts.Book.DID(strings.ToLower(payee.address))}, 403, registry.CodePayeeUnknown},
+		{object{"target_agent_did": payee.did[:len(payee.did)-1]}, 403, registry.CodePayeeUnknown},
 		{object{"target_agent_did": w.accounts.Book.DID("treasury")}, 403, registry.CodePayeeUnknown},
 		{object{"target_agent_did": payer.did}, 403, "itself"},
 	} {

@@ -24,6 +24,8 @@ type oddServer struct {
 	instructions string
 	// stream writes the events that come before a call's result, and says whether the result follows.
 	stream func(rw io.Writer) bool
+	// plain, if set, is the whole answer to a call.
+	plain string
 	// answered runs when the client answers one of the server's own requests.
 	answered func(*http.Request)
 
@@ -45,7 +47,11 @@ func (s *oddServer) serve(rw http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(rw, `{"jsonrpc":"2.0","id":%s,"result":{"protocolVersion":"2025-11-25","capabilities":{},"serverInfo":{"name":"odd"},"instructions":%q}}`,
 			request.ID, s.instructions)
 	case "tools/call":
-		s.calls.Add(1)
+		if s.calls.Add(1); s.plain != "" {
+			rw.Header().Set("Content-Type", "application/json")
+			fmt.Fprint(rw, s.plain)
+			return
+		}
 		rw.Header().Set("Content-Type", "text/event-stream")
 		if s.stream == nil || s.stream(rw) {
 			fmt.Fprintf(rw, "data: {\"jsonrpc\":\"2.0\",\"id\":%s,\"result\":{\"content\":[]}}\n\n", request.ID)
@@ -163,4 +169,33 @@ func TestTextCutInsideACharacterIsStillAnAnswer(t *testing.T) {
 		fmt.Fprint(rw, `{"result":{"n":9007199254740993,"text":"cut \ud83d"}}`) // as JavaScript's slice leaves it
 	})
 	w.call(w.newUser(dollar), echoCall).want(200, "cut \ufffd", "9007199254740993")
+}
+
+func TestJSONWithNeitherResultNorErrorIsTheResult(t *testing.T) {
+	for _, tt := range []struct{ protocol, body string }{
+		{mcpbilling.ProtocolJSONRPC, `{"n":9007199254740993,"error":null}`},
+		{mcpbilling.ProtocolJSONRPC, `[1,2]`},
+		{mcpbilling.ProtocolMCP, `{"tide":"high"}`},
+	} {
+		t.Run(tt.protocol, func(t *testing.T) {
+			w, server := newWorld(t), oddServer{plain: " " + tt.body}
+			w.openTool(tt.protocol, server.serve)
+			consumer := w.newUser(dollar)
+			w.call(consumer, echoCall).want(200, `"result":`+tt.body)
+			w.call(consumer, echoCall).want(200, `"result":`+tt.body)
+			if w.wantBalance(consumer, dollar-5*cent); server.calls.Load() != 2 {
+				t.Errorf("two calls ran the tool %d times", server.calls.Load())
+			}
+		})
+	}
+}
+
+func TestStreamOfNotificationsIsNoResult(t *testing.T) {
+	w := newWorld(t)
+	server := oddServer{stream: func(rw io.Writer) bool {
+		fmt.Fprint(rw, "data: {\"jsonrpc\":\"2.0\",\"method\":\"notifications/progress\"}\n\n")
+		return false
+	}}
+	w.openTool(mcpbilling.ProtocolJSONRPC, server.serve)
+	w.call(w.newUser(dollar), echoCall).want(502, `"cost_cents":0`)
 }

@@ -94,6 +94,7 @@ const (
 	Agent                           // an agent JWT from a consumer key
 	Consumer                        // an API key that spends
 	Provider                        // an API key that sells
+	Optional                        // in a set: a caller with none of the others is admitted too
 
 	Anyone Credential = 0
 )
@@ -140,7 +141,7 @@ func (a *Accounts) admit(c *gin.Context, admitted Credential) (caller Caller, er
 	if err := a.Limiter.Limit(client); err != nil {
 		return caller, err
 	}
-	if admitted != Anyone && caller.Credential&admitted == 0 {
+	if admitted != Anyone && admitted&(caller.Credential|Optional) == 0 {
 		c.Header("WWW-Authenticate", "Bearer")
 		return caller, unproven("Send Authorization: Bearer with %s.", admitted)
 	}

@@ -64,21 +64,56 @@ func Read(contentType string, body io.Reader) (last Response, err error) {
 	return last, errors.Join(ErrNoResponse, err)
 }
 
+// ReadLoosely is Read, but takes a body of JSON that has neither a result nor an error as the result itself.
+func ReadLoosely(contentType string, body io.Reader) (Response, error) {
+	if isEventStream(contentType) {
+		return Read(contentType, body)
+	}
+	data, err := readAll(body)
+	valid := repair(&data)
+	if response, ok := decode(data); ok {
+		return response, nil
+	}
+	if err != nil || !valid || data.Kind() == 'n' {
+		return Response{}, errors.Join(ErrNoResponse, err)
+	}
+	return Response{Result: data}, nil
+}
+
+func isEventStream(contentType string) bool {
+	mediaType, _, _ := mime.ParseMediaType(contentType)
+	return mediaType == "text/event-stream"
+}
+
+func readAll(body io.Reader) (jsontext.Value, error) {
+	data, err := io.ReadAll(io.LimitReader(body, MaxReplyBytes+1))
+	if len(data) > MaxReplyBytes {
+		return nil, errTooLarge
+	}
+	return data, err
+}
+
+// repair replaces half a character, which JavaScript leaves when it cuts a string, and reports whether the data is JSON.
+func repair(data *jsontext.Value) bool { return data.Format(jsontext.AllowInvalidUTF8(true)) == nil }
+
+func decode(data jsontext.Value) (response Response, ok bool) {
+	ok = json.Unmarshal(data, &response) == nil && (response.Failed() || len(response.Result) > 0)
+	return response, ok
+}
+
 // Each passes on every response in a body, and skips its other messages.
 func Each(contentType string, body io.Reader, visit func(Response)) error {
-	decode := func(data jsontext.Value) {
-		var response Response
-		// Formatting replaces half a character, which JavaScript leaves when it cuts a string.
-		if data.Format(jsontext.AllowInvalidUTF8(true)) == nil && json.Unmarshal(data, &response) == nil && (response.Failed() || len(response.Result) > 0) {
+	pass := func(data jsontext.Value) {
+		if !repair(&data) {
+			return
+		}
+		if response, ok := decode(data); ok {
 			visit(response)
 		}
 	}
-	if mediaType, _, _ := mime.ParseMediaType(contentType); mediaType != "text/event-stream" {
-		data, err := io.ReadAll(io.LimitReader(body, MaxReplyBytes+1))
-		if len(data) > MaxReplyBytes {
-			return errTooLarge
-		}
-		decode(data)
+	if !isEventStream(contentType) {
+		data, err := readAll(body)
+		pass(data)
 		return err
 	}
 
@@ -89,14 +124,14 @@ func Each(contentType string, body io.Reader, visit func(Response)) error {
 		if data, ok := bytes.CutPrefix(lines.Bytes(), []byte("data:")); ok {
 			event = append(append(event, data...), '\n')
 		} else if len(lines.Bytes()) == 0 {
-			decode(event)
+			pass(event)
 			event = nil
 		}
 		if len(event) > MaxReplyBytes {
 			return errTooLarge
 		}
 	}
-	decode(event)
+	pass(event)
 	return lines.Err()
 }
 

@@ -82,7 +82,14 @@ func (b *Billing) Routes(r gin.IRouter) {
 	r.GET(Path+"/tools", route(account.Anyone, b.listTools))
 
 	r.GET(Path+"/receipts", route(anyKey, b.listReceipts))
-	r.GET(Path+"/receipts/:receipt_id", route(anyKey, b.storedReceipt))
+	byKey, bySecret := route(anyKey, b.storedReceipt), route(anyKey|account.Optional, b.storedReceipt)
+	r.GET(Path+"/receipts/:receipt_id", func(c *gin.Context) {
+		if c.Query(secretParam) == "" {
+			byKey(c)
+		} else {
+			bySecret(c)
+		}
+	})
 	r.POST(VerifyPath, route(account.Anyone, b.verifyReceipt))
 	r.GET(VerifyPath, func(c *gin.Context) {
 		c.Header("Allow", http.MethodPost)

@@ -3,7 +3,9 @@ package mcpbilling
 import (
 	"cmp"
 	"context"
+	"errors"
 	"net/http"
+	"strings"
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
@@ -18,7 +20,12 @@ import (
 	"github.com/souk402/souk/internal/stellar"
 )
 
-const maxMetadataBytes = 4096
+const (
+	maxMetadataBytes    = 4096
+	maxUnknownNameBytes = 128
+	// unknown is the specification's word for the provider of a tool that is not sold here, and for its missing id.
+	unknown = "unknown"
+)
 
 // usage is what a metering event adds to its receipt.
 type usage struct {
@@ -91,6 +98,9 @@ var errAllowance = &httpapi.Error{
 func (b *Billing) record(c *gin.Context, claim *account.Claim, caller account.Caller, e event) ([]byte, error) {
 	ctx := c.Request.Context()
 	tool, err := b.findOffer(ctx, e.toolChoice)
+	if errors.Is(err, errNoTool) && caller.Credential == account.Consumer {
+		tool, err = unknownTool(e.toolChoice)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -115,7 +125,7 @@ func (b *Billing) record(c *gin.Context, claim *account.Claim, caller account.Ca
 	}
 
 	receipt := b.queueCharge(&batch, sale)
-	receipt.VerifyURL = b.PublicURL + Path + "/receipts/" + receipt.ID
+	receipt.VerifyURL = b.linkTo(receipt.ID)
 	reply, err := json.Marshal(gin.H{
 		"metered": true, "tool_id": tool.ID, "agent_id": e.Agent, "cost_microcents": receipt.Microcents, "cost_cents": sale.price,
 		"status": e.Status, "timestamp": receipt.Timestamp, "receipt": receipt,
@@ -132,6 +142,15 @@ func (b *Billing) record(c *gin.Context, claim *account.Claim, caller account.Ca
 	default:
 		return reply, b.explainDebit(c, err, e.Agent, sale.price)
 	}
+}
+
+// unknownTool stands for a tool that is not sold here, whose calls a consumer records at no cost.
+func unknownTool(choice toolChoice) (offer, error) {
+	// With a | in its id, the receipt could never be verified.
+	if max(len(choice.ToolID), len(choice.ToolName)) > maxUnknownNameBytes || strings.ContainsAny(choice.ToolID, "|\x00") || strings.ContainsRune(choice.ToolName, 0) {
+		return offer{}, account.Invalid("tool_id and tool_name must be text of at most %d bytes, and tool_id must not contain |.", maxUnknownNameBytes)
+	}
+	return offer{Tool: Tool{ID: cmp.Or(choice.ToolID, unknown), Name: choice.ToolName, ProviderID: unknown}}, nil
 }
 
 // queueAllowance lets a provider report a sale only of its own tool, and only with the agent's consent.

@@ -2,6 +2,7 @@ package mcpbilling
 
 import (
 	"context"
+	"crypto/hmac"
 	"crypto/sha256"
 	_ "embed"
 	"encoding/base64"
@@ -14,6 +15,7 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -43,8 +45,12 @@ func (b *Billing) queueCharge(batch *pgx.Batch, sale charge) Receipt {
 		VerifyURL: b.PublicURL + pagePath,
 	}
 	r.Signature = b.signer.Sign(r)
-	batch.Queue(`INSERT INTO prepaid_receipts VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
-		r.ID, r.ToolID, r.ToolName, r.Agent, r.Provider, now, r.DurationMS, r.Microcents, r.Status, r.Signature, sale.usage)
+	toolID, unknownToolID := r.ToolID, ""
+	if r.Provider == unknown {
+		toolID, unknownToolID = uuid.Nil.String(), r.ToolID
+	}
+	batch.Queue(`INSERT INTO prepaid_receipts VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, nullif($12, ''))`,
+		r.ID, toolID, r.ToolName, r.Agent, r.Provider, now, r.DurationMS, r.Microcents, r.Status, r.Signature, sale.usage, unknownToolID)
 	if sale.price > 0 {
 		ledger.Post(batch, ledger.Entry{Kind: ledger.MCP, Reference: r.ID, Debit: r.Agent, Credit: r.Provider, Amount: b.units(sale.price)})
 	}
@@ -58,7 +64,8 @@ type stored struct {
 }
 
 const selectReceipts = `
-	SELECT id, tool_id::text, tool_name, consumer, provider, issued_at, duration_ms, cost, status, signature, usage FROM prepaid_receipts `
+	SELECT id, coalesce(unknown_tool_id, tool_id::text), tool_name, consumer, provider, issued_at, duration_ms, cost, status, signature, usage
+	FROM prepaid_receipts `
 
 func rowToStored(row pgx.CollectableRow) (s stored, err error) {
 	var issued time.Time
@@ -67,22 +74,40 @@ func rowToStored(row pgx.CollectableRow) (s stored, err error) {
 	return s, err
 }
 
-var errNoReceipt = account.NotFound("The account is party to no receipt with this id.")
+// secretParam carries the secret of a verify_url.
+const secretParam = "secret"
 
-func (b *Billing) findReceipt(ctx context.Context, id, party string) (stored, error) {
+// linkSecret opens one receipt to anyone. It is not the signature, which is shown to whoever checks a receipt.
+func (b *Billing) linkSecret(id string) string {
+	key := b.Keys.Key("receipt link " + id)
+	return base64.RawURLEncoding.EncodeToString(key[:])
+}
+
+func (b *Billing) linkTo(id string) string {
+	return b.PublicURL + Path + "/receipts/" + id + "?" + secretParam + "=" + b.linkSecret(id)
+}
+
+var errNoReceipt = account.NotFound("No receipt with this id opens to this key or secret.")
+
+// findReceipt returns a receipt to one of its parties, or without its usage to whoever has its secret.
+func (b *Billing) findReceipt(ctx context.Context, id, reader, secret string) (stored, error) {
 	if !receiptID().MatchString(id) {
 		return stored{}, errNoReceipt
 	}
-	rows, _ := b.Pool.Query(ctx, selectReceipts+`WHERE id = $1 AND $2 IN (consumer, provider)`, id, party)
+	hasSecret := hmac.Equal([]byte(secret), []byte(b.linkSecret(id)))
+	rows, _ := b.Pool.Query(ctx, selectReceipts+`WHERE id = $1 AND ($2 IN (consumer, provider) OR $3)`, id, reader, hasSecret)
 	found, err := pgx.CollectOneRow(rows, rowToStored)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = errNoReceipt
+	}
+	if reader != found.Agent && reader != found.Provider {
+		found.Usage = nil
 	}
 	return found, err
 }
 
 func (b *Billing) storedReceipt(c *gin.Context, caller account.Caller) error {
-	found, err := b.findReceipt(c.Request.Context(), c.Param("receipt_id"), caller.Account)
+	found, err := b.findReceipt(c.Request.Context(), c.Param("receipt_id"), caller.Account, c.Query(secretParam))
 	if err == nil {
 		verification := gin.H{"valid": b.signer.signed(found.Receipt), "algorithm": algorithm, "verified_at": timestamp(time.Now())}
 		httpapi.JSON(c, http.StatusOK, gin.H{"receipt": found, "verification": verification})
@@ -102,7 +127,7 @@ func (b *Billing) listReceipts(c *gin.Context, caller account.Caller) error {
 	}
 	before := stored{CreatedAt: "infinity"}
 	if id := c.Query("before"); id != "" {
-		if before, err = b.findReceipt(ctx, id, caller.Account); err != nil {
+		if before, err = b.findReceipt(ctx, id, caller.Account, ""); err != nil {
 			return err
 		}
 	}

@@ -155,7 +155,7 @@ func (t *tap) hear(p []byte) error {
 func (t *tap) heard() (status int, _ jsonrpc.Response, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	response, err := jsonrpc.Read(t.contentType, bytes.NewReader(t.body))
+	response, err := jsonrpc.ReadLoosely(t.contentType, bytes.NewReader(t.body))
 	if err != nil && len(t.body) >= jsonrpc.MaxReplyBytes {
 		err = outbound.ErrTooLarge
 	}

@@ -25,7 +25,7 @@ const (
 type Receipt struct {
 	ID         string `json:"receipt_id"`
 	ToolID     string `json:"tool_id"`
-	ToolName   string `json:"tool_name"`
+	ToolName   string `json:"tool_name,omitempty"`
 	Agent      string `json:"agent_id"`
 	Provider   string `json:"provider_id"`
 	Timestamp  string `json:"timestamp"`

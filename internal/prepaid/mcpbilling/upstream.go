@@ -171,5 +171,5 @@ func (u *upstream) sendBare(ctx context.Context, r request) (none jsonrpc.Respon
 	if resp.StatusCode/100 != 2 {
 		return none, statusFault(resp.StatusCode)
 	}
-	return jsonrpc.Read(resp.Header.Get("Content-Type"), resp.Body)
+	return jsonrpc.ReadLoosely(resp.Header.Get("Content-Type"), resp.Body)
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/stellar"
 )
 
 const (
@@ -27,7 +27,7 @@ const (
 
 var errPayeeUnknown = &httpapi.Error{
 	Status: http.StatusForbidden, Code: CodePayeeUnknown,
-	Reason: "The payee has no account on this registry, which pays no other. Nothing was authorized.",
+	Reason: "This registry pays only the did:pkh of a G address on its own network. Nothing was authorized.",
 }
 
 // vet turns a request into the token that it asks for, as far as it can be judged unaided.
@@ -49,13 +49,19 @@ func (r Registry) vet(request a2a.AuthorizeRequest, caller string, now time.Time
 		return token{}, httpapi.BadRequest(fmt.Sprintf("The amount %v.", err))
 	case !a2a.IsDID(request.Target):
 		return token{}, httpapi.BadRequest("target_agent_did is not a DID.")
-	case !local || payee == ledger.Treasury:
+	case !local || !canSignIn(payee):
 		return token{}, errPayeeUnknown
 	case payee == caller:
 		return token{}, account.Forbidden("An account cannot pay itself.")
 	}
 	expires := now.Add(time.Duration(ttl) * time.Second).UTC().Truncate(time.Microsecond)
 	return token{Caller: caller, Payee: payee, Amount: amount, ExpiresAt: expires}, nil
+}
+
+// canSignIn reports whether anyone could ever collect what a payee is paid. It need not have signed in yet.
+func canSignIn(payee string) bool {
+	address, err := stellar.ParseAddress(payee)
+	return err == nil && address.IsAccount() && address.String() == payee
 }
 
 func (r Registry) authorize(c *gin.Context, caller account.Caller) error {
@@ -86,23 +92,20 @@ func (r Registry) queueIssue(batch *pgx.Batch, t token) {
 	batch.Queue(`
 		WITH facts AS (SELECT
 			`+frozenNow+` AS frozen,
-			EXISTS (SELECT FROM prepaid_accounts WHERE address = $3) AS known,
 			(SELECT coalesce(sum(amount), 0)::bigint FROM prepaid_pockets WHERE account = $2) AS available,
 			(SELECT count(*) FILTER (WHERE NOT verified) < $6 AND count(*) < $7 FROM prepaid_tokens WHERE caller = $2 AND `+isLive+`) AS has_room
 		), issued AS (
 			INSERT INTO prepaid_tokens (id, caller, payee, amount, expires_at)
-			SELECT $1, $2, $3, $4::bigint, $5 FROM facts WHERE NOT frozen AND known AND available >= $4 AND has_room
+			SELECT $1, $2, $3, $4::bigint, $5 FROM facts WHERE NOT frozen AND available >= $4 AND has_room
 		) SELECT * FROM facts`, t.ID[:], t.Caller, t.Payee, t.Amount, t.ExpiresAt, maxUnusedTokens, maxLiveTokens,
 	).QueryRow(func(row pgx.Row) error {
-		var frozen, known, hasRoom bool
+		var frozen, hasRoom bool
 		var available int64
-		switch err := row.Scan(&frozen, &known, &available, &hasRoom); {
+		switch err := row.Scan(&frozen, &available, &hasRoom); {
 		case err != nil:
 			return err
 		case frozen:
 			return account.ErrFrozen
-		case !known:
-			return errPayeeUnknown
 		case available < t.Amount:
 			return account.Short(r.Book, available, t.Amount)
 		case !hasRoom:

@@ -101,13 +101,15 @@ func (r Registry) releaseOnce(c *gin.Context, caller account.Caller, body []byte
 }
 
 // finish gives the caller's open token its final status, and pays it if that is settled.
-// It returns no token if it changed none.
+// A payee's account opens with its first payment. It returns no token if it changed none.
 func (r Registry) finish(ctx context.Context, id uuid.UUID, caller string, end a2a.Status, taskID string) (token, error) {
 	return queryToken(ctx, r.Lanes.Durable, caller, `
 		WITH finished AS (
 			UPDATE prepaid_tokens SET stage = $3::prepaid_token_stage, task_id = nullif($4, ''), settled_at = CASE WHEN $3::prepaid_token_stage = 'settled' THEN now() END
 			WHERE id = $1 AND caller = $2 AND `+isLive+`
 			RETURNING `+tokenColumns+`
+		), opened AS (
+			INSERT INTO prepaid_accounts (address) SELECT payee FROM finished WHERE status = 'settled' ON CONFLICT DO NOTHING
 		), paid AS (
 			INSERT INTO prepaid_entries (kind, reference, debit, credit, amount)
 			SELECT 'a2a', id, caller, payee, amount FROM finished WHERE status = 'settled'
