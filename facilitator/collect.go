@@ -10,6 +10,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/jobs"
+	"github.com/souk402/souk/internal/postgres"
 	"github.com/souk402/souk/internal/x402"
 )
 
@@ -58,15 +59,29 @@ func (n *network) handOut(ctx context.Context, r *record, c collector, turn rank
 		return pending(a.transaction)
 	}
 
-	var ours, before, doubtful bool
+	var ours, before, doubtful, unheard bool
 	// Giving up may leave the success taken and untold, so use all the time that the caller has.
-	err := persist(context.WithoutCancel(ctx), max(collectPatience, time.Until(c.deadline)), func(ctx context.Context) (err error) {
-		ours, before, err = n.collect(ctx, r.sale.ID, c.token)
+	err := persist(context.WithoutCancel(ctx), max(collectPatience, time.Until(c.deadline)), func(limited context.Context) error {
+		state, err := n.witness.State(limited)
+		if err == nil {
+			err = n.checkCollectable(limited, state, r, c.token)
+		}
+		if err != nil {
+			return err
+		}
+		ours, before, err = n.collect(limited, state, r.sale.ID, c.token)
+		if unheard = ctx.Err() != nil; err == nil && ours && !unheard {
+			err = n.witness.Remember(state, `SELECT FROM settlements WHERE id = $1 AND collector = $2 AND collected_at IS NOT NULL`, r.sale.ID, c.token)
+		}
 		doubtful = doubtful || err != nil
 		return err
 	})
 	switch {
-	case err != nil || ours && ctx.Err() != nil:
+	case errors.Is(err, errWithheld):
+		return n.withhold(ctx, r, c.token)
+	case errors.Is(err, errUnsettled):
+		return pending(a.transaction)
+	case err != nil || ours && unheard:
 		// Nobody hears this answer. A seller with a key needs no help to get it again.
 		if !c.keyed {
 			n.disown(context.WithoutCancel(ctx), r.sale.ID, c.token)
@@ -85,23 +100,34 @@ func alreadySettled(r *record) answer {
 	return answer{refusal: refusal, transaction: r.sale.Transaction, repeat: true}
 }
 
+// errUnsettled is a refusal so that it is not retried.
+var errUnsettled = rules.Refuse(CodePending, "The database has lost the record of this payment's landing.")
+
 // collect takes a settlement's one success. It reports whether this token holds
 // it, and whether it did already.
-func (n *network) collect(ctx context.Context, id uuid.UUID, token []byte) (ours, before bool, err error) {
+func (n *network) collect(ctx context.Context, state postgres.State, id uuid.UUID, token []byte) (ours, before bool, err error) {
 	// A stock seller repeats a pending call at once, and must not find its own earlier call in the way.
 	if untold, ok := n.untold.Load(id); ok {
 		if err := n.putBack(ctx, id, untold.(string)); err != nil {
 			return false, false, err
 		}
 	}
-	err = n.pool.QueryRow(ctx, `
-		UPDATE settlements SET collector = $2, collected_at = coalesce(collected_at, now())
-		WHERE id = $1 AND state = 'settled' AND (collector = $2 OR collector IS NULL AND collected_at IS NULL)
-		RETURNING collected_at <> now()`, id, token).Scan(&before)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return false, false, nil
+	var settled bool
+	var batch pgx.Batch
+	batch.Queue(`
+		WITH taken AS (
+			UPDATE settlements SET collector = $2, collected_at = coalesce(collected_at, now())
+			WHERE id = $1 AND state = 'settled' AND (collector = $2 OR collector IS NULL AND collected_at IS NULL)
+			RETURNING collected_at <> now() AS before)
+		SELECT count(*) > 0, coalesce(bool_or(before), false), count(*) > 0 OR EXISTS (SELECT FROM settlements WHERE id = $1 AND state = 'settled')
+		FROM taken`, id, token).QueryRow(func(row pgx.Row) error { return row.Scan(&ours, &before, &settled) })
+	if err := n.witness.Send(ctx, n.pool, state, &batch); err != nil {
+		return false, false, err
 	}
-	return err == nil, before, err
+	if !settled {
+		return false, false, errUnsettled
+	}
+	return ours, before, nil
 }
 
 // disown has a success put back that may have been taken under this token, and was never passed on.

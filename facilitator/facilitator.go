@@ -10,6 +10,7 @@
 //     If not, examine.go judges it by its nonce and its channel, and resend.go may try again.
 //   - finish.go records what has been proven.
 //   - collect.go hands the success to one caller, ranked by collector.go.
+//     restore.go withholds it if a failover may have forgotten that it was handed out.
 //
 // All of that state is in Postgres, and every write is conditional on the state
 // it was decided from. So any replica can finish what another began.
@@ -31,6 +32,7 @@ import (
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/postgres"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/stellarrpc"
 	"github.com/souk402/souk/internal/x402"
@@ -82,7 +84,9 @@ type network struct {
 	sponsor  *sponsor.Sponsor
 	queue    *queue
 	tracker  *tracker
+	witness  *postgres.Witness
 
+	closedLedger closedLedger
 	customTokens sync.Map // stellar.Address to bool
 	untold       sync.Map // a settlement's id to the token, as a string, that is to put its success back
 	// In an outage every payment fails alike, and one line a second says as much.
@@ -100,6 +104,7 @@ func New(config Config) (*Facilitator, error) {
 			Facilitator: f, config: c, id: c.Network.ID, policy: &c.Policy, pool: c.Pool, rpc: c.RPC,
 			follower: stellarrpc.NewFollower(c.RPC),
 			finder:   landing.NewFinder(c.RPC, c.Network),
+			witness:  postgres.NewWitness(c.Pool),
 			sponsor:  sponsor.New(c.Network, c.Pool, c.RPC, c.Sponsor),
 		}
 		n.requestLog.Interval, n.backgroundLog.Interval = time.Second, time.Second
@@ -135,6 +140,8 @@ func (f *Facilitator) Run(ctx context.Context) error {
 		tasks.Go(func() { n.sponsor.Run(ctx, n.follower) })
 		tasks.Go(func() { n.queue.run(ctx) })
 		tasks.Go(func() { n.tracker.run(ctx) })
+		tasks.Go(func() { n.witness.Run(ctx) })
+		tasks.Go(func() { n.resyncChannels(ctx) })
 	}
 	tasks.Wait()
 	return nil

@@ -88,11 +88,26 @@ func (t *tracker) commitSuccesses(ctx context.Context, proofs []proof, isolate b
 	for i, p := range proofs {
 		if records[i] != nil {
 			t.announce(p.flight, records[i])
-		} else if err := t.fail(ctx, p.flight, p.Ledger, landing.Superseded); err != nil {
-			// Either it was final already, or each matching transfer proves another payment.
+		} else if err := t.failIfTaken(ctx, p); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// failIfTaken is for a proof that recorded nothing. Each matching transfer may prove
+// another payment. Otherwise the payment was final already, or a failover has lost its claim.
+func (t *tracker) failIfTaken(ctx context.Context, p proof) error {
+	var taken int
+	err := t.pool.QueryRow(ctx, `SELECT count(*) FROM settlements WHERE transaction = $1 AND transfer_index = ANY ($2) AND id <> $3`,
+		p.Hash, p.Transfers, p.id).Scan(&taken)
+	switch {
+	case err != nil:
+		return err
+	case taken == len(p.Transfers):
+		return t.fail(ctx, p.flight, p.Ledger, landing.Superseded)
+	}
+	t.announce(p.flight, nil)
 	return nil
 }
 

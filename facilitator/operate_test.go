@@ -9,7 +9,6 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
@@ -122,49 +121,6 @@ func TestRotatedSponsorFinishesTheOldOnesPayments(t *testing.T) {
 	w.sponsor = keypair.MustRandom()
 	w.start().call(request).finish("")
 	w.untilChannelsAreFree()
-}
-
-func TestNoSuccessIsHandedOutAgainAfterARestore(t *testing.T) {
-	w, r := begin(t, channels(4))
-	uncollected, pending, inFlight, unknown := w.payment(), w.payment(), w.payment(), w.payment()
-	keyed := w.payment()
-	r.uncollected(keyed, access.Caller{}, "secret")
-	r.send(uncollected).hangUp()
-	w.untilSettled(2)
-	pendingCall := r.send(pending)
-	r.sendNowhere(inFlight).hangUp()
-	tables := []string{"settlements", "submissions", "channels"}
-	for _, table := range tables {
-		w.exec(`CREATE TABLE dumped_` + table + ` AS TABLE ` + table)
-	}
-
-	// After the dump, three successes are handed out.
-	pendingCall.finish("")
-	r.call(uncollected).expect("")
-	unknownCall := r.call(unknown)
-	waitfor.True(t, "a submission", func() bool { return w.count(`settlements`) == 5 })
-	w.land(unknown)
-	unknownCall.finish("")
-	r.stop()
-	w.exec(`TRUNCATE settlements, submissions, channels`)
-	for _, table := range tables {
-		w.exec(`INSERT INTO ` + table + ` TABLE dumped_` + table)
-	}
-
-	w.SetFaults(nil)
-	restored, err := AfterRestore(t.Context(), w.db, r.rpc, stellar.Testnet)
-	w.check(err)
-	if len(restored.Withheld) != 2 || restored.InFlight != 1 {
-		t.Errorf("got %+v", restored)
-	}
-	r = w.start(channels(4))
-	r.call(uncollected).expect(CodeAlreadySettled)
-	r.call(pending).expect(CodeAlreadySettled)
-	r.call(keyed).expect(CodeAlreadySettled)
-	r.callAs(keyed, access.Caller{}, "secret").expect("")
-	r.call(unknown).expect(rules.CodeNonceUsed)
-	r.verifies(pending, rules.CodeNonceUsed)
-	r.call(inFlight).finish("")
 }
 
 func TestRetentionKeepsWhatIsOpen(t *testing.T) {

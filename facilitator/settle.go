@@ -70,6 +70,7 @@ func (n *network) settle(ctx context.Context, p *rules.Payment, caller access.Ca
 	// The record comes first, so that a repeat is answered even after expiry or in an outage.
 	r, err := n.find(ctx, p)
 	if err == nil && r == nil {
+		n.awaitNotice(ctx)
 		r, err = n.start(ctx, p, c, started.Add(n.config.QueueWait))
 	}
 	if doubt, ok := errors.AsType[*doubtfulCommit](err); ok {
@@ -83,13 +84,23 @@ func (n *network) settle(ctx context.Context, p *rules.Payment, caller access.Ca
 		return answer{}, cmp.Or(n.policy.CheckSignature(p), conflict)
 	}
 
-	switch r = n.await(ctx, p, r, time.Until(c.deadline)); r.state {
-	case Settled:
-		return n.handOut(ctx, r, c, turn), nil
-	case Failed:
-		return answer{refusal: &r.failure, transaction: r.hash()}, nil
+	a := n.awaitAnswer(ctx, p, r, c, turn)
+	if r.justSent && a.outcome() == "pending" && n.reclaim(ctx, p, r, c) {
+		a = n.awaitAnswer(ctx, p, r, c, turn)
+	}
+	return a, nil
+}
+
+func (n *network) awaitAnswer(ctx context.Context, p *rules.Payment, r *record, c collector, turn rank) answer {
+	switch final := n.await(ctx, p, r, time.Until(c.deadline)); {
+	case final.sale.ID != r.sale.ID:
+		return pending(r.hash()) // A failover lost the claim, and another call has taken its nonce.
+	case final.state == Settled:
+		return n.handOut(ctx, final, c, turn)
+	case final.state == Failed:
+		return answer{refusal: &final.failure, transaction: final.hash()}
 	default:
-		return pending(r.hash()), nil
+		return pending(final.hash())
 	}
 }
 
@@ -141,7 +152,9 @@ func (n *network) await(ctx context.Context, p *rules.Payment, r *record, patien
 			if found == nil {
 				return r
 			}
-			r = found
+			if r = found; r.state == Pending {
+				n.tracker.forget(claimOf(p.Authorization), w)
+			}
 		}
 	}
 	return r

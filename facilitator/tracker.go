@@ -97,6 +97,15 @@ func (t *tracker) watch(c claim) *watch {
 	return w
 }
 
+// forget drops a watch that has ended though its settlement is pending, as after a failover.
+func (t *tracker) forget(c claim, w *watch) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.watches[c] == w {
+		delete(t.watches, c)
+	}
+}
+
 // launch sends a submission that has just been stored.
 func (t *tracker) launch(ctx context.Context, a landing.Authorization, submission sponsor.Submission, ledger uint32) {
 	c := claimOf(a)

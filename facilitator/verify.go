@@ -69,7 +69,7 @@ func (n *network) verify(ctx context.Context, p *rules.Payment, caller access.Ca
 		return rules.Refuse(CodeInProgress, "This authorization is being settled. Send the same payment again in a few seconds; do not sign another.")
 	case r.state == Failed:
 		return &r.failure
-	case r.isLeftFor(p, caller) && time.Since(r.sale.SettledAt) < recoveryWindow:
+	case r.isLeftFor(p, caller) && time.Since(r.sale.SettledAt) < recoveryWindow && !n.isWithheld(ctx, r):
 		return nil
 	}
 	return rules.Refuse(rules.CodeNonceUsed, "This authorization was settled in transaction %s.", r.sale.Transaction)

@@ -12,9 +12,10 @@ import (
 	"github.com/souk402/souk/internal/logformat"
 )
 
-// homeSQL names the cluster and table that hold the log. Restoring a dump
-// changes it; a restart, a failover or a physical backup does not.
-const homeSQL = `((SELECT system_identifier FROM pg_control_system()) || '/' || 'log_head'::regclass::oid)`
+// homeSQL names the cluster and table that hold the log, and the latest loss of commits if there
+// has been one. It changes whenever checkpoints may have been signed that the tables do not hold.
+const homeSQL = `concat_ws('/', (SELECT system_identifier FROM pg_control_system()), 'log_head'::regclass::oid,
+	(SELECT nullif(extract(epoch FROM lost_at), 0) FROM database_state))`
 
 // ErrNotStarted means that no worker has opened the log yet.
 var ErrNotStarted = errors.New("the history log has not been started; a replica with the worker role starts it")
@@ -27,7 +28,7 @@ type head struct {
 	logformat.Checkpoint
 	identity
 	signed string
-	// moved reports that the tables are not where they were when it was signed.
+	// moved reports that the database has been restored, or has lost commits, since it was signed.
 	moved bool
 }
 

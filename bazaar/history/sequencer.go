@@ -18,6 +18,7 @@ import (
 
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/internal/postgres"
 )
 
 const (
@@ -30,8 +31,9 @@ const (
 // A Sequencer appends queued versions to the log. Any number may run at once,
 // and one whose keyring lacks the key leaves the work to the others.
 type Sequencer struct {
-	pool *pgxpool.Pool
-	keys Keyring
+	pool    *pgxpool.Pool
+	keys    Keyring
+	witness *postgres.Witness
 
 	mu sync.Mutex
 	// last is the latest checkpoint that this replica knows to have committed, as it was signed.
@@ -52,11 +54,14 @@ func NewSequencer(ctx context.Context, pool *pgxpool.Pool, keys Keyring) (*Seque
 	} else if err != nil {
 		return nil, fmt.Errorf("open the history log: %w", err)
 	}
-	return &Sequencer{pool: pool, keys: keys, last: keys.read(h.identity, ".checkpoint")}, nil
+	return &Sequencer{pool: pool, keys: keys, witness: postgres.NewWitness(pool), last: keys.read(h.identity, ".checkpoint")}, nil
 }
 
 // Run sequences versions as they commit, until ctx ends.
 func (s *Sequencer) Run(ctx context.Context) error {
+	var reporting sync.WaitGroup
+	defer reporting.Wait()
+	reporting.Go(func() { s.witness.Run(ctx) })
 	for wait := time.Duration(0); pause(ctx, wait); {
 		err := s.Drain(ctx)
 		if errors.Is(err, errNoKey) {
@@ -110,13 +115,10 @@ func (s *Sequencer) Drain(ctx context.Context) error {
 		if !due {
 			return nil
 		}
-		var h *head
-		err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
-			if h, err = lockHead(ctx, tx); err != nil {
-				return err
-			}
-			return s.advance(ctx, tx, h)
-		})
+		h, err := s.commit(ctx)
+		if errors.Is(err, postgres.ErrChanged) {
+			continue
+		}
 		if err != nil {
 			return fmt.Errorf("append to the history log: %w", err)
 		}
@@ -124,6 +126,27 @@ func (s *Sequencer) Drain(ctx context.Context) error {
 		s.last = h.signed
 		jobs.Failed(ctx, "log_checkpoint", s.keys.write(h.identity, ".checkpoint", h.signed))
 	}
+}
+
+// commit advances the log. After a failover it waits to learn whether anything was lost.
+func (s *Sequencer) commit(ctx context.Context) (h *head, _ error) {
+	state, err := s.witness.Decided(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) (err error) {
+		if h, err = lockHead(ctx, tx); err != nil {
+			return err
+		}
+		if err := s.witness.Send(ctx, tx, state, new(pgx.Batch)); err != nil {
+			return err
+		}
+		return s.advance(ctx, tx, h)
+	})
+	if err != nil || h.Size == 0 {
+		return h, err
+	}
+	return h, s.witness.Remember(state, `SELECT FROM log_entries WHERE index = $1`, h.Size-1)
 }
 
 // advance declares a loss before it appends anything. Auditors may hold the
@@ -138,7 +161,7 @@ func (s *Sequencer) advance(ctx context.Context, tx pgx.Tx, h *head) error {
 	switch {
 	case err != nil:
 	case h.moved:
-		_, err = h.declare(ctx, tx, key, "The database was restored from a dump.")
+		_, err = h.declare(ctx, tx, key, "The database was restored from a dump or a backup, or may have lost entries in a failover.")
 	case behind:
 		_, err = h.declare(ctx, tx, key, "The database lost entries that had been signed.")
 	default:

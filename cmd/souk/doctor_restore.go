@@ -8,10 +8,12 @@ import (
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/doctor"
+	"github.com/souk402/souk/internal/postgres"
 	"github.com/souk402/souk/internal/prepaid"
 )
 
-// afterRestore has each part square what the backup remembers with what has happened since.
+// afterRestore declares the loss that the service would mostly have noticed, and takes the
+// steps that are too disruptive to take on a suspicion: a freeze, and revoking prepaid keys.
 func (c *doctorCmd) afterRestore(ctx context.Context, findings *doctor.Findings, db *database, chains []chain) error {
 	// Every replica, whatever its roles, keeps this pool busy.
 	serving, err := doctor.Connections(ctx, db.Pool, "access")
@@ -22,6 +24,10 @@ func (c *doctorCmd) afterRestore(ctx context.Context, findings *doctor.Findings,
 		return fmt.Errorf("stop every replica before --after-restore: %d of their connections are open", serving)
 	}
 
+	state, err := postgres.DeclareRestore(ctx, db.Pool)
+	if err != nil {
+		return err
+	}
 	frozen, err := prepaid.AfterRestore(ctx, db.Pool)
 	if err != nil {
 		return fmt.Errorf("freeze prepaid balances: %w", err)
@@ -32,15 +38,14 @@ func (c *doctorCmd) afterRestore(ctx context.Context, findings *doctor.Findings,
 	}
 
 	for _, chain := range chains {
-		restored, err := facilitator.AfterRestore(ctx, db.Pool, chain.rpc, chain.Network)
+		withheld, err := facilitator.Withheld(ctx, db.Pool, chain.Network, state.LostAt)
 		if err != nil {
-			return fmt.Errorf("reconcile with %s: %w", chain.Name(), err)
+			return err
 		}
-		findings.Add(chain.Name()+" restore", fmt.Sprintf(
-			"%d payments are still in flight, and %d may have been answered since the backup", restored.InFlight, len(restored.Withheld)), "")
-		for _, payment := range restored.Withheld {
+		findings.Add(chain.Name()+" restore", fmt.Sprintf("of the payments that the backup shows as unanswered, %d may have been answered since", len(withheld)), "")
+		for _, payment := range withheld {
 			findings.Add(chain.Name()+" restore", fmt.Sprintf(
-				"no success will be given for payer %s, nonce %d, to %s", payment.Payer, payment.Nonce, payment.PayTo), "")
+				"if it has landed, no success will be given for payer %s, nonce %d, to %s", payment.Payer, payment.Nonce, payment.PayTo), "")
 		}
 	}
 

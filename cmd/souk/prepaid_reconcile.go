@@ -55,7 +55,7 @@ func (c *prepaidReconcileCmd) Run(ctx context.Context) error {
 			}
 			if err = auditor.Discrepancy(report); c.Unfreeze {
 				err = auditor.Unfreeze(ctx, report)
-				report.Frozen = report.Frozen && err != nil
+				report.Frozen, report.Paused = report.Frozen && err != nil, report.Paused && err != nil
 			}
 			if !errors.Is(err, treasury.ErrTooSoon) || time.Now().After(deadline) {
 				return cmp.Or(c.print(auditor.Book, report), err)
@@ -79,9 +79,12 @@ func (c *prepaidReconcileCmd) print(book ledger.Book, report treasury.Report) er
 	if len(report.Unbooked) > 0 {
 		fmt.Println("Enter users' transfers with `souk prepaid book TRANSACTION...`, and yours with --own.")
 	}
-	if report.Frozen {
+	switch {
+	case report.Frozen:
 		fmt.Println("Balances are frozen. Lift the freeze with: souk prepaid reconcile --unfreeze")
-	} else {
+	case report.Paused:
+		fmt.Println("Withdrawals are paused after a failover or a restore. A running service resumes them once the ledger and the treasury agree.")
+	default:
 		fmt.Println("Balances are not frozen.")
 	}
 	return nil

@@ -28,9 +28,6 @@ type book struct{ pool *pgxpool.Pool }
 func newBook(t *testing.T, databaseURL string) *book {
 	pool := must(postgres.Open(t.Context(), databaseURL, "faults", 2))
 	t.Cleanup(pool.Close)
-	if err := postgres.Migrate(t.Context(), pool); err != nil {
-		t.Fatal(err)
-	}
 	must(pool.Exec(t.Context(), `CREATE TABLE book (kind text, transaction text)`))
 	return &book{pool}
 }

@@ -61,9 +61,9 @@ type payment struct {
 // An answer is one call to /settle. With an error, the caller heard nothing.
 type answer struct {
 	x402.SettleResponse
-	err   error
-	key   string
-	began time.Time
+	err          error
+	key          string
+	began, ended time.Time
 	// ledger is the latest when the call ended.
 	ledger uint32
 }
@@ -81,6 +81,7 @@ type inclusion struct {
 	authorization
 	hash, innerHash       string
 	ledger                uint32
+	closedAt              time.Time
 	successful, sponsored bool
 	feeOffered            int64
 }
@@ -93,6 +94,7 @@ type chain struct {
 	payments   map[authorization]*payment
 	inclusions map[claim][]inclusion
 	sources    map[string]bool
+	failovers  []failover
 }
 
 func newChain(sponsor string) *chain {
@@ -139,7 +141,7 @@ func (c *chain) read(transactions []sandbox.Transaction) {
 	defer c.mu.Unlock()
 	for _, tx := range transactions {
 		in := inclusion{
-			authorization: authorizationOf(tx.Envelope), hash: tx.Hash, innerHash: tx.InnerHash, ledger: tx.Ledger.Sequence,
+			authorization: authorizationOf(tx.Envelope), hash: tx.Hash, innerHash: tx.InnerHash, ledger: tx.Ledger.Sequence, closedAt: tx.Ledger.ClosedAt,
 			successful: tx.Successful, sponsored: tx.FeeSource == c.sponsor, feeOffered: int64(tx.Envelope.Fee()),
 		}
 		if in.authorization == (authorization{}) {
@@ -180,6 +182,7 @@ func (c *chain) offered() (stroops int64) {
 type history struct {
 	payment
 	inclusions []inclusion
+	failovers  []failover
 	// spent is the transaction that used the nonce, and landed is the same if it made this payment.
 	spent, landed *inclusion
 }
@@ -187,7 +190,7 @@ type history struct {
 func (c *chain) history(p *payment) history {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	h := history{payment: *p, inclusions: c.inclusions[p.id.claim]}
+	h := history{payment: *p, inclusions: c.inclusions[p.id.claim], failovers: c.failovers}
 	for i, in := range h.inclusions {
 		if in.successful {
 			h.spent = &h.inclusions[i]

@@ -21,7 +21,7 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/waitfor"
@@ -39,6 +39,7 @@ const (
 	replicas   = 3
 	sellers    = 40
 	feeCeiling = 200_000
+	retention  = 2000 // ledgers
 )
 
 func TestMain(m *testing.M) {
@@ -80,7 +81,7 @@ type run struct {
 	limits
 	t        *testing.T
 	network  *sandboxtest.Sandbox
-	database *postgres.Embedded
+	database *pgtest.Pair
 	sponsor  *keypair.Full
 	sellers  []*keypair.Full
 	// doors holds the handlers of the live replicas and their nodes, all served at url.
@@ -104,12 +105,11 @@ func must[Value any](value Value, err error) Value {
 }
 
 func start(t *testing.T, limits limits) *run {
-	r := &run{limits: limits, t: t, database: must(postgres.Scratch(t.Context()))}
-	t.Cleanup(r.database.Close)
-	r.book = newBook(t, r.database.URL())
+	r := &run{limits: limits, t: t, database: pgtest.NewPair(t)}
+	r.book = newBook(t, r.database.URL)
 
 	// Nothing runs this network, so its ledgers close only in closeLedgers. Each has room for every channel.
-	r.network = sandboxtest.Serve(t, sandbox.Config{LedgerTime: ledgerTime, Retention: 2000, LedgerBytes: max(266_240, 1200*limits.channels)})
+	r.network = sandboxtest.Serve(t, sandbox.Config{LedgerTime: ledgerTime, Retention: retention, LedgerBytes: max(266_240, 1200*limits.channels)})
 	r.sponsor = r.network.NewAccount(0)
 	r.network.Mint(r.network.XLM(), r.sponsor.Address(), 1_000_000*sandbox.Unit)
 	for range sellers {
@@ -179,7 +179,7 @@ func (r *run) trade(count int) {
 	var buyers sync.WaitGroup
 	for range r.buyers {
 		buyers.Go(func() {
-			for r.chain.count() < count {
+			for r.chain.count() < count || r.hourlyBudget == 0 && !r.chain.hasFailedOver() {
 				number := stories.Add(1)
 				if number%5000 == 0 {
 					r.t.Logf("%d payments after %s", r.chain.count(), time.Since(started).Round(time.Second))

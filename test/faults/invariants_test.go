@@ -43,7 +43,7 @@ func (h history) checkFees() (found []string) {
 			found = append(found, "4: a fee is above the ceiling")
 		}
 	}
-	if fees > 1 {
+	if fees > 2 || fees == 2 && !h.mayBeSentAnew() {
 		found = append(found, "1: the sponsor paid twice for one authorization")
 	}
 	if h.hopeless && !h.published.IsZero() {
@@ -74,7 +74,7 @@ func (h history) checkSuccesses() []string {
 	switch successes := h.successes(); {
 	case successes > 1:
 		return []string{"2: more than one caller was told of success"}
-	case successes == 0 && h.landed != nil && !h.mayHaveMissedSuccess():
+	case successes == 0 && h.landed != nil && !h.mayHaveMissedSuccess() && !h.wasWithheld() && !h.mayBeForgotten():
 		return []string{"2: the buyer paid and nobody was told of success"}
 	default:
 		return nil
@@ -88,7 +88,7 @@ func (h history) checkSending() []string {
 	if !slices.ContainsFunc(h.answers, func(a answer) bool { return !a.isRefusal() && a.began.Before(h.published) }) {
 		return []string{"3: it was sent though every caller so far had been refused"}
 	}
-	if h.successes() == 0 && !slices.ContainsFunc(h.answers, answer.isLast) {
+	if h.successes() == 0 && !slices.ContainsFunc(h.answers, answer.isLast) && !h.mayBeForgotten() {
 		return []string{"3: it was sent and never got a final answer"}
 	}
 	return nil
@@ -113,7 +113,9 @@ func (h history) checkAnswer(a answer) string {
 		return "3: failure was stated while the payment could still land"
 	// The last code says that the fault is ours, and nothing about the payment.
 	case a.isRefusal() && undecided && !h.published.IsZero() && h.published.Before(a.began) && a.ErrorReason != facilitator.CodeUnexpectedSettle:
-		return "3: a payment that had been sent was refused as if it had not"
+		if !h.mayBeForgotten() {
+			return "3: a payment that had been sent was refused as if it had not"
+		}
 	}
 	return ""
 }
@@ -141,7 +143,7 @@ func (a answer) outcome() string {
 func (r *run) checkFinishedUnasked(all []*payment) {
 	var missing []history
 	for _, p := range all {
-		if h := r.chain.history(p); h.landed != nil {
+		if h := r.chain.history(p); h.landed != nil && !h.mayBeForgotten() {
 			missing = append(missing, h)
 		}
 	}
@@ -239,10 +241,11 @@ func (h history) checkBook(deposits, jobs map[string]int) (found []string) {
 		return nil
 	}
 	resource := h.request.Payload.Resource
-	if deposits[h.landed.hash] != 1 {
+	once := func(count int) bool { return count == 1 || count == 0 && h.mayBeForgotten() }
+	if !once(deposits[h.landed.hash]) {
 		found = append(found, "2: the success was not recorded exactly once")
 	}
-	if !bytes.Equal(resource, failingResource) && !bytes.Equal(resource, panickingResource) && jobs[h.landed.hash] != 1 {
+	if !bytes.Equal(resource, failingResource) && !bytes.Equal(resource, panickingResource) && !once(jobs[h.landed.hash]) {
 		found = append(found, "5: the catalog job was not enqueued exactly once")
 	}
 	delete(deposits, h.landed.hash)
@@ -269,7 +272,13 @@ func (r *run) count(h history) {
 	default:
 		r.tally.add(sentNotLanded)
 	}
-	if h.landed != nil && h.successes() == 0 {
+	switch {
+	case h.landed == nil || h.successes() > 0:
+	case h.wasWithheld():
+		r.tally.add("payment: landed, but its success was withheld after a failover")
+	case h.mayBeForgotten():
+		r.tally.add("payment: landed, but its claim was lost in a failover")
+	default:
 		r.tally.add("payment: landed, but its success was lost with a keyless caller's connection")
 	}
 }

@@ -67,7 +67,7 @@ func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
 		node.SetFaults(p.atRPC)
 		p.nodes, urls = append(p.nodes, node), append(urls, p.open(node)+"/")
 	}
-	database := must(pgxpool.ParseConfig(r.database.URL()))
+	database := must(pgxpool.ParseConfig(r.database.URL + "&target_session_attrs=read-write"))
 	database.MaxConns, database.ConnConfig.Tracer, database.ConnConfig.DialFunc = 8, p, p.dial
 
 	config := facilitator.Defaults(stellar.Testnet)

@@ -126,7 +126,7 @@ func (r *run) anyReplica(random *rand.Rand) *x402.Client {
 func (r *run) settle(ctx context.Context, p *payment, key string, random *rand.Rand) answer {
 	a := answer{key: key, began: time.Now()}
 	response, _, err := r.anyReplica(random).Settle(ctx, p.request, key)
-	a.SettleResponse, a.err, a.ledger = response, err, r.network.Latest().Sequence
+	a.SettleResponse, a.err, a.ledger, a.ended = response, err, r.network.Latest().Sequence, time.Now()
 	r.chain.note(p, a)
 	return a
 }

@@ -110,9 +110,17 @@ func (w *weather) rage(ctx context.Context) {
 	// One replica seldom crashes, so that some lives are long.
 	victims := slices.Concat([]int{0}, slices.Repeat([]int{1}, 5), slices.Repeat([]int{2}, 24))
 	front(1, 3, func(random *rand.Rand) { w.set(func() { w.doomed = pick(random, victims...) }) })
-	front(2, 300, func(*rand.Rand) {
-		if w.run.database.Crash() == nil {
-			w.run.tally.add("fault: Postgres crash")
+	troubles := 0
+	front(2, 250, func(random *rand.Rand) {
+		// Even the shortest run has one of each.
+		if troubles++; troubles == 1 {
+			w.crashDatabase()
+		}
+		// Lost commits take their fee reservations with them, so a budget is tested without.
+		if troubles == 1 || random.IntN(4) == 0 {
+			w.run.failOver(ctx, random, w.run.hourlyBudget == 0 && (troubles == 1 || random.IntN(3) > 0))
+		} else {
+			w.crashDatabase()
 		}
 	})
 	front(3, 5, func(random *rand.Rand) { w.troubleNode(ctx, random) })
@@ -122,6 +130,11 @@ func (w *weather) rage(ctx context.Context) {
 
 func pick[Value any](random *rand.Rand, values ...Value) Value {
 	return values[random.IntN(len(values))]
+}
+
+func (w *weather) crashDatabase() {
+	w.run.database.Crash()
+	w.run.tally.add("fault: Postgres crash")
 }
 
 func (w *weather) troubleNode(ctx context.Context, random *rand.Rand) {

@@ -22,7 +22,8 @@ var ErrOtherBook = errors.New("the prepaid ledger cannot change its asset or tre
 func OpenBook(ctx context.Context, pool *pgxpool.Pool, book ledger.Book) error {
 	err := withBookLocked(ctx, pool, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `
-			INSERT INTO prepaid_book (network, asset, symbol, decimals, treasury) VALUES ($1, $2, $3, $4, $5)
+			INSERT INTO prepaid_book (network, asset, symbol, decimals, treasury, checked_run, known_loss)
+			SELECT $1, $2, $3, $4, $5, database_run(), lost_at FROM database_state
 			ON CONFLICT (only_row) DO UPDATE SET network = $1, asset = $2, symbol = $3, decimals = $4, treasury = $5
 			WHERE NOT EXISTS (SELECT FROM prepaid_entries)`,
 			book.Network.ID, book.Asset.Contract, book.Asset.Symbol, book.Asset.Decimals, book.Treasury.String())
@@ -59,13 +60,8 @@ func LoadBook(ctx context.Context, db ledger.Querier) (book ledger.Book, err err
 // Freeze stops spending and withdrawals until the ledger is reconciled.
 // It reports false if prepaid balances were never enabled.
 func Freeze(ctx context.Context, pool *pgxpool.Pool) (bool, error) {
-	frozen, err := pool.Exec(ctx, `UPDATE prepaid_book SET frozen = true, quiet_ledger = NULL`)
+	frozen, err := pool.Exec(ctx, `UPDATE prepaid_book SET frozen = true, quiet_ledger = NULL, known_loss = (SELECT lost_at FROM database_state)`)
 	return frozen.RowsAffected() > 0, err
-}
-
-func isFrozen(ctx context.Context, pool *pgxpool.Pool) (frozen bool, err error) {
-	err = pool.QueryRow(ctx, `SELECT frozen FROM prepaid_book`).Scan(&frozen)
-	return frozen, err
 }
 
 // withBookLocked keeps the service and the operator from both booking one transfer, and the book from changing meanwhile.

@@ -14,30 +14,41 @@ import (
 // credited to its sender. Money out is debited from its recipient as far as that balance goes;
 // the rest is the operator's loss. The operator's own transfers change no balance.
 func (a Auditor) BookTransfers(ctx context.Context, own bool, transactions ...string) (booked []Transfer, err error) {
+	err = a.withUnbooked(ctx, func(tx pgx.Tx, open []Transfer) (err error) {
+		if booked, err = choose(open, transactions); err != nil {
+			return fmt.Errorf("%w; nothing was booked", err)
+		}
+		return bookTransfers(ctx, tx, booked, own)
+	})
+	return booked, err
+}
+
+// withUnbooked calls work with the transfers that are not booked, and with the book locked so that they stay so.
+func (a Auditor) withUnbooked(ctx context.Context, work func(pgx.Tx, []Transfer) error) error {
 	health, err := a.RPC.Health(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	seen, err := a.transfers(ctx, health)
 	if err != nil {
-		return nil, fmt.Errorf("cannot list the treasury's transfers: %w", err)
+		return fmt.Errorf("cannot list the treasury's transfers: %w", err)
 	}
-	err = withBookLocked(ctx, a.Pool, func(tx pgx.Tx) (err error) {
+	return withBookLocked(ctx, a.Pool, func(tx pgx.Tx) error {
 		open, err := unbooked(ctx, tx, seen)
 		if err != nil {
 			return err
 		}
-		if booked, err = choose(open, transactions); err != nil {
-			return fmt.Errorf("%w; nothing was booked", err)
-		}
-		for _, transfer := range booked {
-			if err := bookTransfer(ctx, tx, transfer, own); err != nil {
-				return err
-			}
-		}
-		return nil
+		return work(tx, open)
 	})
-	return booked, err
+}
+
+func bookTransfers(ctx context.Context, tx pgx.Tx, transfers []Transfer, own bool) error {
+	for _, transfer := range transfers {
+		if err := bookTransfer(ctx, tx, transfer, own); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // choose returns those of the open transfers that some transactions made, in the chain's order.

@@ -33,6 +33,8 @@ type Report struct {
 	FirstLedger uint32     `json:"firstLedger"`
 	LastLedger  uint32     `json:"lastLedger"`
 	Frozen      bool       `json:"frozen"`
+	// Paused means that the database may have lost commits, and that withdrawals wait for the service to reconcile.
+	Paused bool `json:"paused"`
 
 	quietLedger uint32
 }
@@ -76,8 +78,8 @@ func (a Auditor) Reconcile(ctx context.Context) (report Report, err error) {
 			return err
 		}
 		return tx.QueryRow(ctx, `
-			UPDATE prepaid_book SET quiet_ledger = CASE WHEN frozen THEN coalesce(quiet_ledger, $1) END
-			RETURNING frozen, coalesce(quiet_ledger, 0)`, quiet).Scan(&report.Frozen, &report.quietLedger)
+			UPDATE prepaid_book SET quiet_ledger = CASE WHEN frozen OR paused THEN coalesce(quiet_ledger, $1) END
+			RETURNING frozen, paused, coalesce(quiet_ledger, 0)`, quiet).Scan(&report.Frozen, &report.Paused, &report.quietLedger)
 	})
 	return report, err
 }
@@ -129,10 +131,10 @@ func (a Auditor) Discrepancy(report Report) error {
 // ErrTooSoon is wrapped when the ledger may be right, but that cannot be known yet.
 var ErrTooSoon = errors.New("it is too soon to lift the freeze")
 
-// Unfreeze lets balances be used again, if the report shows that it is safe.
+// Unfreeze ends a freeze or a pause, if the report shows that it is safe.
 func (a Auditor) Unfreeze(ctx context.Context, report Report) error {
 	switch err := a.Discrepancy(report); {
-	case err != nil || !report.Frozen:
+	case err != nil || !report.Frozen && !report.Paused:
 		return err
 	case report.LastLedger < report.quietLedger:
 		return fmt.Errorf("%w: a withdrawal that the ledger has forgotten could land for %d more ledgers", ErrTooSoon, report.quietLedger-report.LastLedger)
@@ -144,7 +146,9 @@ func (a Auditor) Unfreeze(ctx context.Context, report Report) error {
 		t := report.Unbooked[i]
 		return fmt.Errorf("the ledger does not know whose %s reached the treasury in transaction %s", a.Book.Format(t.Amount), t.Transaction)
 	}
-	lifted, err := a.Pool.Exec(ctx, `UPDATE prepaid_book SET frozen = false, quiet_ledger = NULL WHERE quiet_ledger = $1`, report.quietLedger)
+	lifted, err := a.Pool.Exec(ctx, `
+		UPDATE prepaid_book SET frozen = false, paused = false, quiet_ledger = NULL, checked_run = database_run() WHERE quiet_ledger = $1 AND frozen = $2`,
+		report.quietLedger, report.Frozen)
 	if err == nil && lifted.RowsAffected() == 0 {
 		return fmt.Errorf("%w: balances were frozen again meanwhile", ErrTooSoon)
 	}

@@ -13,9 +13,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/internal/buyer"
+	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/jobs"
 	"github.com/souk402/souk/internal/landing"
-	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/x402"
 )
@@ -39,6 +39,8 @@ type pendingWithdrawal struct {
 func (t *Treasury) Run(ctx context.Context) error {
 	var attempts sync.WaitGroup
 	defer attempts.Wait()
+	attempts.Go(func() { t.witness.Run(ctx) })
+	attempts.Go(func() { t.endPauses(ctx) })
 	var inFlight atomic.Int32
 	for {
 		rows, _ := t.Pool.Query(ctx, `
@@ -96,8 +98,11 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 	case outcome.Fate != landing.Pending:
 		return "", t.finish(ctx, w, Refunded, "")
 	}
-	if frozen, err := isFrozen(ctx, t.Pool); err != nil || frozen {
-		return account.CodeFrozen, err
+	if err := t.checkDebited(ctx, w); err != nil {
+		if refusal, ok := errors.AsType[*httpapi.Error](err); ok {
+			return refusal.Code, nil
+		}
+		return "", err
 	}
 	request := x402.Request{Version: x402.Version, Payload: payment.Payload, Requirements: payment.Payload.Accepted}
 	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(ledger.Withdrawal), "")
@@ -105,6 +110,22 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 		return settled.ErrorReason, nil
 	}
 	return "", t.finish(ctx, w, Paid, settled.Transaction)
+}
+
+// checkDebited comes before anyone is shown an authorization. It makes sure that withdrawals
+// are open, and that no failover can lose this one's debit without that being noticed.
+func (t *Treasury) checkDebited(ctx context.Context, w pendingWithdrawal) error {
+	const debited = `SELECT FROM prepaid_withdrawals WHERE id = $1`
+	state, err := t.checkOpen(ctx)
+	if err != nil {
+		return err
+	}
+	var batch pgx.Batch
+	batch.Queue(debited, w.ID).QueryRow(func(row pgx.Row) error { return row.Scan() })
+	if err := t.witness.Send(ctx, t.Pool, state, &batch); err != nil {
+		return err
+	}
+	return t.witness.Remember(state, debited, w.ID)
 }
 
 // finish ends a withdrawal, unless another replica has.

@@ -12,10 +12,12 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/stellar/go-stellar-sdk/keypair"
+	"golang.org/x/sync/singleflight"
 
 	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/x402"
@@ -52,6 +54,9 @@ type Treasury struct {
 	deposits *account.Quota
 	finder   *landing.Finder
 	wake     chan struct{}
+	auditor  Auditor
+	witness  *postgres.Witness
+	checking singleflight.Group
 }
 
 // New returns a treasury.
@@ -60,6 +65,7 @@ func New(accounts *account.Accounts, cfg Config) *Treasury {
 		Accounts: accounts, config: cfg,
 		deposits: account.NewQuota(maxHourlyDeposits, time.Hour, fmt.Sprintf("An account may deposit %d times in an hour.", maxHourlyDeposits)),
 		finder:   landing.NewFinder(accounts.RPC, accounts.Book.Network), wake: make(chan struct{}, 1),
+		auditor: Auditor{Pool: accounts.Pool, RPC: accounts.RPC, Book: accounts.Book}, witness: postgres.NewWitness(accounts.Pool),
 	}
 }
 

@@ -1,7 +1,6 @@
 package treasury
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -127,8 +126,8 @@ func (t *Treasury) checkPace(ctx context.Context, owner string) error {
 // checkPayable spares the owner a minute's wait for the refund of a withdrawal that cannot succeed.
 // The ledger and the sender decide again.
 func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64) error {
-	if frozen, err := isFrozen(ctx, t.Pool); err != nil || frozen {
-		return cmp.Or[error](err, account.ErrFrozen)
+	if _, err := t.checkOpen(ctx); err != nil {
+		return err
 	}
 	balance, err := ledger.BalanceOf(ctx, t.Pool, owner)
 	if err != nil {

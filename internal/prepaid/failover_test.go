@@ -1,0 +1,69 @@
+package prepaid
+
+import (
+	"testing"
+
+	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/prepaid/treasury"
+	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/internal/waitfor"
+)
+
+// newPairedWorld is a world whose database has a standby.
+func newPairedWorld(t *testing.T, options ...func(*world)) (w *world, pair *pgtest.Pair) {
+	w = newWorld(t, append(options, func(w *world) {
+		pair = pgtest.NewPair(t)
+		w.database, w.db = pair.URL, pgtest.Open(t, pair.URL)
+		w.config.Pool = w.db
+	})...)
+	return w, pair
+}
+
+// awaitResumption closes ledgers until the pause has ended.
+func (w *world) awaitResumption() {
+	waitfor.True(w.t, "a reconciliation", func() bool { return w.count(`SELECT count(quiet_ledger) FROM prepaid_book`) == 1 })
+	w.CloseLedgers(int(w.count(`SELECT quiet_ledger FROM prepaid_book`)) - int(w.Latest().Sequence))
+	waitfor.True(w.t, "withdrawals to resume", func() bool { return w.count(`SELECT count(*) FROM prepaid_book WHERE paused`) == 0 })
+}
+
+func TestAFailoverDoesNotPayAWithdrawalTwice(t *testing.T) {
+	w, pair := newPairedWorld(t, liveChain)
+	w.startFacilitator()
+	w.startSender()
+	leaver, joiner := w.newUser(10*dollar), w.newUser(0)
+	pair.Cut()
+	w.post(withdrawalsPath, leaver.Bearer, object{"amount": "7"}).want(202)
+	w.awaitWithdrawal(leaver, treasury.Paid)
+	w.post("/settle", "", w.payment(sandboxtest.Payment{Payer: joiner.key, To: w.config.Treasury.Address(), Amount: 50 * cent})).want(200, `"success":true`)
+	pair.Failover()
+	w.db.Reset()
+
+	w.post(withdrawalsPath, leaver.Bearer, object{"amount": "7"}).want(503, treasury.CodePaused)
+	w.authorize(leaver, joiner, "0.5") // Spending goes on.
+	w.awaitResumption()
+	w.wantBalance(leaver, 3*dollar)
+	w.wantBalance(joiner, 50*cent)
+	w.post(withdrawalsPath, leaver.Bearer, object{"amount": "7"}).want(402)
+	w.post(withdrawalsPath, leaver.Bearer, object{"amount": "3"}).want(202)
+	waitfor.True(t, "the rest", func() bool { return w.onChain(leaver.address) == 110*dollar })
+}
+
+func TestARestartPausesWithdrawalsOnlyIfTheChainShowsAForgottenOne(t *testing.T) {
+	w, pair := newPairedWorld(t)
+	first, second := w.newUser(10*dollar), w.newUser(10*dollar)
+	restart := func() {
+		pair.Crash()
+		w.db.Reset()
+	}
+	restart()
+	w.post(withdrawalsPath, first.Bearer, object{"amount": "1"}).want(202)
+
+	// A copy of the server's files, started again, looks like this.
+	w.land(w.Envelope(sandboxtest.Payment{Payer: w.config.Treasury, To: second.address, Amount: 7 * dollar}))
+	restart()
+	w.post(withdrawalsPath, second.Bearer, object{"amount": "7"}).want(503, treasury.CodePaused)
+	w.startSender()
+	w.awaitResumption()
+	w.wantBalance(first, 10*dollar)
+	w.wantBalance(second, 3*dollar)
+}
