@@ -8,7 +8,7 @@ ALTER TABLE gateway_jobs ALTER COLUMN output SET STORAGE EXTERNAL;
 -- Only that token may follow them up, and only its caller may add to them.
 CREATE TABLE a2a_owners (
     payee      text NOT NULL,
-    id         bytea NOT NULL, -- the SHA-256 of a task's or context's id
+    id         bytea NOT NULL, -- the SHA-256 of a task's id, or of "context " and a context's
     token      bytea NOT NULL, -- as a2a_served.digest
     issuer     text NOT NULL,
     caller     text NOT NULL,

@@ -69,9 +69,9 @@ func (c *gatewayA2ACmd) Run(ctx context.Context) error {
 	}
 	return c.serve(ctx, c.Port, func(listener net.Listener, pool *pgxpool.Pool) error {
 		cfg.Pool = pool
-		gateway, err := a2agateway.New(cfg)
-		if errors.Is(err, a2agateway.ErrNoPrice) {
-			return badSetting("--price", "set it, since %w", err)
+		gateway, err := a2agateway.New(ctx, cfg)
+		if _, ok := errors.AsType[a2agateway.PriceError](err); ok {
+			return badSetting("--price and --currency", "set them: %w", err)
 		}
 		if err != nil {
 			return err

@@ -27,6 +27,7 @@ import (
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
 	"github.com/souk402/souk/internal/prepaid/client"
 	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/migrations"
 )
 
 // A shop is an agent built on the official SDK, behind a gateway that charges a cent.
@@ -97,7 +98,7 @@ func (w *world) openShop(legacy bool, change func(*a2agateway.Config), extension
 	if change != nil {
 		change(&config)
 	}
-	gateway := must(a2agateway.New(config))
+	gateway := must(a2agateway.New(w.t.Context(), config))
 	w.background(func(ctx context.Context) error { return gateway.Serve(ctx, listener) })
 	w.t.Cleanup(http.DefaultClient.CloseIdleConnections)
 	return s
@@ -154,12 +155,100 @@ func TestOfficialAgentStatesItsOwnPrice(t *testing.T) {
 		must(payer.Hire(t.Context(), client.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute}))
 		w.wantBalance(s.owner, 2*cent)
 	}
-	optional := func(c *a2agateway.Config) { c.Price.Required = false }
-	for _, s := range []*shop{w.openShop(false, unpriced, price), w.openShop(false, optional)} {
-		if stated := w.get(s.url+a2a.AgentCardPath, "").at("extensions"); !strings.Contains(fmt.Sprint(stated), "required:true") {
-			t.Errorf("the gateway demands payment, and its card has %v", stated)
+}
+
+func TestGatewayKeepsTheAuthorsExtension(t *testing.T) {
+	w := newWorld(t)
+	written := sdk.AgentExtension{URI: a2a.ExtensionURI, Description: "Mine", Params: object{"base_rate": "0.02", "currency": "USDC", "terms": "net"}}
+	for rate, given := range map[string]a2a.Price{"0.02": {}, "0.03": {Rate: "0.03", Currency: "USDC", Model: a2a.PerRequest, Required: true}} {
+		s := w.openShop(false, func(c *a2agateway.Config) {
+			c.Price = given
+			c.Card["capabilities"] = bytes.Replace(c.Card["capabilities"], []byte(`"uri"`), []byte(`"required":false,"uri"`), 1)
+		}, written)
+		card := w.get(s.url+a2a.AgentCardPath, "")
+		for _, stated := range []any{card.at("extensions"), card.at("capabilities", "extensions")} {
+			for _, want := range []string{"description:Mine", "required:false", "terms:net", "base_rate:" + rate} {
+				if !strings.Contains(fmt.Sprint(stated), want) {
+					t.Errorf("%v lacks %s", stated, want)
+				}
+			}
 		}
+		w.post(s.url, "", greeting).want(402, a2agateway.CodeTokenMissing)
 	}
+}
+
+func TestGatewayDoesNotStartOnAPriceThatNoTokenCanPay(t *testing.T) {
+	w := newWorld(t)
+	avt := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(rw, `{"fees":{"settlement_currency":"AVT"}}`)
+	}))
+	defer avt.Close()
+	// A card that names no currency is priced in AVT.
+	config := a2agateway.Config{Card: a2a.Card{"pricing": []byte(`{"base_rate":"0.5","payment_required":true}`)}, Registries: []string{w.url}}
+	_, err := a2agateway.New(t.Context(), config)
+	if _, ok := errors.AsType[a2agateway.PriceError](err); !ok || !strings.Contains(err.Error(), `0.5 in "AVT"`) || !strings.Contains(err.Error(), `settles in "USDC"`) {
+		t.Errorf("got %v", err)
+	}
+	config.Registries = append(config.Registries, avt.URL)
+	must(a2agateway.New(t.Context(), config))
+}
+
+func TestATaskOpensOnlyToWhoeverPaidForIt(t *testing.T) {
+	w := newWorld(t)
+	s, payer, stranger := w.openShop(false, func(c *a2agateway.Config) { c.MaxUnpaid = 10 }), w.newUser(dollar), w.newUser(dollar)
+	call := func(token, method string, params object) answer {
+		return w.post(s.url, "", object{"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, a2a.HeaderToken, token, "A2A-Version", "1.0")
+	}
+	send := func(token, member string, value any) answer {
+		return call(token, "SendMessage", object{"message": object{"messageId": token[:20], "role": "ROLE_USER", "parts": []object{{"text": "task secret"}}, member: value}})
+	}
+	paid, theirs, unused := w.authorize(payer, s.owner, "0.01"), w.authorize(stranger, s.owner, "0.01"), w.authorize(stranger, s.owner, "0.01")
+	task := send(paid, "metadata", object{"taskId": "the caller's own data"})
+	id, contextID := task.text("result", "task", "id"), task.text("result", "task", "contextId")
+	own := send(theirs, "contextId", id).text("result", "task", "id")
+
+	const notFound = "Task not found for this payment token"
+	for method, param := range map[string]string{
+		"GetTask": "id", "tasks/get": "id", "CancelTask": "id", "SubscribeToTask": "id", "tasks/resubscribe": "id",
+		"CreateTaskPushNotificationConfig": "taskId", "tasks/pushNotificationConfig/set": "taskId", "tasks/pushNotificationConfig/list": "id",
+	} {
+		call("", method, object{param: id}).want(402, a2agateway.CodeTokenMissing)
+		call(theirs, method, object{param: id}).want(200, notFound)
+	}
+	for _, params := range []object{{}, {"id": own, "ID": id}, {"id": own, "task_id": id}, {"id": []string{own, id}}} {
+		call(theirs, "GetTask", params).want(200, notFound)
+	}
+	call(theirs, "GetTaskPushNotificationConfig", object{"id": own, "taskId": id}).want(200, notFound)
+	for member, value := range map[string]any{"taskId": id, "task_id": id, "referenceTaskIds": []string{own, id}, "contextId": contextID} {
+		send(unused, member, value).want(200, notFound)
+	}
+	if s.jobs.Load() != 2 {
+		t.Errorf("the agent did %d jobs", s.jobs.Load())
+	}
+
+	send(unused, "referenceTaskIds", []string{own}).want(200, "TASK SECRET")
+	send(w.authorize(payer, s.owner, "0.01"), "contextId", contextID).want(200, contextID)
+	w.settle(payer, paid, true).want(200)
+	w.expireTokens()
+	w.exec(`DELETE FROM a2a_served`)
+	call(paid, "GetTask", object{"id": id}).want(200, "TASK SECRET")
+}
+
+func TestATaskInProgressAtAnUpgradeStaysItsPayers(t *testing.T) {
+	w := newWorld(t)
+	s, payer := w.openShop(false, nil), w.newUser(dollar)
+	defer close(s.proceed)
+	token := w.authorize(payer, s.owner, "0.01")
+	call := func(method string, params object) answer {
+		return w.post(s.url, "", object{"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, a2a.HeaderToken, token, "A2A-Version", "1.0")
+	}
+	id := call("SendMessage", object{
+		"message":       object{"messageId": "m", "role": "ROLE_USER", "parts": []object{{"text": "task slow"}}},
+		"configuration": object{"returnImmediately": true},
+	}).text("result", "task", "id")
+	waitfor.True(t, "the task's record", func() bool { return w.count(`SELECT count(task_id) FROM a2a_served`) == 1 })
+	w.exec(`DROP TABLE a2a_owners; ` + string(must(migrations.Files.ReadFile("00010_gateway.sql"))))
+	call("GetTask", object{"id": id}).want(200, id, "TASK_STATE_")
 }
 
 func TestCallerRefusesWhatItCannotJudge(t *testing.T) {
@@ -167,7 +256,7 @@ func TestCallerRefusesWhatItCannotJudge(t *testing.T) {
 	payer := w.newUser(10 * dollar)
 	for want, change := range map[string]func(*a2agateway.Config){
 		buyer.ErrPrice.Error(): func(c *a2agateway.Config) { c.Price.Rate = "1.01" },
-		"no exchange rate":     func(c *a2agateway.Config) { c.Price.Currency = "AVT" },
+		"no exchange rate":     func(c *a2agateway.Config) { c.Price.Currency, c.Registries = "AVT", []string{w.url + "/unknown"} },
 		"does not state":       func(c *a2agateway.Config) { c.DID = "" },
 	} {
 		s := w.openShop(false, change)
@@ -206,7 +295,7 @@ func TestOfficialClientPaysThroughTheGateway(t *testing.T) {
 			s.proceed <- struct{}{}
 		}
 	}
-	if task := must(agent.GetTask(t.Context(), &sdk.GetTaskRequest{ID: taskID})); task.Artifacts[0].Parts[0].Text() != "TASK SLOW" {
+	if task := must(agent.GetTask(paying(token), &sdk.GetTaskRequest{ID: taskID})); task.Artifacts[0].Parts[0].Text() != "TASK SLOW" {
 		t.Errorf("got %+v", task)
 	}
 	if _, err := agent.ListTasks(t.Context(), &sdk.ListTasksRequest{}); !errors.Is(err, sdk.ErrMethodNotFound) {
@@ -219,11 +308,12 @@ func TestOfficialClientPaysThroughTheGateway(t *testing.T) {
 	// A failure that shows only when the task is fetched is not owed for either.
 	later := request("task slow fail")
 	later.Config = &sdk.SendMessageConfig{ReturnImmediately: true}
-	taskID = must(agent.SendMessage(paying(w.authorize(payer, s.owner, "0.01")), later)).TaskInfo().TaskID
+	token = w.authorize(payer, s.owner, "0.01")
+	taskID = must(agent.SendMessage(paying(token), later)).TaskInfo().TaskID
 	w.awaitDebts(1)
 	s.proceed <- struct{}{}
 	waitfor.True(t, "the failure to be forgiven", func() bool {
-		must(agent.GetTask(t.Context(), &sdk.GetTaskRequest{ID: taskID}))
+		must(agent.GetTask(paying(token), &sdk.GetTaskRequest{ID: taskID}))
 		return w.count(`SELECT count(*) FROM a2a_served WHERE owed`) == 0
 	})
 }
@@ -352,6 +442,9 @@ func TestBriefOutageLeavesNoWorkUnpaid(t *testing.T) {
 		case r.Method == http.MethodGet:
 			fmt.Fprintf(rw, `{"url":"http://%s","did":%q,"pricing":{"base_rate":"0.01","currency":"USDC","payment_required":true}}`, r.Host, payee.did)
 		case bytes.Contains(body, []byte("tasks/get")):
+			if r.Header.Get(a2a.HeaderToken) == "" {
+				t.Error("the task was followed up without its token")
+			}
 			fmt.Fprint(rw, `{"result":{"id":"1","status":{"state":"completed"}}}`)
 		default:
 			fmt.Fprint(rw, `{"result":{"id":"1","status":{"state":"working"}}}`)

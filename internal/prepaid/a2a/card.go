@@ -65,9 +65,6 @@ func isRate(text string) bool {
 
 func isPayment(extension Card) bool { return as[string](extension["uri"]) == ExtensionURI }
 
-// Declares reports whether the payment extension is in the top-level array, where it belongs.
-func (c Card) Declares() bool { return slices.ContainsFunc(as[[]Card](c["extensions"]), isPayment) }
-
 // paymentExtension returns the card's payment extension, or nil. The official SDKs can write one only under capabilities.
 func (c Card) paymentExtension() Card {
 	extensions := append(as[[]Card](c["extensions"]), as[[]Card](as[Card](c["capabilities"])["extensions"])...)
@@ -140,25 +137,46 @@ func (c Card) Derived() Card {
 	if !isRate(legacy.Rate) || c.paymentExtension() != nil {
 		return c
 	}
-	return c.withExtension(legacy)
+	return c.withExtension(c.pricedExtension(legacy))
+}
+
+// Declared returns the card with its payment extension in the top-level array, where registries read it.
+func (c Card) Declared() Card {
+	extension := c.paymentExtension()
+	if extension == nil || slices.ContainsFunc(as[[]Card](c["extensions"]), isPayment) {
+		return c
+	}
+	return c.withExtension(extension)
 }
 
 // Priced returns the card with this as its only price. The extension is also put under
 // capabilities, the one place where the official SDKs look.
 func (c Card) Priced(price Price) Card {
-	card := c.withExtension(price)
-	card.set("capabilities", as[Card](c["capabilities"]).withExtension(price))
+	extension := c.pricedExtension(price)
+	card := c.withExtension(extension)
+	card.set("capabilities", as[Card](c["capabilities"]).withExtension(extension))
 	delete(card, "pricing")
 	return card
 }
 
-func (c Card) withExtension(price Price) Card {
-	params := map[string]string{"base_rate": price.Rate, "currency": price.Currency, "pricing_model": price.Model}
-	extension := Card{}
-	extension.set("uri", ExtensionURI)
-	extension.set("required", price.Required)
+// pricedExtension returns a payment extension with this price. Of one that
+// the author wrote it changes nothing else, and so not whether it is required.
+func (c Card) pricedExtension(price Price) Card {
+	extension, params := c.paymentExtension(), Card{}
+	if extension == nil {
+		extension = Card{}
+		extension.set("uri", ExtensionURI)
+		extension.set("required", price.Required)
+	}
+	maps.Copy(params, as[Card](extension["params"]))
+	params.set("base_rate", price.Rate)
+	params.set("currency", price.Currency)
+	params.set("pricing_model", price.Model)
 	extension.set("params", params)
+	return extension
+}
 
+func (c Card) withExtension(extension Card) Card {
 	card := Card{}
 	maps.Copy(card, c)
 	card.set("extensions", append(slices.DeleteFunc(as[[]Card](c["extensions"]), isPayment), extension))

@@ -106,6 +106,7 @@ func (g *Gateway) watchDebts(ctx context.Context) error {
 			return nil
 		case <-prunes:
 			jobs.Failed(ctx, "a2a_prune", postgres.Prune(ctx, g.Pool, "a2a_served", "served_at < now() - interval '1 day' AND expires_at < now()"))
+			jobs.Failed(ctx, "a2a_prune", postgres.Prune(ctx, g.Pool, "a2a_owners", "created_at < now() - $1::interval", ownerRetention))
 		case <-checks:
 			// Each wait is as long as the work is old, except that one ends just before the token does.
 			jobs.Failed(ctx, "a2a_check", g.check(ctx, `

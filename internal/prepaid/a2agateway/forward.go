@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"net/http/httputil"
-	"sync"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -32,13 +31,24 @@ func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 	_ = http.NewResponseController(c.Writer).SetWriteDeadline(time.Now().Add(workTime)) // Without one there is no limit to lift.
 
 	var outcome a2a.Outcome
-	var reading sync.WaitGroup
-	seen, copied := io.Pipe()
-	defer func() { // The proxy panics when a stream breaks.
-		_ = copied.Close()
-		reading.Wait()
-		jobs.Failed(ctx, "a2a_record", g.record(ctx, paid, outcome))
-	}()
+	// It is deferred because the proxy panics when a stream breaks.
+	defer func() { jobs.Failed(ctx, "a2a_record", g.record(ctx, paid, outcome)) }()
+	// An answer that cannot be read is not visited, and leaves the work owed for.
+	visit := func(response jsonrpc.Response) {
+		next := a2a.OutcomeOf(response)
+		if paid.Token != "" && outcome.TaskID == "" {
+			// The caller has not seen these ids yet, so it cannot come back before they are stored.
+			ids := findReferences(response.Result, "").contexts
+			if next.TaskID != "" {
+				ids = append(ids, digest(next.TaskID))
+			}
+			jobs.Failed(ctx, "a2a_record", g.recordOwner(ctx, paid, ids))
+		}
+		outcome.Progress, outcome.TaskID = next.Progress, cmp.Or(next.TaskID, outcome.TaskID)
+		if response.Failed() && paid.Token == "" {
+			outcome.Progress = a2a.Working // The follow-up failed, not the task.
+		}
+	}
 
 	proxy := httputil.ReverseProxy{
 		Transport: g.http.Transport,
@@ -57,24 +67,9 @@ func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 		ModifyResponse: func(resp *http.Response) error {
 			if resp.StatusCode/100 != 2 {
 				outcome.Progress = a2a.Undelivered
-				return nil
+			} else {
+				inspect(resp, visit)
 			}
-			jsonrpc.Tee(resp, func(p []byte) error {
-				_, err := copied.Write(p)
-				return err
-			})
-			contentType := resp.Header.Get("Content-Type")
-			reading.Go(func() {
-				// An answer that cannot be read leaves the work owed for.
-				_ = jsonrpc.Each(contentType, seen, func(response jsonrpc.Response) {
-					next := a2a.OutcomeOf(response)
-					outcome.Progress, outcome.TaskID = next.Progress, cmp.Or(next.TaskID, outcome.TaskID)
-					if response.Failed() && paid.Token == "" {
-						outcome.Progress = a2a.Working // The follow-up failed, not the task.
-					}
-				})
-				_, _ = io.Copy(io.Discard, seen)
-			})
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
@@ -68,31 +69,20 @@ type Gateway struct {
 	http *http.Client
 }
 
-// ErrNoPrice is returned when neither the configuration nor the card states a price for each call.
-var ErrNoPrice = errors.New("the agent's card states no price for each request")
-
-// New returns a gateway.
-func New(cfg Config) (*Gateway, error) {
-	if cfg.Price.Rate != "" {
-		cfg.Card = cfg.Card.Priced(cfg.Price)
-	}
-	cfg.Card = cfg.Card.Derived().Proxied(cfg.PublicURL, cfg.DID)
-	var err error
-	if cfg.Price, err = cfg.Card.Price(); err != nil || !cfg.Price.PerCall() {
-		return nil, ErrNoPrice
-	}
-	// The gateway refuses unpaid calls, and its card must say so.
-	if !cfg.Price.Required || !cfg.Card.Declares() {
-		cfg.Price.Required = true
-		cfg.Card = cfg.Card.Priced(cfg.Price)
-	}
+// New returns a gateway, or a [PriceError] if it could never be paid.
+func New(ctx context.Context, cfg Config) (*Gateway, error) {
 	cfg.Registries = slices.Clone(cfg.Registries)
 	for i, registry := range cfg.Registries {
 		cfg.Registries[i] = strings.TrimRight(registry, "/")
 	}
 	g := &Gateway{Config: cfg, http: buyer.NewHTTPClient()}
-	g.rate, _ = a2a.ParseRate(cfg.Price.Rate)
 	g.http.Timeout, g.http.Transport = callTime, &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: idleConnections, IdleConnTimeout: 30 * time.Second}
+	if err := g.prepareCard(); err != nil {
+		return nil, err
+	}
+	if err := g.checkCurrency(ctx); err != nil {
+		return nil, err
+	}
 	return g, nil
 }
 
@@ -112,15 +102,14 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 	return group.Wait()
 }
 
-// The methods of A2A 1.0 and 0.3. Those that follow up a task are free, since its id is a
-// secret of whoever paid for it. No other is passed on: listing tasks would give those ids away.
-var (
-	paidMethods = []string{"SendMessage", "SendStreamingMessage", "message/send", "message/stream"}
-	freeMethods = []string{
-		"GetTask", "CancelTask", "SubscribeToTask", "tasks/get", "tasks/cancel", "tasks/resubscribe",
-		"CreateTaskPushNotificationConfig", "GetTaskPushNotificationConfig", "ListTaskPushNotificationConfigs", "DeleteTaskPushNotificationConfig",
-		"tasks/pushNotificationConfig/set", "tasks/pushNotificationConfig/get", "tasks/pushNotificationConfig/list", "tasks/pushNotificationConfig/delete",
-	}
+// paidMethods are those of A2A 1.0 and 0.3 that start work. Only they and followUps
+// are passed on: any other, such as listing tasks, would show one caller another's.
+var paidMethods = []string{"SendMessage", "SendStreamingMessage", "message/send", "message/stream"}
+
+// Error codes of JSON-RPC and A2A.
+const (
+	rpcMethodNotFound = -32601
+	rpcTaskNotFound   = -32001
 )
 
 func (g *Gateway) serve(c *gin.Context) error {
@@ -133,15 +122,25 @@ func (g *Gateway) serve(c *gin.Context) error {
 	if err := json.Unmarshal(body, &request, json.RejectUnknownMembers(true)); err != nil {
 		return httpapi.BadJSON(err)
 	}
-	var paid served
-	switch {
-	case slices.Contains(paidMethods, request.Method):
-		if paid, err = g.admit(c.Request); err != nil {
-			return err
-		}
-	case !slices.Contains(freeMethods, request.Method):
-		httpapi.JSON(c, http.StatusOK, gin.H{"jsonrpc": "2.0", "id": request.ID, "error": gin.H{"code": -32601, "message": "Method not found"}})
+	refuse := func(code int, message string) error {
+		httpapi.JSON(c, http.StatusOK, gin.H{"jsonrpc": "2.0", "id": request.ID, "error": gin.H{"code": code, "message": message}})
 		return nil
+	}
+	var paid served
+	switch taskParam, token := followUps[request.Method], c.GetHeader(a2a.HeaderToken); {
+	case slices.Contains(paidMethods, request.Method):
+		paid, err = g.admit(c.Request, request.Params)
+	case taskParam == "":
+		return refuse(rpcMethodNotFound, "Method not found")
+	case token == "":
+		return unpaid(CodeTokenMissing, "Send the token that paid for the task as %s. It is not charged again.", a2a.HeaderToken)
+	default:
+		err = g.checkFollowUp(c.Request.Context(), token, findReferences(request.Params, taskParam).tasks)
+	}
+	if errors.Is(err, errNotOwner) {
+		return refuse(rpcTaskNotFound, "Task not found for this payment token")
+	} else if err != nil {
+		return err
 	}
 	g.forward(c, body, paid)
 	return nil
@@ -152,7 +151,7 @@ func unpaid(code, format string, args ...any) error {
 }
 
 // admit takes a request's token for one piece of work.
-func (g *Gateway) admit(r *http.Request) (served, error) {
+func (g *Gateway) admit(r *http.Request, params jsontext.Value) (served, error) {
 	ctx := r.Context()
 	work := served{Token: r.Header.Get(a2a.HeaderToken), Issuer: cmp.Or(strings.TrimRight(r.Header.Get(a2a.HeaderIssuer), "/"), g.Registries[0])}
 	switch {
@@ -176,6 +175,9 @@ func (g *Gateway) admit(r *http.Request) (served, error) {
 		return work, unpaid(CodeUnderpaid, "The price is %s %s, and the token is for %.50s %.20s.", g.Price.Rate, g.Price.Currency, verdict.Amount, verdict.Currency)
 	}
 	work.Caller, work.ExpiresAt = verdict.Caller, verdict.ExpiresAt
+	if err := g.checkMessage(ctx, work, findReferences(params, "")); err != nil {
+		return work, err
+	}
 	return work, g.take(ctx, work)
 }
 

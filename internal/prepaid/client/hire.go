@@ -201,7 +201,7 @@ func (a agent) work(ctx context.Context, text string, patience time.Duration, pa
 	err := ask(send, map[string]any{"message": message}, payment)
 	if err == nil && !ended() {
 		err = poll(ctx, func() (bool, error) {
-			err := insist(ctx, func() error { return ask(get, map[string]any{"id": outcome.TaskID}, nil) })
+			err := insist(ctx, func() error { return ask(get, map[string]any{"id": outcome.TaskID}, payment) })
 			return ended(), err
 		})
 	}

@@ -128,7 +128,7 @@ func openAgent(ctx context.Context, registry, did string, pool *pgxpool.Pool) (s
 	if err != nil {
 		return "", err
 	}
-	gateway, err := a2agateway.New(a2agateway.Config{
+	gateway, err := a2agateway.New(ctx, a2agateway.Config{
 		Upstream: upstream, Card: card, PublicURL: "http://" + listener.Addr().String(), DID: did,
 		Registries: []string{registry}, MaxUnpaid: 10, Pool: pool,
 	})
