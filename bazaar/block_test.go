@@ -75,7 +75,7 @@ func TestADryRunDoesNotPassWhatIsBlocked(t *testing.T) {
 		listed.URL(): bazaar.CodeBlocked, shop.Sell("/fraud", fraud).URL(): bazaar.CodeBlocked, other.Sell("/a", market.Account()).URL(): bazaar.CodeBlocked,
 		shop.URL("/either"): "",
 	} {
-		var report origincheck.Report
+		var report bazaar.Report
 		if m.Post("/discovery/check", origincheck.Request{URL: url}, &report); report.Code != want || (report.Result == bazaar.Confirmed) != (want == "") {
 			t.Errorf("the dry run of %s is %+v", url, report.Check)
 		}
@@ -91,7 +91,7 @@ func TestADryRunOffersOnlyTheNetworksThatAreNotBlocked(t *testing.T) {
 		sold.Accepts[1].Network = stellar.Pubnet.ID
 		shop.Set(path, sold)
 		block(t, m, sold.Accepts[blocked].PayTo, 0)
-		var report origincheck.Report
+		var report bazaar.Report
 		m.Post("/discovery/check", origincheck.Request{URL: sold.URL()}, &report)
 		if report.Result != bazaar.Confirmed || len(report.Offers) != 1 || report.Offers[0].Accepts[0].Network != sold.Accepts[1-blocked].Network {
 			t.Errorf("the dry run of %s is %s, with %d offers", path, report.Result, len(report.Offers))

@@ -39,6 +39,8 @@ type Catalog struct {
 	noted *lru.Cache[uuid.UUID, string]
 	// backstops holds the job of each other sale, which is deleted once the sale has an outcome.
 	backstops *lru.Cache[uuid.UUID, int64]
+	// refusals holds the last that this process stored for each route.
+	refusals *lru.Cache[[sha256.Size]byte, Refusal]
 }
 
 // A lane is what each network has to itself.
@@ -66,6 +68,7 @@ func New(pool *pgxpool.Pool, queue *jobs.Client, rules *Rules, config Config) *C
 	c.repeats, _ = lru.New[[sha256.Size]byte, *repeat](rememberedRepeats)
 	c.noted, _ = lru.New[uuid.UUID, string](rememberedRepeats)
 	c.backstops, _ = lru.New[uuid.UUID, int64](rememberedRepeats)
+	c.refusals, _ = lru.New[[sha256.Size]byte, Refusal](rememberedRepeats)
 	return c
 }
 

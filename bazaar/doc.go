@@ -11,7 +11,7 @@
 //	sale*       What does a payment do, and what is its seller told?
 //	quota*      May there be another listing?
 //	ownership   Which listing is it, and whose?
-//	check*      When is its origin asked, and what follows from the answer?
+//	check*      When is its origin asked, and what follows, or would follow, from the answer?
 //	facts       What do the ledger and its domain add?
 //	signed      What may a tool's owner do with its key?
 //	block       What may the operator do?

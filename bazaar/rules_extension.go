@@ -2,6 +2,7 @@ package bazaar
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/schemacheck"
+	"github.com/souk402/souk/internal/x402"
 )
 
 const (
@@ -144,18 +146,22 @@ func (in inputFields) example() Example {
 	return example
 }
 
+// DeclaredExample returns the example in the JSON of a payment demand, even one that cannot be listed. It is empty if there is none.
+func DeclaredExample(demand []byte) Example {
+	fields, err := x402.ReadDemand(demand)
+	if err != nil {
+		return Example{}
+	}
+	e, _ := readEcho(fields.Resource, fields.Extensions)
+	_, input, _ := readExtension(e.extension)
+	return input.example()
+}
+
 // schemaProblem words the validator's verdict. It passes on any other error, which is no verdict.
 func schemaProblem(err error, schema jsontext.Value) error {
 	failure, ok := errors.AsType[*schemacheck.Failure](err)
 	if !ok {
 		return err
-	}
-	// The stock wrapper moves the seller's schema under properties.input, away from the root that "#" means.
-	refFix := func(fix string) string {
-		if strings.Contains(string(schema), `"$ref":`) {
-			return `If a $ref is the cause: your schema gets wrapped, so inline it or start it with "#/properties/input/properties/body".`
-		}
-		return fix
 	}
 	detail := clip(failure.Error(), maxDescriptionChars)
 	switch failure.Kind {
@@ -164,9 +170,10 @@ func schemaProblem(err error, schema jsontext.Value) error {
 	case schemacheck.ExternalReference:
 		return problem(CodeSchemaExternal, "Souk fetches no schemas.", "schema%s.", detail)
 	case schemacheck.SchemaInvalid:
-		return problem(CodeSchemaInvalid, refFix("Write it as JSON Schema 2020-12."), "schema does not compile: %s.", detail)
+		return problem(CodeSchemaInvalid, cmp.Or(referenceFix(schema), "Write it as JSON Schema 2020-12."), "schema does not compile: %s.", detail)
 	case schemacheck.DocumentInvalid:
-		return problem(CodeInfoInvalid, refFix("Give examples that satisfy your schemas, with every required field."), "info does not satisfy schema: %s.", detail)
+		fix := cmp.Or(referenceFix(schema), "Give examples that satisfy your schemas, with every required field.")
+		return problem(CodeInfoInvalid, fix, "info does not satisfy schema: %s.", detail)
 	default:
 		return problem(CodeSchemaTimeout, "Simplify its patterns and nested references.", "schema took over %v to check.", schemacheck.Budget)
 	}

@@ -23,6 +23,10 @@ type Offer struct {
 	// Example is the request that the resource itself declares as valid.
 	Example Example
 	Dropped []string
+	// Terms are the well-formed options as a facilitator would get them, with all of their extra.
+	Terms []x402.Requirements
+	// DeclaredURL is the demand's resource.url, which a payment echoes. A tool's need not be its server's.
+	DeclaredURL string
 
 	// named has every entry that names a payee on the network, even one that is not listable.
 	named []x402.Requirements
@@ -54,6 +58,7 @@ func (r *Rules) ReadOffer(ctx context.Context, subject Subject, demand []byte) (
 		return nil, problem(CodeExtensionMissing, "To be listed, add declareDiscoveryExtension from @x402/extensions/bazaar to the route's extensions.",
 			"The payment demand declares no bazaar extension.")
 	}
+	declaredURL := e.url
 	if subject.Kind == MCP {
 		// Stock servers call every tool mcp://tool/NAME. This one has just answered at the URL.
 		e.url = subject.URL
@@ -66,9 +71,10 @@ func (r *Rules) ReadOffer(ctx context.Context, subject Subject, demand []byte) (
 		return nil, p
 	}
 
-	offer := &Offer{Content: d.content, Example: d.probe.Example}
+	written := readOptions(fields.Accepts, subject.Network)
+	offer := &Offer{Content: d.content, Example: d.probe.Example, Terms: listable(written), DeclaredURL: declaredURL}
 	var extraKept bool
-	offer.named, extraKept = readOptions(fields.Accepts, subject.Network)
+	offer.named, extraKept = cleanOptions(written)
 	if offer.Content.Accepts = listable(offer.named); len(offer.Content.Accepts) == 0 {
 		return nil, problem(CodeNoPaymentOption,
 			"An option needs a C… asset, a G…, C… or M… payTo, a positive amount as a string of digits, and a positive whole maxTimeoutSeconds.",

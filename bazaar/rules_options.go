@@ -15,21 +15,27 @@ const maxOptions = 32
 
 var isScheme = syntax(`^[a-z][a-z0-9_-]{0,31}$`)
 
-// readOptions returns the distinct entries of accepts that name a Stellar payee on one network, in order.
-func readOptions(accepts []jsontext.Value, network string) (named []x402.Requirements, extraKept bool) {
-	extraKept = true
+// readOptions returns the entries of accepts that name a Stellar payee on one network, in order.
+func readOptions(accepts []jsontext.Value, network string) (options []x402.Requirements) {
 	for _, entry := range accepts {
-		option, ok := readOption(entry)
-		if !ok || option.Network != network {
-			continue
-		}
-		option, whole := cleanOption(option)
-		extraKept = extraKept && (whole || !wellFormed(option))
-		if !slices.ContainsFunc(named, func(kept x402.Requirements) bool { return sameOption(kept, option) }) {
-			named = append(named, option)
+		if option, ok := readOption(entry); ok && option.Network == network {
+			options = append(options, option)
 		}
 	}
-	return named, extraKept
+	return options
+}
+
+// cleanOptions returns the distinct options as they are published.
+func cleanOptions(options []x402.Requirements) (distinct []x402.Requirements, extraKept bool) {
+	extraKept = true
+	for _, written := range options {
+		option, whole := cleanOption(written)
+		extraKept = extraKept && (whole || !wellFormed(option))
+		if !slices.ContainsFunc(distinct, func(kept x402.Requirements) bool { return sameOption(kept, option) }) {
+			distinct = append(distinct, option)
+		}
+	}
+	return distinct, extraKept
 }
 
 // readOption reports false unless the entry has a scheme, a token and a payee. An amount or a timeout
@@ -85,6 +91,11 @@ func (o *Offer) owners() (owners []string) {
 		}
 	}
 	return owners
+}
+
+// Describes reports whether the offer is of the listing's method or tool, and pays its owner on its network.
+func (o *Offer) Describes(l Listing) bool {
+	return l.Content.Operation() == o.Content.Operation() && l.Network == o.Content.Accepts[0].Network && slices.Contains(o.owners(), l.Owner)
 }
 
 // paying returns the content that the owner's listing would have.

@@ -90,7 +90,9 @@ func TestEachRuleRejectsWithItsCodeAndNamesTheFault(t *testing.T) {
 		{withSchema(object{"$ref": "https://example.com/schema.json"}), bazaar.CodeSchemaExternal, "$ref"},
 		{withSchema(object{"$id": "urn:mine"}), bazaar.CodeSchemaExternal, "$id"},
 		{withSchema(object{"type": 7}), bazaar.CodeSchemaInvalid, "2020-12"},
-		{withSchema(object{"$ref": "#/$defs/lost"}), bazaar.CodeSchemaInvalid, "#/properties/input/properties/body"},
+		{withSchema(object{"$ref": "#/$defs/lost"}), bazaar.CodeSchemaInvalid, "inline it."},
+		{withSchema(wrapping("body")), bazaar.CodeSchemaInvalid, "#/properties/input/properties/body"},
+		{withSchema(wrapping("queryParams")), bazaar.CodeSchemaInvalid, "#/properties/input/properties/queryParams"},
 		{withSchema(object{"required": []string{"output"}}), bazaar.CodeInfoInvalid, "output"},
 		{withSchema(slowSchema()), bazaar.CodeSchemaTimeout, "250ms"},
 		{func(g *goods) { g.Resource = nil }, bazaar.CodeResourceInvalid, "SDK"},
@@ -272,4 +274,10 @@ func TestRepeatsOfADeclarationAreNotValidatedAgainAndPreviewsNeedNoDatabase(t *t
 		t.Errorf("repeats were validated %d times", more)
 	}
 	expectCode(t, m.Outcome(m.Record(t.Context(), sale(6))), "rejected", bazaar.CodeUnavailable)
+}
+
+// wrapping puts a schema with definitions of its own where the stock packages would.
+func wrapping(input string) object {
+	own := object{"$defs": object{"a": object{}}, "items": object{"$ref": "#/$defs/a"}}
+	return object{"properties": object{"input": object{"properties": object{input: own}}}}
 }

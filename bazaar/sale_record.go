@@ -19,6 +19,7 @@ import (
 func (c *Catalog) record(ctx context.Context, sale x402.Sale, e echo) (Outcome, error) {
 	p, err := c.propose(ctx, sale, e)
 	if refusal, refused := errors.AsType[*Problem](err); refused {
+		c.noteRefusal(ctx, sale.Requirements.Network, e, rejected(refusal))
 		return rejected(refusal), nil
 	} else if err != nil {
 		return Outcome{}, err
@@ -32,6 +33,8 @@ func (c *Catalog) record(ctx context.Context, sale x402.Sale, e echo) (Outcome, 
 	c.backstops.Remove(sale.ID)
 	if r.result.Status != statusRejected {
 		r.result.Dropped = p.droppedWith(p.extraKept)
+	} else if r.result.ListingID == uuid.Nil {
+		c.noteRefusal(ctx, p.network(), e, r.result)
 	}
 	if r.onlyCounted {
 		c.repeats.Add(p.key(), &repeat{listing: r.result.ListingID, version: r.result.Version, header: r.result.header()})

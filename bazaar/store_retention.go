@@ -34,6 +34,7 @@ func (c *Catalog) Prune(ctx context.Context) error {
 	}
 	return errors.Join(
 		postgres.Prune(ctx, c.pool, "listing_leads", `paid_at <= $1`, now.Add(-unconfirmedLifetime)),
+		postgres.Prune(ctx, c.pool, "catalog_refusals", `refused_at <= $1`, now.Add(-saleRetention)),
 		postgres.Prune(ctx, c.pool, "listing_rivals", `last_settled <= $1`, now.Add(-healingPeriod)),
 		postgres.Prune(ctx, c.pool, "catalog_sales", `settled_at < $1 AND NOT uncounted`, now.Add(-saleRetention)))
 }

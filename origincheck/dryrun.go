@@ -1,30 +1,21 @@
 package origincheck
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"path"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/stellar"
 )
-
-// CodePayeeUnknown is a warning: a dry run could not learn whether payments would arrive.
-const CodePayeeUnknown bazaar.Code = "payto_not_checked"
-
-// payeeWait keeps a slow RPC from holding up a dry run.
-const payeeWait = 3 * time.Second
 
 // A Request names a resource for a dry run.
 type Request struct {
@@ -33,9 +24,12 @@ type Request struct {
 	Method string `json:"method,omitzero"`
 	// ToolName makes the URL that of an MCP server.
 	ToolName string `json:"toolName,omitzero"`
-	// Example is sent if the bare probe is refused. The URL's own query takes the place of its query. It
+	// Example is sent if the bare probe draws no usable demand. The URL's own query takes the place of its query. It
 	// never comes from a caller of the service, who could otherwise have Souk post anything anywhere.
 	Example bazaar.Example `json:"-"`
+
+	// servesTools is set if the catalog has tools at the URL.
+	servesTools bool
 }
 
 func (r Request) operation() string {
@@ -49,122 +43,103 @@ func (r Request) example() bazaar.Example {
 	return r.Example
 }
 
-// A Report is the result of a dry run. It is Confirmed if a payment would get the resource listed.
-type Report struct {
-	bazaar.Check
-	// Offers is what would be published, one for each network.
-	Offers []bazaar.Content `json:"offers,omitempty"`
-	// Listings are those that the catalog already has for the URL.
-	Listings []Status `json:"listings,omitempty"`
+// DryRun checks a resource as an origin check would, tries its terms as the facilitator would, and changes
+// nothing. A resource that would be refused is a report, not an error. It may fail with an *OverBudget.
+func (p *Prober) DryRun(ctx context.Context, request Request) (bazaar.Report, error) {
+	report, _, err := p.dryRun(ctx, request, func(context.Context, bazaar.Content) (bool, error) { return false, nil })
+	return report, err
 }
 
-// A Status says where a listing stands.
-type Status struct {
-	ID       uuid.UUID     `json:"id"`
-	Network  string        `json:"network"`
-	Resource string        `json:"resource"`
-	Method   string        `json:"method,omitzero"`
-	ToolName string        `json:"toolName,omitzero"`
-	State    bazaar.State  `json:"state"`
-	Version  int           `json:"version"`
-	Check    *bazaar.Check `json:"check,omitzero"`
-}
+// A blockList says whether the operator keeps an offer out of the catalog.
+type blockList func(context.Context, bazaar.Content) (bool, error)
 
-func statusOf(l bazaar.Listing) Status {
-	return Status{
-		ID: l.ID, Network: l.Network, Resource: l.Content.Resource, Method: l.Content.Method, ToolName: l.Content.ToolName,
-		State: l.State, Version: l.Version, Check: l.Check,
+// dryRun also returns what it found on each network.
+func (p *Prober) dryRun(ctx context.Context, request Request, blocked blockList) (bazaar.Report, map[string]bazaar.Finding, error) {
+	q, networks, problem := p.admit(request)
+	if len(networks) == 0 {
+		return bazaar.Report{Check: bazaar.Check{Result: bazaar.Refused, Problem: *problem, CheckedAt: p.config.Now().UTC()}}, nil, nil
 	}
-}
-
-// DryRun tries the example of the URL's listing, if it has one, and adds its listings to the
-// prober's report. A request that must wait gets an *httpapi.Error.
-func (c *Checker) DryRun(ctx context.Context, request Request) (Report, error) {
-	listings, err := bazaar.Find(ctx, c.pool, strings.TrimSpace(request.URL))
-	if _, unlistable := errors.AsType[*bazaar.Problem](err); err != nil && !unlistable {
-		return Report{}, err
-	}
-	if i := slices.IndexFunc(listings, func(l bazaar.Listing) bool { return l.Content.Operation() == request.operation() }); i >= 0 {
-		request.Example = listings[i].Example
-	}
-	report, err := c.Prober.DryRun(ctx, request)
+	r, err := p.probeAsPaid(ctx, q, networks)
 	if err != nil {
-		return Report{}, c.coded(err)
+		return bazaar.Report{}, nil, err
 	}
-	var allowed []bazaar.Content
-	for _, offer := range report.Offers {
-		if blocked, err := c.catalog.Blocked(ctx, offer); err != nil {
-			return Report{}, err
-		} else if !blocked {
-			allowed = append(allowed, offer)
+	report, err := p.report(ctx, r, blocked)
+	if report.CheckedAt = p.config.Now().UTC(); r.answer.demand == nil {
+		report.Fix = request.advise(report.Check)
+	}
+	return report, r.findings, err
+}
+
+// probeAsPaid ends with the example that the resource declares, if it needs one, since that is what a payment will bring.
+func (p *Prober) probeAsPaid(ctx context.Context, q inquiry, networks []string) (reading, error) {
+	if err := p.spend(1, q); err != nil {
+		return reading{}, err
+	}
+	r, err := p.probe(ctx, q, networks)
+	if err != nil {
+		return r, err
+	}
+	tried := q.example
+	q.example = bazaar.DeclaredExample(r.answer.demand)
+	_, hasExample := withExample(q)
+	// A route that prices its input may demand nothing for an empty one.
+	needsExample := r.usable() && r.answer.neededExample || hasExample && r.best().Check.Code == bazaar.CodeNoPaymentOption
+	if !needsExample || q.example.Equal(tried) {
+		return r, nil
+	}
+	if err := p.spend(1, q); err != nil {
+		return reading{}, err
+	}
+	return p.probe(ctx, q, networks)
+}
+
+// report passes the resource if a payment on any one network would settle and list it.
+func (p *Prober) report(ctx context.Context, r reading, blocked blockList) (bazaar.Report, error) {
+	report := bazaar.Report{Check: r.best().Check}
+	var problems []bazaar.Problem // one for each offer, and empty for one that passes
+	for _, network := range r.networks {
+		finding := r.findings[network]
+		if finding.Offer == nil {
+			continue
+		}
+		t, paid := p.try(ctx, finding), finding.Offer.Content
+		if len(t.payable) > 0 {
+			paid.Accepts = t.payable
+		}
+		if isBlocked, err := blocked(ctx, paid); err != nil {
+			return bazaar.Report{}, err
+		} else if isBlocked {
+			problems = append(problems, bazaar.BlockedProblem())
+			continue
+		}
+		report.Offers, problems = append(report.Offers, finding.Offer.Content), append(problems, t.problem)
+		for _, warning := range t.warnings {
+			if !slices.Contains(report.Warnings, warning) {
+				report.Warnings = append(report.Warnings, warning)
+			}
 		}
 	}
-	if report.Offers = allowed; report.Result == bazaar.Confirmed && len(allowed) == 0 {
-		report.Result, report.Problem = bazaar.Refused, bazaar.BlockedProblem()
-	}
-	for _, listing := range listings {
-		report.Listings = append(report.Listings, statusOf(listing))
+	if len(problems) > 0 && !slices.Contains(problems, bazaar.Problem{}) {
+		report.Result, report.Problem = bazaar.Refused, problems[0]
 	}
 	return report, nil
 }
 
-// DryRun checks a resource as an origin check would, and changes nothing. A resource
-// that would be refused is a report, not an error. It may fail with an *OverBudget.
-func (p *Prober) DryRun(ctx context.Context, request Request) (Report, error) {
-	q, networks, problem := p.admit(request)
-	if len(networks) == 0 {
-		return Report{Check: bazaar.Check{Result: bazaar.Refused, Problem: *problem, CheckedAt: p.config.Now().UTC()}}, nil
+// advise returns the fix for a resource that gave no demand, knowing that the request itself may be at fault.
+func (r Request) advise(check bazaar.Check) string {
+	mayServeTools := r.servesTools || slices.Contains([]string{"mcp", "sse"}, path.Base(check.URL)) || check.Status == http.StatusNotAcceptable
+	switch {
+	case r.ToolName == "" && check.Status != 0 && mayServeTools:
+		return "If this is an MCP server, give the name of the tool to check (souk check --tool NAME). If not: " + check.Fix
+	case check.Code == CodeProbeRefused, check.Code == CodeToolInconclusive, check.Status == http.StatusInternalServerError:
+		return check.Fix + " To try an example now, put its query in the URL, or give its body or arguments to souk check --data."
 	}
-	report, declared, err := p.report(ctx, q, networks)
-	// A payment will bring the declared example, and not the one that has just drawn the 402.
-	if declared != nil && !declared.Equal(q.example) {
-		q.example = *declared
-		report, _, err = p.report(ctx, q, networks)
-	} else if report.Code == CodeProbeRefused || report.Code == CodeToolInconclusive {
-		report.Fix += " To try an example now, put its query in the URL, or give its body or arguments to souk check --data."
-	}
-	report.CheckedAt = p.config.Now().UTC()
-	return report, err
-}
-
-// report asks once, and judges the answer on each network that it names.
-// If an example was needed to draw it, it also returns the one that the answer declares.
-func (p *Prober) report(ctx context.Context, q inquiry, networks []stellar.Network) (report Report, declared *bazaar.Example, _ error) {
-	if err := p.spend(1, q); err != nil {
-		return Report{}, nil, err
-	}
-	a, err := p.ask(ctx, q)
-	if err != nil {
-		return Report{}, nil, err
-	}
-	unnamed := func(n stellar.Network) bool { return !bytes.Contains(a.demand, []byte(n.ID)) }
-	if named := slices.DeleteFunc(slices.Clone(networks), unnamed); len(named) > 0 {
-		networks = named
-	}
-	for _, network := range networks {
-		q.Network = network.ID
-		finding, err := p.judge(ctx, q.Subject, a)
-		if err != nil {
-			return Report{}, nil, err
-		}
-		if report.Result == "" || report.Result != bazaar.Confirmed && finding.Offer != nil {
-			report.Check = finding.Check
-		}
-		if finding.Offer == nil {
-			continue
-		}
-		if a.neededExample {
-			declared = &finding.Offer.Example
-		}
-		report.Offers = append(report.Offers, finding.Offer.Content)
-		report.Warnings = append(report.Warnings, p.unpayable(ctx, network.ID, finding.Offer.Content)...)
-	}
-	return report, declared, nil
+	return check.Fix
 }
 
 // admit returns what to ask, and the networks on which such a URL can be listed.
 // If there are none, the problem says why.
-func (p *Prober) admit(request Request) (q inquiry, networks []stellar.Network, problem *bazaar.Problem) {
+func (p *Prober) admit(request Request) (q inquiry, networks []string, problem *bazaar.Problem) {
 	q.purpose, q.example = bazaar.Requested, request.example()
 	if q.Kind, q.Operation = bazaar.HTTP, request.operation(); request.ToolName != "" {
 		q.Kind = bazaar.MCP
@@ -173,28 +148,20 @@ func (p *Prober) admit(request Request) (q inquiry, networks []stellar.Network, 
 			Code: bazaar.CodeInfoUnsupported, Reason: fmt.Sprintf("The method is %.20q.", q.Operation), Fix: "Use GET, HEAD, DELETE, POST, PUT or PATCH.",
 		}
 	}
+	if location, err := bazaar.Locate(strings.TrimSpace(request.URL)); err == nil && location.Scheme == "mcp" {
+		return q, nil, &bazaar.Problem{
+			Code: bazaar.CodeResourceInvalid, Reason: "An mcp:// URL names no server to ask.",
+			Fix: "Check the https:// URL of the tool's server, with the tool's name. If the tool declares that URL as its resource.url, Souk keeps its listing up to date.",
+		}
+	}
 	for _, network := range p.config.Networks {
-		// As an HTTP resource whatever its kind, since mcp:// has no server to ask.
-		location, err := p.rules.Admit(network.ID, bazaar.HTTP, strings.TrimSpace(request.URL))
+		location, err := p.rules.Admit(network.ID, q.Kind, strings.TrimSpace(request.URL))
 		if refusal, refused := errors.AsType[*bazaar.Problem](err); refused {
 			problem = cmp.Or(problem, refusal)
 			continue
 		}
 		q.location, q.URL = location, location.String()
-		q.Network, networks = cmp.Or(q.Network, network.ID), append(networks, network)
+		q.Network, networks = cmp.Or(q.Network, network.ID), append(networks, network.ID)
 	}
 	return q, networks, problem
-}
-
-func (p *Prober) unpayable(ctx context.Context, network string, content bazaar.Content) []bazaar.Problem {
-	if p.config.Payees == nil {
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(ctx, payeeWait)
-	defer cancel()
-	facts, err := p.config.Payees(ctx, network, content.Accepts)
-	if err != nil {
-		return []bazaar.Problem{{Code: CodePayeeUnknown, Reason: "The RPC of " + network + " did not say whether payTo can receive the token.", Fix: "Try again later."}}
-	}
-	return bazaar.Warnings(facts)
 }

@@ -37,28 +37,13 @@ const (
 	paywallFirstFix = "Run the payment middleware before input validation and authentication."
 )
 
-// askResource sends the bare probe, and a second request if that might show more.
-func (p *Prober) askResource(ctx context.Context, q inquiry) (answer, error) {
-	key := q.Operation + " " + q.URL
-	example, hasExample := withExample(q)
-	if !hasExample || !p.awaitingExample.Remove(key) {
-		a := p.send(ctx, bare(q.Operation, q.URL))
-		if a.demand == nil && q.location.Scheme == "http" {
-			a = p.tryHTTPS(ctx, q, a)
-		}
-		if a.problem.Code != CodeProbeRefused || !hasExample {
-			return a, nil
-		}
-		if err := p.spend(1, q); err != nil {
-			p.awaitingExample.Add(key, struct{}{})
-			return answer{}, err
-		}
+// askBare sends the request with no input.
+func (p *Prober) askBare(ctx context.Context, q inquiry) answer {
+	a := p.send(ctx, bare(q.Operation, q.URL))
+	if a.demand == nil && q.location.Scheme == "http" {
+		return p.tryHTTPS(ctx, q, a)
 	}
-	a := p.send(ctx, example)
-	if a.neededExample = true; a.problem.Code == CodeProbeRefused {
-		a.problem.Reason += " It refused the example too."
-	}
-	return a, nil
+	return a
 }
 
 // tryHTTPS explains the failure of an http:// URL that a site behind a TLS proxy gave as its own.
@@ -102,21 +87,27 @@ func failed(err error) answer {
 	netErr, _ := errors.AsType[net.Error](err)
 	switch {
 	case errors.Is(err, outbound.ErrNotPublic):
-		return silence(0, CodeNotPublic, "Remove the private addresses from its public DNS records.", "The host's name resolves to an address that is not public.")
+		return unsent(CodeNotPublic, "Remove the private addresses from its public DNS records.", "The host's name resolves to an address that is not public.")
 	case badName:
-		return silence(0, CodeUnreachable, "Check its DNS records.", "The host's name does not resolve.")
+		return unsent(CodeUnreachable, "Check its DNS records.", "The host's name does not resolve.")
 	case badCertificate:
-		return silence(0, CodeUnreachable, "Serve a current certificate for this name, with its whole chain.", "The host's TLS certificate is not valid.")
+		return unsent(CodeUnreachable, "Serve a current certificate for this name, with its whole chain.", "The host's TLS certificate is not valid.")
 	case netErr != nil && netErr.Timeout():
 		return silence(0, CodeUnreachable, "Answer an unpaid request before doing any slow work.",
 			"The resource did not answer in time: %v over HTTP, %v over MCP.", httpTimeout, mcpTimeout)
 	case errors.Is(err, syscall.ECONNREFUSED):
-		return silence(0, CodeUnreachable, "Start the server, and check the port.", "The host refused the connection.")
+		return unsent(CodeUnreachable, "Start the server, and check the port.", "The host refused the connection.")
 	case strings.Contains(err.Error(), "response headers exceeded"):
 		return refusal(0, CodeHeaderOversized, headerFix, "The answer's headers are over %d bytes.", maxHeaderBytes)
 	default:
 		return silence(0, CodeUnreachable, reachFix, "The connection to the host failed.")
 	}
+}
+
+func unsent(code bazaar.Code, fix, reason string) answer {
+	a := silence(0, code, fix, "%s", reason)
+	a.unsent = true
+	return a
 }
 
 // answered decides what a status means. Failures that may pass are transient; any other is final.

@@ -47,7 +47,7 @@ func expectCheck(t *testing.T, check *bazaar.Check, result bazaar.Result, code b
 	}
 }
 
-func dryRun(m *market.Market, request origincheck.Request) (report origincheck.Report) {
+func dryRun(m *market.Market, request origincheck.Request) (report bazaar.Report) {
 	m.Post("/discovery/check", request, &report)
 	return report
 }
@@ -144,7 +144,7 @@ func TestARefusedProbeIsRepeatedOnceWithTheExample(t *testing.T) {
 		{object{"method": "PUT", "bodyType": "form-data", "body": object{"file": "x"}}, 400, "PUT ? application/json {}", "name=\"file\"\r\n\r\nx\r\n"},
 		{object{"method": "POST", "bodyType": "json", "body": object{}}, 400, "POST ? application/json {}", ""},
 		{object{"method": "POST", "bodyType": "json", "body": strings.Repeat("x", 16<<10)}, 400, "POST ? application/json {}", ""},
-		{object{"method": "GET", "queryParams": object{"a": 1}}, 401, "GET ?  ", ""},
+		{object{"method": "GET", "queryParams": object{"a": 1}}, 401, "GET ?  ", "GET ?a=1  "},
 	} {
 		path := fmt.Sprint("/", i, "/")
 		sold := market.NewGoods(shop.URL(path+"?key=secret"), market.Account()).With(func(g *goods) {
@@ -289,6 +289,7 @@ func TestADryRunShowsWhatWouldBeListedAndWhatWouldStopBuyers(t *testing.T) {
 		t.Errorf("the report is %+v", report)
 	}
 	report = dryRun(m, origincheck.Request{URL: shop.URL("/flawed")})
+	expectCheck(t, &report.Check, bazaar.Refused, bazaar.CodeNotReceivable, "trustline")
 	if w := report.Warnings; len(w) != 2 || w[0].Code != origincheck.CodeHeaderOversized || w[1].Code != bazaar.CodeNotReceivable || !slices.Equal(report.Dropped, []string{"serviceName"}) {
 		t.Errorf("the warnings are %+v, and %v were dropped", w, report.Dropped)
 	}

@@ -40,6 +40,8 @@ type Config struct {
 	Outbound outbound.Config
 	// PerHostPerMinute is the most requests that one host gets from this process.
 	PerHostPerMinute int
+	// Terms is needed for dry runs. It returns why the facilitator would refuse every payment of an option, or nil.
+	Terms func(x402.Requirements) *bazaar.Problem
 	// Payees, if set, tells a dry run which options cannot be paid.
 	Payees func(ctx context.Context, network string, options []x402.Requirements) ([]bazaar.OptionFacts, error)
 	// Signers is needed to serve owners' signed requests.
@@ -54,7 +56,7 @@ type Prober struct {
 	rules     *bazaar.Rules
 	http, mcp *http.Client
 	budget    *budget
-	// awaitingExample holds the requests whose bare form was refused just as the
+	// awaitingExample holds the requests whose bare form failed just as the
 	// budget ran out. Without it, they could use up every minute's budget on the first half.
 	awaitingExample *lru.Cache[string, struct{}]
 }
@@ -85,6 +87,8 @@ type answer struct {
 	// problem is set if there is no demand, and transient if it may pass.
 	problem   bazaar.Problem
 	transient bool
+	// unsent reports that the request never reached the server.
+	unsent bool
 
 	warnings      []bazaar.Problem
 	neededExample bool
@@ -113,18 +117,6 @@ func (p *Prober) spend(requests int, q inquiry) error {
 	return p.budget.spend(requests, q.location.Host, q.Network, q.purpose, q.sender, p.config.Now())
 }
 
-// ask sends a probe whose first request the caller has spent. It fails with an
-// *OverBudget or the context's error; anything the origin does is an answer.
-func (p *Prober) ask(ctx context.Context, q inquiry) (a answer, err error) {
-	if q.Kind == bazaar.MCP {
-		a = p.askTool(ctx, q)
-	} else if a, err = p.askResource(ctx, q); err != nil {
-		return answer{}, err
-	}
-	// A request that our own shutdown cut short says nothing about the origin.
-	return a, ctx.Err()
-}
-
 // judge reads the answer's demand, if it has one. An error means that no verdict was reached.
 func (p *Prober) judge(ctx context.Context, subject bazaar.Subject, a answer) (bazaar.Finding, error) {
 	finding := bazaar.Finding{
@@ -146,13 +138,4 @@ func (p *Prober) judge(ctx context.Context, subject bazaar.Subject, a answer) (b
 	}
 	finding.Offer, finding.Check.Result, finding.Check.Dropped = offer, bazaar.Confirmed, offer.Dropped
 	return finding, nil
-}
-
-// find asks and judges.
-func (p *Prober) find(ctx context.Context, q inquiry) (bazaar.Finding, error) {
-	a, err := p.ask(ctx, q)
-	if err != nil {
-		return bazaar.Finding{}, err
-	}
-	return p.judge(ctx, q.Subject, a)
 }

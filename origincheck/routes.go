@@ -79,7 +79,7 @@ func (c *Checker) serveChange(status int, change func(*gin.Context, uuid.UUID) e
 			httpapi.Fail(g, c.coded(err))
 			return
 		}
-		httpapi.JSON(g, status, statusOf(listing))
+		httpapi.JSON(g, status, listing.Status())
 	}
 }
 

@@ -76,7 +76,8 @@ func (s *service) addCatalog(ctx context.Context) error {
 	s.catalog = bazaar.New(pool, s.jobs, bazaar.NewRules(schemas, guard.Policy), config)
 	facts := stellarfacts.New(s.catalog, stellarfacts.Config{Chains: chains, Outbound: guard, Manifests: manifestFacts(guard, schemas)})
 	s.checker = origincheck.New(s.catalog, s.db.Pool, origincheck.Config{
-		Outbound: guard, PerHostPerMinute: int(settings.ChecksPerHost), Payees: facts.Options, Signers: facts.Signers,
+		Outbound: guard, PerHostPerMinute: int(settings.ChecksPerHost),
+		Terms: s.settings.policies(s.chains).checkTerms, Payees: facts.Options, Signers: facts.Signers,
 	})
 
 	s.catalog.Register(s.plan, func(ctx context.Context, id uuid.UUID) (x402.Sale, error) {

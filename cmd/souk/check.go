@@ -9,15 +9,16 @@ import (
 	"os"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/outbound"
 	"github.com/souk402/souk/internal/schemacheck"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/terminal"
-	"github.com/souk402/souk/internal/timeline"
 	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/stellarfacts"
@@ -26,10 +27,11 @@ import (
 type checkCmd struct {
 	Resource string `arg:"" name:"resource-url" help:"A paid resource, an MCP server, or a provider manifest (a URL ending in .json)."`
 	Method   string `short:"X" help:"The resource's HTTP method. By default GET, or POST with --data."`
-	Data     string `short:"d" help:"A JSON body, or a tool's arguments, to send if an empty one is refused. It is sent from this machine, as with --local."`
+	Data     string `short:"d" help:"A JSON body, or a tool's arguments, to send if an empty one draws no demand. It is sent from this machine, as with --local."`
 	Tool     string `help:"Check this tool of the MCP server at the URL."`
 	Local    bool   `help:"Check from this machine, where loopback is allowed, and not through the service."`
 	Recheck  bool   `help:"Also have the service check the URL's listings again, which updates or withdraws them."`
+	NoWait   bool   `help:"Exit with 75 if the service is busy, and do not wait for it."`
 
 	clientFlags   `embed:""`
 	manifestFlags `embed:""`
@@ -60,20 +62,39 @@ func (c *checkCmd) Run(ctx context.Context) error {
 	return cmp.Or(err, failureOf(report))
 }
 
-func failureOf(report origincheck.Report) error {
+func failureOf(report bazaar.Report) error {
 	if report.Result != bazaar.Confirmed {
-		return fmt.Errorf("the resource would not be listed (%s)", report.Code)
-	}
-	// A resource that nobody can pay never settles, so it is never listed either.
-	for _, warning := range report.Warnings {
-		if warning.Code != origincheck.CodePayeeUnknown {
-			return fmt.Errorf("the resource describes itself well, but payments to it would fail (%s)", warning.Code)
-		}
+		return fmt.Errorf("no payment would settle and list the resource (%s)", report.Code)
 	}
 	return nil
 }
 
-func (c *checkCmd) dryRun(ctx context.Context) (report origincheck.Report, err error) {
+// errNoVerdict has an exit status of its own, since the resource may well be sound.
+var errNoVerdict = errors.New("the resource was not checked")
+
+// askService waits out the service's limits, so that a script can check any number of routes.
+func (c *checkCmd) askService(ctx context.Context, path string, body, answer any) error {
+	const maxWaits, longestWait = 3, time.Minute
+	for waits := 0; ; waits++ {
+		err := c.service().Post(ctx, path, body, answer)
+		busy, refused := errors.AsType[*httpapi.Error](err)
+		if !refused || !busy.Retryable {
+			return err
+		}
+		if waits == maxWaits || c.NoWait {
+			return fmt.Errorf("%w: %w", errNoVerdict, err)
+		}
+		wait := min(max(busy.RetryAfter, time.Second), longestWait)
+		fmt.Fprintf(os.Stderr, "The service is busy (%s). Waiting %v.\n", terminal.Text(busy.Code), wait)
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", errNoVerdict, ctx.Err())
+		}
+	}
+}
+
+func (c *checkCmd) dryRun(ctx context.Context) (report bazaar.Report, err error) {
 	request := origincheck.Request{URL: c.Resource, Method: c.Method, ToolName: c.Tool, Example: bazaar.Example{Body: jsontext.Value(c.Data)}}
 	switch {
 	case c.Data != "" && !request.Example.Body.IsValid():
@@ -82,7 +103,7 @@ func (c *checkCmd) dryRun(ctx context.Context) (report origincheck.Report, err e
 		return report, errors.New("--recheck needs the service, so it cannot go with --local or --data")
 	}
 	if !c.Local {
-		err = c.service().Post(ctx, "/discovery/check", request, &report)
+		err = c.askService(ctx, "/discovery/check", request, &report)
 		if !errors.Is(err, syscall.ECONNREFUSED) || c.Recheck {
 			return report, err
 		}
@@ -90,11 +111,20 @@ func (c *checkCmd) dryRun(ctx context.Context) (report origincheck.Report, err e
 		c.Local = true
 	}
 
+	terms := policies{}
+	for network, list := range map[stellar.Network]string{stellar.Testnet: c.TestnetAssets, stellar.Pubnet: c.PubnetAssets} {
+		assets, err := network.ParseAssets(list)
+		if err != nil {
+			return report, badSetting(settingName(network, "ASSETS"), "%w", err)
+		}
+		terms.add(network, assets)
+	}
 	schemas := schemacheck.New()
 	defer schemas.Close()
 	const requestsPerMinute = 30
 	config := origincheck.Config{
-		Networks: []stellar.Network{stellar.Testnet, stellar.Pubnet}, PerHostPerMinute: requestsPerMinute, Payees: c.payees,
+		Networks: []stellar.Network{stellar.Testnet, stellar.Pubnet}, PerHostPerMinute: requestsPerMinute,
+		Terms: terms.checkTerms, Payees: c.payees,
 		Outbound: outbound.Config{Policy: outbound.Policy{AllowLoopback: true}},
 	}
 	return origincheck.NewProber(bazaar.NewRules(schemas, config.Outbound.Policy), config).DryRun(ctx, request)
@@ -112,61 +142,15 @@ func (c *checkCmd) payees(ctx context.Context, id string, options []x402.Require
 	return stellarfacts.NewChain(network, chain.rpc, chain.assets).Options(ctx, options)
 }
 
-func (c *checkCmd) recheck(ctx context.Context, listings []origincheck.Status) error {
+func (c *checkCmd) recheck(ctx context.Context, listings []bazaar.Status) error {
 	if len(listings) == 0 {
 		return errors.New("the URL has no listing to check again; its first payment makes one")
 	}
 	for _, listing := range listings {
-		if err := c.service().Post(ctx, "/discovery/resources/"+listing.ID.String()+"/recheck", nil, new(origincheck.Status)); err != nil {
+		if err := c.askService(ctx, "/discovery/resources/"+listing.ID.String()+"/recheck", nil, new(bazaar.Status)); err != nil {
 			return err
 		}
 		fmt.Fprintln(os.Stderr, "Asked for a check of", listing.ID)
 	}
 	return nil
-}
-
-func (c *checkCmd) print(report origincheck.Report) {
-	line := func(label, text string) {
-		if text != "" {
-			fmt.Printf("  %-9s %s\n", label, terminal.Text(text))
-		}
-	}
-	problem := func(label string, p bazaar.Problem) {
-		if p.Code != "" {
-			line(label, p.Error())
-			line("fix", p.Fix)
-		}
-	}
-	verdict := "FAIL"
-	if failureOf(report) == nil {
-		verdict = "PASS"
-	}
-	fmt.Println(verdict, terminal.Text(cmp.Or(c.Tool, strings.ToUpper(c.Method), http.MethodGet)+" "+cmp.Or(report.URL, c.Resource)))
-	problem("problem", report.Problem)
-	for _, offer := range report.Offers {
-		line("resource", offer.Resource)
-		line("about", offer.Description)
-		for _, option := range offer.Accepts {
-			line("price", fmt.Sprintf("%s to %s on %s", timeline.KnownPrice(option.Asset, option.Amount), option.PayTo, option.Network))
-		}
-	}
-	if len(report.Dropped) > 0 {
-		line("dropped", strings.Join(report.Dropped, ", ")+" (see the limits in docs/cataloging.md)")
-	}
-	for _, warning := range report.Warnings {
-		problem("warning", warning)
-	}
-	for _, listing := range report.Listings {
-		line("listing", fmt.Sprintf("%s (%s on %s) is %s", listing.ID, listing.Method+listing.ToolName, listing.Network, listing.State))
-		if listing.Check != nil {
-			problem("because", listing.Check.Problem)
-		}
-	}
-	switch {
-	case failureOf(report) != nil || len(report.Listings) > 0:
-	case c.Local:
-		line("next", "If it is not listed yet, one settled payment by another account lists it.")
-	default:
-		line("next", "One settled payment by another account lists it.")
-	}
 }

@@ -20,8 +20,12 @@ import (
 	"github.com/souk402/souk/internal/terminal"
 )
 
-// exitSettings is sysexits' EX_CONFIG: starting again will not help.
-const exitSettings = 78
+const (
+	// exitTryAgain is sysexits' EX_TEMPFAIL.
+	exitTryAgain = 75
+	// exitSettings is sysexits' EX_CONFIG: starting again will not help.
+	exitSettings = 78
+)
 
 type commands struct {
 	Version kong.VersionFlag `help:"Print the version."`
@@ -62,6 +66,9 @@ func main() {
 	fmt.Fprintln(os.Stderr, "souk:", terminal.Text(message))
 	if _, ok := errors.AsType[settingError](err); ok {
 		os.Exit(exitSettings)
+	}
+	if errors.Is(err, errNoVerdict) {
+		os.Exit(exitTryAgain)
 	}
 	os.Exit(1)
 }

@@ -75,7 +75,7 @@ func (f ownerFlags) sign(ctx context.Context, digest func(id uuid.UUID, version 
 }
 
 func (f ownerFlags) send(ctx context.Context, route string, request any, done string) error {
-	var status origincheck.Status
+	var status bazaar.Status
 	if err := f.service().Post(ctx, f.path()+route, request, &status); err != nil {
 		return err
 	}

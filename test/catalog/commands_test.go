@@ -104,6 +104,8 @@ func TestASellerGetsListedSeesWhyNotAndLeaves(t *testing.T) {
 
 	pay(goods)
 	id := await(goods, bazaar.Published, bazaar.DomainVerified)
+	selling.Store(goods.PaidTo(payer.Address()))
+	souk(0, "check "+goods.URL(), "payee: listed "+seller.Address()+", found "+payer.Address(), "A recheck will withdraw")
 	selling.Store(goods.With(func(g *market.Goods) { delete(g.Extensions, "bazaar") }))
 	souk(1, "check --recheck "+goods.URL(), "origin_extension_missing", "Asked for a check of "+id)
 	await(goods, bazaar.Quarantined, bazaar.DomainVerified)

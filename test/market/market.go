@@ -60,6 +60,8 @@ type Settings struct {
 	// Facts reads facts from a sandbox. Otherwise none are read.
 	Facts     bool
 	Manifests func(ctx context.Context, resource string, accepts []x402.Requirements) (*bazaar.Standard, error)
+	// Terms stands for the facilitator's rules in a dry run. By default it accepts all.
+	Terms func(x402.Requirements) *bazaar.Problem
 	// NoWorker leaves River's jobs unworked.
 	NoWorker bool
 }
@@ -92,13 +94,14 @@ func Open(t testing.TB, options ...func(*Settings)) *Market {
 	const ample = 10000
 	m := &Market{t: t, Pool: pgtest.Pool(t), started: time.Now(), settings: Settings{
 		Quotas: bazaar.Quotas{PerOwner: ample, PerPayer: ample, Total: ample}, PerHostPerMinute: ample, Schemas: Schemas,
+		Terms: func(x402.Requirements) *bazaar.Problem { return nil },
 	}}
 	for _, option := range options {
 		option(&m.settings)
 	}
 	m.Catalog = m.Replica()
 	guard, plan := m.serveHosts(), jobs.NewPlan()
-	checks := origincheck.Config{Outbound: guard, PerHostPerMinute: m.settings.PerHostPerMinute}
+	checks := origincheck.Config{Outbound: guard, PerHostPerMinute: m.settings.PerHostPerMinute, Terms: m.settings.Terms}
 	if m.settings.Facts {
 		m.Chain = sandboxtest.Start(t, sandboxtest.Manual)
 		rpc, err := stellarrpc.New(stellar.Testnet.Passphrase, m.Chain.URL)

@@ -106,7 +106,7 @@ func (r *rig) catalog() []timing {
 		r.get("/discovery/search?query=region&payTo=RARE", "example.com"),
 		r.get("/discovery/search?query=SENTENCES&limit=50", "resources"),
 		r.request("POST /discovery/check", `{"url":"SHOP/weather"}`, "confirmed"),
-		r.request("POST /discovery/check", `{"url":"SHOP/long"}`, "confirmed").named("POST /discovery/check, 30 kB schema"),
+		r.request("POST /discovery/check", `{"url":"SHOP/long"}`, `"offers"`).named("POST /discovery/check, 30 kB schema"),
 		r.request("POST /discovery/resources/OWN/recheck", "", "published"),
 		{name: "POST /discovery/resources/TOOL/withdraw", run: func() time.Duration {
 			id, _ := r.newTool()

@@ -1,0 +1,92 @@
+package origincheck
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/souk402/souk/bazaar"
+)
+
+// DryRun is the prober's, with what the catalog knows: the example of the URL's listing, blocks, how its
+// listings differ from the answer, and the last refusal. A request that must wait gets an *httpapi.Error.
+func (c *Checker) DryRun(ctx context.Context, request Request) (bazaar.Report, error) {
+	listings, err := c.listingsOf(ctx, request.URL)
+	if err != nil {
+		return bazaar.Report{}, err
+	}
+	asked := func(l bazaar.Listing) bool { return l.Content.Operation() == request.operation() }
+	if i := slices.IndexFunc(listings, asked); i >= 0 {
+		request.Example = listings[i].Example
+	}
+	request.servesTools = slices.ContainsFunc(listings, func(l bazaar.Listing) bool { return l.Content.Kind == bazaar.MCP })
+	report, findings, err := c.dryRun(ctx, request, c.catalog.Blocked)
+	if err != nil {
+		return bazaar.Report{}, c.coded(err)
+	}
+
+	for _, listing := range listings {
+		status := listing.Status()
+		if finding, ok := findings[listing.Network]; ok && asked(listing) && request.speaksFor(listing, finding) {
+			if status.Recheck, err = c.catalog.Forecast(ctx, listing, finding); err != nil {
+				return bazaar.Report{}, err
+			}
+		}
+		report.Listings = append(report.Listings, status)
+	}
+	if slices.ContainsFunc(listings, asked) {
+		return report, nil
+	}
+	return report, c.addWhatPaymentsDid(ctx, &report, request, findings)
+}
+
+// listingsOf finds none for a URL that could never be listed, which the dry run explains.
+func (c *Checker) listingsOf(ctx context.Context, url string) ([]bazaar.Listing, error) {
+	listings, err := bazaar.Find(ctx, c.pool, strings.TrimSpace(url))
+	if _, unlistable := errors.AsType[*bazaar.Problem](err); unlistable {
+		return nil, nil
+	}
+	return listings, err
+}
+
+// speaksFor reports whether a check of the listing would find the same. A failure at
+// another path of its template, or with the caller's own query, says nothing of that.
+func (r Request) speaksFor(l bazaar.Listing, finding bazaar.Finding) bool {
+	if finding.Offer != nil && finding.Offer.Content.Resource == l.Content.Resource {
+		return true
+	}
+	return l.Check != nil && l.Check.URL == finding.Check.URL && (finding.Offer != nil || r.example().Equal(l.Example))
+}
+
+// addWhatPaymentsDid explains a resource with no listing at its URL: it may be a tool that is listed under another, or have been refused.
+func (c *Checker) addWhatPaymentsDid(ctx context.Context, report *bazaar.Report, request Request, findings map[string]bazaar.Finding) error {
+	location, unlistable := bazaar.Locate(strings.TrimSpace(request.URL))
+	if unlistable != nil {
+		return nil //nolint:nilerr // The report says so already.
+	}
+	urls := []string{location.String()}
+	for _, network := range c.config.Networks {
+		offer := findings[network.ID].Offer
+		if offer == nil {
+			continue
+		}
+		urls = append(urls, offer.Content.Resource)
+		declared, unlistable := bazaar.Locate(offer.DeclaredURL)
+		if unlistable != nil || declared.String() == urls[0] {
+			continue
+		}
+		urls = append(urls, declared.String())
+		elsewhere, err := c.listingsOf(ctx, declared.String())
+		if err != nil {
+			return err
+		}
+		if i := slices.IndexFunc(elsewhere, offer.Describes); i >= 0 {
+			report.Listings = append(report.Listings, elsewhere[i].Status())
+			return nil
+		}
+	}
+	var err error
+	report.LastRefusal, err = c.catalog.LastRefusal(ctx, request.operation(), urls...)
+	return err
+}

@@ -1,0 +1,101 @@
+package origincheck
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/x402"
+)
+
+// Warnings that only a dry run gives.
+const (
+	// CodePayeeUnknown means that the network did not say whether payments would arrive.
+	CodePayeeUnknown bazaar.Code = "payto_not_checked"
+	// CodeToolElsewhere means that a payment would list a tool under another URL than its server's.
+	CodeToolElsewhere bazaar.Code = "tool_listed_elsewhere"
+)
+
+// payeeWait keeps a slow RPC from holding up a dry run.
+const payeeWait = 3 * time.Second
+
+// A trial is what would come of paying for an offer.
+type trial struct {
+	// payable holds the options whose terms the facilitator accepts.
+	payable []x402.Requirements
+	// problem is why a buyer's payment would fail or list nothing. It is also among the warnings.
+	problem  bazaar.Problem
+	warnings []bazaar.Problem
+}
+
+// try follows a buyer who pays the first option that this facilitator takes.
+func (p *Prober) try(ctx context.Context, finding bazaar.Finding) (t trial) {
+	fail := func(problem bazaar.Problem) {
+		t.problem = cmp.Or(t.problem, problem)
+	}
+	for _, option := range finding.Offer.Terms {
+		if refusal := p.config.Terms(option); refusal != nil {
+			t.warnings = append(t.warnings, *refusal)
+		} else {
+			t.payable = append(t.payable, option)
+		}
+	}
+	if len(t.payable) == 0 {
+		fail(t.warnings[0])
+	}
+
+	facts, err := p.readPayees(ctx, t.payable)
+	if err != nil {
+		t.warnings = append(t.warnings, bazaar.Problem{
+			Code: CodePayeeUnknown, Reason: "The RPC of " + t.payable[0].Network + " did not say whether payTo can receive the token.", Fix: "Try again later.",
+		})
+	}
+	t.warnings = append(t.warnings, bazaar.Warnings(facts.Options)...)
+	if len(t.payable) > 0 {
+		for _, unreceivable := range bazaar.Warnings([]bazaar.OptionFacts{facts.Option(t.payable[0])}) {
+			fail(unreceivable)
+		}
+	}
+
+	// Headers that are too large for Node stop every stock buyer.
+	if i := slices.IndexFunc(finding.Check.Warnings, func(w bazaar.Problem) bool { return w.Code == CodeHeaderOversized }); i >= 0 {
+		fail(finding.Check.Warnings[i])
+	}
+	if problem, fatal := p.misplacedTool(finding.Offer); problem != nil {
+		if t.warnings = append(t.warnings, *problem); fatal {
+			fail(*problem)
+		}
+	}
+	return t
+}
+
+func (p *Prober) readPayees(ctx context.Context, options []x402.Requirements) (facts bazaar.Facts, err error) {
+	if p.config.Payees == nil || len(options) == 0 {
+		return facts, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, payeeWait)
+	defer cancel()
+	facts.Options, err = p.config.Payees(ctx, options[0].Network, options)
+	return facts, err
+}
+
+// misplacedTool explains a tool whose demand names another URL than the server that was asked, since a payment lists it under that one.
+func (p *Prober) misplacedTool(offer *bazaar.Offer) (problem *bazaar.Problem, fatal bool) {
+	if offer.Content.Kind != bazaar.MCP {
+		return nil, false
+	}
+	fix := "Set the tool's resource.url to " + offer.Content.Resource + "."
+	declared, err := p.rules.Admit(offer.Terms[0].Network, bazaar.MCP, offer.DeclaredURL)
+	if refusal, refused := errors.AsType[*bazaar.Problem](err); refused {
+		return &bazaar.Problem{Code: refusal.Code, Reason: refusal.Reason, Fix: fix}, true
+	}
+	if declared.String() == offer.Content.Resource {
+		return nil, false
+	}
+	reason := fmt.Sprintf("A payment lists the tool as %s, where this server cannot confirm it or keep it up to date.", declared)
+	return &bazaar.Problem{Code: CodeToolElsewhere, Reason: reason, Fix: fix}, false
+}
