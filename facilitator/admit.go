@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -14,7 +15,18 @@ import (
 	"github.com/souk402/souk/facilitator/sponsor"
 )
 
-const admissionTimeout = 5 * time.Second
+const (
+	admissionTimeout = 5 * time.Second
+	// sendWindow is the most ledgers for which our transaction is valid, and so holds its
+	// channel. It outlasts a five-minute authorization.
+	sendWindow = 90
+)
+
+// lastLedger is the last in which our transaction for a payment can land. It lapses no
+// later than the authorization, so that it never fails on chain for age.
+func lastLedger(expiration, firstSigned uint32) uint32 {
+	return min(expiration, firstSigned+sendWindow)
+}
 
 var (
 	errNotStored = rules.Refuse(CodeSigningFailed, "The facilitator could not store the transaction, so it was not sent. Send the same request again.")
@@ -54,6 +66,7 @@ func (n *network) admit(ctx context.Context, tickets []*ticket) error {
 		excuse(tickets, errNotStored)
 		for _, a := range stored {
 			a.excuse = &doubtfulCommit{a.submission.Hash}
+			n.sent.Add(claimOf(a.Authorization), a.submission.Hash)
 		}
 		return fmt.Errorf("admit payments: %w", err)
 	}
@@ -61,7 +74,7 @@ func (n *network) admit(ctx context.Context, tickets []*ticket) error {
 	for _, a := range stored {
 		sale := a.Sale()
 		sale.ID = a.id
-		n.tracker.launch(ctx, a.Authorization, a.submission, max(ledger, a.Since))
+		n.tracker.launch(ctx, a.Authorization, a.submission, a.share, max(ledger, a.Since))
 		a.answer(&record{
 			sale: sale, digest: digestOf(a.Payment), state: Pending, submitted: []string{a.submission.Hash}, subject: a.caller.Subject, justSent: true,
 		}, nil)
@@ -91,9 +104,10 @@ func (n *network) claimAll(ctx context.Context, tx pgx.Tx, tickets []*ticket, le
 	n.sponsor.Lock(&reads)
 	room := n.sponsor.ReadRoom(&reads, ledger, len(tickets))
 	spending := n.sponsor.ReadSpending(&reads)
-	standings := make([]standing, len(tickets))
-	for i, t := range tickets {
-		n.readStanding(&reads, t, &standings[i])
+	others := n.sponsor.ReadCompetition(&reads)
+	standings := map[*ticket]*standing{}
+	for _, t := range tickets {
+		standings[t] = n.readStanding(&reads, t)
 	}
 	if err := tx.SendBatch(ctx, &reads).Close(); err != nil {
 		return nil, err
@@ -102,8 +116,12 @@ func (n *network) claimAll(ctx context.Context, tx pgx.Tx, tickets []*ticket, le
 	var admitted []*admission
 	var writes pgx.Batch
 	full := false
-	for i, t := range tickets {
-		s := &standings[i]
+	for _, t := range inTurn(tickets, others, math.MaxInt) {
+		if t == nil {
+			room.SetAside(tickets[0].draft.Size) // Transfers differ little in size.
+			continue
+		}
+		s := standings[t]
 		if s.claimed {
 			t.answer(nil, cmp.Or(t.doubt(), errClaimed))
 			continue
@@ -123,7 +141,7 @@ func (n *network) claimAll(ctx context.Context, tx pgx.Tx, tickets []*ticket, le
 		}
 		a := &admission{ticket: t, id: uuid.Must(uuid.NewV7())}
 		n.writeClaim(&writes, a)
-		a.channel = n.sponsor.Lease(&writes, room, a.id, max(ledger, a.Since), a.draft.Size)
+		a.channel = n.sponsor.Lease(&writes, room, sponsor.Tenant{Settlement: a.id, Share: a.share, Size: a.draft.Size}, max(ledger, a.Since))
 		admitted = append(admitted, a)
 	}
 	n.sponsor.SaveSpending(&writes, spending)
@@ -149,16 +167,17 @@ func (n *network) writeClaim(batch *pgx.Batch, a *admission) {
 func (n *network) signAndStore(ctx context.Context, tx pgx.Tx, admitted []*admission, ledger uint32) (err error) {
 	var batch pgx.Batch
 	for _, a := range admitted {
-		if a.submission, err = n.sponsor.Sign(a.draft, a.channel, a.bid); err != nil {
+		signedIn := max(ledger, a.Since)
+		if a.submission, err = n.sponsor.Sign(a.draft, a.channel, a.bid, lastLedger(a.Expiration, signedIn)); err != nil {
 			return err
 		}
-		writeSubmission(&batch, a.id, a.submission, max(ledger, a.Since))
+		writeSubmission(&batch, a.id, a.submission, signedIn)
 	}
 	return tx.SendBatch(ctx, &batch).Close()
 }
 
 func writeSubmission(batch *pgx.Batch, id uuid.UUID, s sponsor.Submission, ledger uint32) {
 	batch.Queue(`
-		INSERT INTO submissions (settlement_id, attempt, hash, inner_hash, resource_fee, bid, signed_ledger, envelope)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`, id, s.Attempt, s.Hash, s.InnerHash, s.ResourceFee, s.Bid, int64(ledger), s.Envelope)
+		INSERT INTO submissions (settlement_id, attempt, hash, inner_hash, resource_fee, bid, signed_ledger, envelope, repriced)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)`, id, s.Attempt, s.Hash, s.InnerHash, s.ResourceFee, s.Bid, int64(ledger), s.Envelope, s.Repriced)
 }

@@ -32,6 +32,8 @@ type NetworkConfig struct {
 	QueueWait, AnswerWait time.Duration
 	// HeadStart is how long a success is kept for the call that sent the payment.
 	HeadStart time.Duration
+	// IdlePoll is how often the RPC is asked for news while no payment needs it.
+	IdlePoll time.Duration
 }
 
 // Defaults returns a network's settings, all but Pool, RPC, the sponsor's key
@@ -48,14 +50,23 @@ func Defaults(network stellar.Network) NetworkConfig {
 			Budget: sponsor.Budget{CallerPercent: 50, CostlyPercent: 25},
 		},
 		FailureLimit: 3,
-		// Stock sellers give up at 30 s. The last two are for cataloging and collecting.
-		QueueWait: 15 * time.Second, AnswerWait: 23 * time.Second, HeadStart: time.Second,
+		HeadStart:    time.Second,
+		// Each poll makes three calls, so no minute sees more.
+		IdlePoll: 65 * time.Second,
 	}
+	// Stock sellers give up at 90 s, and common proxies at 60.
+	config.AnswerWithin(55 * time.Second)
 	if network == stellar.Pubnet {
 		config.ExpirationMargin, config.Sponsor.Channels, config.Sponsor.Fees.Ceiling = 2, 100, 1_000_000
 		config.Assets = WithMinimums(config.Assets)
 	}
 	return config
+}
+
+// AnswerWithin sets the waits so that Settle takes no longer than this. A payment that is
+// sent has at least two ledgers' time left, and the last 2 s are for cataloging and collecting.
+func (c *NetworkConfig) AnswerWithin(timeout time.Duration) {
+	c.QueueWait, c.AnswerWait = min(timeout-10*time.Second, 25*time.Second), timeout-2*time.Second
 }
 
 // WithMinimums gives each asset that has no minimum one of 0.001, so that dust

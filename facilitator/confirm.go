@@ -3,7 +3,6 @@ package facilitator
 import (
 	"context"
 
-	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/stellar"
 )
@@ -49,21 +48,28 @@ func (t *tracker) confirm(ctx context.Context, ledger uint32, flights []*flight)
 	for _, f := range flights {
 		if outcome := f.sweep.Judge(f.Authorization, f.submission.Hash); f.isLive() && outcome.Fate == landing.Landed {
 			proofs = append(proofs, proof{f, outcome, true})
-		} else {
-			unclear = append(unclear, f)
+			continue
 		}
+		if f.sweep.After <= f.sweptThrough() {
+			f.watch.swept = max(f.watch.swept, f.sweep.Through)
+		}
+		unclear = append(unclear, f)
 	}
 	return proofs, unclear
 }
 
-// sweepRest makes one sweep for the recent flights that the probe has not covered.
+// sweptThrough is the last ledger known not to hold the transfer of f's latest submission.
+func (f *flight) sweptThrough() uint32 { return max(f.watch.swept, f.signedIn) }
+
+// sweepRest makes one sweep for the recent flights that the probe has not covered. It goes
+// back to where each one's last sweep ended, which on a lagging node is short of the latest ledger.
 func (t *tracker) sweepRest(ctx context.Context, ledger uint32, flights []*flight) {
 	var rest []*flight
 	var transfers []stellar.Transfer
 	after := ledger
 	for _, f := range flights {
-		known := max(f.lastLook, f.signedIn)
-		recent := f.isLive() && f.signedIn < ledger && ledger <= f.signedIn+sponsor.StuckLedgers+1
+		known := f.sweptThrough()
+		recent := f.isLive() && known < ledger && ledger <= known+maxLag
 		if recent && (f.sweep.After > known || f.sweep.Through < ledger) {
 			rest, transfers, after = append(rest, f), append(transfers, f.Transfer), min(after, known)
 		}

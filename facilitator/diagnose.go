@@ -10,12 +10,12 @@ import (
 	"github.com/souk402/souk/internal/stellar"
 )
 
-// diagnose names a failure's cause, and the party at fault.
+// diagnose names a failure's cause, and the party at fault if one is shown to be.
 func (n *network) diagnose(ctx context.Context, transfer stellar.Transfer, failure rules.Failure) (*rules.Refusal, stellar.Address) {
 	failure.CustomToken = n.isCustomToken(ctx, transfer.Asset)
 	refusal, party := rules.Diagnose(transfer, failure)
 	if refusal.Code == rules.CodeTokenRejected && n.isShort(ctx, transfer) {
-		refusal = rules.Refuse(rules.CodeInsufficientFunds, "The payer %s holds less than %s of this token.", transfer.From, transfer.Amount)
+		return rules.Refuse(rules.CodeInsufficientFunds, "The payer %s holds less than %s of this token.", transfer.From, transfer.Amount), transfer.From
 	}
 	return refusal, party
 }

@@ -104,3 +104,17 @@ func TestTransactionRefusedForGoodFailsOnlyAtExpiry(t *testing.T) {
 	w.expectLedger(0, 0)
 	w.untilChannelsAreFree()
 }
+
+func TestSentPaymentStaysPendingThroughADatabaseOutage(t *testing.T) {
+	w, r := begin(t, with(func(c *NetworkConfig) { c.AnswerWait = time.Second }))
+	request := w.payment()
+	first := r.send(request).expect(CodePending)
+	w.exec(`ALTER TABLE settlements RENAME TO away`)
+	w.CloseLedger()
+	if repeat := r.call(request).expect(CodePending); repeat.Transaction != first.Transaction {
+		t.Errorf("told %q, and before %q", repeat.Transaction, first.Transaction)
+	}
+	w.exec(`ALTER TABLE away RENAME TO settlements`)
+	w.untilSettled(1)
+	r.call(request).expect("")
+}

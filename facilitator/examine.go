@@ -97,6 +97,8 @@ func (t *tracker) examine(ctx context.Context, f *flight, seen sight) error {
 		return errors.Join(err, t.conclude(ctx, f, seen.Nonce))
 	case !f.isLive():
 		// Nothing more to send, but anyone can land the authorization until it lapses.
+	case spent && f.predatesReset(seen.Ledger), !spent && seen.Ledger >= f.lastLedger:
+		return t.abandon(ctx, f, abandonment{cause: errLapsed, sequence: sequence})
 	case spent:
 		return t.account(ctx, f, seen)
 	case t.receiptOf(f).isHopeless():
@@ -163,11 +165,12 @@ func (t *tracker) account(ctx context.Context, f *flight, seen sight) error {
 		t.rpc.Rotate()
 		return nil
 	}
-	return t.move(ctx, f, seen.Ledger, sequence)
+	_, err = t.move(ctx, f, seen.Ledger, sequence, 0)
+	return err
 }
 
 // inquire looks up our own transaction. If it failed on chain, the fee is paid
-// and no other is sent: a payment costs the sponsor one fee at most.
+// and no other is sent, unless all that it lacked was rent.
 func (t *tracker) inquire(ctx context.Context, f *flight, ledger uint32, sequence *int64) (applied bool, history landing.History, err error) {
 	tx, history, err := t.finder.Lookup(ctx, ledger, f.submission.InnerHash)
 	if tx == nil {
@@ -180,6 +183,12 @@ func (t *tracker) inquire(ctx context.Context, f *flight, ledger uint32, sequenc
 		refusal := rules.Refuse(rules.CodeUnauthorizedInvocation, "The transaction succeeded without using the payer's authorization.")
 		return true, history, t.abandon(ctx, f, abandonment{refusal, f.From, tx.Hash, sequence})
 	}
+	if tx.Underpaid {
+		if sent, err := t.reprice(ctx, f, ledger, sequence); sent || err != nil {
+			return true, history, err
+		}
+		return true, history, t.abandon(ctx, f, abandonment{cause: errUnderpaid, hash: tx.Hash, sequence: sequence})
+	}
 	refusal, party := t.diagnose(ctx, f.Transfer, rules.Failure{Diagnostics: tx.Diagnostics})
 	if refusal.Code == rules.CodeSimulationFailed {
 		refusal.Code = CodeTransactionFailed
@@ -187,12 +196,10 @@ func (t *tracker) inquire(ctx context.Context, f *flight, ledger uint32, sequenc
 	return true, history, t.abandon(ctx, f, abandonment{refusal, party, tx.Hash, sequence})
 }
 
-// giveUp frees the channel of a transaction that the network will never take.
+var errUnderpaid = rules.Refuse(CodeTransactionFailed, "The transaction failed because rent fell due after it was priced. Nothing was paid; sign a new payment.")
+
+// giveUp frees the channel of a transaction that the network will never take. That costs no fee, so nobody is blamed.
 func (t *tracker) giveUp(ctx context.Context, f *flight, sequence *int64) error {
-	code := t.receiptOf(f).code
-	a := abandonment{cause: rules.Refuse(CodeSubmissionFailed, "The network refused the transaction with %s.", stellarrpc.ResultName(code)), sequence: sequence}
-	if code != xdr.TransactionResultCodeTxBadAuth && code != xdr.TransactionResultCodeTxBadAuthExtra {
-		a.blamed = f.From // The signatures are ours, but all else in it is the payer's.
-	}
-	return t.abandon(ctx, f, a)
+	cause := rules.Refuse(CodeSubmissionFailed, "The network refused the transaction with %s.", stellarrpc.ResultName(t.receiptOf(f).code))
+	return t.abandon(ctx, f, abandonment{cause: cause, sequence: sequence})
 }

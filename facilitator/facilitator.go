@@ -3,7 +3,7 @@
 // Settle (settle.go) takes a payment through these steps, in this order:
 //
 //   - assess.go simulates it, after the checks of package rules.
-//   - queue.go holds it until there is a channel, and room in a ledger.
+//   - queue.go holds it until there is a channel, and room in a ledger. turns.go says who is next.
 //   - admit.go claims it, reserves its fee (permit.go) and stores its signed bytes, in one transaction.
 //   - send.go submits those bytes.
 //   - tracker.go looks at it after each ledger, as a flight. Usually confirm.go finds its transfer.
@@ -22,6 +22,7 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
@@ -86,12 +87,18 @@ type network struct {
 	tracker  *tracker
 	witness  *postgres.Witness
 
+	verified *lru.Cache[string, *assessment] // by digest, for Settle to reuse
+	sent     *lru.Cache[claim, string]       // the hashes of recent payments, from any replica
+
 	closedLedger closedLedger
 	customTokens sync.Map // stellar.Address to bool
 	untold       sync.Map // a settlement's id to the token, as a string, that is to put its success back
 	// In an outage every payment fails alike, and one line a second says as much.
 	requestLog, backgroundLog rate.Sometimes
 }
+
+// rememberedHashes is five minutes of full ledgers.
+const rememberedHashes = 1 << 14
 
 // New checks the configuration and does no I/O.
 func New(config Config) (*Facilitator, error) {
@@ -109,7 +116,10 @@ func New(config Config) (*Facilitator, error) {
 		}
 		n.requestLog.Interval, n.backgroundLog.Interval = time.Second, time.Second
 		n.queue, n.tracker = newQueue(n), newTracker(n)
-		n.follower.Probe = n.tracker.probe
+		n.follower.Probe, n.follower.IdlePoll = n.tracker.probe, c.IdlePoll
+		// These fail only on a size below 1.
+		n.verified, _ = lru.New[string, *assessment](reusableSimulations)
+		n.sent, _ = lru.New[claim, string](rememberedHashes)
 		f.networks = append(f.networks, n)
 	}
 	return f, nil

@@ -62,7 +62,7 @@ func TestBudgetIsNeverOvershotAndNobodySpendsItAll(t *testing.T) {
 		t.Errorf("a key with a small budget got %v for %d stroops", codes, offered()-before)
 	}
 	large := access.Caller{Subject: "key:large", HourlyFeeBudget: 10 * hourly}
-	if codes := w.burst(12, large, ordinary); codes[""] < 2 || codes[""]+codes[CodeSponsorUnavailable] != 12 || offered() > hourly {
+	if codes := w.burst(12, large, ordinary); codes[""] < 2 || codes[""]+codes[CodeCallerBudgetExhausted] != 12 || offered() > hourly {
 		t.Errorf("a key with a large budget got %v, and %d stroops are offered", codes, offered())
 	}
 

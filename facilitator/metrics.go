@@ -1,8 +1,6 @@
 package facilitator
 
 import (
-	"cmp"
-
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
@@ -25,7 +23,7 @@ var (
 	}, []string{"network", "result"})
 	settlementsReconciled = promauto.NewCounterVec(prometheus.CounterOpts{
 		Name: "souk_settlements_reconciled_total",
-		Help: "Settlements that did not simply land within three ledgers, and were decided from their nonce.",
+		Help: "Settlements that did not simply land, and were decided from their nonce.",
 	}, []string{"network"})
 	settlementsPending = promauto.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "souk_settlements_pending",
@@ -47,7 +45,7 @@ func (n *network) count(caller access.Caller, p *rules.Payment, operation, outco
 	if n.meter == nil {
 		return
 	}
-	usage := access.Usage{Subject: cmp.Or(caller.Subject, access.Public), Network: n.id, Operation: operation, Outcome: outcome, Asset: p.Token}
+	usage := access.Usage{Subject: caller.Subject, Network: n.id, Operation: operation, Outcome: outcome, Asset: p.Token}
 	if outcome == "success" {
 		n.meter.Record(usage, p.Amount)
 	} else {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/fair"
 	"github.com/souk402/souk/internal/stellar"
 )
 
@@ -19,14 +20,15 @@ type standing struct {
 	payerFailures, recipientFailures int
 }
 
-func (n *network) readStanding(batch *pgx.Batch, t *ticket, s *standing) {
+func (n *network) readStanding(batch *pgx.Batch, t *ticket) *standing {
+	s := new(standing)
 	batch.Queue(`
 		SELECT EXISTS (SELECT FROM settlements WHERE payer = $2 AND nonce = $3 AND network = $1),
 		       ((SELECT coalesce(sum(amount), 0) FROM settlements
 		         WHERE state = 'pending' AND network = $1 AND payer = $2 AND asset = $4 AND failure_code IS NULL) +
 		        (SELECT coalesce(sum(amount), 0) FROM settlements
 		         WHERE state = 'settled' AND payer = $2 AND ledger > $5 AND network = $1 AND asset = $4
-		           AND finished_at > now() - interval '1 minute'))::text,
+		           AND finished_at > now() - interval '2 minutes'))::text,
 		       count(*) FILTER (WHERE blamed = $2 AND blamed = payer), count(*) FILTER (WHERE blamed = $6 AND blamed <> payer)
 		FROM settlements WHERE blamed IN ($2, $6) AND blamed_at > now() - interval '1 hour' AND network = $1`,
 		n.id, t.Payer, t.Nonce, t.Token, int64(t.Since), t.To.Base().String(),
@@ -36,6 +38,7 @@ func (n *network) readStanding(batch *pgx.Batch, t *ticket, s *standing) {
 		s.committed.SetString(committed, 10)
 		return err
 	})
+	return s
 }
 
 // include counts the payer's payments that were admitted earlier in the same batch.
@@ -60,7 +63,7 @@ func (n *network) permit(t *ticket, s *standing, spending *sponsor.Spending) err
 		return rules.Refuse(CodePayerRateLimited, "The payer's other payments in flight leave too little for this one. Try again when they have landed.")
 	}
 	resourceFee := int64(t.resources.ResourceFee)
-	switch err := n.sponsor.Afford(spending, charge(t.caller.Subject, t.caller.HourlyFeeBudget, resourceFee, sponsor.Total(resourceFee, t.bid))); {
+	switch err := n.sponsor.Afford(spending, charge(t.share, t.caller.HourlyFeeBudget, resourceFee, sponsor.Total(resourceFee, t.bid))); {
 	case errors.Is(err, sponsor.ErrCallerBudget):
 		return rules.Refuse(CodeCallerBudgetExhausted, "The payment was not sent: %v. Try again later.", err)
 	case err != nil:
@@ -73,6 +76,6 @@ func cooldown(code string, party stellar.Address) error {
 	return rules.Refuse(code, "Too many payments have failed on chain because of %s in the past hour. Try again later.", party)
 }
 
-func charge(subject string, subjectBudget, resourceFee, stroops int64) sponsor.Charge {
-	return sponsor.Charge{Subject: subject, SubjectBudget: subjectBudget, Costly: resourceFee > sponsor.CostlyFee, Stroops: stroops}
+func charge(share fair.Share, subjectBudget, resourceFee, stroops int64) sponsor.Charge {
+	return sponsor.Charge{Share: share, SubjectBudget: subjectBudget, Costly: resourceFee > sponsor.CostlyFee, Stroops: stroops}
 }

@@ -4,19 +4,17 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/big"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/fair"
 )
 
 const (
-	// maxQueued is many times what the network can take while a payment may wait.
-	maxQueued = 5000
-	maxBatch  = 64
+	maxBatch = 64
 	// recheckInterval finds channels that other replicas have released.
 	recheckInterval = 100 * time.Millisecond
 )
@@ -36,7 +34,7 @@ type ticket struct {
 	*assessment
 	caller  collector
 	draft   sponsor.Draft
-	balance *big.Int        // the payer's, when simulated; nil if unknown
+	share   fair.Share
 	waiting context.Context // once this ends, the payment is never signed
 
 	excuse   error // why it is still waiting, if not for want of a channel
@@ -68,11 +66,15 @@ func (t *ticket) isAnswered() bool {
 	}
 }
 
-// A queue hands channels to payments, earliest expiry first. Its one goroutine
+// A queue hands channels to payments, each caller in turn. Its one goroutine
 // admits all that are waiting in one transaction, so a burst costs few commits.
 type queue struct {
 	*network
 	wake chan struct{}
+
+	// What run last told the other replicas.
+	announced   int
+	announcedAt time.Time
 
 	mu       sync.Mutex
 	arrivals []*ticket
@@ -96,16 +98,16 @@ var errNoChannel = rules.Refuse(CodeChannelUnavailable, "No channel or room in a
 // wait returns the record of the payment once it has been sent. Only the queue
 // ends the wait, even after ctx has ended: it may be committing this very payment.
 func (q *queue) wait(ctx context.Context, p *rules.Payment, a *assessment, caller collector) (*record, error) {
-	draft, err := q.sponsor.Draft(p.Envelope().V1.Tx.Operations[0], a.resources, p.Expiration)
+	draft, err := q.sponsor.Draft(p.Envelope().V1.Tx.Operations[0], a.resources)
 	if err != nil {
 		return nil, err
 	}
 	t := &ticket{
-		Payment: p, assessment: a, caller: caller, draft: draft, balance: q.policy.PayerBalance(p, &a.simulation),
+		Payment: p, assessment: a, caller: caller, draft: draft, share: shareOf(caller.Caller, p),
 		waiting: ctx, answered: make(chan struct{}),
 	}
 	q.mu.Lock()
-	open := q.running && q.queued+len(q.arrivals) < maxQueued
+	open := q.running
 	if open {
 		q.arrivals = append(q.arrivals, t)
 	}
@@ -140,16 +142,18 @@ func (q *queue) run(ctx context.Context) {
 		if tickets = q.dismiss(tickets, !running); !running {
 			return
 		}
-		slices.SortStableFunc(tickets, func(a, b *ticket) int { return cmp.Compare(a.Expiration, b.Expiration) })
-		if len(tickets) == 0 || starved && !q.sponsor.HasRoom(ctx, q.follower.Latest(), tickets[0].draft.Size) {
-			continue
+		next := inTurn(tickets, new(sponsor.Competition), lookahead)
+		if len(next) > 0 && (!starved || q.sponsor.HasRoom(ctx, q.follower.Latest(), next[0].draft.Size)) {
+			batch := next[:min(len(next), maxBatch)]
+			err := q.admit(ctx, batch)
+			q.report(ctx, "admission", err)
+			starved = err == nil && slices.ContainsFunc(batch, func(t *ticket) bool { return !t.isAnswered() })
+			if tickets = q.keep(tickets); err == nil && !starved && len(tickets) > 0 {
+				signal(q.wake)
+			}
 		}
-		batch := tickets[:min(len(tickets), maxBatch)]
-		err := q.admit(ctx, batch)
-		q.report(ctx, "admission", err)
-		starved = err == nil && slices.ContainsFunc(batch, func(t *ticket) bool { return !t.isAnswered() })
-		if tickets = q.keep(tickets); err == nil && !starved && len(tickets) > 0 {
-			signal(q.wake)
+		if starved || q.announced > 0 {
+			q.announce(ctx, slices.DeleteFunc(next, (*ticket).isAnswered))
 		}
 	}
 }
@@ -162,6 +166,8 @@ func (q *queue) dismiss(tickets []*ticket, all bool) []*ticket {
 			t.answer(nil, cmp.Or(t.excuse, err, error(errNoChannel)))
 		}
 	}
+	tickets = slices.DeleteFunc(tickets, (*ticket).isAnswered)
+	shed(tickets)
 	return q.keep(tickets)
 }
 

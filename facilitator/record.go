@@ -119,8 +119,13 @@ func scanRecord(row pgx.Row) (*record, error) {
 }
 
 // find returns the record of a payment's authorization, or nil.
-func (n *network) find(ctx context.Context, p *rules.Payment) (r *record, err error) {
-	err = persist(ctx, databasePatience, func(ctx context.Context) (err error) {
+func (n *network) find(ctx context.Context, p *rules.Payment) (*record, error) {
+	return n.findWithin(ctx, p, databasePatience)
+}
+
+// findWithin is find that waits this long for a database that is away.
+func (n *network) findWithin(ctx context.Context, p *rules.Payment, timeout time.Duration) (r *record, err error) {
+	err = persist(ctx, timeout, func(ctx context.Context) (err error) {
 		r, err = scanRecord(n.pool.QueryRow(ctx,
 			`SELECT `+recordColumns+` FROM settlements s WHERE payer = $1 AND nonce = $2 AND network = $3`, p.Payer, p.Nonce, n.id))
 		return err

@@ -1,13 +1,16 @@
 package facilitator
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5"
+	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/stellar"
 )
 
 // push gets a live transaction, whose sequence number is still free, into a ledger.
@@ -26,7 +29,7 @@ func (t *tracker) push(ctx context.Context, f *flight, ledger uint32) error {
 			return err
 		}
 	}
-	go t.send(context.WithoutCancel(ctx), f.watch, f.submission)
+	go t.send(context.WithoutCancel(ctx), f.watch, f.submission, f.share)
 	return nil
 }
 
@@ -45,7 +48,7 @@ func (t *tracker) bidUp(ctx context.Context, f *flight, ledger uint32, bid int64
 		func(reads *pgx.Batch) { spending = t.sponsor.ReadSpending(reads) },
 		func(writes *pgx.Batch) (sponsor.Submission, error) {
 			if rise := sponsor.Total(0, bid-f.submission.Bid); rise > 0 &&
-				t.sponsor.Afford(spending, charge(f.subject, f.subjectBudget, f.submission.ResourceFee, rise)) != nil {
+				t.sponsor.Afford(spending, charge(f.share, f.subjectBudget, f.submission.ResourceFee, rise)) != nil {
 				return sponsor.Submission{}, errStay
 			}
 			t.sponsor.SaveSpending(writes, spending)
@@ -53,27 +56,57 @@ func (t *tracker) bidUp(ctx context.Context, f *flight, ledger uint32, bid int64
 		})
 }
 
-// move signs the payment again on a free channel, once its transaction is proven
-// to have missed its sequence number. That one cost nothing, so the fee stays reserved.
-func (t *tracker) move(ctx context.Context, f *flight, ledger uint32, sequence *int64) error {
+// reprice simulates again a payment whose transaction failed for want of rent, and sends it once more.
+// Only the fee changes, so the footprint is still the one whose effects were checked.
+func (t *tracker) reprice(ctx context.Context, f *flight, ledger uint32, sequence *int64) (sent bool, err error) {
+	if f.repriced || ledger >= f.lastLedger {
+		return false, nil
+	}
 	if err := t.loadEnvelope(ctx, f); err != nil {
-		return err
+		return false, err
+	}
+	call, err := f.submission.Call()
+	if err != nil {
+		return false, err
+	}
+	simulation, err := t.rpc.AtLeast(ledger).Simulate(ctx, stellar.CallEnvelope(*call.HostFunction.InvokeContract, call.Auth...), protocol.AuthModeEnforce)
+	if err != nil || simulation.Error != "" {
+		return false, err
+	}
+	resources, refusal := t.price(&simulation, f.submission.Bid)
+	if refusal != nil {
+		return false, nil //nolint:nilerr // The payment is abandoned, which is no fault.
+	}
+	return t.move(ctx, f, ledger, sequence, int64(resources.ResourceFee))
+}
+
+// move signs the payment again on a free channel, once its transaction has missed or used its sequence
+// number. One that missed it cost nothing, so its fee stays reserved, and newFee is 0. Otherwise newFee
+// is the resource fee of a second transaction, which the budget must allow.
+func (t *tracker) move(ctx context.Context, f *flight, ledger uint32, sequence *int64, newFee int64) (sent bool, err error) {
+	if err := t.loadEnvelope(ctx, f); err != nil {
+		return false, err
 	}
 	var room *sponsor.Room
-	_, err := t.replace(ctx, f, ledger,
+	var spending *sponsor.Spending
+	defer func() { f.watch.takenAt, f.watch.olderSince = 0, 0 }()
+	return t.replace(ctx, f, ledger,
 		func(reads *pgx.Batch) {
 			sponsor.Release(reads, *f.channel, f.id, sequence)
-			room = t.sponsor.ReadRoom(reads, ledger, 1)
+			room, spending = t.sponsor.ReadRoom(reads, ledger, 1), t.sponsor.ReadSpending(reads)
 		},
 		func(writes *pgx.Batch) (sponsor.Submission, error) {
 			// It has waited longest, so it does not queue for a share of the ledger.
-			if !room.HasChannel() {
+			if !room.HasChannel() ||
+				newFee > 0 && t.sponsor.Afford(spending, charge(f.share, f.subjectBudget, newFee, sponsor.Total(newFee, f.submission.Bid))) != nil {
 				return sponsor.Submission{}, errStay
 			}
-			return t.sponsor.Move(f.submission, t.sponsor.Lease(writes, room, f.id, ledger, 0))
+			t.sponsor.SaveSpending(writes, spending)
+			channel := t.sponsor.Lease(writes, room, sponsor.Tenant{Settlement: f.id, Share: f.share}, ledger)
+			next, err := t.sponsor.Move(f.submission, channel, cmp.Or(newFee, f.submission.ResourceFee))
+			next.Repriced = newFee > 0
+			return next, err
 		})
-	f.watch.takenAt, f.watch.olderSince = 0, 0
-	return err
 }
 
 // replace stores and sends a flight's next submission. Of replicas that try at
@@ -105,6 +138,6 @@ func (t *tracker) replace(ctx context.Context, f *flight, ledger uint32, read fu
 	case err != nil:
 		return false, fmt.Errorf("replace submission %s: %w", f.submission.Hash, err)
 	}
-	go t.send(context.WithoutCancel(ctx), f.watch, next)
+	go t.send(context.WithoutCancel(ctx), f.watch, next, f.share)
 	return true, nil
 }

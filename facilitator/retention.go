@@ -38,7 +38,7 @@ func prune(ctx context.Context, pool *pgxpool.Pool, now time.Time) error {
 			DELETE FROM settlements WHERE id = ANY (ARRAY(
 			    SELECT id FROM settlements s
 			    WHERE id < $1 AND state <> 'pending' AND NOT EXISTS (SELECT FROM channels WHERE settlement_id = s.id) ORDER BY id LIMIT $2))`),
-		sponsor.PruneSpending(ctx, pool))
+		sponsor.Prune(ctx, pool))
 }
 
 // inSteps repeats a statement on settlements older than the cutoff, in short transactions.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
-
-	"github.com/souk402/souk/internal/stellarrpc"
 )
 
 // persist calls work until it succeeds or is refused, or patience runs out. It
@@ -24,8 +22,8 @@ func retry(ctx context.Context, patience time.Duration, work func(context.Contex
 		if err == nil || refusalIn(err) != nil {
 			return err
 		}
-		// A burst that overflowed a node's queue must not come back all at once.
-		wait := max(pause/2+rand.N(pause/2), stellarrpc.RetryAfter(err))
+		// A burst that failed together must not come back all at once.
+		wait := pause/2 + rand.N(pause/2)
 		if wait > time.Until(deadline) {
 			return err
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/fair"
 	"github.com/souk402/souk/internal/stellarrpc"
 )
 
@@ -54,11 +55,13 @@ func (t *tracker) receiptOf(f *flight) receipt {
 }
 
 // send submits stored bytes. Sending the same bytes again is always safe.
-func (t *tracker) send(ctx context.Context, w *watch, submission sponsor.Submission) {
+func (t *tracker) send(ctx context.Context, w *watch, submission sponsor.Submission, share fair.Share) {
+	ctx = stellarrpc.WithPriority(ctx, stellarrpc.Finishing, share)
 	ledger := t.follower.Latest()
 	envelope := base64.StdEncoding.EncodeToString(submission.Envelope)
 	err := persist(ctx, sendPatience, func(ctx context.Context) error {
-		answer, err := t.rpc.Send(ctx, envelope)
+		// A node that lags refuses a sequence number that is right.
+		answer, err := t.rpc.AtLeast(ledger).Send(ctx, envelope)
 		if err != nil {
 			if t.follower.Latest() != ledger {
 				return nil

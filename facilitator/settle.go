@@ -10,6 +10,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/access"
+	"github.com/souk402/souk/internal/stellarrpc"
 	"github.com/souk402/souk/internal/x402"
 )
 
@@ -76,7 +77,12 @@ func (n *network) settle(ctx context.Context, p *rules.Payment, caller access.Ca
 	if doubt, ok := errors.AsType[*doubtfulCommit](err); ok {
 		return pending(doubt.hash), nil
 	}
-	if err != nil {
+	if hash, sent := n.sent.Get(claimOf(p.Authorization)); sent && err != nil && refusalIn(err) == nil {
+		// The database is away, and the payment may land meanwhile.
+		if r, _ = n.findWithin(ctx, p, time.Until(c.deadline)); r == nil {
+			return pending(hash), nil
+		}
+	} else if err != nil {
 		return answer{}, err
 	}
 	turn, conflict := r.rankOf(p, c)
@@ -109,16 +115,20 @@ func pending(hash string) answer {
 		"The payment has been sent and may still land. Send the same request again to learn the result; do not sign another.")}
 }
 
-// start simulates a payment and waits until it is sent. It returns the record of
+// start assesses a payment and waits until it is sent. It returns the record of
 // whichever copy won the claim.
 func (n *network) start(ctx context.Context, p *rules.Payment, caller collector, deadline time.Time) (*record, error) {
 	unsigned, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	var a *assessment
-	failure := persist(unsigned, simulationPatience, func(ctx context.Context) (err error) {
-		a, err = n.assess(ctx, p)
-		return err
-	})
+	var failure error
+	a := n.reuse(p)
+	if a == nil {
+		simulating := stellarrpc.WithPriority(unsigned, stellarrpc.Starting, shareOf(caller.Caller, p))
+		failure = retry(simulating, simulationPatience, func(ctx context.Context) (err error) {
+			a, err = n.assess(ctx, p)
+			return err
+		})
+	}
 	if failure == nil {
 		var r *record
 		if r, failure = n.queue.wait(unsigned, p, a, caller); r != nil {
@@ -140,6 +150,7 @@ func (n *network) start(ctx context.Context, p *rules.Payment, caller collector,
 func (n *network) await(ctx context.Context, p *rules.Payment, r *record, patience time.Duration) *record {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
+	n.sent.Add(claimOf(p.Authorization), r.hash())
 	for r.state == Pending && ctx.Err() == nil {
 		w := n.tracker.watch(claimOf(p.Authorization))
 		select {
@@ -148,7 +159,7 @@ func (n *network) await(ctx context.Context, p *rules.Payment, r *record, patien
 			if w.final != nil {
 				return w.final
 			}
-			found, _ := n.find(ctx, p)
+			found, _ := n.findWithin(ctx, p, patience)
 			if found == nil {
 				return r
 			}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/fair"
 	"github.com/souk402/souk/internal/landing"
 	"github.com/souk402/souk/internal/stellar"
 	"github.com/souk402/souk/internal/stellarrpc"
@@ -35,8 +36,11 @@ type watch struct {
 	awaited  *stellar.Transfer // while it is ours and our transaction may land
 	sweep    landing.Sweep     // the probe's latest that looked for it
 
-	// takenAt is the ledger at which the channel's sequence number was first seen
-	// to be gone. Only the goroutine that set busy touches it.
+	// Only the goroutine that set busy touches the rest.
+
+	// swept is the ledger through which the events have been seen not to hold its transfer.
+	swept uint32
+	// takenAt is the ledger at which the channel's sequence number was first seen to be gone.
 	takenAt uint32
 	// olderSince is the same for a sequence number below ours.
 	olderSince uint32
@@ -76,14 +80,6 @@ func (w *watch) end(final *record) {
 	}
 }
 
-// isOpen reports whether this replica knows the authorization to be pending.
-func (t *tracker) isOpen(c claim) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	w := t.watches[c]
-	return w != nil && !w.ended
-}
-
 // watch makes a pending settlement this replica's concern.
 func (t *tracker) watch(c claim) *watch {
 	t.mu.Lock()
@@ -107,8 +103,9 @@ func (t *tracker) forget(c claim, w *watch) {
 }
 
 // launch sends a submission that has just been stored.
-func (t *tracker) launch(ctx context.Context, a landing.Authorization, submission sponsor.Submission, ledger uint32) {
+func (t *tracker) launch(ctx context.Context, a landing.Authorization, submission sponsor.Submission, share fair.Share, ledger uint32) {
 	c := claimOf(a)
+	t.sent.Add(c, submission.Hash)
 	t.mu.Lock()
 	if w := t.watches[c]; w != nil && w.ended {
 		delete(t.watches, c)
@@ -117,21 +114,23 @@ func (t *tracker) launch(ctx context.Context, a landing.Authorization, submissio
 	w.ours, w.examined, w.awaited = true, ledger, &a.Transfer
 	t.mu.Unlock()
 	t.follower.Hurry()
-	go t.send(ctx, w, submission)
+	go t.send(ctx, w, submission, share)
 }
 
 func (t *tracker) run(ctx context.Context) {
 	defer t.tasks.Wait()
+	ctx = stellarrpc.WithPriority(ctx, stellarrpc.Finishing, fair.Share{})
 	for ctx.Err() == nil {
 		ledger, next := t.follower.Next()
-		var retry <-chan time.Time
+		// An idle follower sees few ledgers, and another replica may crash meanwhile.
+		pause := stellarrpc.TargetInterval
 		if err := t.pass(ctx, ledger); err != nil {
 			t.report(ctx, "settlement", err)
-			retry = time.After(retryInterval)
+			pause = retryInterval
 		}
 		select {
 		case <-ctx.Done():
-		case <-retry:
+		case <-time.After(pause):
 		case <-next:
 		case <-t.wake:
 		}
@@ -157,6 +156,10 @@ func (t *tracker) pass(ctx context.Context, ledger uint32) error {
 		c := claimOf(f.Authorization)
 		delete(gone, c)
 		w := t.entry(c)
+		t.sent.ContainsOrAdd(c, f.submission.Hash)
+		if f.needsWatching(ledger) {
+			t.follower.Wake()
+		}
 		if f.pending {
 			pending++
 		} else {
@@ -167,7 +170,7 @@ func (t *tracker) pass(ctx context.Context, ledger uint32) error {
 			t.follower.Hurry()
 		}
 		if !w.busy && ledger != 0 && isDue(f, w, ledger) {
-			f.watch, f.lastLook, f.sweep = w, w.examined, w.sweep
+			f.watch, f.sweep = w, w.sweep
 			w.busy, w.examined = true, ledger
 			due = append(due, f)
 		}
@@ -185,9 +188,8 @@ func (t *tracker) pass(ctx context.Context, ledger uint32) error {
 }
 
 func isDue(f *flight, w *watch, ledger uint32) bool {
-	// Its channel is still wanted back.
 	if f.predatesReset(ledger) {
-		return ledger != w.examined
+		return f.needsWatching(ledger) && ledger != w.examined
 	}
 	return ledger > w.examined && (w.ours || ledger >= f.signedIn+sponsor.StuckLedgers)
 }
@@ -215,7 +217,7 @@ func (t *tracker) rest(ctx context.Context, ledger uint32, err error, flights ..
 		if err == nil {
 			w.failures = 0
 		} else if w.failures++; w.failures <= quickRetries {
-			time.AfterFunc(max(retryInterval, stellarrpc.RetryAfter(err)), func() { t.lookAgain(w, ledger) })
+			time.AfterFunc(retryInterval, func() { t.lookAgain(w, ledger) })
 		}
 		if behind && !w.ended {
 			signal(t.wake)

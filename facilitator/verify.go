@@ -7,6 +7,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/access"
+	"github.com/souk402/souk/internal/stellarrpc"
 	"github.com/souk402/souk/internal/x402"
 )
 
@@ -16,8 +17,10 @@ const (
 	recoveryWindow = 10 * time.Minute
 	// proofWait is how long verification waits for a payment that seems to have landed.
 	proofWait = 3 * time.Second
-	// verifyPatience is for an RPC that is busy. Stock sellers never verify twice.
+	// verifyPatience is for an RPC that is failing. Stock sellers never verify twice.
 	verifyPatience = 2 * time.Second
+	// verifyTimeout includes the wait for a turn at the RPC.
+	verifyTimeout = 15 * time.Second
 	// databasePatience outlasts a Postgres restart.
 	databasePatience = 5 * time.Second
 )
@@ -29,6 +32,7 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 	if refusal != nil {
 		return x402.VerifyResponse{InvalidReason: refusal.Code, InvalidMessage: refusal.Reason}, ""
 	}
+	caller.Subject = cmp.Or(caller.Subject, access.Public)
 	p, err := n.check(request)
 	if err == nil {
 		err = n.verify(ctx, p, caller)
@@ -45,11 +49,17 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 // verify is advice: only Settle hands out a success. So it is safe to call valid
 // a payment that another replica has just sent.
 func (n *network) verify(ctx context.Context, p *rules.Payment, caller access.Caller) error {
-	verdict := retry(ctx, verifyPatience, func(ctx context.Context) error {
-		_, err := n.assess(ctx, p)
+	simulating, cancel := context.WithTimeout(stellarrpc.WithPriority(ctx, stellarrpc.Verifying, shareOf(caller, p)), verifyTimeout)
+	defer cancel()
+	verdict := retry(simulating, verifyPatience, func(ctx context.Context) error {
+		a, err := n.assess(ctx, p)
+		if err == nil {
+			n.verified.Add(string(p.Digest()), a)
+		}
 		return err
 	})
-	if verdict == nil && !n.tracker.isOpen(claimOf(p.Authorization)) {
+	// A node that lags still passes a payment that has just landed.
+	if verdict == nil && !n.sent.Contains(claimOf(p.Authorization)) {
 		return nil
 	}
 	if refusal := refusalIn(verdict); refusal != nil && refusal.Code == rules.CodeInvalidSignature {
@@ -77,7 +87,7 @@ func (n *network) verify(ctx context.Context, p *rules.Payment, caller access.Ca
 
 // isLeftFor reports whether a stock seller that verifies p would go on to collect r.
 func (r *record) isLeftFor(p *rules.Payment, caller access.Caller) bool {
-	if cmp.Or(caller.Subject, access.Public) == access.Public {
+	if caller.Subject == access.Public {
 		caller.Subject = r.subject // A seller may show its API key to /settle alone.
 	}
 	turn, conflict := r.rankOf(p, newCollector(caller, "", time.Time{}))

@@ -74,7 +74,7 @@ func (c *channelFlags) withSponsor(ctx context.Context, act func(*sponsor.Sponso
 	if len(chains) > 1 {
 		return badSetting("--network", "choose testnet or pubnet")
 	}
-	config, err := c.networkConfig(chains[0], c.storageSettings, c.chainSettings)
+	config, err := c.networkConfig(chains[0], c.storageSettings)
 	if err != nil {
 		return err
 	}

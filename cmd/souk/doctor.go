@@ -58,7 +58,7 @@ func (c *doctorCmd) Run(ctx context.Context) error {
 }
 
 func (c *doctorCmd) examineSponsor(ctx context.Context, findings *doctor.Findings, db *database, chain chain) error {
-	config, err := c.Service.networkConfig(chain, c.Service.storageSettings, c.Service.chainSettings)
+	config, err := c.Service.networkConfig(chain, c.Service.storageSettings)
 	if err != nil {
 		return err
 	}

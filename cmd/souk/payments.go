@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
@@ -23,6 +22,8 @@ import (
 const passphrasePatience = 3 * time.Second
 
 type paymentSettings struct {
+	SettleTimeoutSeconds uint8 `env:"SETTLE_TIMEOUT_SECONDS" default:"55" help:"How long /settle may take before it answers pending, from 20 to 85. Keep it under the timeouts of your proxy and your sellers."`
+
 	Testnet sponsorSettings `kong:"embed,prefix='testnet-',envprefix='TESTNET_',set='channels=256',set='ceiling=2000000',set='margin=1',set='secret=Unset, one is made under DATA_DIR and funded by Friendbot.',set='budget=Unset, there is no limit.',set='key=Unset means false.'"`
 	Pubnet  sponsorSettings `kong:"embed,prefix='pubnet-',envprefix='PUBNET_',set='channels=100',set='ceiling=1000000',set='margin=2',set='secret=Required.',set='budget=Required.',set='key=Required.'"`
 }
@@ -53,23 +54,22 @@ type sponsorSettings struct {
 	ExpirationSlackLedgers  uint8  `env:"EXPIRATION_SLACK_LEDGERS" default:"8" help:"Ledgers by which an authorization may outlast maxTimeoutSeconds."`
 }
 
-func isPlainHTTP(url string) bool { return strings.HasPrefix(strings.ToLower(url), "http:") }
-
 // networkConfig returns all of a network's configuration but its pool. A testnet
 // sponsor's key is read from DATA_DIR if no setting gives it, and made there if need be.
-func (s paymentSettings) networkConfig(c chain, storage storageSettings, urls chainSettings) (facilitator.NetworkConfig, error) {
+func (s paymentSettings) networkConfig(c chain, storage storageSettings) (facilitator.NetworkConfig, error) {
 	own, config := s.Testnet, facilitator.Defaults(c.Network)
 	config.RPC, config.Assets = c.rpc, c.assets
 	if c.Network == stellar.Pubnet {
 		own, config.Assets = s.Pubnet, facilitator.WithMinimums(c.assets)
-		switch {
-		case slices.ContainsFunc(splitList(string(urls.PubnetRPCURL)), isPlainHTTP):
-			return config, badSetting("PUBNET_RPC_URL", "every URL must be https to settle real money")
-		case own.SponsorSecret != "" && own.SponsorSecret == s.Testnet.SponsorSecret:
+		if own.SponsorSecret != "" && own.SponsorSecret == s.Testnet.SponsorSecret {
 			return config, badSetting("PUBNET_SPONSOR_SECRET", "it must differ from TESTNET_SPONSOR_SECRET")
 		}
 	}
 	own.fill(&config)
+	if s.SettleTimeoutSeconds < 20 || s.SettleTimeoutSeconds > 85 {
+		return config, badSetting("SETTLE_TIMEOUT_SECONDS", "choose from 20 to 85")
+	}
+	config.AnswerWithin(time.Duration(s.SettleTimeoutSeconds) * time.Second)
 
 	var err error
 	switch {
@@ -164,7 +164,7 @@ func (s *service) checkPayments(ctx context.Context) error {
 	}
 	// Pubnet first: it is refused more often, and then no testnet key has been made.
 	for _, c := range slices.Backward(s.chains) {
-		config, err := s.settings.networkConfig(c, s.settings.storageSettings, s.settings.chainSettings)
+		config, err := s.settings.networkConfig(c, s.settings.storageSettings)
 		if err != nil {
 			return err
 		}

@@ -32,7 +32,7 @@ func paymentConfig(t *testing.T, network stellar.Network, dataDir string, env ma
 	if err != nil {
 		return facilitator.NetworkConfig{}, err
 	}
-	return settings.networkConfig(c, settings.storageSettings, settings.chainSettings)
+	return settings.networkConfig(c, settings.storageSettings)
 }
 
 func TestPaymentDefaultsAreThePackages(t *testing.T) {
@@ -49,7 +49,7 @@ func TestPaymentDefaultsAreThePackages(t *testing.T) {
 func TestPubnetRefusesUnsafeSettings(t *testing.T) {
 	seed := keypair.Root("pubnet").Seed()
 	for _, tt := range []struct{ name, value string }{
-		{"PUBNET_RPC_URL", ""}, {"PUBNET_RPC_URL", "https://127.0.0.1:1, http://127.0.0.1:1"},
+		{"PUBNET_RPC_URL", ""}, {"PUBNET_RPC_URL", "https://127.0.0.1:1, http://192.0.2.1:1"}, {"SETTLE_TIMEOUT_SECONDS", "90"},
 		{"PUBNET_SPONSOR_SECRET", ""}, {"PUBNET_SPONSOR_SECRET", seed[:55]}, {"TESTNET_SPONSOR_SECRET", seed},
 		{"PUBNET_MAX_SPONSOR_SPEND_XLM_PER_HOUR", ""}, {"PUBNET_MAX_SPONSOR_SPEND_XLM_PER_HOUR", "0"},
 		{"PUBNET_REQUIRE_API_KEY", ""}, {"PUBNET_REQUIRE_API_KEY", "maybe"}, {"PUBNET_CHANNEL_COUNT", "-1"},

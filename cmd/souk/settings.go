@@ -27,9 +27,9 @@ func (s logSettings) startLogging() {
 
 // chainSettings say how to reach each network, for the service and for clients alike.
 type chainSettings struct {
-	TestnetRPCURL secret `name:"testnet-rpc-url" env:"TESTNET_RPC_URL" default:"${testnet_rpc}" help:"Stellar RPC URLs, comma-separated, in order of preference. http is accepted on loopback."`
+	TestnetRPCURL secret `name:"testnet-rpc-url" env:"TESTNET_RPC_URL" default:"${testnet_rpc}" help:"Stellar RPC URLs, comma-separated, in order of preference. http is accepted on a private network. Add #NAME=VALUE to send a header."`
 	TestnetAssets string `env:"TESTNET_ASSETS" default:"USDC" help:"Accepted assets, comma-separated: USDC, or CONTRACT:SYMBOL:DECIMALS[:MIN:MAX] with bounds in base units."`
-	PubnetRPCURL  secret `name:"pubnet-rpc-url" env:"PUBNET_RPC_URL" help:"Stellar RPC URLs for pubnet, comma-separated. Payments need https."`
+	PubnetRPCURL  secret `name:"pubnet-rpc-url" env:"PUBNET_RPC_URL" help:"Stellar RPC URLs for pubnet, in the same form."`
 	PubnetAssets  string `env:"PUBNET_ASSETS" default:"USDC" help:"Accepted assets on pubnet, in the same form."`
 }
 

@@ -30,8 +30,8 @@ type hostError struct {
 	emitter stellar.Address // the contract that was running, if known
 }
 
-// Diagnose names the cause of a failure. It also returns the party at fault,
-// which is the payer unless the recipient is shown to be.
+// Diagnose names the cause of a failure. It also returns the party that is shown to be
+// at fault, or the zero address. A guess would let either party have the other locked out.
 func Diagnose(transfer stellar.Transfer, failure Failure) (*Refusal, stellar.Address) {
 	log := errorLog(failure)
 	final := log[len(log)-1].name
@@ -42,7 +42,7 @@ func Diagnose(transfer stellar.Transfer, failure Failure) (*Refusal, stellar.Add
 		cause := log[slices.IndexFunc(log, func(e hostError) bool { return e.name == final })]
 		return diagnoseAuth(transfer.From, cause, log), transfer.From
 	case strings.HasPrefix(final, "Error(Contract,") && failure.CustomToken:
-		return Refuse(CodeTokenRejected, "The token refused the transfer with %s.", final), transfer.From
+		return Refuse(CodeTokenRejected, "The token refused the transfer with %s.", final), nobody
 	case strings.HasPrefix(final, "Error(Contract,"):
 		// A wallet can fill the log with errors of its choosing, but not in the asset's name.
 		if i := slices.IndexFunc(log, func(e hostError) bool { return e.name == final && e.emitter == transfer.Asset }); i >= 0 {
@@ -50,8 +50,10 @@ func Diagnose(transfer stellar.Transfer, failure Failure) (*Refusal, stellar.Add
 		}
 		return diagnoseAsset(transfer, hostError{name: final})
 	}
-	return unexplained(final), transfer.From
+	return unexplained(final), nobody
 }
+
+var nobody stellar.Address
 
 func unexplained(name string) *Refusal {
 	return Refuse(CodeSimulationFailed, "The transfer fails with %s.", name)
@@ -86,7 +88,7 @@ func (e hostError) isMissingAccount() bool {
 // fit either party.
 func diagnoseAsset(transfer stellar.Transfer, cause hostError) (*Refusal, stellar.Address) {
 	payer, recipient := transfer.From, transfer.To.Base()
-	party, named := payer, false
+	party, named := nobody, false
 	for _, value := range cause.values {
 		if address, ok := stellar.AddressIn(value); ok && (address == payer || address == recipient) {
 			party, named = address, true
@@ -94,7 +96,7 @@ func diagnoseAsset(transfer stellar.Transfer, cause hostError) (*Refusal, stella
 	}
 	if !named && payer.IsContract() != recipient.IsContract() && cause.name == "Error(Contract, #13)" {
 		// Only accounts have trustlines.
-		if named = true; payer.IsContract() {
+		if party, named = payer, true; payer.IsContract() {
 			party = recipient
 		}
 	}
@@ -102,7 +104,7 @@ func diagnoseAsset(transfer stellar.Transfer, cause hostError) (*Refusal, stella
 	switch cause.name {
 	case "Error(Contract, #6)":
 		if !named {
-			return Refuse(CodeAccountMissing, "The payer's or the recipient's account does not exist."), payer
+			return Refuse(CodeAccountMissing, "The payer's or the recipient's account does not exist."), nobody
 		}
 		return Refuse(CodeAccountMissing, "The account %s does not exist.", party), party
 	case "Error(Contract, #14)":
@@ -111,21 +113,24 @@ func diagnoseAsset(transfer stellar.Transfer, cause hostError) (*Refusal, stella
 		if cause.isAboveRange() {
 			return Refuse(CodeRecipientTrustlineFull, "The recipient %s has no room for the amount. It must raise its trustline's limit.", recipient), recipient
 		}
-		return Refuse(CodeInsufficientFunds, "The payer %s cannot spend %s of this asset.", payer, transfer.Amount), payer
+		if cause.message != "" {
+			party = payer // The number alone could as well mean that the recipient is full.
+		}
+		return Refuse(CodeInsufficientFunds, "The payer %s cannot spend %s of this asset.", payer, transfer.Amount), party
 	case "Error(Contract, #12)":
-		return Refuse(CodeInsufficientFunds, "The amount is more than a balance of this asset can hold."), payer
+		return Refuse(CodeInsufficientFunds, "The amount is more than a balance of this asset can hold."), nobody
 	case "Error(Contract, #11)":
 		return Refuse(CodeTrustlineNotAuthorized, "The issuer has not authorized the payer or the recipient to hold this asset."), party
 	case "Error(Contract, #13)":
 		switch {
 		case !named:
-			return Refuse(CodeSimulationFailed, "The payer or the recipient has no trustline for this asset."), payer
+			return Refuse(CodeSimulationFailed, "The payer or the recipient has no trustline for this asset."), nobody
 		case party == recipient:
 			return Refuse(CodeRecipientTrustlineMissing, "The recipient %s has no trustline for this asset.", party), party
 		}
 		return Refuse(CodePayerTrustlineMissing, "The payer %s has no trustline for this asset.", party), party
 	}
-	return unexplained(cause.name), payer
+	return unexplained(cause.name), nobody
 }
 
 // isAboveRange reads the (least, resulting, greatest) balance of a range error.

@@ -4,9 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/fair"
 )
 
 // CostlyFee is the resource fee, in stroops, past which a payment is costly. It
@@ -32,53 +36,94 @@ type Budget struct {
 
 // A Charge is a fee, or a rise in one, about to be offered.
 type Charge struct {
-	Subject       string
-	SubjectBudget int64 // the subject's own hourly budget, or 0
+	Share         fair.Share
+	SubjectBudget int64 // the own hourly budget of the share's subject, or 0
 	Costly        bool
 	Stroops       int64
 }
 
 // Spending is what has been reserved in the past hour.
 type Spending struct {
-	total, costly              int64
-	recent                     int64 // so new that the balance may not show it yet
-	bySubject, costlyBySubject map[string]int64
-	unsaved                    map[Charge]int64
+	all, costly tally
+	recent      int64 // so new that the balance may not show it yet
+	unsaved     map[Charge]int64
 }
 
 func newSpending() *Spending {
-	return &Spending{bySubject: map[string]int64{}, costlyBySubject: map[string]int64{}, unsaved: map[Charge]int64{}}
+	return &Spending{all: tally{}, costly: tally{}, unsaved: map[Charge]int64{}}
+}
+
+// A tally holds the stroops of each share and of every group that contains it.
+type tally map[fair.Share]int64
+
+func (t tally) total() int64 { return t[fair.Share{}] }
+
+// groupsOf lists everyone, then the share's subject, and so on down to the share itself.
+func groupsOf(share fair.Share) []fair.Share {
+	groups := []fair.Share{{}}
+	for level, name := range share {
+		if name != "" {
+			group := groups[len(groups)-1]
+			group[level] = name
+			groups = append(groups, group)
+		}
+	}
+	return groups
+}
+
+// unlimited is more than any account holds, and leaves room for arithmetic.
+const unlimited = math.MaxInt64 / 4
+
+// left returns how much more a share may spend under one limit on everyone and another on its subject.
+//
+// Each group keeps the last fifth of what it may spend for members that have used little: no
+// more than a quarter of what is left. So it takes dozens of members to leave nothing for the next.
+func (t tally) left(share fair.Share, limit, subjectLimit int64) int64 {
+	groups, left := groupsOf(share), limit-t.total()
+	for i, member := range groups[1:] {
+		used := t[member]
+		if reserve := (left + t[groups[i]]) / 5; used > 0 {
+			left = min(left, max(left-reserve, (left-4*used)/5))
+		}
+		if i == 0 {
+			left = min(left, subjectLimit-used)
+		}
+	}
+	return left
 }
 
 // allows is the rule that bounds the sponsor's loss.
 func (b Budget) allows(spent *Spending, c Charge, available int64) error {
-	subjectLimit := c.SubjectBudget
-	if subjectLimit == 0 {
-		subjectLimit = b.Hourly * b.CallerPercent / 100
+	limit, subjectLimit := int64(unlimited), int64(unlimited)
+	costlyLimit, subjectCostlyLimit := limit, limit
+	if b.Hourly > 0 {
+		limit, subjectLimit = b.Hourly, b.Hourly*b.CallerPercent/100
+		costlyLimit, subjectCostlyLimit = limit*b.CostlyPercent/100, subjectLimit*b.CostlyPercent/100
 	}
-	costlyLimit := b.Hourly * b.CostlyPercent / 100
-	switch limited := b.Hourly > 0; {
+	if c.SubjectBudget > 0 {
+		subjectLimit, subjectCostlyLimit = c.SubjectBudget, costlyLimit
+	}
+	switch {
 	case spent.recent+c.Stroops > available:
 		return ErrFunds
-	case limited && spent.total+c.Stroops > b.Hourly:
+	case spent.all.total()+c.Stroops > limit:
 		return ErrBudget
-	case limited && c.Costly && spent.costly+c.Stroops > costlyLimit:
+	case c.Costly && spent.costly.total()+c.Stroops > costlyLimit:
 		return ErrCostlyShare
-	case limited && c.Costly && c.SubjectBudget == 0 && spent.costlyBySubject[c.Subject]+c.Stroops > costlyLimit*b.CallerPercent/100:
-		return ErrCallerBudget
-	case (limited || c.SubjectBudget > 0) && spent.bySubject[c.Subject]+c.Stroops > subjectLimit:
+	case c.Costly && c.Stroops > spent.costly.left(c.Share, costlyLimit, subjectCostlyLimit),
+		c.Stroops > spent.all.left(c.Share, limit, subjectLimit):
 		return ErrCallerBudget
 	}
 	return nil
 }
 
-func (spent *Spending) add(subject string, costly bool, stroops, recent int64) {
-	spent.total += stroops
+func (spent *Spending) add(c Charge, recent int64) {
 	spent.recent += recent
-	spent.bySubject[subject] += stroops
-	if costly {
-		spent.costly += stroops
-		spent.costlyBySubject[subject] += stroops
+	for _, group := range groupsOf(c.Share) {
+		spent.all[group] += c.Stroops
+		if c.Costly {
+			spent.costly[group] += c.Stroops
+		}
 	}
 }
 
@@ -100,9 +145,12 @@ func (s *Sponsor) ReadSpending(batch *pgx.Batch) *Spending {
 		GROUP BY subject, costly`, s.network.ID,
 	).Query(func(rows pgx.Rows) error {
 		var c Charge
+		var names string
 		var recent int64
-		_, err := pgx.ForEachRow(rows, []any{&c.Subject, &c.Costly, &c.Stroops, &recent}, func() error {
-			spent.add(c.Subject, c.Costly, c.Stroops, recent)
+		_, err := pgx.ForEachRow(rows, []any{&names, &c.Costly, &c.Stroops, &recent}, func() error {
+			c.Share = fair.Share{}
+			copy(c.Share[:], strings.Split(names, " "))
+			spent.add(c, recent)
 			return nil
 		})
 		return err
@@ -116,15 +164,18 @@ func (s *Sponsor) Afford(spent *Spending, c Charge) error {
 	if err := s.Budget.allows(spent, c, spendable-s.Reserve); err != nil {
 		return err
 	}
-	spent.add(c.Subject, c.Costly, c.Stroops, c.Stroops)
-	spent.unsaved[Charge{Subject: c.Subject, Costly: c.Costly}] += c.Stroops
+	if s.Budget.Hourly == 0 && c.SubjectBudget == 0 {
+		c.Share = fair.Share{c.Share[0]} // With nothing to divide, one row serves all of a subject.
+	}
+	spent.add(c, c.Stroops)
+	spent.unsaved[Charge{Share: c.Share, Costly: c.Costly}] += c.Stroops
 	return nil
 }
 
-// SaveSpending queues the writing of all that Afford has added.
+// SaveSpending queues the writing of all that Afford has added. A row's subject holds a share's names, with spaces between.
 func (s *Sponsor) SaveSpending(batch *pgx.Batch, spent *Spending) {
 	for c, stroops := range spent.unsaved {
-		batch.Queue(addSpending, s.network.ID, c.Subject, c.Costly, stroops)
+		batch.Queue(addSpending, s.network.ID, strings.TrimRight(strings.Join(c.Share[:], " "), " "), c.Costly, stroops)
 	}
 }
 
@@ -132,10 +183,13 @@ const addSpending = `
 	INSERT INTO fee_spending AS f (network, minute, subject, costly, stroops) VALUES ($1, date_trunc('minute', now()), $2, $3, $4)
 	ON CONFLICT (network, minute, subject, costly) DO UPDATE SET stroops = f.stroops + excluded.stroops`
 
-// PruneSpending drops what no budget counts any more.
-func PruneSpending(ctx context.Context, pool *pgxpool.Pool) error {
-	if _, err := pool.Exec(ctx, `DELETE FROM fee_spending WHERE minute < now() - interval '1 day'`); err != nil {
-		return fmt.Errorf("prune fee spending: %w", err)
+// Prune drops the spending that no budget counts any more, and the queues of replicas that have gone.
+func Prune(ctx context.Context, pool *pgxpool.Pool) error {
+	_, err := pool.Exec(ctx, `
+		DELETE FROM fee_spending WHERE minute < now() - interval '1 day';
+		DELETE FROM channel_queues WHERE expires_at < now() - interval '1 minute'`)
+	if err != nil {
+		return fmt.Errorf("prune fee spending and queues: %w", err)
 	}
 	return nil
 }

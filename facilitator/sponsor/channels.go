@@ -49,9 +49,10 @@ type tending struct {
 }
 
 // tend adopts and creates the configured channels, and now and then checks the
-// idle ones against the chain.
-func (s *Sponsor) tend(ctx context.Context, ledger uint32, t *tending) error {
-	if time.Since(t.audited) > auditInterval {
+// free ones against the chain. An idle replica does so only at its start.
+func (s *Sponsor) tend(ctx context.Context, follower *stellarrpc.Follower, ledger uint32, t *tending) error {
+	idle := follower.IsIdle() && !t.audited.IsZero()
+	if !idle && time.Since(t.audited) > auditInterval {
 		if err := s.enrol(ctx, s.Channels, false); err != nil {
 			return err
 		}
@@ -61,7 +62,8 @@ func (s *Sponsor) tend(ctx context.Context, ledger uint32, t *tending) error {
 		*t = tending{audited: time.Now()}
 	}
 	census, err := s.Census(ctx)
-	if err != nil || census.Open == census.Wanted {
+	// With no channel open no payment would come to wake it.
+	if err != nil || census.Open == census.Wanted || idle && census.Open > 0 {
 		return err
 	}
 	channels, err := s.sync(ctx, ledger, `wanted AND sequence IS NULL`, false)
@@ -72,6 +74,7 @@ func (s *Sponsor) tend(ctx context.Context, ledger uint32, t *tending) error {
 		return err
 	}
 	if census.Open != t.open {
+		follower.Wake()
 		t.open, t.retryAt, t.pause = census.Open, 0, 0
 	}
 	if _, funded := s.Spendable(); !s.AutoProvision || !funded || ledger < t.retryAt {
@@ -79,6 +82,7 @@ func (s *Sponsor) tend(ctx context.Context, ledger uint32, t *tending) error {
 	}
 	sent, err := s.create(ctx, ledger, channels.missing)
 	if sent {
+		follower.Wake()
 		t.pause = min(max(2*t.pause, StuckLedgers), 64)
 		t.retryAt = ledger + t.pause
 	}

@@ -10,6 +10,9 @@ const (
 	// retryHeadroom keeps opening bids under the cap, so that in a surge a payment
 	// that has been dropped outbids the newer ones.
 	retryHeadroom = 100
+	// rentHeadroom covers a token's daily top-up of its own rent, which the next transfer pays
+	// and a simulation made just before does not show. The network refunds what is not used.
+	rentHeadroom = 10_000
 	// StuckLedgers is how long a transaction may wait before it is bid up.
 	StuckLedgers = 2
 	// DroppedLedgers is one more than a node keeps a transaction queued.
@@ -41,6 +44,12 @@ var Percentiles = map[string]func(protocol.FeeDistribution) uint64{
 
 // Total returns the fee of a fee bump, which bids for two operations.
 func Total(resourceFee, bid int64) int64 { return resourceFee + 2*bid }
+
+// WithHeadroom returns the resource fee to declare for one that was simulated. The
+// headroom gives way to the highest bid, where the ceiling has no room for both.
+func (f Fees) WithHeadroom(simulated int64) int64 {
+	return simulated + min(max(f.Ceiling-Total(simulated, f.Cap), 0), rentHeadroom)
+}
 
 // Bid returns the inclusion bid that a payment opens with.
 func (s *Sponsor) Bid() int64 { return s.bid.Load() }

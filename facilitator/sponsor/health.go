@@ -61,7 +61,7 @@ func (s *Sponsor) Report(ctx context.Context) (Report, error) {
 	if err := s.pool.SendBatch(ctx, &batch).Close(); err != nil {
 		return report, fmt.Errorf("read fee spending: %w", err)
 	}
-	report.SpentLastHour = spent.total
+	report.SpentLastHour = spent.all.total()
 
 	if err := s.enrol(ctx, s.Channels, false); err != nil {
 		return report, err

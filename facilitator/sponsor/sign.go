@@ -15,6 +15,7 @@ type Submission struct {
 	ResourceFee     int64
 	Bid             int64
 	Envelope        []byte
+	Repriced        bool // it follows one that failed on chain because its resource fee fell short
 }
 
 // A Draft is a payment's transaction before it has a channel.
@@ -27,13 +28,12 @@ type Draft struct {
 // signedOverhead is an envelope's type and its list of one signature.
 const signedOverhead = 4 + 4 + (4 + 4 + 64)
 
-// Draft builds a transaction that lapses with the authorization: no sooner, so it
-// can be resent, and no later, so it never fails for age.
-func (s *Sponsor) Draft(call xdr.Operation, resources xdr.SorobanTransactionData, expiration uint32) (Draft, error) {
+// Draft builds a payment's transaction.
+func (s *Sponsor) Draft(call xdr.Operation, resources xdr.SorobanTransactionData) (Draft, error) {
 	tx := xdr.Transaction{
 		SourceAccount: s.account.muxed(), // as long as a channel's
 		Fee:           xdr.Uint32(resources.ResourceFee + MinBid),
-		Cond:          validThrough(expiration),
+		Cond:          validThrough(0),
 		Operations:    []xdr.Operation{call},
 		Ext:           xdr.TransactionExt{V: 1, SorobanData: &resources},
 	}
@@ -51,18 +51,29 @@ func validThrough(ledger uint32) xdr.Preconditions {
 	}
 }
 
-// Sign returns a payment's first submission.
-func (s *Sponsor) Sign(draft Draft, channel Channel, bid int64) (Submission, error) {
+// Sign returns a payment's first submission. It and those that follow are valid through lastLedger.
+func (s *Sponsor) Sign(draft Draft, channel Channel, bid int64, lastLedger uint32) (Submission, error) {
+	draft.tx.Cond = validThrough(lastLedger)
 	return s.signOn(channel, draft.tx, 1, bid)
 }
 
 // Move returns the submission that follows previous, on another channel or sequence number.
-func (s *Sponsor) Move(previous Submission, channel Channel) (Submission, error) {
+func (s *Sponsor) Move(previous Submission, channel Channel, resourceFee int64) (Submission, error) {
 	inner, err := previous.inner()
 	if err != nil {
 		return Submission{}, err
 	}
+	inner.Tx.Fee, inner.Tx.Ext.SorobanData.ResourceFee = xdr.Uint32(resourceFee+MinBid), xdr.Int64(resourceFee)
 	return s.signOn(channel, inner.Tx, previous.Attempt+1, previous.Bid)
+}
+
+// Call returns the contract call that a submission makes, with its authorizations.
+func (sub Submission) Call() (xdr.InvokeHostFunctionOp, error) {
+	inner, err := sub.inner()
+	if err != nil {
+		return xdr.InvokeHostFunctionOp{}, err
+	}
+	return inner.Tx.Operations[0].Body.MustInvokeHostFunctionOp(), nil
 }
 
 // Rebid returns the submission that follows previous, with the same inner

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -33,6 +34,7 @@ const (
 	refreshEvery = 4
 
 	baseReserve    = XLM / 2
+	censusInterval = 2 * time.Second
 	auditInterval  = 5 * time.Minute
 	friendbotPause = 10 * time.Second
 )
@@ -56,6 +58,7 @@ type Sponsor struct {
 	network stellar.Network
 	pool    *pgxpool.Pool
 	rpc     *stellarrpc.Client
+	replica uuid.UUID
 
 	account   signer
 	keys      atomic.Pointer[keyring]
@@ -74,7 +77,7 @@ type funds struct {
 
 // New returns a sponsor that knows nothing of the chain until Run is called.
 func New(network stellar.Network, pool *pgxpool.Pool, rpc *stellarrpc.Client, config Config) *Sponsor {
-	s := &Sponsor{Config: config, network: network, pool: pool, rpc: rpc, account: newSigner(config.Key)}
+	s := &Sponsor{Config: config, network: network, pool: pool, rpc: rpc, replica: uuid.New(), account: newSigner(config.Key)}
 	s.keys.Store(&keyring{owned: map[stellar.Address]bool{s.account.address: true}, addresses: []string{config.Key.Address()}})
 	s.derive(config.Channels)
 	s.bid.Store(config.Fees.Floor)
@@ -94,9 +97,9 @@ func (s *Sponsor) Spendable() (stroops int64, known bool) {
 
 // upkeep is what Run remembers from one ledger to the next.
 type upkeep struct {
-	refreshed uint32 // a ledger
-	funded    time.Time
-	channels  tending
+	ledger, refreshed uint32
+	funded            time.Time
+	channels          tending
 }
 
 // Run keeps funds, bid and channels up to date until ctx ends.
@@ -104,26 +107,41 @@ func (s *Sponsor) Run(ctx context.Context, follower *stellarrpc.Follower) {
 	var u upkeep
 	for ctx.Err() == nil {
 		ledger, next := follower.Next()
-		var retry <-chan time.Time
-		if ledger != 0 {
-			turn, cancel := context.WithTimeout(ctx, time.Minute)
-			err := errors.Join(s.watchFunds(turn, ledger, &u), s.tend(turn, ledger, &u.channels))
-			if cancel(); err != nil {
-				jobs.Failed(ctx, "sponsor", fmt.Errorf("%s: %w", s.network, err))
-				retry = time.After(2 * time.Second)
-			}
+		turn, cancel := context.WithTimeout(ctx, 2*time.Minute)
+		err := s.keepUp(turn, follower, ledger, &u)
+		if cancel(); err != nil {
+			jobs.Failed(ctx, "sponsor", fmt.Errorf("%s: %w", s.network, err))
 		}
 		select {
 		case <-ctx.Done():
 		case <-next:
-		case <-retry:
+		case <-time.After(censusInterval):
 		}
 	}
 }
 
+// keepUp calls the RPC only for a ledger that it has not dealt with, so it is as idle as the follower.
+func (s *Sponsor) keepUp(ctx context.Context, follower *stellarrpc.Follower, ledger uint32, u *upkeep) error {
+	if ledger == 0 {
+		return nil
+	}
+	if ledger == u.ledger {
+		_, err := s.Census(ctx) // An operator may have opened or closed some.
+		return err
+	}
+	if ledger < u.ledger {
+		*u = upkeep{channels: tending{reset: true}}
+	}
+	err := errors.Join(s.watchFunds(ctx, ledger, u), s.tend(ctx, follower, ledger, &u.channels))
+	if err == nil {
+		u.ledger = ledger
+	}
+	return err
+}
+
 // watchFunds refreshes, at every ledger while funds are low, and on testnet has a missing sponsor funded.
 func (s *Sponsor) watchFunds(ctx context.Context, ledger uint32, u *upkeep) error {
-	if f := s.funds.Load(); f == nil || s.isLow(*f) || ledger < u.refreshed || ledger >= u.refreshed+refreshEvery {
+	if f := s.funds.Load(); f == nil || s.isLow(*f) || u.refreshed == 0 || ledger >= u.refreshed+refreshEvery {
 		if err := s.refresh(ctx); err != nil {
 			return err
 		}

@@ -3,6 +3,7 @@ package sponsor
 import (
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -10,6 +11,7 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"pgregory.net/rapid"
 
+	"github.com/souk402/souk/internal/fair"
 	"github.com/souk402/souk/internal/seeded"
 	"github.com/souk402/souk/internal/stellar"
 )
@@ -71,28 +73,62 @@ func TestNoOrderOfChargesOverspends(t *testing.T) {
 		limits, granted := map[string]int64{"all": 1000, "costly": 250, "public": 500, "key": 500, "rich key": 2000}, map[string]int64{}
 		limits["costly public"], limits["costly key"], limits["costly rich key"] = 125, 125, 250
 		for range 40 {
+			subject := rapid.SampledFrom([]string{"public", "key", "rich key"}).Draw(t, "subject")
 			c := Charge{
-				Subject: rapid.SampledFrom([]string{"public", "key", "rich key"}).Draw(t, "subject"),
-				Costly:  rapid.Bool().Draw(t, "costly"), Stroops: rapid.Int64Range(1, 300).Draw(t, "stroops"),
+				Share:  fair.Share{subject},
+				Costly: rapid.Bool().Draw(t, "costly"), Stroops: rapid.Int64Range(1, 300).Draw(t, "stroops"),
 			}
-			if c.Subject == "rich key" {
-				c.SubjectBudget = limits[c.Subject]
+			if subject == "rich key" {
+				c.SubjectBudget = limits[subject]
 			}
-			shares := []string{"all", c.Subject}
+			shares := []string{"all", subject}
 			if c.Costly {
-				shares = append(shares, "costly", "costly "+c.Subject)
+				shares = append(shares, "costly", "costly "+subject)
 			}
 			fits := !slices.ContainsFunc(shares, func(share string) bool { return granted[share]+c.Stroops > limits[share] })
-			if err := s.Afford(spent, c); (err == nil) != fits || errors.Is(err, ErrFunds) {
+			// Only the last fifth of a shared limit is ever kept from a subject, and not from a new one.
+			owed := fits && (granted[subject] == 0 || granted["all"]+c.Stroops <= 800 && (!c.Costly || granted["costly"]+c.Stroops <= 200))
+			err := s.Afford(spent, c)
+			if err == nil && !fits || err != nil && owed || errors.Is(err, ErrFunds) {
 				t.Fatalf("%+v after %v: %v", c, granted, err)
 			}
 			for _, share := range shares {
-				if fits {
+				if err == nil {
 					granted[share] += c.Stroops
 				}
 			}
 		}
 	})
+}
+
+func TestHeavySpendersLeaveRoomForNewcomers(t *testing.T) {
+	s := New(stellar.Testnet, nil, nil, Config{Key: keypair.Root("sponsor"), Budget: Budget{Hourly: 10 * XLM, CallerPercent: 50, CostlyPercent: 25}})
+	s.funds.Store(&funds{exists: true, spendable: 100 * XLM})
+	spent := newSpending()
+	drain := func(share func(i int) fair.Share) (payments int) {
+		for s.Afford(spent, Charge{Share: share(payments), Stroops: 40_000}) == nil {
+			payments++
+		}
+		return payments
+	}
+	for _, tt := range []struct {
+		who   string
+		share func(int) fair.Share
+		least int
+	}{
+		{"a keyless caller", func(int) fair.Share { return fair.Share{"public", "a", "own"} }, 800},
+		{"another seller at its address", func(int) fair.Share { return fair.Share{"public", "a", "other"} }, 30},
+		{"the first, with ever new recipients", func(i int) fair.Share { return fair.Share{"public", "a", strconv.Itoa(i)} }, 0},
+		{"another address", func(int) fair.Share { return fair.Share{"public", "b", "own"} }, 30},
+		{"a third address", func(int) fair.Share { return fair.Share{"public", "c", "own"} }, 30},
+		{"a key", func(int) fair.Share { return fair.Share{"key:1"} }, 700},
+		{"a second key", func(int) fair.Share { return fair.Share{"key:2"} }, 90},
+		{"a third key", func(int) fair.Share { return fair.Share{"key:3"} }, 70},
+	} {
+		if got := drain(tt.share); got < tt.least {
+			t.Errorf("%s made %d payments, want at least %d", tt.who, got, tt.least)
+		}
+	}
 }
 
 // A change to the derivation would strand every operator's channel reserves.

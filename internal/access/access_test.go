@@ -3,6 +3,7 @@ package access
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/big"
 	"net/http"
 	"net/http/httptest"
@@ -138,6 +139,28 @@ func TestKeys(t *testing.T) {
 	expect("X-API-Key", secret, 429, "rate_limited")
 	if err := RevokeKey(ctx, pool, "shop"); !errors.Is(err, ErrNoSuchKey) {
 		t.Errorf("revoking twice gave %v", err)
+	}
+}
+
+func TestClientOfAnUndeclaredProxyCannotUseUpItsLimit(t *testing.T) {
+	gate := &Gate{config: GateConfig{RatePerMinute: 10}, limiter: newLimiter()}
+	admitted := func(forwardedFor func(int) string) (n int) {
+		for i := range 20 {
+			request := httptest.NewRequest(http.MethodGet, "/", nil)
+			request.Header.Set("X-Forwarded-For", forwardedFor(i))
+			if err := gate.LimitAddress(request); err == nil {
+				n++
+			} else if !strings.Contains(err.Error(), "TRUSTED_PROXY_HOPS") {
+				t.Errorf("%v does not name the cause", err)
+			}
+		}
+		return n
+	}
+	flood := admitted(func(int) string { return "192.0.2.7" })
+	// These may be other clients, or forged.
+	others := admitted(func(i int) string { return fmt.Sprint("198.51.100.", i) })
+	if flood != 5 || others != 5 {
+		t.Errorf("the flood got %d of 10, and the others %d", flood, others)
 	}
 }
 

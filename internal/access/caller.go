@@ -7,6 +7,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/souk402/souk/internal/fair"
 	"github.com/souk402/souk/internal/httpapi"
 )
 
@@ -17,6 +18,7 @@ const Public = "public"
 type Caller struct {
 	Subject string // Public, or "key:" and 16 hex digits of the key's digest
 	Address string // the client's IP address, or its /64 for IPv6
+	Account string // for a subject that pays on behalf of many accounts, the one that this payment is for
 
 	// Set for a key alone.
 	Network         string // the only network that the key pays on
@@ -38,6 +40,16 @@ func SetCaller(c *gin.Context, caller Caller) { c.Set(callerKey{}, caller) }
 
 // Keyed reports whether the caller showed a valid key.
 func (c Caller) Keyed() bool { return c.Network != "" }
+
+// Share says whose turn a payment takes at whatever is scarce. All callers with no key
+// are one group, which their addresses divide. A recipient only divides an address's
+// turns further, since anyone can make or name one.
+func (c Caller) Share(recipient string) fair.Share {
+	if c.Subject == Public {
+		return fair.Share{Public, c.Address, recipient}
+	}
+	return fair.Share{c.Subject, c.Account}
+}
 
 var errNoKey = &httpapi.Error{
 	Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized,

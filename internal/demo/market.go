@@ -134,7 +134,13 @@ func (m *Market) payAgain(ctx context.Context, s *seller, news string, listing *
 }
 
 func (m *Market) pay(ctx context.Context, s *seller) (*buyer.Purchase, error) {
-	purchase, err := m.Buyer.Pay(ctx, buyer.Request{Method: s.method, URL: s.url()})
+	request := buyer.Request{Method: s.method, URL: s.url()}
+	purchase, err := m.Buyer.Pay(ctx, request)
+	// Some of the nodes behind a public RPC learn of a new account several ledgers late.
+	for began := time.Now(); purchase == nil && ctx.Err() == nil && time.Since(began) < 45*time.Second; {
+		time.Sleep(time.Second)
+		purchase, err = m.Buyer.Pay(ctx, request)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("pay %s: %w", s.name, err)
 	}

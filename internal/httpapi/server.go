@@ -17,7 +17,7 @@ const (
 	headerTimeout = 5 * time.Second
 	readTimeout   = 10 * time.Second
 	// writeTimeout covers the longest wait for a ledger, with room to send the answer.
-	writeTimeout = 45 * time.Second
+	writeTimeout = 90 * time.Second
 	// idleTimeout outlasts that of common load balancers, so that they close first.
 	idleTimeout = 75 * time.Second
 )

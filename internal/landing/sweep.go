@@ -37,7 +37,7 @@ func (f *Finder) Sweep(ctx context.Context, after uint32, transfers []stellar.Tr
 	// A node refuses a start that it has not reached, but takes the end of its last ledger as a cursor.
 	end := protocol.MaxCursor
 	end.Ledger = after
-	page, err := f.rpc.Events(ctx, stellarrpc.EventQuery{Cursor: end.String(), Limit: sweepLimit, Filters: transferFilters(transfers)})
+	page, err := f.rpc.AtLeast(after).Events(ctx, stellarrpc.EventQuery{Cursor: end.String(), Limit: sweepLimit, Filters: transferFilters(transfers)})
 	if err != nil {
 		return Sweep{}, err
 	}

@@ -21,6 +21,8 @@ type Transaction struct {
 	Ledger          uint32
 	Succeeded       bool
 	Diagnostics     []xdr.DiagnosticEvent // of a failed one, if the node keeps them
+	// Underpaid is set if it failed because its fee left too little for rent and events.
+	Underpaid bool
 
 	auth   []xdr.SorobanAuthorizationEntry
 	events []xdr.ContractEvent
@@ -54,6 +56,7 @@ func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transacti
 	}
 	tx.auth = operations[0].Body.InvokeHostFunctionOp.Auth
 	if !tx.Succeeded {
+		tx.Underpaid = callResult(details.ResultXDR).Code == xdr.InvokeHostFunctionResultCodeInvokeHostFunctionInsufficientRefundableFee
 		tx.Diagnostics, err = stellar.DecodeAll[xdr.DiagnosticEvent](details.DiagnosticEventsXDR)
 		return tx, err
 	}
@@ -95,17 +98,23 @@ func (tx *Transaction) readMeta(details protocol.TransactionDetails) error {
 	return nil
 }
 
+// callResult returns the result of a transaction's contract call, or a malformed one if it has none.
+func callResult(encoded string) xdr.InvokeHostFunctionResult {
+	var result xdr.TransactionResult
+	if stellar.Decode64(encoded, &result) == nil {
+		if operations, _ := result.OperationResults(); len(operations) == 1 && operations[0].Tr != nil && operations[0].Tr.InvokeHostFunctionResult != nil {
+			return *operations[0].Tr.InvokeHostFunctionResult
+		}
+	}
+	return xdr.InvokeHostFunctionResult{Code: xdr.InvokeHostFunctionResultCodeInvokeHostFunctionMalformed}
+}
+
 // emittedNothing goes by a call's result, which is the hash of its return value and its events.
 func emittedNothing(encodedResult string, returned *xdr.ScVal) bool {
-	var result xdr.TransactionResult
-	if returned == nil || stellar.Decode64(encodedResult, &result) != nil {
+	if returned == nil {
 		return false
 	}
-	operations, _ := result.OperationResults()
-	if len(operations) != 1 || operations[0].Tr == nil || operations[0].Tr.InvokeHostFunctionResult == nil {
-		return false
-	}
-	hash, succeeded := operations[0].Tr.InvokeHostFunctionResult.GetSuccess()
+	hash, succeeded := callResult(encodedResult).GetSuccess()
 	preimage, err := xdr.InvokeHostFunctionSuccessPreImage{ReturnValue: *returned}.MarshalBinary()
 	return succeeded && err == nil && hash == sha256.Sum256(preimage)
 }

@@ -1,23 +1,20 @@
 // Package stellarrpc talks to Stellar RPC nodes over plain HTTP.
 //
 // The SDK's own client lets one failed or hung call stall every other, so only
-// its types are used. A node's URL often holds a credential and never appears
-// in an error.
+// its types are used. Each node has a scheduler, through which every call to it
+// passes. A node's URL often holds a credential and never appears in an error.
 package stellarrpc
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"net/http"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
-
-	"github.com/souk402/souk/internal/socket"
 )
 
 var (
@@ -30,10 +27,9 @@ var (
 // An Error is a call that no node answered usefully. It says nothing about the
 // transaction asked about: a send that ends in an Error may still land.
 type Error struct {
-	Method     string
-	Node       int           // which of the configured URLs failed last, from 1
-	RetryAfter time.Duration // what a rate-limited node asked for, else 0
-	Err        error
+	Method string
+	Node   int // which of the configured URLs failed last, from 1
+	Err    error
 }
 
 func (e *Error) Error() string { return fmt.Sprintf("RPC node %d: %s: %v", e.Node, e.Method, e.Err) }
@@ -52,25 +48,14 @@ type cluster struct {
 }
 
 // New returns a client for nodes of the network with this passphrase. A URL is
-// https, or http on loopback. No node is used before it has shown the passphrase.
+// https, or http on a private network. No node is used before it has shown the passphrase.
 func New(passphrase string, urls ...string) (*Client, error) {
 	if len(urls) == 0 {
 		return nil, errors.New("no RPC URL is given")
 	}
-	transport := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         socket.Dial,
-		ForceAttemptHTTP2:   true,
-		MaxIdleConnsPerHost: 256, // a ledger's worth of payments in flight
-		IdleConnTimeout:     50 * time.Second,
-		TLSHandshakeTimeout: callTimeout,
-		// HTTP/2 keeps a connection whose calls time out, so only a ping finds it dead.
-		HTTP2:          &http.HTTP2Config{SendPingTimeout: 2 * time.Second, PingTimeout: 3 * time.Second},
-		ReadBufferSize: 8 << 10,
-	}
 	c := &cluster{passphrase: passphrase}
 	for i, url := range urls {
-		n, err := newNode(url, transport)
+		n, err := newNode(url)
 		if err != nil {
 			return nil, fmt.Errorf("RPC URL %d %w", i+1, err)
 		}
@@ -100,7 +85,8 @@ func (c *cluster) reconsider(ctx context.Context) {
 	var asking sync.WaitGroup
 	for i, n := range c.nodes {
 		asking.Go(func() {
-			if health, err := ask[protocol.GetHealthResponse](ctx, &Client{cluster: c}, n, protocol.GetHealthMethodName, nil, nil); err == nil {
+			r := request[protocol.GetHealthResponse]{method: protocol.GetHealthMethodName, first: time.Now()}
+			if health, err := r.ask(ctx, &Client{cluster: c}, n); err == nil {
 				ledgers[i] = health.LatestLedger
 			}
 		})
@@ -111,63 +97,18 @@ func (c *cluster) reconsider(ctx context.Context) {
 	}
 }
 
-// CheckNetwork asks every node for its passphrase and reports one that serves
-// another network. A node that is down is checked when it is first used.
+// CheckNetwork asks every node for its passphrase and reports one that serves another
+// network, or is unsafe to reach. A node that is down is checked when it is first used.
 func (c *Client) CheckNetwork(ctx context.Context) error {
 	for i, n := range c.nodes {
-		if err := n.identify(ctx, c.passphrase); errors.Is(err, ErrWrongNetwork) {
+		if err := n.identify(ctx, c.passphrase); errors.Is(err, ErrWrongNetwork) || errors.Is(err, ErrPlainHTTP) {
 			return &Error{Method: protocol.GetNetworkMethodName, Node: i + 1, Err: err}
 		}
 	}
 	return nil
 }
 
-// call tries each node once. inspect returns the ledger that an answer speaks
-// of, or why the answer is the node's fault.
-func call[T any](ctx context.Context, c *Client, method string, params any, inspect func(*T) (uint32, error)) (T, error) {
-	var failure *Error
-	first := int(c.preferred.Load())
-	for i := range c.nodes {
-		index := (first + i) % len(c.nodes)
-		answer, err := ask(ctx, c, c.nodes[index], method, params, inspect)
-		if err == nil {
-			return answer, nil
-		}
-		failure = &Error{Method: method, Node: index + 1, Err: err}
-		if status, ok := errors.AsType[*statusError](err); ok {
-			failure.RetryAfter = status.retryAfter
-		}
-		if errors.Is(ctx.Err(), context.Canceled) {
-			break
-		}
-		c.rotateFrom(index)
-		if ctx.Err() != nil {
-			break
-		}
-	}
-	var none T
-	return none, failure
-}
-
-func ask[T any](ctx context.Context, c *Client, n *node, method string, params any, inspect func(*T) (uint32, error)) (T, error) {
-	var answer T
-	if err := n.identify(ctx, c.passphrase); err != nil {
-		return answer, err
-	}
-	if err := n.post(ctx, method, params, &answer); err != nil {
-		return answer, err
-	}
-	if inspect == nil {
-		return answer, nil
-	}
-	ledger, err := inspect(&answer)
-	switch {
-	case err != nil:
-		return answer, errors.New(n.redact(err.Error()))
-	case ledger == 0:
-		return answer, errors.New("the answer names no ledger")
-	case ledger < c.atLeast:
-		return answer, fmt.Errorf("%w: at ledger %d, not %d", ErrLagging, ledger, c.atLeast)
-	}
-	return answer, nil
+// isRationed reports whether the preferred node has lately asked for a pause.
+func (c *cluster) isRationed() bool {
+	return time.Since(c.nodes[c.preferred.Load()].calls.pausedUntil()) < time.Minute
 }

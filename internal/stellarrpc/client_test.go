@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/go-json-experiment/json"
@@ -66,12 +67,6 @@ func TestEachFaultFailsOverAndStays(t *testing.T) {
 			t.Errorf("fault %d: the first node was asked %d times", fault, asked)
 		}
 	}
-
-	s.FailNext("getHealth", sandbox.RateLimited)
-	_, err := connect(t, s.URL).Health(t.Context())
-	if failure, ok := errors.AsType[*stellarrpc.Error](err); !ok || failure.RetryAfter == 0 {
-		t.Errorf("got %v without a time to wait", err)
-	}
 }
 
 func TestHungCallStallsNoOther(t *testing.T) {
@@ -126,7 +121,7 @@ func TestErrorsNeverHoldTheURL(t *testing.T) {
 	defer untrusted.Close()
 	closed.Close()
 
-	for _, base := range []string{echo.URL, untrusted.URL, closed.URL, "ftp://127.0.0.1", "http://rpc.example", "http://127.0.0.1:port"} {
+	for _, base := range []string{echo.URL, untrusted.URL, closed.URL, "ftp://127.0.0.1", "http://192.0.2.1", "http://127.0.0.1:port"} {
 		client, err := stellarrpc.New(stellar.Testnet.Passphrase, base+"/v1/"+key+"?key="+key)
 		if err == nil {
 			_, err = client.Health(t.Context())
@@ -186,5 +181,34 @@ func TestCloseTimeMayBeANumberOrAString(t *testing.T) {
 		if err != nil || tx.LedgerCloseTime != 7 {
 			t.Errorf("%s: got %d, %v", form, tx.LedgerCloseTime, err)
 		}
+	}
+}
+
+func TestRateLimitDelaysCallsAndWastesFew(t *testing.T) {
+	t.Parallel()
+	s := sandboxtest.Start(t, sandboxtest.Manual)
+	client := connect(t, s.URL)
+	s.SetRateLimit(40)
+	var callers sync.WaitGroup
+	for range 160 {
+		callers.Go(func() {
+			if _, err := client.Health(t.Context()); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	callers.Wait()
+	if refused := s.Stats().Limited; refused == 0 || refused > 160 {
+		t.Errorf("160 calls drew %d refusals", refused)
+	}
+}
+
+func TestFundWaitsUntilTheRPCShowsTheAccount(t *testing.T) {
+	t.Parallel()
+	s := sandboxtest.Start(t)
+	s.SetFriendbotDelay(3)
+	account := stellar.AccountAddress([32]byte{1}).String()
+	if err := connect(t, s.URL).Fund(t.Context(), account); err != nil || s.Account(account) == nil {
+		t.Errorf("the account is not there: %v", err)
 	}
 }

@@ -7,9 +7,11 @@ import (
 	"net/http"
 	"net/url"
 	"time"
+
+	"github.com/souk402/souk/internal/stellar"
 )
 
-// Fund has the test network's Friendbot create an account.
+// Fund has the test network's Friendbot create an account, and waits until the RPC shows it.
 func (c *Client) Fund(ctx context.Context, address string) error {
 	network, err := c.Network(ctx)
 	if err != nil {
@@ -23,7 +25,7 @@ func (c *Client) Fund(ctx context.Context, address string) error {
 	query.Set("addr", address)
 	friendbot.RawQuery = query.Encode()
 
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, friendbot.String(), nil)
 	if err != nil {
@@ -38,5 +40,15 @@ func (c *Client) Fund(ctx context.Context, address string) error {
 	if response.StatusCode != http.StatusOK {
 		return fmt.Errorf("got HTTP %d from Friendbot", response.StatusCode)
 	}
-	return nil
+	for {
+		entries, _, err := c.Entries(ctx, AccountKey(stellar.MustAddress(address)))
+		if err == nil && entries[0] != nil {
+			return nil
+		}
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("the RPC does not show %s, which Friendbot has funded", address)
+		case <-time.After(500 * time.Millisecond):
+		}
+	}
 }

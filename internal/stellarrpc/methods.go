@@ -66,7 +66,9 @@ func (c *Client) Send(ctx context.Context, envelope string) (protocol.SendTransa
 	request := protocol.SendTransactionRequest{Transaction: envelope}
 	return call(ctx, c, protocol.SendTransactionMethodName, request, func(r *protocol.SendTransactionResponse) (uint32, error) {
 		switch r.Status {
-		case SendPending, SendDuplicate, SendLater, SendError:
+		case SendPending, SendDuplicate:
+			return max(r.LatestLedger, c.atLeast), nil // Even a lagging node passes it on.
+		case SendLater, SendError:
 			return r.LatestLedger, nil
 		}
 		return 0, fmt.Errorf("unknown status %s", r.Status)

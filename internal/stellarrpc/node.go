@@ -2,6 +2,7 @@ package stellarrpc
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -9,7 +10,7 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/url"
+	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -19,12 +20,10 @@ import (
 
 	"github.com/go-json-experiment/json"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
-
-	"github.com/souk402/souk/internal/socket"
 )
 
 const (
-	// callTimeout leaves time to ask a second node within a payment's 15 s.
+	// callTimeout leaves a payment time to ask a second node.
 	callTimeout = 8 * time.Second
 	// maxAnswerBytes holds a full page of getTransactions several times over.
 	maxAnswerBytes = 64 << 20
@@ -37,36 +36,7 @@ type node struct {
 	transport  http.RoundTripper
 	secrets    *strings.Replacer
 	identified atomic.Bool
-}
-
-func newNode(text string, transport http.RoundTripper) (*node, error) {
-	request, err := http.NewRequestWithContext(context.Background(), http.MethodPost, strings.TrimSpace(text), nil)
-	if err != nil || request.URL.Hostname() == "" {
-		return nil, errors.New("is not a URL such as https://rpc.example.com")
-	}
-	u := request.URL
-	if !socket.IsSecure(u) {
-		return nil, errors.New("must be https, or http on loopback")
-	}
-	request.Header.Set("Content-Type", "application/json")
-	// Every call is safe to repeat. This has net/http do so when a reused connection breaks, and is not sent.
-	request.Header["Idempotency-Key"] = nil
-	if password, _ := u.User.Password(); u.User != nil {
-		request.SetBasicAuth(u.User.Username(), password)
-	}
-	return &node{request: request, transport: transport, secrets: secretsOf(u)}, nil
-}
-
-// secretsOf hides each part of u that is long enough to be a credential,
-// since providers quote a key that they refuse.
-func secretsOf(u *url.URL) *strings.Replacer {
-	var pairs []string
-	for _, part := range strings.FieldsFunc(u.String(), func(r rune) bool { return strings.ContainsRune("/:@?&=", r) }) {
-		if len(part) >= 6 {
-			pairs = append(pairs, part, "…")
-		}
-	}
-	return strings.NewReplacer(pairs...)
+	calls      scheduler
 }
 
 // redact makes a node's own words safe to log.
@@ -138,7 +108,7 @@ func (n *node) post(ctx context.Context, method string, params, result any) erro
 	case err != nil:
 		return errors.New("the answer is not the expected JSON")
 	case answer.Error != nil:
-		return fmt.Errorf("error %d: %s", answer.Error.Code, n.redact(answer.Error.Message))
+		return fmt.Errorf("error %d: %w", answer.Error.Code, n.failure(answer.Error.Message))
 	}
 	return nil
 }
@@ -159,20 +129,59 @@ func (n *node) exchange(ctx context.Context, body []byte, answer *bytes.Buffer) 
 	if _, err := answer.ReadFrom(io.LimitReader(response.Body, maxAnswerBytes)); err != nil {
 		return anonymous(err)
 	}
-	if response.StatusCode != http.StatusOK {
-		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
-		return &statusError{response.StatusCode, min(time.Duration(seconds)*time.Second, maxRetryAfter)}
+	if response.StatusCode == http.StatusOK {
+		return nil
 	}
-	return nil
+	err = fmt.Errorf("HTTP %d %s", response.StatusCode, http.StatusText(response.StatusCode))
+	switch asked := retryAfter(response.Header.Get("Retry-After"), time.Now()); response.StatusCode {
+	case http.StatusTooManyRequests:
+		return &overloadError{error: err, retryAfter: cmp.Or(asked, time.Second)}
+	case http.StatusServiceUnavailable:
+		return &overloadError{error: err, retryAfter: asked, mayBeDown: true}
+	}
+	return err
 }
 
-type statusError struct {
-	status     int
-	retryAfter time.Duration
+// retryAfter reads the header, which holds seconds or a date.
+func retryAfter(header string, now time.Time) time.Duration {
+	seconds, _ := strconv.ParseUint(header, 10, 32)
+	wait := time.Duration(seconds) * time.Second
+	if date, err := http.ParseTime(header); err == nil {
+		wait = date.Sub(now)
+	}
+	return min(max(wait, 0), maxRetryAfter)
 }
 
-func (e *statusError) Error() string {
-	return fmt.Sprintf("HTTP %d %s", e.status, http.StatusText(e.status))
+// An overloadError is a call that a node turned away for load.
+type overloadError struct {
+	error
+	retryAfter time.Duration // how long all calls to the node must pause
+	mayBeDown  bool          // a proxy with no node behind it answers alike
+}
+
+// A rangeError is a call for a ledger that the node does not hold.
+type rangeError struct {
+	error
+	latest uint32
+}
+
+// stellar-rpc tells these failures from others only in words.
+var (
+	queueFull  = regexp.MustCompile(`preflight queue full|surpassed queue limit`)
+	outOfRange = regexp.MustCompile(`(?:within the ledger range: \d+ -|and the latest ledger:) (\d+)`)
+)
+
+// failure returns the error that a node has described.
+func (n *node) failure(message string) error {
+	err := errors.New(n.redact(message))
+	if queueFull.MatchString(message) {
+		return &overloadError{error: err}
+	}
+	if match := outOfRange.FindStringSubmatch(message); match != nil {
+		latest, _ := strconv.ParseUint(match[1], 10, 32)
+		return &rangeError{err, uint32(latest)}
+	}
+	return err
 }
 
 // anonymous keeps the cause of a network error and drops the host it names.
@@ -181,6 +190,9 @@ func anonymous(err error) error {
 		if errors.Is(err, cause) {
 			return fmt.Errorf("no answer: %w", cause)
 		}
+	}
+	if errors.Is(err, ErrPlainHTTP) {
+		return fmt.Errorf("the URL %w", ErrPlainHTTP)
 	}
 	if errno, ok := errors.AsType[syscall.Errno](err); ok {
 		return errno

@@ -16,6 +16,7 @@ const (
 type sighting struct {
 	ledger    uint32
 	after, by time.Time
+	resumed   bool // the closes before it went unwatched
 }
 
 // A pace forecasts the next close. On a steady network one poll a ledger is
@@ -27,6 +28,7 @@ type pace struct {
 	spread   time.Duration // the most that a recent close is known to have been early or late
 	creep    time.Duration
 	due      time.Time
+	adrift   bool // the interval is known, but not when the next close is due
 }
 
 func newPace(target time.Duration, now time.Time) pace {
@@ -39,8 +41,15 @@ func (p pace) isMeasured() bool { return len(p.closes) > 2 }
 // eager is the time between polls while a close is awaited.
 func (p pace) eager() time.Duration { return max(p.interval/100, 10*time.Millisecond) }
 
+// afterRest returns the forecast once some closes have gone unwatched.
+func (p pace) afterRest() pace {
+	p.adrift = true
+	return p
+}
+
 // with returns the forecast after one more close.
 func (p pace) with(last sighting) pace {
+	last.resumed, p.adrift = p.adrift, false
 	p.closes = append(slices.Clone(p.closes[max(0, len(p.closes)-paceWindow):]), last)
 	if p.due = last.by; !p.isMeasured() {
 		return p
@@ -52,7 +61,9 @@ func (p pace) with(last sighting) pace {
 	}
 	p.spread = 0
 	for i, s := range p.closes[1:] {
-		p.spread = max(p.spread, strayed(p.closes[i], s, p.interval))
+		if !s.resumed {
+			p.spread = max(p.spread, strayed(p.closes[i], s, p.interval))
+		}
 	}
 
 	if last.after.Equal(p.closes[len(p.closes)-2].by) {
@@ -77,6 +88,10 @@ func (p pace) pause(now time.Time, hurried bool) time.Duration {
 	const shortest = 20 * time.Millisecond
 	relaxed, untilDue := min(max(p.interval/4, shortest), time.Second), p.due.Sub(now)
 	switch {
+	case p.adrift && hurried:
+		return max(p.interval/20, shortest)
+	case p.adrift:
+		return relaxed
 	case !p.isMeasured():
 		return min(max(-untilDue/8, shortest), relaxed)
 	case untilDue > 2*p.spread:

@@ -20,7 +20,7 @@ func follow(gap func() time.Duration, every uint32) (polls float64, delay time.D
 		if hurried {
 			awaited, polls, delay = awaited+1, polls+float64(count), delay+now.Sub(closes)
 		}
-		p, closes = p.with(sighting{ledger, previous, now}), closes.Add(gap())
+		p, closes = p.with(sighting{ledger: ledger, after: previous, by: now}), closes.Add(gap())
 	}
 	return polls / float64(awaited), delay / time.Duration(awaited)
 }
@@ -53,7 +53,7 @@ func TestSlowSpellDoesNotHideTheClosesAfterIt(t *testing.T) {
 	p := newPace(TargetInterval, now)
 	for ledger := range uint32(paceWindow) {
 		now = now.Add(time.Minute)
-		p = p.with(sighting{ledger, now.Add(-time.Second), now})
+		p = p.with(sighting{ledger: ledger, after: now.Add(-time.Second), by: now})
 	}
 	if pause := p.pause(now, true); pause > 2*TargetInterval {
 		t.Errorf("the next poll is in %v", pause)

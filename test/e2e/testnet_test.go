@@ -14,6 +14,8 @@ import (
 func TestDevOnTestnet(t *testing.T) {
 	t.Parallel()
 	network := sandboxtest.Start(t)
+	network.SetFriendbotDelay(5)
+	network.SetPool(0, 3, 5)
 	output := mustRun(t, harness.Env{"PORT": harness.FreePort(), "TESTNET_RPC_URL": network.URL}, "dev", "--testnet", "--exit")
 	if !strings.Contains(output, "paid 0.01 XLM") || len(network.Transactions(0)) < 8 {
 		t.Errorf("the network saw %d transactions, and dev printed:\n%s", len(network.Transactions(0)), output)

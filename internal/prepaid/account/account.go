@@ -30,7 +30,7 @@ const Path = "/api/v1/prepaid"
 // A Limiter counts requests by client. *access.Gate is one.
 type Limiter interface {
 	Limit(client string) error
-	Address(r *http.Request) string
+	LimitAddress(r *http.Request) error
 }
 
 // Config is what Accounts needs.
@@ -134,11 +134,12 @@ func (a *Accounts) admit(c *gin.Context, admitted Credential) (caller Caller, er
 			return caller, err
 		}
 	}
-	client := "prepaid:" + caller.Account
 	if caller.Account == "" {
-		client = a.Limiter.Address(c.Request)
+		err = a.Limiter.LimitAddress(c.Request)
+	} else {
+		err = a.Limiter.Limit("prepaid:" + caller.Account)
 	}
-	if err := a.Limiter.Limit(client); err != nil {
+	if err != nil {
 		return caller, err
 	}
 	if admitted != Anyone && admitted&(caller.Credential|Optional) == 0 {

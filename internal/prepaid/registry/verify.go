@@ -28,12 +28,13 @@ func (r Registry) verify(c *gin.Context) error {
 	if err != nil {
 		return err
 	}
-	// Counted by caller and payee, or a popular service would be held to one address's limit.
-	client := found.Caller + ">" + found.Payee
 	if found.ID == uuid.Nil {
-		client = r.Limiter.Address(c.Request)
+		err = r.Limiter.LimitAddress(c.Request)
+	} else {
+		// Counted by caller and payee, or a popular service would be held to one address's limit.
+		err = r.Limiter.Limit(found.Caller + ">" + found.Payee)
 	}
-	if err := r.Limiter.Limit(client); err != nil {
+	if err != nil {
 		return err
 	}
 	answer := a2a.Verification{Terms: a2a.Terms{Currency: r.Book.Asset.Symbol}, Status: found.Status, SettledAt: found.SettledAt}
