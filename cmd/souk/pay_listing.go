@@ -145,6 +145,7 @@ func (l listedResource) fitBody(in input) (input, error) {
 	case in.bodyType == "" || flags[in.bodyType] == flags[wanted] || in.header.Get("Content-Type") != "":
 	case wanted == "":
 		return in, badSetting(flags[in.bodyType], "the listing is a %s, which has no body; use --query", l.Souk.Method)
+	case len(l.declared.BodyType) == 0: // it does not say
 	case in.bodyType == bodyData && wanted == bodyText:
 		in.bodyType = bodyText
 	default:

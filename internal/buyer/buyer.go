@@ -65,7 +65,6 @@ type Offer struct {
 	// Price is the amount as people read it, such as "0.01 USDC".
 	Price string
 
-	index    int // among the options
 	chain    Chain
 	transfer stellar.Transfer // from nobody yet
 }
@@ -77,14 +76,13 @@ func (b *Buyer) Choose(accepts []x402.Requirements) (Offer, error) {
 		return slices.IndexFunc([]error{ErrUnlisted, ErrNetwork, ErrAsset, ErrListedPrice, ErrPrice}, func(kind error) bool { return errors.Is(err, kind) })
 	}
 	refusal := errors.New("the seller offers no exact payment on Stellar")
-	for i, option := range accepts {
+	for _, option := range accepts {
 		network, err := stellar.ParseNetwork(option.Network)
 		if err != nil || option.Scheme != x402.SchemeExact {
 			continue
 		}
 		offer, err := b.consider(network, option)
 		if err == nil {
-			offer.index = i
 			return offer, nil
 		}
 		if closeness(err) >= closeness(refusal) {

@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"net/http"
 	"net/http/httptest"
+	"reflect"
 	"slices"
 	"strconv"
 	"strings"
@@ -78,7 +79,8 @@ func TestNoOfferIsAboveTheLimit(t *testing.T) {
 func TestABuyerHeldToAListingPaysOnlyItsPayeeAndAtMostItsPrice(t *testing.T) {
 	t.Parallel()
 	owner := stellar.Testnet.USDCIssuer
-	payees := []string{owner, stellar.Pubnet.USDCIssuer, must(xdr.MuxedAccountFromAccountId(owner, 7)).Address()}
+	muxed, _ := xdr.MuxedAccountFromAccountId(owner, 7)
+	payees := []string{owner, stellar.Pubnet.USDCIssuer, muxed.Address()}
 	seeded.Check(t, func(t *rapid.T) {
 		b, listed := on(stellar.Testnet, nil), terms(stellar.Testnet, owner)
 		listed.Amount = "5"
@@ -91,19 +93,12 @@ func TestABuyerHeldToAListingPaysOnlyItsPayeeAndAtMostItsPrice(t *testing.T) {
 
 		offer, err := b.Choose(accepts)
 		switch first := slices.IndexFunc(accepts, func(o x402.Requirements) bool { return o.PayTo == owner && o.Amount != "6" }); {
-		case first >= 0 && (err != nil || offer.index != first):
-			t.Fatalf("took option %d, want %d: %v", offer.index, first, err)
+		case first >= 0 && (err != nil || !reflect.DeepEqual(offer.Requirements, accepts[first])):
+			t.Fatalf("took %+v, want option %d: %v", offer.Requirements, first, err)
 		case first < 0 && !errors.Is(err, ErrUnlisted) && !errors.Is(err, ErrListedPrice):
 			t.Fatalf("got %+v, %v", offer.Requirements, err)
 		}
 	})
-}
-
-func must[T any](value T, err error) *T {
-	if err != nil {
-		panic(err)
-	}
-	return &value
 }
 
 func TestLifetimeIsWithinWhatTheOfficialFacilitatorAllows(t *testing.T) {

@@ -2,6 +2,7 @@ package buyer
 
 import (
 	"crypto/rand"
+	"reflect"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -13,16 +14,22 @@ const extensionPaymentIdentifier = "payment-identifier"
 
 // echo copies into the payment what it must repeat of the challenge. Stock sellers
 // compare it with their own, and a Bazaar lists the resource from it.
-func (p *Payment) echo(challenge x402.PaymentRequired, option int) (err error) {
+func (p *Payment) echo(challenge x402.PaymentRequired) (err error) {
 	if p.Payload.Extensions, err = withPaymentIdentifier(challenge.Extensions); err != nil {
 		return err
 	}
-	if source := challenge.Source; source != nil {
-		p.Payload.Resource, p.Unknown = source.Resource, source.Options()[option].Unknown
-		return nil
+	if challenge.Source == nil {
+		p.Payload.Resource, err = json.Marshal(challenge.Resource)
+		return err
 	}
-	p.Payload.Resource, err = json.Marshal(challenge.Resource)
-	return err
+	p.Payload.Resource = challenge.Source.Resource
+	for _, option := range challenge.Source.Options() {
+		if reflect.DeepEqual(option.Requirements, p.Payload.Accepted) {
+			p.Unknown = option.Unknown
+			break
+		}
+	}
+	return nil
 }
 
 // withPaymentIdentifier adds an id if the seller declares that extension, even as

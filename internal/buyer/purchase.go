@@ -43,7 +43,7 @@ func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentR
 	if err != nil {
 		return nil, offer, err
 	}
-	return payment, offer, payment.echo(challenge, offer.index)
+	return payment, offer, payment.echo(challenge)
 }
 
 // A Purchase is what came of a request.

@@ -51,7 +51,7 @@ type PaymentRequired struct {
 	Accepts    []Requirements `json:"accepts"`
 	Extensions jsontext.Value `json:"extensions,omitzero"`
 
-	// Source is what this was read from, if anything. Accepts then parallels its Options.
+	// Source is what this was read from, if anything. A payment echoes that.
 	Source *Demand `json:"-"`
 }
 

@@ -60,6 +60,7 @@ func (w *world) fillsInAListing(t *testing.T) {
 	}, `{"bodyType":"json","body":{"days":7},"queryParams":{"tag":["a","b"]},"headers":{"x-key":"demo"}}`, option)
 	poem := list("POST", "/poem", `{"bodyType":"text","body":"@no-such-file\nsecond line"}`)
 	form := list("POST", "/form", `{"bodyType":"form-data","body":{"file":"@no-such-file","pages":2},"headers":{"Content-Type":"multipart/form-data"}}`)
+	vague := list("POST", "/vague", `{}`)
 	plain := list("GET", "/plain", `{}`)
 
 	for want, args := range map[string][]string{
@@ -69,7 +70,8 @@ func (w *world) fillsInAListing(t *testing.T) {
 		"POST /poem key=\ntext/plain; charset=utf-8: @no-such-file\nsecond line\n":   {poem},
 		"POST /poem key=\ntext/plain; charset=utf-8: @me\n":                          {poem, "--text=@me"},
 		"POST /poem key=\ntext/plain; charset=utf-8: words\n":                        {poem, "-d", "words"},
-		"POST /form key=\nfile=@no-such-file\npages=2\n":                             {form},
+		"POST /vague key=\na=b\n":                        {vague, "-F", "a=b"},
+		"POST /form key=\nfile=@no-such-file\npages=2\n": {form},
 	} {
 		if got := w.pay(t, 0, args); got != want {
 			t.Errorf("%q: the seller got\n%swant\n%s", args[1:], got, want)
