@@ -15,6 +15,9 @@ import (
 // dollarSymbols name the accepted Assets that count as one US dollar a unit.
 var dollarSymbols = []string{"USDC", "PYUSD", "USDT", "USDP"}
 
+// IsDollar reports whether the accepted asset with this symbol counts as one US dollar a unit.
+func IsDollar(symbol string) bool { return slices.Contains(dollarSymbols, strings.ToUpper(symbol)) }
+
 // Assets are the tokens that the operator accepts, by network id. Only these
 // have a symbol or a price here: any other token can call itself USDC.
 type Assets map[string][]stellar.Asset
@@ -57,7 +60,7 @@ func goesBy(asset stellar.Asset, name string) bool {
 // ceiling returns the least amount of an accepted asset that costs more than the price.
 // It is zero when the price is in another currency.
 func ceiling(asset stellar.Asset, price *query.Price) amount {
-	inDollars := price.Asset == "" && slices.Contains(dollarSymbols, strings.ToUpper(asset.Symbol))
+	inDollars := price.Asset == "" && IsDollar(asset.Symbol)
 	if !inDollars && (price.Asset == "" || !goesBy(asset, price.Asset)) {
 		return amount{}
 	}

@@ -58,6 +58,8 @@ type SearchRequest struct {
 	Query  string
 	Limit  int
 	Cursor string
+	// Offset skips the best results. Unlike Cursor it can go back, but it shifts when ranks do.
+	Offset int
 }
 
 var (
@@ -129,6 +131,8 @@ func (r SearchRequest) validate() error {
 		return errQueryTooLong
 	case r.Limit < 0:
 		return InvalidParameter("limit", limitRule)
+	case r.Offset < 0 || r.Offset > maxOffset:
+		return InvalidParameter("offset", offsetRule)
 	case len(r.Cursor) > maxCursorLength:
 		return InvalidParameter("cursor", "must be at most 512 characters")
 	}

@@ -45,6 +45,7 @@ func (s *Service) searchPage(ctx context.Context, r SearchRequest) (*page, error
 	if q.seen, err = parseProgress(q.scope, r.Cursor, time.Now()); err != nil {
 		return nil, err
 	}
+	q.seen.earlier += r.Offset
 	if err := s.awaitCatalog(ctx); err != nil {
 		return nil, err
 	}
@@ -57,7 +58,7 @@ func (s *Service) searchPage(ctx context.Context, r SearchRequest) (*page, error
 
 	words := query.Parse(r.Query, s.symbols)
 	facts := SearchFacts{Method: FilterOnly}
-	q.criteria, facts.Recognised = constrain(criteriaOf(r.Filter), words)
+	q.criteria = facts.constrain(criteriaOf(r.Filter), words)
 	if words.Text != "" {
 		facts.Method, facts.Degraded = s.understand(ctx, &q, words.Text, turn.crowded)
 	}
@@ -66,22 +67,36 @@ func (s *Service) searchPage(ctx context.Context, r SearchRequest) (*page, error
 	return p, p.finish(s.mirror.search(p, q, facts, time.Now()))
 }
 
-// constrain adds the constraints in a query's words to those that parameters left open.
-func constrain(c criteria, words query.Query) (_ criteria, recognised []string) {
-	for _, field := range []struct {
-		name, value string
-		criterion   *string
-	}{{"network", words.Network, &c.Network}, {"type", words.Type, &c.Type}, {"asset", words.Asset, &c.Asset}} {
-		if field.value != "" && *field.criterion == "" {
-			*field.criterion = field.value
-			recognised = append(recognised, field.name+"="+field.value)
+// constrain adds the constraints in a query's words to those that parameters left open, and notes what became of each.
+func (f *SearchFacts) constrain(c criteria, words query.Query) criteria {
+	// applies reports whether the words' value fills a filter that the parameter left open.
+	applies := func(filter, parameter, value string) bool {
+		switch {
+		case value == "" || strings.EqualFold(parameter, value):
+		case parameter == "":
+			f.Recognised = append(f.Recognised, filter+"="+value)
+			return true
+		default:
+			f.Ignored = append(f.Ignored, Ignored{Filter: filter, Value: value, Reason: Overridden})
 		}
+		return false
 	}
-	if words.MaxPrice != nil && c.price == nil {
+	if applies("network", c.Network, words.Network) {
+		c.Network = words.Network
+	}
+	if applies("type", c.Type, words.Type) {
+		c.Type = words.Type
+	}
+	if applies("asset", c.Asset, words.Asset) {
+		c.Asset = words.Asset
+	}
+	if applies("maxPrice", c.price.String(), words.MaxPrice.String()) {
 		c.price = words.MaxPrice
-		recognised = append(recognised, "maxPrice="+words.MaxPrice.String())
 	}
-	return c, recognised
+	if words.NoCurrency != "" {
+		f.Ignored = append(f.Ignored, Ignored{Filter: "maxPrice", Value: words.NoCurrency, Reason: NoCurrency})
+	}
+	return c
 }
 
 // understand sets the inquiry's text and, if the model can be had, its vector.
@@ -136,7 +151,7 @@ func (m *mirror) search(p *page, q inquiry, facts SearchFacts, now time.Time) Se
 	if p.items < len(unseen) {
 		outcome.Pagination.Cursor = new(q.seen.after(unseen[:p.items]).cursor(q.scope, now))
 	} else if more {
-		outcome.PartialResults = true
+		outcome.PartialResults, outcome.Souk.Truncated = true, true
 	}
 	return outcome
 }

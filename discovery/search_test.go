@@ -56,6 +56,22 @@ func TestConstraintsAreHardFilters(t *testing.T) {
 	}
 }
 
+func TestWordsThatFilterNothingAreReported(t *testing.T) {
+	t.Parallel()
+	r := newCatalog(t).replica()
+	for _, tt := range []struct{ text, parameter, want string }{
+		{"weather under a cent", "maxPrice=0.1", "[{maxPrice 0.01 USD overridden}]"},
+		{"weather under a cent", "maxPrice=0.010", "[]"},
+		{"weather on testnet, mcp", "network=stellar:pubnet&type=http", "[{network stellar:testnet overridden} {type mcp overridden}]"},
+		{"weather paid in XLM", "asset=xlm", "[]"},
+		{"weather under 0.01", "", "[{maxPrice under 0.01 no_currency}]"},
+	} {
+		if got := fmt.Sprint(r.search(tt.text, tt.parameter).Souk.Ignored); got != tt.want {
+			t.Errorf("%q with %q: got %s, want %s", tt.text, tt.parameter, got, tt.want)
+		}
+	}
+}
+
 func TestTiesGoToTrustThenAgeAndNeverToPayments(t *testing.T) {
 	t.Parallel()
 	c := newCatalog(t)
@@ -146,8 +162,8 @@ func TestSearchCursorsWorkOnAnyReplicaToTheFullDepth(t *testing.T) {
 			}
 			found = replicas[page%2].search(text, "limit=37", "cursor="+*found.Pagination.Cursor)
 		}
-		if len(seen) != want {
-			t.Errorf("%q gave %d results, want %d", text, len(seen), want)
+		if len(seen) != want || found.Souk.Truncated != (want < all) {
+			t.Errorf("%q gave %d results, want %d; truncated is %v", text, len(seen), want, found.Souk.Truncated)
 		}
 	}
 }

@@ -59,14 +59,6 @@ func (c *searchCmd) Run(ctx context.Context) error {
 	return err
 }
 
-var whyDegraded = map[discovery.Degradation]string{
-	discovery.EmbeddingsOff:    "this service searches by words alone",
-	discovery.ModelLoading:     "the service searches by words alone until its model has loaded",
-	discovery.ModelUnavailable: "the service could not load its model, so it searches by words alone",
-	discovery.Indexing:         "some listings are so new that only their words find them",
-	discovery.Overloaded:       "the service is busy, so it searched by words alone",
-}
-
 // describeFound copes with another Bazaar's answer, which has none of our facts.
 func describeFound(found discovery.Found) string {
 	var out strings.Builder
@@ -107,8 +99,15 @@ func describeFound(found discovery.Found) string {
 	if len(found.Souk.Recognised) > 0 {
 		line("", "Read as filters: %s", strings.Join(found.Souk.Recognised, ", "))
 	}
+	for _, ignored := range found.Souk.Ignored {
+		if ignored.Reason == discovery.NoCurrency {
+			line("", "No price limit was set by %q, which names no known currency.", ignored.Value)
+		} else {
+			line("", "Not applied, because a flag sets that filter: %s=%s", ignored.Filter, ignored.Value)
+		}
+	}
 	if found.PartialResults {
-		line("", "Results may be missing: %s.", cmp.Or(whyDegraded[found.Souk.Degraded], string(found.Souk.Degraded), "the ranking was cut"))
+		line("", "Results may be missing: %s.", cmp.Or(found.Souk.Degraded.Explain(), "the ranking was cut"))
 	}
 	if cursor := found.Pagination.Cursor; cursor != nil {
 		line("", "For more, add --cursor=%s", terminal.Quote(*cursor))

@@ -1,6 +1,7 @@
 package query
 
 import (
+	"cmp"
 	"math/big"
 	"strings"
 )
@@ -23,6 +24,10 @@ var (
 		negation+costing+ceiling+` ?`+money+perCall,
 		costing+`(?:^| )`+money+perCall+` (?:or (?:less|under|below|cheaper)|at most|max)\b`+perCall,
 	)
+	bareCeiling = compile(ceiling + ` ?[€£¥]?(?:` + digits + `)|(?:` + digits + `) or (?:less|under|below|cheaper)\b`)
+	// A field that asks for a price holds one amount, with or without its currency.
+	moneyField  = compile(`^` + money + `$`)
+	numberField = compile(`^(?:` + digits + `)$`)
 	// magnitude follows a number that is not the whole amount, as in "$5 million".
 	magnitude = compile(`^(?:[.,]\d| ?(?:k|m|bn|thousand|million|billion|trillion)\b)`)
 	thousands = compile(`^[1-9]\d{0,2}(?:,\d{3})+(?:\.|$)`)
@@ -33,6 +38,20 @@ var (
 		"half": "1/2", "quarter": "1/4", "tenth": "1/10", "hundredth": "1/100", "thousandth": "1/1000", "of": "1",
 	}
 )
+
+// ParsePrice reads an amount as a person types it into a field: ".01", "0,01", "$0.01", "1¢" or "2 XLM".
+// A bare number is of the given asset. It returns nil if the text is no amount.
+func ParsePrice(text, asset string, symbols []string) *Price {
+	if numberField().MatchString(text) {
+		return &Price{Amount: readNumber(text), Asset: asset}
+	}
+	spans := moneyField().FindStringSubmatchIndex(text)
+	if spans == nil {
+		return nil
+	}
+	p := parser{symbols: symbols}
+	return p.readPrice(match{moneyField(), text, spans})
+}
 
 // price removes the price ceilings and returns the lowest. One in another
 // currency than the rest cannot be compared with them, and stays text.
@@ -91,11 +110,16 @@ func readNumber(text string) *big.Rat {
 	return product
 }
 
-// String gives the price as "0.02 USD" or "2 XLM".
-func (p Price) String() string {
+// Number gives the amount in decimal, as "0.02".
+func (p *Price) Number() string {
 	places, _ := p.Amount.FloatPrec()
-	if p.Asset == "" {
-		return p.Amount.FloatString(places) + " USD"
+	return p.Amount.FloatString(places)
+}
+
+// String gives the price as "0.02 USD" or "2 XLM", and nil as nothing.
+func (p *Price) String() string {
+	if p == nil {
+		return ""
 	}
-	return p.Amount.FloatString(places) + " " + p.Asset
+	return p.Number() + " " + cmp.Or(p.Asset, "USD")
 }

@@ -24,6 +24,8 @@ type Query struct {
 	Type     string
 	Asset    string // a symbol, spelled as it was given to Parse
 	MaxPrice *Price
+	// NoCurrency is a phrase in Text, such as "under 0.01", that would be a price limit if it named a known currency.
+	NoCurrency string
 }
 
 // A Price is an amount of an asset, or of US dollars when Asset is empty.
@@ -44,6 +46,9 @@ func Parse(text string, symbols []string) Query {
 	}
 	if mentions("$", "¢", "usd", "dollar", "cent", "penn") || mentions(symbols...) {
 		q.MaxPrice = p.price()
+	}
+	if q.MaxPrice == nil && strings.ContainsAny(whole, "0123456789") {
+		q.NoCurrency = bareCeiling().FindString(whole)
 	}
 	if mentions("net") {
 		q.Network = p.choose(networkPhrase, readNetwork)

@@ -81,6 +81,34 @@ func TestMentionsStayText(t *testing.T) {
 	}
 }
 
+func TestALimitWithNoCurrencyIsReported(t *testing.T) {
+	for text, want := range map[string]string{
+		"geocoder under 0.01": "under 0.01", "Below ,5 or max .5 on testnet": "max .5", "weather for 0,02 or less": "0,02 or less",
+		"at most 2 DOGE": "at most 2", "under €1": "under €1",
+		"under $0.01": "", "under 200 words for at most 1¢": "", "top 10 songs": "", "companies under $5 million": "",
+	} {
+		if got := Parse(text, symbols).NoCurrency; got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestParsePrice(t *testing.T) {
+	for text, want := range map[string]string{
+		".01": "0.01 EURC", "0,01": "0.01 EURC", "0,001": "0.001 EURC", "1,000": "1000 EURC", "010": "10 EURC",
+		"$0.01": "0.01 USD", "$ .5": "0.5 USD", "0,01$": "0.01 USD", "1¢": "0.01 USD", "half a cent": "0.005 USD", "2 xlm": "2 XLM",
+		"cheap": "", "-1": "", "1e3": "", "1/2": "", "1.2.3": "", "2 DOGE": "", "$5 million": "", "": "",
+	} {
+		got := ""
+		if price := ParsePrice(text, "EURC", symbols); price != nil {
+			got = price.String()
+		}
+		if got != want {
+			t.Errorf("%q: got %q, want %q", text, got, want)
+		}
+	}
+}
+
 func TestAnyTextParses(t *testing.T) {
 	words := rapid.OneOf(rapid.String(), rapid.SampledFrom([]string{
 		"on", "testnet", ",", "mcp", "under", "$", "1", "1,000.5", "¢", "not", "takes", "xlm", "or less", "K", "ſ",

@@ -1,0 +1,92 @@
+package discovery
+
+// A Found is a page of search results.
+type Found struct {
+	X402Version int    `json:"x402Version"`
+	Resources   []Item `json:"resources"`
+	SearchOutcome
+}
+
+// A SearchOutcome says how a page of results came about.
+type SearchOutcome struct {
+	PartialResults bool             `json:"partialResults"`
+	Pagination     SearchPagination `json:"pagination"`
+	Souk           SearchFacts      `json:"souk"`
+}
+
+// SearchPagination holds the number of results on a page, and the cursor of the next page if there is one.
+type SearchPagination struct {
+	Limit  int     `json:"limit"`
+	Cursor *string `json:"cursor"`
+}
+
+// SearchFacts are what Souk adds to a page of results.
+type SearchFacts struct {
+	Method Method `json:"method"`
+	// Recognised lists the constraints that were read from the query's words.
+	Recognised []string `json:"recognised"`
+	// Ignored lists the constraints in the query's words that filter nothing.
+	Ignored []Ignored `json:"ignored,omitempty"`
+	// Truncated marks the last page of a ranking that was cut while more resources fit.
+	Truncated bool `json:"truncated,omitzero"`
+	// Revision grows with each new version of a listing. Replicas that are up to date agree on it.
+	Revision int64 `json:"revision"`
+	// Degraded says why results were ranked without the embedding model.
+	Degraded Degradation `json:"degraded,omitzero"`
+}
+
+// An Ignored is a constraint in a query's words that was not applied.
+type Ignored struct {
+	Filter string `json:"filter"`
+	// Value is written as in Recognised. With NoCurrency it is the query's own phrase.
+	Value  string       `json:"value"`
+	Reason IgnoreReason `json:"reason"`
+}
+
+// An IgnoreReason says why a constraint was not applied.
+type IgnoreReason string
+
+// The reasons: a parameter sets the same filter to something else, or a limit names no known currency.
+const (
+	Overridden IgnoreReason = "overridden"
+	NoCurrency IgnoreReason = "no_currency"
+)
+
+// A Method is a way to order results.
+type Method string
+
+// The methods: by meaning and words, by words alone, and by trust and age when a query has only constraints.
+const (
+	Hybrid     Method = "hybrid"
+	Lexical    Method = "lexical"
+	FilterOnly Method = "filter"
+)
+
+// A Degradation is a reason to rank without the embedding model.
+type Degradation string
+
+// The reasons. Under Indexing the model is used, but many listings have no vector yet.
+const (
+	EmbeddingsOff    Degradation = "embeddings_off"
+	ModelLoading     Degradation = "model_loading"
+	ModelUnavailable Degradation = "model_unavailable"
+	Indexing         Degradation = "indexing"
+	Overloaded       Degradation = "overloaded"
+)
+
+// Explain says to a person, as a clause, why results may be missing.
+func (d Degradation) Explain() string {
+	switch d {
+	case EmbeddingsOff:
+		return "this service searches by words alone"
+	case ModelLoading:
+		return "the service searches by words alone until its model has loaded"
+	case ModelUnavailable:
+		return "the service could not load its model, so it searches by words alone"
+	case Indexing:
+		return "some listings are so new that only their words find them"
+	case Overloaded:
+		return "the service is busy, so it searched by words alone"
+	}
+	return string(d)
+}
