@@ -27,9 +27,13 @@ var referenceTemplate = parse("reference.html")
 // A reference is an OpenAPI document, arranged for reading.
 type reference struct {
 	Title, Description string
+	Credentials        []credential
 	Groups             []group
 	Schemas            []shape
 }
+
+// A credential is a kind of bearer token.
+type credential struct{ Name, Description string }
 
 type group struct {
 	Name, Description string
@@ -41,6 +45,10 @@ type operation struct {
 	Parameters                                 []member
 	Body                                       *shape
 	Responses                                  []shape
+	// Credentials names those of which a caller sends one. With CredentialOptional it may send none.
+	Credentials        []string
+	CredentialOptional bool
+	Example            example
 }
 
 // A shape is a named schema, a request body or a response.
@@ -82,7 +90,11 @@ func referencePage(openAPI func() []byte) func(*gin.Context) error {
 	}
 }
 
-type document struct{ components map[string]map[string]node }
+type document struct {
+	components map[string]map[string]node
+	// examples are by operation id.
+	examples map[string]node
+}
 
 func readReference(openAPI []byte) (reference, error) {
 	root := node(openAPI).members()
@@ -90,11 +102,14 @@ func readReference(openAPI []byte) (reference, error) {
 	if len(paths) == 0 {
 		return reference{}, errors.New("it describes no route")
 	}
-	d := document{components: map[string]map[string]node{}}
+	d := document{components: map[string]map[string]node{}, examples: root["x-examples"].members()}
 	for kind, named := range root["components"].members() {
 		d.components[kind] = named.members()
 	}
 	r := reference{Title: root["info"].at("title").String(), Description: root["info"].at("description").String()}
+	for _, name := range slices.Sorted(maps.Keys(d.components["securitySchemes"])) {
+		r.Credentials = append(r.Credentials, credential{name, d.components["securitySchemes"][name].at("description").String()})
+	}
 	for _, tag := range root["tags"].elements() {
 		r.Groups = append(r.Groups, group{Name: tag.at("name").String(), Description: tag.at("description").String()})
 	}
@@ -155,6 +170,13 @@ func (d document) operation(method, route string, spec map[string]node, common n
 	responses := spec["responses"].members()
 	for _, status := range slices.Sorted(maps.Keys(responses)) {
 		op.Responses = append(op.Responses, d.message(status, responses[status]))
+	}
+	for _, requirement := range spec["security"].elements() {
+		op.Credentials = slices.AppendSeq(op.Credentials, maps.Keys(requirement.members()))
+		op.CredentialOptional = op.CredentialOptional || len(requirement.members()) == 0
+	}
+	if !slices.Contains(spec["tags"].strings(), "Pages") {
+		op.Example = newExample(op, d.examples[spec["operationId"].String()].members())
 	}
 	return op
 }
