@@ -15,6 +15,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/postgres"
@@ -115,6 +116,10 @@ func (d *devRun) newService(ctx context.Context, databaseURL string) (*service, 
 	if _, err := parse(settings, flags); err != nil {
 		return nil, err
 	}
+	settings.dev = pages.Dev{Program: program(), PayerFile: d.payerFile()}
+	if d.sandbox != nil {
+		settings.dev.RPCURL = d.rpcURL // any other RPC's address may hold a key
+	}
 	s, err := newService(ctx, settings)
 	if err != nil {
 		return nil, err
@@ -158,7 +163,7 @@ func (d *devRun) printTips() {
 }
 
 func (d *devRun) show(ctx context.Context) error {
-	if err := os.WriteFile(filepath.Join(d.dir, "payer"), []byte(d.Buyer.Key.Seed()), 0o600); err != nil {
+	if err := os.WriteFile(d.payerFile(), []byte(d.Buyer.Key.Seed()), 0o600); err != nil {
 		return err
 	}
 	if err := d.AwaitReady(ctx); err != nil {
@@ -202,16 +207,22 @@ func (d *devRun) suggest(purpose string, args ...string) {
 		}
 	}
 	if args[0] == "pay" || slices.Contains(args, "--pay") {
-		words = append(words, "SOUK_PAYER_SECRET_FILE="+terminal.Quote(filepath.Join(d.dir, "payer")))
+		words = append(words, "SOUK_PAYER_SECRET_FILE="+terminal.Quote(d.payerFile()))
 	}
-	// go run starts a binary from its build folder.
-	if strings.Contains(os.Args[0], "go-build") {
-		words = append(words, "go run ./cmd/souk")
-	} else {
-		words = append(words, terminal.Quote(os.Args[0]))
-	}
+	words = append(words, program())
 	for _, arg := range args {
 		words = append(words, terminal.Quote(arg))
 	}
 	d.tips = append(d.tips, fmt.Sprintf("\n  # %s\n  %s\n", purpose, strings.Join(words, " ")))
+}
+
+func (d *devRun) payerFile() string { return filepath.Join(d.dir, "payer") }
+
+// program returns the shell's words that start souk as this process was started.
+func program() string {
+	// go run starts a binary from its build folder.
+	if strings.Contains(os.Args[0], "go-build") {
+		return "go run ./cmd/souk"
+	}
+	return terminal.Quote(os.Args[0])
 }

@@ -19,6 +19,8 @@ import (
 
 type historySettings struct {
 	LogSigningKey secret `env:"LOG_SIGNING_KEY" help:"The key that signs the history log, as 64 hexadecimal digits. Only workers need it. Unset, one is derived from the sponsor's secret if that is set, or else made under DATA_DIR."`
+
+	dev pages.Dev // set only by souk dev
 }
 
 func (h historySettings) keyring(storage storageSettings, sponsors ...secret) (history.Keyring, error) {
@@ -62,10 +64,11 @@ func (s *service) addHistory(ctx context.Context) error {
 	log := history.NewReader(s.db.Pool)
 	historyroutes.Routes(s.routes.Group("", httpapi.AllowAnyOrigin), log)
 	config := pages.Config{Catalog: s.discovery, History: log, Sellers: sellers{s}, Assets: map[string][]stellar.Asset{}, OpenAPI: docs.OpenAPI}
+	config.Dev = s.settings.dev
 	for _, chain := range s.chains {
 		config.Assets[chain.ID] = chain.assets
 	}
-	pages.Routes(s.routes, config)
+	pages.Routes(s.router, config, s.gate.Handle)
 	return nil
 }
 

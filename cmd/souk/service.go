@@ -128,11 +128,11 @@ func (s *service) addWorker(ctx context.Context) error {
 }
 
 func (s *service) addMonitoring(ctx context.Context) error {
-	s.router.GET("/health", func(c *gin.Context) {
+	s.router.Match(httpapi.ReadMethods, "/health", func(c *gin.Context) {
 		httpapi.JSON(c, http.StatusOK, gin.H{"status": "ok", "version": version()})
 	})
-	s.router.GET("/ready", s.ready.Handle)
-	s.routes.GET("/openapi.json", httpapi.AllowAnyOrigin, func(c *gin.Context) {
+	s.router.Match(httpapi.ReadMethods, "/ready", s.ready.Handle)
+	s.routes.Match(httpapi.ReadMethods, "/openapi.json", httpapi.AllowAnyOrigin, func(c *gin.Context) {
 		c.Data(http.StatusOK, "application/json", docs.OpenAPI())
 	})
 	if s.settings.MetricsPort == 0 {

@@ -3,138 +3,130 @@ package pages
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"hash/crc32"
-	"maps"
-	"net/url"
-	"slices"
+	"net/http"
+	"strconv"
 	"strings"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/stellar"
 )
 
 const (
 	itemsPerPage = 20
-	tileColours  = 6
+	// maxPage keeps a page's offset within what discovery takes.
+	maxPage = 50_000
 )
 
 var catalogTemplate = parse("catalog.html")
 
 type catalogPage struct {
-	Query  string
-	Filter discovery.Filter
-	// Networks and Assets are the choices that the filters offer.
-	Networks, Assets []string
+	Form searchForm
+	// Filters describes all that narrows the results, whether the form or the query's words set it.
+	Filters []string
+	Notes   []note
+	Problem string
 
-	Cards      []card
-	Total      int
-	Recognised []string
-	Problem    string
-	// First and Next link to other pages of the same results.
-	First, Next string
+	Cards []card
+	// From and To are the places of the first and last card. Total is zero if it is not known.
+	From, To, Total int
+	// Truncated marks the last page of a ranking that was cut.
+	Truncated bool
+	// First, Previous and Next link to other pages of the same results.
+	First, Previous, Next string
 	// Unfiltered links to the same search without its filters, if it has any.
 	Unfiltered string
 	BaseURL    string
 }
 
-// A card is an item as the catalog and its own page introduce it.
-type card struct {
-	discovery.Item
-	Name, Initial string
-	Colour        uint32
-	// Host stands apart from the rest of the URL: it is the one part that a seller cannot invent.
-	Scheme, Host, Path string
-	Prices             []string
-}
+// A note tells of something that the search did not do. Its link, if it has one, does it.
+type note struct{ Text, Action, Link string }
 
 func (s *site) catalog(c *gin.Context) error {
-	field := func(name string) string { return strings.TrimSpace(c.Query(name)) }
-	page := catalogPage{
-		Query: field("q"),
-		Filter: discovery.Filter{
-			Type: field("type"), Network: field("network"), Asset: field("asset"), MaxPrice: field("maxPrice"), PayTo: field("payTo"),
-		},
-		Networks: slices.Sorted(maps.Keys(s.Assets)),
-		Assets:   s.Assets.Symbols(),
-		BaseURL:  baseURL(c),
+	number, _ := strconv.Atoi(c.Query("page")) // anything else is the first page
+	number = min(max(number, 1), maxPage)
+	form, err := s.readForm(c.Request.URL.Query())
+	page := catalogPage{Form: form, Filters: form.filters(), BaseURL: baseURL(c)}
+	if len(page.Filters) > 0 {
+		page.Unfiltered = searchForm{}.link("q", form.Query)
 	}
-	cursor, err := s.fill(c.Request.Context(), &page, field("cursor"))
+	if err == nil {
+		err = s.fill(c.Request.Context(), &page, number)
+	}
 	status, problem, err := inForm(err)
 	if err != nil {
 		return err
 	}
 	page.Problem = problem
-	page.link(field("cursor") != "", cursor)
-	render(c, status, catalogTemplate, frame{Title: cmp.Or(page.Query, "Catalog"), Section: "catalog", Page: page})
+	reloadOnBack(c)
+	render(c, status, catalogTemplate, frame{Title: cmp.Or(form.Query, "Catalog"), Section: "catalog", Page: page})
 	return nil
 }
 
-func (s *site) fill(ctx context.Context, page *catalogPage, cursor string) (next *string, _ error) {
-	if page.Query == "" {
-		listed, err := s.Catalog.List(ctx, discovery.ListRequest{Filter: page.Filter, Limit: itemsPerPage, Cursor: cursor})
-		page.Cards, page.Total = s.cards(listed.Items...), listed.Pagination.Total
-		return listed.Pagination.Cursor, err
-	}
-	found, err := s.Catalog.Search(ctx, discovery.SearchRequest{Filter: page.Filter, Query: page.Query, Limit: itemsPerPage, Cursor: cursor})
-	page.Cards, page.Recognised = s.cards(found.Resources...), found.Souk.Recognised
-	return found.Pagination.Cursor, err
+// reloadOnBack keeps the page out of the browser's back/forward cache, which would show its results under
+// the form as it was last edited. Chrome caches even a no-store page, unless a cookie has changed since.
+// The cookie is never read.
+func reloadOnBack(c *gin.Context) {
+	c.Header("Cache-Control", "no-store")
+	http.SetCookie(c.Writer, &http.Cookie{
+		Name: "results", Value: fmt.Sprint(crc32.ChecksumIEEE([]byte(c.Request.URL.RawQuery))),
+		MaxAge: 1, HttpOnly: true, SameSite: http.SameSiteStrictMode,
+	})
 }
 
-func (p *catalogPage) link(pastFirst bool, next *string) {
-	query := url.Values{}
-	set := func(name, value string) {
-		if value != "" {
-			query.Set(name, value)
+// fill reads the page of results with this number, from 1.
+func (s *site) fill(ctx context.Context, page *catalogPage, number int) error {
+	form, offset := page.Form, (number-1)*itemsPerPage
+	var next *string
+	if form.Query == "" {
+		listed, err := s.Catalog.List(ctx, discovery.ListRequest{Filter: form.Filter, Limit: itemsPerPage, Offset: offset})
+		if err != nil {
+			return err
 		}
+		page.Cards, page.Total, next = s.cards(listed.Items...), listed.Pagination.Total, listed.Pagination.Cursor
+	} else {
+		found, err := s.Catalog.Search(ctx, discovery.SearchRequest{Filter: form.Filter, Query: form.Query, Limit: itemsPerPage, Offset: offset})
+		if err != nil {
+			return err
+		}
+		page.Cards, page.Truncated, next = s.cards(found.Resources...), found.Souk.Truncated, found.Pagination.Cursor
+		page.explain(found.Souk)
 	}
-	set("q", p.Query)
-	bare := "/?" + query.Encode()
-	for name, value := range map[string]string{
-		"type": p.Filter.Type, "network": p.Filter.Network, "asset": p.Filter.Asset, "maxPrice": p.Filter.MaxPrice, "payTo": p.Filter.PayTo,
-	} {
-		set(name, value)
-	}
-	first := "/?" + query.Encode()
-	if first != bare {
-		p.Unfiltered = bare
-	}
-	if pastFirst {
-		p.First = first
-	}
+	page.From, page.To = offset+1, offset+len(page.Cards)
 	if next != nil {
-		query.Set("cursor", *next)
-		p.Next = "/?" + query.Encode()
+		page.Next = form.link("page", strconv.Itoa(number+1))
+	} else if !page.Truncated {
+		page.Total = page.To
 	}
+	if number > 1 {
+		page.First, page.Previous = form.link("page", ""), form.link("page", strconv.Itoa(number-1))
+	}
+	return nil
 }
 
-func (s *site) cards(items ...discovery.Item) []card {
-	cards := make([]card, len(items))
-	for i, item := range items {
-		c := card{Item: item}
-		var rest string
-		c.Scheme, rest, _ = strings.Cut(item.Resource, "://")
-		c.Host, _, _ = strings.Cut(rest, "/")
-		c.Path = rest[len(c.Host):]
-		c.Name = cmp.Or(strings.TrimSpace(item.ServiceName), item.Souk.ToolName, strings.Trim(c.Path, "/"), c.Host, item.Resource)
-		c.Initial = strings.ToUpper(string([]rune(c.Name)[:1]))
-		c.Colour = crc32.ChecksumIEEE([]byte(c.Host+c.Name)) % tileColours
-		for _, option := range item.Accepts {
-			if price := s.price(option.Network, option.Asset, option.Amount); !slices.Contains(c.Prices, price) {
-				c.Prices = append(c.Prices, price)
+// explain says what the search made of the query.
+func (p *catalogPage) explain(facts discovery.SearchFacts) {
+	for _, recognised := range facts.Recognised {
+		name, value, _ := strings.Cut(recognised, "=")
+		p.Filters = append(p.Filters, describeFilter(name, value))
+	}
+	for _, ignored := range facts.Ignored {
+		n := note{Text: fmt.Sprintf("“%s” set no price limit, because it names no currency that is known here. Add $ to it, or use “Up to”.", ignored.Value)}
+		if ignored.Reason == discovery.Overridden {
+			n = note{
+				Text:   fmt.Sprintf("Your words ask for “%s”, but a filter above says otherwise and was used instead.", describeFilter(ignored.Filter, ignored.Value)),
+				Action: "Follow my words", Link: p.Form.link(ignored.Filter, ""),
 			}
 		}
-		cards[i] = c
+		p.Notes = append(p.Notes, n)
 	}
-	return cards
-}
-
-// price names only the tokens that the operator accepts: any other can call itself USDC.
-func (s *site) price(network, contract, amount string) string {
-	asset, known := s.Assets.Find(network, contract)
-	if units, err := stellar.ParseAmount(amount); known && err == nil {
-		return asset.Format(units)
+	if facts.Degraded != "" {
+		n := note{Text: "Results may be missing: " + facts.Degraded.Explain() + "."}
+		if facts.Degraded != discovery.EmbeddingsOff {
+			n.Action, n.Link = "Search again", p.Form.link("page", "")
+		}
+		p.Notes = append(p.Notes, n)
 	}
-	return amount + " units of " + shortAddress(contract)
 }

@@ -81,16 +81,3 @@ func (s *site) ask(ctx context.Context, page *checkPage) (err error) {
 	}
 	return err
 }
-
-func (s *site) recheck(c *gin.Context) error {
-	item, err := s.Catalog.Get(c.Request.Context(), c.Param("id"))
-	if err != nil {
-		return err
-	}
-	id := item.Souk.Listings[0].ID
-	if err := s.Sellers.Recheck(c.Request.Context(), id); err != nil {
-		return err
-	}
-	c.Redirect(http.StatusSeeOther, "/listings/"+id.String()+"?asked=1#status")
-	return nil
-}

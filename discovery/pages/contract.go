@@ -6,26 +6,36 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/terminal"
 )
 
 const (
-	maxFieldsShown   = 40
-	maxExampleLength = 4000
+	maxFieldsShown = 60
+	maxFieldDepth  = 5
+	maxValueLength = 240
 )
 
 // A contract is what a resource takes and gives, as its bazaar extension declares.
 type contract struct {
-	Inputs, Outputs []field
-	// Omitted counts fields past the most that a page shows.
-	Omitted                   int
+	Inputs, Outputs fieldList
+	// BodyType is set if the resource takes a body. BodyExample is also that of a tool's arguments.
+	BodyType, BodyExample     string
 	OutputType, OutputExample string
 
-	input node
+	// The parts of a request. A tool's arguments are its body.
+	query, headers, body input
+}
+
+// An input is one part of a request.
+type input struct {
+	schema  schema
+	example node
+}
+
+type fieldList struct {
+	Fields []field
+	// Cut reports that there are fields past the most that a page shows.
+	Cut bool
 }
 
 type field struct {
@@ -33,106 +43,78 @@ type field struct {
 	Required                             bool
 }
 
-// A node is a seller's JSON, in which anything may be missing or of another type.
-type node jsontext.Value
-
-func (n node) members() map[string]node {
-	var raw map[string]jsontext.Value
-	_ = json.Unmarshal(n, &raw) // anything but an object has no members
-	members := make(map[string]node, len(raw))
-	for name, value := range raw {
-		members[name] = node(value)
-	}
-	return members
-}
-
-func (n node) at(path ...string) node {
-	for _, name := range path {
-		n = n.members()[name]
-	}
-	return n
-}
-
-func (n node) elements() []node {
-	var raw []jsontext.Value
-	_ = json.Unmarshal(n, &raw) // anything but an array has no elements
-	elements := make([]node, len(raw))
-	for i, value := range raw {
-		elements[i] = node(value)
-	}
-	return elements
-}
-
-// String returns a string's text, or any other value's JSON.
-func (n node) String() string {
-	var text string
-	if jsontext.Value(n).Kind() != '"' || json.Unmarshal(n, &text) != nil {
-		return string(n)
-	}
-	return text
-}
-
-func (n node) strings() []string {
-	var texts []string
-	for _, element := range n.elements() {
-		texts = append(texts, element.String())
-	}
-	return texts
-}
-
-func (n node) indented() string {
-	value := jsontext.Value(n).Clone()
-	if value.Indent(jsontext.WithIndent("  ")) != nil {
-		return ""
-	}
-	lines := strings.Split(clip(string(value), maxExampleLength), "\n")
-	for i, line := range lines {
-		lines[i] = terminal.Text(line)
-	}
-	return strings.Join(lines, "\n")
-}
-
 func readContract(extension bazaar.Extension) contract {
-	info, schema := node(extension.Info), node(extension.Schema).at("properties")
-	c := contract{input: info.at("input"), OutputType: info.at("output", "type").String()}
-	declared, examples := schema.at("input", "properties").members(), c.input.members()
-	for _, place := range [][2]string{{"pathParams", "path"}, {"queryParams", "query"}, {"headers", "header"}, {"body", "body"}} {
-		c.Inputs = append(c.Inputs, fields(place[1], declared[place[0]], examples[place[0]])...)
+	info, declared := node(extension.Info).members(), readSchema(node(extension.Schema))
+	examples := info["input"].members()
+	part := func(name string) input { return input{declared.property("input").property(name), examples[name]} }
+	c := contract{
+		query: part("queryParams"), headers: part("headers"), body: part("body"),
+		OutputType: info["output"].at("type").String(), OutputExample: info["output"].at("example").indented(),
 	}
-	c.Inputs = append(c.Inputs, fields("argument", examples["inputSchema"], examples["example"])...)
-	c.Outputs = fields("", schema.at("output", "properties", "example"), nil)
-	c.OutputExample = info.at("output", "example").indented()
-	for _, list := range []*[]field{&c.Inputs, &c.Outputs} {
-		if extra := len(*list) - maxFieldsShown; extra > 0 {
-			*list, c.Omitted = (*list)[:maxFieldsShown], c.Omitted+extra
+	c.Inputs.addMembers("", "path", part("pathParams"), maxFieldDepth)
+	c.Inputs.addMembers("", "query", c.query, maxFieldDepth)
+	c.Inputs.addMembers("", "header", c.headers, maxFieldDepth)
+	switch {
+	case examples["inputSchema"] != nil:
+		c.body = input{readSchema(examples["inputSchema"]), examples["example"]}
+		c.Inputs.addMembers("", "argument", c.body, maxFieldDepth)
+	case examples["bodyType"] != nil || c.body.example != nil:
+		c.BodyType = cmp.Or(examples["bodyType"].String(), "json")
+		if c.BodyType != "text" && c.body.isObject() {
+			c.Inputs.addMembers("", "body", c.body, maxFieldDepth)
+		} else {
+			// Text, an array or a lone value has no member to stand for it.
+			c.Inputs.add(field{Name: "body", Required: true}, input{schema: c.body.schema}, maxFieldDepth)
 		}
 	}
+	if c.BodyExample = c.body.example.indented(); c.BodyType == "text" {
+		c.BodyExample = printable(c.body.example.String())
+	} else if c.BodyExample == "{}" {
+		c.BodyExample = ""
+	}
+	c.Outputs.addMembers("", "", input{schema: declared.property("output").property("example")}, maxFieldDepth)
 	return c
 }
 
-// fields lists an object's members, from its schema and its example alike, required ones first.
-func fields(in string, schema, example node) []field {
-	properties, values := schema.at("properties").members(), example.members()
-	required := map[string]bool{}
-	for _, name := range schema.at("required").strings() {
-		required[name] = true
+func (in input) isObject() bool { return in.example.kind() == '{' || in.schema.propertyNames() != nil }
+
+// add lists a field, and then those inside it.
+func (l *fieldList) add(f field, value input, depth int) {
+	f.Name = elide(f.Name, maxValueLength)
+	f.Type = clip(value.schema.typeName(), maxValueLength)
+	f.Description = clip(value.schema.first("description"), 2*maxValueLength)
+	at := len(l.Fields)
+	l.Fields = append(l.Fields, f)
+	// An example alone adds no inner field: it reads better whole.
+	if len(value.schema.parts) > 0 {
+		l.addMembers(f.Name, f.In, value, depth-1)
 	}
-	names := slices.AppendSeq(slices.Collect(maps.Keys(properties)), maps.Keys(values))
+	if len(l.Fields) == at+1 {
+		l.Fields[at].Example = clip(value.example.String(), maxValueLength)
+	}
+}
+
+// addMembers lists the members of an object, or of an array's elements, from the schema and the example alike. Required ones come first.
+func (l *fieldList) addMembers(parent, in string, value input, depth int) {
+	if items := value.schema.items(); len(items.parts) > 0 && depth > 0 {
+		l.addMembers(parent+"[]", in, input{items, append(value.example.elements(), nil)[0]}, depth-1)
+		return
+	}
+	examples, required := value.example.members(), value.schema.required()
+	names := slices.AppendSeq(slices.AppendSeq(value.schema.propertyNames(), maps.Keys(examples)), maps.Keys(required))
 	slices.Sort(names)
-	var needed, optional []field
-	for _, name := range slices.Compact(names) {
-		property := properties[name].members()
-		f := field{
-			Name: clip(name, maxValueLength), In: in, Required: required[name] || in == "path",
-			Type:        clip(cmp.Or(strings.Join(property["enum"].strings(), " | "), strings.Join(property["type"].strings(), " | "), property["type"].String()), maxValueLength),
-			Description: clip(property["description"].String(), 2*maxValueLength),
-			Example:     clip(values[name].String(), maxValueLength),
-		}
-		if f.Required {
-			needed = append(needed, f)
-		} else {
-			optional = append(optional, f)
+	names = slices.Compact(names)
+	for _, needed := range []bool{true, false} {
+		for _, name := range names {
+			if required[name] != needed {
+				continue
+			}
+			if depth <= 0 || len(l.Fields) >= maxFieldsShown {
+				l.Cut = true
+				return
+			}
+			f := field{Name: strings.TrimPrefix(parent+"."+name, "."), In: in, Required: needed || in == "path"}
+			l.add(f, input{value.schema.property(name), examples[name]}, depth)
 		}
 	}
-	return append(needed, optional...)
 }

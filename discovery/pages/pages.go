@@ -7,7 +7,6 @@ package pages
 
 import (
 	"context"
-	"errors"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
@@ -26,6 +25,7 @@ type Config struct {
 	Sellers Sellers
 	Assets  discovery.Assets
 	OpenAPI func() []byte
+	Dev     Dev
 }
 
 // Sellers answers the seller check. Its refusals are *httpapi.Error.
@@ -39,45 +39,35 @@ type Sellers interface {
 
 type site struct{ Config }
 
-// Routes serves the pages.
-func Routes(r gin.IRouter, config Config) {
+// Routes serves the pages, and answers a browser that asks for a path with no route.
+// The limits run before each page. Assets are exempt, so that a page which tells of a limit has its style.
+func Routes(router *gin.Engine, config Config, limits ...gin.HandlerFunc) {
 	s := &site{config}
-	r.GET("/", handle(s.catalog))
-	r.GET("/listings/:id", handle(s.listing))
+	r := router.Group("", showErrors).Group("", limits...)
+	r.Match(httpapi.ReadMethods, "/", handle(s.catalog))
+	r.Match(httpapi.ReadMethods, "/listings/:id", handle(s.listing))
 	r.POST("/listings/:id/recheck", handle(s.recheck))
-	r.GET("/check", handle(s.check))
+	r.Match(httpapi.ReadMethods, "/check", handle(s.check))
 	r.POST("/check", handle(s.check))
-	r.GET("/reference", handle(referencePage(config.OpenAPI)))
-	r.GET("/assets/:name", serveAsset)
+	r.Match(httpapi.ReadMethods, "/reference", handle(referencePage(config.OpenAPI)))
+	router.Match(httpapi.ReadMethods, "/assets/:name", serveAsset)
+	router.NoRoute(notFound)
 }
 
 var (
-	errorTemplate = parse("error.html")
-	sameSite      = http.NewCrossOriginProtection()
-	errCrossSite  = &httpapi.Error{Status: http.StatusForbidden, Code: httpapi.CodeForbidden, Reason: "This form works only from Souk's own pages."}
+	sameSite     = http.NewCrossOriginProtection()
+	errCrossSite = &httpapi.Error{Status: http.StatusForbidden, Code: httpapi.CodeForbidden, Reason: "This form works only from Souk's own pages."}
 )
 
-// handle answers a page's error with a page.
+// handle refuses another site's form, and answers a page's error.
 func handle(page func(*gin.Context) error) gin.HandlerFunc {
 	return func(c *gin.Context) {
-		var err error = errCrossSite
-		if sameSite.Check(c.Request) == nil {
-			err = page(c)
+		if sameSite.Check(c.Request) != nil {
+			httpapi.Fail(c, errCrossSite)
+		} else if err := page(c); err != nil {
+			httpapi.Fail(c, err)
 		}
-		if err == nil {
-			return
-		}
-		refusal := httpapi.Explain(c, err)
-		render(c, refusal.Status, errorTemplate, frame{Title: http.StatusText(refusal.Status), Page: refusal})
 	}
-}
-
-// inForm tells a refusal, which is shown beside the form that caused it, from a failure.
-func inForm(err error) (status int, reason string, _ error) {
-	if refusal, ok := errors.AsType[*httpapi.Error](err); ok {
-		return refusal.Status, refusal.Reason, nil
-	}
-	return http.StatusOK, "", err
 }
 
 // baseURL is where the visitor reached this service, for commands to paste.

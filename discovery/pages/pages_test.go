@@ -151,7 +151,7 @@ func TestTheCatalogSearchesFiltersAndPages(t *testing.T) {
 		}
 	}
 	s.open("/?q=weather&type=mcp", 200).says("Nothing matches", "clear the filters")
-	s.open("/?maxPrice=cheap", 400).says("must be a number")
+	s.open("/?maxPrice=cheap", 400).says("“Up to” takes a price")
 }
 
 func TestAListingShowsItsContractFactsAndHistory(t *testing.T) {
@@ -172,7 +172,7 @@ func TestAListingShowsItsContractFactsAndHistory(t *testing.T) {
 	s.Revise(ids[0], offered)
 	s.open("/listings/"+ids[0].String(), 200).says(
 		"Where to look", "required", `"celsius": 4`, "cannot receive", "provider@1", "before-work", "1m30s",
-		"souk pay --max 0.02 'https://shop.example.com/weather?city=Oslo'", "Price changed", "0.01 USDC → 0.02 USDC", "Log entry 2",
+		"souk pay "+ids[0].String(), "--max 0.02", "--query='city=Oslo'", "Price changed", "0.01 USDC → 0.02 USDC", "Log entry 2",
 	)
 	s.open("/listings/"+uuid.NewString(), 404).says("No listing has this id")
 }
@@ -209,6 +209,7 @@ func TestSellersTextStaysText(t *testing.T) {
 	quoted, _ := json.Marshal(attack)
 	hostile := content("a", "1", 1)
 	hostile.ServiceName, hostile.Description, hostile.MimeType, hostile.Tags, hostile.IconURL = attack, attack, attack, []string{attack}, "https://evil.example/i.png"
+	hostile.Method = http.MethodPost
 	hostile.Bazaar.Info = fmt.Appendf(nil, `{"input":{"body":{%s:%[1]s}},"output":{"example":%[1]s}}`, quoted)
 	hostile.Bazaar.Schema = fmt.Appendf(nil, `{"properties":{"input":{"properties":{"body":{"properties":{%s:{"type":%[1]s,"description":%[1]s}}}}}}}`, quoted)
 	id := s.List(content("a", "1", 1), hostile)
@@ -260,8 +261,7 @@ func TestOnlyTheSellersOwnFormSendsARequest(t *testing.T) {
 	s.send(foreign, 403)
 
 	s.send(post("/check", url.Values{"url": {" shop.example.com/a\n"}, "method": {"PUT"}}), 200).says("It does not pass", "It answered <b>200</b>.", "Ask for payment.", "Listed")
-	answer := s.Request(post(recheck, nil))
-	s.open(strings.TrimSuffix(answer.Header().Get("Location"), "#status"), 200).says("A recheck is queued")
+	s.open(s.Request(post(recheck, nil)).Header().Get("Location"), 200)
 	if want := []string{"GET https://shop.example.com/a", id.String()}; !slices.Equal(s.requests, want) {
 		t.Errorf("got requests %q, want %q", s.requests, want)
 	}
@@ -293,6 +293,10 @@ func TestTheReferenceShowsEveryOperationAndItsLinksLead(t *testing.T) {
 			t.Errorf("%d elements have the id %q", len(p.where("id", id)), id)
 		}
 	}
+	p.says("Authorization: Bearer TOKEN", "souk keys create")
+	p.part("post-settle").says("Where the operator requires it, send apiKey", `curl -X POST "$SOUK_URL/settle"`, `"paymentPayload": {`, `"success": true`)
+	p.part("get-usage").says("Send apiKey", `-H "Authorization: Bearer $TOKEN"`)
+	p.part("get-discovery-log-consistency").says(`curl "$SOUK_URL/discovery/log/consistency?from=$FROM&to=$TO"`)
 }
 
 func TestAnUnconfirmedToolIsMarkedWhereverItIsShown(t *testing.T) {
@@ -307,7 +311,7 @@ func TestAnUnconfirmedToolIsMarkedWhereverItIsShown(t *testing.T) {
 		t.Errorf("the card reads %q", card)
 	}
 	p := s.open("/listings/"+id.String(), 200)
-	if p.says("What to rhyme with", `"name": "rhyme"`, `"word": "orange"`); !strings.Contains(textOf(p.where("class", "notice")[0]), "no server has confirmed") {
+	if p.says("What to rhyme with", `--data='{"word":"orange"}'`, "First set MCP_URL"); !strings.Contains(textOf(p.where("class", "notice")[0]), "no server has confirmed") {
 		t.Error("the page does not warn of it")
 	}
 }

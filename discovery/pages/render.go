@@ -9,11 +9,8 @@ import (
 	"strings"
 	"sync"
 	"time"
-	"unicode/utf8"
 
 	"github.com/gin-gonic/gin"
-	"golang.org/x/text/language"
-	"golang.org/x/text/message"
 
 	"github.com/souk402/souk/internal/httpapi"
 	"github.com/souk402/souk/internal/logformat"
@@ -37,17 +34,14 @@ var functions = template.FuncMap{
 	// Escaping stops markup, but not a direction override that makes text read as other text.
 	"text":    terminal.Text,
 	"short":   shortAddress,
-	"network": func(id string) string { return strings.TrimPrefix(id, "stellar:") },
+	"network": networkName,
 	"date":    func(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04 UTC") },
 	"iso":     func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
-	"count": func(n any, noun string) string {
-		if text := message.NewPrinter(language.English).Sprint(n); text != "1" {
-			return text + " " + noun + "s"
-		}
-		return "1 " + noun
-	},
-	"split": strings.Split,
-	"odd":   func(n int) bool { return n%2 == 1 },
+	"count":   count,
+	"elide":   elide,
+	"word":    func(term any) string { return word(fmt.Sprint(term)) },
+	"split":   strings.Split,
+	"odd":     func(n int) bool { return n%2 == 1 },
 }
 
 // A view is a page's template, parsed when it is first shown.
@@ -72,7 +66,7 @@ func render(c *gin.Context, status int, page view, data frame) {
 func send(c *gin.Context, status int, html []byte) {
 	c.Header("Content-Security-Policy", contentPolicy)
 	c.Header("Referrer-Policy", "same-origin")
-	c.Header("Cache-Control", "no-cache")
+	c.Writer.Header().Add("Cache-Control", "no-cache")
 	c.Data(status, "text/html; charset=utf-8", html)
 }
 
@@ -105,7 +99,7 @@ func embedded(mediaType string, names ...string) asset {
 func serveAsset(c *gin.Context) {
 	a, ok := assets()[c.Param("name")]
 	if !ok {
-		httpapi.Fail(c, &httpapi.Error{Status: http.StatusNotFound, Code: httpapi.CodeNotFound, Reason: "No asset has this name."})
+		notFound(c)
 		return
 	}
 	// During an upgrade a page may ask an old replica for the new version.
@@ -113,18 +107,4 @@ func serveAsset(c *gin.Context) {
 		c.Header("Cache-Control", "public, max-age=31536000, immutable")
 	}
 	c.Data(http.StatusOK, a.mediaType, a.data)
-}
-
-func shortAddress(address string) string {
-	if len(address) <= 16 {
-		return address
-	}
-	return address[:6] + "…" + address[len(address)-6:]
-}
-
-func clip(text string, length int) string {
-	if utf8.RuneCountInString(text) <= length {
-		return text
-	}
-	return string([]rune(text)[:length]) + "…"
 }

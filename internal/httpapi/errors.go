@@ -41,10 +41,23 @@ func BadRequest(reason string) *Error {
 	return &Error{Status: http.StatusBadRequest, Code: CodeBadRequest, Reason: reason}
 }
 
+// ErrNoRoute answers a request that no route matches.
+var ErrNoRoute = &Error{Status: http.StatusNotFound, Code: CodeNotFound, Reason: "No route has this method and path."}
+
+type errorWriterKey struct{}
+
+// WriteErrorsWith makes Fail answer through write, in place of JSON, for the rest of the request. Write must not call Fail.
+func WriteErrorsWith(c *gin.Context, write func(*gin.Context, *Error)) { c.Set(errorWriterKey{}, write) }
+
 // Fail answers with err, as Explain gives it, and stops the request.
 func Fail(c *gin.Context, err error) {
 	refusal := Explain(c, err)
-	JSON(c, refusal.Status, errorBody(c, refusal))
+	value, _ := c.Get(errorWriterKey{})
+	if write, ok := value.(func(*gin.Context, *Error)); ok {
+		write(c, refusal)
+	} else {
+		JSON(c, refusal.Status, errorBody(c, refusal))
+	}
 	c.Abort()
 }
 

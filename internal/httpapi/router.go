@@ -21,6 +21,9 @@ var requestDuration = promauto.NewHistogramVec(prometheus.HistogramOpts{
 	Buckets: []float64{.001, .005, .025, .1, .25, 1, 2.5, 6, 12, 30},
 }, []string{"method", "route", "status"})
 
+// ReadMethods are the methods of a route that only reads. Monitors and link checkers send HEAD.
+var ReadMethods = []string{http.MethodGet, http.MethodHead}
+
 func init() { gin.SetMode(gin.ReleaseMode) }
 
 // NewRouter returns a router that names, times and logs each request, and
@@ -30,9 +33,7 @@ func NewRouter() *gin.Engine {
 	router.RedirectTrailingSlash = false
 	router.ForwardedByClientIP = false
 	router.Use(observe, survivePanic)
-	router.NoRoute(func(c *gin.Context) {
-		Fail(c, &Error{Status: http.StatusNotFound, Code: CodeNotFound, Reason: "No route has this method and path."})
-	})
+	router.NoRoute(func(c *gin.Context) { Fail(c, ErrNoRoute) })
 	return router
 }
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/souk402/souk/internal/terminal"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -20,9 +21,30 @@ func must(t *testing.T, err error) {
 	}
 }
 
-func TestAVisitorAndAnAuditor(t *testing.T) {
+// visitor returns the command that runs a script with a browser.
+func visitor(t *testing.T, script string, args ...string) *exec.Cmd {
+	t.Helper()
 	chromium, err := exec.LookPath("chromium")
 	must(t, err)
+	return harness.Node(harness.Env{"CHROMIUM": chromium, "SCREENSHOTS": os.Getenv("SCREENSHOTS")}, script, args...)
+}
+
+// paste runs a command in a shell that has no key, and knows no RPC, unless the settings give them.
+func paste(t *testing.T, env harness.Env, command string, want ...string) {
+	t.Helper()
+	shell := exec.CommandContext(t.Context(), "/bin/sh", "-c", command)
+	shell.Env = env.With(harness.Env{"DATA_DIR": t.TempDir()}).List()
+	output, err := shell.CombinedOutput()
+	t.Logf("$ %s\n%s", command, output)
+	must(t, err)
+	for _, phrase := range want {
+		if !strings.Contains(string(output), phrase) {
+			t.Errorf("%s does not print %q", command, phrase)
+		}
+	}
+}
+
+func TestAVisitorAndAnAuditor(t *testing.T) {
 	port := harness.FreePort()
 	dev, err := harness.Start(harness.Souk(harness.Env{"PORT": port}, "dev", "--ledger-time=200ms"))
 	must(t, err)
@@ -30,35 +52,24 @@ func TestAVisitorAndAnAuditor(t *testing.T) {
 	must(t, dev.Await("the samples", func() bool { return strings.Contains(dev.Output(), "Ctrl-C stops it") }))
 	url := "http://127.0.0.1:" + port
 
-	// The commands that dev suggests carry the sandbox's address and a funded key.
-	env := harness.Env{"SOUK_AUDIT_STATE": t.TempDir(), "DATA_DIR": t.TempDir(), "SOUK": harness.Binary()}
-	for _, setting := range regexp.MustCompile(`(TESTNET_RPC_URL|SOUK_PAYER_SECRET_FILE)=(\S+)`).FindAllStringSubmatch(dev.Output(), -1) {
-		env[setting[1]] = setting[2]
-	}
-	paste := func(command string, want ...string) {
-		t.Helper()
-		shell := exec.CommandContext(t.Context(), "/bin/sh", "-c", `souk() { "$SOUK" "$@"; }; `+command)
-		shell.Env = env.List()
-		output, err := shell.CombinedOutput()
-		t.Logf("$ %s\n%s", command, output)
-		must(t, err)
-		for _, phrase := range want {
-			if !strings.Contains(string(output), phrase) {
-				t.Errorf("%s does not print %q", command, phrase)
-			}
-		}
-	}
-
 	var offered struct {
 		Pay   []string `json:"pay"`
 		Audit string   `json:"audit"`
 	}
-	must(t, harness.RunJSON(harness.Node(harness.Env{"CHROMIUM": chromium, "SCREENSHOTS": os.Getenv("SCREENSHOTS")}, "js/pages.mjs", url), &offered))
+	must(t, harness.RunJSON(visitor(t, "js/pages.mjs", url), &offered))
 	for _, command := range offered.Pay {
-		paste(command, "Paid")
+		paste(t, nil, command, "Paid")
 	}
-	paste(offered.Audit, "! PRICE: 0.005 USDC →", "Claimed by its domain", "1 confirmed on the network", "The history verifies.")
-	paste("souk audit --all --url "+url, "the log still begins with", "The history verifies.")
+	auditor := harness.Env{"SOUK_AUDIT_STATE": t.TempDir()}
+	paste(t, auditor, offered.Audit, "! PRICE: 0.005 USDC →", "Claimed by its domain", "1 confirmed on the network", "The history verifies.")
+
+	// The commands that dev suggests carry the sandbox's address and a funded key.
+	sandbox := harness.Env{}
+	for _, setting := range regexp.MustCompile(`(TESTNET_RPC_URL|SOUK_PAYER_SECRET_FILE)=(\S+)`).FindAllStringSubmatch(dev.Output(), -1) {
+		sandbox[setting[1]] = setting[2]
+	}
+	testCommandsSendTheExample(t, url, sandbox)
+	paste(t, auditor.With(sandbox), terminal.Quote(harness.Binary())+" audit --all --url "+url, "the log still begins with", "The history verifies.")
 
 	var verified struct {
 		Entries int `json:"entries"`

@@ -1,0 +1,95 @@
+package pages
+
+import (
+	"cmp"
+	"fmt"
+	"hash/crc32"
+	"math/big"
+	"slices"
+	"strings"
+
+	"github.com/souk402/souk/discovery"
+	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/x402"
+)
+
+const (
+	tileColours   = 6
+	maxPathOnCard = 160
+)
+
+// A card is an item as the catalog and its own page introduce it.
+type card struct {
+	discovery.Item
+	Name, Initial string
+	Colour        uint32
+	// Host stands apart from the rest of the URL: it is the one part that a seller cannot invent.
+	Scheme, Host, Path string
+	// ShownPath is Path, shortened if it is too long for a card.
+	ShownPath string
+	// Price is the lowest, and MorePrices reports that an option has another.
+	Price      string
+	MorePrices bool
+}
+
+func (s *site) cards(items ...discovery.Item) []card {
+	cards := make([]card, len(items))
+	for i, item := range items {
+		c := card{Item: item}
+		var rest string
+		c.Scheme, rest, _ = strings.Cut(item.Resource, "://")
+		c.Host, _, _ = strings.Cut(rest, "/")
+		c.Path = rest[len(c.Host):]
+		c.ShownPath = elide(c.Path, maxPathOnCard)
+		c.Name = cmp.Or(strings.TrimSpace(item.ServiceName), item.Souk.ToolName, strings.Trim(c.Path, "/"), c.Host, item.Resource)
+		c.Initial = strings.ToUpper(string([]rune(c.Name)[:1]))
+		c.Colour = crc32.ChecksumIEEE([]byte(c.Host+c.Name)) % tileColours
+		if len(item.Accepts) > 0 {
+			c.Price = s.priceOf(s.cheapest(item.Accepts))
+			c.MorePrices = slices.ContainsFunc(item.Accepts, func(o x402.Requirements) bool { return s.priceOf(o) != c.Price })
+		}
+		cards[i] = c
+	}
+	return cards
+}
+
+// cheapest returns the option with the lowest price. There is no exchange rate, so prices compare
+// only within a currency: dollars come first, then other accepted assets, then unknown tokens.
+func (s *site) cheapest(options []x402.Requirements) x402.Requirements {
+	return slices.MinFunc(options, func(a, b x402.Requirements) int {
+		x, y := s.costOf(a), s.costOf(b)
+		return cmp.Or(cmp.Compare(x.rank, y.rank), cmp.Compare(x.currency, y.currency), x.amount.Cmp(y.amount))
+	})
+}
+
+type cost struct {
+	rank     int
+	currency string
+	amount   *big.Rat
+}
+
+func (s *site) costOf(option x402.Requirements) cost {
+	asset, known := s.Assets.Find(option.Network, option.Asset)
+	amount := new(big.Rat)
+	amount.SetString(fmt.Sprintf("%se-%d", option.Amount, asset.Decimals)) // a listed amount is all digits
+	switch {
+	case !known:
+		return cost{2, asset.Contract, amount}
+	case !discovery.IsDollar(asset.Symbol):
+		return cost{1, asset.Symbol, amount}
+	}
+	return cost{0, "USD", amount}
+}
+
+func (s *site) priceOf(option x402.Requirements) string {
+	return s.price(option.Network, option.Asset, option.Amount)
+}
+
+// price names only the tokens that the operator accepts: any other can call itself USDC.
+func (s *site) price(network, contract, amount string) string {
+	asset, known := s.Assets.Find(network, contract)
+	if units, err := stellar.ParseAmount(amount); known && err == nil {
+		return asset.Format(units)
+	}
+	return amount + " units of " + shortAddress(contract)
+}

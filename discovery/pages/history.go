@@ -1,0 +1,154 @@
+package pages
+
+import (
+	"bytes"
+	"context"
+	"slices"
+	"strconv"
+	"unicode"
+
+	"github.com/souk402/souk/discovery"
+	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/timeline"
+)
+
+const (
+	versionsPerPage = 10
+	// A version that rewrites a schema links to its full difference past these.
+	maxChangesShown = 8
+	// maxChangeLength holds the longest description, so no edit to one is ever left out.
+	maxChangeLength = 1000
+	// contextLength is how much unchanged text is shown on each side of an edit.
+	contextLength = 40
+)
+
+type historyPage struct {
+	Events []event
+	// Older and Newer are the latest versions of the pages on either side, or zero.
+	Older, Newer int
+}
+
+type event struct {
+	timeline.Event
+	Paid     string
+	Observed []string
+	Shown    []change
+	Omitted  int
+}
+
+type change struct {
+	Label string
+	// From is nil if the field was added, and To if it was removed.
+	From, To              *excerpt
+	MovesMoney, Addresses bool
+}
+
+// An excerpt is one side of a change. Before and After are set when the sides are long, and share text around what changed.
+type excerpt struct{ Before, Changed, After string }
+
+// history reads the page of versions that ends with last, newest first. It
+// costs the same however long the history is.
+func (s *site) history(ctx context.Context, listing discovery.ListingFacts, last int) (historyPage, error) {
+	page := historyPage{Older: max(last-versionsPerPage, 0)}
+	if last < listing.Version {
+		page.Newer = min(last+versionsPerPage, listing.Version)
+	}
+	var versions []logformat.Version
+	// The version before the page is read too, for the first one's differences.
+	for next := max(page.Older, 1); next <= last; {
+		more, through, err := s.History.Versions(ctx, listing.ID, next, last)
+		if err != nil {
+			return page, err
+		}
+		versions, next = append(versions, more...), through+1
+	}
+	price := func(asset, amount string) string { return s.price(listing.Network, asset, amount) }
+	var narrator timeline.Narrator
+	for _, v := range versions {
+		if e := narrator.Next(v); v.Version > page.Older {
+			page.Events = append(page.Events, present(e, price))
+		}
+	}
+	slices.Reverse(page.Events)
+	return page, nil
+}
+
+func present(told timeline.Event, price func(asset, amount string) string) event {
+	e := event{Event: told, Observed: told.Observations(func(address string) string { return "`" + shortAddress(address) + "`" })}
+	if paid := told.Evidence.Settlement; paid != nil {
+		e.Paid = price(paid.Asset, paid.Amount)
+	}
+	var others []change
+	for _, c := range told.Changes {
+		shown := showChange(c, price)
+		switch {
+		case c.Kind == timeline.Payee && len(e.Shown) > 0 && told.Changes[0].Kind == timeline.Owner &&
+			bytes.Equal(told.Changes[0].From, c.From) && bytes.Equal(told.Changes[0].To, c.To):
+			e.Shown[0].Label = "owner and payee"
+		case shown.MovesMoney:
+			e.Shown = append(e.Shown, shown)
+		case len(others) < maxChangesShown:
+			others = append(others, shown)
+		default:
+			e.Omitted++
+		}
+	}
+	e.Shown = append(e.Shown, others...)
+	return e
+}
+
+func showChange(c timeline.Change, price func(asset, amount string) string) change {
+	shown := change{Label: c.Label(), MovesMoney: c.Kind != timeline.Other, Addresses: c.Kind == timeline.Owner || c.Kind == timeline.Payee}
+	from, to := c.Sides(price)
+	switch {
+	case c.Field == "/state" || c.Field == "/trust":
+		from, to = word(from), word(to)
+	case terminal.Text(from) == terminal.Text(to):
+		// Only a type, a kind of space or a control character differs, which escaped JSON shows.
+		from, to = escaped(node(c.From)), escaped(node(c.To))
+	}
+	shown.From, shown.To = excerpts(from, to, !shown.MovesMoney)
+	return shown
+}
+
+func escaped(value node) string {
+	if value.kind() == '"' {
+		return strconv.QuoteToASCII(value.String())
+	}
+	return string(value)
+}
+
+// excerpts returns what to show of a change's two sides. With trim, long texts lose most of what they share.
+func excerpts(from, to string, trim bool) (*excerpt, *excerpt) {
+	a, b := []rune(from), []rune(to)
+	var head, tail int
+	if shorter := min(len(a), len(b)); trim && shorter > contextLength {
+		for head < shorter && a[head] == b[head] {
+			head++
+		}
+		for tail < shorter-head && a[len(a)-1-tail] == b[len(b)-1-tail] {
+			tail++
+		}
+		// An edit reads better as whole words.
+		for limit := max(head-contextLength, 0); head > limit && inWord(a[head-1]); {
+			head--
+		}
+		for limit := max(tail-contextLength, 0); tail > limit && inWord(a[len(a)-tail]); {
+			tail--
+		}
+	}
+	before, after := string(a[:head]), clip(string(a[len(a)-tail:]), contextLength)
+	if head > contextLength {
+		before = "…" + string(a[head-contextLength:head])
+	}
+	cut := func(side []rune) *excerpt {
+		if len(side) == 0 {
+			return nil
+		}
+		return &excerpt{before, elide(string(side[head:len(side)-tail]), maxChangeLength), after}
+	}
+	return cut(a), cut(b)
+}
+
+func inWord(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }

@@ -1,0 +1,68 @@
+package pages
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/discovery"
+	"github.com/souk402/souk/internal/logformat"
+)
+
+// refreshSeconds is how often a page reloads for a visitor who is waiting for a recheck.
+const refreshSeconds = "2"
+
+// A status is where a listing stands with its origin and the operator.
+type status struct {
+	// Withdrawal is the version that took the listing out of the catalog, if it is out.
+	Withdrawal *logformat.Version
+	Blocked    bool
+	// Failing reports that the listing is published, though its latest check did not pass.
+	Failing bool
+	// Check is nil if there is no origin to ask, or the operator has stopped the asking.
+	Check *bazaar.Check
+	// AskedAt is the version at which this visitor asked for a recheck, or zero.
+	AskedAt int
+}
+
+func (s *site) status(c *gin.Context, item discovery.Item) (status, error) {
+	listing := item.Souk.Listings[0]
+	st := status{Check: item.Souk.Check}
+	if item.State == bazaar.Quarantined {
+		// Nothing but a return to the catalog, or a further reason to be out, follows a withdrawal.
+		versions, _, err := s.History.Versions(c.Request.Context(), listing.ID, listing.Version, listing.Version)
+		if err != nil {
+			return st, err
+		}
+		if len(versions) > 0 {
+			st.Withdrawal = &versions[0]
+		}
+	}
+	// Lifting a block queues a check, which replaces the block's.
+	if st.Check == nil || st.Check.Code == bazaar.CodeBlocked && !st.Check.Queued {
+		st.Check, st.Blocked = nil, st.Withdrawal != nil && st.Withdrawal.Evidence.Code == string(bazaar.CodeBlocked)
+		return st, nil
+	}
+	st.Failing = item.State == bazaar.Published && (st.Check.Result == bazaar.Unreachable || st.Check.Result == bazaar.Refused)
+	if st.AskedAt, _ = strconv.Atoi(c.Query("asked")); st.AskedAt > 0 && st.Check.Queued {
+		c.Header("Refresh", refreshSeconds)
+	}
+	return st, nil
+}
+
+func (s *site) recheck(c *gin.Context) error {
+	item, err := s.Catalog.Get(c.Request.Context(), c.Param("id"))
+	if err != nil {
+		return err
+	}
+	listing := item.Souk.Listings[0]
+	if err := s.Sellers.Recheck(c.Request.Context(), listing.ID); err != nil {
+		return err
+	}
+	// The address has no fragment, or Refresh would scroll the page and not reload it.
+	c.Redirect(http.StatusSeeOther, fmt.Sprintf("/listings/%s?asked=%d", listing.ID, listing.Version))
+	return nil
+}
