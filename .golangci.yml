@@ -47,14 +47,18 @@ linters:
         discovery:
           files: ["${config-path}/discovery/**", "!$test"]
           deny: [*facilitator, *origincheck, *stellarfacts]
-        plumbing:
-          files: ["${config-path}/internal/**", "!**/internal/provider/**", "!**/internal/prepaid/**", "!$test"]
-          deny: [*facilitator, *bazaar, *origincheck, *stellarfacts, *discovery]
-        companions:
-          files: ["$all", "!${config-path}/cmd/**", "!${config-path}/test/**", "!**/internal/provider/**", "!**/internal/prepaid/**"]
+        platform:
+          files: ["${config-path}/internal/platform/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/souk402/souk/internal/platform, github.com/souk402/souk/migrations]
           deny:
-            - {pkg: github.com/souk402/souk/internal/provider, desc: only cmd and test import a companion}
-            - {pkg: github.com/souk402/souk/internal/prepaid, desc: only cmd and test import a companion}
+            - {pkg: github.com/souk402/souk, desc: plumbing knows nothing of payments or listings}
+        products:
+          files: ["${config-path}/{facilitator,bazaar,origincheck,stellarfacts,discovery}/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/souk402/souk/internal/platform]
+          deny:
+            - {pkg: github.com/souk402/souk/internal, desc: "of internal, the core uses only plumbing"}
   exclusions:
     presets: [std-error-handling]
 

@@ -12,7 +12,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // A Scope is the kind of thing that an operator blocks.

@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // Config sets up a Catalog.

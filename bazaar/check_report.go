@@ -8,8 +8,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/timeline"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/timeline"
 )
 
 // A Report is the result of a dry run. It is Confirmed only if a payment would settle here and list the resource.

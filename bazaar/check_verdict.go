@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/bazaar/logformat"
 )
 
 // A verdict is the finding that decides a check.

@@ -7,7 +7,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/riverqueue/river"
 
-	"github.com/souk402/souk/internal/jobs"
+	"github.com/souk402/souk/internal/platform/jobs"
 )
 
 // queued gives each network a queue of its own, so that a backlog on one never delays the other.

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // maxLightUse is how many listings a sender can make in an hour and still count as having used little.

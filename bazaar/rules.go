@@ -16,8 +16,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	lru "github.com/hashicorp/golang-lru/v2"
 
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/outbound"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/outbound"
 )
 
 // Verdicts are remembered in two sizes, so that large declarations, which

@@ -10,8 +10,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	whatwg "github.com/nlnwa/whatwg-url/url"
 
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Limits on optional metadata. A field past its limit is dropped, and the listing stands.

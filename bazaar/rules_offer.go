@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Why an origin's payment demand does not support a listing. The demand is also held to every bazaar_ rule.

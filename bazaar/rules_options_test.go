@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/market"
 )
 

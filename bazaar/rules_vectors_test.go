@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/sharedtest"
+	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/test/market"
 )
 

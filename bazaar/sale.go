@@ -12,9 +12,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
 
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // record catalogs a sale, at most once however often it is called. An error means that no outcome was reached.

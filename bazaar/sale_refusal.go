@@ -10,7 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/jobs"
+	"github.com/souk402/souk/internal/platform/jobs"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const rememberedRepeats = 16384

@@ -11,9 +11,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/waitfor"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/market"
 )
 

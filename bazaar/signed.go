@@ -11,8 +11,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // What the history says of a tool whose owner spoke for it.

@@ -11,8 +11,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // An entry is a listing while a transaction holds its lock. Its methods decide

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/platform/postgres"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/bazaar/logformat"
 )
 
 // A Cause says why a version was made.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/souk402/souk/discovery/query"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // dollarSymbols name the accepted Assets that count as one US dollar a unit.

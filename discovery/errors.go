@@ -5,7 +5,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/httpapi"
 )
 
 // The codes of discovery's refusals.

@@ -8,10 +8,10 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar/bazaartest"
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/postgres/pgtest"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 func TestEveryReplicaFollowsEachChange(t *testing.T) {

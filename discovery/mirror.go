@@ -8,7 +8,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/souk402/souk/discovery/search"
-	"github.com/souk402/souk/internal/embedding"
+	"github.com/souk402/souk/internal/platform/embedding"
 )
 
 // A mirror is the published catalog as one replica holds it. What it answers

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"unique"
 
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // An offer is one payment option of a published listing, reduced to what

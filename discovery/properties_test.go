@@ -14,9 +14,9 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/seeded"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/seeded"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 func pick[T any](t *rapid.T, label string, choices ...T) T {

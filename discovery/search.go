@@ -11,7 +11,7 @@ import (
 
 	"github.com/souk402/souk/discovery/query"
 	"github.com/souk402/souk/discovery/search"
-	"github.com/souk402/souk/internal/embedding"
+	"github.com/souk402/souk/internal/platform/embedding"
 )
 
 // maxUnranked is how deep a query with only constraints goes. Listing goes further.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/souk402/souk/discovery/query"
 	"github.com/souk402/souk/discovery/search"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // criteria are a valid Filter, with the price's currency made plain.

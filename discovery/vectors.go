@@ -15,7 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/embedding"
+	"github.com/souk402/souk/internal/platform/embedding"
 )
 
 const (

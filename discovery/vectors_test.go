@@ -8,9 +8,9 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/embedding"
-	"github.com/souk402/souk/internal/embedding/embeddingtest"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/internal/platform/embedding/embeddingtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 )
 
 func tinyModel(t *testing.T) *embedding.Model {

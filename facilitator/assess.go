@@ -11,9 +11,9 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/access"
-	"github.com/souk402/souk/internal/fair"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // toleratedLag is how far behind, in ledgers, a node may be and still pass a payment. The

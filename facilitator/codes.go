@@ -6,7 +6,7 @@ import (
 	"log/slog"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // Codes for a payment that has not been sent. The same request may pass later.

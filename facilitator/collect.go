@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // These two come on top of the longest wait for a ledger.

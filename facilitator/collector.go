@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/access"
+	"github.com/souk402/souk/internal/platform/access"
 )
 
 // A collector is one call to Settle, which hopes for the payment's one success.

@@ -3,8 +3,8 @@ package facilitator
 import (
 	"context"
 
-	"github.com/souk402/souk/internal/landing"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // A proof ties a flight to the transfer that paid it.

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/waitfor"
 )
 
 func TestOlderSequenceFromALaggingNodeMovesNothing(t *testing.T) {

@@ -8,11 +8,11 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
-	"github.com/souk402/souk/internal/stellarrpc"
-	"github.com/souk402/souk/internal/waitfor"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // sendNowhere starts a settlement whose transactions a node accepts and then loses.

@@ -12,14 +12,14 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/internal/access"
-	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/stellarrpc"
-	"github.com/souk402/souk/internal/waitfor"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 func TestMain(m *testing.M) {

@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/fair"
-	"github.com/souk402/souk/internal/landing"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // A flight is a settlement that is still pending or still holds a channel, as

@@ -15,8 +15,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 const defaultPage, maxPage = 20, 100

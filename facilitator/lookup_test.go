@@ -3,8 +3,8 @@ package facilitator
 import (
 	"testing"
 
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 func TestListsDoNotReadPastOtherSettlements(t *testing.T) {

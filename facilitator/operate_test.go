@@ -9,11 +9,11 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 func TestFreshSponsorBecomesReadyThroughAnOutage(t *testing.T) {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/fair"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // A standing is what the database knows against a ticket.

@@ -10,7 +10,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/fair"
+	"github.com/souk402/souk/internal/platform/fair"
 )
 
 const (

@@ -16,9 +16,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/landing"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // A State is where a settlement stands. It changes once, from Pending, and only with proof.

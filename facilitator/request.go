@@ -7,8 +7,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // The wire types are looser than x402's. A request only has to show its shape

@@ -10,7 +10,7 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // push gets a live transaction, whose sequence number is still free, into a ledger.

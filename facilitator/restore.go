@@ -13,9 +13,9 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // A database that has lost commits may have forgotten a success, a claim, or both. So its rows

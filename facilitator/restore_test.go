@@ -7,12 +7,12 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/access"
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // newPairedWorld is a world whose database has a standby.

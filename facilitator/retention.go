@@ -11,7 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/jobs"
+	"github.com/souk402/souk/internal/platform/jobs"
 )
 
 const (

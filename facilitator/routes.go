@@ -7,9 +7,9 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/access"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Routes mounts the routes of the x402 facilitator protocol.

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
-	"github.com/souk402/souk/internal/waitfor"
 )
 
 func TestSettleReusesOnlyAFreshSimulationOfTheSameCall(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/fair"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // sendPatience covers a rate limit or a lost answer. After it, the next ledger resends.

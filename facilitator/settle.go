@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/access"
-	"github.com/souk402/souk/internal/stellarrpc"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // simulationPatience is how long a settlement retries an RPC that is failing.

@@ -7,10 +7,10 @@ import (
 	"time"
 
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/fair"
-	"github.com/souk402/souk/internal/landing"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 const (

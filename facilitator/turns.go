@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/fair"
+	"github.com/souk402/souk/internal/platform/fair"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 func TestAFloodOfFirstChecksDoesNotStarveAHostsListings(t *testing.T) {

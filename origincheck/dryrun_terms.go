@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Warnings that only a dry run gives.

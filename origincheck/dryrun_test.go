@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/timeline"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/market"
 )
 

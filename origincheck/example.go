@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // A call is a request that can be made more than once.

@@ -11,9 +11,9 @@ import (
 	"syscall"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/outbound"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Why a resource gave no payment demand.

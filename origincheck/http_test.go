@@ -9,9 +9,9 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
 	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/market"
 )
 

@@ -13,9 +13,9 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/x402"
-	"github.com/souk402/souk/internal/x402/x402mcp"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/x402"
+	"github.com/souk402/souk/sdk/x402/x402mcp"
 )
 
 // Why an MCP server gave no payment demand.

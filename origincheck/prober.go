@@ -17,10 +17,10 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/outbound"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // UserAgent is how origins can tell Souk's requests.

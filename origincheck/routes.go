@@ -10,8 +10,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/schemacheck"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/schemacheck"
 )
 
 // Why a seller's request was refused.

@@ -13,9 +13,9 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/test/market"
 )
 

@@ -9,8 +9,8 @@ import (
 	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/schemacheck"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/schemacheck"
 )
 
 const (

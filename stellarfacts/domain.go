@@ -14,8 +14,8 @@ import (
 	"golang.org/x/sync/singleflight"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/outbound"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/outbound"
 )
 
 const (

@@ -12,12 +12,12 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
-	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/soroban"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/waitfor"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/market"
 )
 

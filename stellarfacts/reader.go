@@ -16,10 +16,10 @@ import (
 	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/outbound"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const (

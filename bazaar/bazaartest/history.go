@@ -12,8 +12,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // Revise publishes one further version for each content, as if the origin had

@@ -18,8 +18,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // A Listing is one to seed. Its network and owner are those of its first payment option.

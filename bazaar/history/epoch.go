@@ -8,7 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/bazaar/logformat"
 )
 
 // StartEpoch declares in the log that entries after its present end may have

@@ -13,10 +13,10 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
+	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/discovery/history/historytest"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/postgres/pgtest"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

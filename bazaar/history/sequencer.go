@@ -16,9 +16,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/postgres"
 )
 
 const (

@@ -14,9 +14,9 @@ import (
 	"golang.org/x/term"
 
 	"github.com/souk402/souk/internal/audit"
-	"github.com/souk402/souk/internal/socket"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // auditPatience is many times what a version needs to reach the log.

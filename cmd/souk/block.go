@@ -12,8 +12,8 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/terminal"
 )
 
 type blockCmd struct {

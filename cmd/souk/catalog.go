@@ -9,11 +9,11 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/facilitator"
-	"github.com/souk402/souk/internal/outbound"
-	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/stellarfacts"
 )
 

@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 type channelsCmd struct {

@@ -14,13 +14,13 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/outbound"
-	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/terminal"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/stellarfacts"
 )
 

@@ -9,15 +9,15 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/outbound"
-	"github.com/souk402/souk/internal/provider"
-	"github.com/souk402/souk/internal/provider/verifier"
-	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/stellarrpc"
-	"github.com/souk402/souk/internal/terminal"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/verifier"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // manifestFlags are those of souk check that concern a provider manifest.

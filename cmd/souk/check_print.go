@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/terminal"
-	"github.com/souk402/souk/internal/timeline"
+	"github.com/souk402/souk/bazaar/timeline"
+	"github.com/souk402/souk/internal/platform/terminal"
 )
 
 func printCheckLine(label, text string) {

@@ -5,11 +5,11 @@ import (
 	"fmt"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/timeline"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // policies joins a dry run to the facilitator's rules, which origincheck may not import.

@@ -12,8 +12,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 
-	"github.com/souk402/souk/internal/apiclient"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/internal/platform/terminal"
 )
 
 // clientFlags are shared by the commands that talk to a running service.

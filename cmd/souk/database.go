@@ -14,7 +14,7 @@ import (
 	"github.com/alecthomas/kong"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/platform/postgres"
 )
 
 type storageSettings struct {

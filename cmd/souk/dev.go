@@ -16,13 +16,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/discovery/pages"
-	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/demo"
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/provider/tour"
+	"github.com/souk402/souk/internal/gateway/tour"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 type devCmd struct {

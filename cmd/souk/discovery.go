@@ -7,8 +7,8 @@ import (
 
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/discovery/mcpserver"
-	"github.com/souk402/souk/internal/embedding"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 type discoverySettings struct {

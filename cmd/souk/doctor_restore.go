@@ -6,9 +6,9 @@ import (
 
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/facilitator"
-	"github.com/souk402/souk/internal/access"
 	"github.com/souk402/souk/internal/doctor"
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid"
 )
 

@@ -14,9 +14,9 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/provider/gateway"
-	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/terminal"
 )
 
 type gatewayCmd struct {

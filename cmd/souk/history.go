@@ -12,9 +12,9 @@ import (
 	historyroutes "github.com/souk402/souk/discovery/history"
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/docs"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 type historySettings struct {

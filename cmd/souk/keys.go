@@ -8,9 +8,9 @@ import (
 	"text/tabwriter"
 	"time"
 
-	"github.com/souk402/souk/internal/access"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 type keysCmd struct {

@@ -16,8 +16,8 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/souk402/souk/internal/schemacheck"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/terminal"
 )
 
 const (

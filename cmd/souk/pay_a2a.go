@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/souk402/souk/internal/buyer"
+	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/client"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 type a2aPayFlags struct {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/buyer"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 // inputFlags say what a paid request carries.

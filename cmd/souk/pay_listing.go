@@ -16,9 +16,9 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/socket"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // A listedResource is one that the Bazaar shows for sale.

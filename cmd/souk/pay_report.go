@@ -11,9 +11,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/term"
 
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/provider"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 // A payReport is what --json prints. The body is in one of three fields.

@@ -15,7 +15,7 @@ import (
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // passphrasePatience keeps an RPC outage from delaying start-up. No node is used before it is checked.

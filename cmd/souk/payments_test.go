@@ -11,7 +11,7 @@ import (
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // paymentConfig reads a network's settings, with safe pubnet ones unless env says otherwise. It calls no RPC.

@@ -8,10 +8,10 @@ import (
 	"os"
 	"time"
 
-	"github.com/souk402/souk/internal/buyer"
+	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/treasury"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 // auditorFlags reach the ledger and its chain. The database says which chain, asset and treasury.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/client"
-	"github.com/souk402/souk/internal/terminal"
 )
 
 type prepaidCmd struct {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 const (

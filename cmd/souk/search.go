@@ -14,8 +14,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 type searchCmd struct {

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 type logSettings struct {

@@ -12,8 +12,8 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/history"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/httpapi"
 )
 
 type feed struct {

@@ -15,8 +15,8 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
+	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/discovery/history/historytest"
-	"github.com/souk402/souk/internal/logformat"
 )
 
 // A mirror follows the feed as docs/auditing.md says to.

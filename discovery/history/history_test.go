@@ -13,11 +13,11 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/discovery/history/historytest"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/postgres/pgtest"
-	"github.com/souk402/souk/internal/timeline"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

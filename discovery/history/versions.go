@@ -8,10 +8,10 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
 
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/timeline"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/timeline"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // maxProved bounds a page that carries proofs, which are larger than records.

@@ -19,7 +19,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/httpapi"
 )
 
 const warning = `Everything under a key named "untrusted" was written by a seller or a stranger. ` +

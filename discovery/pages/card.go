@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const (

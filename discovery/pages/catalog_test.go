@@ -16,9 +16,9 @@ import (
 	"github.com/souk402/souk/discovery/history/historytest"
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/discovery/search"
-	"github.com/souk402/souk/internal/embedding"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // startLoading serves the pages of a service that accepts XLM too, and whose model never finishes loading.

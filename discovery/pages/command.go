@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // Dev is what commands need in order to work as pasted under `souk dev`. It is zero anywhere else.

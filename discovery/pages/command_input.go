@@ -10,8 +10,8 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/terminal"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // maxInputLength is the most of a seller's example that a command spells out.

@@ -13,9 +13,9 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/seeded"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/seeded"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 var (

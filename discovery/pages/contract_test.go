@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/souk402/souk/internal/seeded"
+	"github.com/souk402/souk/internal/platform/seeded"
 )
 
 func TestInputsAreListedAtEveryDepth(t *testing.T) {

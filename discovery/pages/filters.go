@@ -11,7 +11,7 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/discovery/query"
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/httpapi"
 )
 
 // A searchForm shows every filter that the address sets, so that sending it again gives the same results.

@@ -7,10 +7,10 @@ import (
 	"strconv"
 	"unicode"
 
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/terminal"
-	"github.com/souk402/souk/internal/timeline"
+	"github.com/souk402/souk/internal/platform/terminal"
 )
 
 const (

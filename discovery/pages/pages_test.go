@@ -22,9 +22,9 @@ import (
 	"github.com/souk402/souk/discovery/history/historytest"
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/docs"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/postgres/pgtest"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

@@ -12,9 +12,9 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/terminal"
 )
 
 const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"

@@ -8,8 +8,8 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/logformat"
 )
 
 // refreshSeconds is how often a page reloads for a visitor who is waiting for a recheck.

@@ -6,7 +6,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/souk402/souk/internal/seeded"
+	"github.com/souk402/souk/internal/platform/seeded"
 )
 
 var symbols = []string{"USDC", "XLM", "EURC"}

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/discovery/search"
-	"github.com/souk402/souk/internal/embedding"
+	"github.com/souk402/souk/internal/platform/embedding"
 )
 
 // A generator makes listings whose words are as unevenly used as a language's.

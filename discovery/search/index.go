@@ -8,7 +8,7 @@ package search
 import (
 	"sync"
 
-	"github.com/souk402/souk/internal/embedding"
+	"github.com/souk402/souk/internal/platform/embedding"
 )
 
 // MaxID is the largest id that a document may have.

@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"github.com/souk402/souk/internal/embedding"
-	"github.com/souk402/souk/internal/seeded"
+	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/internal/platform/seeded"
 )
 
 // Few words, so that texts collide. The stem of "loosed" is "loos", which is

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/souk402/souk/internal/embedding"
+	"github.com/souk402/souk/internal/platform/embedding"
 )
 
 // MaxResults is how deep a ranking goes.

@@ -8,8 +8,8 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/discovery/search"
-	"github.com/souk402/souk/internal/embedding"
-	"github.com/souk402/souk/internal/embedding/embeddingtest"
+	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/internal/platform/embedding/embeddingtest"
 )
 
 // A catalog is an index with the model that embeds for it, if any.

@@ -8,8 +8,8 @@ import (
 	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/internal/landing"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 const (

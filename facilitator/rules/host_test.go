@@ -11,9 +11,9 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/internal/sandbox/scval"
-	"github.com/souk402/souk/internal/sharedtest"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/test/oracle"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/fair"
+	"github.com/souk402/souk/internal/platform/fair"
 )
 
 // CostlyFee is the resource fee, in stroops, past which a payment is costly. It

@@ -6,9 +6,9 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // FundsReady is a readiness check. It names no amount, since anyone can read it.

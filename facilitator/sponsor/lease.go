@@ -7,7 +7,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/fair"
+	"github.com/souk402/souk/internal/platform/fair"
 )
 
 // A Channel is an account that can be the source of one transaction.

@@ -11,9 +11,9 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"pgregory.net/rapid"
 
-	"github.com/souk402/souk/internal/fair"
-	"github.com/souk402/souk/internal/seeded"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/internal/platform/seeded"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 var fees = Fees{Floor: 100, Cap: 10_000, Ceiling: 1_000_000, Percentile: "p90"}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/fair"
+	"github.com/souk402/souk/internal/platform/fair"
 )
 
 // AnnouncementLifetime is how long a replica that has stopped is still left its turns.

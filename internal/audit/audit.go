@@ -7,8 +7,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // A Code names a kind of finding. Monitors match on it, so it never changes.

@@ -11,8 +11,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const pollInterval = 100 * time.Millisecond

@@ -15,7 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/renameio/v2"
 
-	"github.com/souk402/souk/internal/logformat"
+	"github.com/souk402/souk/bazaar/logformat"
 )
 
 // maxCheckpoints bounds the older checkpoints kept. They matter after a

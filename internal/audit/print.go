@@ -9,9 +9,9 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/terminal"
-	"github.com/souk402/souk/internal/timeline"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/timeline"
+	"github.com/souk402/souk/internal/platform/terminal"
 )
 
 const (

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/souk402/souk/internal/landing"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 const parallelLookups = 4

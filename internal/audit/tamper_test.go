@@ -13,8 +13,8 @@ import (
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/discovery/history/historytest"
 	"github.com/souk402/souk/internal/audit"
-	"github.com/souk402/souk/internal/postgres/pgtest"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/souk402/souk/internal/apiclient"
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const (

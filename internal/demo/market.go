@@ -14,10 +14,10 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/souk402/souk/internal/apiclient"
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // A Market is a running service on a test network, with a funded buyer.

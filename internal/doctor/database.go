@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/platform/postgres"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/platform/terminal"
 )
 
 // maxClockSkew is about a ledger. Replicas compare their own deadlines with times in the database.

@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // maxLedgerAge is where an RPC itself stops calling its node healthy.

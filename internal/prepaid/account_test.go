@@ -15,12 +15,12 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 
-	"github.com/souk402/souk/internal/buyer"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/client"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 func (w *world) signedChallenge(address string, signers ...*keypair.Full) object {

@@ -22,12 +22,12 @@ import (
 	"github.com/a2aproject/a2a-go/v2/a2acompat/a2av0"
 	"github.com/a2aproject/a2a-go/v2/a2asrv"
 
-	"github.com/souk402/souk/internal/buyer"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
 	"github.com/souk402/souk/internal/prepaid/client"
-	"github.com/souk402/souk/internal/waitfor"
 	"github.com/souk402/souk/migrations"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 // A shop is an agent built on the official SDK, behind a gateway that charges a cent.

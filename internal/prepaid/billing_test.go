@@ -22,9 +22,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
-	"github.com/souk402/souk/internal/waitfor"
 )
 
 const echoCall = `{"tool_name":"echo","input":{"n":9007199254740993}}`

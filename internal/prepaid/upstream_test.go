@@ -14,9 +14,9 @@ import (
 	sdkrpc "github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
-	"github.com/souk402/souk/internal/waitfor"
 )
 
 // An oddServer speaks just enough MCP to open a session, and then behaves as no SDK would let it.

@@ -9,11 +9,11 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 	"pgregory.net/rapid"
 
+	"github.com/souk402/souk/internal/platform/seeded"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
-	"github.com/souk402/souk/internal/seeded"
 )
 
 func callResult(tx sandbox.Transaction) xdr.InvokeHostFunctionResultCode {

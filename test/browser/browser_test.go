@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/souk402/souk/internal/terminal"
+	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/test/harness"
 )
 

@@ -17,9 +17,9 @@ import (
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/discovery/history/historytest"
 	"github.com/souk402/souk/discovery/pages"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/postgres/pgtest"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

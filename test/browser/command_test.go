@@ -15,7 +15,7 @@ import (
 	"golang.org/x/net/html"
 
 	"github.com/souk402/souk/internal/demo"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 	"github.com/souk402/souk/test/market"
 )

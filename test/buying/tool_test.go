@@ -13,7 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/x402/x402mcp"
+	"github.com/souk402/souk/sdk/x402/x402mcp"
 	"github.com/souk402/souk/test/harness"
 	"github.com/souk402/souk/test/market"
 )

@@ -11,10 +11,10 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
-	"github.com/souk402/souk/internal/waitfor"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 	"github.com/souk402/souk/test/market"
 )

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/souk402/souk/internal/sharedtest"
+	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/test/harness"
 )
 

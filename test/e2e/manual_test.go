@@ -19,14 +19,14 @@ import (
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/demo"
-	"github.com/souk402/souk/internal/provider/gateway"
+	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/platform/sharedtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/sharedtest"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/stellarrpc"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/test/harness"
 )
 

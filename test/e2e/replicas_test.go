@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/test/harness"
 )

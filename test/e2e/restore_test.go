@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
 

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/waitfor"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
 

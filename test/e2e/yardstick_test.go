@@ -7,7 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
 

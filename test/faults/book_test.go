@@ -9,8 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // What buyers echo as the resource. None of it may change a payment.

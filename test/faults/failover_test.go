@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/waitfor"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/waitfor"
 )
 
 // A failover is the promotion of an asynchronous standby.

@@ -16,8 +16,8 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator"
-	"github.com/souk402/souk/internal/waitfor"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // shownViolations is how many of each kind are printed in full.

@@ -19,10 +19,10 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/facilitator"
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // A replica is one life of a facilitator. It has its own connections to

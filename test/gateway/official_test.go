@@ -16,12 +16,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/postgres/pgtest"
-	"github.com/souk402/souk/internal/provider"
-	"github.com/souk402/souk/internal/provider/gateway"
-	"github.com/souk402/souk/internal/provider/providertest"
+	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/docs"
-	"github.com/souk402/souk/internal/sharedtest"
+	"github.com/souk402/souk/internal/platform/sharedtest"
 )
 
 // RequireTimings panics unless each route, command and River job that falls to a benchmark is among the

@@ -12,7 +12,7 @@ import (
 	"sync"
 	"syscall"
 
-	"github.com/souk402/souk/internal/sharedtest"
+	"github.com/souk402/souk/internal/platform/sharedtest"
 )
 
 // Env is a process's settings.

@@ -10,9 +10,9 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/discovery/history/historytest"
-	"github.com/souk402/souk/internal/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
-	"github.com/souk402/souk/internal/waitfor"
 	"github.com/souk402/souk/test/harness"
 )
 

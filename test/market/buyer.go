@@ -12,9 +12,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/logformat"
-	"github.com/souk402/souk/internal/waitfor"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Sale returns a settled payment by a new payer for the goods' first option.

@@ -14,13 +14,13 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sandbox/soroban"
-	"github.com/souk402/souk/internal/sharedtest"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // The tests in this file use data recorded on the real networks.

@@ -13,8 +13,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/souk402/souk/internal/embedding"
-	"github.com/souk402/souk/internal/sharedtest"
+	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/internal/platform/sharedtest"
 )
 
 func main() {

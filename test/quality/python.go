@@ -11,7 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/souk402/souk/internal/sharedtest"
+	"github.com/souk402/souk/internal/platform/sharedtest"
 )
 
 func beside(name string) string { return filepath.Join(sharedtest.Root(), "test", "quality", name) }

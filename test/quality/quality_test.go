@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/souk402/souk/internal/embedding"
-	"github.com/souk402/souk/internal/sharedtest"
+	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/internal/platform/sharedtest"
 )
 
 func TestRankingBeatsTheBaseline(t *testing.T) {

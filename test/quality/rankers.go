@@ -6,7 +6,7 @@ import (
 	"syscall"
 
 	"github.com/souk402/souk/discovery/search"
-	"github.com/souk402/souk/internal/embedding"
+	"github.com/souk402/souk/internal/platform/embedding"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/souk402/souk/internal/apiclient"
+	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 )
 

@@ -21,12 +21,12 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/souk402/souk/internal/apiclient"
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/jobs"
+	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 // Codes for a call that was not passed to the agent.

@@ -18,10 +18,10 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/pipeline"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // Path is the prefix of the routes that belong to neither protocol.

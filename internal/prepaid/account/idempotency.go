@@ -14,10 +14,10 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Codes for a key that cannot be used now.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/httpapi"
 )
 
 // maxQuotaAccounts bounds a quota's memory. Whoever could push an account out has that many quotas already.

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/httpapi"
 )
 
 func TestQuotaIsRegainedEvenlyAndNeverSavedUp(t *testing.T) {

@@ -16,11 +16,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 
-	"github.com/souk402/souk/internal/apiclient"
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 const (

@@ -15,14 +15,14 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 
-	"github.com/souk402/souk/internal/apiclient"
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/socket"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/treasury"
-	"github.com/souk402/souk/internal/socket"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // creditPatience is how long a deposit is waited for once it has landed.

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/souk402/souk/internal/apiclient"
+	"github.com/souk402/souk/internal/platform/apiclient"
 )
 
 func TestAWithdrawalWithNoVerdictMayHaveStarted(t *testing.T) {

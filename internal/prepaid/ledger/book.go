@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"sync"
 
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 // A Book says what the ledger's numbers stand for, and where the money behind them is.

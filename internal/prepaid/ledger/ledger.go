@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/platform/postgres"
 )
 
 // Treasury is the account on the other side of deposits and withdrawals.

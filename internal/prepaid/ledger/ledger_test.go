@@ -13,9 +13,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"pgregory.net/rapid"
 
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/postgres/pgtest"
-	"github.com/souk402/souk/internal/seeded"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/seeded"
 )
 
 func TestMain(m *testing.M) { pgtest.Main(m) }

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"math/big"
 
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 const (

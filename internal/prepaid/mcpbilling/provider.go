@@ -11,9 +11,9 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
 
-	"github.com/souk402/souk/internal/httpapi"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/socket"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/socket"
 )
 
 // How a provider's endpoint is spoken to.

@@ -9,7 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"pgregory.net/rapid"
 
-	"github.com/souk402/souk/internal/seeded"
+	"github.com/souk402/souk/internal/platform/seeded"
 )
 
 func TestVerify(t *testing.T) {

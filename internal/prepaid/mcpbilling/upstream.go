@@ -14,9 +14,9 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/outbound"
+	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 const (

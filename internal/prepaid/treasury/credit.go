@@ -16,11 +16,11 @@ import (
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/jobs"
+	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/ledger"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const (

@@ -11,11 +11,11 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 // A database that has lost commits may have forgotten a withdrawal, and would pay it again.

@@ -9,9 +9,9 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/buyer"
 	"github.com/souk402/souk/internal/prepaid/ledger"
-	"github.com/souk402/souk/internal/stellarrpc"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // An Auditor compares the ledger with the chain. It needs no secret.

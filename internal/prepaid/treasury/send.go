@@ -12,12 +12,12 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/jobs"
-	"github.com/souk402/souk/internal/landing"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/ledger"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const (

@@ -14,13 +14,13 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/souk402/souk/internal/access"
-	"github.com/souk402/souk/internal/httpapi"
-	"github.com/souk402/souk/internal/landing"
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // authorizationSeconds is how long a deposit's or a withdrawal's authorization lasts.

@@ -17,7 +17,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/souk402/souk/internal/embedding"
+	"github.com/souk402/souk/internal/platform/embedding"
 	"github.com/souk402/souk/test/harness"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/embedding"
-	"github.com/souk402/souk/internal/postgres"
+	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/test/harness"
 )
 

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/provider"
-	"github.com/souk402/souk/internal/provider/client"
+	"github.com/souk402/souk/internal/gateway/client"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/test/harness"
 )
 

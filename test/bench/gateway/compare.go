@@ -12,11 +12,11 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/internal/buyer"
-	"github.com/souk402/souk/internal/provider"
-	"github.com/souk402/souk/internal/provider/client"
-	"github.com/souk402/souk/internal/stellar"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/internal/gateway/client"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
 

@@ -18,11 +18,11 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/postgres"
-	"github.com/souk402/souk/internal/provider"
-	"github.com/souk402/souk/internal/provider/gateway"
+	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/stellar"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/test/harness"
 )
 

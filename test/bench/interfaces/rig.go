@@ -14,7 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
 

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/internal/x402"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
 

@@ -1,0 +1,139 @@
+package gateway
+
+import (
+	"context"
+	"encoding/base64"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+// maxChallengeBytes keeps the 402's header, and the payment that echoes it,
+// under the 16 KiB at which Node's client and many proxies give up.
+const maxChallengeBytes = 8 << 10
+
+// A challenge is a 402, encoded once.
+type challenge struct {
+	x402.PaymentRequired
+	resource jsontext.Value
+	body     []byte
+	header   string
+}
+
+func (c challenge) because(reason string) (challenge, error) {
+	var err error
+	c.Error = reason
+	c.body, err = json.Marshal(c.PaymentRequired)
+	c.header = base64.StdEncoding.EncodeToString(c.body)
+	return c, err
+}
+
+func (c challenge) write(w http.ResponseWriter) {
+	w.Header().Set(x402.HeaderPaymentRequired, c.header)
+	write(w, http.StatusPaymentRequired, "application/json", c.body)
+}
+
+// newChallenge declares to Bazaars [P6] as much of the service as fits in a
+// header and passes their check. The manifest always has all of it.
+func newChallenge(ctx context.Context, schemas *schemacheck.Checker, m *provider.Manifest, s *provider.Service) (c challenge, err error) {
+	c.PaymentRequired = x402.PaymentRequired{
+		Version: x402.Version,
+		Accepts: []x402.Requirements{m.Requirements(s)},
+		Resource: x402.Resource{
+			URL: m.CreateURL(s), Description: s.Description, MimeType: "application/json", ServiceName: s.Title, Tags: s.Tags,
+		},
+	}
+	if c.resource, err = json.Marshal(c.Resource); err != nil {
+		return c, err
+	}
+	example, anyObject := s.Examples[0], jsontext.Value(`{"type":"object"}`)
+	shortfall := errors.New("it does not fit in a header")
+	for i, parts := range [][4]jsontext.Value{
+		{example.Input, s.InputSchema, example.Output, s.OutputSchema},
+		{example.Input, s.InputSchema, jsontext.Value(`{}`), anyObject},
+		{example.Input, anyObject, jsontext.Value(`{}`), anyObject},
+	} {
+		info, schema, err := declare(parts[0], parts[1], parts[2], parts[3])
+		if err != nil {
+			return c, err
+		}
+		if c.Extensions, err = json.Marshal(object{"bazaar": object{"info": info, "schema": schema}}, json.Deterministic(true)); err != nil {
+			return c, err
+		}
+		if c, err = c.because("Payment required"); err != nil || len(c.body) > maxChallengeBytes {
+			continue
+		}
+		err = schemas.Check(ctx, "input", schema, info)
+		if _, refused := errors.AsType[*schemacheck.Failure](err); refused {
+			shortfall = err
+			continue
+		}
+		if i > 0 {
+			slog.WarnContext(ctx, "Bazaars are given only part of the service's description", "service", s.Name, "because", shortfall)
+		}
+		return c, err
+	}
+	slog.WarnContext(ctx, "Bazaars cannot list the service; shorten its example_input", "service", s.Name, "because", shortfall)
+	c.Extensions = nil
+	return c.because("Payment required")
+}
+
+type object = map[string]any
+
+// declare builds the Bazaar extension of create-job, whose answer is a job with the output inside.
+func declare(input, inputSchema, output, outputSchema jsontext.Value) (info, schema jsontext.Value, err error) {
+	var body, result any
+	if err := errors.Join(json.Unmarshal(inputSchema, &body), json.Unmarshal(outputSchema, &result)); err != nil {
+		return nil, nil, err
+	}
+	rebase(body, "#/properties/input/properties/body")
+	rebase(result, "#/properties/output/properties/example/properties/output")
+	only := func(value string) object { return object{"type": "string", "enum": []string{value}} }
+	having := func(properties object, required ...string) object {
+		return object{"type": "object", "properties": properties, "required": required}
+	}
+	root := having(object{
+		"input": having(object{"type": only("http"), "method": only("POST"), "bodyType": only("json"), "body": body},
+			"type", "method", "bodyType", "body"),
+		"output": having(object{"type": only("json"), "example": having(object{"output": result}, "status")}, "type"),
+	}, "input")
+	root["$schema"] = "https://json-schema.org/draft/2020-12/schema"
+	if schema, err = json.Marshal(root, json.Deterministic(true)); err != nil {
+		return nil, nil, err
+	}
+	info, err = json.Marshal(object{
+		"input":  object{"type": "http", "method": "POST", "bodyType": "json", "body": input},
+		"output": object{"type": "json", "example": object{"status": provider.Succeeded, "output": output}},
+	}, json.Deterministic(true))
+	return info, schema, err
+}
+
+// rebase keeps a schema's references true once it is nested at root.
+func rebase(schema any, root string) {
+	switch schema := schema.(type) {
+	case []any:
+		for _, item := range schema {
+			rebase(item, root)
+		}
+	case object:
+		for keyword, value := range schema {
+			text, isText := value.(string)
+			switch {
+			case isText && keyword == "$id":
+				delete(schema, keyword)
+			case isText && keyword == "$ref" && (text == "#" || strings.HasPrefix(text, "#/")):
+				schema[keyword] = root + text[1:]
+			default:
+				rebase(value, root)
+			}
+		}
+	}
+}

@@ -1,0 +1,264 @@
+// Package client buys jobs from services that follow Provider Standard v1.
+//
+// The job's id, token and payment reach the disk before the payment reaches
+// the provider. So the same request made again, after any failure, finds the
+// same job and never pays for a second.
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"time"
+
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/landing"
+)
+
+// ErrNoService means that no manifest describes the URL. Nothing was sent to it.
+var ErrNoService = errors.New("no manifest describes this URL")
+
+// A Client buys jobs.
+type Client struct {
+	Buyer     *buyer.Buyer
+	Manifests provider.Reader
+	// ManifestURL is the manifest's place, if it is not the default one.
+	ManifestURL string
+	// Header is sent with each request for a job, beside the standard's own.
+	Header http.Header
+	// Journal is the folder that holds unfinished jobs.
+	Journal string
+	// Patience is how long a provider may stay busy or out of reach.
+	Patience time.Duration
+	// Tell shows the user a line of progress, which may quote the provider.
+	Tell func(line string)
+}
+
+// A Result is a finished job, and what the chain proves of its payment.
+type Result struct {
+	Job *provider.Job
+	buyer.Purchase
+}
+
+// An order is one call of Buy.
+type order struct {
+	*Client
+	*entry
+	createURL, name string
+	input           []byte
+	manifest        *provider.Manifest
+	payBy           time.Time // zero unless this run signed the payment
+}
+
+// Buy pays for a job at a create-job URL, waits for it, and hands it to deliver
+// whether it succeeded or failed. Until deliver returns, a crash loses nothing.
+func (c *Client) Buy(ctx context.Context, createURL string, input []byte, deliver func(Result) error) error {
+	defaultURL, ok := provider.DefaultManifestURL(createURL)
+	if !ok {
+		return ErrNoService
+	}
+	binding, inputErr := provider.BindingHash("", input)
+	o := &order{Client: new(*c), createURL: createURL, name: requestName(createURL, binding), input: input}
+	o.ManifestURL = cmp.Or(c.ManifestURL, defaultURL)
+	var err error
+	if o.entry, err = abandoned(c.Journal, o.name); err != nil {
+		return fmt.Errorf("cannot read the unfinished jobs: %w", err)
+	}
+	if o.entry != nil {
+		c.Tell("Resuming job " + o.ID + ".")
+	} else {
+		o.entry = &entry{record: record{Ticket: provider.NewTicket()}}
+		if err := cmp.Or(o.readManifest(ctx), inputErr); err != nil {
+			return err
+		}
+	}
+	defer o.close()
+
+	result, err := o.finish(ctx)
+	if err != nil {
+		return o.explain(ctx, err)
+	}
+	if err := deliver(result); err != nil {
+		return o.explain(ctx, err)
+	}
+	if result.Job.Status == provider.Succeeded && o.Payment != nil && result.Outcome.Fate == landing.Pending {
+		return o.explain(ctx, errors.New("the job succeeded"))
+	}
+	if err := o.forget(); err != nil || result.Job.Status == provider.Succeeded {
+		return err
+	}
+	return fmt.Errorf("job %s failed (%w); %s", o.ID, cmp.Or(result.Job.Error, &provider.Problem{Code: "no reason given"}), result.Standing())
+}
+
+func (o *order) readManifest(ctx context.Context) (err error) {
+	if o.manifest != nil {
+		return nil
+	}
+	o.manifest, _, err = o.Manifests.Fetch(ctx, o.Buyer.Client(), o.ManifestURL)
+	if _, invalid := errors.AsType[provider.Violations](err); invalid && !errors.Is(err, provider.ErrNoManifest) {
+		return fmt.Errorf("the provider's manifest is not valid: %w", err)
+	}
+	if errors.Is(err, provider.ErrNoManifest) || err == nil && o.manifest.ServiceAt(o.createURL) == nil {
+		return ErrNoService
+	}
+	return err
+}
+
+func (o *order) finish(ctx context.Context) (Result, error) {
+	response, err := o.create(ctx)
+	var job *provider.Job
+	for shown := provider.Status(""); err == nil; {
+		if job, err = ReadJob(response); err != nil || job.Status.Final() {
+			break
+		}
+		if job.Status != shown {
+			shown = job.Status
+			o.Tell(progress(o.ID, job))
+		}
+		wait, _ := RetryAfter(response, time.Now())
+		if wait > max(o.Patience, time.Minute) { // [Q6] allows a minute
+			err = fmt.Errorf("the job is %s, and the provider asks us to wait %v", job.Status, wait)
+		} else if err = buyer.Sleep(ctx, max(wait, time.Second)); err == nil { // [Q9]
+			response, err = o.send(ctx, GetResult(baseURL(o.createURL), o.Ticket), nil)
+		}
+	}
+	if err != nil {
+		return Result{}, err
+	}
+	result := Result{Job: job, Purchase: o.purchase()}
+	result.Response = response
+	if o.Payment == nil {
+		return result, nil
+	}
+	if result.Outcome, err = Confirm(ctx, o.Buyer, o.Payment, job, o.Patience); err != nil {
+		o.Tell("The chain cannot be read: " + err.Error())
+	}
+	return result, nil
+}
+
+// Confirm returns what the chain proves of the buyer's own authorization,
+// whatever the job's receipt says [J16]. A receipt only makes it worth waiting.
+func Confirm(ctx context.Context, b *buyer.Buyer, payment *buyer.Payment, job *provider.Job, patience time.Duration) (landing.Outcome, error) {
+	if job == nil || job.Payment == nil {
+		return b.Confirm(ctx, payment, "", 0)
+	}
+	return b.Confirm(ctx, payment, job.Payment.Transaction, min(patience, buyer.ConfirmPatience))
+}
+
+func progress(id string, job *provider.Job) string {
+	if job.Queue != nil {
+		return fmt.Sprintf("Job %s is number %d in the queue.", id, job.Queue.Position)
+	}
+	return fmt.Sprintf("Job %s: %s.", id, job.Status)
+}
+
+// create returns the first answer to create-job that is not a 402.
+func (o *order) create(ctx context.Context) (*buyer.Response, error) {
+	for {
+		response, err := o.send(ctx, CreateJob(o.createURL, o.Ticket, o.input), o.Payment)
+		if err != nil || response.Status != http.StatusPaymentRequired {
+			return response, err
+		}
+		if o.Payment != nil {
+			// Only a payment from an earlier run that can never land is replaced.
+			outcome, _ := o.Buyer.Confirm(ctx, o.Payment, "", 0)
+			if !o.payBy.IsZero() || outcome.Fate == landing.Pending || outcome.Fate == landing.Landed {
+				return nil, fmt.Errorf("the provider refused the payment (%.200s)", response.Refusal())
+			}
+		}
+		if err := o.sign(ctx, response); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (o *order) sign(ctx context.Context, response *buyer.Response) error {
+	challenge, err := response.Challenge()
+	if err = cmp.Or(err, o.readManifest(ctx)); err != nil {
+		return err
+	}
+	service := o.manifest.ServiceAt(o.createURL)
+	if err := o.manifest.CompareOptions(service, challenge.Accepts); err != nil {
+		return fmt.Errorf("refusing to sign: %w", err) // [P7]
+	}
+	offer, err := o.Buyer.Choose(challenge.Accepts)
+	if err != nil {
+		return err
+	}
+	terms := "you pay even if the work fails"
+	if service.ChargeMode() == provider.OnSuccess {
+		terms = "you pay only if the work succeeds"
+	}
+	o.Tell(fmt.Sprintf("%s costs %s, charged %s: %s.", service.Name, offer.Price, service.ChargeMode(), terms)) // [S3]
+	payment, _, err := o.Buyer.Accept(ctx, o.createURL, challenge)
+	if err != nil {
+		return err
+	}
+	previous := o.record
+	o.Payment, o.Price = payment, offer.Price
+	if err := o.save(o.Journal, o.name); err != nil {
+		o.record = previous
+		return fmt.Errorf("cannot save the job before paying: %w", err)
+	}
+	o.payBy = time.Now().Add(time.Duration(offer.Requirements.MaxTimeoutSeconds) * time.Second)
+	return nil
+}
+
+// send repeats a request unchanged while the provider is busy or out of reach [Q8].
+func (o *order) send(ctx context.Context, request buyer.Request, payment *buyer.Payment) (*buyer.Response, error) {
+	for name, values := range o.Header {
+		if request.Header[name] == nil {
+			request.Header[name] = values
+		}
+	}
+	giveUp := time.Now().Add(o.Patience)
+	for backoff := 250 * time.Millisecond; ; backoff = min(2*backoff, 5*time.Second) {
+		response, err := o.Buyer.Send(ctx, request, payment)
+		wait, limit := backoff, giveUp
+		if err == nil {
+			_, err = ReadJob(response)
+			problem, _ := errors.AsType[*provider.Problem](err)
+			inProgress := problem != nil && problem.Code == provider.CodeRequestInProgress
+			if !inProgress && response.Status != http.StatusTooManyRequests && response.Status < 500 {
+				return response, nil
+			}
+			asked, _ := RetryAfter(response, time.Now())
+			wait = max(wait, asked)
+			if payment != nil && problem != nil && !inProgress && !o.payBy.IsZero() && o.payBy.Before(limit) {
+				limit = o.payBy
+			}
+		}
+		wait += rand.N(wait / 8)
+		if ctx.Err() != nil || time.Now().Add(wait).After(limit) {
+			return nil, fmt.Errorf("the provider is busy or out of reach (%w)", err)
+		}
+		o.Tell(fmt.Sprintf("Trying again in %.1f s: %v", wait.Seconds(), err))
+		if err := buyer.Sleep(ctx, wait); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (o *order) purchase() buyer.Purchase {
+	purchase := buyer.Purchase{Payment: o.Payment, Offer: buyer.Offer{Price: o.Price}}
+	if o.Payment != nil {
+		purchase.Offer.Requirements = o.Payment.Payload.Accepted
+	}
+	return purchase
+}
+
+// explain adds to an error what became of the money, and how to go on.
+func (o *order) explain(ctx context.Context, cause error) error {
+	if o.Payment == nil {
+		return fmt.Errorf("%w; nothing was paid", cause)
+	}
+	purchase := o.purchase()
+	purchase.Outcome, _ = o.Buyer.Confirm(ctx, o.Payment, "", 0) // pending if unreadable
+	// Not wrapped: no caller may take this for ErrNoService and pay another way.
+	return fmt.Errorf("%s; %s; the same command resumes job %s without paying twice (to abandon it, delete %s)",
+		cause.Error(), purchase.Standing(), o.ID, o.file.Name())
+}

@@ -1,0 +1,91 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/sdk/buyer"
+)
+
+// CreateJob returns the request that creates a job. With a zero ticket, the provider makes one.
+func CreateJob(createURL string, ticket provider.Ticket, input []byte) buyer.Request {
+	header := http.Header{"Content-Type": {"application/json"}}
+	if ticket.ID != "" {
+		header.Set(provider.HeaderJobID, ticket.ID)
+	}
+	if ticket.Token != "" {
+		header.Set(provider.HeaderJobToken, ticket.Token)
+	}
+	return buyer.Request{Method: http.MethodPost, URL: createURL, Header: header, Body: input}
+}
+
+// baseURL returns what comes before /services/NAME/jobs.
+func baseURL(createURL string) string {
+	u, _ := url.Parse(createURL) // Buy has checked its shape
+	base := url.URL{Scheme: u.Scheme, User: u.User, Host: u.Host, Path: u.Path, RawPath: u.RawPath}
+	return strings.TrimSuffix(base.JoinPath("../../..").String(), "/")
+}
+
+// CheckStatus returns the request that reads a job's state.
+func CheckStatus(baseURL string, ticket provider.Ticket) buyer.Request {
+	header := http.Header{}
+	if ticket.Token != "" {
+		header.Set(provider.HeaderJobToken, ticket.Token)
+	}
+	return buyer.Request{Method: http.MethodGet, URL: provider.StatusURL(baseURL, ticket.ID), Header: header}
+}
+
+// GetResult returns the request that reads a job with its output.
+func GetResult(baseURL string, ticket provider.Ticket) buyer.Request {
+	request := CheckStatus(baseURL, ticket)
+	request.URL += "/result"
+	return request
+}
+
+// ReadJob returns the job in a response. A refusal is a *[provider.Problem].
+func ReadJob(response *buyer.Response) (*provider.Job, error) {
+	if !response.OK() {
+		var problem provider.Problem
+		if json.Unmarshal(response.Body, &problem) != nil || problem.Code == "" {
+			return nil, fmt.Errorf("HTTP %d without a problem code", response.Status)
+		}
+		return nil, &problem
+	}
+	body := jsontext.Value(response.Body)
+	if !body.IsValid() {
+		// Formatting replaces half a character, which must not cost the buyer its output.
+		body = body.Clone()
+		_ = body.Format(jsontext.AllowInvalidUTF8(true)) // any other fault is reported below
+	}
+	var job provider.Job
+	if err := json.Unmarshal(body, &job); err != nil {
+		return nil, fmt.Errorf("the answer is not a job: %w", err)
+	}
+	switch job.Status {
+	case provider.Queued, provider.Running, provider.Succeeded, provider.Failed, provider.PaymentUncertain:
+		return &job, nil
+	}
+	return nil, fmt.Errorf("the answer has the unknown status %.40q", job.Status)
+}
+
+// RetryAfter returns how long a response asks us to wait, if it does.
+func RetryAfter(response *buyer.Response, now time.Time) (time.Duration, bool) {
+	value := response.Header.Get("Retry-After")
+	// Out of range, ParseUint gives its largest value. That is 68 years, to which a caller can still add.
+	const longest = math.MaxInt32 * time.Second
+	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil || errors.Is(err, strconv.ErrRange) {
+		return time.Duration(seconds) * time.Second, true
+	}
+	date, err := http.ParseTime(value)
+	return min(max(date.Sub(now), 0), longest), err == nil
+}

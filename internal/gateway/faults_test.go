@@ -1,0 +1,289 @@
+package gateway_test
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/buyer"
+)
+
+// insist sends the same paid request until it is answered with a finished job.
+func (c customer) insist(payment *buyer.Payment) (job *provider.Job) {
+	c.t.Helper()
+	ticket := provider.NewTicket()
+	waitfor.True(c.t, "a finished job", func() bool {
+		response, err := c.Buyer.Send(c.t.Context(), c.create(ticket), payment)
+		if err != nil || response.Status >= 500 || response.Status == http.StatusConflict {
+			return false
+		}
+		job = c.job(response)
+		return job.Status.Final()
+	})
+	return job
+}
+
+// At each call into or out of the gateway, before and after it takes effect,
+// the connection is dropped, with and without a SIGKILL of the gateway.
+func TestAFaultAtAnyStepChargesOnceAndLosesNothing(t *testing.T) {
+	t.Parallel()
+	for _, charge := range charges {
+		t.Run(string(charge), func(t *testing.T) {
+			c := alone(t, options{Charge: charge, Killable: true})
+			for _, step := range []struct {
+				tap  *providertest.Tap
+				path string
+			}{{c.Front, "/jobs"}, {c.Facilitator, "/verify"}, {c.Facilitator, "/settle"}, {c.Upstream, "/count"}} {
+				for _, when := range []string{"before", "after"} {
+					for _, fault := range []string{"dropped", "killed"} {
+						if step.tap == c.Upstream && fault == "dropped" {
+							continue // that is the work failing
+						}
+						c.run("J5 J13 J14 Q4 "+fault+" "+when+" "+step.path[1:], func(c customer) {
+							payment := c.sign()
+							var struck atomic.Bool
+							step.tap.Once(step.path, func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
+								if when == "after" {
+									providertest.Record(r, server)
+								}
+								if struck.Store(true); fault == "killed" {
+									c.Crash()
+								}
+								panic(http.ErrAbortHandler)
+							})
+							c.earns(1, func() {
+								if job := c.insist(payment); string(job.Output) != providertest.Output || !struck.Load() {
+									c.t.Errorf("got %+v (%v); the fault struck: %v", job, job.Error, struck.Load())
+								}
+							})
+						})
+					}
+				}
+			}
+			c.run("the database drops every connection during the work", func(c customer) {
+				c.Upstream.Once("/count", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+					_, _ = c.DB.Exec(r.Context(), `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'souk gateway'`)
+					server.ServeHTTP(w, r)
+				})
+				c.earns(1, func() {
+					if job := c.insist(c.sign()); job.Status != provider.Succeeded {
+						c.t.Errorf("got %v", job.Error)
+					}
+				})
+			})
+		})
+	}
+}
+
+func TestQ4PaidJobsKeepTheirPlacesThroughACrash(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront, Killable: true, Edits: []string{"# concurrency = 8", "concurrency = 1"}})
+	release := c.Upstream.Block(t, "/count")
+	var tickets []provider.Ticket
+	for _, status := range []provider.Status{provider.Running, provider.Queued, provider.Queued} {
+		tickets = append(tickets, c.start(c.sign()))
+		c.await(tickets[len(tickets)-1], status)
+	}
+	c.Crash()
+	release()
+	for _, ticket := range tickets {
+		c.await(ticket, provider.Succeeded)
+	}
+	if c.Payments() != 3 {
+		t.Errorf("the payee received %v payments, want 3", c.Payments())
+	}
+}
+
+func TestAChangeToTheFileCannotStrandAJob(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront})
+	c.Upstream.Block(t, "/count")
+	c.await(c.start(c.sign()), provider.Running)
+	for name, edits := range map[string][]string{
+		"a renamed service": {"http://127.0.0.1:8402", c.Front.URL, "[services.word-count]", "[services.renamed]"},
+		"a new public_url":  nil,
+	} {
+		shop, err := load(t, edits...)
+		c.check(err)
+		// With this lease, the job's gateway counts as gone.
+		_, err = gateway.New(t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, Lease: time.Nanosecond})
+		if err == nil || !strings.Contains(err.Error(), `"word-count"`) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestAQuickRestartAtAnotherURLCannotStrandAJob(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront, Killable: true})
+	c.Upstream.Block(t, "/count")
+	c.await(c.start(c.sign()), provider.Running)
+	moved, err := load(t)
+	c.check(err)
+	c.CrashDuring(func() {
+		_, err = gateway.New(t.Context(), gateway.Config{Shop: moved, Pool: c.DB, RPC: c.RPC, Lease: time.Second})
+	})
+	if err == nil || !strings.Contains(err.Error(), c.Front.URL) {
+		t.Errorf("got %v", err)
+	}
+}
+
+// No replica can vouch for its jobs while the database is away.
+func TestAReplicaTakesNoJobOverStraightAfterAnOutage(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront})
+	c.Upstream.Block(t, "/count")
+	c.await(c.start(c.sign()), provider.Running)
+	const lease = 200 * time.Millisecond
+	replica, err := c.replica(c.PayTo, lease)
+	c.check(err)
+	takesOver := func() bool {
+		// Silent by the replica's lease alone, or the job's own gateway could hand it over.
+		_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET alive_at = now() - $1::interval`, 2*lease)
+		c.check(cmp.Or(err, replica.Tend(t.Context())))
+		return c.count("gateway_jobs WHERE runner <> 0") == 1
+	}
+	if time.Sleep(lease); takesOver() {
+		t.Fatal("the job was taken before its gateway could show life again")
+	}
+	waitfor.True(t, "a job that stays silent to be taken", takesOver)
+}
+
+func TestJ2ACrashDuringTheWorkChargesOnlyABuyerWhoHasTheToken(t *testing.T) {
+	t.Parallel()
+	t.Run("its request was still held", func(t *testing.T) {
+		c := alone(t, options{Killable: true})
+		c.Upstream.Once("/count", func(http.ResponseWriter, *http.Request, http.Handler) { c.Crash() })
+		if response := c.send(c.create(provider.Ticket{}), c.sign()); response.OK() {
+			t.Fatalf("got %s", response.Body)
+		}
+		waitfor.True(t, "the job to end", func() bool { return c.count("gateway_jobs WHERE runner IS NULL") == 1 })
+		if c.Payments() != 0 {
+			t.Error("the buyer paid for a job that nobody can collect")
+		}
+	})
+	t.Run("it was answered", func(t *testing.T) {
+		c := alone(t, options{Killable: true, Hold: time.Millisecond})
+		release := c.Upstream.Block(t, "/count")
+		job := c.job(c.send(c.create(provider.Ticket{}), c.sign()))
+		c.Crash()
+		release()
+		c.await(provider.Ticket{ID: job.ID, Token: job.Token}, provider.Succeeded)
+	})
+}
+
+func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.T) {
+	t.Parallel()
+	// leave hangs up once the job is at a stage, and returns how it ends.
+	leave := func(c customer, ticket provider.Ticket, stage string, resume func()) (ended string) {
+		payment := c.sign()
+		ctx, hangUp := context.WithCancel(c.t.Context())
+		defer hangUp()
+		go func() { _, _ = c.Buyer.Send(ctx, c.create(ticket), payment) }()
+		waitfor.True(c.t, "the job", func() bool { return c.count("gateway_jobs WHERE stage = $1::text::gateway_stage", stage) == 1 })
+		hangUp()
+		time.Sleep(time.Second) // Nothing shows when the gateway has noticed.
+		resume()
+		waitfor.True(c.t, "the job to end", func() bool {
+			return c.DB.QueryRow(c.t.Context(), `SELECT stage::text FROM gateway_jobs WHERE runner IS NULL`).Scan(&ended) == nil
+		})
+		return ended
+	}
+	t.Run("without it, during the work", func(t *testing.T) {
+		c := alone(t, options{})
+		if ended := leave(c, provider.Ticket{}, "running", c.Upstream.Block(t, "/count")); ended != "failed" || c.Payments() != 0 {
+			t.Errorf("the job %s, for %v payments", ended, c.Payments())
+		}
+	})
+	t.Run("without it, while the payment is put off", func(t *testing.T) {
+		c := alone(t, options{Charge: provider.Upfront})
+		c.settling(refuse("settle_exact_stellar_channel_unavailable"))
+		if ended := leave(c, provider.Ticket{}, "settling", func() { c.settling(passOn) }); ended != "failed" || c.Payments() != 0 {
+			t.Errorf("the job %s, for %v payments", ended, c.Payments())
+		}
+	})
+	t.Run("with it", func(t *testing.T) {
+		c := alone(t, options{})
+		if ended := leave(c, provider.NewTicket(), "running", c.Upstream.Block(t, "/count")); ended != "succeeded" || c.Payments() != 1 {
+			t.Errorf("the job %s, for %v payments", ended, c.Payments())
+		}
+	})
+}
+
+// Gateways on one machine share a database by default.
+func TestGatewaysOnOneDatabaseKeepToTheirOwnJobs(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront, Killable: true})
+	neighbour := visit(t, c.Market, options{Charge: provider.Upfront, Killable: true, Beside: c.Stall})
+	release := c.Upstream.Block(t, "/count")
+	payment := c.sign()
+	ticket := c.start(payment)
+	c.await(ticket, provider.Running)
+	neighbour.wantRefusal(neighbour.send(neighbour.create(provider.NewTicket()), payment), provider.CodePaymentAlreadyUsed)
+	c.CrashDuring(func() {
+		// By the time the neighbour has resumed a job of its own, ours has been silent for longer.
+		release := neighbour.Upstream.Block(t, "/count")
+		theirs := neighbour.start(neighbour.sign())
+		neighbour.await(theirs, provider.Running)
+		neighbour.Crash()
+		release()
+		neighbour.await(theirs, provider.Succeeded)
+		if c.count("gateway_jobs WHERE id = $1 AND runner = 0", ticket.ID) != 1 {
+			t.Error("the neighbour took the job")
+		}
+	})
+	release()
+	if c.await(ticket, provider.Succeeded); c.Payments() != 2 {
+		t.Errorf("the payee received %v payments, want 2", c.Payments())
+	}
+}
+
+// A crash of Postgres can undo the writes that do not wait for the disk.
+func TestJ12AJobWhoseLastWriteIsLostEndsTheSame(t *testing.T) {
+	c := alone(t, options{Killable: true})
+	ticket := c.start(c.sign())
+	first := c.await(ticket, provider.Succeeded)
+	_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET stage = 'settling', runner = 0, transaction = '', settled_at = NULL`)
+	c.check(err)
+	again := c.await(ticket, provider.Succeeded)
+	if string(again.Output) != providertest.Output || again.Payment.Transaction != first.Payment.Transaction || c.Payments() != 1 || c.Upstream.Calls("/count") != 1 {
+		t.Errorf("got %+v after %+v", again, first)
+	}
+}
+
+func TestQ4AJobWhoseClaimIsLostStillFinishes(t *testing.T) {
+	c := alone(t, options{})
+	c.Upstream.Once("/count", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		_, _ = c.DB.Exec(r.Context(), `DELETE FROM gateway_jobs`)
+		server.ServeHTTP(w, r)
+	})
+	if job := c.await(c.start(c.sign()), provider.Succeeded); string(job.Output) != providertest.Output || c.Payments() != 1 {
+		t.Errorf("got %+v for %v payments", job, c.Payments())
+	}
+}
+
+func TestOnlyWritesThatCanBeMadeAgainSkipTheDisk(t *testing.T) {
+	t.Parallel()
+	for charge, want := range map[provider.Charge]string{
+		provider.OnSuccess: "running off, settling on, succeeded off",
+		provider.Upfront:   "settling on, running off, succeeded on",
+	} {
+		t.Run(string(charge), func(t *testing.T) {
+			c := alone(t, options{Charge: charge})
+			_, err := c.DB.Exec(t.Context(), `
+				CREATE TABLE writes (n serial, what text);
+				CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+					'BEGIN INSERT INTO writes (what) VALUES (NEW.stage || '' '' || current_setting(''synchronous_commit'')); RETURN NULL; END';
+				CREATE CONSTRAINT TRIGGER note AFTER INSERT OR UPDATE OF stage ON gateway_jobs INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()`)
+			c.check(err)
+			c.buy()
+			var got string
+			if c.check(c.DB.QueryRow(t.Context(), `SELECT string_agg(what, ', ' ORDER BY n) FROM writes`).Scan(&got)); got != want {
+				t.Errorf("the writes and their flushes were %q, want %q", got, want)
+			}
+		})
+	}
+}

@@ -1,0 +1,183 @@
+package gateway_test
+
+import (
+	"errors"
+	"net/http"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/stellar/go-stellar-sdk/keypair"
+
+	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/gateway/client"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+func TestMain(m *testing.M) { providertest.Main(m) }
+
+var charges = []provider.Charge{provider.OnSuccess, provider.Upfront}
+
+type options = providertest.Options
+
+// A customer talks to one stall, a request at a time.
+type customer struct {
+	*providertest.Stall
+	t *testing.T
+}
+
+func visit(t *testing.T, market *providertest.Market, o options) customer {
+	t.Helper()
+	return customer{market.Open(t, o), t}
+}
+
+// alone is visit in a market of the test's own.
+func alone(t *testing.T, o options) customer {
+	t.Helper()
+	t.Parallel()
+	return visit(t, providertest.NewMarket(t), o)
+}
+
+// replica returns another gateway on the stall's database, which is not serving.
+func (c customer) replica(payTo string, lease time.Duration) (*gateway.Gateway, error) {
+	shop, err := load(c.t, "http://127.0.0.1:8402", c.Front.URL, `pay_to = ""`, `pay_to = "`+payTo+`"`)
+	c.check(err)
+	return gateway.New(c.t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, Lease: lease})
+}
+
+func (c customer) run(name string, test func(c customer)) {
+	c.t.Run(name, func(t *testing.T) {
+		test(customer{c.Stall, t})
+		for _, tap := range []*providertest.Tap{c.Front, c.Facilitator, c.Upstream} {
+			tap.Meddle(nil)
+		}
+	})
+}
+
+func (c customer) check(err error) {
+	c.t.Helper()
+	if err != nil {
+		c.t.Fatal(err)
+	}
+}
+
+func (c customer) send(request buyer.Request, payment *buyer.Payment) *buyer.Response {
+	c.t.Helper()
+	response, err := c.Buyer.Send(c.t.Context(), request, payment)
+	c.check(err)
+	return response
+}
+
+func (c customer) create(ticket provider.Ticket) buyer.Request {
+	return client.CreateJob(c.CreateURL, ticket, []byte(providertest.Input))
+}
+
+func (c customer) sign() *buyer.Payment {
+	c.t.Helper()
+	challenge, err := c.send(c.create(provider.Ticket{}), nil).Challenge()
+	c.check(err)
+	payment, _, err := c.Buyer.Accept(c.t.Context(), c.CreateURL, challenge)
+	c.check(err)
+	return payment
+}
+
+// signFor is sign with a chosen payer, amount and life in ledgers.
+func (c customer) signFor(payer *keypair.Full, amount int64, life uint32) *buyer.Payment {
+	transaction := c.Pay(sandboxtest.Payment{Payer: payer, To: c.PayTo, Amount: amount, Expiry: c.Latest().Sequence + life})
+	return &buyer.Payment{Payload: x402.Payload{Version: x402.Version, Payload: x402.ExactPayload{Transaction: transaction}}}
+}
+
+// start sends a paid request and does not wait for its answer.
+func (c customer) start(payment *buyer.Payment) provider.Ticket {
+	ticket := provider.NewTicket()
+	go func() { _, _ = c.Buyer.Send(c.t.Context(), c.create(ticket), payment) }()
+	return ticket
+}
+
+func (c customer) job(response *buyer.Response) *provider.Job {
+	c.t.Helper()
+	job, err := client.ReadJob(response)
+	if err != nil {
+		c.t.Fatalf("%v: %s", err, response.Body)
+	}
+	if (response.Status == http.StatusOK) != job.Status.Final() {
+		c.t.Errorf("[J8] a job that is %s came with %d", job.Status, response.Status)
+	}
+	if len(job.Output) > 0 && (job.Status != provider.Succeeded || job.Charged != true || c.Payments() == 0) {
+		c.t.Errorf("[J14] output was released unpaid: %s", response.Body)
+	}
+	return job
+}
+
+// await polls a job until it has one of the statuses.
+func (c customer) await(ticket provider.Ticket, statuses ...provider.Status) (job *provider.Job) {
+	c.t.Helper()
+	waitfor.True(c.t, "a job that is "+string(statuses[0]), func() bool {
+		response := c.send(client.GetResult(c.Front.URL, ticket), nil)
+		if !response.OK() {
+			return false
+		}
+		job = c.job(response)
+		if job.Status.Final() && !slices.Contains(statuses, job.Status) {
+			c.t.Fatalf("the job ended as %s", response.Body)
+		}
+		return slices.Contains(statuses, job.Status)
+	})
+	return job
+}
+
+// buy pays for a job and returns it finished.
+func (c customer) buy() *provider.Job {
+	c.t.Helper()
+	ticket := provider.NewTicket()
+	c.job(c.send(c.create(ticket), c.sign()))
+	return c.await(ticket, provider.Succeeded, provider.Failed)
+}
+
+func (c customer) wantProblem(response *buyer.Response, status int, code string) {
+	c.t.Helper()
+	_, err := client.ReadJob(response)
+	problem, _ := errors.AsType[*provider.Problem](err)
+	if problem == nil || response.Status != status || problem.Code != code || problem.Status != status ||
+		response.Header.Get("Content-Type") != provider.ProblemMediaType {
+		c.t.Fatalf("[E1] got %d %s, want the problem %d %s", response.Status, response.Body, status, code)
+	}
+	if retryable := status == 409 || status == 429 || status == 503; retryable != (response.Header.Get("Retry-After") != "") {
+		c.t.Errorf("[Q1] a %d has Retry-After %q", status, response.Header.Get("Retry-After"))
+	}
+}
+
+func (c customer) wantRefusal(response *buyer.Response, reason string) {
+	c.t.Helper()
+	if response.Status != http.StatusPaymentRequired || response.Refusal() != reason {
+		c.t.Errorf("got %d %.300s, want 402 %s", response.Status, response.Body, reason)
+	}
+}
+
+func (c customer) wantFailure(job *provider.Job, code string, charged bool) {
+	c.t.Helper()
+	if job.Status != provider.Failed || job.Error.Code != code || job.Charged != charged || (job.Payment != nil) != charged {
+		c.t.Errorf("got a job that is %s (%v), charged %v; want %s, charged %v", job.Status, job.Error, job.Charged, code, charged)
+	}
+}
+
+// earns checks how many payments the payee receives during a function.
+func (c customer) earns(want float64, during func()) {
+	c.t.Helper()
+	before := c.Payments()
+	during()
+	if got := c.Payments() - before; got != want {
+		c.t.Errorf("the payee received %v payments, want %v", got, want)
+	}
+}
+
+func (c customer) count(query string, args ...any) (n int) {
+	c.t.Helper()
+	c.check(c.DB.QueryRow(c.t.Context(), `SELECT count(*) FROM `+query, args...).Scan(&n))
+	return n
+}

@@ -1,0 +1,187 @@
+// Package gateway sells an existing HTTP API under Provider Standard v1.
+//
+// A paid request becomes a row in Postgres before anything is settled or run.
+// It then runs its job through these stages, and stores each as it is reached:
+//
+//	upfront     settling → queued → running → succeeded
+//	on-success  queued → running → settling → succeeded
+//
+// The job goes on if the buyer leaves, and River resumes it if the gateway dies.
+// A settlement with no clear answer makes it payment_uncertain, and River's until
+// the facilitator or the chain decides. The gateway holds no Stellar secret.
+package gateway
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+	"sync"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sync/semaphore"
+
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+const (
+	defaultHold  = 25 * time.Second // under the 30 s of [J9]
+	defaultLease = 5 * time.Second
+	// longestAnswer leaves a held request time for its last look at the database.
+	longestAnswer = defaultHold + 3*time.Second
+	startTimeout  = 5 * time.Second
+	dialTimeout   = 10 * time.Second
+	// maxSettlements bounds the calls to settle that are open at once.
+	maxSettlements = 512
+)
+
+// Config is what a gateway needs beside its file.
+type Config struct {
+	Shop *Shop
+	Pool *pgxpool.Pool
+	RPC  *stellarrpc.Client
+	// FacilitatorKey is sent to the facilitator as a bearer token, if set.
+	FacilitatorKey string
+	// Hold is the longest that create-job waits for its job. It defaults to, and is at most, 25 s.
+	Hold time.Duration
+	// Lease is how long a job may show no sign of life before River resumes it.
+	// It defaults to 5 s.
+	Lease time.Duration
+}
+
+// A Gateway sells one shop. Several may share a database.
+type Gateway struct {
+	Config
+	store       store
+	river       *jobs.Client
+	ids         *lookup
+	facilitator *x402.Client
+	client      *http.Client
+	ledgers     *stellarrpc.Follower
+	finder      *landing.Finder
+	callers     *callerLimits
+	payers      *payers
+	queues      map[string]*queue
+	routes      *http.ServeMux
+
+	settlements *semaphore.Weighted
+	verifying   sync.Map // job ids that are not claimed yet
+	runs        sync.Map // each *run in this process
+	started     time.Time
+	// Only tend uses these: its last round, and until when it takes no job over.
+	tendedAt, truceUntil time.Time
+	// working outlasts Serve's context, so that jobs go on while their requests drain.
+	working  context.Context
+	stopWork context.CancelFunc
+}
+
+// New returns a gateway, unless it could not be paid, or its database has jobs that it could not finish.
+func New(ctx context.Context, config Config) (*Gateway, error) {
+	config.Hold, config.Lease = cmp.Or(config.Hold, defaultHold), cmp.Or(config.Lease, defaultLease)
+	inserter, err := jobs.NewClient(config.Pool)
+	if err != nil {
+		return nil, err
+	}
+	shop, client := config.Shop, newClient()
+	g := &Gateway{
+		Config:      config,
+		store:       store{pool: config.Pool, shop: shop.Manifest.BaseURL},
+		river:       inserter,
+		facilitator: &x402.Client{URL: shop.FacilitatorURL, APIKey: config.FacilitatorKey, HTTP: client},
+		client:      client,
+		ledgers:     stellarrpc.NewFollower(config.RPC),
+		finder:      landing.NewFinder(config.RPC, shop.Network),
+		callers:     newCallerLimits(shop.ratePerMinute),
+		queues:      map[string]*queue{},
+		routes:      http.NewServeMux(),
+		settlements: semaphore.NewWeighted(maxSettlements),
+		started:     time.Now(),
+	}
+	g.payers = &payers{readBalance: g.spendable, active: map[stellar.Address]*payer{}}
+	g.ids = &lookup{query: g.store.known, turn: make(chan struct{}, 1)}
+	for name, service := range shop.services {
+		g.queues[name] = newQueue(service)
+	}
+	if err := cmp.Or(g.refuseStranded(ctx), g.checkPayTo(ctx), g.countBacklog(ctx)); err != nil {
+		return nil, err
+	}
+	g.tendedAt = time.Now()
+	g.working, g.stopWork = context.WithCancel(context.WithoutCancel(ctx))
+
+	base, _ := url.Parse(shop.Manifest.BaseURL) // Load has checked it
+	g.routes.HandleFunc("GET "+provider.ManifestPath, g.serveManifest)
+	g.routes.Handle("POST "+base.EscapedPath()+"/services/{name}/jobs", handler(g.createJob))
+	g.routes.Handle("GET "+base.EscapedPath()+"/jobs/{id}", g.readJob(false))
+	g.routes.Handle("GET "+base.EscapedPath()+"/jobs/{id}/result", g.readJob(true))
+	g.routes.Handle("/", handler(g.notFound))
+	return g, nil
+}
+
+// newClient reaches the facilitator and the upstream APIs. It follows no redirect,
+// which would carry an API's credentials, or a payment, elsewhere.
+func newClient() *http.Client {
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 0, maxSettlements
+	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+		defer cancel()
+		return socket.Dial(ctx, network, address)
+	}
+	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+}
+
+// Serve sells until ctx ends, and then lets the requests in flight finish.
+func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
+	group, serving := errgroup.WithContext(ctx)
+	_, firstLedger := g.ledgers.Next()
+	group.Go(func() error { g.ledgers.Run(g.working); return nil })
+	group.Go(func() error { return g.runRiver(g.working) })
+	group.Go(func() error {
+		defer g.stopWork()
+		defer g.awaitRuns()
+		select {
+		case <-firstLedger:
+		case <-serving.Done():
+		case <-time.After(startTimeout): // finished jobs can be collected without an RPC
+		}
+		return httpapi.Serve(serving, listener, http.HandlerFunc(g.route), longestAnswer)
+	})
+	return group.Wait()
+}
+
+// route allows any origin [J17], which is safe since no request uses cookies.
+func (g *Gateway) route(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Access-Control-Allow-Origin", "*")
+	header.Set("Access-Control-Expose-Headers", "PAYMENT-REQUIRED, PAYMENT-RESPONSE, Location, Retry-After, ETag, Content-Range")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+	if r.Method != http.MethodOptions {
+		g.routes.ServeHTTP(w, r)
+		return
+	}
+	header.Set("Access-Control-Allow-Methods", "GET, POST")
+	// The stock buyer sends the last of these as a request header.
+	header.Set("Access-Control-Allow-Headers", "Content-Type, Idempotency-Key, Job-Token, PAYMENT-SIGNATURE, Range, If-Range, Access-Control-Expose-Headers")
+	header.Set("Access-Control-Max-Age", "7200")
+	w.WriteHeader(http.StatusNoContent)
+}
+
+func (g *Gateway) serveManifest(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Cache-Control", "max-age=60") // [M4]
+	write(w, http.StatusOK, "application/json", g.Shop.manifestJSON)
+}
+
+func (g *Gateway) notFound(http.ResponseWriter, *http.Request) error {
+	return problem(provider.CodeServiceNotFound, "Jobs are created with POST. The services are listed at "+g.Shop.ManifestURL+".")
+}

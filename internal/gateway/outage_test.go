@@ -1,0 +1,114 @@
+package gateway_test
+
+import (
+	"net/http"
+	"sync/atomic"
+	"testing"
+
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/buyer"
+)
+
+// working has a meddler answer the API's jobs, and not its health checks.
+func (c customer) working(meddler providertest.Meddler) {
+	c.Upstream.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		if r.Method == http.MethodPost {
+			meddler(w, r, server)
+		} else {
+			server.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (c customer) awaitStatus(status int) {
+	c.t.Helper()
+	waitfor.True(c.t, http.StatusText(status), func() bool { return c.send(c.create(provider.Ticket{}), nil).Status == status })
+}
+
+func (c customer) signMany(n int) (payments []*buyer.Payment) {
+	for range n {
+		payments = append(payments, c.signFor(c.Buyer.Key, providertest.Price, 2000))
+	}
+	return payments
+}
+
+func TestQ2NobodyPaysUpfrontWhileTheAPIIsDown(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront})
+	for name, outage := range map[string]providertest.Meddler{
+		"502": providertest.Answer(502, ``), "503": providertest.Answer(503, ``), "no answer": providertest.LoseRequest,
+	} {
+		c.run(name, func(c customer) {
+			c.awaitStatus(402)
+			c.Upstream.Meddle(outage)
+			if statuses := burst(c, c.signMany(10)); statuses[503] != 10 || c.Facilitator.Calls("/settle") > 0 {
+				c.t.Errorf("got %v, and %d settlements", statuses, c.Facilitator.Calls("/settle"))
+			}
+		})
+	}
+	c.run("an API with no OPTIONS route is up", func(c customer) {
+		c.Upstream.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+			if r.Method == http.MethodOptions {
+				server = http.NotFoundHandler()
+			}
+			server.ServeHTTP(w, r)
+		})
+		c.awaitStatus(402)
+		c.await(c.start(c.sign()), provider.Succeeded)
+	})
+}
+
+func TestQ2AHealthURLDecidesInPlaceOfOptions(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront, Edits: []string{"# health_url", "health_url"}})
+	var health atomic.Int32
+	c.Upstream.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		switch r.Method + " " + r.URL.Path {
+		case "GET /health":
+			w.WriteHeader(int(health.Load()))
+		case "POST /count":
+			server.ServeHTTP(w, r)
+		default:
+			w.WriteHeader(http.StatusBadGateway)
+		}
+	})
+	health.Store(500)
+	c.wantProblem(c.send(c.create(provider.NewTicket()), c.sign()), 503, provider.CodeUnavailable)
+	health.Store(200)
+	c.awaitStatus(402)
+	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
+}
+
+func TestQ4APaidJobWaitsAnOutageOutAndStopsSales(t *testing.T) {
+	c := alone(t, options{Charge: provider.Upfront})
+	for _, status := range []int{502, 503} {
+		c.run(http.StatusText(status), func(c customer) {
+			c.Facilitator.Once("/settle", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+				c.Upstream.Meddle(providertest.Answer(status, ``))
+				server.ServeHTTP(w, r)
+			})
+			ticket := c.start(c.sign())
+			c.awaitStatus(503)
+			c.Upstream.Meddle(nil)
+			c.await(ticket, provider.Succeeded)
+		})
+	}
+}
+
+func TestQ2OnlyPaidJobsThatTheAPIFailsStopSales(t *testing.T) {
+	t.Parallel()
+	market := providertest.NewMarket(t)
+	for _, tt := range []struct {
+		charge       provider.Charge
+		answer, want int
+	}{{provider.Upfront, 500, 503}, {provider.Upfront, 401, 503}, {provider.Upfront, 404, 402}, {provider.OnSuccess, 502, 402}} {
+		c := visit(t, market, options{Charge: tt.charge})
+		c.working(providertest.Answer(tt.answer, ``))
+		for range 3 {
+			c.wantFailure(c.buy(), provider.CodeServiceFailed, tt.charge == provider.Upfront)
+		}
+		if got := c.send(c.create(provider.Ticket{}), nil).Status; got != tt.want {
+			t.Errorf("%+v: got %d", tt, got)
+		}
+	}
+}

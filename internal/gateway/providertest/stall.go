@@ -1,0 +1,188 @@
+package providertest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/http/httputil"
+	"net/url"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
+)
+
+// What the starter file's service costs, takes and gives.
+const (
+	Price  = 100_000
+	Input  = `{"text":"one two three"}`
+	Output = `{"words":3}`
+)
+
+// Options change a stall from the starter file's.
+type Options struct {
+	Charge provider.Charge
+	// Edits are pairs of old and new text in the file.
+	Edits []string
+	Hold  time.Duration
+	// Killable runs the gateway as a process of its own.
+	Killable bool
+	// Beside is a stall whose database and payee this one shares.
+	Beside *Stall
+}
+
+// A Stall is a gateway with its own upstream API, payee and buyer.
+type Stall struct {
+	*Market
+	// The connections of the gateway: from buyers, to the facilitator, and to the API at /count.
+	Front, Facilitator, Upstream *Tap
+
+	ManifestURL, CreateURL, PayTo string
+	Buyer                         *buyer.Buyer
+	DB                            *pgxpool.Pool
+
+	t        *testing.T
+	settings settings
+	listener *net.TCPListener
+	mu       sync.Mutex
+	process  *exec.Cmd
+}
+
+// settings are all that a gateway is started from, here or in another process.
+type settings struct {
+	File, Database, RPC, FacilitatorKey string
+	HoldMilliseconds                    int64
+}
+
+// Open starts a stall that lasts until the test ends.
+func (m *Market) Open(t *testing.T, options Options) *Stall {
+	t.Helper()
+	s := &Stall{Market: m, t: t}
+	if beside := options.Beside; beside != nil {
+		s.PayTo, s.settings.Database = beside.PayTo, beside.settings.Database
+	} else {
+		s.PayTo, s.settings.Database = m.NewAccount(0).Address(), pgtest.URL(t)
+	}
+	s.listener = must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
+	t.Cleanup(func() { _ = s.listener.Close() })
+	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.listener.Addr().String()})
+	proxy.Transport, proxy.ErrorLog = &http.Transport{DisableKeepAlives: true}, log.New(io.Discard, "", 0)
+	s.Front, s.Facilitator, s.Upstream = newTap(t, proxy), newTap(t, m.facilitator), newTap(t, http.HandlerFunc(countWords))
+	s.ManifestURL, s.CreateURL = s.Front.URL+provider.ManifestPath, s.Front.URL+"/services/word-count/jobs"
+	s.Buyer = &buyer.Buyer{
+		Key: m.NewAccount(1000 * Price), Max: "1",
+		Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: m.RPC, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}},
+	}
+	file := strings.NewReplacer(append(options.Edits,
+		`pay_to = ""`, fmt.Sprintf("pay_to = %q", s.PayTo),
+		`# charge = "on-success"`, fmt.Sprintf("charge = %q", cmp.Or(options.Charge, provider.OnSuccess)),
+		"# payment_timeout_seconds = 60", "payment_timeout_seconds = 300",
+		"http://127.0.0.1:8402", s.Front.URL, "http://127.0.0.1:8080", s.Facilitator.URL, "http://127.0.0.1:3000", s.Upstream.URL,
+	)...).Replace(gateway.Starter)
+	s.settings.File, s.settings.RPC, s.settings.HoldMilliseconds = file, m.URL, options.Hold.Milliseconds()
+	s.DB = pgtest.Open(t, s.settings.Database)
+	if options.Killable {
+		s.start()
+		t.Cleanup(s.kill)
+	} else {
+		background(t, func(ctx context.Context) error { return s.settings.serve(ctx, s.listener, 0) })
+	}
+	return s
+}
+
+func countWords(w http.ResponseWriter, r *http.Request) {
+	var input map[string]string
+	_ = json.UnmarshalRead(r.Body, &input)
+	fmt.Fprintf(w, `{"words":%d}`, len(strings.Fields(input["text"])))
+}
+
+// Payments returns how many times the price the payee has received.
+func (s *Stall) Payments() float64 { return float64(s.Balance(s.USDC(), s.PayTo)) / Price }
+
+func (s settings) serve(ctx context.Context, listener net.Listener, lease time.Duration) error {
+	shop, err := gateway.Load(ctx, Schemas, s.File, nil)
+	if err != nil {
+		return err
+	}
+	pool, err := postgres.Open(ctx, s.Database, "gateway", 4)
+	if err != nil {
+		return err
+	}
+	defer pool.Close()
+	g, err := gateway.New(ctx, gateway.Config{
+		Shop: shop, Pool: pool, RPC: must(stellarrpc.New(stellar.Testnet.Passphrase, s.RPC)),
+		Hold: time.Duration(s.HoldMilliseconds) * time.Millisecond, Lease: lease, FacilitatorKey: s.FacilitatorKey,
+	})
+	if err != nil {
+		return err
+	}
+	return g.Serve(ctx, listener)
+}
+
+const gatewayVariable = "SOUK_TEST_GATEWAY"
+
+func serveIfGateway() {
+	var s settings
+	if json.Unmarshal([]byte(os.Getenv(gatewayVariable)), &s) != nil {
+		return
+	}
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin) // until the test's process ends
+		os.Exit(0)
+	}()
+	const quickLease = 250 * time.Millisecond
+	log.Fatal(s.serve(context.Background(), must(net.FileListener(os.NewFile(3, "listener"))), quickLease))
+}
+
+func (s *Stall) start() {
+	socket := must(s.listener.File())
+	defer socket.Close()
+	s.process = exec.CommandContext(s.t.Context(), os.Args[0])
+	s.process.Env = append(os.Environ(), gatewayVariable+"="+string(must(json.Marshal(s.settings))))
+	s.process.ExtraFiles, s.process.Stderr = []*os.File{socket}, os.Stderr
+	must(s.process.StdinPipe())
+	if err := s.process.Start(); err != nil {
+		s.t.Error(err)
+	}
+}
+
+func (s *Stall) kill() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.process.Process.Kill()
+	_ = s.process.Wait()
+}
+
+// Crash kills a killable gateway with SIGKILL, and starts another on its database.
+func (s *Stall) Crash() { s.CrashDuring(func() {}) }
+
+// CrashDuring is Crash with no gateway running until the function returns.
+func (s *Stall) CrashDuring(meanwhile func()) {
+	s.kill()
+	meanwhile()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.start()
+}
+
+// ChangeFacilitatorKey is Crash, with another API key for the next gateway.
+func (s *Stall) ChangeFacilitatorKey(key string) {
+	s.CrashDuring(func() { s.settings.FacilitatorKey = key })
+}

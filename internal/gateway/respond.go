@@ -1,0 +1,167 @@
+package gateway
+
+import (
+	"context"
+	"crypto/subtle"
+	"errors"
+	"log/slog"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+var problemKinds = map[string]struct {
+	status int
+	title  string
+}{
+	provider.CodeInvalidRequest:       {http.StatusBadRequest, "The request is malformed"},
+	provider.CodeInvalidInput:         {http.StatusBadRequest, "The input does not fit the service's inputSchema"},
+	provider.CodeServiceNotFound:      {http.StatusNotFound, "There is no such service"},
+	provider.CodeJobNotFound:          {http.StatusNotFound, "There is no job with this id and token"},
+	provider.CodeRequestInProgress:    {http.StatusConflict, "This job's payment is being processed"},
+	provider.CodePayloadTooLarge:      {http.StatusRequestEntityTooLarge, "The input is too large"},
+	provider.CodeIdempotencyKeyReused: {http.StatusUnprocessableEntity, "This job id belongs to another request"},
+	provider.CodeRateLimited:          {http.StatusTooManyRequests, "Too many requests from this caller"},
+	provider.CodeUnavailable:          {http.StatusServiceUnavailable, "The service is unavailable"},
+	provider.CodeServiceFailed:        {title: "The work failed"},
+	provider.CodeOutputInvalid:        {title: "The output did not fit the service's outputSchema"},
+	provider.CodeTimeout:              {title: "The work did not finish in time"},
+	provider.CodePaymentFailed:        {title: "The payment was not settled"},
+}
+
+// A refusal is a problem with its Retry-After.
+type refusal struct {
+	*provider.Problem
+	wait time.Duration
+}
+
+// problem's detail must never quote a header, a payment or a token [E2].
+func problem(code, detail string) *refusal {
+	kind := problemKinds[code]
+	return &refusal{Problem: &provider.Problem{
+		Type: "urn:stellar-agent-services:error:" + code, Title: kind.title, Status: kind.status, Code: code, Detail: detail,
+	}}
+}
+
+func (r *refusal) retryAfter(wait time.Duration) *refusal {
+	r.wait = max(wait, time.Second)
+	return r
+}
+
+// A handler answers a request, or returns why it will not.
+type handler func(http.ResponseWriter, *http.Request) error
+
+func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	err := h(w, r)
+	if err == nil {
+		return
+	}
+	refused, ok := errors.AsType[*refusal](err)
+	if !ok {
+		if r.Context().Err() == nil {
+			slog.WarnContext(r.Context(), "the gateway cannot answer", "route", r.Pattern, "error", err)
+		}
+		refused = problem(provider.CodeUnavailable, "Something that the gateway depends on is down. Send the same request again.").retryAfter(2 * time.Second)
+	}
+	if refused.wait > 0 {
+		setRetryAfter(w, refused.wait)
+	}
+	body, _ := json.Marshal(refused.Problem, jsontext.AllowInvalidUTF8(true)) // strings and numbers only
+	write(w, refused.Status, provider.ProblemMediaType, body)
+}
+
+// setRetryAfter keeps to whole seconds from 1 to 60 [Q6].
+func setRetryAfter(w http.ResponseWriter, wait time.Duration) {
+	w.Header().Set("Retry-After", strconv.Itoa(min(max(int(wait.Round(time.Second).Seconds()), 1), 60)))
+}
+
+func write(w http.ResponseWriter, status int, mediaType string, body []byte) {
+	w.Header().Set("Content-Type", mediaType)
+	w.Header().Set("Content-Length", strconv.Itoa(len(body)))
+	w.WriteHeader(status)
+	_, _ = w.Write(body) // a buyer who has gone can ask again
+}
+
+// readJob serves check-status and get-result, which never look at a payment [J11].
+func (g *Gateway) readJob(withOutput bool) handler {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		ticket := provider.Ticket{ID: r.PathValue("id"), Token: r.Header.Get(provider.HeaderJobToken)}
+		if !ticket.Valid() {
+			return problem(provider.CodeJobNotFound, "")
+		}
+		j, err := g.store.get(r.Context(), ticket.ID, withOutput)
+		if err != nil {
+			return err
+		}
+		if j == nil || !j.openedBy(ticket) || j.expired(time.Now()) {
+			return problem(provider.CodeJobNotFound, "") // [J10]
+		}
+		view, err := g.describe(r.Context(), j, withOutput)
+		if err != nil {
+			return err
+		}
+		return g.writeJob(w, r, view)
+	}
+}
+
+func (j *job) openedBy(ticket provider.Ticket) bool {
+	return subtle.ConstantTimeCompare(j.TokenHash, ticket.TokenHash()) == 1 // [J3]
+}
+
+// describe returns the job's view, with its place in the queue and how long until it is likely to change.
+func (g *Gateway) describe(ctx context.Context, j *job, withOutput bool) (*jobView, error) {
+	view, err := j.view(withOutput)
+	if err != nil {
+		return nil, err
+	}
+	switch q := g.queues[j.Service]; {
+	case q != nil && j.Stage == provider.Queued:
+		running, queued, err := g.store.ahead(ctx, j)
+		if err != nil {
+			return nil, err
+		}
+		view.wait = q.wait(running + queued)
+		view.Queue = &provider.Place{Position: queued + 1, EstimatedStartAt: time.Now().Add(view.wait).UTC().Truncate(time.Second)}
+	case q != nil && j.Stage == provider.Running:
+		view.wait = max(q.pace()-time.Since(j.UpdatedAt), 0)
+	}
+	return view, nil
+}
+
+func (g *Gateway) writeJob(w http.ResponseWriter, r *http.Request, view *jobView) error {
+	if len(view.Output) < view.outputSize || view.Output != nil && r.Method != http.MethodPost {
+		return g.serveOutput(w, r, view)
+	}
+	body, err := json.Marshal(view.Job)
+	if err != nil {
+		return err
+	}
+	status := http.StatusOK
+	if !view.Status.Final() { // [J8]
+		status = http.StatusAccepted
+		setRetryAfter(w, view.wait)
+	}
+	write(w, status, "application/json", body)
+	return nil
+}
+
+// answerCreate is writeJob with what only create-job adds.
+func (g *Gateway) answerCreate(w http.ResponseWriter, r *http.Request, view *jobView) error {
+	if !view.Status.Final() {
+		w.Header().Set("Location", provider.StatusURL(g.Shop.Manifest.BaseURL, view.ID))
+	}
+	if receipt := view.Payment; receipt != nil { // [P10]
+		header, err := x402.EncodeHeader(x402.SettleResponse{Success: true, Payer: receipt.Payer, Transaction: receipt.Transaction, Network: receipt.Network})
+		if err != nil {
+			return err
+		}
+		w.Header().Set(x402.HeaderPaymentResponse, header)
+	}
+	return g.writeJob(w, r, view)
+}

@@ -1,0 +1,235 @@
+package gateway
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"strings"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"pgregory.net/rapid"
+
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/seeded"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+func TestTarget(t *testing.T) {
+	t.Parallel()
+	for _, tt := range []struct{ method, url, input, want string }{
+		{"POST", "http://api/a?key=k", `{"q":"x"}`, "http://api/a?key=k"},
+		{"GET", "http://api/a", `{}`, "http://api/a"},
+		{"GET", "http://api/a?key=k", `{"q":"a&b=c","n":1.5,"l":["x",2],"none":null}`, "http://api/a?key=k&l=x&l=2&n=1.5&q=a%26b%3Dc"},
+		{"GET", "http://api/{id}/{x}", `{"id":"{x}?#","x":7,"q":true}`, "http://api/%7Bx%7D%3F%23/7?q=true"},
+		{"GET", "http://api/a?key=k", `{"key":"mine"}`, ""},
+		{"POST", "http://api/{id}", `{"id":".."}`, ""},
+		{"POST", "http://api/{id}", `{"id":"../admin"}`, ""},
+		{"POST", "http://api/{id}", `{}`, ""},
+	} {
+		if got, err := (&upstream{method: tt.method, url: tt.url}).target([]byte(tt.input)); got != tt.want || (err != nil) != (tt.want == "") {
+			t.Errorf("%s %s with %s: got %q, %v; want %q", tt.method, tt.url, tt.input, got, err, tt.want)
+		}
+	}
+}
+
+func TestInputStaysTextInTheUpstreamURL(t *testing.T) {
+	t.Parallel()
+	seeded.Check(t, func(t *rapid.T) {
+		id, q := rapid.String().Draw(t, "id"), rapid.String().Draw(t, "q")
+		input, _ := json.Marshal(map[string]string{"id": id, "q": q})
+		target, err := (&upstream{method: http.MethodGet, url: "http://api/items/{id}/price?key=k"}).target(input)
+		if err != nil {
+			return
+		}
+		u, err := url.Parse(target)
+		if err != nil || u.Host != "api" || u.Path != "/items/"+id+"/price" || strings.Count(u.Path, "/") != 3 ||
+			u.Query().Encode() != (url.Values{"key": {"k"}, "q": {q}}).Encode() {
+			t.Fatalf("got %q", target)
+		}
+	})
+}
+
+func TestOutputFieldWrapsWhatIsNoObject(t *testing.T) {
+	t.Parallel()
+	for mediaType, want := range map[string]string{"application/json": `{"result":[1]}`, "text/plain": `{"result":"[1]"}`} {
+		api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") != "k" || r.Header.Get("Idempotency-Key") != "id" {
+				t.Errorf("the API was sent %v", r.Header)
+			}
+			w.Header().Set("Content-Type", mediaType)
+			_, _ = io.WriteString(w, "[1]")
+		}))
+		u := upstream{method: http.MethodPost, url: api.URL, header: http.Header{"Authorization": {"k"}}, outputField: "result"}
+		if got, err := u.call(t.Context(), api.Client(), &job{ID: "id", Input: []byte(`{}`)}); string(got) != want {
+			t.Errorf("%s: got %s, %v", mediaType, got, err)
+		}
+		api.Close()
+	}
+}
+
+func TestQ2NothingIsSoldWhileTheAPIIsOutOfReach(t *testing.T) {
+	t.Parallel()
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	s := &service{inputs: schemas.Own("input", []byte(`{}`)), upstream: &upstream{method: http.MethodPost, url: "http://api.invalid", header: http.Header{}}}
+	s.ExpectedDurationSeconds, s.Capacity = 1, &provider.Capacity{Concurrency: 2}
+	synctest.Test(t, func(t *testing.T) {
+		g := &Gateway{ledgers: stellarrpc.NewFollower(nil)}
+		refusedAsDown := func() bool {
+			synctest.Wait()
+			refused, _ := errors.AsType[*refusal](g.admit(t.Context(), &order{queue: newQueue(s), input: []byte(`{}`)}, ""))
+			return refused != nil && refused.Code == provider.CodeUnavailable
+		}
+		client := &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+			return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
+		}}}
+		ctx, cancel := context.WithCancel(t.Context())
+		go func() { _, _ = s.upstream.call(ctx, client, &job{Input: []byte(`{}`)}) }()
+		during := refusedAsDown()
+		cancel()
+		if time.Sleep(2 * time.Second); !during || refusedAsDown() {
+			t.Errorf("refused while a job could not reach it: %v; and after: %v", during, refusedAsDown())
+		}
+	})
+}
+
+func TestLookupsShareAQueryButNeverOneThatHasStarted(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var queries [][]string
+		proceed := make(chan struct{})
+		l := &lookup{turn: make(chan struct{}, 1), query: func(_ context.Context, ids []string) ([]string, error) {
+			queries = append(queries, ids)
+			<-proceed
+			return []string{"b"}, nil
+		}}
+		for _, id := range []string{"a", "b", "c"} {
+			go func() {
+				if known, err := l.has(t.Context(), id); known != (id == "b") || err != nil {
+					t.Errorf("%s: got %v, %v", id, known, err)
+				}
+			}()
+			synctest.Wait()
+		}
+		close(proceed)
+		if synctest.Wait(); fmt.Sprint(queries) != "[[a] [b c]]" {
+			t.Errorf("the queries were %v", queries)
+		}
+	})
+}
+
+func TestClassify(t *testing.T) {
+	t.Parallel()
+	hash := strings.Repeat("a", 64)
+	for _, tt := range []struct {
+		answer x402.SettleResponse
+		err    error
+		want   settleResult
+	}{
+		{x402.SettleResponse{Success: true, Transaction: hash}, nil, settled},
+		{x402.SettleResponse{Success: true, Transaction: hash}, io.ErrUnexpectedEOF, unanswered},
+		{x402.SettleResponse{Success: true, ErrorReason: "insufficient_funds"}, nil, failed},
+		{x402.SettleResponse{ErrorReason: "insufficient_funds"}, nil, rejected},
+		{x402.SettleResponse{ErrorReason: "invalid_transaction_state", Transaction: hash}, nil, failed},
+		{x402.SettleResponse{ErrorReason: "settlement_pending", Transaction: hash}, nil, unanswered},
+		{x402.SettleResponse{ErrorReason: "unexpected_settle_error"}, nil, unanswered},
+		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_already_settled", Transaction: hash}, nil, taken},
+		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_transaction_submission_failed"}, nil, failed},
+		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_sponsor_unavailable"}, nil, postponed},
+		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_payer_rate_limited"}, nil, postponed},
+		{x402.SettleResponse{ErrorReason: "settle_exact_stellar_payer_cooldown"}, nil, rejected},
+		{x402.SettleResponse{}, &x402.StatusError{Status: 429}, postponed},
+		{x402.SettleResponse{}, &x402.StatusError{Status: 503}, unanswered},
+		{x402.SettleResponse{}, nil, unanswered},
+	} {
+		if got := classify(tt.answer, tt.err, provider.Upfront); got != tt.want {
+			t.Errorf("%+v: got %v", tt, got)
+		}
+	}
+}
+
+func TestQ4SlotsGoToTheOldestJobsHoweverTheyAreResumed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := &queue{service: &service{Service: provider.Service{Capacity: &provider.Capacity{Concurrency: 1}}}}
+		epoch, served := time.Now(), make(chan int, 5)
+		for _, age := range []int{3, 0, 4, 1, 2} {
+			go func() {
+				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+				defer cancel()
+				if age == 1 {
+					cancel()
+				}
+				if q.awaitSlot(ctx, epoch.Add(time.Duration(age)), regroupPause) == nil {
+					served <- age
+					time.Sleep(time.Second)
+					q.freeSlot()
+				}
+			}()
+			synctest.Wait()
+		}
+		if q.trySlot() {
+			t.Error("a new job went past the line")
+		}
+		if order := fmt.Sprint(<-served, <-served, <-served, <-served); order != "0 2 3 4" || time.Since(epoch) != regroupPause+3*time.Second {
+			t.Errorf("the order was %s, in %v", order, time.Since(epoch))
+		}
+		if time.Sleep(time.Minute); !q.trySlot() || q.trySlot() {
+			t.Error("a slot was lost or gained")
+		}
+	})
+}
+
+func TestQ2NoJobIsTakenThatWouldWaitTooLong(t *testing.T) {
+	t.Parallel()
+	seeded.Check(t, func(t *rapid.T) {
+		q := &queue{service: &service{requirements: x402.Requirements{MaxTimeoutSeconds: rapid.IntRange(30, 300).Draw(t, "timeout")}}}
+		q.Charge = rapid.SampledFrom([]provider.Charge{provider.OnSuccess, provider.Upfront}).Draw(t, "charge")
+		q.ExpectedDurationSeconds = rapid.IntRange(1, 15).Draw(t, "expected")
+		q.Capacity = &provider.Capacity{Concurrency: rapid.IntRange(1, 50).Draw(t, "slots"), MaxQueueWaitSeconds: rapid.IntRange(0, 600).Draw(t, "wait")}
+		q.observe(time.Duration(rapid.IntRange(0, 100).Draw(t, "took")) * time.Second)
+		fits := func(ahead int) bool {
+			return q.wait(ahead) <= time.Duration(q.Capacity.MaxQueueWaitSeconds)*time.Second &&
+				(q.Charge == provider.Upfront || q.wait(ahead)+q.pace()+settleMargin <= time.Duration(q.requirements.MaxTimeoutSeconds)*time.Second)
+		}
+		if limit := q.limit(); !fits(limit-1) || fits(limit) {
+			t.Fatalf("the limit is %d", limit)
+		}
+	})
+}
+
+func TestP6TheDeclarationSurvivesReferencesAndSize(t *testing.T) {
+	t.Parallel()
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	const referring = `{"$id":"urn:x","type":"object","properties":{"a":{"$ref":"#/$defs/a"},"next":{"$ref":"#"}},"$defs":{"a":{"title":"kept","type":"string"}}}`
+	large := `{"type":"object","description":"` + strings.Repeat("x", maxChallengeBytes) + `"}`
+	for _, tt := range []struct {
+		input, output, example string
+		kept                   int
+		declared               bool
+	}{
+		{referring, referring, `{"a":"x","next":{"a":"y"}}`, 2, true},
+		{referring, large, `{}`, 1, true},
+		{large, referring, `{}`, 0, true},
+		{referring, referring, large, 0, false},
+	} {
+		m := &provider.Manifest{}
+		m.Payment.Accepts = []provider.Option{{}}
+		s := &provider.Service{InputSchema: []byte(tt.input), OutputSchema: []byte(tt.output), Examples: []provider.Example{{Input: []byte(tt.example), Output: []byte(tt.example)}}}
+		c, err := newChallenge(t.Context(), schemas, m, s)
+		if err != nil || len(c.body) > maxChallengeBytes || bytes.Count(c.body, []byte("kept")) != tt.kept || (c.Extensions != nil) != tt.declared {
+			t.Errorf("got %.600s, %v; want %d schemas kept", c.body, err, tt.kept)
+		}
+	}
+}

@@ -1,0 +1,220 @@
+package verifier
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/internal/gateway/client"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/landing"
+)
+
+const (
+	// longestHold is the 30 s of [J9], and a little for the network.
+	longestHold      = 32 * time.Second
+	defaultRetention = 86400
+	maxLinks         = 3
+)
+
+// A trial is the one job that is paid for.
+type trial struct {
+	buyer.Purchase
+	service *provider.Service
+	ticket  provider.Ticket
+	create  buyer.Request
+}
+
+func (r *run) checkPaidCall(ctx context.Context) error {
+	if !r.Pay {
+		return nil
+	}
+	s, input := r.subject(ctx)
+	if input == nil {
+		return fmt.Errorf("%s has no example, so there is no input to pay for", s.Name)
+	}
+	t := &trial{service: s, ticket: provider.NewTicket()}
+	t.create = client.CreateJob(r.manifest.CreateURL(s), t.ticket, input)
+	r.check = Challenge
+	challenge, agrees := r.challenge(ctx, s, t.ticket, input)
+	r.check = PaidCall
+	if !agrees || r.report.has(Challenge, Fail) {
+		r.skip("J16", "nothing was paid, because the challenge check failed") // [P7]
+		return nil
+	}
+	var err error
+	if t.Offer, err = r.Buyer.Choose(challenge.Accepts); err != nil {
+		return err
+	}
+	r.Tell(fmt.Sprintf("Paying %s for one job of %s, charged %s.", t.Offer.Price, s.Name, s.ChargeMode())) // [S3]
+	if t.Payment, _, err = r.Buyer.Accept(ctx, t.create.URL, challenge); err != nil {
+		return err
+	}
+
+	job := r.finishJob(ctx, t)
+	t.Outcome, err = client.Confirm(ctx, r.Buyer, t.Payment, job, r.Patience)
+	if r.report.Payment = t.Standing(); err != nil {
+		return fmt.Errorf("the chain cannot be read (%w); %s", err, t.Standing())
+	}
+	if job != nil && r.checkOutcome(ctx, t, job) {
+		r.check = Recovery
+		r.checkRecovery(ctx, t, job)
+	}
+	return nil
+}
+
+// finishJob pays and waits. It returns nil if no finished job comes of it.
+func (r *run) finishJob(ctx context.Context, t *trial) *provider.Job {
+	a := r.ask(ctx, t.create, t.Payment)
+	r.must("J9", a.took <= longestHold, "create-job was held open for %.0f s; the limit is 30", a.took.Seconds())
+	statusURL := provider.StatusURL(r.manifest.BaseURL, t.ticket.ID)
+	if a.Status == http.StatusAccepted {
+		r.must("J8", a.Header.Get("Location") == statusURL, "a 202's Location is %q, not %s", a.Header.Get("Location"), statusURL)
+	} else if a.job != nil && a.job.Payment != nil {
+		r.should("P10", a.Settlement().Success, "the paid response has no PAYMENT-RESPONSE header")
+	}
+	giveUp := time.Now().Add(r.Patience + time.Duration(min(t.service.ExpectedDurationSeconds, 3600))*time.Second)
+	for {
+		if !r.must("J8", a.job != nil, "the paid job gets %s", a) {
+			return nil
+		}
+		wait, told := a.retryAfter()
+		r.must("J4", a.job.ID == t.ticket.ID && a.job.Service == t.service.Name,
+			"the job is %q of %q, not the Idempotency-Key and the service asked for", a.job.ID, a.job.Service)
+		r.must("J3", !bytes.Contains(a.Body, []byte(t.ticket.Token)), "the job shows the buyer's token, so the provider keeps or repeats it")
+		r.must("J14", a.job.Status == provider.Succeeded || len(a.job.Output) == 0 || a.job.Output.Kind() == 'n', "a job that is %s shows output", a.job.Status)
+		if a.job.Status.Final() {
+			r.must("J8", a.Status == http.StatusOK, "a finished job comes with %d, not 200", a.Status)
+			return a.job
+		}
+		r.must("J8", a.Status == http.StatusAccepted && told, "an unfinished job comes with %d, not 202 with Retry-After", a.Status)
+		r.should("Q6", wait >= time.Second && wait <= time.Minute, "a 202's Retry-After is %v, not 1 to 60 seconds", wait)
+		if a.job.Status == provider.Queued {
+			r.should("Q5", a.job.Queue != nil && a.job.Queue.Position >= 1, "a queued job does not show its place")
+		}
+		wait = min(max(wait, time.Second), time.Minute)
+		if !r.must("J8", time.Now().Before(giveUp) && buyer.Sleep(ctx, wait) == nil, "job %s is still %s", t.ticket.ID, a.job.Status) {
+			return nil
+		}
+		a = r.ask(ctx, client.GetResult(r.manifest.BaseURL, t.ticket), nil)
+	}
+}
+
+// checkOutcome reports whether the job succeeded and was paid for.
+func (r *run) checkOutcome(ctx context.Context, t *trial, job *provider.Job) bool {
+	if !r.must("S1", job.Status == provider.Succeeded, "the service's own example failed (%v); %s", job.Error, t.Standing()) {
+		return false
+	}
+	err := r.Manifests.Schemas.Validate(ctx, r.Manifests.Lane, t.service.OutputSchema, append([]byte{}, job.Output...))
+	if errors.Is(err, schemacheck.ErrBusy) {
+		r.skip("S1", "%v", err)
+	} else {
+		r.must("S1", err == nil, "the output does not fit outputSchema: %v", err)
+	}
+	r.checkLinks(ctx, job.Output)
+	retention := time.Duration(min(cmp.Or(r.manifest.Jobs.RetentionSeconds, defaultRetention), 1<<31)) * time.Second
+	r.must("J15", !job.ExpiresAt.Before(job.CreatedAt.Add(retention-time.Second)), "the job expires at %s, sooner than jobs.retentionSeconds", job.ExpiresAt)
+
+	if !r.must("J16", t.Paid(), "the job succeeded, but %s", t.Standing()) ||
+		!r.must("J16", job.Charged == true && job.Payment != nil, "the job was paid for, but has no receipt or is not marked charged") {
+		return false
+	}
+	terms := t.Offer.Requirements
+	want := provider.Receipt{
+		Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
+		Payer: r.Buyer.Key.Address(), Transaction: job.Payment.Transaction, SettledAt: job.Payment.SettledAt,
+	}
+	r.must("J16", *job.Payment == want, "the receipt's network, asset, amount, payTo or payer is not what was paid")
+	r.must("J16", r.names(ctx, job.Payment.Transaction, t.Outcome), "the receipt names transaction %q, but the payment is in %s", job.Payment.Transaction, t.Outcome.Hash)
+	return true
+}
+
+// checkLinks fetches the first URLs in an output. One that is dead already
+// breaks [S8]; how long a live one will last cannot be seen.
+func (r *run) checkLinks(ctx context.Context, output []byte) {
+	tokens := jsontext.NewDecoder(bytes.NewReader(output))
+	for links := 0; links < maxLinks; {
+		token, err := tokens.ReadToken()
+		if err != nil {
+			return
+		}
+		link, err := url.Parse(token.String())
+		if err != nil || link.Host == "" || !r.Manifests.Secure(link) {
+			continue
+		}
+		links++
+		resp, err := r.get(ctx, link.String())
+		if err != nil {
+			r.skip("S8", "a URL in the output cannot be fetched: %.300v", err)
+			continue
+		}
+		_ = resp.Body.Close()
+		dead := resp.StatusCode == http.StatusNotFound || resp.StatusCode == http.StatusGone
+		if dead || resp.StatusCode < 400 {
+			r.must("S8", !dead, "%s, in the output, answers %d", link, resp.StatusCode)
+		} else {
+			r.skip("S8", "%.300s, in the output, answers %d", link, resp.StatusCode)
+		}
+	}
+}
+
+func (r *run) checkRecovery(ctx context.Context, t *trial, job *provider.Job) {
+	base := r.manifest.BaseURL
+	same := func(a answer, withOutput bool) bool {
+		return a.Status == http.StatusOK && a.job != nil && a.job.ID == job.ID && a.job.Status == job.Status &&
+			a.job.Payment != nil && a.job.Payment.Transaction == job.Payment.Transaction && (!withOutput || sameJSON(a.job.Output, job.Output))
+	}
+	a := r.ask(ctx, client.CheckStatus(base, t.ticket), nil)
+	r.must("J12", same(a, false), "check-status gets %s, not the finished job", a)
+	a = r.ask(ctx, client.GetResult(base, t.ticket), nil)
+	r.must("J12", same(a, true), "get-result gets %s, not the job with the same output", a)
+
+	// Spaces must not change the binding hash.
+	respaced := client.CreateJob(t.create.URL, t.ticket, t.create.Body)
+	if len(t.create.Body) < t.service.InputLimit() {
+		respaced.Body = append([]byte(" "), t.create.Body...)
+	}
+	for _, payment := range []*buyer.Payment{nil, t.Payment} {
+		a = r.ask(ctx, respaced, payment)
+		r.must("J5", same(a, true), "repeating create-job gets %s, not the same job", a)
+	}
+
+	stranger := provider.Ticket{ID: t.ticket.ID, Token: provider.NewTicket().Token}
+	r.expect(ctx, "J6", "the job id with another token", client.CreateJob(t.create.URL, stranger, t.create.Body), 422, provider.CodeIdempotencyKeyReused)
+	if other := []byte(`{"_":0}`); len(other) <= t.service.InputLimit() && !sameJSON(other, t.create.Body) {
+		r.expect(ctx, "J6", "the job id with another input", client.CreateJob(t.create.URL, t.ticket, other), 422, provider.CodeIdempotencyKeyReused)
+	}
+	for _, ticket := range []provider.Ticket{stranger, {ID: t.ticket.ID}} {
+		r.expect(ctx, "J10", "check-status without the job's token", client.CheckStatus(base, ticket), 404, provider.CodeJobNotFound)
+		r.expect(ctx, "J10", "get-result without the job's token", client.GetResult(base, ticket), 404, provider.CodeJobNotFound)
+	}
+
+	a = r.ask(ctx, client.CreateJob(t.create.URL, provider.NewTicket(), t.create.Body), t.Payment)
+	challenge, _ := a.Challenge()
+	r.must("P9", a.Status == http.StatusPaymentRequired && challenge.Error == provider.CodePaymentAlreadyUsed,
+		"the used payment with a new job id gets %s, not 402 %q", a, provider.CodePaymentAlreadyUsed)
+}
+
+func sameJSON(a, b jsontext.Value) bool {
+	a, b = a.Clone(), b.Clone()
+	return a.Canonicalize() == nil && b.Canonicalize() == nil && bytes.Equal(a, b)
+}
+
+// names reports whether a hash is the payment's: that of a fee bump, or of the transaction inside it.
+func (r *run) names(ctx context.Context, hash string, outcome landing.Outcome) bool {
+	network, rpc, err := r.network()
+	if hash == outcome.Hash || err != nil {
+		return hash == outcome.Hash
+	}
+	tx, _, _ := landing.NewFinder(rpc, network).Lookup(ctx, outcome.Ledger, outcome.Hash)
+	return tx != nil && tx.InnerHash == hash
+}

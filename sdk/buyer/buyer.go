@@ -1,0 +1,180 @@
+// Package buyer pays for x402 resources on Stellar.
+//
+// It trusts neither the seller nor the RPC with what it signs. An offer is
+// taken only in a configured asset and within a limit, the authorization is
+// built here and covers one transfer, and "paid" is said only of a transfer
+// found on chain.
+package buyer
+
+import (
+	"errors"
+	"fmt"
+	"math/big"
+	"net/http"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"github.com/stellar/go-stellar-sdk/keypair"
+
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+// A Chain is a network on which the buyer is willing to pay.
+type Chain struct {
+	Network stellar.Network
+	RPC     *stellarrpc.Client
+	Assets  []stellar.Asset
+}
+
+// A Buyer pays from one account. It is safe for concurrent use.
+type Buyer struct {
+	Key    *keypair.Full
+	Chains []Chain
+	// Max is the most that one payment may cost, in its asset's units, such as "0.1".
+	Max string
+	// Listed, unless it is nil, holds payments to a listing: to the payee of one of these options, for at most its amount.
+	Listed []x402.Requirements
+	// HTTP reaches sellers. It defaults to one made by [NewHTTPClient].
+	HTTP *http.Client
+}
+
+// Reasons why an offer is refused, for callers that can name the setting to change.
+var (
+	ErrNetwork = errors.New("the network is not enabled")
+	ErrAsset   = errors.New("the asset is not configured")
+	ErrPrice   = errors.New("the price is above the limit")
+)
+
+// Reasons why an offer differs from the listing that the buyer is held to.
+var (
+	ErrUnlisted    = errors.New("the seller asks for a payment that the listing does not show")
+	ErrListedPrice = errors.New("the price is above the listing's")
+)
+
+// Reasons why an acceptable offer cannot be paid.
+var (
+	ErrNoKey = errors.New("there is no key")
+	ErrChain = errors.New("the latest ledger cannot be read")
+)
+
+// An Offer is a payment option that the buyer accepts.
+type Offer struct {
+	Requirements x402.Requirements
+	// Price is the amount as people read it, such as "0.01 USDC".
+	Price string
+
+	chain    Chain
+	transfer stellar.Transfer // from nobody yet
+}
+
+// Choose returns the first acceptable option. If there is none, the error is
+// about the one that came closest. It needs no key.
+func (b *Buyer) Choose(accepts []x402.Requirements) (Offer, error) {
+	closeness := func(err error) int {
+		return slices.IndexFunc([]error{ErrUnlisted, ErrNetwork, ErrAsset, ErrListedPrice, ErrPrice}, func(kind error) bool { return errors.Is(err, kind) })
+	}
+	refusal := errors.New("the seller offers no exact payment on Stellar")
+	for _, option := range accepts {
+		network, err := stellar.ParseNetwork(option.Network)
+		if err != nil || option.Scheme != x402.SchemeExact {
+			continue
+		}
+		offer, err := b.consider(network, option)
+		if err == nil {
+			return offer, nil
+		}
+		if closeness(err) >= closeness(refusal) {
+			refusal = err
+		}
+	}
+	return Offer{}, refusal
+}
+
+func (b *Buyer) consider(network stellar.Network, option x402.Requirements) (Offer, error) {
+	listedAmount, err := b.listedAmount(option)
+	if err != nil {
+		return Offer{}, err
+	}
+	chain, err := b.chain(network.ID)
+	if err != nil {
+		return Offer{}, err
+	}
+	i := slices.IndexFunc(chain.Assets, func(a stellar.Asset) bool { return a.Contract == option.Asset })
+	if i < 0 {
+		return Offer{}, fmt.Errorf("%w: the seller asks for %.60q on %s", ErrAsset, option.Asset, network)
+	}
+	asset := chain.Assets[i]
+	amount, err := stellar.ParseAmount(option.Amount)
+	if err != nil {
+		return Offer{}, fmt.Errorf("the seller's amount is %w", err)
+	}
+	if listedAmount != nil && amount.Cmp(listedAmount) > 0 {
+		return Offer{}, fmt.Errorf("%w: it is %s, and was listed at %s", ErrListedPrice, asset.Format(amount), asset.Format(listedAmount))
+	}
+	limit, err := b.limit(asset)
+	if err != nil {
+		return Offer{}, err
+	}
+	if amount.Cmp(limit) > 0 {
+		return Offer{}, fmt.Errorf("%w: it is %s, and the limit %s", ErrPrice, asset.Format(amount), asset.Format(limit))
+	}
+	payTo, err := stellar.ParseAddress(option.PayTo)
+	if err != nil {
+		return Offer{}, fmt.Errorf("the seller's payTo is %w", err)
+	}
+	if !Sponsored(option) {
+		return Offer{}, errors.New("the seller does not promise that fees are sponsored")
+	}
+	if option.MaxTimeoutSeconds <= 0 {
+		return Offer{}, errors.New("the seller's maxTimeoutSeconds is not positive")
+	}
+	return Offer{
+		Requirements: option, Price: asset.Format(amount), chain: chain,
+		transfer: stellar.Transfer{Asset: stellar.MustAddress(asset.Contract), To: payTo, Amount: amount},
+	}, nil
+}
+
+// listedAmount returns the most that the listing asks in the option's asset for its payee, or nil without a listing.
+// A payee is compared whole, since a muxed address's id can decide whom an exchange credits.
+func (b *Buyer) listedAmount(option x402.Requirements) (most *big.Int, err error) {
+	for _, listed := range b.Listed {
+		same := listed.Scheme == option.Scheme && listed.Network == option.Network && listed.Asset == option.Asset && listed.PayTo == option.PayTo
+		if amount, err := stellar.ParseAmount(listed.Amount); same && err == nil && (most == nil || amount.Cmp(most) > 0) {
+			most = amount
+		}
+	}
+	if most == nil && b.Listed != nil {
+		return nil, fmt.Errorf("%w: to the payee %.70q, in %.60q on %s", ErrUnlisted, option.PayTo, option.Asset, option.Network)
+	}
+	return most, nil
+}
+
+// Sponsored reports whether an option promises that the payer pays no fee.
+func Sponsored(option x402.Requirements) bool {
+	var extra struct {
+		Sponsored bool `json:"areFeesSponsored"`
+	}
+	return json.Unmarshal(option.Extra, &extra, x402.Lenient) == nil && extra.Sponsored
+}
+
+func (b *Buyer) limit(asset stellar.Asset) (*big.Int, error) {
+	limit, err := stellar.ParseUnits(b.Max, asset.Decimals)
+	if err != nil {
+		return nil, fmt.Errorf("the limit on the price is not valid: %w", err)
+	}
+	if asset.Max != nil && asset.Max.Cmp(limit) < 0 {
+		return asset.Max, nil
+	}
+	return limit, nil
+}
+
+func (b *Buyer) chain(network string) (Chain, error) {
+	for _, chain := range b.Chains {
+		if chain.Network.ID == network {
+			return chain, nil
+		}
+	}
+	return Chain{}, fmt.Errorf("%w: the payment is on %s", ErrNetwork, network)
+}

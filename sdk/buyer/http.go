@@ -1,0 +1,117 @@
+package buyer
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"time"
+
+	"github.com/souk402/souk/sdk/x402"
+)
+
+const defaultMaxMiB = 256
+
+// NewHTTPClient returns a client that follows no redirect, since a payment is
+// for the URL that asked for it. It waits as long as stock sellers may take.
+func NewHTTPClient() *http.Client {
+	return &http.Client{
+		Timeout:       3 * time.Minute,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+// Client returns what reaches sellers.
+func (b *Buyer) Client() *http.Client { return cmp.Or(b.HTTP, NewHTTPClient()) }
+
+// A Request can be sent more than once.
+type Request struct {
+	Method, URL string
+	Header      http.Header
+	Body        []byte
+	// Tool makes this a call to the MCP server at the URL. Body is then the tool's arguments.
+	Tool *Tool
+	// MaxMiB bounds a body that is kept in memory. It defaults to 256.
+	MaxMiB int64
+	// Output, if set, gets the body of a 2xx HTTP response as it arrives.
+	Output io.Writer
+}
+
+func (r Request) maxMiB() int64 { return cmp.Or(r.MaxMiB, defaultMaxMiB) }
+
+// Send makes a request, with a payment unless that is nil. It returns both a
+// response and an error only if the body broke off after some went to Output.
+func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*Response, error) {
+	if request.Tool != nil {
+		return b.callTool(ctx, request, payment)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	client := *b.Client()
+	var idle *time.Timer
+	timeout := client.Timeout
+	if payment != nil && timeout > 0 {
+		// What was paid for cannot be asked for again, so it may take as long as it keeps coming.
+		idle = time.AfterFunc(timeout, func() { cancel(fmt.Errorf("nothing came for %v", timeout)) })
+		defer idle.Stop()
+		client.Timeout = 0
+	}
+	req, err := http.NewRequestWithContext(ctx, request.Method, request.URL, bytes.NewReader(request.Body))
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(req.Header, request.Header)
+	if payment != nil {
+		header, err := x402.EncodeHeader(payment.message(), x402.Lenient)
+		if err != nil {
+			return nil, err
+		}
+		req.Header.Set(x402.HeaderPaymentSignature, header)
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return nil, errors.Unwrap(err) // without the URL, whose query may hold a key
+	}
+	defer resp.Body.Close()
+	if idle != nil {
+		resp.Body = idleReader{resp.Body, idle, timeout}
+	}
+	return readResponse(resp, request)
+}
+
+func readResponse(resp *http.Response, request Request) (response *Response, err error) {
+	response = &Response{Status: resp.StatusCode, Header: resp.Header}
+	if request.Output == nil || !response.OK() {
+		if response.Body, err = io.ReadAll(http.MaxBytesReader(nil, resp.Body, request.maxMiB()<<20)); err != nil {
+			return nil, fmt.Errorf("read the response, of at most %d MiB: %w", request.maxMiB(), err)
+		}
+		return response, nil
+	}
+	// A failure before the first byte leaves Output untouched, so the request can be sent again.
+	body := bufio.NewReader(resp.Body)
+	if _, err := body.Peek(1); err != nil && !errors.Is(err, io.EOF) {
+		return nil, fmt.Errorf("read the response: %w", err)
+	}
+	if n, err := io.Copy(request.Output, body); err != nil {
+		return response, fmt.Errorf("the response broke off after %d bytes (%w)", n, err)
+	}
+	return response, nil
+}
+
+// An idleReader runs a timer only while it waits for the seller, so a slow consumer does not trip it.
+type idleReader struct {
+	io.ReadCloser
+	timer   *time.Timer
+	timeout time.Duration
+}
+
+func (r idleReader) Read(p []byte) (int, error) {
+	r.timer.Reset(r.timeout)
+	defer r.timer.Stop()
+	return r.ReadCloser.Read(p)
+}

@@ -1,0 +1,218 @@
+package buyer
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
+	"github.com/stellar/go-stellar-sdk/xdr"
+
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+// longestLife caps how long a seller may hold an authorization before using it.
+const longestLife = 5 * time.Minute
+
+// A Payment is a signed authorization. Whoever holds it can make its one
+// transfer, until it expires.
+type Payment struct {
+	Payload x402.Payload `json:"payload"`
+	// Unknown holds the members of the accepted option that Payload has no field for.
+	Unknown jsontext.Value `json:"unknown,omitzero"`
+	// Since is a ledger at whose close the payment had not been made.
+	Since uint32 `json:"since"`
+}
+
+// Sign authorizes the offer's transfer and nothing else, and checks in a
+// simulation that it can be made.
+func (b *Buyer) Sign(ctx context.Context, offer Offer) (*Payment, error) {
+	return b.sign(ctx, offer, true)
+}
+
+// SignUnsimulated is Sign for a payment that no RPC may see yet. Some other
+// facilitators than Souk refuse it for lacking a footprint.
+func (b *Buyer) SignUnsimulated(ctx context.Context, offer Offer) (*Payment, error) {
+	return b.sign(ctx, offer, false)
+}
+
+func (b *Buyer) sign(ctx context.Context, offer Offer, simulate bool) (*Payment, error) {
+	transfer := offer.transfer
+	transfer.From = stellar.MustAddress(b.Key.Address())
+	if transfer.From == transfer.To.Base() {
+		return nil, errors.New("the payer's account is the seller's own")
+	}
+	health, err := offer.chain.RPC.Health(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", ErrChain, err)
+	}
+	// V1 credentials are the kind that every facilitator reads.
+	entry := transfer.Authorization(stellar.CredentialsV1, random(),
+		health.LatestLedger+Lifetime(offer.Requirements.MaxTimeoutSeconds, health))
+	if err := offer.chain.Network.Sign(&entry, b.Key); err != nil {
+		return nil, err
+	}
+	envelope := stellar.CallEnvelope(transfer.Call(), entry)
+	// The official facilitator throws without time bounds. These have no end: the authorization's expiry is what binds.
+	envelope.V1.Tx.Cond = xdr.NewPreconditionsWithTimeBounds(&xdr.TimeBounds{})
+	if simulate {
+		if err := addResources(ctx, offer.chain.RPC, &envelope); err != nil {
+			return nil, fmt.Errorf("cannot pay %s from %s: %w", offer.Price, transfer.From, err)
+		}
+	}
+	// Facilitators replace the sequence number, so this one never reaches the chain.
+	// It keeps a stranger from rebuilding the envelope and collecting what it bought.
+	envelope.V1.Tx.SeqNum = xdr.SequenceNumber(random())
+	encoded, err := xdr.MarshalBase64(envelope)
+	if err != nil {
+		return nil, fmt.Errorf("encode the payment: %w", err)
+	}
+	payload := x402.Payload{Version: x402.Version, Accepted: offer.Requirements, Payload: x402.ExactPayload{Transaction: encoded}}
+	return &Payment{Payload: payload, Since: health.LatestLedger}, nil
+}
+
+// random returns 63 bits that cannot be guessed.
+func random() int64 {
+	var bits [8]byte
+	rand.Read(bits[:])
+	return int64(binary.BigEndian.Uint64(bits[:]) >> 1)
+}
+
+// Lifetime turns the seller's timeout into ledgers. Facilitators refuse too long
+// a life, and the official one rounds the recent time between ledgers up to whole
+// seconds, which on Stellar mostly gives six. A much faster network, such as a
+// sandbox, is taken to run at half its pace.
+func Lifetime(timeoutSeconds int, health protocol.GetHealthResponse) uint32 {
+	interval := stellarrpc.TargetInterval + time.Second
+	if ledgers := health.LatestLedger - health.OldestLedger; ledgers > 0 && health.OldestLedgerCloseTime > 0 {
+		span := time.Duration(health.LatestLedgerCloseTime-health.OldestLedgerCloseTime+1) * time.Second
+		interval = min(interval, max(2*span/time.Duration(ledgers), time.Millisecond))
+	}
+	return uint32((lifeOf(timeoutSeconds) + interval - 1) / interval)
+}
+
+func lifeOf(timeoutSeconds int) time.Duration {
+	return time.Duration(min(timeoutSeconds, int(longestLife.Seconds()))) * time.Second
+}
+
+// addResources fills in the footprint and fee that stock facilitators expect.
+// They lie outside the signature; nothing else is taken from the simulation.
+func addResources(ctx context.Context, rpc *stellarrpc.Client, envelope *xdr.TransactionEnvelope) error {
+	simulation, err := rpc.Simulate(ctx, *envelope, protocol.AuthModeEnforce)
+	if err != nil {
+		return err
+	}
+	if simulation.Error != "" {
+		return hostRefusal(simulation.Error)
+	}
+	var resources xdr.SorobanTransactionData
+	if err := xdr.SafeUnmarshalBase64(simulation.TransactionDataXDR, &resources); err != nil {
+		return fmt.Errorf("read the simulation: %w", err)
+	}
+	envelope.V1.Tx.Ext = xdr.TransactionExt{V: 1, SorobanData: &resources}
+	envelope.V1.Tx.Fee += xdr.Uint32(simulation.MinResourceFee)
+	return nil
+}
+
+// hostRefusal words the errors of the Stellar Asset Contract.
+func hostRefusal(text string) error {
+	first, _, _ := strings.Cut(text, "\n")
+	for code, meaning := range map[string]string{
+		"Error(Contract, #6)":  "the payer's or the seller's account does not exist",
+		"Error(Contract, #10)": "the payer's balance is too low, or the seller's trustline is full",
+		"Error(Contract, #11)": "the issuer has not authorized the payer's or the seller's trustline",
+		"Error(Contract, #13)": "the payer or the seller has no trustline for the asset",
+		"Error(Auth, ":         "the account does not exist, or this key alone cannot sign for it",
+	} {
+		if strings.Contains(first, code) {
+			return errors.New(meaning)
+		}
+	}
+	return fmt.Errorf("the transfer fails in simulation: %.200s", first)
+}
+
+// Authorization reads the payer's consent out of the payment. It checks no signature.
+func (p *Payment) Authorization() (landing.Authorization, error) {
+	var envelope xdr.TransactionEnvelope
+	if err := xdr.SafeUnmarshalBase64(p.Payload.Payload.Transaction, &envelope); err != nil {
+		return landing.Authorization{}, errors.New("the payment's transaction is not base64 XDR")
+	}
+	operations := envelope.Operations()
+	if len(operations) != 1 || operations[0].Body.InvokeHostFunctionOp == nil ||
+		operations[0].Body.InvokeHostFunctionOp.HostFunction.InvokeContract == nil {
+		return landing.Authorization{}, errors.New("the payment is not one contract call")
+	}
+	invoke := operations[0].Body.InvokeHostFunctionOp
+	transfer, ok := stellar.TransferOf(*invoke.HostFunction.InvokeContract)
+	if !ok {
+		return landing.Authorization{}, errors.New("the payment is not a transfer")
+	}
+	var found []landing.Authorization
+	for _, entry := range invoke.Auth {
+		credentials := stellar.AddressCredentials(entry)
+		if credentials == nil {
+			return landing.Authorization{}, errors.New("the payment has credentials that are not an address's")
+		}
+		if signer, _ := stellar.AddressOf(credentials.Address); signer == transfer.From {
+			found = append(found, landing.Authorization{
+				Transfer: transfer, Nonce: int64(credentials.Nonce),
+				Expiration: uint32(credentials.SignatureExpirationLedger), Since: p.Since,
+			})
+		}
+	}
+	if len(found) != 1 {
+		return landing.Authorization{}, errors.New("the payment does not carry exactly one authorization by its payer")
+	}
+	return found[0], nil
+}
+
+// Confirm returns what the chain proves of a payment, looking again for as long
+// as patience allows while it is pending. The hint, which may be empty, is the
+// hash that the seller claims; it only saves work.
+func (b *Buyer) Confirm(ctx context.Context, payment *Payment, hint string, patience time.Duration) (landing.Outcome, error) {
+	chain, err := b.chain(payment.Payload.Accepted.Network)
+	if err != nil {
+		return landing.Outcome{}, err
+	}
+	authorization, err := payment.Authorization()
+	if err != nil {
+		return landing.Outcome{}, err
+	}
+	finder, deadline := landing.NewFinder(chain.RPC, chain.Network), time.Now().Add(patience)
+	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
+		outcome, err := finder.Find(ctx, authorization, Hints(hint)...)
+		if outcome.Fate != landing.Pending || !time.Now().Before(deadline) {
+			return outcome, err
+		}
+		if err := Sleep(ctx, pause); err != nil {
+			return outcome, err
+		}
+	}
+}
+
+// Hints returns a claimed transaction hash as a list for a [landing.Finder],
+// which is empty if an RPC would refuse to look it up.
+func Hints(hash string) []string {
+	if len(hash) != 64 || strings.Trim(hash, "0123456789abcdef") != "" {
+		return nil
+	}
+	return []string{hash}
+}
+
+// Sleep waits, unless the context ends first.
+func Sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

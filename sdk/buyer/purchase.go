@@ -1,0 +1,193 @@
+package buyer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+const (
+	// ConfirmPatience lets an RPC that lags the facilitator's catch up.
+	ConfirmPatience = 45 * time.Second
+	// lostAnswers is how many answers may go missing from a seller who has not said
+	// that the payment is pending. Its 502 may be its own, and each try repeats the work.
+	lostAnswers = 3
+	// lastLookTimeout bounds the look at the chain that follows an interruption.
+	lastLookTimeout = 5 * time.Second
+)
+
+// Accept signs the payment that a challenge from a URL asks for, if the buyer's
+// rules allow it.
+func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentRequired) (*Payment, Offer, error) {
+	offer, err := b.Choose(challenge.Accepts)
+	if err != nil {
+		return nil, offer, err
+	}
+	if u, err := url.Parse(from); offer.chain.Network == stellar.Pubnet && (err != nil || !socket.IsSecure(u)) {
+		return nil, offer, errors.New("a pubnet payment needs an https URL, since anyone on the way could change who is paid")
+	}
+	if b.Key == nil {
+		return nil, offer, fmt.Errorf("%w to pay %s with", ErrNoKey, offer.Price)
+	}
+	payment, err := b.Sign(ctx, offer)
+	if err != nil {
+		return nil, offer, err
+	}
+	return payment, offer, payment.echo(challenge)
+}
+
+// A Purchase is what came of a request.
+type Purchase struct {
+	Response *Response // nil if the paid request got no answer
+	Offer    Offer
+	Payment  *Payment // nil if none was asked for
+	Outcome  landing.Outcome
+}
+
+// Paid reports whether the transfer was found on chain.
+func (p *Purchase) Paid() bool { return p.Outcome.Fate == landing.Landed }
+
+// Standing says in words what became of the money.
+func (p *Purchase) Standing() string {
+	switch {
+	case p.Paid():
+		return fmt.Sprintf("%s was paid in transaction %s", p.Offer.Price, p.Outcome.Hash)
+	case p.Payment == nil || p.Outcome.Fate != landing.Pending:
+		return "nothing was paid"
+	}
+	authorization, _ := p.Payment.Authorization()
+	return fmt.Sprintf("no payment is confirmed, but the seller can collect %s until ledger %d", p.Offer.Price, authorization.Expiration)
+}
+
+// Pay makes a request, and pays once if it is answered with a 402. The error is
+// nil only for a 2xx response. Once a payment has been sent the purchase is
+// never nil, and an error says what became of the money.
+func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
+	response, err := b.Send(ctx, request, nil)
+	if response == nil {
+		return nil, fmt.Errorf("the seller gave no answer (%w); nothing was paid", err)
+	}
+	purchase := &Purchase{Response: response}
+	if response.Status != http.StatusPaymentRequired {
+		return purchase, purchase.fault(err)
+	}
+	challenge, err := response.Challenge()
+	if err != nil {
+		if reason := response.Refusal(); reason != "" {
+			err = fmt.Errorf("%w; the seller says: %.200s", err, reason)
+		}
+		return nil, err
+	}
+	if purchase.Payment, purchase.Offer, err = b.Accept(ctx, request.URL, challenge); err != nil {
+		return nil, err
+	}
+	if request.Tool != nil {
+		request.Tool = new(*request.Tool)
+		request.Tool.payInHeader = !response.inResult
+	}
+
+	claim, err := b.present(ctx, request, purchase)
+	var patience time.Duration
+	if ctx.Err() != nil {
+		// Interrupting is how an endless stream is ended, and its buyer still needs to know what was paid.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastLookTimeout)
+		defer cancel()
+	} else if claim.Success || claim.Transaction != "" {
+		patience = ConfirmPatience
+	}
+	var unconfirmed error
+	purchase.Outcome, unconfirmed = b.Confirm(ctx, purchase.Payment, claim.Transaction, patience)
+	if err := purchase.fault(err); err != nil || unconfirmed == nil {
+		return purchase, err
+	}
+	return purchase, fmt.Errorf("%s (the chain cannot be read: %w)", purchase.Standing(), unconfirmed)
+}
+
+// present sends a payment until the seller decides on it, and returns the last
+// claim that names a transaction. The payment can be spent only once, and one that
+// is pending may yet land, after which the seller serves whoever sends it again.
+func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (claim x402.SettleResponse, err error) {
+	var giveUp time.Time
+	var wasPending, mayLand bool
+	for lost, pause := 0, 250*time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
+		p.Response, err = b.Send(ctx, request, p.Payment)
+		if giveUp.IsZero() {
+			// Counted from the first answer, which a settlement can delay past a short life.
+			giveUp = time.Now().Add(lifeOf(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmPatience)
+		}
+		if p.Response != nil {
+			if latest := p.Response.Settlement(); latest.Success || latest.Transaction != "" {
+				claim = latest
+			}
+		}
+		switch {
+		case err != nil && p.Response != nil: // Part of it has been passed on, and must not be repeated.
+			return claim, err
+		case mayLand && socket.Unreached(err): // The seller may be restarting.
+		case err != nil || p.Response.lostSettlement():
+			lost++
+			mayLand = mayLand || !socket.Unreached(err)
+		case p.Response.pending():
+			wasPending, mayLand = true, true
+		case !mayLand || !p.Response.outage():
+			return claim, nil
+		}
+		if lost == lostAnswers && !wasPending || time.Now().After(giveUp) || Sleep(ctx, pause) != nil {
+			return claim, err
+		}
+	}
+}
+
+// pending has two codes, since a stock seller verifies again before it settles again.
+func (r *Response) pending() bool {
+	reason := r.Refusal()
+	return reason == "settlement_pending" || reason == "settle_exact_stellar_settlement_in_progress"
+}
+
+// outage reports whether the seller or its facilitator could not look at the payment.
+func (r *Response) outage() bool {
+	reason := r.Refusal()
+	return r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable ||
+		reason == "unexpected_verify_error" || reason == "unexpected_settle_error" || isFacilitatorLost(reason)
+}
+
+// lostSettlement reports whether the seller may have asked for a settlement and heard no verdict.
+func (r *Response) lostSettlement() bool {
+	return r.Status == http.StatusBadGateway || r.Status == http.StatusGatewayTimeout || isFacilitatorLost(r.Settlement().ErrorReason)
+}
+
+// isFacilitatorLost knows the words that @x402/core puts in a 402, in place of a
+// code, when its call fails or is answered by something other than a facilitator.
+func isFacilitatorLost(reason string) bool {
+	return reason == "fetch failed" || reason == "terminated" || strings.HasPrefix(reason, "Facilitator ")
+}
+
+func (p *Purchase) fault(sendErr error) error {
+	switch {
+	case sendErr != nil && p.Response != nil:
+		return fmt.Errorf("%w; %s", sendErr, p.Standing())
+	case sendErr != nil:
+		return fmt.Errorf("the paid request got no answer (%w); %s", sendErr, p.Standing())
+	case p.Response.Status == http.StatusPaymentRequired:
+		return fmt.Errorf("the seller refused the payment (%.200s); %s", cmp.Or(p.Response.Refusal(), "no reason given"), p.Standing())
+	case p.Response.Status/100 == 3:
+		// The address may be all that was bought, so none of it is cut.
+		return fmt.Errorf("the seller redirects to %q, which is not followed; %s", p.Response.Header.Get("Location"), p.Standing())
+	case p.Response.toolFailed:
+		return fmt.Errorf("the tool failed; %s", p.Standing())
+	case !p.Response.OK():
+		return fmt.Errorf("the seller answered HTTP %d; %s", p.Response.Status, p.Standing())
+	}
+	return nil
+}

@@ -1,0 +1,92 @@
+package stellarrpc
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/net/http/httpguts"
+
+	"github.com/souk402/souk/internal/platform/socket"
+)
+
+// ErrPlainHTTP means that an http URL leads outside the operator's own network, where
+// anyone on the way could forge the proof of a payment.
+var ErrPlainHTTP = errors.New("must be https, unless its address is loopback or private")
+
+// newNode reads an RPC URL. Its fragment, which HTTP never sends, holds any headers
+// for that node alone, as in https://rpc.example.com#X-Api-Key=KEY.
+func newNode(text string) (*node, error) {
+	request, err := http.NewRequestWithContext(context.Background(), http.MethodPost, strings.TrimSpace(text), nil)
+	if err != nil || request.URL.Hostname() == "" || request.URL.Scheme != "https" && request.URL.Scheme != "http" {
+		return nil, errors.New("is not a URL such as https://rpc.example.com")
+	}
+	u := request.URL
+	if address, err := netip.ParseAddr(u.Hostname()); err == nil && u.Scheme == "http" && !isPrivate(address) {
+		return nil, ErrPlainHTTP
+	}
+	if password, _ := u.User.Password(); u.User != nil {
+		request.SetBasicAuth(u.User.Username(), password)
+	}
+	for header := range strings.FieldsFuncSeq(u.EscapedFragment(), func(r rune) bool { return r == '&' }) {
+		name, escaped, _ := strings.Cut(header, "=")
+		value, _ := url.PathUnescape(escaped)
+		if !httpguts.ValidHeaderFieldName(name) || value == "" || !httpguts.ValidHeaderFieldValue(value) {
+			return nil, errors.New("must give its headers as #NAME=VALUE&NAME=VALUE")
+		}
+		request.Header.Set(name, value)
+	}
+	request.Header.Set("Content-Type", "application/json")
+	// Every call is safe to repeat. This has net/http do so when a reused connection breaks, and is not sent.
+	request.Header["Idempotency-Key"] = nil
+	return &node{request: request, transport: newTransport(u), secrets: secretsOf(u), calls: scheduler{window: maxWindow}}, nil
+}
+
+func newTransport(u *url.URL) *http.Transport {
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         socket.Dial,
+		ForceAttemptHTTP2:   true,
+		MaxIdleConnsPerHost: maxWindow + finishingSlots,
+		IdleConnTimeout:     50 * time.Second,
+		TLSHandshakeTimeout: callTimeout,
+		// HTTP/2 keeps a connection whose calls time out, so only a ping finds it dead.
+		HTTP2:          &http.HTTP2Config{SendPingTimeout: 2 * time.Second, PingTimeout: 3 * time.Second},
+		ReadBufferSize: 8 << 10,
+	}
+	if u.Scheme == "http" && !socket.IsLoopback(u) {
+		transport.Proxy, transport.DialContext = nil, (&net.Dialer{Control: requirePrivate}).DialContext
+	}
+	return transport
+}
+
+// requirePrivate vets the very address that is dialled, whatever a name resolved to before.
+func requirePrivate(_, address string, _ syscall.RawConn) error {
+	if dialled, err := netip.ParseAddrPort(address); err != nil || !isPrivate(dialled.Addr()) {
+		return ErrPlainHTTP
+	}
+	return nil
+}
+
+func isPrivate(address netip.Addr) bool { return address.IsLoopback() || address.IsPrivate() }
+
+// secretsOf hides each part of u that is long enough to be a credential,
+// since providers quote a key that they refuse.
+func secretsOf(u *url.URL) *strings.Replacer {
+	parts := strings.FieldsFunc(u.Fragment+" "+u.String(), func(r rune) bool { return strings.ContainsRune("/:@?&=# ", r) })
+	slices.SortFunc(parts, func(a, b string) int { return len(b) - len(a) })
+	var pairs []string
+	for _, part := range parts {
+		if len(part) >= 6 {
+			pairs = append(pairs, part, "…")
+		}
+	}
+	return strings.NewReplacer(pairs...)
+}

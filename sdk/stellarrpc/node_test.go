@@ -1,0 +1,80 @@
+package stellarrpc
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/souk402/souk/internal/platform/waitfor"
+)
+
+func healthy(w http.ResponseWriter, _ *http.Request) {
+	fmt.Fprint(w, `{"result":{"passphrase":"test","latestLedger":7}}`)
+}
+
+func TestCallSurvivesTheEndOfAnIdleConnection(t *testing.T) {
+	var closing atomic.Bool
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if closing.Swap(false) {
+			panic(http.ErrAbortHandler)
+		}
+		healthy(w, r)
+	}))
+	defer server.Close()
+	client, _ := New("test", server.URL)
+	for range 2 {
+		if _, err := client.Health(t.Context()); err != nil {
+			t.Fatal(err)
+		}
+		closing.Store(true)
+	}
+}
+
+// A fadingConn loses what is written to it once it has faded, as when a NAT forgets it.
+type fadingConn struct {
+	net.Conn
+	faded *atomic.Bool
+}
+
+func (c fadingConn) Write(data []byte) (int, error) {
+	if c.faded.Load() {
+		return len(data), nil
+	}
+	return c.Conn.Write(data)
+}
+
+func TestDeadHTTP2ConnectionIsReplaced(t *testing.T) {
+	t.Parallel()
+	server := httptest.NewUnstartedServer(http.HandlerFunc(healthy))
+	server.EnableHTTP2 = true
+	server.StartTLS()
+	defer server.Close()
+
+	client, _ := New("test", server.URL)
+	transport := client.nodes[0].transport.(*http.Transport)
+	transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig
+	var faded, dialled atomic.Bool
+	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := new(net.Dialer).DialContext(ctx, network, address)
+		if err != nil || dialled.Swap(true) {
+			return conn, err
+		}
+		return fadingConn{conn, &faded}, nil
+	}
+	if _, err := client.Health(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+
+	faded.Store(true)
+	waitfor.True(t, "a new connection", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		_, err := client.Health(ctx)
+		return err == nil
+	})
+}
