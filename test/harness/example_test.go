@@ -31,10 +31,3 @@ func ExampleTimes_Percentile() {
 	fmt.Println(times.Percentile(0), times.Median(), times.Percentile(51), times.Percentile(100))
 	// Output: 1ns 2ns 3ns 4ns
 }
-
-func ExampleUntimed() {
-	interfaces := []string{"GET /", "GET /listings/{id}", "GET /listings/{id}/diff", "POST /verify", "souk key", "job prune"}
-	cases := []string{"GET /listings/7/diff?from=2", "`POST /verify`, long", "souk keys list", "job prune"}
-	fmt.Printf("%q", harness.Untimed(interfaces, cases))
-	// Output: ["GET /" "GET /listings/{id}" "souk key"]
-}

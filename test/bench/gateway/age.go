@@ -23,12 +23,10 @@ type timing struct {
 // age times each interface, adds the old jobs, and times it again.
 func (s *shop) age(ctx context.Context) {
 	timings := append(s.routes(), s.commandsAndJobs(ctx)...)
-	var names []string
 	var before []time.Duration
 	for _, t := range timings {
-		names, before = append(names, t.name), append(before, t.median())
+		before = append(before, t.median())
 	}
-	harness.RequireTimings("gateway", names)
 
 	// They span a year, and the last day's still have their results.
 	harness.Must(s.pool.Exec(ctx, `

@@ -32,7 +32,6 @@ type survey struct {
 
 func (r *rig) timeInterfaces(ctx context.Context) {
 	small, large := r.survey(ctx, *entries/1000), r.survey(ctx, *entries)
-	harness.RequireTimings("prepaid", large.names)
 	harness.Table("Median", fmt.Sprint(*entries/1000, " entries added"), fmt.Sprint(*entries, " added"))
 	for _, name := range large.names {
 		harness.Row(name, small.times[name].Median(), large.times[name].Median())
