@@ -9,73 +9,71 @@ import (
 	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"golang.org/x/time/rate"
+
+	"github.com/souk402/souk/internal/platform/ratelimit"
 )
 
-const (
-	// maxClients bounds memory. The client that is forgotten is the longest idle.
-	maxClients = 1 << 16
-	// shareDivisor keeps light clients out of Postgres: one is reported each time
-	// it has used a hundredth of its limit here.
-	shareDivisor = 100
-)
+// reportDivisor keeps light clients out of Postgres: a client is reported each
+// time that it has used a hundredth of its limit on this replica.
+const reportDivisor = 100
 
-// A limiter gives each client a bucket of one minute's requests. Replicas add
-// up what they served in Postgres, and each drains its bucket by the others' share.
+// A limiter holds each client to one rate over all replicas. Replicas add up what they
+// served in Postgres, and each charges the client's bucket for what the others served.
 type limiter struct {
-	mu      sync.Mutex
-	buckets *simplelru.LRU[string, *bucket]
-	due     map[string]*bucket
+	buckets *ratelimit.Limiter
+
+	mu     sync.Mutex
+	counts *simplelru.LRU[string, *requestCount]
+	due    map[string]*requestCount // the clients to report next
 }
 
-type bucket struct {
-	*rate.Limiter
-	unreported int
+type requestCount struct {
+	rate       ratelimit.Rate
+	unreported int64
 	minute     time.Time
-	accounted  int // how much of that minute's shared total this bucket has paid for
+	charged    int64 // how much of that minute's shared total the bucket has been charged
 }
 
 func newLimiter() *limiter {
-	buckets, _ := simplelru.NewLRU[string, *bucket](maxClients, nil) // fails only on a size below 1
-	return &limiter{buckets: buckets, due: map[string]*bucket{}}
+	counts, _ := simplelru.NewLRU[string, *requestCount](ratelimit.MaxKeys, nil) // fails only for a size below 1
+	return &limiter{buckets: ratelimit.New(), counts: counts, due: map[string]*requestCount{}}
 }
 
 // take admits one request and returns 0, or says how long the client must wait.
 func (l *limiter) take(client string, perMinute int, now time.Time) time.Duration {
-	if perMinute == 0 {
-		return 0
+	rate := ratelimit.PerMinute(perMinute)
+	if wait := l.buckets.Take(client, rate, 1, now); wait > 0 || perMinute == 0 {
+		return wait
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	b, ok := l.buckets.Get(client)
+	count, ok := l.counts.Get(client)
 	if !ok {
-		b = &bucket{Limiter: rate.NewLimiter(rate.Limit(perMinute)/60, perMinute)}
-		l.buckets.Add(client, b)
+		count = &requestCount{rate: rate}
+		l.counts.Add(client, count)
 	}
-	if !b.AllowN(now, 1) {
-		return 1 + time.Duration((1-b.TokensAt(now))/float64(b.Limit())*float64(time.Second))
-	}
-	if b.unreported++; b.unreported >= perMinute/shareDivisor && len(l.due) < maxClients {
-		l.due[client] = b
+	if count.unreported++; count.unreported >= rate.Burst/reportDivisor && len(l.due) < ratelimit.MaxKeys {
+		l.due[client] = count
 	}
 	return 0
 }
 
+// share reports this replica's counts, and charges the buckets for the other replicas' counts.
 func (l *limiter) share(ctx context.Context, pool *pgxpool.Pool, now time.Time) error {
 	minute := now.Truncate(time.Minute)
 	var clients []string
-	var counts []int
+	var counts []int64
 
 	l.mu.Lock()
 	due := l.due
-	l.due = map[string]*bucket{}
-	for client, b := range due {
-		if !b.minute.Equal(minute) {
-			b.minute, b.accounted = minute, 0
+	l.due = map[string]*requestCount{}
+	for client, count := range due {
+		if !count.minute.Equal(minute) {
+			count.minute, count.charged = minute, 0
 		}
-		clients, counts = append(clients, client), append(counts, b.unreported)
-		b.accounted += b.unreported
-		b.unreported = 0
+		clients, counts = append(clients, client), append(counts, count.unreported)
+		count.charged += count.unreported
+		count.unreported = 0
 	}
 	l.mu.Unlock()
 	if len(due) == 0 {
@@ -88,13 +86,13 @@ func (l *limiter) share(ctx context.Context, pool *pgxpool.Pool, now time.Time) 
 		ON CONFLICT (minute, client) DO UPDATE SET requests = w.requests + excluded.requests
 		RETURNING client, requests`, minute, clients, counts)
 	var client string
-	var total int
+	var total int64
 	_, err := pgx.ForEachRow(rows, []any{&client, &total}, func() error {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		if b := due[client]; total > b.accounted {
-			b.ReserveN(now, min(total-b.accounted, b.Burst()))
-			b.accounted = total
+		if count := due[client]; total > count.charged {
+			l.buckets.Charge(client, count.rate, min(total-count.charged, count.rate.Burst), now)
+			count.charged = total
 		}
 		return nil
 	})
