@@ -15,6 +15,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
+	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
@@ -31,6 +32,12 @@ const maxReconcileInterval = 30 * time.Second
 var errPaused = &httpapi.Error{
 	Status: http.StatusServiceUnavailable, Code: CodePaused, Retryable: true,
 	Reason: "Withdrawals are paused while the ledger is checked against the chain. That usually takes about two minutes.",
+}
+
+// IsPaused reports whether withdrawals wait for the service to reconcile. While balances are frozen, that is the operator's job.
+func IsPaused(ctx context.Context, db ledger.Querier) (paused bool, err error) {
+	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM prepaid_book, database_state WHERE (paused OR known_loss < lost_at) AND NOT frozen)`).Scan(&paused)
+	return paused, err
 }
 
 // checkOpen returns the database's state if withdrawals may be made in it, and otherwise errPaused or account.ErrFrozen.
