@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"testing"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -80,6 +81,8 @@ func TestWitnessesNoticeLostCommits(t *testing.T) {
 			t.Fatalf("%s: the state went from %+v to %+v", what, last, s)
 		}
 		last = s
+		// Losses are dated in whole seconds, so the next one must fall in a later second to be told apart.
+		waitfor.True(t, "the next second", func() bool { return time.Now().After(s.LostAt) })
 	}
 	a, b := join(), join()
 	last = a.report()
