@@ -49,3 +49,7 @@ groups:
         for: 10m
         labels: {severity: ticket}
         annotations: {summary: "{{ $labels.instance }} cannot append to the history log, so audits fail. Check its key."}
+      - alert: SoukDatabaseLostCommits
+        expr: time() - max(souk_database_loss_timestamp_seconds) < 3600
+        labels: {severity: ticket}
+        annotations: {summary: "A failover or a restore may have lost commits. Run souk doctor."}

@@ -68,6 +68,8 @@ END $$;
 
 INSERT INTO database_state (run, timeline) VALUES (database_run(), database_timeline());
 
+ALTER TABLE log_head ADD signer_seen_at timestamptz; -- when a worker was last able to sign
+
 ALTER TABLE prepaid_book
     ADD paused      boolean NOT NULL DEFAULT false, -- commits may have been lost, so nothing may be withdrawn
     ADD known_loss  timestamptz NOT NULL DEFAULT 'epoch', -- the latest database_state.lost_at that has caused a pause

@@ -81,16 +81,20 @@ func (h *head) fellBehind(ctx context.Context, tx pgx.Tx, earlier logformat.Chec
 	return tlog.CheckTree(proof, h.Size, tlog.Hash(h.Root), earlier.Size, tlog.Hash(earlier.Root)) != nil, nil
 }
 
+func (h *head) checkTree(tree tlog.HashReader) error {
+	root, err := tlog.TreeHash(h.Size, tree)
+	if err == nil && logformat.Hash(root) != h.Root {
+		return fmt.Errorf("%w, so nothing more is signed; restore the database from a backup", ErrDamaged)
+	}
+	return err
+}
+
 // extend adds leaves to the tree and signs the result. It builds only on
 // a tree that is signed, so write access to the database cannot get a rewrite signed.
 func (h *head) extend(ctx context.Context, tx pgx.Tx, key signingKey, leaves []logformat.Hash) error {
 	tree := newTree(ctx, tx)
-	root, err := tlog.TreeHash(h.Size, tree)
-	if err != nil {
+	if err := h.checkTree(tree); err != nil {
 		return err
-	}
-	if logformat.Hash(root) != h.Root {
-		return fmt.Errorf("%w, so nothing more is signed; restore the database from a backup", ErrDamaged)
 	}
 	var added [][]any
 	for _, leaf := range leaves {
@@ -107,14 +111,15 @@ func (h *head) extend(ctx context.Context, tx pgx.Tx, key signingKey, leaves []l
 	if _, err := tx.CopyFrom(ctx, pgx.Identifier{"log_hashes"}, []string{"level", "position", "hash"}, pgx.CopyFromRows(added)); err != nil {
 		return err
 	}
-	if root, err = tlog.TreeHash(h.Size, tree); err != nil {
+	root, err := tlog.TreeHash(h.Size, tree)
+	if err != nil {
 		return err
 	}
 	h.Root = logformat.Hash(root)
 	if h.signed, err = h.Sign(key); err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, `UPDATE log_head SET public_key = $1, key_salt = $2, checkpoint = $3, home = `+homeSQL, key.publicKey, key.salt, h.signed)
+	_, err = tx.Exec(ctx, `UPDATE log_head SET public_key = $1, key_salt = $2, checkpoint = $3, signer_seen_at = now(), home = `+homeSQL, key.publicKey, key.salt, h.signed)
 	if err != nil {
 		return err
 	}

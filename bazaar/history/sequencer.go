@@ -6,11 +6,13 @@
 package history
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -34,6 +36,7 @@ type Sequencer struct {
 	pool    *pgxpool.Pool
 	keys    Keyring
 	witness *postgres.Witness
+	stalled atomic.Bool // no replica can sign
 
 	mu sync.Mutex
 	// last is the latest checkpoint that this replica knows to have committed, as it was signed.
@@ -62,10 +65,18 @@ func (s *Sequencer) Run(ctx context.Context) error {
 	var reporting sync.WaitGroup
 	defer reporting.Wait()
 	reporting.Go(func() { s.witness.Run(ctx) })
+	var announced time.Time
 	for wait := time.Duration(0); pause(ctx, wait); {
-		err := s.Drain(ctx)
-		if errors.Is(err, errNoKey) {
-			err = s.watchOthers(ctx)
+		var err error
+		if time.Since(announced) >= signerInterval {
+			announced, err = time.Now(), s.announce(ctx)
+		}
+		// Whether another replica has the key is for announce to say.
+		if drainErr := s.Drain(ctx); !errors.Is(drainErr, errNoKey) {
+			err = cmp.Or(drainErr, err)
+		} else if err == nil {
+			wait = retryInterval
+			continue
 		}
 		if wait = pollInterval; err != nil && ctx.Err() == nil {
 			sequencingErrors.Inc()
@@ -84,19 +95,6 @@ func pause(ctx context.Context, d time.Duration) bool {
 	case <-time.After(d):
 		return true
 	}
-}
-
-// watchOthers fails if no replica takes the version that has waited longest.
-func (s *Sequencer) watchOthers(ctx context.Context) error {
-	var oldest *int64
-	if err := s.pool.QueryRow(ctx, `SELECT min(position) FROM log_backlog`).Scan(&oldest); err != nil || !pause(ctx, retryInterval) {
-		return err
-	}
-	waiting, err := s.pool.Exec(ctx, `SELECT FROM log_backlog WHERE position = $1`, oldest)
-	if err == nil && waiting.RowsAffected() > 0 {
-		return errNoKey
-	}
-	return err
 }
 
 // Drain returns once no committed version is waiting for the log. It also looks at each checkpoint that

@@ -56,7 +56,11 @@ func (s storageSettings) openDatabase(ctx context.Context) (*database, error) {
 }
 
 // ensureDatabase creates Souk's own database if it is needed and is not there yet.
-func (s storageSettings) ensureDatabase(ctx context.Context) (_ *database, err error) {
+func (s storageSettings) ensureDatabase(ctx context.Context) (*database, error) {
+	return s.ensureSizedDatabase(ctx, generalConnections)
+}
+
+func (s storageSettings) ensureSizedDatabase(ctx context.Context, connections int32) (_ *database, err error) {
 	db := &database{url: string(s.DatabaseURL)}
 	if db.url == "" {
 		dir, err := s.dataDir()
@@ -69,7 +73,7 @@ func (s storageSettings) ensureDatabase(ctx context.Context) (_ *database, err e
 		}
 		db.url = db.embedded.URL()
 	}
-	db.Pool, err = postgres.Open(ctx, db.url, "general", generalConnections)
+	db.Pool, err = postgres.Open(ctx, db.url, "general", connections)
 	switch {
 	case errors.Is(err, postgres.ErrURL):
 		err = badSetting("DATABASE_URL", "%w", err)
@@ -78,7 +82,9 @@ func (s storageSettings) ensureDatabase(ctx context.Context) (_ *database, err e
 		attempts := slices.Compact(strings.Split(err.Error(), "\n\t"))
 		err = fmt.Errorf("cannot use the database at DATABASE_URL: %s", strings.Join(attempts, " "))
 	default:
-		err = postgres.Migrate(ctx, db.Pool)
+		if err = postgres.Migrate(ctx, db.Pool); errors.Is(err, postgres.ErrTransactionMode) {
+			err = badSetting("DATABASE_URL", "%w", err)
+		}
 	}
 	if err != nil {
 		db.Close()

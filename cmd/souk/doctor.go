@@ -23,6 +23,9 @@ func (c *doctorCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if _, err := c.Service.pools(); err != nil {
+		return err
+	}
 	db, err := c.Service.openDatabase(ctx)
 	if err != nil {
 		return err
@@ -35,7 +38,11 @@ func (c *doctorCmd) Run(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := findings.Database(ctx, db.Pool, c.Service.connections()); err != nil {
+	writable, err := findings.Database(ctx, db.Pool, int(c.Service.DatabaseConnections))
+	if err == nil && writable {
+		err = c.examineFailover(ctx, &findings, db, chains)
+	}
+	if err = errors.Join(err, c.examineLog(ctx, &findings, db)); err != nil {
 		return err
 	}
 	for _, chain := range chains {

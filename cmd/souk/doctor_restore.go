@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/souk402/souk/bazaar/history"
-	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/doctor"
 	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/internal/platform/postgres"
@@ -37,16 +36,8 @@ func (c *doctorCmd) afterRestore(ctx context.Context, findings *doctor.Findings,
 			"Start the service, run `souk prepaid reconcile` and book what it lists. Then run it with --unfreeze.")
 	}
 
-	for _, chain := range chains {
-		withheld, err := facilitator.Withheld(ctx, db.Pool, chain.Network, state.LostAt)
-		if err != nil {
-			return err
-		}
-		findings.Add(chain.Name()+" restore", fmt.Sprintf("of the payments that the backup shows as unanswered, %d may have been answered since", len(withheld)), "")
-		for _, payment := range withheld {
-			findings.Add(chain.Name()+" restore", fmt.Sprintf(
-				"if it has landed, no success will be given for payer %s, nonce %d, to %s", payment.Payer, payment.Nonce, payment.PayTo), "")
-		}
+	if err := listWithheld(ctx, findings, db, chains, state); err != nil {
+		return err
 	}
 
 	keys, err := c.Service.logKeys()

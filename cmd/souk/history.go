@@ -56,6 +56,7 @@ func (s *service) addHistory(ctx context.Context) error {
 		if err != nil {
 			return blameKey(err)
 		}
+		s.ready.Add("log", sequencer.Ready)
 		s.background(sequencer.Run)
 	}
 	if !s.has(roleDiscovery) {

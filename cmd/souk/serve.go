@@ -30,15 +30,16 @@ type serveCmd struct {
 }
 
 type serverSettings struct {
-	Host               string   `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
-	Port               uint16   `env:"PORT" default:"8080" help:"Port to listen on."`
-	MetricsPort        uint16   `env:"METRICS_PORT" help:"Port for Prometheus metrics at /metrics and Go profiles at /debug/pprof/. Unset, there are none. Keep it private."`
-	Roles              []string `env:"ROLES" default:"facilitator,discovery,worker" enum:"facilitator,discovery,worker" help:"What this replica does, comma-separated."`
-	BazaarEnabled      bool     `env:"BAZAAR_ENABLED" default:"true" negatable:"" help:"Catalog what is sold, and serve discovery."`
-	BodyLimitBytes     uint32   `env:"BODY_LIMIT_BYTES" default:"131072" help:"Largest request body."`
-	RateLimitPerMinute uint32   `env:"RATE_LIMIT_PER_MINUTE" default:"6000" help:"Requests a minute for each client without a key, over all replicas. 0 turns it off."`
-	TrustedProxyHops   uint8    `env:"TRUSTED_PROXY_HOPS" default:"0" help:"Proxies in front of Souk that append to X-Forwarded-For."`
-	ShutdownGraceMS    uint32   `name:"shutdown-grace-ms" env:"SHUTDOWN_GRACE_MS" default:"30000" help:"How long requests in flight may take to finish after SIGTERM."`
+	Host                string   `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
+	Port                uint16   `env:"PORT" default:"8080" help:"Port to listen on."`
+	MetricsPort         uint16   `env:"METRICS_PORT" help:"Port for Prometheus metrics at /metrics and Go profiles at /debug/pprof/. Unset, there are none. Keep it private."`
+	Roles               []string `env:"ROLES" default:"facilitator,discovery,worker" enum:"facilitator,discovery,worker" help:"What this replica does, comma-separated."`
+	BazaarEnabled       bool     `env:"BAZAAR_ENABLED" default:"true" negatable:"" help:"Catalog what is sold, and serve discovery."`
+	BodyLimitBytes      uint32   `env:"BODY_LIMIT_BYTES" default:"131072" help:"Largest request body."`
+	RateLimitPerMinute  uint32   `env:"RATE_LIMIT_PER_MINUTE" default:"6000" help:"Requests a minute for each client without a key, over all replicas. 0 turns it off."`
+	TrustedProxyHops    uint8    `env:"TRUSTED_PROXY_HOPS" default:"0" help:"Proxies in front of Souk that append to X-Forwarded-For."`
+	DatabaseConnections uint16   `env:"DATABASE_CONNECTIONS" default:"18" help:"The most connections that this replica opens. The default fits PgBouncer's default pool of 20, and leaves two for your commands."`
+	ShutdownGraceMS     uint32   `name:"shutdown-grace-ms" env:"SHUTDOWN_GRACE_MS" default:"60000" help:"How long requests in flight may take to finish after SIGTERM."`
 }
 
 func (s serverSettings) has(role string) bool { return slices.Contains(s.Roles, role) }

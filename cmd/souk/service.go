@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/http/pprof"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
 
@@ -16,19 +18,21 @@ import (
 	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/postgres"
 )
 
 // A service is one replica: what its parts share, and the parts themselves.
 type service struct {
-	settings *serveCmd
-	chains   []chain
-	db       *database
-	jobs     *jobs.Client
-	plan     *jobs.Plan
-	gate     *access.Gate
-	meter    *access.Meter
-	ready    httpapi.Readiness
-	router   *gin.Engine
+	settings  *serveCmd
+	chains    []chain
+	db        *database
+	poolSizes map[string]int32
+	jobs      *jobs.Client
+	plan      *jobs.Plan
+	gate      *access.Gate
+	meter     *access.Meter
+	ready     httpapi.Readiness
+	router    *gin.Engine
 	// routes identifies and rate-limits callers; paymentRoutes adds what must see each payment.
 	routes, paymentRoutes *gin.RouterGroup
 
@@ -73,12 +77,15 @@ func (s *service) checkSettings(context.Context) (err error) {
 	if err := s.settings.checkCatalog(s.settings.Networks); err != nil {
 		return err
 	}
+	if s.poolSizes, err = s.settings.pools(); err != nil {
+		return err
+	}
 	s.chains, err = s.settings.chains()
 	return err
 }
 
 func (s *service) addStorage(ctx context.Context) (err error) {
-	if s.db, err = s.settings.ensureDatabase(ctx); err != nil {
+	if s.db, err = s.settings.ensureSizedDatabase(ctx, s.poolSizes["general"]); err != nil {
 		return err
 	}
 	s.onClose(s.db.Close)
@@ -92,9 +99,7 @@ func (s *service) addAccess(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s.ready.Add("database", func(ctx context.Context) httpapi.Status {
-		return httpapi.Status{OK: pool.Ping(ctx) == nil}
-	})
+	s.ready.Add("database", func(ctx context.Context) httpapi.Status { return s.databaseReady(ctx, pool) })
 	s.gate, err = access.NewGate(ctx, pool, access.GateConfig{
 		RatePerMinute:    int(s.settings.RateLimitPerMinute),
 		TrustedProxyHops: int(s.settings.TrustedProxyHops),
@@ -113,6 +118,15 @@ func (s *service) addAccess(ctx context.Context) error {
 		s.background(s.meter.Run)
 	}
 	return nil
+}
+
+// databaseReady lets a replica that only serves discovery go on reading from a database that cannot be written.
+func (s *service) databaseReady(ctx context.Context, pool *pgxpool.Pool) httpapi.Status {
+	err := postgres.CheckWritable(ctx, pool)
+	if errors.Is(err, postgres.ErrDiskFull) || errors.Is(err, postgres.ErrReadOnly) {
+		return httpapi.Status{OK: !s.has(roleFacilitator) && !s.has(roleWorker), Detail: err.Error()}
+	}
+	return httpapi.Status{OK: err == nil}
 }
 
 func (s *service) addWorker(ctx context.Context) error {

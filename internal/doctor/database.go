@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -10,13 +11,10 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres"
 )
 
-const (
-	maxJobDelay    = 5 * time.Minute
-	maxNotifyDelay = 10 * time.Second
-)
+const maxJobDelay = 5 * time.Minute
 
-// Database examines Postgres and the job queue. A replica may open perReplica connections.
-func (f *Findings) Database(ctx context.Context, pool *pgxpool.Pool, perReplica int) error {
+// Database examines Postgres and the job queue, and reports whether they can be written. A replica may open perReplica connections.
+func (f *Findings) Database(ctx context.Context, pool *pgxpool.Pool, perReplica int) (writable bool, _ error) {
 	var (
 		release        string
 		durable        bool
@@ -30,38 +28,28 @@ func (f *Findings) Database(ctx context.Context, pool *pgxpool.Pool, perReplica 
 			(SELECT coalesce(min(scheduled_at), now()) FROM river_job WHERE state IN ('available', 'scheduled', 'retryable')),
 			clock_timestamp()`).Scan(&release, &durable, &free, &oldest, &theirs)
 	if err != nil {
-		return fmt.Errorf("examine the database: %w", err)
+		return false, fmt.Errorf("examine the database: %w", err)
 	}
 	skew, delay := time.Since(theirs).Abs(), max(0, theirs.Sub(oldest))
 
 	f.Add("database", "Postgres "+release+", with the schema up to date",
 		adviseIf(!durable, "Turn on fsync: a crash could forget a payment that was sent."))
 	f.Add("connections", fmt.Sprintf("%d free", free),
-		adviseIf(free < perReplica, fmt.Sprintf("Raise max_connections: one more replica can open %d.", perReplica)))
-	if hearsNotifications(ctx, pool) {
-		f.Add("notifications", "arrive", "")
-	} else {
-		f.Add("notifications", "do not arrive", "Put the pooler in session mode, or give DATABASE_URL the server's own address.")
+		adviseIf(free < perReplica, fmt.Sprintf("Raise max_connections, or lower DATABASE_CONNECTIONS: one more replica can open %d.", perReplica)))
+	err = postgres.CheckWritable(ctx, pool)
+	switch {
+	case err == nil:
+		f.Add("storage", "takes writes", "")
+	case errors.Is(err, postgres.ErrDiskFull), errors.Is(err, postgres.ErrReadOnly):
+		f.Add("storage", "no payment can be stored: "+err.Error(), "Give Postgres more disk space. Some hosts also make a full database read-only.")
+	default:
+		return false, fmt.Errorf("examine the database's storage: %w", err)
 	}
 	f.Add("jobs", fmt.Sprintf("the oldest due job has waited %s", delay.Round(time.Second)),
 		adviseIf(delay > maxJobDelay, "Start a replica with the worker role, or more of them."))
 	f.Add("clock", fmt.Sprintf("%s from the database's", skew.Round(time.Millisecond)),
 		adviseIf(skew > maxClockSkew, "Synchronize both machines with NTP."))
-	return nil
-}
-
-// hearsNotifications is false behind a pooler in transaction mode, which accepts LISTEN and delivers nothing.
-func hearsNotifications(ctx context.Context, pool *pgxpool.Pool) (heard bool) {
-	ctx, stop := context.WithTimeout(ctx, maxNotifyDelay)
-	defer stop()
-	postgres.Listen(ctx, pool, "souk_doctor", func(payload string) {
-		if heard = payload != ""; heard {
-			stop()
-		} else {
-			_, _ = pool.Exec(ctx, `NOTIFY souk_doctor, 'hello'`)
-		}
-	})
-	return heard
+	return err == nil, nil
 }
 
 // Connections counts those that pools of this name have open, in any process.

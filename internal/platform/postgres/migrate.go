@@ -20,7 +20,7 @@ const lockMigrations = `
 	SELECT pg_advisory_xact_lock(hashtext('souk migrations'))`
 
 // Migrate applies River's migrations and then Souk's. Replicas that start
-// together take turns.
+// together take turns. Being the first use of a database, it also refuses a pooler in transaction mode.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	// One lock covers both tools, on a connection of its own so that closing it unlocks.
 	// It is a transaction's, because a pooler would keep a session's lock after we had gone.
@@ -29,6 +29,9 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 		return fmt.Errorf("connect to migrate: %w", err)
 	}
 	defer lock.Close(context.WithoutCancel(ctx))
+	if err := pool.AcquireFunc(ctx, func(conn *pgxpool.Conn) error { return checkSessions(ctx, lock, conn.Conn()) }); err != nil {
+		return err
+	}
 	if _, err := lock.Exec(ctx, lockMigrations); err != nil {
 		return fmt.Errorf("wait for other replicas to migrate: %w", err)
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/semaphore"
 )
 
@@ -27,6 +29,11 @@ const (
 	minDecision = 2 * reportInterval
 	maxDecision = 10 * time.Second
 )
+
+var lossTime = promauto.NewGauge(prometheus.GaugeOpts{
+	Name: "souk_database_loss_timestamp_seconds",
+	Help: "When a failover or a restore last may have lost commits, or 0.",
+})
 
 // A Witness notices that the database has lost commits, before its owner acts on what is left.
 //
@@ -205,6 +212,7 @@ func (w *Witness) report(ctx context.Context) (State, error) {
 	if w.state.Run != "" && s.LostAt.After(w.state.LostAt) {
 		slog.WarnContext(ctx, "the database may have lost commits in a failover or a restore", "before", s.LostAt)
 	}
+	lossTime.Set(float64(s.LostAt.Unix()))
 	// This report came after those commits, so it stands for them from now on.
 	w.commits = w.commits[found.commits:]
 	w.state, w.validUntil, w.connections = s, started.Add(reportLifetime), connections

@@ -1,0 +1,60 @@
+package postgres
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+)
+
+// Why a database that answers cannot be used.
+var (
+	ErrDiskFull        = errors.New("its disk is full")
+	ErrReadOnly        = errors.New("it refuses writes")
+	ErrTransactionMode = errors.New("it leads to a pooler in transaction mode, and Souk needs session mode or the server's own address")
+)
+
+const diskFull = "53100"
+
+// CheckWritable returns ErrDiskFull or ErrReadOnly if the database could not store a payment.
+//
+// A small update fits in a page that a full disk already holds. So this has the server spill
+// about 250 KB to a temporary file beside the tables, which takes no lock and leaves nothing behind.
+func CheckWritable(ctx context.Context, pool *pgxpool.Pool) error {
+	var readOnly bool
+	var batch pgx.Batch
+	batch.Queue(`SELECT set_config('work_mem', '64kB', true), set_config('temp_tablespaces', '', true)`)
+	batch.Queue(`SELECT current_setting('transaction_read_only')::boolean, count(*) FROM generate_series(1, 18000)`).
+		QueryRow(func(row pgx.Row) error { return row.Scan(&readOnly, nil) })
+	err := pool.SendBatch(ctx, &batch).Close()
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && failure.Code == diskFull {
+		return ErrDiskFull
+	}
+	if err == nil && readOnly {
+		return ErrReadOnly
+	}
+	return err
+}
+
+// checkSessions returns ErrTransactionMode unless each of two connections keeps a server process to itself.
+// A pooler that reuses the last idle process shows one to both, and one that rotates them shows two to one.
+func checkSessions(ctx context.Context, first, second *pgx.Conn) error {
+	owners := map[uint32]*pgx.Conn{}
+	for _, conn := range []*pgx.Conn{first, first, second, second, first, second} {
+		var process uint32
+		if err := conn.QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeSimpleProtocol).Scan(&process); err != nil {
+			return fmt.Errorf("look for a pooler: %w", err)
+		}
+		if owner := owners[process]; owner != nil && owner != conn {
+			return ErrTransactionMode
+		}
+		owners[process] = conn
+	}
+	if len(owners) > 2 {
+		return ErrTransactionMode
+	}
+	return nil
+}
