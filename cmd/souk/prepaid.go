@@ -108,16 +108,20 @@ func publicURL(set, host string, port uint16) (string, error) {
 
 func (s *service) addPrepaid(ctx context.Context) error {
 	prepaid.Register(s.plan, s.db.Pool)
-	if !s.has(roleFacilitator) {
+	if !s.has(roleFacilitator) && !s.has(roleWorker) {
 		return nil
 	}
-	if s.settings.PrepaidEnabled {
+	if s.has(roleFacilitator) && s.settings.PrepaidEnabled {
 		if err := s.servePrepaid(ctx); err != nil {
 			return err
 		}
 	}
-	intake, err := treasury.Attach(ctx, s.facilitator, s.db.Pool, s.jobs)
-	s.background(intake.Run)
+	// A replica with prepaid off can still settle a payment to the treasury.
+	deposits, err := treasury.NewDepositFollower(ctx, s.db.Pool)
+	if s.has(roleFacilitator) {
+		s.facilitator.Screen(deposits.Screen)
+	}
+	s.background(deposits.Run)
 	return err
 }
 

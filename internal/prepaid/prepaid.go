@@ -52,7 +52,7 @@ type Service struct {
 	billing  *mcpbilling.Billing
 }
 
-// New returns the service. Its facilitator, like every other, needs treasury.Attach.
+// New returns the service. Deposits are credited by a treasury.DepositFollower, which the caller runs.
 func New(ctx context.Context, cfg Config) (*Service, error) {
 	book := ledger.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cfg.Treasury.Address())}
 	accounts, err := account.New(account.Config{
@@ -87,10 +87,8 @@ func (s *Service) Run(ctx context.Context) error {
 	return s.treasury.Run(ctx)
 }
 
-// Register adds a worker's share: crediting deposits, and clearing up. It needs no secret and
-// no setting, so that a worker cannot be misconfigured into leaving deposits uncredited.
+// Register adds the periodic clean-up to a worker's plan. It needs no secret and no setting.
 func Register(plan *jobs.Plan, pool *pgxpool.Pool) {
-	treasury.Register(plan, pool)
 	plan.Every(ledger.HoldLifetime/2, "prepaid_release_holds", func(ctx context.Context) error { return ledger.ReleaseExpired(ctx, pool) })
 	plan.Every(10*time.Minute, "prepaid_prune", func(ctx context.Context) error {
 		return errors.Join(account.Prune(ctx, pool), registry.Prune(ctx, pool), mcpbilling.Prune(ctx, pool))

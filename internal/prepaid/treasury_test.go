@@ -257,7 +257,7 @@ func TestDepositBookedByTheOperatorIsNotCreditedAgain(t *testing.T) {
 	hash := w.post("/settle", "", w.payment(sandboxtest.Payment{Payer: u.key, To: w.config.Treasury.Address(), Amount: dollar})).text("transaction")
 	must(w.auditor.BookTransfers(t.Context(), false, hash))
 	w.startWorker()
-	waitfor.True(t, "the job", func() bool { return w.count(`SELECT count(*) FROM prepaid_transfers WHERE booked_by = 'service'`) == 1 })
+	waitfor.True(t, "the follower", func() bool { return w.count(`SELECT count(*) FROM prepaid_transfers WHERE booked_by = 'service'`) == 1 })
 	w.wantBalance(u, dollar)
 	w.wantReconciled(dollar)
 }

@@ -105,7 +105,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 	w.config.Facilitator = must(facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{payments}}))
 	w.config.Limiter = must(access.NewGate(t.Context(), w.db, access.GateConfig{RatePerMinute: w.perMinute}))
 	w.Service = must(New(t.Context(), w.config))
-	must(treasury.Attach(t.Context(), w.config.Facilitator, w.db, must(jobs.NewClient(w.db))))
+	w.config.Facilitator.Screen(must(treasury.NewDepositFollower(t.Context(), w.db)).Screen)
 	w.auditor = treasury.Auditor{Pool: w.db, RPC: w.config.RPC, Book: w.accounts.Book}
 
 	router := httpapi.NewRouter()
@@ -146,7 +146,12 @@ func (w *world) startFacilitator() {
 	waitfor.True(w.t, "the facilitator", func() bool { return ready.Report(w.t.Context()).Ready })
 }
 
+func (w *world) startFollower() (stop func()) {
+	return w.background(must(treasury.NewDepositFollower(w.t.Context(), pgtest.Open(w.t, w.database))).Run)
+}
+
 func (w *world) startWorker() {
+	w.startFollower()
 	plan, pool := jobs.NewPlan(), pgtest.Open(w.t, w.database)
 	Register(plan, pool)
 	w.background(func(ctx context.Context) error { return jobs.Run(ctx, pool, plan) })

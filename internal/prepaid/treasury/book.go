@@ -22,9 +22,10 @@ var ErrOtherBook = errors.New("the prepaid ledger cannot change its asset or tre
 func OpenBook(ctx context.Context, pool *pgxpool.Pool, book ledger.Book) error {
 	err := withBookLocked(ctx, pool, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `
-			INSERT INTO prepaid_book (network, asset, symbol, decimals, treasury, checked_run, known_loss)
+			INSERT INTO prepaid_book AS b (network, asset, symbol, decimals, treasury, checked_run, known_loss)
 			SELECT $1, $2, $3, $4, $5, database_run(), lost_at FROM database_state
-			ON CONFLICT (only_row) DO UPDATE SET network = $1, asset = $2, symbol = $3, decimals = $4, treasury = $5
+			ON CONFLICT (only_row) DO UPDATE SET network = $1, asset = $2, symbol = $3, decimals = $4, treasury = $5,
+				deposits_since = CASE WHEN (b.network, b.asset, b.treasury) = ($1, $2, $5) THEN b.deposits_since ELSE excluded.deposits_since END
 			WHERE NOT EXISTS (SELECT FROM prepaid_entries)`,
 			book.Network.ID, book.Asset.Contract, book.Asset.Symbol, book.Asset.Decimals, book.Treasury.String())
 		return err

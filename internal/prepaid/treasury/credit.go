@@ -1,7 +1,6 @@
 package treasury
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,84 +11,57 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/ledger"
-	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
+// A payment's record can appear late, with an earlier date: see facilitator.SalesTo. So each poll
+// overlaps the one before it, and an occasional rescan overlaps by far more than any such delay.
 const (
-	depositQueue = "prepaid"
-	bookInterval = 2 * time.Second
+	depositInterval = 500 * time.Millisecond
+	pollOverlap     = time.Minute
+	rescanInterval  = 10 * time.Minute
+	rescanOverlap   = 24 * time.Hour
 )
 
-type creditArgs struct {
-	Settlement uuid.UUID `json:"settlement"`
-}
-
-func (creditArgs) Kind() string { return "prepaid_deposit" }
-
-func (creditArgs) InsertOpts() river.InsertOpts { return river.InsertOpts{Queue: depositQueue} }
-
-// An Intake picks out the deposits among a facilitator's payments. Any replica may settle or finish
-// one, so every facilitator has an intake, which learns of the treasury from the database and not from settings.
-type Intake struct {
+// A DepositFollower reads the facilitator's settled payments to the treasury, and credits each one
+// once. It learns of the treasury from the database, and needs no setting or secret. Any number may run.
+type DepositFollower struct {
 	pool *pgxpool.Pool
-	jobs *jobs.Client
-	book atomic.Pointer[ledger.Book] // for screening, which may do no I/O; nil if there is none
+	book atomic.Pointer[ledger.Book] // for Screen, which may do no I/O; nil if prepaid was never enabled
 }
 
-// Attach gives an intake to a facilitator that is not running yet.
-func Attach(ctx context.Context, f *facilitator.Facilitator, pool *pgxpool.Pool, client *jobs.Client) (*Intake, error) {
-	in := &Intake{pool: pool, jobs: client}
-	f.Screen(in.screen)
-	f.OnSuccess(in.enqueue)
-	return in, in.refresh(ctx)
+// NewDepositFollower returns a follower whose Screen is ready for use.
+func NewDepositFollower(ctx context.Context, pool *pgxpool.Pool) (*DepositFollower, error) {
+	f := &DepositFollower{pool: pool}
+	_, err := f.loadBook(ctx)
+	return f, err
 }
 
-// Run keeps the screen up to date until ctx ends.
-func (in *Intake) Run(ctx context.Context) error {
-	for buyer.Sleep(ctx, bookInterval) == nil {
-		jobs.Failed(ctx, "prepaid_book", in.refresh(ctx))
+// loadBook returns nil if prepaid balances have never been enabled.
+func (f *DepositFollower) loadBook(ctx context.Context) (*ledger.Book, error) {
+	book, err := LoadBook(ctx, f.pool)
+	if errors.Is(err, ErrNoBook) {
+		return nil, nil
 	}
-	return nil
-}
-
-func (in *Intake) refresh(ctx context.Context) error {
-	book, err := LoadBook(ctx, in.pool)
-	if err == nil {
-		in.book.Store(&book)
-	} else if !errors.Is(err, ErrNoBook) {
-		return err
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	f.book.Store(&book)
+	return &book, nil
 }
 
-// screen keeps the facilitator from settling a deposit that nobody could spend or withdraw.
-func (in *Intake) screen(terms x402.Requirements, payer stellar.Address) error {
-	if book := in.book.Load(); book != nil && payer.IsContract() && isDeposit(*book, terms) {
+// Screen is a facilitator.Screen. It refuses a deposit that nobody could spend or withdraw.
+func (f *DepositFollower) Screen(terms x402.Requirements, payer stellar.Address) error {
+	if book := f.book.Load(); book != nil && payer.IsContract() && isDeposit(*book, terms) {
 		return rules.Refuse(CodeContractPayer, "This is a prepaid deposit, and a contract cannot sign in to spend one. Pay from a G account.")
 	}
 	return nil
-}
-
-// enqueue asks for any payment to the treasury to be credited, in the transaction that records it.
-func (in *Intake) enqueue(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) error {
-	book, err := LoadBook(ctx, tx)
-	if errors.Is(err, ErrNoBook) {
-		return nil
-	}
-	for _, sale := range sales {
-		if err == nil && isDeposit(book, sale.Requirements) {
-			_, err = in.jobs.InsertTx(ctx, tx, creditArgs{sale.ID}, nil)
-		}
-	}
-	return err
 }
 
 func isDeposit(book ledger.Book, terms x402.Requirements) bool {
@@ -97,15 +69,64 @@ func isDeposit(book ledger.Book, terms x402.Requirements) bool {
 	return payTo.Base() == book.Treasury && terms.Network == book.Network.ID && terms.Asset == book.Asset.Contract
 }
 
-// Register adds the crediting of deposits to a worker's plan. It needs no secret.
-func Register(plan *jobs.Plan, pool *pgxpool.Pool) {
-	plan.Queues[depositQueue] = river.QueueConfig{MaxWorkers: 4}
-	river.AddWorker(plan.Workers, river.WorkFunc(func(ctx context.Context, job *river.Job[creditArgs]) error {
-		return Credit(ctx, pool, job.Args.Settlement)
-	}))
+// Run credits deposits until ctx ends.
+func (f *DepositFollower) Run(ctx context.Context) error {
+	var next, rescanned time.Time
+	for {
+		book, err := f.loadBook(ctx)
+		switch {
+		case book == nil:
+		case time.Since(rescanned) < rescanInterval:
+			next, err = f.creditSince(ctx, *book, next)
+		default:
+			if next, err = f.rescan(ctx, *book); !next.IsZero() {
+				rescanned = time.Now()
+			}
+		}
+		jobs.Failed(ctx, "prepaid_deposit", err)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(depositInterval):
+		}
+	}
 }
 
-// Credit books a settled payment to the treasury. Doing so again changes nothing.
+// rescan starts from the position that is stored with the ledger, and moves it forward.
+// A restore or a failover therefore rewinds the position together with the credits.
+func (f *DepositFollower) rescan(ctx context.Context, book ledger.Book) (next time.Time, err error) {
+	if err := f.pool.QueryRow(ctx, `SELECT deposits_since FROM prepaid_book`).Scan(&next); err != nil {
+		return time.Time{}, err
+	}
+	if next, err = f.creditSince(ctx, book, next); err != nil {
+		return next, err
+	}
+	_, err = f.pool.Exec(ctx, `UPDATE prepaid_book SET deposits_since = $1 WHERE deposits_since < $1`, next.Add(-rescanOverlap))
+	return next, err
+}
+
+// creditSince credits the deposits that were claimed since a time, and returns where the
+// next poll starts. A deposit that fails is tried again, and does not hold up the others.
+func (f *DepositFollower) creditSince(ctx context.Context, book ledger.Book, since time.Time) (time.Time, error) {
+	settled, next, err := facilitator.SalesTo(ctx, f.pool, facilitator.SalesQuery{
+		Network: book.Network.ID, Asset: book.Asset.Contract, Recipient: book.Treasury.String(), Since: since,
+	})
+	if len(settled) > 0 {
+		rows, _ := f.pool.Query(ctx, `
+			SELECT sale FROM unnest($1::uuid[]) AS sale WHERE NOT EXISTS (SELECT FROM prepaid_transfers WHERE id = sale::text)`, settled)
+		var uncredited []uuid.UUID
+		uncredited, err = pgx.CollectRows(rows, pgx.RowTo[uuid.UUID])
+		for _, id := range uncredited {
+			err = errors.Join(err, Credit(ctx, f.pool, id))
+		}
+	}
+	if next = next.Add(-pollOverlap); err != nil || next.Before(since) {
+		return since, err
+	}
+	return next, nil
+}
+
+// Credit adds a settled payment to the treasury to its payer's balance. Doing so again changes nothing.
 func Credit(ctx context.Context, pool *pgxpool.Pool, settlement uuid.UUID) error {
 	sale, err := facilitator.LoadSale(ctx, pool, settlement)
 	if err != nil {
@@ -117,11 +138,15 @@ func Credit(ctx context.Context, pool *pgxpool.Pool, settlement uuid.UUID) error
 	}
 	deposit := Transfer{ID: settlement.String(), Transaction: sale.Transaction, Account: sale.Payer, Amount: amount}
 	return withBookLocked(ctx, pool, func(tx pgx.Tx) error {
-		// An empty ledger may have moved to another asset, or to real money, while this job waited.
-		if book, err := LoadBook(ctx, tx); err != nil || !isDeposit(book, sale.Requirements) {
-			return cmp.Or(err, fmt.Errorf("deposit %s is not in the ledger's present asset and treasury", settlement))
+		// An empty ledger may have moved to another asset or network since the deposit was listed.
+		book, err := LoadBook(ctx, tx)
+		if err != nil {
+			return err
 		}
-		// If the operator has booked this transfer from the chain, that record becomes the settlement's.
+		if !isDeposit(book, sale.Requirements) {
+			return fmt.Errorf("deposit %s is not in the ledger's present asset and treasury", settlement)
+		}
+		// If this transfer has already been booked from the chain, that record takes the settlement's id.
 		booked, err := tx.Exec(ctx, `
 			UPDATE prepaid_transfers SET id = $1, booked_by = 'service' WHERE id = (
 				SELECT id FROM prepaid_transfers WHERE transaction = $2 AND account = $3 AND amount = $4 AND (id = $1 OR booked_by = 'operator')

@@ -19,7 +19,7 @@ const (
 	CodeContractPayer   = "prepaid_contract_payer"
 )
 
-// A Deposit is a settled payment to the treasury. A worker credits it a moment after it lands.
+// A Deposit is a settled payment to the treasury. It is credited a moment after it lands.
 type Deposit struct {
 	Account     string `json:"account"`
 	Amount      string `json:"amount"`
