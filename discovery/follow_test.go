@@ -9,6 +9,7 @@ import (
 
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/stellar"
@@ -77,7 +78,7 @@ func TestARestoreTakesLaterListingsAway(t *testing.T) {
 func TestAReplicaOutlastsACrashOfPostgres(t *testing.T) {
 	t.Parallel()
 	ctx := t.Context()
-	server := must(postgres.Embed(ctx, t.TempDir(), postgres.Durable))
+	server := must(embedded.Start(ctx, t.TempDir(), embedded.Durable))
 	t.Cleanup(server.Close)
 	c := catalog{t, pgtest.Open(t, server.URL())}
 	must(0, postgres.Migrate(ctx, c.pool))

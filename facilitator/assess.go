@@ -9,9 +9,9 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/internal/platform/fair"
 	"github.com/souk402/souk/sdk/stellar"
 )

@@ -7,8 +7,8 @@ import (
 	"crypto/sha256"
 	"time"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/platform/access"
 )
 
 // A collector is one call to Settle, which hopes for the payment's one success.

@@ -27,9 +27,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/time/rate"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"

@@ -5,8 +5,8 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/internal/platform/fair"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"

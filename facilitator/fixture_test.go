@@ -12,7 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"

@@ -5,9 +5,9 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
-	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"

@@ -4,8 +4,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/platform/access"
 )
 
 var (

@@ -6,8 +6,8 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"

@@ -7,7 +7,7 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/sdk/x402"
 )

@@ -8,8 +8,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
 )

@@ -8,8 +8,8 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"

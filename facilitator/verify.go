@@ -5,8 +5,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/internal/platform/access"
 	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
 )

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/sdk/x402"
@@ -48,7 +48,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 	if exists, err := g.repeat(ctx, w, r, o); exists || err != nil {
 		return err
 	}
-	if err := g.admit(ctx, o, access.ClientAddress(r, g.Shop.proxyHops)); err != nil {
+	if err := g.admit(ctx, o, httpapi.ClientAddress(r, g.Shop.proxyHops)); err != nil {
 		return err
 	}
 	if o.payment == nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/facilitator"
-	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/outbound/outboundtest"

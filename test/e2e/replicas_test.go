@@ -9,14 +9,14 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/test/harness"
 )
 
 func TestThreeReplicasThroughRestartsAndCrashes(t *testing.T) {
 	w := newWorld(t, sandboxtest.LedgerTime(time.Second))
-	db, err := postgres.Embed(t.Context(), t.TempDir(), postgres.Throwaway)
+	db, err := embedded.Start(t.Context(), t.TempDir(), embedded.Throwaway)
 	if err != nil {
 		t.Fatal(err)
 	}

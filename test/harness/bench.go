@@ -12,6 +12,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 )
 
 // Check ends a benchmark on an error. It panics, so that deferred calls stop the servers.
@@ -98,24 +99,24 @@ func Run(env Env, args ...string) string {
 type Database struct {
 	Pool   *pgxpool.Pool
 	Dir    string // a temporary folder, which also serves as DATA_DIR
-	server *postgres.Embedded
+	server *embedded.Server
 }
 
 // NewDatabase starts one, or panics.
-func NewDatabase(ctx context.Context, durability postgres.Durability) *Database {
+func NewDatabase(ctx context.Context, durability embedded.Durability) *Database {
 	d := &Database{Dir: Must(os.MkdirTemp("", "souk-bench-"))}
 	d.start(ctx, durability)
 	Check(postgres.Migrate(ctx, d.Pool))
 	return d
 }
 
-func (d *Database) start(ctx context.Context, durability postgres.Durability) {
-	d.server = Must(postgres.Embed(ctx, d.Dir, durability))
+func (d *Database) start(ctx context.Context, durability embedded.Durability) {
+	d.server = Must(embedded.Start(ctx, d.Dir, durability))
 	d.Pool = Must(postgres.Open(ctx, d.server.URL(), "bench", 4))
 }
 
 // Restart lets a database that was seeded without fsync be measured with it. It replaces Pool.
-func (d *Database) Restart(ctx context.Context, durability postgres.Durability) {
+func (d *Database) Restart(ctx context.Context, durability embedded.Durability) {
 	d.Pool.Close()
 	d.server.Close()
 	d.start(ctx, durability)

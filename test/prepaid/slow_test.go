@@ -17,7 +17,7 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
@@ -68,7 +68,7 @@ func TestOfficialJavaScriptPackagesAndABrowser(t *testing.T) {
 }
 
 func TestKilledServiceAndCrashedPostgresLoseNoMoney(t *testing.T) {
-	database, err := postgres.Embed(t.Context(), t.TempDir(), postgres.Durable)
+	database, err := embedded.Start(t.Context(), t.TempDir(), embedded.Durable)
 	if err != nil {
 		t.Fatal(err)
 	}

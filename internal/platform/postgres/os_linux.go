@@ -8,9 +8,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// stopWithParent asks the kernel for a clean shutdown should Souk be killed.
-func stopWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGINT }
-
 // limitSilence bounds the wait for a host that has vanished. Keep-alives do not
 // apply once a query is sent, and Linux would send it again for a quarter of an hour.
 func limitSilence(network, _ string, socket syscall.RawConn) (err error) {

@@ -1,5 +1,4 @@
-// Package postgres connects to Postgres, migrates it, and runs one when the
-// operator has none.
+// Package postgres connects to Postgres, migrates it, and notices when it has lost commits.
 package postgres
 
 import (

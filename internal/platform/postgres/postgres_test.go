@@ -1,16 +1,49 @@
-package postgres
+package postgres_test
 
 import (
 	"context"
 	"errors"
 	"net"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 )
+
+// start runs a server of the test's own, with an empty database.
+func start(t *testing.T) (*embedded.Server, *pgxpool.Pool) {
+	t.Helper()
+	server, err := embedded.Start(t.Context(), t.TempDir(), embedded.Throwaway)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(server.Close)
+	return server, pgtest.Open(t, server.URL())
+}
+
+func TestReplicasMigrateTogether(t *testing.T) {
+	t.Parallel()
+	_, pool := start(t)
+	var replicas sync.WaitGroup
+	for range 4 {
+		replicas.Go(func() {
+			if err := postgres.Migrate(t.Context(), pool); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	replicas.Wait()
+	if _, err := pool.Exec(t.Context(), `SELECT FROM river_job, api_keys`); err != nil {
+		t.Error(err)
+	}
+}
 
 // A lossyConn drops what is written once its host has vanished.
 type lossyConn struct {
@@ -27,7 +60,7 @@ func (c lossyConn) Write(data []byte) (int, error) {
 
 func TestConnections(t *testing.T) {
 	t.Parallel()
-	server, admin := embed(t, t.TempDir())
+	server, admin := start(t)
 
 	t.Run("a server's defaults do not weaken them", func(t *testing.T) {
 		_, err := admin.Exec(t.Context(), `
@@ -38,7 +71,7 @@ func TestConnections(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		pool, err := Open(t.Context(), server.URL()+"&user=lax", "test", 1)
+		pool, err := postgres.Open(t.Context(), server.URL()+"&user=lax", "test", 1)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -52,7 +85,7 @@ func TestConnections(t *testing.T) {
 	})
 
 	t.Run("a server that takes no writes is passed over", func(t *testing.T) {
-		pool, err := Open(t.Context(), server.URL()+"&default_transaction_read_only=on", "test", 1)
+		pool, err := postgres.Open(t.Context(), server.URL()+"&default_transaction_read_only=on", "test", 1)
 		if err == nil {
 			pool.Close()
 		}

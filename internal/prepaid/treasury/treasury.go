@@ -14,7 +14,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/souk402/souk/internal/platform/access"
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"

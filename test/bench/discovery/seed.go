@@ -15,13 +15,13 @@ import (
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/platform/embedding"
-	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/test/harness"
 )
 
 // seed returns a database with a catalog of the given size, and its vectors.
 func (c corpus) seed(ctx context.Context, model *embedding.Model, size int) *harness.Database {
-	db := harness.NewDatabase(ctx, postgres.Throwaway)
+	db := harness.NewDatabase(ctx, embedded.Throwaway)
 	vectors, listings := c.vectors(model), make([]bazaartest.Listing, size)
 	for i := range listings {
 		listings[i] = c.listing(i)

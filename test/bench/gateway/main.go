@@ -20,7 +20,7 @@ import (
 
 	"github.com/souk402/souk/internal/gateway"
 	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/test/harness"
@@ -60,7 +60,7 @@ func main() {
 	rpc, backend := httptest.NewServer(s.network), httptest.NewServer(http.HandlerFunc(answerAtOnce))
 	defer rpc.Close()
 	defer backend.Close()
-	db := harness.NewDatabase(ctx, postgres.Durable)
+	db := harness.NewDatabase(ctx, embedded.Durable)
 	defer db.Close()
 	s.pool = harness.Must(gateway.OpenSchema(ctx, db.URL(), 2))
 	defer s.pool.Close()

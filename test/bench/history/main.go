@@ -19,7 +19,7 @@ import (
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/discovery/history/historytest"
-	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -38,7 +38,7 @@ func main() {
 	flag.Parse()
 	ctx := context.Background()
 	harness.Binary()
-	db := harness.NewDatabase(ctx, postgres.Throwaway)
+	db := harness.NewDatabase(ctx, embedded.Throwaway)
 	defer db.Close()
 	pool := db.Pool
 

@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/internal/prepaid/client"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
@@ -56,7 +56,7 @@ func (r *rig) newKey(usdc int64) *keypair.Full {
 }
 
 func (r *rig) start(ctx context.Context) {
-	r.database = harness.NewDatabase(ctx, postgres.Durable)
+	r.database = harness.NewDatabase(ctx, embedded.Durable)
 	r.closers = append(r.closers, r.database.Close)
 	r.network = sandbox.New(sandbox.Config{LedgerTime: 200 * time.Millisecond})
 	go r.network.Run(ctx)

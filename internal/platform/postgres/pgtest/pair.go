@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 )
 
 // A Pair is a primary with an asynchronous standby, which can take turns for ever.
@@ -25,7 +26,7 @@ type Pair struct {
 	URL string
 
 	t                testing.TB
-	primary, standby *postgres.Embedded
+	primary, standby *embedded.Server
 	spare            string // the folder of the next standby
 }
 
@@ -34,7 +35,7 @@ func NewPair(t testing.TB) *Pair {
 	t.Helper()
 	p := &Pair{t: t, spare: t.TempDir()}
 	var err error
-	if p.primary, err = postgres.Embed(t.Context(), t.TempDir(), postgres.Throwaway); err != nil {
+	if p.primary, err = embedded.Start(t.Context(), t.TempDir(), embedded.Throwaway); err != nil {
 		t.Fatalf("start Postgres: %v", err)
 	}
 	t.Cleanup(func() {
@@ -54,7 +55,7 @@ func NewPair(t testing.TB) *Pair {
 	return p
 }
 
-func socketOf(server *postgres.Embedded) string {
+func socketOf(server *embedded.Server) string {
 	config, _ := pgx.ParseConfig(server.URL()) // The server has been reached through it.
 	return config.Host
 }
@@ -82,7 +83,7 @@ func (p *Pair) Follow() {
 	}
 	err := p.backUp(filepath.Join(p.primary.Dir(), "postgres"), filepath.Join(p.spare, "postgres"))
 	if err == nil {
-		p.standby, err = postgres.Embed(context.Background(), p.spare, postgres.Throwaway)
+		p.standby, err = embedded.Start(context.Background(), p.spare, embedded.Throwaway)
 	}
 	p.check(err)
 }
@@ -168,7 +169,7 @@ func (p *Pair) backUp(from, to string) error {
 	return errors.Join(write("backup_label", []byte(label)), write("standby.signal", nil), write("postgresql.auto.conf", []byte(settings)))
 }
 
-func query(server *postgres.Embedded, result any, sql string, args ...any) error {
+func query(server *embedded.Server, result any, sql string, args ...any) error {
 	if server == nil {
 		return errors.New("there is no standby")
 	}
@@ -185,7 +186,7 @@ func query(server *postgres.Embedded, result any, sql string, args ...any) error
 	return conn.QueryRow(ctx, sql, args...).Scan(result)
 }
 
-func until(server *postgres.Embedded, condition string, args ...any) (err error) {
+func until(server *embedded.Server, condition string, args ...any) (err error) {
 	for deadline := time.Now().Add(2 * time.Minute); server != nil && time.Now().Before(deadline); time.Sleep(25 * time.Millisecond) {
 		var holds bool
 		if err = query(server, &holds, condition, args...); holds {

@@ -20,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
 )
 
 var (
@@ -125,12 +126,12 @@ func serverURL(ctx context.Context) (string, error) {
 	if address := os.Getenv("TEST_DATABASE_URL"); address != "" {
 		return address, nil
 	}
-	embedded, err := postgres.Scratch(ctx)
+	scratch, err := embedded.Scratch(ctx)
 	if err != nil {
 		return "", err
 	}
-	cleanups = append(cleanups, embedded.Close)
-	return embedded.URL(), nil
+	cleanups = append(cleanups, scratch.Close)
+	return scratch.URL(), nil
 }
 
 func (s *server) urlOf(name string) string {

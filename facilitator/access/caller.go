@@ -1,0 +1,71 @@
+// Package access says who is calling and how much they may ask: API keys, rate
+// limits, and the meter behind GET /usage.
+package access
+
+import (
+	"net/http"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/internal/platform/httpapi"
+)
+
+// Public is the subject of every caller who has no valid key.
+const Public = "public"
+
+// A Caller is whoever sent a request.
+type Caller struct {
+	Subject string // Public, or "key:" and 16 hex digits of the key's digest
+	Address string // the client's IP address, or its /64 for IPv6
+	Account string // for a subject that pays on behalf of many accounts, the one that this payment is for
+
+	// Set for a key alone.
+	Network         string // the only network that the key pays on
+	HourlyFeeBudget int64  // stroops; 0 when the key has no budget of its own
+}
+
+type callerKey struct{}
+
+// CallerOf returns who sent the request.
+func CallerOf(c *gin.Context) Caller {
+	if value, ok := c.Get(callerKey{}); ok {
+		return value.(Caller)
+	}
+	return Caller{Subject: Public, Address: httpapi.ClientAddress(c.Request, 0)}
+}
+
+// SetCaller records who sent the request.
+func SetCaller(c *gin.Context, caller Caller) { c.Set(callerKey{}, caller) }
+
+// Keyed reports whether the caller showed a valid key.
+func (c Caller) Keyed() bool { return c.Network != "" }
+
+// Share says whose turn a payment takes at whatever is scarce. All callers with no key
+// are one group, which their addresses divide. A recipient only divides an address's
+// turns further, since anyone can make or name one.
+func (c Caller) Share(recipient string) fair.Share {
+	if c.Subject == Public {
+		return fair.Share{Public, c.Address, recipient}
+	}
+	return fair.Share{c.Subject, c.Account}
+}
+
+var errNoKey = &httpapi.Error{
+	Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized,
+	Reason: "Send a valid API key as Authorization: Bearer KEY, or as X-API-Key.",
+}
+
+// Admit says whether the caller may pay on a network. Its errors are fit for httpapi.Fail.
+func (c Caller) Admit(network string, keyRequired bool) error {
+	switch {
+	case c.Keyed() && c.Network != network:
+		return &httpapi.Error{
+			Status: http.StatusForbidden, Code: httpapi.CodeForbidden,
+			Reason: "This API key is for " + c.Network + ".",
+		}
+	case keyRequired && !c.Keyed():
+		return errNoKey
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/mod/sumdb/note"
+	"golang.org/x/term"
+
+	"github.com/souk402/souk/internal/audit"
+	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
+)
+
+// auditPatience is many times what a version needs to reach the log.
+const auditPatience = 10 * time.Second
+
+type Audit struct {
+	ID          *listingID `arg:"" optional:"" help:"The listing's id, or the address of its page."`
+	All         bool       `help:"Audit the whole log, and the catalog against it."`
+	Key         string     `env:"SOUK_LOG_KEY" help:"The log's public key. By default, the one seen in the first audit of this service."`
+	AcceptEpoch int        `placeholder:"N" help:"Accept that entries seen before were lost in the declared epochs up to N."`
+	State       string     `env:"SOUK_AUDIT_STATE" placeholder:"DIR" help:"Where audits remember what they saw. By default, in your user's configuration folder."`
+
+	clientFlags   `embed:""`
+	chainSettings `embed:""`
+}
+
+func (c *Audit) Run(ctx context.Context) error {
+	if c.All == (c.ID != nil) {
+		return errors.New("name one listing's id, or pass --all")
+	}
+	config, file, err := c.config()
+	if err != nil {
+		return err
+	}
+	var report *audit.Report
+	if c.All {
+		report, err = auditWithProgress(ctx, config)
+	} else {
+		report, err = audit.Listing(ctx, config, c.ID.id)
+	}
+	if err != nil {
+		return err
+	}
+	if !c.JSON {
+		fmt.Print(report)
+	} else if err := printJSON(report); err != nil {
+		return err
+	}
+	if address, _ := url.Parse(c.URL); !report.Passed && report.Findings[0].Code == audit.CodeKeyChanged && c.Key == "" && socket.IsLoopback(address) {
+		return fmt.Errorf("the log's key changed; if this is a new service at an old address, such as another run of `souk dev`, delete %s", file)
+	} else if !report.Passed {
+		return fmt.Errorf("the history does not verify (%s); what earlier audits saw is kept unchanged in %s", report.Findings[0].Code, file)
+	}
+	if err := config.Memory.Save(file); err != nil {
+		return fmt.Errorf("the history verifies, but cannot be remembered (choose another --state): %w", err)
+	}
+	return nil
+}
+
+func (c *Audit) config() (config audit.Config, file string, err error) {
+	config = audit.Config{URL: c.URL, Key: strings.TrimSpace(c.Key), AcceptEpoch: c.AcceptEpoch, Patience: auditPatience, RPC: map[string]*stellarrpc.Client{}}
+	if _, err := note.NewVerifier(config.Key); config.Key != "" && err != nil {
+		return config, "", badSetting("--key", "it is not a log's public key, such as GET /discovery/log gives")
+	}
+	networks := []stellar.Network{stellar.Testnet}
+	if c.PubnetRPCURL != "" {
+		networks = append(networks, stellar.Pubnet)
+	}
+	for _, network := range networks {
+		chain, err := c.chain(network)
+		if err != nil {
+			return config, "", err
+		}
+		config.RPC[network.ID] = chain.rpc
+	}
+	dir := c.State
+	if dir == "" {
+		base, err := os.UserConfigDir()
+		if err != nil {
+			return config, "", badSetting("SOUK_AUDIT_STATE", "set it, since there is no configuration folder")
+		}
+		dir = filepath.Join(base, "souk", "audit")
+	}
+	file = audit.MemoryFile(dir, config.URL)
+	config.Memory, err = audit.LoadMemory(file)
+	return config, file, err
+}
+
+func auditWithProgress(ctx context.Context, config audit.Config) (*audit.Report, error) {
+	const clearLine = "\r\x1b[K"
+	if term.IsTerminal(int(os.Stderr.Fd())) {
+		config.Progress = func(stage string, done, total int64) {
+			fmt.Fprint(os.Stderr, clearLine+audit.ProgressBar(stage, done, total))
+		}
+		defer fmt.Fprint(os.Stderr, clearLine)
+	}
+	return audit.All(ctx, config)
+}

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
+	"github.com/souk402/souk/stellarfacts"
+)
+
+type catalogSettings struct {
+	ListingsPerOwner uint32 `name:"bazaar-max-new-listings-per-owner-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_OWNER_PER_HOUR" default:"20" help:"New listings an hour for one payTo on one host."`
+	ListingsPerPayer uint32 `name:"bazaar-max-new-listings-per-payer-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_PAYER_PER_HOUR" default:"10" help:"New listings an hour that one payer's payments can make."`
+	ListingsPerHour  uint32 `name:"bazaar-max-new-listings-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_HOUR" default:"1000" help:"New listings an hour on each network. Half is kept for callers who have made few."`
+	ChecksPerHost    uint32 `name:"origin-checks-per-host-per-minute" env:"ORIGIN_CHECKS_PER_HOST_PER_MINUTE" default:"30" help:"Origin checks a minute that one host gets from each replica."`
+	CheckIntervalMS  uint32 `name:"origin-check-interval-ms" env:"ORIGIN_CHECK_INTERVAL_MS" default:"5000" help:"How often retries and routine checks that have come due are looked for. A new listing's check starts at once."`
+	AllowLoopback    bool   `name:"discovery-allow-loopback" env:"DISCOVERY_ALLOW_LOOPBACK" help:"List and check resources on loopback, for development. Never with pubnet."`
+}
+
+func (c catalogSettings) checkCatalog(networks []stellar.Network) error {
+	if c.AllowLoopback && slices.Contains(networks, stellar.Pubnet) {
+		return badSetting("DISCOVERY_ALLOW_LOOPBACK", "it cannot be set while NETWORKS has pubnet")
+	}
+	for name, value := range map[string]uint32{
+		"BAZAAR_MAX_NEW_LISTINGS_PER_OWNER_PER_HOUR": c.ListingsPerOwner,
+		"BAZAAR_MAX_NEW_LISTINGS_PER_PAYER_PER_HOUR": c.ListingsPerPayer,
+		"BAZAAR_MAX_NEW_LISTINGS_PER_HOUR":           c.ListingsPerHour,
+		"ORIGIN_CHECKS_PER_HOST_PER_MINUTE":          c.ChecksPerHost,
+		"ORIGIN_CHECK_INTERVAL_MS":                   c.CheckIntervalMS,
+	} {
+		if value == 0 {
+			return badSetting(name, "it must be above 0")
+		}
+	}
+	return nil
+}
+
+// Both are nil when BAZAAR_ENABLED is false.
+type catalogPart struct {
+	catalog *bazaar.Catalog
+	checker *origincheck.Checker
+}
+
+func (s *service) addCatalog(ctx context.Context) error {
+	settings := s.settings.catalogSettings
+	if !s.settings.BazaarEnabled {
+		return nil
+	}
+	// Cataloging is part of each /settle answer, so it must not queue behind discovery's reads.
+	pool, err := s.pool(ctx, "catalog")
+	if err != nil {
+		return err
+	}
+	schemas := schemacheck.New()
+	s.onClose(schemas.Close)
+	guard := outbound.Config{Policy: outbound.Policy{AllowLoopback: settings.AllowLoopback}, UserAgent: origincheck.UserAgent}
+
+	config := bazaar.Config{
+		Quotas:        bazaar.Quotas{PerOwner: int(settings.ListingsPerOwner), PerPayer: int(settings.ListingsPerPayer), Total: int(settings.ListingsPerHour)},
+		SweepInterval: time.Duration(settings.CheckIntervalMS) * time.Millisecond,
+	}
+	var chains []*stellarfacts.Chain
+	for _, chain := range s.chains {
+		config.Networks = append(config.Networks, chain.Network)
+		chains = append(chains, stellarfacts.NewChain(chain.Network, chain.rpc, chain.assets))
+	}
+	s.catalog = bazaar.New(pool, s.jobs, bazaar.NewRules(schemas, guard.Policy), config)
+	facts := stellarfacts.New(s.catalog, stellarfacts.Config{Chains: chains, Outbound: guard, Manifests: manifestFacts(guard, schemas)})
+	s.checker = origincheck.New(s.catalog, s.db.Pool, origincheck.Config{
+		Outbound: guard, PerHostPerMinute: int(settings.ChecksPerHost),
+		Terms: s.settings.policies(s.chains).checkTerms, Payees: facts.Options, Signers: facts.Signers,
+	})
+
+	s.catalog.Register(s.plan, func(ctx context.Context, id uuid.UUID) (x402.Sale, error) {
+		return facilitator.LoadSale(ctx, s.db.Pool, id)
+	})
+	s.checker.Register(s.plan)
+	facts.Register(s.plan)
+	if s.has(roleDiscovery) {
+		s.checker.Routes(s.routes)
+	}
+	return nil
+}

@@ -1,0 +1,156 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
+	"github.com/souk402/souk/stellarfacts"
+)
+
+type Check struct {
+	Resource string `arg:"" name:"resource-url" help:"A paid resource, an MCP server, or a provider manifest (a URL ending in .json)."`
+	Method   string `short:"X" help:"The resource's HTTP method. By default GET, or POST with --data."`
+	Data     string `short:"d" help:"A JSON body, or a tool's arguments, to send if an empty one draws no demand. It is sent from this machine, as with --local."`
+	Tool     string `help:"Check this tool of the MCP server at the URL."`
+	Local    bool   `help:"Check from this machine, where loopback is allowed, and not through the service."`
+	Recheck  bool   `help:"Also have the service check the URL's listings again, which updates or withdraws them."`
+	NoWait   bool   `help:"Exit with 75 if the service is busy, and do not wait for it."`
+
+	clientFlags   `embed:""`
+	manifestFlags `embed:""`
+}
+
+func (c *Check) Run(ctx context.Context) error {
+	if isManifest, err := c.checkManifest(ctx, c.Resource, c.JSON); isManifest {
+		return err
+	}
+	if !strings.Contains(c.Resource, "://") {
+		return fmt.Errorf("give the whole URL, such as https://%s", c.Resource)
+	}
+	if c.Data != "" {
+		c.Method, c.Local = cmp.Or(c.Method, http.MethodPost), true
+	}
+	report, err := c.dryRun(ctx)
+	if err != nil {
+		return err
+	}
+	if c.JSON {
+		err = printJSON(report)
+	} else {
+		c.print(report)
+	}
+	if c.Recheck && err == nil {
+		err = c.recheck(ctx, report.Listings)
+	}
+	return cmp.Or(err, failureOf(report))
+}
+
+func failureOf(report bazaar.Report) error {
+	if report.Result != bazaar.Confirmed {
+		return fmt.Errorf("no payment would settle and list the resource (%s)", report.Code)
+	}
+	return nil
+}
+
+// errNoVerdict has an exit status of its own, since the resource may well be sound.
+var errNoVerdict = errors.New("the resource was not checked")
+
+// askService waits out the service's limits, so that a script can check any number of routes.
+func (c *Check) askService(ctx context.Context, path string, body, answer any) error {
+	const maxWaits, longestWait = 3, time.Minute
+	for waits := 0; ; waits++ {
+		err := c.service().Post(ctx, path, body, answer)
+		busy, refused := errors.AsType[*httpapi.Error](err)
+		if !refused || !busy.Retryable {
+			return err
+		}
+		if waits == maxWaits || c.NoWait {
+			return fmt.Errorf("%w: %w", errNoVerdict, err)
+		}
+		wait := min(max(busy.RetryAfter, time.Second), longestWait)
+		fmt.Fprintf(os.Stderr, "The service is busy (%s). Waiting %v.\n", terminal.Text(busy.Code), wait)
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", errNoVerdict, ctx.Err())
+		}
+	}
+}
+
+func (c *Check) dryRun(ctx context.Context) (report bazaar.Report, err error) {
+	request := origincheck.Request{URL: c.Resource, Method: c.Method, ToolName: c.Tool, Example: bazaar.Example{Body: jsontext.Value(c.Data)}}
+	switch {
+	case c.Data != "" && !request.Example.Body.IsValid():
+		return report, badSetting("--data", "it is not JSON")
+	case c.Local && c.Recheck:
+		return report, errors.New("--recheck needs the service, so it cannot go with --local or --data")
+	}
+	if !c.Local {
+		err = c.askService(ctx, "/discovery/check", request, &report)
+		if !errors.Is(err, syscall.ECONNREFUSED) || c.Recheck {
+			return report, err
+		}
+		fmt.Fprintf(os.Stderr, "No service is at %s (set --url), so this machine does the check.\n", terminal.Text(c.URL))
+		c.Local = true
+	}
+
+	terms := policies{}
+	for network, list := range map[stellar.Network]string{stellar.Testnet: c.TestnetAssets, stellar.Pubnet: c.PubnetAssets} {
+		assets, err := network.ParseAssets(list)
+		if err != nil {
+			return report, badSetting(settingName(network, "ASSETS"), "%w", err)
+		}
+		terms.add(network, assets)
+	}
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	const requestsPerMinute = 30
+	config := origincheck.Config{
+		Networks: []stellar.Network{stellar.Testnet, stellar.Pubnet}, PerHostPerMinute: requestsPerMinute,
+		Terms: terms.checkTerms, Payees: c.payees,
+		Outbound: outbound.Config{Policy: outbound.Policy{AllowLoopback: true}},
+	}
+	return origincheck.NewProber(bazaar.NewRules(schemas, config.Outbound.Policy), config).DryRun(ctx, request)
+}
+
+func (c *Check) payees(ctx context.Context, id string, options []x402.Requirements) ([]bazaar.OptionFacts, error) {
+	network, err := stellar.ParseNetwork(id)
+	if err != nil {
+		return nil, err
+	}
+	chain, err := c.chain(network)
+	if err != nil {
+		return nil, err
+	}
+	return stellarfacts.NewChain(network, chain.rpc, chain.assets).Options(ctx, options)
+}
+
+func (c *Check) recheck(ctx context.Context, listings []bazaar.Status) error {
+	if len(listings) == 0 {
+		return errors.New("the URL has no listing to check again; its first payment makes one")
+	}
+	for _, listing := range listings {
+		if err := c.askService(ctx, "/discovery/resources/"+listing.ID.String()+"/recheck", nil, new(bazaar.Status)); err != nil {
+			return err
+		}
+		fmt.Fprintln(os.Stderr, "Asked for a check of", listing.ID)
+	}
+	return nil
+}

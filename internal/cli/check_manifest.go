@@ -1,0 +1,132 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/verifier"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+// manifestFlags are those of souk check that concern a provider manifest.
+type manifestFlags struct {
+	Manifest         bool            `help:"Take the URL for a provider manifest, even if it does not end in .json."`
+	Pay              bool            `help:"Also pay a provider for one job, and test that it can be recovered."`
+	Service          string          `help:"The service to pay for. By default the cheapest with an example."`
+	IdentityRegistry stellar.Address `env:"IDENTITY_REGISTRY" placeholder:"C…" help:"The Stellar 8004 identity contract on the manifest's network."`
+	IPFSGateway      string          `name:"ipfs-gateway" env:"IPFS_GATEWAY" help:"Where to read a registration file that has an ipfs:// URI."`
+
+	payerFlags `embed:""`
+}
+
+// providerPatience is how long the verifier waits for a busy provider.
+const providerPatience = time.Minute
+
+// checkManifest reports false if the URL is to be checked as a resource instead.
+func (f manifestFlags) checkManifest(ctx context.Context, manifestURL string, asJSON bool) (bool, error) {
+	path, _, _ := strings.Cut(manifestURL, "?")
+	certain := f.Manifest || f.Pay || strings.HasSuffix(path, provider.ManifestPath)
+	if !certain && !strings.HasSuffix(path, ".json") {
+		return false, nil
+	}
+	b, err := f.buyer()
+	if err != nil {
+		return true, err
+	}
+	report, err := f.verifyProvider(ctx, b, manifestURL)
+	if !certain && errors.Is(err, provider.ErrNoManifest) {
+		return false, nil
+	}
+	if report == nil {
+		return true, advise(err)
+	}
+	if !asJSON {
+		printConformance(report)
+	} else if err := printJSON(report); err != nil {
+		return true, err
+	}
+	if failed := report.Failed(); failed != nil {
+		return true, fmt.Errorf("the provider breaks %s", strings.Join(failed, ", "))
+	}
+	return true, nil
+}
+
+func (f manifestFlags) verifyProvider(ctx context.Context, b *buyer.Buyer, manifestURL string) (*verifier.Report, error) {
+	if f.IdentityRegistry != (stellar.Address{}) && !f.IdentityRegistry.IsContract() {
+		return nil, badSetting("IDENTITY_REGISTRY", "it is not a contract's address, which starts with C")
+	}
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	return verifier.Verify(ctx, verifier.Config{
+		Buyer: b, Manifests: provider.Reader{Schemas: schemas, Development: f.Dev},
+		RPC: func(network stellar.Network) (*stellarrpc.Client, error) {
+			chain, err := f.chain(network)
+			return chain.rpc, err
+		},
+		Registry: f.IdentityRegistry, IPFSGateway: f.IPFSGateway,
+		Guarded: outbound.NewClient(outbound.Config{Policy: outbound.Policy{AllowLoopback: f.Dev}}),
+		Pay:     f.Pay, Service: f.Service, Patience: providerPatience, Tell: tell,
+	}, manifestURL)
+}
+
+func printConformance(report *verifier.Report) {
+	var checks []verifier.Check
+	passed, others := map[verifier.Check][]string{}, map[verifier.Check][]verifier.Finding{}
+	for _, finding := range report.Findings {
+		if !slices.Contains(checks, finding.Check) {
+			checks = append(checks, finding.Check)
+		}
+		if finding.Result == verifier.Pass {
+			passed[finding.Check] = append(passed[finding.Check], finding.Rule)
+		} else {
+			others[finding.Check] = append(others[finding.Check], finding)
+		}
+	}
+	for _, check := range checks {
+		if rules := passed[check]; rules != nil {
+			fmt.Printf("%-10s %-8s %s\n", check, verifier.Pass, strings.Join(rules, " "))
+		}
+		for _, finding := range others[check] {
+			fmt.Printf("%-10s %-8s %s: %s\n", check, finding.Result, finding.Rule, terminal.Text(finding.Message))
+		}
+	}
+	fmt.Println("\n" + report.Summary())
+	if report.Payment != "" {
+		fmt.Println("Payment: " + report.Payment + ".")
+	} else if report.Failed() == nil {
+		fmt.Println("Nothing was paid. Levels 2 and 3 need --pay.")
+	}
+}
+
+// manifestFacts lets the catalog ask whether a manifest on a listing's host
+// agrees with its 402. The answer is nil if there is none that does.
+func manifestFacts(guard outbound.Config, schemas *schemacheck.Checker) func(context.Context, string, []x402.Requirements) (*bazaar.Standard, error) {
+	guard.MaxBodyBytes = 2 * provider.MaxManifestBytes // so that the reader, not the guard, finds one too large
+	client := outbound.NewClient(guard)
+	return func(ctx context.Context, resourceURL string, accepts []x402.Requirements) (*bazaar.Standard, error) {
+		if len(accepts) == 0 {
+			return nil, nil
+		}
+		reader := provider.Reader{Schemas: schemas, Lane: "manifests " + accepts[0].Network, Development: guard.AllowLoopback}
+		service, manifestURL, err := reader.Describe(ctx, client, resourceURL, accepts)
+		if service == nil {
+			return nil, err
+		}
+		return &bazaar.Standard{
+			Name: provider.Standard, Manifest: manifestURL, Service: service.Name,
+			ChargeMode: string(service.ChargeMode()), ExpectedSeconds: service.ExpectedDurationSeconds,
+		}, nil
+	}
+}

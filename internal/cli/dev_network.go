@@ -1,0 +1,56 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/stellar/go-stellar-sdk/keypair"
+	"github.com/stellar/go-stellar-sdk/xdr"
+
+	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/sdk/stellar"
+)
+
+// useSandbox runs a network until ctx ends, on which every account starts with some USDC.
+func (d *devRun) useSandbox(ctx context.Context, ledgerTime time.Duration) error {
+	d.sandbox = sandbox.New(sandbox.Config{LedgerTime: ledgerTime})
+	rpc, err := d.sandbox.Listen(ctx, "127.0.0.1:0", "")
+	if err != nil {
+		return err
+	}
+	go func() {
+		defer rpc.Close()
+		d.sandbox.Run(ctx)
+	}()
+	d.rpcURL, d.Asset, d.assets = rpc.URL, d.sandbox.USDC(), "USDC"
+	d.Open = func(_ context.Context, account string) error {
+		d.sandbox.Mint(d.Asset, account, 1000*sandbox.Unit)
+		return nil
+	}
+	fmt.Printf("Its Stellar network is a sandbox at %s.\n", rpc.URL)
+	return nil
+}
+
+// newAccount returns a sandbox account that can receive USDC, and holds none.
+func (d *devRun) newAccount() *keypair.Full {
+	key := keypair.MustRandom()
+	d.sandbox.Mint(d.Asset, key.Address(), 0)
+	return key
+}
+
+// useTestnet trades in XLM, the one asset that Friendbot hands out.
+func (d *devRun) useTestnet(rpcURL secret) error {
+	testnet, err := chainSettings{TestnetRPCURL: rpcURL}.chain(stellar.Testnet)
+	if err != nil {
+		return err
+	}
+	id, err := xdr.MustNewNativeAsset().ContractID(testnet.Passphrase)
+	if err != nil {
+		return err
+	}
+	d.rpcURL, d.Asset, d.Open = string(rpcURL), stellar.ContractAddress(id).String(), testnet.rpc.Fund
+	d.assets = fmt.Sprintf("%s:XLM:%d", d.Asset, stellar.ClassicDecimals)
+	fmt.Println("Its Stellar network is testnet, so this takes a minute or two.")
+	return nil
+}

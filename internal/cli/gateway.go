@@ -1,0 +1,143 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/terminal"
+)
+
+type Gateway struct {
+	Run  gatewayRunCmd  `cmd:"" default:"withargs" help:"Sell the API that a gateway file describes. The word run may be left out."`
+	Init gatewayInitCmd `cmd:"" help:"Write a commented gateway file to start from."`
+	A2A  gatewayA2ACmd  `cmd:"" name:"a2a" help:"Charge prepaid balances for an A2A agent."`
+}
+
+type gatewayInitCmd struct {
+	File string `arg:"" default:"gateway.toml" help:"The file to write."`
+}
+
+func (c *gatewayInitCmd) Run() error {
+	file, err := os.OpenFile(c.File, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if errors.Is(err, os.ErrExist) {
+		return fmt.Errorf("%s exists already; name another file", c.File)
+	} else if err != nil {
+		return err
+	}
+	_, err = file.WriteString(gateway.Starter)
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	fmt.Printf("Wrote %s. Fill in pay_to and your API, then run:\n  souk gateway %s\n", terminal.Text(c.File), terminal.Quote(c.File))
+	return nil
+}
+
+type gatewayRunCmd struct {
+	File              string `arg:"" help:"The gateway file."`
+	Check             bool   `help:"Only check the file, and print the manifest that it gives."`
+	Port              uint16 `env:"PORT" help:"Port to listen on. By default that of an http public_url, or else 8402."`
+	FacilitatorAPIKey secret `name:"facilitator-api-key" env:"FACILITATOR_API_KEY" help:"Sent to the facilitator as a bearer token."`
+
+	chainSettings   `embed:""`
+	gatewaySettings `embed:""`
+}
+
+func (c *gatewayRunCmd) Run(ctx context.Context) error {
+	c.startLogging()
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	shop, err := c.load(ctx, schemas)
+	if err != nil {
+		return err
+	}
+	if c.Check {
+		return printJSON(shop.Manifest)
+	}
+	chain, err := c.chain(shop.Network)
+	if err != nil {
+		return err
+	}
+	return c.serve(ctx, c.port(shop), func(listener net.Listener, pool *pgxpool.Pool) error {
+		g, err := gateway.New(ctx, gateway.Config{Shop: shop, Pool: pool, RPC: chain.rpc, FacilitatorKey: string(c.FacilitatorAPIKey)})
+		if err != nil {
+			return err
+		}
+		slog.InfoContext(ctx, "selling", "listening", listener.Addr(), "manifest", shop.ManifestURL)
+		return g.Serve(ctx, listener)
+	})
+}
+
+func (c *gatewayRunCmd) load(ctx context.Context, schemas *schemacheck.Checker) (*gateway.Shop, error) {
+	text, err := os.ReadFile(c.File)
+	if err == nil {
+		text, err = decodeText(text)
+	}
+	if err != nil {
+		return nil, settingError{fmt.Errorf("%w (souk gateway init writes a file to start from)", err)}
+	}
+	shop, err := gateway.Load(ctx, schemas, string(text), os.Getenv)
+	if mistakes, ok := errors.AsType[gateway.Mistakes](err); ok {
+		return nil, badSetting(c.File, "%w", mistakes)
+	}
+	return shop, err
+}
+
+func (c *gatewayRunCmd) port(shop *gateway.Shop) uint16 {
+	var direct uint64
+	if public, err := url.Parse(shop.ManifestURL); err == nil && public.Scheme == "http" {
+		direct, _ = strconv.ParseUint(public.Port(), 10, 16)
+	}
+	return cmp.Or(c.Port, uint16(direct), 8402)
+}
+
+// gatewaySettings are those of both kinds of gateway.
+type gatewaySettings struct {
+	Host string `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
+
+	storageSettings `embed:""`
+	logSettings     `embed:""`
+}
+
+// serve lends a gateway its port and its database.
+func (s gatewaySettings) serve(ctx context.Context, port uint16, sell func(net.Listener, *pgxpool.Pool) error) error {
+	listener, err := listen(ctx, s.Host, port, "PORT")
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	db, err := s.openGatewayDatabase(ctx)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return sell(listener, db.Pool)
+}
+
+// openGatewayDatabase keeps the gateway apart from any service, in a Postgres or
+// a schema of its own. Together they would take each other's River jobs.
+func (s storageSettings) openGatewayDatabase(ctx context.Context) (*database, error) {
+	if s.DatabaseURL == "" {
+		dir, err := s.dataDir()
+		if err != nil {
+			return nil, err
+		}
+		return storageSettings{DataDir: filepath.Join(dir, "gateway")}.ensureDatabase(ctx)
+	}
+	pool, err := gateway.OpenSchema(ctx, string(s.DatabaseURL), generalConnections)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the database at DATABASE_URL: %w", err)
+	}
+	return &database{Pool: pool}, nil
+}

@@ -1,0 +1,114 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strconv"
+	"text/tabwriter"
+	"time"
+
+	"github.com/souk402/souk/facilitator/access"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/stellar"
+)
+
+type Keys struct {
+	storageSettings `embed:""`
+	outputFlags     `embed:""`
+
+	List   keysListCmd   `cmd:"" default:"1" help:"List the keys."`
+	Create keysCreateCmd `cmd:"" help:"Create a key and print its secret, once."`
+	Revoke keysRevokeCmd `cmd:"" help:"Revoke a key on every replica."`
+}
+
+type keysCreateCmd struct {
+	Name          string            `arg:"" help:"Whose key it is."`
+	Network       []stellar.Network `env:"NETWORKS" default:"testnet" help:"The network it pays on: testnet or pubnet."`
+	RatePerMinute uint32            `default:"60000" help:"Its own rate limit. 0 is unlimited."`
+	XLMPerHour    xlm               `name:"xlm-per-hour" help:"Its own fee budget. Unset, only the network's applies."`
+}
+
+func (c *keysCreateCmd) Run(ctx context.Context, keys *Keys) error {
+	if c.Name == "" {
+		return badSetting("<name>", "it must not be empty")
+	}
+	if len(c.Network) != 1 {
+		return badSetting("--network", "choose testnet or pubnet")
+	}
+	network := c.Network[0]
+	db, err := keys.openDatabase(ctx)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	key, err := access.CreateKey(ctx, db.Pool, access.Key{
+		Name: c.Name, Network: network.ID, RatePerMinute: int(c.RatePerMinute), HourlyFeeBudget: int64(c.XLMPerHour),
+	})
+	if err != nil {
+		return err
+	}
+	if keys.JSON {
+		return printJSON(map[string]string{"name": c.Name, "network": network.ID, "key": key})
+	}
+	fmt.Println(key)
+	fmt.Fprintf(os.Stderr, "This key is for %s and is not shown again. Send it as: Authorization: Bearer KEY\n", network)
+	return nil
+}
+
+type keysRevokeCmd struct {
+	Name string `arg:"" help:"The key's name."`
+}
+
+func (c *keysRevokeCmd) Run(ctx context.Context, keys *Keys) error {
+	db, err := keys.openDatabase(ctx)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	if err := access.RevokeKey(ctx, db.Pool, c.Name); err != nil {
+		return err
+	}
+	if keys.JSON {
+		return printJSON(map[string]string{"revoked": c.Name})
+	}
+	fmt.Println("Revoked. Every replica refuses the key within two seconds.")
+	return nil
+}
+
+type keysListCmd struct{}
+
+func (keysListCmd) Run(ctx context.Context, keys *Keys) error {
+	db, err := keys.openDatabase(ctx)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	all, err := access.ListKeys(ctx, db.Pool)
+	if err != nil {
+		return err
+	}
+	if keys.JSON {
+		return printJSON(all)
+	}
+	if len(all) == 0 {
+		fmt.Println("There are no keys. Make one with: souk keys create NAME")
+		return nil
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "NAME\tSUBJECT\tNETWORK\tPER MINUTE\tXLM PER HOUR\tSTATE")
+	for _, key := range all {
+		rate, budget, state := "-", "-", "created "+key.CreatedAt.Format(time.DateOnly)
+		if key.RatePerMinute > 0 {
+			rate = strconv.Itoa(key.RatePerMinute)
+		}
+		if key.HourlyFeeBudget > 0 {
+			budget = stellar.FormatXLM(key.HourlyFeeBudget)
+		}
+		if key.RevokedAt != nil {
+			state = "revoked " + key.RevokedAt.Format(time.DateOnly)
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", terminal.Text(key.Name), key.Subject(), key.Network, rate, budget, state)
+	}
+	return table.Flush()
+}

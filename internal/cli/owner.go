@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/alecthomas/kong"
+	"github.com/google/uuid"
+	"github.com/stellar/go-stellar-sdk/keypair"
+
+	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/origincheck"
+)
+
+// ownerFlags are shared by the commands that an owner signs for an MCP tool.
+type ownerFlags struct {
+	ID          listingID `arg:"" help:"The listing's id, or the address of its page."`
+	OwnerSecret secret    `env:"SOUK_OWNER_SECRET" help:"A secret key that signs for the account that the tool is listed under. It is never sent."`
+
+	clientFlags `embed:""`
+}
+
+type Withdraw struct {
+	ownerFlags `embed:""`
+}
+
+func (c *Withdraw) Run(ctx context.Context) error {
+	signature, err := c.sign(ctx, bazaar.WithdrawalDigest)
+	if err != nil {
+		return err
+	}
+	return c.send(ctx, "/withdraw", origincheck.Withdrawal{Signature: signature}, "Withdrew")
+}
+
+type Describe struct {
+	ownerFlags `embed:""`
+
+	Demand kong.FileContentFlag `arg:"" name:"file" help:"The tool's payment demand as JSON: the structuredContent of an unpaid call."`
+}
+
+func (c *Describe) Run(ctx context.Context) error {
+	demand, err := decodeText(c.Demand)
+	if err != nil {
+		return err
+	}
+	signature, err := c.sign(ctx, func(id uuid.UUID, version int) []byte { return bazaar.DescriptionDigest(id, version, demand) })
+	if err != nil {
+		return err
+	}
+	return c.send(ctx, "/describe", origincheck.Description{Demand: demand, Signature: signature}, "Described")
+}
+
+func (f ownerFlags) path() string { return "/discovery/resources/" + f.ID.id.String() }
+
+// sign signs the digest of the listing's latest version.
+func (f ownerFlags) sign(ctx context.Context, digest func(id uuid.UUID, version int) []byte) ([]byte, error) {
+	owner, err := keypair.ParseFull(string(f.OwnerSecret))
+	if err != nil {
+		return nil, badSetting("SOUK_OWNER_SECRET", "set it to the owner's secret key, which starts with S")
+	}
+	var item struct {
+		Souk struct {
+			Listings []struct {
+				Version int `json:"version"`
+			} `json:"listings"`
+		} `json:"souk"`
+	}
+	if err := f.service().Get(ctx, f.path(), &item); err != nil {
+		return nil, err
+	}
+	if len(item.Souk.Listings) != 1 {
+		return nil, f.service().Stranger()
+	}
+	return owner.Sign(digest(f.ID.id, item.Souk.Listings[0].Version))
+}
+
+func (f ownerFlags) send(ctx context.Context, route string, request any, done string) error {
+	var status bazaar.Status
+	if err := f.service().Post(ctx, f.path()+route, request, &status); err != nil {
+		return err
+	}
+	if f.JSON {
+		return printJSON(status)
+	}
+	fmt.Printf("%s %s. Version %d of its history says so.\n", done, status.ID, status.Version)
+	return nil
+}

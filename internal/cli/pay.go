@@ -1,0 +1,207 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/souk402/souk/internal/gateway/client"
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/stellar"
+)
+
+type Pay struct {
+	Resource string        `arg:"" name:"listing-or-url" help:"What to buy: the id of a listing in the Bazaar at --url, a URL, or a path at --url."`
+	Method   string        `short:"X" help:"HTTP method. By default GET, or POST with a body."`
+	Tool     string        `placeholder:"NAME" help:"Call this tool of the MCP server at the URL. Its arguments are --data."`
+	Server   string        `placeholder:"URL" help:"The MCP server of a listing that names none."`
+	Manifest string        `help:"The provider's manifest, if it is not at its default URL."`
+	Wait     time.Duration `default:"2m" help:"How long to keep trying a provider that is busy or out of reach."`
+	DataDir  string        `env:"DATA_DIR" help:"Where unfinished jobs are saved. By default, in your user's data folder."`
+
+	inputFlags  `embed:""`
+	a2aPayFlags `embed:""`
+	payerFlags  `embed:""`
+	clientFlags `embed:""`
+}
+
+// payerFlags say who pays, in what, and how much at most.
+type payerFlags struct {
+	PayerSecret secret `env:"SOUK_PAYER_SECRET" help:"The payer's secret key. On the command line, only as @FILE."`
+	Max         string `default:"0.1" help:"The most to pay, in the asset's units."`
+	Pubnet      bool   `help:"Also pay on pubnet, with real money."`
+	Dev         bool   `help:"Development mode: accept a provider manifest served over http on loopback."`
+
+	chainSettings `embed:""`
+}
+
+func (f payerFlags) buyer() (*buyer.Buyer, error) {
+	b := &buyer.Buyer{Max: f.Max, HTTP: buyer.NewHTTPClient()}
+	networks := []stellar.Network{stellar.Testnet}
+	if f.Pubnet {
+		networks = append(networks, stellar.Pubnet)
+	}
+	for _, network := range networks {
+		chain, err := f.chain(network)
+		if err != nil {
+			return nil, err
+		}
+		for _, asset := range chain.assets {
+			if _, err := stellar.ParseUnits(f.Max, asset.Decimals); err != nil {
+				return nil, badSetting("--max", "%w", err)
+			}
+		}
+		b.Chains = append(b.Chains, buyer.Chain{Network: network, RPC: chain.rpc, Assets: chain.assets})
+	}
+	if f.PayerSecret != "" {
+		var err error
+		if b.Key, err = f.PayerSecret.keypair("SOUK_PAYER_SECRET"); err != nil {
+			return nil, err
+		}
+	}
+	return b, nil
+}
+
+// advise adds to a buyer's refusal the setting that would lift it.
+func advise(err error) error {
+	const listingAdvice = "nothing was paid. `souk check --recheck URL` has the Bazaar look again"
+	for refusal, advice := range map[error]string{
+		buyer.ErrNetwork:     "pass --pubnet to pay with real money",
+		buyer.ErrAsset:       "add its contract to TESTNET_ASSETS or PUBNET_ASSETS if you trust it",
+		buyer.ErrPrice:       "raise --max to pay it",
+		buyer.ErrUnlisted:    listingAdvice,
+		buyer.ErrListedPrice: listingAdvice,
+		buyer.ErrChain:       "check TESTNET_RPC_URL or PUBNET_RPC_URL",
+		buyer.ErrNoKey:       "set SOUK_PAYER_SECRET or SOUK_PAYER_SECRET_FILE",
+	} {
+		if errors.Is(err, refusal) {
+			return fmt.Errorf("%w; %s", err, advice)
+		}
+	}
+	return err
+}
+
+func (c *Pay) Run(ctx context.Context) error {
+	b, err := c.buyer()
+	if err != nil {
+		return err
+	}
+	request, err := c.request(ctx, b)
+	if err != nil {
+		return err
+	}
+	// A reader that leaves early must not end the command before it has said what was paid.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+	return advise(c.pay(ctx, b, request))
+}
+
+// request returns what to send. For a listing, it also holds the buyer to the listed terms.
+func (c *Pay) request(ctx context.Context, b *buyer.Buyer) (none buyer.Request, err error) {
+	in, err := c.input()
+	if err != nil {
+		return none, err
+	}
+	id, notID := uuid.Parse(c.Resource)
+	if notID != nil {
+		return c.requestToURL(in)
+	}
+	listing, err := c.readListing(ctx, id)
+	if err != nil {
+		return none, err
+	}
+	b.Listed = listing.Accepts
+	return c.requestToListing(listing, in)
+}
+
+func (c *Pay) requestToURL(in input) (none buyer.Request, err error) {
+	if len(in.params) > 0 || c.Server != "" {
+		return none, badSetting("--param and --server", "they are for a listing's id, not a URL")
+	}
+	target := c.Resource
+	if strings.HasPrefix(target, "/") {
+		target = strings.TrimSuffix(c.URL, "/") + target
+	}
+	if c.Tool != "" {
+		if c.Method != "" {
+			return none, badSetting("--tool", "it takes no --method")
+		}
+		return in.toolRequest(target, buyer.Tool{Name: c.Tool})
+	}
+	method := http.MethodGet
+	if in.bodyType != "" {
+		method = http.MethodPost
+	}
+	return in.httpRequest(cmp.Or(strings.ToUpper(c.Method), method), target)
+}
+
+func (c *Pay) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {
+	if c.A2A != "" {
+		return c.hireAgent(ctx, b, request)
+	}
+	// A job's URL is bought with POST, even if no body was given.
+	methodChosen := c.Method != "" || b.Listed != nil
+	if request.Tool == nil && (!methodChosen || request.Method == http.MethodPost) {
+		if err := c.buyJob(ctx, b, request); !errors.Is(err, client.ErrNoService) || c.Manifest != "" {
+			return err
+		}
+	}
+	output := bodyOutput()
+	if !c.JSON {
+		request.Output = output
+	}
+	purchase, err := b.Pay(ctx, request)
+	err = cmp.Or(err, output.Close())
+	if purchase == nil {
+		return err
+	}
+	if err == nil && purchase.Payment != nil && !purchase.Paid() {
+		err = errors.New("the seller answered; " + purchase.Standing())
+	}
+	var body []byte
+	if r := purchase.Response; r != nil && (r.Status != http.StatusPaymentRequired || r.Explanation() != nil) {
+		body = r.Body
+	}
+	return cmp.Or(err, c.report(purchase, nil, body))
+}
+
+func (c *Pay) buyJob(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {
+	if _, ok := provider.DefaultManifestURL(request.URL); !ok {
+		return client.ErrNoService
+	}
+	dir, err := storageSettings{DataDir: c.DataDir}.dataDir()
+	if err != nil {
+		return err
+	}
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	jobs := client.Client{
+		Buyer: b, Manifests: provider.Reader{Schemas: schemas, Development: c.Dev}, ManifestURL: c.Manifest,
+		Header: request.Header, Journal: filepath.Join(dir, "jobs"), Patience: c.Wait,
+		Tell: tell,
+	}
+	if len(request.Body) == 0 {
+		request.Body = []byte("{}")
+	}
+	return jobs.Buy(ctx, request.URL, request.Body, func(result client.Result) error {
+		output := result.Job.Output
+		if len(output) > 0 {
+			output = append(output.Clone(), '\n')
+		}
+		return c.report(&result.Purchase, result.Job, output)
+	})
+}
+
+func tell(line string) { fmt.Fprintln(os.Stderr, terminal.Text(line)) }

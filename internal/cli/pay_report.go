@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/term"
+
+	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/buyer"
+)
+
+// A payReport is what --json prints. The body is in one of three fields.
+type payReport struct {
+	Status      int            `json:"status,omitzero"`
+	Location    string         `json:"location,omitempty"`
+	Paid        bool           `json:"paid"`
+	Price       string         `json:"price,omitempty"`
+	Network     string         `json:"network,omitempty"`
+	Asset       string         `json:"asset,omitempty"`
+	Amount      string         `json:"amount,omitempty"`
+	PayTo       string         `json:"payTo,omitempty"`
+	Transaction string         `json:"transaction,omitempty"`
+	Ledger      uint32         `json:"ledger,omitzero"`
+	Job         *provider.Job  `json:"job,omitzero"`
+	Body        jsontext.Value `json:"body,omitzero"`
+	Text        string         `json:"text,omitempty"`
+	Base64      []byte         `json:"base64,omitempty"`
+}
+
+func (c *Pay) report(purchase *buyer.Purchase, job *provider.Job, body []byte) error {
+	if !c.JSON {
+		if purchase.Paid() {
+			fmt.Fprintf(os.Stderr, "Paid %s to %s in transaction %s, confirmed in ledger %d.\n",
+				purchase.Offer.Price, purchase.Offer.Requirements.PayTo, purchase.Outcome.Hash, purchase.Outcome.Ledger)
+		}
+		return printBody(body)
+	}
+	terms := purchase.Offer.Requirements
+	report := payReport{
+		Paid: purchase.Paid(), Price: purchase.Offer.Price, Job: job,
+		Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
+	}
+	if purchase.Response != nil {
+		report.Status, report.Location = purchase.Response.Status, strings.ToValidUTF8(purchase.Response.Header.Get("Location"), "\uFFFD")
+	}
+	if report.Paid {
+		report.Transaction, report.Ledger = purchase.Outcome.Hash, purchase.Outcome.Ledger
+	}
+	switch {
+	case job != nil: // it holds the output
+	case jsontext.Value(body).IsValid():
+		report.Body = body
+	case utf8.Valid(body):
+		report.Text = string(body)
+	default:
+		report.Base64 = body
+	}
+	return printJSON(report)
+}
+
+func printBody(body []byte) error {
+	if len(body) == 0 {
+		return nil
+	}
+	output := bodyOutput()
+	_, err := output.Write(body)
+	return cmp.Or(err, output.Close())
+}
+
+// bodyOutput passes on the seller's bytes as they come and as they are, except to a terminal.
+func bodyOutput() io.WriteCloser {
+	if term.IsTerminal(int(os.Stdout.Fd())) {
+		return terminal.NewWriter(os.Stdout)
+	}
+	return unclosed{os.Stdout}
+}
+
+type unclosed struct{ io.Writer }
+
+func (unclosed) Close() error { return nil }

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/discovery"
+	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/stellar"
+)
+
+type Search struct {
+	Text []string `arg:"" help:"What you need, such as: weather forecast under 1 cent."`
+
+	Network  stellar.Network `help:"Only on this network: testnet or pubnet."`
+	Type     *string         `enum:"http,mcp" help:"Only this kind of resource: http or mcp."`
+	Asset    string          `help:"Only payable in this token: a contract, or a symbol such as USDC."`
+	MaxPrice string          `help:"The most that a call may cost: in units of --asset, or else in US dollars."`
+	PayTo    string          `help:"Only from this seller's address."`
+	Limit    uint            `default:"10" help:"Results to show, at most 50."`
+	Cursor   string          `help:"Continue an earlier search."`
+
+	clientFlags `embed:""`
+}
+
+func (c *Search) Run(ctx context.Context) error {
+	parameters := url.Values{"query": {strings.Join(c.Text, " ")}, "limit": {strconv.FormatUint(uint64(c.Limit), 10)}}
+	for name, value := range map[string]string{
+		"network": c.Network.ID, "asset": c.Asset, "maxPrice": c.MaxPrice, "payTo": c.PayTo, "cursor": c.Cursor,
+	} {
+		if value != "" {
+			parameters.Set(name, value)
+		}
+	}
+	if c.Type != nil {
+		parameters.Set("type", *c.Type)
+	}
+	var body jsontext.Value
+	if err := c.service().Get(ctx, "/discovery/search?"+parameters.Encode(), &body); err != nil {
+		return err
+	}
+	var found discovery.Found
+	if err := json.Unmarshal(body, &found); err != nil || found.Resources == nil {
+		return c.service().Stranger()
+	}
+	if c.JSON {
+		return printJSON(body)
+	}
+	_, err := io.WriteString(os.Stdout, describeFound(found))
+	return err
+}
+
+// describeFound copes with another Bazaar's answer, which has none of our facts.
+func describeFound(found discovery.Found) string {
+	var out strings.Builder
+	line := func(indent, format string, args ...any) {
+		out.WriteString(indent + terminal.Text(fmt.Sprintf(format, args...)) + "\n")
+	}
+	for _, item := range found.Resources {
+		facts := item.Souk
+		line("", "%s %s", cmp.Or(facts.Method, strings.TrimSpace(string(item.Type)+" "+facts.ToolName)), item.Resource)
+		if about := strings.Trim(item.ServiceName+": "+item.Description, ": "); about != "" {
+			line("  ", "> %s", about)
+		}
+		if facts.ExampleURL != "" {
+			line("  ", "for example %s", facts.ExampleURL)
+		}
+		for i, accept := range item.Accepts {
+			var known discovery.Option
+			if i < len(facts.Options) {
+				known = facts.Options[i]
+			}
+			price := cmp.Or(known.Price, accept.Amount+" base units of "+accept.Asset)
+			if known.Receivable != nil && !*known.Receivable {
+				price += " (the seller cannot receive it)"
+			}
+			line("  ", "%s on %s", price, accept.Network)
+		}
+		for _, listing := range facts.Listings {
+			line("  ", "listing %s: %s, settlements: %d", listing.ID, listing.Trust, listing.Settlements)
+		}
+		if facts.Unconfirmed {
+			line("  ", "UNCONFIRMED: no server has confirmed this description")
+		}
+		out.WriteString("\n")
+	}
+	if len(found.Resources) == 0 {
+		line("", "Nothing fits.")
+	}
+	if len(found.Souk.Recognised) > 0 {
+		line("", "Read as filters: %s", strings.Join(found.Souk.Recognised, ", "))
+	}
+	for _, ignored := range found.Souk.Ignored {
+		if ignored.Reason == discovery.NoCurrency {
+			line("", "No price limit was set by %q, which names no known currency.", ignored.Value)
+		} else {
+			line("", "Not applied, because a flag sets that filter: %s=%s", ignored.Filter, ignored.Value)
+		}
+	}
+	if found.PartialResults {
+		line("", "Results may be missing: %s.", cmp.Or(found.Souk.Degraded.Explain(), "the ranking was cut"))
+	}
+	if cursor := found.Pagination.Cursor; cursor != nil {
+		line("", "For more, add --cursor=%s", terminal.Quote(*cursor))
+	}
+	return strings.TrimRight(out.String(), "\n") + "\n"
+}

@@ -1,0 +1,186 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"net/http/pprof"
+	"slices"
+	"time"
+
+	"github.com/gin-gonic/gin"
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/souk402/souk/docs"
+	"github.com/souk402/souk/facilitator/access"
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/postgres"
+)
+
+// A service is one replica: what its parts share, and the parts themselves.
+type service struct {
+	settings  *Serve
+	chains    []chain
+	db        *database
+	poolSizes map[string]int32
+	jobs      *jobs.Client
+	plan      *jobs.Plan
+	gate      *access.Gate
+	meter     *access.Meter
+	ready     httpapi.Readiness
+	router    *gin.Engine
+	// routes identifies and rate-limits callers; paymentRoutes adds what must see each payment.
+	routes, paymentRoutes *gin.RouterGroup
+
+	tasks   []func(context.Context) error
+	closers []func()
+
+	catalogPart
+	discoveryPart
+	paymentPart
+}
+
+func newService(ctx context.Context, settings *Serve) (*service, error) {
+	s := &service{settings: settings, plan: jobs.NewPlan(), router: httpapi.NewRouter()}
+	for _, step := range []func(context.Context) error{
+		s.checkSettings, s.checkPayments, s.checkPrepaid, s.addStorage, s.addAccess,
+		s.addCatalog, s.addDiscovery, s.addHistory, s.addPayments, s.addPrepaid,
+		s.addWorker, s.addMonitoring,
+	} {
+		if err := step(ctx); err != nil {
+			s.close()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *service) has(role string) bool { return s.settings.has(role) }
+
+// background runs a task from the start of serving until the last request has
+// been answered. An error from it stops the service.
+func (s *service) background(task func(context.Context) error) { s.tasks = append(s.tasks, task) }
+
+func (s *service) onClose(closer func()) { s.closers = append(s.closers, closer) }
+
+func (s *service) checkSettings(context.Context) (err error) {
+	if s.settings.BodyLimitBytes == 0 {
+		return badSetting("BODY_LIMIT_BYTES", "it must be above 0")
+	}
+	if s.settings.MetricsPort != 0 && s.settings.MetricsPort == s.settings.Port {
+		return badSetting("METRICS_PORT", "it must differ from PORT, which is public")
+	}
+	if err := s.settings.checkCatalog(s.settings.Networks); err != nil {
+		return err
+	}
+	if s.poolSizes, err = s.settings.pools(); err != nil {
+		return err
+	}
+	s.chains, err = s.settings.chains()
+	return err
+}
+
+func (s *service) addStorage(ctx context.Context) (err error) {
+	if s.db, err = s.settings.ensureSizedDatabase(ctx, s.poolSizes["general"]); err != nil {
+		return err
+	}
+	s.onClose(s.db.Close)
+	s.jobs, err = jobs.NewClient(s.db.Pool)
+	return err
+}
+
+func (s *service) addAccess(ctx context.Context) error {
+	// A revocation or a probe must not queue behind a flood of discovery reads.
+	pool, err := s.pool(ctx, "access")
+	if err != nil {
+		return err
+	}
+	s.ready.Add("database", func(ctx context.Context) httpapi.Status { return s.databaseReady(ctx, pool) })
+	s.gate, err = access.NewGate(ctx, pool, access.GateConfig{
+		RatePerMinute:    int(s.settings.RateLimitPerMinute),
+		TrustedProxyHops: int(s.settings.TrustedProxyHops),
+	})
+	if err != nil {
+		return err
+	}
+	s.background(s.gate.Run)
+	s.routes = s.router.Group("", s.gate.Handle, httpapi.LimitBody(int64(s.settings.BodyLimitBytes)))
+	s.paymentRoutes = s.routes.Group("")
+
+	s.meter = access.NewMeter(pool)
+	s.meter.Register(s.plan)
+	if s.has(roleFacilitator) {
+		s.meter.Routes(s.routes)
+		s.background(s.meter.Run)
+	}
+	return nil
+}
+
+// databaseReady lets a replica that only serves discovery go on reading from a database that cannot be written.
+func (s *service) databaseReady(ctx context.Context, pool *pgxpool.Pool) httpapi.Status {
+	err := postgres.CheckWritable(ctx, pool)
+	if errors.Is(err, postgres.ErrDiskFull) || errors.Is(err, postgres.ErrReadOnly) {
+		return httpapi.Status{OK: !s.has(roleFacilitator) && !s.has(roleWorker), Detail: err.Error()}
+	}
+	return httpapi.Status{OK: err == nil}
+}
+
+func (s *service) addWorker(ctx context.Context) error {
+	if !s.has(roleWorker) {
+		return nil
+	}
+	pool, err := s.pool(ctx, "jobs")
+	if err != nil {
+		return err
+	}
+	s.background(func(ctx context.Context) error { return jobs.Run(ctx, pool, s.plan) })
+	return nil
+}
+
+func (s *service) addMonitoring(ctx context.Context) error {
+	s.router.Match(httpapi.ReadMethods, "/health", func(c *gin.Context) {
+		httpapi.JSON(c, http.StatusOK, gin.H{"status": "ok", "version": version()})
+	})
+	s.router.Match(httpapi.ReadMethods, "/ready", s.ready.Handle)
+	s.routes.Match(httpapi.ReadMethods, "/openapi.json", httpapi.AllowAnyOrigin, func(c *gin.Context) {
+		c.Data(http.StatusOK, "application/json", docs.OpenAPI())
+	})
+	if s.settings.MetricsPort == 0 {
+		return nil
+	}
+	listener, err := listen(ctx, s.settings.Host, s.settings.MetricsPort, "METRICS_PORT")
+	if err != nil {
+		return err
+	}
+	metrics := http.NewServeMux()
+	metrics.Handle("GET /metrics", promhttp.Handler())
+	metrics.HandleFunc("GET /debug/pprof/", pprof.Index)
+	metrics.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	s.background(func(ctx context.Context) error { return httpapi.Serve(ctx, listener, metrics, time.Second) })
+	return nil
+}
+
+// run serves until ctx ends or a task fails.
+func (s *service) run(ctx context.Context, listener net.Listener) error {
+	// Tasks outlive ctx, because a settlement in flight needs them to learn its outcome.
+	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
+	group, serving := errgroup.WithContext(ctx)
+	for _, task := range s.tasks {
+		group.Go(func() error { return task(working) })
+	}
+	group.Go(func() error {
+		defer stopWork()
+		return httpapi.Serve(serving, listener, s.router, time.Duration(s.settings.ShutdownGraceMS)*time.Millisecond)
+	})
+	return group.Wait()
+}
+
+func (s *service) close() {
+	for _, closer := range slices.Backward(s.closers) {
+		closer()
+	}
+}
