@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/verifier"
+	"github.com/souk402/souk/internal/gateway/conformance"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/terminal"
@@ -37,7 +37,7 @@ const providerPatience = time.Minute
 // checkManifest reports false if the URL is to be checked as a resource instead.
 func (f manifestFlags) checkManifest(ctx context.Context, manifestURL string, asJSON bool) (bool, error) {
 	path, _, _ := strings.Cut(manifestURL, "?")
-	certain := f.Manifest || f.Pay || strings.HasSuffix(path, provider.ManifestPath)
+	certain := f.Manifest || f.Pay || strings.HasSuffix(path, jobapi.ManifestPath)
 	if !certain && !strings.HasSuffix(path, ".json") {
 		return false, nil
 	}
@@ -46,7 +46,7 @@ func (f manifestFlags) checkManifest(ctx context.Context, manifestURL string, as
 		return true, err
 	}
 	report, err := f.verifyProvider(ctx, b, manifestURL)
-	if !certain && errors.Is(err, provider.ErrNoManifest) {
+	if !certain && errors.Is(err, jobapi.ErrNoManifest) {
 		return false, nil
 	}
 	if report == nil {
@@ -63,14 +63,14 @@ func (f manifestFlags) checkManifest(ctx context.Context, manifestURL string, as
 	return true, nil
 }
 
-func (f manifestFlags) verifyProvider(ctx context.Context, b *buyer.Buyer, manifestURL string) (*verifier.Report, error) {
+func (f manifestFlags) verifyProvider(ctx context.Context, b *buyer.Buyer, manifestURL string) (*conformance.Report, error) {
 	if f.IdentityRegistry != (stellar.Address{}) && !f.IdentityRegistry.IsContract() {
 		return nil, badSetting("IDENTITY_REGISTRY", "it is not a contract's address, which starts with C")
 	}
 	schemas := schemacheck.New()
 	defer schemas.Close()
-	return verifier.Verify(ctx, verifier.Config{
-		Buyer: b, Manifests: provider.Reader{Schemas: schemas, Development: f.Dev},
+	return conformance.Verify(ctx, conformance.Config{
+		Buyer: b, Manifests: jobapi.Reader{Schemas: schemas, Development: f.Dev},
 		RPC: func(network stellar.Network) (*stellarrpc.Client, error) {
 			chain, err := f.chain(network)
 			return chain.rpc, err
@@ -81,14 +81,14 @@ func (f manifestFlags) verifyProvider(ctx context.Context, b *buyer.Buyer, manif
 	}, manifestURL)
 }
 
-func printConformance(report *verifier.Report) {
-	var checks []verifier.Check
-	passed, others := map[verifier.Check][]string{}, map[verifier.Check][]verifier.Finding{}
+func printConformance(report *conformance.Report) {
+	var checks []conformance.Check
+	passed, others := map[conformance.Check][]string{}, map[conformance.Check][]conformance.Finding{}
 	for _, finding := range report.Findings {
 		if !slices.Contains(checks, finding.Check) {
 			checks = append(checks, finding.Check)
 		}
-		if finding.Result == verifier.Pass {
+		if finding.Result == conformance.Pass {
 			passed[finding.Check] = append(passed[finding.Check], finding.Rule)
 		} else {
 			others[finding.Check] = append(others[finding.Check], finding)
@@ -96,7 +96,7 @@ func printConformance(report *verifier.Report) {
 	}
 	for _, check := range checks {
 		if rules := passed[check]; rules != nil {
-			fmt.Printf("%-10s %-8s %s\n", check, verifier.Pass, strings.Join(rules, " "))
+			fmt.Printf("%-10s %-8s %s\n", check, conformance.Pass, strings.Join(rules, " "))
 		}
 		for _, finding := range others[check] {
 			fmt.Printf("%-10s %-8s %s: %s\n", check, finding.Result, finding.Rule, terminal.Text(finding.Message))
@@ -113,19 +113,19 @@ func printConformance(report *verifier.Report) {
 // manifestFacts lets the catalog ask whether a manifest on a listing's host
 // agrees with its 402. The answer is nil if there is none that does.
 func manifestFacts(guard outbound.Config, schemas *schemacheck.Checker) func(context.Context, string, []x402.Requirements) (*bazaar.Standard, error) {
-	guard.MaxBodyBytes = 2 * provider.MaxManifestBytes // so that the reader, not the guard, finds one too large
+	guard.MaxBodyBytes = 2 * jobapi.MaxManifestBytes // so that the reader, not the guard, finds one too large
 	client := outbound.NewClient(guard)
 	return func(ctx context.Context, resourceURL string, accepts []x402.Requirements) (*bazaar.Standard, error) {
 		if len(accepts) == 0 {
 			return nil, nil
 		}
-		reader := provider.Reader{Schemas: schemas, Lane: "manifests " + accepts[0].Network, Development: guard.AllowLoopback}
+		reader := jobapi.Reader{Schemas: schemas, Lane: "manifests " + accepts[0].Network, Development: guard.AllowLoopback}
 		service, manifestURL, err := reader.Describe(ctx, client, resourceURL, accepts)
 		if service == nil {
 			return nil, err
 		}
 		return &bazaar.Standard{
-			Name: provider.Standard, Manifest: manifestURL, Service: service.Name,
+			Name: jobapi.Standard, Manifest: manifestURL, Service: service.Name,
 			ChargeMode: string(service.ChargeMode()), ExpectedSeconds: service.ExpectedDurationSeconds,
 		}, nil
 	}

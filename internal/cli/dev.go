@@ -17,7 +17,7 @@ import (
 
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/internal/demo"
-	"github.com/souk402/souk/internal/gateway/tour"
+	"github.com/souk402/souk/internal/gateway/gatewaydemo"
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/sandbox"
@@ -187,7 +187,7 @@ func (d *devRun) show(ctx context.Context) error {
 }
 
 func (d *devRun) showGateway(ctx context.Context) error {
-	stall, err := tour.Open(ctx, &d.Market, d.db.url)
+	stall, err := gatewaydemo.Open(ctx, &d.Market, d.db.url)
 	if err != nil {
 		return fmt.Errorf("start the sample gateway: %w", err)
 	}

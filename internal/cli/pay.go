@@ -15,8 +15,8 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/buyer"
@@ -154,7 +154,7 @@ func (c *Pay) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request) er
 	// A job's URL is bought with POST, even if no body was given.
 	methodChosen := c.Method != "" || b.Listed != nil
 	if request.Tool == nil && (!methodChosen || request.Method == http.MethodPost) {
-		if err := c.buyJob(ctx, b, request); !errors.Is(err, client.ErrNoService) || c.Manifest != "" {
+		if err := c.buyJob(ctx, b, request); !errors.Is(err, jobclient.ErrNoService) || c.Manifest != "" {
 			return err
 		}
 	}
@@ -178,8 +178,8 @@ func (c *Pay) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request) er
 }
 
 func (c *Pay) buyJob(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {
-	if _, ok := provider.DefaultManifestURL(request.URL); !ok {
-		return client.ErrNoService
+	if _, ok := jobapi.DefaultManifestURL(request.URL); !ok {
+		return jobclient.ErrNoService
 	}
 	dir, err := storageSettings{DataDir: c.DataDir}.dataDir()
 	if err != nil {
@@ -187,15 +187,15 @@ func (c *Pay) buyJob(ctx context.Context, b *buyer.Buyer, request buyer.Request)
 	}
 	schemas := schemacheck.New()
 	defer schemas.Close()
-	jobs := client.Client{
-		Buyer: b, Manifests: provider.Reader{Schemas: schemas, Development: c.Dev}, ManifestURL: c.Manifest,
+	jobs := jobclient.Client{
+		Buyer: b, Manifests: jobapi.Reader{Schemas: schemas, Development: c.Dev}, ManifestURL: c.Manifest,
 		Header: request.Header, Journal: filepath.Join(dir, "jobs"), Patience: c.Wait,
 		Tell: tell,
 	}
 	if len(request.Body) == 0 {
 		request.Body = []byte("{}")
 	}
-	return jobs.Buy(ctx, request.URL, request.Body, func(result client.Result) error {
+	return jobs.Buy(ctx, request.URL, request.Body, func(result jobclient.Result) error {
 		output := result.Job.Output
 		if len(output) > 0 {
 			output = append(output.Clone(), '\n')

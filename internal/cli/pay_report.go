@@ -11,7 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/term"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/buyer"
 )
@@ -28,13 +28,13 @@ type payReport struct {
 	PayTo       string         `json:"payTo,omitempty"`
 	Transaction string         `json:"transaction,omitempty"`
 	Ledger      uint32         `json:"ledger,omitzero"`
-	Job         *provider.Job  `json:"job,omitzero"`
+	Job         *jobapi.Job    `json:"job,omitzero"`
 	Body        jsontext.Value `json:"body,omitzero"`
 	Text        string         `json:"text,omitempty"`
 	Base64      []byte         `json:"base64,omitempty"`
 }
 
-func (c *Pay) report(purchase *buyer.Purchase, job *provider.Job, body []byte) error {
+func (c *Pay) report(purchase *buyer.Purchase, job *jobapi.Job, body []byte) error {
 	if !c.JSON {
 		if purchase.Paid() {
 			fmt.Fprintf(os.Stderr, "Paid %s to %s in transaction %s, confirmed in ledger %d.\n",

@@ -11,7 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -32,7 +32,7 @@ type paymentRefused string
 func (p paymentRefused) Error() string { return string(p) }
 
 // accept verifies the order's payment and claims its job, which is then ready to start.
-func (g *Gateway) accept(ctx context.Context, o *order, ticket provider.Ticket) (_ *run, err error) {
+func (g *Gateway) accept(ctx context.Context, o *order, ticket jobapi.Ticket) (_ *run, err error) {
 	if _, busy := g.verifying.LoadOrStore(ticket.ID, nil); busy {
 		return nil, inProgress()
 	}
@@ -60,7 +60,7 @@ func (g *Gateway) accept(ctx context.Context, o *order, ticket provider.Ticket) 
 	}
 	// An API that has gone down since its last job would fail a buyer who has paid.
 	// One that is doing a job needs no check, and may have no thread to answer it.
-	if o.Charge == provider.Upfront && o.upstream.calls.Load() == 0 {
+	if o.Charge == jobapi.Upfront && o.upstream.calls.Load() == 0 {
 		if err := o.upstream.checkHealth(ctx, g.client); err != nil {
 			return nil, err
 		}
@@ -87,7 +87,7 @@ func (g *Gateway) accept(ctx context.Context, o *order, ticket provider.Ticket) 
 }
 
 // newJob keeps only the transaction of the buyer's payment. The terms are ours.
-func (g *Gateway) newJob(o *order, ticket provider.Ticket) (*job, error) {
+func (g *Gateway) newJob(o *order, ticket jobapi.Ticket) (*job, error) {
 	terms := o.requirements
 	payment := &buyer.Payment{Since: g.ledgers.Latest(), Payload: x402.Payload{Version: x402.Version, Accepted: terms, Payload: o.payment.Payload}}
 	a, err := payment.Authorization()
@@ -106,8 +106,8 @@ func (g *Gateway) newJob(o *order, ticket provider.Ticket) (*job, error) {
 		WorkBy: time.Now().Add(life), Input: o.input, TokenOwed: o.ticket.ID == "", decoded: payment,
 	}
 	j.APIKeyHash = g.apiKeyHash(j)
-	if o.Charge == provider.OnSuccess {
-		j.Stage = provider.Queued
+	if o.Charge == jobapi.OnSuccess {
+		j.Stage = jobapi.Queued
 	}
 	j.Payment, err = json.Marshal(payment.Payload)
 	return j, err
@@ -121,7 +121,7 @@ func (g *Gateway) verify(ctx context.Context, o *order, payment *buyer.Payment) 
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
 	defer cancel()
 	if o.verifications.Acquire(ctx, 1) != nil {
-		return problem(provider.CodeUnavailable, "Too many payments are being verified. Nothing was charged.").retryAfter(time.Second)
+		return problem(jobapi.CodeUnavailable, "Too many payments are being verified. Nothing was charged.").retryAfter(time.Second)
 	}
 	defer o.verifications.Release(1)
 	// Those before this one may have filled the queue.

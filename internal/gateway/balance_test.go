@@ -7,7 +7,7 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/buyer"
@@ -16,13 +16,13 @@ import (
 
 func TestNoMoreWorkIsDoneThanAPayerCanPayFor(t *testing.T) {
 	c := alone(t, options{Hold: time.Millisecond})
-	owner := c.NewAccount(providertest.Price)
+	owner := c.NewAccount(gatewaytest.Price)
 	wallet := c.NewSmartAccount(owner.Address())
-	c.Mint(c.USDC(), wallet, 3*providertest.Price)
+	c.Mint(c.USDC(), wallet, 3*gatewaytest.Price)
 	for payer, affordable := range map[string]int{owner.Address(): 1, wallet: 3} {
 		payments := make([]*buyer.Payment, 12)
 		for i := range payments {
-			transaction := c.Pay(sandboxtest.Payment{Payer: owner, From: payer, To: c.PayTo, Amount: providertest.Price, Expiry: c.Latest().Sequence + 2000})
+			transaction := c.Pay(sandboxtest.Payment{Payer: owner, From: payer, To: c.PayTo, Amount: gatewaytest.Price, Expiry: c.Latest().Sequence + 2000})
 			payments[i] = &buyer.Payment{Payload: x402.Payload{Version: x402.Version, Payload: x402.ExactPayload{Transaction: transaction}}}
 		}
 		c.earns(float64(affordable), func() {
@@ -44,7 +44,7 @@ func TestP2AGatewayThatCannotBePaidDoesNotStart(t *testing.T) {
 	unknown, bare, frozen, full := keypair.MustRandom().Address(), keypair.MustRandom().Address(), c.NewAccount(0).Address(), c.NewAccount(1).Address()
 	c.Fund(bare)
 	c.Freeze(c.USDC(), frozen)
-	c.SetLimit(c.USDC(), full, providertest.Price)
+	c.SetLimit(c.USDC(), full, gatewaytest.Price)
 	for payTo, says := range map[string]string{unknown: "fund the account", bare: "trustline to USDC:G", frozen: "not authorized", full: "no room"} {
 		if _, err := c.replica(payTo, 0); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want %q", err, says)

@@ -4,7 +4,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 )
 
 const (
@@ -23,7 +23,7 @@ type breaker struct {
 
 // errDown refuses a sale.
 func errDown(wait time.Duration) error {
-	return problem(provider.CodeUnavailable, "The service is down. Nothing was charged.").retryAfter(wait)
+	return problem(jobapi.CodeUnavailable, "The service is down. Nothing was charged.").retryAfter(wait)
 }
 
 // check refuses a sale while the breaker is open.

@@ -6,7 +6,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/time/rate"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 )
 
 const rememberedCallers = 1 << 16
@@ -38,7 +38,7 @@ func (c *callerLimits) admit(address string) error {
 		}
 	}
 	if !limiter.Allow() {
-		return problem(provider.CodeRateLimited, "Nothing was charged.").retryAfter(interval)
+		return problem(jobapi.CodeRateLimited, "Nothing was charged.").retryAfter(interval)
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sync/semaphore"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
@@ -67,7 +67,7 @@ func (q *queue) wait(ahead int) time.Duration {
 // limit is the most jobs that the service holds at once [Q2].
 func (q *queue) limit() int {
 	longest := time.Duration(q.Capacity.MaxQueueWaitSeconds) * time.Second
-	if q.Charge == provider.OnSuccess {
+	if q.Charge == jobapi.OnSuccess {
 		payable := time.Duration(q.requirements.MaxTimeoutSeconds) * time.Second
 		longest = max(0, min(longest, payable-settleMargin-q.pace()))
 	}
@@ -96,7 +96,7 @@ func (q *queue) refuseIfFull() error {
 	if q.places+q.backlog < q.limit() {
 		return nil
 	}
-	return problem(provider.CodeUnavailable, "The service is at capacity. Nothing was charged.").
+	return problem(jobapi.CodeUnavailable, "The service is at capacity. Nothing was charged.").
 		retryAfter(q.pace() / time.Duration(q.Capacity.Concurrency))
 }
 

@@ -11,7 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -43,7 +43,7 @@ func (c challenge) write(w http.ResponseWriter) {
 
 // newChallenge declares to Bazaars [P6] as much of the service as fits in a
 // header and passes their check. The manifest always has all of it.
-func newChallenge(ctx context.Context, schemas *schemacheck.Checker, m *provider.Manifest, s *provider.Service) (c challenge, err error) {
+func newChallenge(ctx context.Context, schemas *schemacheck.Checker, m *jobapi.Manifest, s *jobapi.Service) (c challenge, err error) {
 	c.PaymentRequired = x402.PaymentRequired{
 		Version: x402.Version,
 		Accepts: []x402.Requirements{m.Requirements(s)},
@@ -111,7 +111,7 @@ func declare(input, inputSchema, output, outputSchema jsontext.Value) (info, sch
 	}
 	info, err = json.Marshal(object{
 		"input":  object{"type": "http", "method": "POST", "bodyType": "json", "body": input},
-		"output": object{"type": "json", "example": object{"status": provider.Succeeded, "output": output}},
+		"output": object{"type": "json", "example": object{"status": jobapi.Succeeded, "output": output}},
 	}, json.Deterministic(true))
 	return info, schema, err
 }

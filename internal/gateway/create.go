@@ -10,7 +10,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/schemacheck"
@@ -26,7 +26,7 @@ const (
 // An order is a create-job request whose form has been checked.
 type order struct {
 	*queue
-	ticket  provider.Ticket // zero if the buyer sent none
+	ticket  jobapi.Ticket // zero if the buyer sent none
 	input   []byte
 	binding []byte
 	payment *x402.Payload // nil if the buyer sent none
@@ -58,7 +58,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 
 	ticket := o.ticket
 	if ticket.ID == "" {
-		ticket = provider.NewTicket() // [J2]
+		ticket = jobapi.NewTicket() // [J2]
 	}
 	run, err := g.accept(ctx, o, ticket)
 	if errors.Is(err, errIDTaken) || errors.Is(err, errPaymentUsed) {
@@ -66,7 +66,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 		if exists, err := g.repeat(ctx, w, r, o); exists || err != nil {
 			return err
 		}
-		err = paymentRefused(provider.CodePaymentAlreadyUsed)
+		err = paymentRefused(jobapi.CodePaymentAlreadyUsed)
 	}
 	if reason, ok := errors.AsType[paymentRefused](err); ok {
 		refused, err := o.challenge.because(string(reason))
@@ -89,36 +89,36 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 	return g.answerCreate(w, r, view)
 }
 
-func inProgress() error { return problem(provider.CodeRequestInProgress, "").retryAfter(time.Second) } // [J7]
+func inProgress() error { return problem(jobapi.CodeRequestInProgress, "").retryAfter(time.Second) } // [J7]
 
 func (g *Gateway) readOrder(w http.ResponseWriter, r *http.Request) (*order, error) {
 	o := &order{
 		queue:  g.queues[r.PathValue("name")],
-		ticket: provider.Ticket{ID: r.Header.Get(provider.HeaderJobID), Token: r.Header.Get(provider.HeaderJobToken)},
+		ticket: jobapi.Ticket{ID: r.Header.Get(jobapi.HeaderJobID), Token: r.Header.Get(jobapi.HeaderJobToken)},
 	}
 	if mediaType, _, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); mediaType != "application/json" {
-		return nil, problem(provider.CodeInvalidRequest, "Send the input as Content-Type: application/json.")
+		return nil, problem(jobapi.CodeInvalidRequest, "Send the input as Content-Type: application/json.")
 	}
-	if o.ticket != (provider.Ticket{}) && !o.ticket.Valid() { // [J1]
-		return nil, problem(provider.CodeInvalidRequest,
+	if o.ticket != (jobapi.Ticket{}) && !o.ticket.Valid() { // [J1]
+		return nil, problem(jobapi.CodeInvalidRequest,
 			"Send both or neither of Idempotency-Key, a lower-case UUID, and Job-Token, 32 bytes in unpadded base64url.")
 	}
 	if header := r.Header.Get(x402.HeaderPaymentSignature); header != "" && x402.DecodeHeader(header, &o.payment) != nil {
-		return nil, problem(provider.CodeInvalidRequest, "PAYMENT-SIGNATURE is not an x402 payment as JSON in base64.")
+		return nil, problem(jobapi.CodeInvalidRequest, "PAYMENT-SIGNATURE is not an x402 payment as JSON in base64.")
 	}
-	limit := provider.DefaultMaxInputBytes
+	limit := jobapi.DefaultMaxInputBytes
 	if o.queue != nil {
 		limit = o.InputLimit()
 	}
 	var err error
 	o.input, err = io.ReadAll(http.MaxBytesReader(w, r.Body, int64(limit)))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
-		return nil, problem(provider.CodePayloadTooLarge, fmt.Sprintf("The limit is %d bytes.", limit))
+		return nil, problem(jobapi.CodePayloadTooLarge, fmt.Sprintf("The limit is %d bytes.", limit))
 	} else if err != nil {
-		return nil, problem(provider.CodeInvalidRequest, "The body did not arrive whole.")
+		return nil, problem(jobapi.CodeInvalidRequest, "The body did not arrive whole.")
 	}
-	if o.binding, err = provider.BindingHash(r.PathValue("name"), o.input); err != nil {
-		return nil, problem(provider.CodeInvalidRequest, "The body is not JSON in UTF-8 without duplicate keys.")
+	if o.binding, err = jobapi.BindingHash(r.PathValue("name"), o.input); err != nil {
+		return nil, problem(jobapi.CodeInvalidRequest, "The body is not JSON in UTF-8 without duplicate keys.")
 	}
 	if o.queue == nil {
 		return nil, g.notFound(w, r)
@@ -139,9 +139,9 @@ func (g *Gateway) repeat(ctx context.Context, w http.ResponseWriter, r *http.Req
 	case err != nil || j == nil:
 		return false, err
 	case !j.openedBy(o.ticket) || !bytes.Equal(j.BindingHash, o.binding):
-		return true, problem(provider.CodeIdempotencyKeyReused, "") // [J6]
+		return true, problem(jobapi.CodeIdempotencyKeyReused, "") // [J6]
 	case j.expired(time.Now()):
-		return true, problem(provider.CodeJobNotFound, "The job's result is no longer kept.")
+		return true, problem(jobapi.CodeJobNotFound, "The job's result is no longer kept.")
 	case j.Stage == settling:
 		return true, inProgress()
 	}
@@ -163,7 +163,7 @@ func (g *Gateway) admit(ctx context.Context, o *order, caller string) error {
 		_, err = o.upstream.target(o.input)
 	}
 	if failure, ok := errors.AsType[*schemacheck.Failure](err); ok {
-		refused := problem(provider.CodeInvalidInput, "")
+		refused := problem(jobapi.CodeInvalidInput, "")
 		refused.Errors = failure.Problems
 		return refused
 	} else if err != nil {

@@ -10,16 +10,16 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/gateway"
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
 // insist sends the same paid request until it is answered with a finished job.
-func (c customer) insist(payment *buyer.Payment) (job *provider.Job) {
+func (c customer) insist(payment *buyer.Payment) (job *jobapi.Job) {
 	c.t.Helper()
-	ticket := provider.NewTicket()
+	ticket := jobapi.NewTicket()
 	waitfor.True(c.t, "a finished job", func() bool {
 		response, err := c.Buyer.Send(c.t.Context(), c.create(ticket), payment)
 		if err != nil || response.Status >= 500 || response.Status == http.StatusConflict {
@@ -39,7 +39,7 @@ func TestAFaultAtAnyStepChargesOnceAndLosesNothing(t *testing.T) {
 		t.Run(string(charge), func(t *testing.T) {
 			c := alone(t, options{Charge: charge, Killable: true})
 			for _, step := range []struct {
-				tap  *providertest.Tap
+				tap  *gatewaytest.Tap
 				path string
 			}{{c.Front, "/jobs"}, {c.Facilitator, "/verify"}, {c.Facilitator, "/settle"}, {c.Upstream, "/count"}} {
 				for _, when := range []string{"before", "after"} {
@@ -52,7 +52,7 @@ func TestAFaultAtAnyStepChargesOnceAndLosesNothing(t *testing.T) {
 							var struck atomic.Bool
 							step.tap.Once(step.path, func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 								if when == "after" {
-									providertest.Record(r, server)
+									gatewaytest.Record(r, server)
 								}
 								if struck.Store(true); fault == "killed" {
 									c.Crash()
@@ -60,7 +60,7 @@ func TestAFaultAtAnyStepChargesOnceAndLosesNothing(t *testing.T) {
 								panic(http.ErrAbortHandler)
 							})
 							c.earns(1, func() {
-								if job := c.insist(payment); string(job.Output) != providertest.Output || !struck.Load() {
+								if job := c.insist(payment); string(job.Output) != gatewaytest.Output || !struck.Load() {
 									c.t.Errorf("got %+v (%v); the fault struck: %v", job, job.Error, struck.Load())
 								}
 							})
@@ -74,7 +74,7 @@ func TestAFaultAtAnyStepChargesOnceAndLosesNothing(t *testing.T) {
 					server.ServeHTTP(w, r)
 				})
 				c.earns(1, func() {
-					if job := c.insist(c.sign()); job.Status != provider.Succeeded {
+					if job := c.insist(c.sign()); job.Status != jobapi.Succeeded {
 						c.t.Errorf("got %v", job.Error)
 					}
 				})
@@ -84,17 +84,17 @@ func TestAFaultAtAnyStepChargesOnceAndLosesNothing(t *testing.T) {
 }
 
 func TestQ4PaidJobsKeepTheirPlacesThroughACrash(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront, Killable: true, Edits: []string{"# concurrency = 8", "concurrency = 1"}})
+	c := alone(t, options{Charge: jobapi.Upfront, Killable: true, Edits: []string{"# concurrency = 8", "concurrency = 1"}})
 	release := c.Upstream.Block(t, "/count")
-	var tickets []provider.Ticket
-	for _, status := range []provider.Status{provider.Running, provider.Queued, provider.Queued} {
+	var tickets []jobapi.Ticket
+	for _, status := range []jobapi.Status{jobapi.Running, jobapi.Queued, jobapi.Queued} {
 		tickets = append(tickets, c.start(c.sign()))
 		c.await(tickets[len(tickets)-1], status)
 	}
 	c.Crash()
 	release()
 	for _, ticket := range tickets {
-		c.await(ticket, provider.Succeeded)
+		c.await(ticket, jobapi.Succeeded)
 	}
 	if c.Payments() != 3 {
 		t.Errorf("the payee received %v payments, want 3", c.Payments())
@@ -102,9 +102,9 @@ func TestQ4PaidJobsKeepTheirPlacesThroughACrash(t *testing.T) {
 }
 
 func TestAChangeToTheFileCannotStrandAJob(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront})
+	c := alone(t, options{Charge: jobapi.Upfront})
 	c.Upstream.Block(t, "/count")
-	c.await(c.start(c.sign()), provider.Running)
+	c.await(c.start(c.sign()), jobapi.Running)
 	for name, edits := range map[string][]string{
 		"a renamed service": {"http://127.0.0.1:8402", c.Front.URL, "[services.word-count]", "[services.renamed]"},
 		"a new public_url":  nil,
@@ -120,9 +120,9 @@ func TestAChangeToTheFileCannotStrandAJob(t *testing.T) {
 }
 
 func TestAQuickRestartAtAnotherURLCannotStrandAJob(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront, Killable: true})
+	c := alone(t, options{Charge: jobapi.Upfront, Killable: true})
 	c.Upstream.Block(t, "/count")
-	c.await(c.start(c.sign()), provider.Running)
+	c.await(c.start(c.sign()), jobapi.Running)
 	moved, err := load(t)
 	c.check(err)
 	c.CrashDuring(func() {
@@ -135,9 +135,9 @@ func TestAQuickRestartAtAnotherURLCannotStrandAJob(t *testing.T) {
 
 // No replica can vouch for its jobs while the database is away.
 func TestAReplicaTakesNoJobOverStraightAfterAnOutage(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront})
+	c := alone(t, options{Charge: jobapi.Upfront})
 	c.Upstream.Block(t, "/count")
-	c.await(c.start(c.sign()), provider.Running)
+	c.await(c.start(c.sign()), jobapi.Running)
 	const lease = 200 * time.Millisecond
 	replica, err := c.replica(c.PayTo, lease)
 	c.check(err)
@@ -158,7 +158,7 @@ func TestJ2ACrashDuringTheWorkChargesOnlyABuyerWhoHasTheToken(t *testing.T) {
 	t.Run("its request was still held", func(t *testing.T) {
 		c := alone(t, options{Killable: true})
 		c.Upstream.Once("/count", func(http.ResponseWriter, *http.Request, http.Handler) { c.Crash() })
-		if response := c.send(c.create(provider.Ticket{}), c.sign()); response.OK() {
+		if response := c.send(c.create(jobapi.Ticket{}), c.sign()); response.OK() {
 			t.Fatalf("got %s", response.Body)
 		}
 		waitfor.True(t, "the job to end", func() bool { return c.count("gateway_jobs WHERE runner IS NULL") == 1 })
@@ -169,17 +169,17 @@ func TestJ2ACrashDuringTheWorkChargesOnlyABuyerWhoHasTheToken(t *testing.T) {
 	t.Run("it was answered", func(t *testing.T) {
 		c := alone(t, options{Killable: true, Hold: time.Millisecond})
 		release := c.Upstream.Block(t, "/count")
-		job := c.job(c.send(c.create(provider.Ticket{}), c.sign()))
+		job := c.job(c.send(c.create(jobapi.Ticket{}), c.sign()))
 		c.Crash()
 		release()
-		c.await(provider.Ticket{ID: job.ID, Token: job.Token}, provider.Succeeded)
+		c.await(jobapi.Ticket{ID: job.ID, Token: job.Token}, jobapi.Succeeded)
 	})
 }
 
 func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.T) {
 	t.Parallel()
 	// leave hangs up once the job is at a stage, and returns how it ends.
-	leave := func(c customer, ticket provider.Ticket, stage string, resume func()) (ended string) {
+	leave := func(c customer, ticket jobapi.Ticket, stage string, resume func()) (ended string) {
 		payment := c.sign()
 		ctx, hangUp := context.WithCancel(c.t.Context())
 		defer hangUp()
@@ -195,20 +195,20 @@ func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.
 	}
 	t.Run("without it, during the work", func(t *testing.T) {
 		c := alone(t, options{})
-		if ended := leave(c, provider.Ticket{}, "running", c.Upstream.Block(t, "/count")); ended != "failed" || c.Payments() != 0 {
+		if ended := leave(c, jobapi.Ticket{}, "running", c.Upstream.Block(t, "/count")); ended != "failed" || c.Payments() != 0 {
 			t.Errorf("the job %s, for %v payments", ended, c.Payments())
 		}
 	})
 	t.Run("without it, while the payment is put off", func(t *testing.T) {
-		c := alone(t, options{Charge: provider.Upfront})
+		c := alone(t, options{Charge: jobapi.Upfront})
 		c.settling(refuse("settle_exact_stellar_channel_unavailable"))
-		if ended := leave(c, provider.Ticket{}, "settling", func() { c.settling(passOn) }); ended != "failed" || c.Payments() != 0 {
+		if ended := leave(c, jobapi.Ticket{}, "settling", func() { c.settling(passOn) }); ended != "failed" || c.Payments() != 0 {
 			t.Errorf("the job %s, for %v payments", ended, c.Payments())
 		}
 	})
 	t.Run("with it", func(t *testing.T) {
 		c := alone(t, options{})
-		if ended := leave(c, provider.NewTicket(), "running", c.Upstream.Block(t, "/count")); ended != "succeeded" || c.Payments() != 1 {
+		if ended := leave(c, jobapi.NewTicket(), "running", c.Upstream.Block(t, "/count")); ended != "succeeded" || c.Payments() != 1 {
 			t.Errorf("the job %s, for %v payments", ended, c.Payments())
 		}
 	})
@@ -216,27 +216,27 @@ func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.
 
 // Gateways on one machine share a database by default.
 func TestGatewaysOnOneDatabaseKeepToTheirOwnJobs(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront, Killable: true})
-	neighbour := visit(t, c.Market, options{Charge: provider.Upfront, Killable: true, Beside: c.Stall})
+	c := alone(t, options{Charge: jobapi.Upfront, Killable: true})
+	neighbour := visit(t, c.Market, options{Charge: jobapi.Upfront, Killable: true, Beside: c.Stall})
 	release := c.Upstream.Block(t, "/count")
 	payment := c.sign()
 	ticket := c.start(payment)
-	c.await(ticket, provider.Running)
-	neighbour.wantRefusal(neighbour.send(neighbour.create(provider.NewTicket()), payment), provider.CodePaymentAlreadyUsed)
+	c.await(ticket, jobapi.Running)
+	neighbour.wantRefusal(neighbour.send(neighbour.create(jobapi.NewTicket()), payment), jobapi.CodePaymentAlreadyUsed)
 	c.CrashDuring(func() {
 		// By the time the neighbour has resumed a job of its own, ours has been silent for longer.
 		release := neighbour.Upstream.Block(t, "/count")
 		theirs := neighbour.start(neighbour.sign())
-		neighbour.await(theirs, provider.Running)
+		neighbour.await(theirs, jobapi.Running)
 		neighbour.Crash()
 		release()
-		neighbour.await(theirs, provider.Succeeded)
+		neighbour.await(theirs, jobapi.Succeeded)
 		if c.count("gateway_jobs WHERE id = $1 AND runner = 0", ticket.ID) != 1 {
 			t.Error("the neighbour took the job")
 		}
 	})
 	release()
-	if c.await(ticket, provider.Succeeded); c.Payments() != 2 {
+	if c.await(ticket, jobapi.Succeeded); c.Payments() != 2 {
 		t.Errorf("the payee received %v payments, want 2", c.Payments())
 	}
 }
@@ -245,11 +245,11 @@ func TestGatewaysOnOneDatabaseKeepToTheirOwnJobs(t *testing.T) {
 func TestJ12AJobWhoseLastWriteIsLostEndsTheSame(t *testing.T) {
 	c := alone(t, options{Killable: true})
 	ticket := c.start(c.sign())
-	first := c.await(ticket, provider.Succeeded)
+	first := c.await(ticket, jobapi.Succeeded)
 	_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET stage = 'settling', runner = 0, transaction = '', settled_at = NULL`)
 	c.check(err)
-	again := c.await(ticket, provider.Succeeded)
-	if string(again.Output) != providertest.Output || again.Payment.Transaction != first.Payment.Transaction || c.Payments() != 1 || c.Upstream.Calls("/count") != 1 {
+	again := c.await(ticket, jobapi.Succeeded)
+	if string(again.Output) != gatewaytest.Output || again.Payment.Transaction != first.Payment.Transaction || c.Payments() != 1 || c.Upstream.Calls("/count") != 1 {
 		t.Errorf("got %+v after %+v", again, first)
 	}
 }
@@ -260,16 +260,16 @@ func TestQ4AJobWhoseClaimIsLostStillFinishes(t *testing.T) {
 		_, _ = c.DB.Exec(r.Context(), `DELETE FROM gateway_jobs`)
 		server.ServeHTTP(w, r)
 	})
-	if job := c.await(c.start(c.sign()), provider.Succeeded); string(job.Output) != providertest.Output || c.Payments() != 1 {
+	if job := c.await(c.start(c.sign()), jobapi.Succeeded); string(job.Output) != gatewaytest.Output || c.Payments() != 1 {
 		t.Errorf("got %+v for %v payments", job, c.Payments())
 	}
 }
 
 func TestOnlyWritesThatCanBeMadeAgainSkipTheDisk(t *testing.T) {
 	t.Parallel()
-	for charge, want := range map[provider.Charge]string{
-		provider.OnSuccess: "running off, settling on, succeeded off",
-		provider.Upfront:   "settling on, running off, succeeded on",
+	for charge, want := range map[jobapi.Charge]string{
+		jobapi.OnSuccess: "running off, settling on, succeeded off",
+		jobapi.Upfront:   "settling on, running off, succeeded on",
 	} {
 		t.Run(string(charge), func(t *testing.T) {
 			c := alone(t, options{Charge: charge})

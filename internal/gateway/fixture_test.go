@@ -10,28 +10,28 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/gateway"
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/x402"
 )
 
-func TestMain(m *testing.M) { providertest.Main(m) }
+func TestMain(m *testing.M) { gatewaytest.Main(m) }
 
-var charges = []provider.Charge{provider.OnSuccess, provider.Upfront}
+var charges = []jobapi.Charge{jobapi.OnSuccess, jobapi.Upfront}
 
-type options = providertest.Options
+type options = gatewaytest.Options
 
 // A customer talks to one stall, a request at a time.
 type customer struct {
-	*providertest.Stall
+	*gatewaytest.Stall
 	t *testing.T
 }
 
-func visit(t *testing.T, market *providertest.Market, o options) customer {
+func visit(t *testing.T, market *gatewaytest.Market, o options) customer {
 	t.Helper()
 	return customer{market.Open(t, o), t}
 }
@@ -40,7 +40,7 @@ func visit(t *testing.T, market *providertest.Market, o options) customer {
 func alone(t *testing.T, o options) customer {
 	t.Helper()
 	t.Parallel()
-	return visit(t, providertest.NewMarket(t), o)
+	return visit(t, gatewaytest.NewMarket(t), o)
 }
 
 // replica returns another gateway on the stall's database, which is not serving.
@@ -53,7 +53,7 @@ func (c customer) replica(payTo string, lease time.Duration) (*gateway.Gateway, 
 func (c customer) run(name string, test func(c customer)) {
 	c.t.Run(name, func(t *testing.T) {
 		test(customer{c.Stall, t})
-		for _, tap := range []*providertest.Tap{c.Front, c.Facilitator, c.Upstream} {
+		for _, tap := range []*gatewaytest.Tap{c.Front, c.Facilitator, c.Upstream} {
 			tap.Meddle(nil)
 		}
 	})
@@ -73,13 +73,13 @@ func (c customer) send(request buyer.Request, payment *buyer.Payment) *buyer.Res
 	return response
 }
 
-func (c customer) create(ticket provider.Ticket) buyer.Request {
-	return client.CreateJob(c.CreateURL, ticket, []byte(providertest.Input))
+func (c customer) create(ticket jobapi.Ticket) buyer.Request {
+	return jobclient.CreateJob(c.CreateURL, ticket, []byte(gatewaytest.Input))
 }
 
 func (c customer) sign() *buyer.Payment {
 	c.t.Helper()
-	challenge, err := c.send(c.create(provider.Ticket{}), nil).Challenge()
+	challenge, err := c.send(c.create(jobapi.Ticket{}), nil).Challenge()
 	c.check(err)
 	payment, _, err := c.Buyer.Accept(c.t.Context(), c.CreateURL, challenge)
 	c.check(err)
@@ -93,32 +93,32 @@ func (c customer) signFor(payer *keypair.Full, amount int64, life uint32) *buyer
 }
 
 // start sends a paid request and does not wait for its answer.
-func (c customer) start(payment *buyer.Payment) provider.Ticket {
-	ticket := provider.NewTicket()
+func (c customer) start(payment *buyer.Payment) jobapi.Ticket {
+	ticket := jobapi.NewTicket()
 	go func() { _, _ = c.Buyer.Send(c.t.Context(), c.create(ticket), payment) }()
 	return ticket
 }
 
-func (c customer) job(response *buyer.Response) *provider.Job {
+func (c customer) job(response *buyer.Response) *jobapi.Job {
 	c.t.Helper()
-	job, err := client.ReadJob(response)
+	job, err := jobclient.ReadJob(response)
 	if err != nil {
 		c.t.Fatalf("%v: %s", err, response.Body)
 	}
 	if (response.Status == http.StatusOK) != job.Status.Final() {
 		c.t.Errorf("[J8] a job that is %s came with %d", job.Status, response.Status)
 	}
-	if len(job.Output) > 0 && (job.Status != provider.Succeeded || job.Charged != true || c.Payments() == 0) {
+	if len(job.Output) > 0 && (job.Status != jobapi.Succeeded || job.Charged != true || c.Payments() == 0) {
 		c.t.Errorf("[J14] output was released unpaid: %s", response.Body)
 	}
 	return job
 }
 
 // await polls a job until it has one of the statuses.
-func (c customer) await(ticket provider.Ticket, statuses ...provider.Status) (job *provider.Job) {
+func (c customer) await(ticket jobapi.Ticket, statuses ...jobapi.Status) (job *jobapi.Job) {
 	c.t.Helper()
 	waitfor.True(c.t, "a job that is "+string(statuses[0]), func() bool {
-		response := c.send(client.GetResult(c.Front.URL, ticket), nil)
+		response := c.send(jobclient.GetResult(c.Front.URL, ticket), nil)
 		if !response.OK() {
 			return false
 		}
@@ -132,19 +132,19 @@ func (c customer) await(ticket provider.Ticket, statuses ...provider.Status) (jo
 }
 
 // buy pays for a job and returns it finished.
-func (c customer) buy() *provider.Job {
+func (c customer) buy() *jobapi.Job {
 	c.t.Helper()
-	ticket := provider.NewTicket()
+	ticket := jobapi.NewTicket()
 	c.job(c.send(c.create(ticket), c.sign()))
-	return c.await(ticket, provider.Succeeded, provider.Failed)
+	return c.await(ticket, jobapi.Succeeded, jobapi.Failed)
 }
 
 func (c customer) wantProblem(response *buyer.Response, status int, code string) {
 	c.t.Helper()
-	_, err := client.ReadJob(response)
-	problem, _ := errors.AsType[*provider.Problem](err)
+	_, err := jobclient.ReadJob(response)
+	problem, _ := errors.AsType[*jobapi.Problem](err)
 	if problem == nil || response.Status != status || problem.Code != code || problem.Status != status ||
-		response.Header.Get("Content-Type") != provider.ProblemMediaType {
+		response.Header.Get("Content-Type") != jobapi.ProblemMediaType {
 		c.t.Fatalf("[E1] got %d %s, want the problem %d %s", response.Status, response.Body, status, code)
 	}
 	if retryable := status == 409 || status == 429 || status == 503; retryable != (response.Header.Get("Retry-After") != "") {
@@ -159,9 +159,9 @@ func (c customer) wantRefusal(response *buyer.Response, reason string) {
 	}
 }
 
-func (c customer) wantFailure(job *provider.Job, code string, charged bool) {
+func (c customer) wantFailure(job *jobapi.Job, code string, charged bool) {
 	c.t.Helper()
-	if job.Status != provider.Failed || job.Error.Code != code || job.Charged != charged || (job.Payment != nil) != charged {
+	if job.Status != jobapi.Failed || job.Error.Code != code || job.Charged != charged || (job.Payment != nil) != charged {
 		c.t.Errorf("got a job that is %s (%v), charged %v; want %s, charged %v", job.Status, job.Error, job.Charged, code, charged)
 	}
 }

@@ -24,7 +24,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sync/semaphore"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/socket"
@@ -119,7 +119,7 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	g.working, g.stopWork = context.WithCancel(context.WithoutCancel(ctx))
 
 	base, _ := url.Parse(shop.Manifest.BaseURL) // Load has checked it
-	g.routes.HandleFunc("GET "+provider.ManifestPath, g.serveManifest)
+	g.routes.HandleFunc("GET "+jobapi.ManifestPath, g.serveManifest)
 	g.routes.Handle("POST "+base.EscapedPath()+"/services/{name}/jobs", handler(g.createJob))
 	g.routes.Handle("GET "+base.EscapedPath()+"/jobs/{id}", g.readJob(false))
 	g.routes.Handle("GET "+base.EscapedPath()+"/jobs/{id}/result", g.readJob(true))
@@ -183,5 +183,5 @@ func (g *Gateway) serveManifest(w http.ResponseWriter, _ *http.Request) {
 }
 
 func (g *Gateway) notFound(http.ResponseWriter, *http.Request) error {
-	return problem(provider.CodeServiceNotFound, "Jobs are created with POST. The services are listed at "+g.Shop.ManifestURL+".")
+	return problem(jobapi.CodeServiceNotFound, "Jobs are created with POST. The services are listed at "+g.Shop.ManifestURL+".")
 }

@@ -13,9 +13,9 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/internal/gateway"
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/x402"
@@ -24,9 +24,9 @@ import (
 func TestBeforePayment(t *testing.T) {
 	c := alone(t, options{})
 	c.run("M1 M4 M9 P3 P4 P5 P6 the manifest and the challenge agree", func(c customer) {
-		manifest, header, err := provider.Reader{Schemas: providertest.Schemas, Development: true}.Fetch(t.Context(), http.DefaultClient, c.ManifestURL)
+		manifest, header, err := jobapi.Reader{Schemas: gatewaytest.Schemas, Development: true}.Fetch(t.Context(), http.DefaultClient, c.ManifestURL)
 		c.check(err)
-		challenge, err := c.send(c.create(provider.NewTicket()), nil).Challenge()
+		challenge, err := c.send(c.create(jobapi.NewTicket()), nil).Challenge()
 		c.check(err)
 		c.check(manifest.CompareOptions(&manifest.Services[0], challenge.Accepts))
 		if challenge.Resource.URL != c.CreateURL || !bytes.Contains(challenge.Extensions, []byte(`"maxLength":20000`)) || header.Get("Cache-Control") != "max-age=60" {
@@ -34,28 +34,28 @@ func TestBeforePayment(t *testing.T) {
 		}
 	})
 	c.run("P8 J1 E2 what is wrong is refused before payment", func(c customer) {
-		ticket, valid := provider.NewTicket(), providertest.Input
+		ticket, valid := jobapi.NewTicket(), gatewaytest.Input
 		payment := c.sign()
 		for _, tt := range []struct {
 			name, url string
-			ticket    provider.Ticket
+			ticket    jobapi.Ticket
 			body      string
 			status    int
 			code      string
 		}{
-			{"invalid input", c.CreateURL, ticket, `{"text":1}`, 400, provider.CodeInvalidInput},
-			{"not an object", c.CreateURL, ticket, `[]`, 400, provider.CodeInvalidInput},
-			{"no body", c.CreateURL, ticket, ``, 400, provider.CodeInvalidRequest},
-			{"malformed", c.CreateURL, ticket, `{"text"`, 400, provider.CodeInvalidRequest},
-			{"duplicate key", c.CreateURL, ticket, `{"text":"a","text":"b"}`, 400, provider.CodeInvalidRequest},
-			{"id alone", c.CreateURL, provider.Ticket{ID: ticket.ID}, valid, 400, provider.CodeInvalidRequest},
-			{"token alone", c.CreateURL, provider.Ticket{Token: ticket.Token}, valid, 400, provider.CodeInvalidRequest},
-			{"upper-case id", c.CreateURL, provider.Ticket{ID: "A" + ticket.ID[1:], Token: ticket.Token}, valid, 400, provider.CodeInvalidRequest},
-			{"too large", c.CreateURL, ticket, strings.Repeat(" ", 1<<20) + valid, 413, provider.CodePayloadTooLarge},
-			{"unknown service", c.Front.URL + "/services/other/jobs", ticket, valid, 404, provider.CodeServiceNotFound},
+			{"invalid input", c.CreateURL, ticket, `{"text":1}`, 400, jobapi.CodeInvalidInput},
+			{"not an object", c.CreateURL, ticket, `[]`, 400, jobapi.CodeInvalidInput},
+			{"no body", c.CreateURL, ticket, ``, 400, jobapi.CodeInvalidRequest},
+			{"malformed", c.CreateURL, ticket, `{"text"`, 400, jobapi.CodeInvalidRequest},
+			{"duplicate key", c.CreateURL, ticket, `{"text":"a","text":"b"}`, 400, jobapi.CodeInvalidRequest},
+			{"id alone", c.CreateURL, jobapi.Ticket{ID: ticket.ID}, valid, 400, jobapi.CodeInvalidRequest},
+			{"token alone", c.CreateURL, jobapi.Ticket{Token: ticket.Token}, valid, 400, jobapi.CodeInvalidRequest},
+			{"upper-case id", c.CreateURL, jobapi.Ticket{ID: "A" + ticket.ID[1:], Token: ticket.Token}, valid, 400, jobapi.CodeInvalidRequest},
+			{"too large", c.CreateURL, ticket, strings.Repeat(" ", 1<<20) + valid, 413, jobapi.CodePayloadTooLarge},
+			{"unknown service", c.Front.URL + "/services/other/jobs", ticket, valid, 404, jobapi.CodeServiceNotFound},
 		} {
 			c.t.Log(tt.name)
-			response := c.send(client.CreateJob(tt.url, tt.ticket, []byte(tt.body)), payment)
+			response := c.send(jobclient.CreateJob(tt.url, tt.ticket, []byte(tt.body)), payment)
 			c.wantProblem(response, tt.status, tt.code)
 			if bytes.Contains(response.Body, []byte(ticket.Token)) || tt.name == "invalid input" && !bytes.Contains(response.Body, []byte(`"pointer":"/text"`)) {
 				c.t.Errorf("got %s", response.Body)
@@ -63,10 +63,10 @@ func TestBeforePayment(t *testing.T) {
 		}
 		form := c.create(ticket)
 		form.Header.Set("Content-Type", "text/plain")
-		c.wantProblem(c.send(form, payment), 400, provider.CodeInvalidRequest)
+		c.wantProblem(c.send(form, payment), 400, jobapi.CodeInvalidRequest)
 		garbled := c.create(ticket)
 		garbled.Header.Set(x402.HeaderPaymentSignature, "not base64")
-		c.wantProblem(c.send(garbled, nil), 400, provider.CodeInvalidRequest)
+		c.wantProblem(c.send(garbled, nil), 400, jobapi.CodeInvalidRequest)
 		if calls := c.Facilitator.Calls("/verify"); calls > 0 {
 			c.t.Errorf("the facilitator was asked %d times", calls)
 		}
@@ -74,30 +74,30 @@ func TestBeforePayment(t *testing.T) {
 	c.run("a bad payment gets a 402 with its reason", func(c customer) {
 		for reason, payment := range map[string]*buyer.Payment{
 			gateway.CodeInvalidPayload:  {Payload: x402.Payload{Version: x402.Version}},
-			gateway.CodePaymentMismatch: c.signFor(c.Buyer.Key, providertest.Price-1, 2000),
-			"insufficient_funds":        c.signFor(c.NewAccount(0), providertest.Price, 2000),
+			gateway.CodePaymentMismatch: c.signFor(c.Buyer.Key, gatewaytest.Price-1, 2000),
+			"insufficient_funds":        c.signFor(c.NewAccount(0), gatewaytest.Price, 2000),
 		} {
-			c.wantRefusal(c.send(c.create(provider.NewTicket()), payment), reason)
+			c.wantRefusal(c.send(c.create(jobapi.NewTicket()), payment), reason)
 		}
 	})
 	c.run("so does one that a facilitator refuses with an HTTP error", func(c customer) {
 		for _, status := range []int{400, 402, 412} {
-			c.Facilitator.Meddle(providertest.Answer(status, `{"isValid":false,"invalidReason":"insufficient_funds"}`))
-			c.wantRefusal(c.send(c.create(provider.NewTicket()), c.sign()), "insufficient_funds")
+			c.Facilitator.Meddle(gatewaytest.Answer(status, `{"isValid":false,"invalidReason":"insufficient_funds"}`))
+			c.wantRefusal(c.send(c.create(jobapi.NewTicket()), c.sign()), "insufficient_funds")
 		}
 	})
 	c.run("Q1 a facilitator that is down is a 503", func(c customer) {
-		for _, fault := range []providertest.Meddler{
-			providertest.LoseAnswer, providertest.Answer(500, ``), providertest.Answer(401, `{"error":"no key"}`),
-			providertest.Answer(200, `{"isValid":false,"invalidReason":"unexpected_verify_error"}`),
+		for _, fault := range []gatewaytest.Meddler{
+			gatewaytest.LoseAnswer, gatewaytest.Answer(500, ``), gatewaytest.Answer(401, `{"error":"no key"}`),
+			gatewaytest.Answer(200, `{"isValid":false,"invalidReason":"unexpected_verify_error"}`),
 		} {
 			c.Facilitator.Meddle(fault)
-			c.wantProblem(c.send(c.create(provider.NewTicket()), c.sign()), 503, provider.CodeUnavailable)
+			c.wantProblem(c.send(c.create(jobapi.NewTicket()), c.sign()), 503, jobapi.CodeUnavailable)
 		}
 	})
 	c.run("J17 browsers are allowed", func(c customer) {
 		preflight := c.send(buyer.Request{Method: http.MethodOptions, URL: c.CreateURL}, nil)
-		exposed := c.send(c.create(provider.Ticket{}), nil).Header
+		exposed := c.send(c.create(jobapi.Ticket{}), nil).Header
 		if !strings.Contains(preflight.Header.Get("Access-Control-Allow-Headers"), "Job-Token") ||
 			exposed.Get("Access-Control-Allow-Origin") != "*" || !strings.Contains(exposed.Get("Access-Control-Expose-Headers"), "PAYMENT-REQUIRED") {
 			c.t.Errorf("got %v and %v", preflight.Header, exposed)
@@ -115,20 +115,20 @@ func TestAPaidJob(t *testing.T) {
 	}
 }
 
-func testAPaidJob(c customer, charge provider.Charge) {
-	ticket, payment := provider.NewTicket(), c.sign()
+func testAPaidJob(c customer, charge jobapi.Charge) {
+	ticket, payment := jobapi.NewTicket(), c.sign()
 	c.run("P10 J16 it is settled in the order of its charge, with our own key", func(c customer) {
 		var key atomic.Value
 		c.Facilitator.Once("/settle", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 			key.Store(r.Header.Get("Idempotency-Key"))
-			if worked := c.Upstream.Calls("/count") > 0; worked != (charge == provider.OnSuccess) {
+			if worked := c.Upstream.Calls("/count") > 0; worked != (charge == jobapi.OnSuccess) {
 				c.t.Errorf("at settlement, worked is %v", worked)
 			}
 			server.ServeHTTP(w, r)
 		})
 		response := c.send(c.create(ticket), payment)
 		job := c.job(response)
-		if string(job.Output) != providertest.Output || job.ID != ticket.ID || job.Token != "" || job.Charge != charge || c.Payments() != 1 {
+		if string(job.Output) != gatewaytest.Output || job.ID != ticket.ID || job.Token != "" || job.Charge != charge || c.Payments() != 1 {
 			c.t.Fatalf("got %s", response.Body)
 		}
 		tx, _ := c.Transaction(job.Payment.Transaction)
@@ -145,11 +145,11 @@ func testAPaidJob(c customer, charge provider.Charge) {
 		}
 	})
 	c.run("J5 J11 J12 asking again returns the job and settles nothing", func(c customer) {
-		respaced := client.CreateJob(c.CreateURL, ticket, []byte("{ \"text\" : \"\\u006fne two three\" }"))
-		for _, request := range []buyer.Request{respaced, client.GetResult(c.Front.URL, ticket), client.CheckStatus(c.Front.URL, ticket)} {
+		respaced := jobclient.CreateJob(c.CreateURL, ticket, []byte("{ \"text\" : \"\\u006fne two three\" }"))
+		for _, request := range []buyer.Request{respaced, jobclient.GetResult(c.Front.URL, ticket), jobclient.CheckStatus(c.Front.URL, ticket)} {
 			for _, offered := range []*buyer.Payment{nil, payment, c.sign()} {
 				job := c.job(c.send(request, offered))
-				if job.Status != provider.Succeeded || (job.Output == nil) != strings.HasSuffix(request.URL, ticket.ID) {
+				if job.Status != jobapi.Succeeded || (job.Output == nil) != strings.HasSuffix(request.URL, ticket.ID) {
 					c.t.Errorf("%s: got %+v", request.URL, job)
 				}
 			}
@@ -158,44 +158,44 @@ func testAPaidJob(c customer, charge provider.Charge) {
 			c.t.Error("the facilitator or the API was called again")
 		}
 	})
-	stranger := provider.Ticket{ID: ticket.ID, Token: provider.NewTicket().Token}
+	stranger := jobapi.Ticket{ID: ticket.ID, Token: jobapi.NewTicket().Token}
 	bound := func(c customer) {
-		c.wantProblem(c.send(c.create(stranger), c.sign()), 422, provider.CodeIdempotencyKeyReused)
-		c.wantProblem(c.send(client.CreateJob(c.CreateURL, ticket, []byte(`{"text":"other"}`)), nil), 422, provider.CodeIdempotencyKeyReused)
-		c.wantRefusal(c.send(c.create(provider.NewTicket()), payment), provider.CodePaymentAlreadyUsed)
-		c.wantRefusal(c.send(c.create(provider.Ticket{}), payment), provider.CodePaymentAlreadyUsed)
+		c.wantProblem(c.send(c.create(stranger), c.sign()), 422, jobapi.CodeIdempotencyKeyReused)
+		c.wantProblem(c.send(jobclient.CreateJob(c.CreateURL, ticket, []byte(`{"text":"other"}`)), nil), 422, jobapi.CodeIdempotencyKeyReused)
+		c.wantRefusal(c.send(c.create(jobapi.NewTicket()), payment), jobapi.CodePaymentAlreadyUsed)
+		c.wantRefusal(c.send(c.create(jobapi.Ticket{}), payment), jobapi.CodePaymentAlreadyUsed)
 	}
 	c.run("J4 J6 P9 its id and its payment buy nothing else", bound)
-	unknown := c.send(client.GetResult(c.Front.URL, provider.NewTicket()), nil)
-	hidden := func(c customer, ticket provider.Ticket) {
-		for _, request := range []buyer.Request{client.CheckStatus(c.Front.URL, ticket), client.GetResult(c.Front.URL, ticket)} {
+	unknown := c.send(jobclient.GetResult(c.Front.URL, jobapi.NewTicket()), nil)
+	hidden := func(c customer, ticket jobapi.Ticket) {
+		for _, request := range []buyer.Request{jobclient.CheckStatus(c.Front.URL, ticket), jobclient.GetResult(c.Front.URL, ticket)} {
 			response := c.send(request, nil)
-			if c.wantProblem(response, 404, provider.CodeJobNotFound); !bytes.Equal(response.Body, unknown.Body) {
+			if c.wantProblem(response, 404, jobapi.CodeJobNotFound); !bytes.Equal(response.Body, unknown.Body) {
 				c.t.Errorf("%s differs from %s", response.Body, unknown.Body)
 			}
 		}
 	}
 	c.run("J10 without its token it looks like no job", func(c customer) {
-		for _, ticket := range []provider.Ticket{stranger, {ID: ticket.ID}, {ID: "x", Token: ticket.Token}} {
+		for _, ticket := range []jobapi.Ticket{stranger, {ID: ticket.ID}, {ID: "x", Token: ticket.Token}} {
 			hidden(c, ticket)
 		}
 	})
 	c.run("J15 J10 J4 P9 retention drops the result and nothing that binds", func(c customer) {
 		c.check(gateway.DropExpired(c.t.Context(), c.DB, time.Now().Add(23*time.Hour)))
-		c.await(ticket, provider.Succeeded)
+		c.await(ticket, jobapi.Succeeded)
 		c.check(gateway.DropExpired(c.t.Context(), c.DB, time.Now().Add(25*time.Hour)))
 		hidden(c, ticket)
-		c.wantProblem(c.send(c.create(ticket), nil), 404, provider.CodeJobNotFound)
+		c.wantProblem(c.send(c.create(ticket), nil), 404, jobapi.CodeJobNotFound)
 		bound(c)
 		if c.count("gateway_jobs WHERE output IS NOT NULL OR payment IS NOT NULL") > 0 {
 			c.t.Error("the result is still stored")
 		}
 	})
 	c.run("J2 a buyer without job headers is given them once", func(c customer) {
-		purchase, err := c.Buyer.Pay(c.t.Context(), c.create(provider.Ticket{}))
+		purchase, err := c.Buyer.Pay(c.t.Context(), c.create(jobapi.Ticket{}))
 		c.check(err)
 		job := c.job(purchase.Response)
-		if again := c.await(provider.Ticket{ID: job.ID, Token: job.Token}, provider.Succeeded); again.Token != "" || !purchase.Paid() {
+		if again := c.await(jobapi.Ticket{ID: job.ID, Token: job.Token}, jobapi.Succeeded); again.Token != "" || !purchase.Paid() {
 			c.t.Errorf("got %+v, paid %v", again, purchase.Paid())
 		}
 	})
@@ -211,16 +211,16 @@ func testAPaidJob(c customer, charge provider.Charge) {
 		})
 		forged := c.sign()
 		forged.Payload.Resource, forged.Payload.Extensions = []byte(`{"url":"https://example.com/forged"}`), nil
-		c.await(c.start(forged), provider.Succeeded)
+		c.await(c.start(forged), jobapi.Succeeded)
 	})
 	for _, path := range []string{"/verify", "/settle"} {
 		c.run("J7 a repeat during "+path+" is told to wait", func(c customer) {
 			calls, release := c.Facilitator.Calls(path), c.Facilitator.Block(c.t, path)
 			ticket := c.start(c.sign())
 			waitfor.True(c.t, path, func() bool { return c.Facilitator.Calls(path) > calls })
-			c.wantProblem(c.send(c.create(ticket), nil), 409, provider.CodeRequestInProgress)
+			c.wantProblem(c.send(c.create(ticket), nil), 409, jobapi.CodeRequestInProgress)
 			release()
-			c.await(ticket, provider.Succeeded)
+			c.await(ticket, jobapi.Succeeded)
 		})
 	}
 	c.run("P9 copies of a payment sent at once buy one job", func(c customer) {
@@ -230,7 +230,7 @@ func testAPaidJob(c customer, charge provider.Charge) {
 			var copies sync.WaitGroup
 			for range 12 {
 				copies.Go(func() {
-					if response, err := c.Buyer.Send(c.t.Context(), c.create(provider.NewTicket()), payment); err == nil && response.OK() {
+					if response, err := c.Buyer.Send(c.t.Context(), c.create(jobapi.NewTicket()), payment); err == nil && response.OK() {
 						jobs.Add(1)
 					}
 				})
@@ -242,29 +242,29 @@ func testAPaidJob(c customer, charge provider.Charge) {
 		}
 	})
 	for name, tt := range map[string]struct {
-		upstream providertest.Meddler
+		upstream gatewaytest.Meddler
 		code     string
 	}{
-		"output that misses its schema": {providertest.Answer(200, `{"words":"secret"}`), provider.CodeOutputInvalid},
-		"output that is not JSON":       {providertest.Answer(200, `secret`), provider.CodeOutputInvalid},
-		"no output":                     {providertest.Answer(204, ``), provider.CodeOutputInvalid},
-		"an error":                      {providertest.Answer(500, `secret`), provider.CodeServiceFailed},
-		"a dropped connection":          {providertest.LoseRequest, provider.CodeServiceFailed},
+		"output that misses its schema": {gatewaytest.Answer(200, `{"words":"secret"}`), jobapi.CodeOutputInvalid},
+		"output that is not JSON":       {gatewaytest.Answer(200, `secret`), jobapi.CodeOutputInvalid},
+		"no output":                     {gatewaytest.Answer(204, ``), jobapi.CodeOutputInvalid},
+		"an error":                      {gatewaytest.Answer(500, `secret`), jobapi.CodeServiceFailed},
+		"a dropped connection":          {gatewaytest.LoseRequest, jobapi.CodeServiceFailed},
 	} {
 		c.run("S1 "+name+" is charged only upfront", func(c customer) {
 			c.buy() // or a run of failures would stop sales
 			c.working(tt.upstream)
-			c.earns(map[provider.Charge]float64{provider.Upfront: 1}[charge], func() {
+			c.earns(map[jobapi.Charge]float64{jobapi.Upfront: 1}[charge], func() {
 				job := c.buy()
-				if c.wantFailure(job, tt.code, charge == provider.Upfront); strings.Contains(job.Error.Error(), "secret") {
+				if c.wantFailure(job, tt.code, charge == jobapi.Upfront); strings.Contains(job.Error.Error(), "secret") {
 					c.t.Errorf("the error quotes the output: %v", job.Error)
 				}
 			})
 		})
 	}
 	c.run("Q4 a busy API is asked again", func(c customer) {
-		c.Upstream.Once("/count", providertest.Answer(503, ``))
-		if job := c.buy(); job.Status != provider.Succeeded {
+		c.Upstream.Once("/count", gatewaytest.Answer(503, ``))
+		if job := c.buy(); job.Status != jobapi.Succeeded {
 			c.t.Errorf("got %v", job.Error)
 		}
 	})

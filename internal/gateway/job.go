@@ -7,23 +7,23 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
 // settling is a stage of our own beside the standard's states: a call to
 // settle may be under way, and no earlier one can have sent the payment.
-const settling provider.Status = "settling"
+const settling jobapi.Status = "settling"
 
 // A job is a row of gateway_jobs.
 type job struct {
 	ID          string
 	Service     string
-	Charge      provider.Charge
+	Charge      jobapi.Charge
 	BindingHash []byte
 	TokenHash   []byte
 	TokenOwed   bool // we made the token, and have sent no 202 with it
-	Stage       provider.Status
+	Stage       jobapi.Status
 	Runner      int64 // 0 for the request that claimed it, or else a River job's id
 
 	Network     string
@@ -66,17 +66,17 @@ func (j *job) payment() (*buyer.Payment, error) {
 // the facilitator or the chain says again that they have. What cannot be had
 // again is an output, or the reason for a failure.
 func (j *job) recoverable() bool {
-	return j.Stage == provider.Queued || j.Stage == provider.Running || j.Stage == provider.Succeeded && j.Charge == provider.OnSuccess
+	return j.Stage == jobapi.Queued || j.Stage == jobapi.Running || j.Stage == jobapi.Succeeded && j.Charge == jobapi.OnSuccess
 }
 
 // uncommitted reports whether the payment has yet to be offered for settlement.
 func (j *job) uncommitted() bool {
-	return j.Charge == provider.OnSuccess && (j.Stage == provider.Queued || j.Stage == provider.Running)
+	return j.Charge == jobapi.OnSuccess && (j.Stage == jobapi.Queued || j.Stage == jobapi.Running)
 }
 
 // needsSlot reports whether the job's work has yet to be done.
 func (j *job) needsSlot() bool {
-	return j.Stage == provider.Queued || j.Stage == provider.Running || j.Charge == provider.Upfront && !j.Stage.Final()
+	return j.Stage == jobapi.Queued || j.Stage == jobapi.Running || j.Charge == jobapi.Upfront && !j.Stage.Final()
 }
 
 func (j *job) touch(retention time.Duration) {
@@ -92,42 +92,42 @@ func (j *job) expired(now time.Time) bool {
 func (j *job) worked(output []byte) {
 	j.Output, j.OutputSize, j.Stage = output, len(output), settling
 	if j.SettledAt != nil {
-		j.Stage = provider.Succeeded
+		j.Stage = jobapi.Succeeded
 	}
 }
 
 func (j *job) paid(transaction string, now time.Time) {
-	j.Transaction, j.SettledAt, j.Stage = transaction, &now, provider.Queued
-	if j.Charge == provider.OnSuccess {
-		j.Stage = provider.Succeeded
+	j.Transaction, j.SettledAt, j.Stage = transaction, &now, jobapi.Queued
+	if j.Charge == jobapi.OnSuccess {
+		j.Stage = jobapi.Succeeded
 	}
 }
 
 func (j *job) fail(code, detail string) {
-	j.Stage, j.ErrorCode, j.ErrorDetail, j.Output = provider.Failed, code, detail, nil
+	j.Stage, j.ErrorCode, j.ErrorDetail, j.Output = jobapi.Failed, code, detail, nil
 }
 
 // A jobView is a job as its buyer may see it. Its Output is only the first chunk.
 type jobView struct {
-	*provider.Job
+	*jobapi.Job
 	outputSize int
 	wait       time.Duration // until the job is likely to change
 }
 
 func (j *job) view(withOutput bool) (*jobView, error) {
 	stamp := func(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
-	view := &jobView{wait: time.Second, Job: &provider.Job{
+	view := &jobView{wait: time.Second, Job: &jobapi.Job{
 		ID: j.ID, Service: j.Service, Status: j.Stage, Charge: j.Charge, Charged: j.SettledAt != nil,
 		CreatedAt: stamp(j.CreatedAt), UpdatedAt: stamp(j.UpdatedAt), ExpiresAt: stamp(j.ExpiresAt),
 	}}
 	switch {
-	case j.Stage == settling && j.Charge == provider.OnSuccess:
-		view.Status = provider.Running
-	case j.Stage == settling, j.Stage == provider.PaymentUncertain:
-		view.Status, view.Charged = provider.PaymentUncertain, provider.ChargedUnknown
-	case j.Stage == provider.Failed:
+	case j.Stage == settling && j.Charge == jobapi.OnSuccess:
+		view.Status = jobapi.Running
+	case j.Stage == settling, j.Stage == jobapi.PaymentUncertain:
+		view.Status, view.Charged = jobapi.PaymentUncertain, jobapi.ChargedUnknown
+	case j.Stage == jobapi.Failed:
 		view.Error = problem(j.ErrorCode, j.ErrorDetail).Problem
-	case j.Stage == provider.Succeeded && withOutput: // and in no other stage [J14]
+	case j.Stage == jobapi.Succeeded && withOutput: // and in no other stage [J14]
 		// A copy, or a slow buyer would keep all of the output in memory.
 		view.Output, view.outputSize = bytes.Clone(j.Output[:min(len(j.Output), chunkSize)]), j.OutputSize
 	}
@@ -139,7 +139,7 @@ func (j *job) view(withOutput bool) (*jobView, error) {
 		return nil, err
 	}
 	terms := payment.Payload.Accepted
-	view.Payment = &provider.Receipt{
+	view.Payment = &jobapi.Receipt{
 		Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
 		Payer: j.Payer, Transaction: j.Transaction, SettledAt: stamp(*j.SettledAt),
 	}

@@ -5,14 +5,14 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
 // working has a meddler answer the API's jobs, and not its health checks.
-func (c customer) working(meddler providertest.Meddler) {
+func (c customer) working(meddler gatewaytest.Meddler) {
 	c.Upstream.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.Method == http.MethodPost {
 			meddler(w, r, server)
@@ -24,20 +24,20 @@ func (c customer) working(meddler providertest.Meddler) {
 
 func (c customer) awaitStatus(status int) {
 	c.t.Helper()
-	waitfor.True(c.t, http.StatusText(status), func() bool { return c.send(c.create(provider.Ticket{}), nil).Status == status })
+	waitfor.True(c.t, http.StatusText(status), func() bool { return c.send(c.create(jobapi.Ticket{}), nil).Status == status })
 }
 
 func (c customer) signMany(n int) (payments []*buyer.Payment) {
 	for range n {
-		payments = append(payments, c.signFor(c.Buyer.Key, providertest.Price, 2000))
+		payments = append(payments, c.signFor(c.Buyer.Key, gatewaytest.Price, 2000))
 	}
 	return payments
 }
 
 func TestQ2NobodyPaysUpfrontWhileTheAPIIsDown(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront})
-	for name, outage := range map[string]providertest.Meddler{
-		"502": providertest.Answer(502, ``), "503": providertest.Answer(503, ``), "no answer": providertest.LoseRequest,
+	c := alone(t, options{Charge: jobapi.Upfront})
+	for name, outage := range map[string]gatewaytest.Meddler{
+		"502": gatewaytest.Answer(502, ``), "503": gatewaytest.Answer(503, ``), "no answer": gatewaytest.LoseRequest,
 	} {
 		c.run(name, func(c customer) {
 			c.awaitStatus(402)
@@ -55,12 +55,12 @@ func TestQ2NobodyPaysUpfrontWhileTheAPIIsDown(t *testing.T) {
 			server.ServeHTTP(w, r)
 		})
 		c.awaitStatus(402)
-		c.await(c.start(c.sign()), provider.Succeeded)
+		c.await(c.start(c.sign()), jobapi.Succeeded)
 	})
 }
 
 func TestQ2AHealthURLDecidesInPlaceOfOptions(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront, Edits: []string{"# health_url", "health_url"}})
+	c := alone(t, options{Charge: jobapi.Upfront, Edits: []string{"# health_url", "health_url"}})
 	var health atomic.Int32
 	c.Upstream.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		switch r.Method + " " + r.URL.Path {
@@ -73,41 +73,41 @@ func TestQ2AHealthURLDecidesInPlaceOfOptions(t *testing.T) {
 		}
 	})
 	health.Store(500)
-	c.wantProblem(c.send(c.create(provider.NewTicket()), c.sign()), 503, provider.CodeUnavailable)
+	c.wantProblem(c.send(c.create(jobapi.NewTicket()), c.sign()), 503, jobapi.CodeUnavailable)
 	health.Store(200)
 	c.awaitStatus(402)
-	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
+	c.earns(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
 }
 
 func TestQ4APaidJobWaitsAnOutageOutAndStopsSales(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront})
+	c := alone(t, options{Charge: jobapi.Upfront})
 	for _, status := range []int{502, 503} {
 		c.run(http.StatusText(status), func(c customer) {
 			c.Facilitator.Once("/settle", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-				c.Upstream.Meddle(providertest.Answer(status, ``))
+				c.Upstream.Meddle(gatewaytest.Answer(status, ``))
 				server.ServeHTTP(w, r)
 			})
 			ticket := c.start(c.sign())
 			c.awaitStatus(503)
 			c.Upstream.Meddle(nil)
-			c.await(ticket, provider.Succeeded)
+			c.await(ticket, jobapi.Succeeded)
 		})
 	}
 }
 
 func TestQ2OnlyPaidJobsThatTheAPIFailsStopSales(t *testing.T) {
 	t.Parallel()
-	market := providertest.NewMarket(t)
+	market := gatewaytest.NewMarket(t)
 	for _, tt := range []struct {
-		charge       provider.Charge
+		charge       jobapi.Charge
 		answer, want int
-	}{{provider.Upfront, 500, 503}, {provider.Upfront, 401, 503}, {provider.Upfront, 404, 402}, {provider.OnSuccess, 502, 402}} {
+	}{{jobapi.Upfront, 500, 503}, {jobapi.Upfront, 401, 503}, {jobapi.Upfront, 404, 402}, {jobapi.OnSuccess, 502, 402}} {
 		c := visit(t, market, options{Charge: tt.charge})
-		c.working(providertest.Answer(tt.answer, ``))
+		c.working(gatewaytest.Answer(tt.answer, ``))
 		for range 3 {
-			c.wantFailure(c.buy(), provider.CodeServiceFailed, tt.charge == provider.Upfront)
+			c.wantFailure(c.buy(), jobapi.CodeServiceFailed, tt.charge == jobapi.Upfront)
 		}
-		if got := c.send(c.create(provider.Ticket{}), nil).Status; got != tt.want {
+		if got := c.send(c.create(jobapi.Ticket{}), nil).Status; got != tt.want {
 			t.Errorf("%+v: got %d", tt, got)
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
@@ -27,15 +27,15 @@ func liveHeap() int {
 
 // It is not parallel, since it measures the heap.
 func TestALargeResult(t *testing.T) {
-	c := visit(t, providertest.NewMarket(t), options{})
+	c := visit(t, gatewaytest.NewMarket(t), options{})
 	noise := make([]byte, 4<<20)
 	rand.Read(noise)
 	output := `{"words":3,"text":"` + hex.EncodeToString(noise) + `"}`
-	c.Upstream.Meddle(providertest.Answer(200, " "+output+"\n"))
-	ticket := provider.NewTicket()
+	c.Upstream.Meddle(gatewaytest.Answer(200, " "+output+"\n"))
+	ticket := jobapi.NewTicket()
 	c.send(c.create(ticket), c.sign())
-	c.await(ticket, provider.Succeeded)
-	whole := c.send(client.GetResult(c.Front.URL, ticket), nil)
+	c.await(ticket, jobapi.Succeeded)
+	whole := c.send(jobclient.GetResult(c.Front.URL, ticket), nil)
 	withHeaders := func(request buyer.Request, byteRange, etag string) *buyer.Response {
 		request.Header.Set("Range", "bytes="+byteRange)
 		request.Header.Set("If-Range", etag)
@@ -49,7 +49,7 @@ func TestALargeResult(t *testing.T) {
 		server.Config.WriteTimeout = time.Nanosecond
 		server.Start()
 		defer server.Close()
-		for _, request := range []buyer.Request{client.GetResult(server.URL, ticket), client.CreateJob(server.URL+"/services/word-count/jobs", ticket, []byte(providertest.Input))} {
+		for _, request := range []buyer.Request{jobclient.GetResult(server.URL, ticket), jobclient.CreateJob(server.URL+"/services/word-count/jobs", ticket, []byte(gatewaytest.Input))} {
 			if job := c.job(c.send(request, nil)); string(job.Output) != output {
 				c.t.Errorf("%s gave %d bytes of %d", request.URL, len(job.Output), len(output))
 			}
@@ -58,28 +58,28 @@ func TestALargeResult(t *testing.T) {
 	c.run("can be resumed", func(c customer) {
 		size, etag := len(whole.Body), whole.Header.Get("ETag")
 		for _, span := range [][2]int{{0, 0}, {7, 300_000}, {5_000_001, size - 1}, {size - 1, size - 1}} {
-			part := withHeaders(client.GetResult(c.Front.URL, ticket), fmt.Sprintf("%d-%d", span[0], span[1]), etag)
+			part := withHeaders(jobclient.GetResult(c.Front.URL, ticket), fmt.Sprintf("%d-%d", span[0], span[1]), etag)
 			if part.Status != http.StatusPartialContent || !bytes.Equal(part.Body, whole.Body[span[0]:span[1]+1]) {
 				c.t.Errorf("%v: got %d with %d bytes", span, part.Status, len(part.Body))
 			}
 		}
 		for name, response := range map[string]*buyer.Response{
-			"another ETag":     withHeaders(client.GetResult(c.Front.URL, ticket), "1-", `"other"`),
-			"a list of ranges": withHeaders(client.GetResult(c.Front.URL, ticket), "0-1,5-6", etag),
+			"another ETag":     withHeaders(jobclient.GetResult(c.Front.URL, ticket), "1-", `"other"`),
+			"a list of ranges": withHeaders(jobclient.GetResult(c.Front.URL, ticket), "0-1,5-6", etag),
 			"create-job":       withHeaders(c.create(ticket), "1-", etag),
 		} {
 			if response.Status != http.StatusOK || !bytes.Equal(response.Body, whole.Body) {
 				c.t.Errorf("%s: got %d with %d bytes", name, response.Status, len(response.Body))
 			}
 		}
-		stranger := provider.Ticket{ID: ticket.ID, Token: provider.NewTicket().Token}
-		c.wantProblem(withHeaders(client.GetResult(c.Front.URL, stranger), "1-", etag), 404, provider.CodeJobNotFound)
+		stranger := jobapi.Ticket{ID: ticket.ID, Token: jobapi.NewTicket().Token}
+		c.wantProblem(withHeaders(jobclient.GetResult(c.Front.URL, stranger), "1-", etag), 404, jobapi.CodeJobNotFound)
 	})
 	c.run("is not held in memory for slow readers", func(c customer) {
 		const readers = 10
 		before := liveHeap()
 		for range readers {
-			asked := client.GetResult(c.Front.URL, ticket)
+			asked := jobclient.GetResult(c.Front.URL, ticket)
 			request, err := http.NewRequestWithContext(c.t.Context(), asked.Method, asked.URL, nil)
 			c.check(err)
 			request.Header = asked.Header

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -75,7 +75,7 @@ func (r *reservation) reserve(ctx context.Context, price *big.Int) error {
 			p.readAt = time.Now()
 		}
 		if total.Cmp(&p.limit) > 0 {
-			return problem(provider.CodeRateLimited, "The payer's jobs in progress leave too little USDC for this one. Nothing was charged.").
+			return problem(jobapi.CodeRateLimited, "The payer's jobs in progress leave too little USDC for this one. Nothing was charged.").
 				retryAfter(balanceLifetime)
 		}
 	}

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/buyer"
 )
@@ -17,9 +17,9 @@ func TestS2WorkThatOutlastsItsPaymentIsNotCharged(t *testing.T) {
 	c := alone(t, options{})
 	c.Upstream.Block(t, "/count")
 	// The facilitator would take this for expired on a slow machine.
-	c.Facilitator.Once("/verify", providertest.Answer(200, `{"isValid":true}`))
-	payment := c.signFor(c.Buyer.Key, providertest.Price, 5)
-	c.wantFailure(c.await(c.start(payment), provider.Failed), provider.CodeTimeout, false)
+	c.Facilitator.Once("/verify", gatewaytest.Answer(200, `{"isValid":true}`))
+	payment := c.signFor(c.Buyer.Key, gatewaytest.Price, 5)
+	c.wantFailure(c.await(c.start(payment), jobapi.Failed), jobapi.CodeTimeout, false)
 	if c.Facilitator.Calls("/settle") > 0 {
 		t.Error("it was settled")
 	}
@@ -29,10 +29,10 @@ func TestQ4AJobThatCannotStartInTimeFailsWhileItWaits(t *testing.T) {
 	c := alone(t, options{Edits: []string{"# concurrency = 8", "concurrency = 1"}})
 	c.Upstream.Block(t, "/count")
 	first := c.start(c.sign())
-	c.await(first, provider.Running)
-	c.Facilitator.Once("/verify", providertest.Answer(200, `{"isValid":true}`))
-	c.wantFailure(c.await(c.start(c.signFor(c.Buyer.Key, providertest.Price, 5)), provider.Failed), provider.CodeTimeout, false)
-	c.await(first, provider.Running)
+	c.await(first, jobapi.Running)
+	c.Facilitator.Once("/verify", gatewaytest.Answer(200, `{"isValid":true}`))
+	c.wantFailure(c.await(c.start(c.signFor(c.Buyer.Key, gatewaytest.Price, 5)), jobapi.Failed), jobapi.CodeTimeout, false)
+	c.await(first, jobapi.Running)
 }
 
 func TestJ9AJobThatOverrunsIsNotHeldBeyondTheHold(t *testing.T) {
@@ -41,14 +41,14 @@ func TestJ9AJobThatOverrunsIsNotHeldBeyondTheHold(t *testing.T) {
 	payment := c.sign()
 	ctx, cancel := context.WithTimeout(t.Context(), 25*time.Second) // any request ends at 28 s
 	defer cancel()
-	if response, err := c.Buyer.Send(ctx, c.create(provider.NewTicket()), payment); err != nil || response.Status != http.StatusAccepted {
+	if response, err := c.Buyer.Send(ctx, c.create(jobapi.NewTicket()), payment); err != nil || response.Status != http.StatusAccepted {
 		t.Errorf("got %+v, %v", response, err)
 	}
 }
 
 func TestQueue(t *testing.T) {
 	// Room for one running job and two queued.
-	c := alone(t, options{Charge: provider.Upfront, Hold: time.Millisecond, Edits: []string{
+	c := alone(t, options{Charge: jobapi.Upfront, Hold: time.Millisecond, Edits: []string{
 		"# concurrency = 8", "concurrency = 1", "# max_queue_wait_seconds = 20", "max_queue_wait_seconds = 100",
 		"# expected_duration_seconds = 1", "expected_duration_seconds = 50",
 	}})
@@ -56,21 +56,21 @@ func TestQueue(t *testing.T) {
 	const capacity = 3
 	payments := make([]*buyer.Payment, 101*capacity)
 	for i := range payments {
-		payments[i] = c.signFor(c.Buyer.Key, providertest.Price, 20_000)
+		payments[i] = c.signFor(c.Buyer.Key, gatewaytest.Price, 20_000)
 	}
-	var tickets []provider.Ticket
+	var tickets []jobapi.Ticket
 	c.run("J8 J9 Q5 Q6 a job that is not done gets a 202 and its place", func(c customer) {
 		for i := range capacity {
-			ticket := provider.NewTicket()
+			ticket := jobapi.NewTicket()
 			response := c.send(c.create(ticket), payments[i])
 			if response.Status != 202 || response.Header.Get("Location") != c.Front.URL+"/jobs/"+ticket.ID || response.Header.Get("Retry-After") == "" {
 				c.t.Fatalf("got %d %v", response.Status, response.Header)
 			}
 			if tickets = append(tickets, ticket); i == 0 {
-				c.await(ticket, provider.Running)
+				c.await(ticket, jobapi.Running)
 				continue
 			}
-			job := c.await(ticket, provider.Queued)
+			job := c.await(ticket, jobapi.Queued)
 			if wait := job.Queue.EstimatedStartAt.Sub(job.UpdatedAt); job.Queue.Position != i || wait < time.Duration(i)*49*time.Second || job.Charged != true {
 				c.t.Errorf("job %d: got %+v, charged %v", i, job.Queue, job.Charged)
 			}
@@ -78,9 +78,9 @@ func TestQueue(t *testing.T) {
 	})
 	c.run("Q1 Q2 Q3 Q7 P8 at capacity nothing is asked for or charged", func(c customer) {
 		for _, payment := range []*buyer.Payment{nil, payments[capacity]} {
-			c.wantProblem(c.send(c.create(provider.NewTicket()), payment), 503, provider.CodeUnavailable)
+			c.wantProblem(c.send(c.create(jobapi.NewTicket()), payment), 503, jobapi.CodeUnavailable)
 		}
-		c.await(tickets[0], provider.Running)
+		c.await(tickets[0], jobapi.Running)
 		if c.Facilitator.Calls("/verify") != capacity {
 			c.t.Error("a payment was verified")
 		}
@@ -89,7 +89,7 @@ func TestQueue(t *testing.T) {
 		release()
 		var previous time.Time
 		for _, ticket := range tickets {
-			job := c.await(ticket, provider.Succeeded)
+			job := c.await(ticket, jobapi.Succeeded)
 			if job.UpdatedAt.Before(previous) {
 				c.t.Error("a job overtook another")
 			}
@@ -101,7 +101,7 @@ func TestQueue(t *testing.T) {
 		// The facilitator's pace would decide how many verifications time out.
 		c.Facilitator.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 			if r.URL.Path == "/verify" {
-				providertest.Answer(200, `{"isValid":true}`)(w, r, server)
+				gatewaytest.Answer(200, `{"isValid":true}`)(w, r, server)
 			} else {
 				server.ServeHTTP(w, r)
 			}
@@ -128,7 +128,7 @@ func TestQ1ABurstOfAHundredTimesCapacityIsOnlyAskedToPayOrWait(t *testing.T) {
 	}
 	c.Upstream.Block(t, "/count")
 	for range 2 {
-		c.await(c.start(c.sign()), provider.Running)
+		c.await(c.start(c.sign()), jobapi.Running)
 	}
 	if statuses := burst(c, make([]*buyer.Payment, 200)); statuses[429] == 0 || statuses[503] == 0 || statuses[429]+statuses[503] != 200 {
 		t.Errorf("full: got %v", statuses)
@@ -142,7 +142,7 @@ func burst(c customer, payments []*buyer.Payment) map[int]int {
 	statuses := map[int]int{}
 	for _, payment := range payments {
 		all.Go(func() {
-			response, err := c.Buyer.Send(c.t.Context(), c.create(provider.NewTicket()), payment)
+			response, err := c.Buyer.Send(c.t.Context(), c.create(jobapi.NewTicket()), payment)
 			mu.Lock()
 			defer mu.Unlock()
 			if err != nil {

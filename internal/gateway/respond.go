@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -20,31 +20,31 @@ var problemKinds = map[string]struct {
 	status int
 	title  string
 }{
-	provider.CodeInvalidRequest:       {http.StatusBadRequest, "The request is malformed"},
-	provider.CodeInvalidInput:         {http.StatusBadRequest, "The input does not fit the service's inputSchema"},
-	provider.CodeServiceNotFound:      {http.StatusNotFound, "There is no such service"},
-	provider.CodeJobNotFound:          {http.StatusNotFound, "There is no job with this id and token"},
-	provider.CodeRequestInProgress:    {http.StatusConflict, "This job's payment is being processed"},
-	provider.CodePayloadTooLarge:      {http.StatusRequestEntityTooLarge, "The input is too large"},
-	provider.CodeIdempotencyKeyReused: {http.StatusUnprocessableEntity, "This job id belongs to another request"},
-	provider.CodeRateLimited:          {http.StatusTooManyRequests, "Too many requests from this caller"},
-	provider.CodeUnavailable:          {http.StatusServiceUnavailable, "The service is unavailable"},
-	provider.CodeServiceFailed:        {title: "The work failed"},
-	provider.CodeOutputInvalid:        {title: "The output did not fit the service's outputSchema"},
-	provider.CodeTimeout:              {title: "The work did not finish in time"},
-	provider.CodePaymentFailed:        {title: "The payment was not settled"},
+	jobapi.CodeInvalidRequest:       {http.StatusBadRequest, "The request is malformed"},
+	jobapi.CodeInvalidInput:         {http.StatusBadRequest, "The input does not fit the service's inputSchema"},
+	jobapi.CodeServiceNotFound:      {http.StatusNotFound, "There is no such service"},
+	jobapi.CodeJobNotFound:          {http.StatusNotFound, "There is no job with this id and token"},
+	jobapi.CodeRequestInProgress:    {http.StatusConflict, "This job's payment is being processed"},
+	jobapi.CodePayloadTooLarge:      {http.StatusRequestEntityTooLarge, "The input is too large"},
+	jobapi.CodeIdempotencyKeyReused: {http.StatusUnprocessableEntity, "This job id belongs to another request"},
+	jobapi.CodeRateLimited:          {http.StatusTooManyRequests, "Too many requests from this caller"},
+	jobapi.CodeUnavailable:          {http.StatusServiceUnavailable, "The service is unavailable"},
+	jobapi.CodeServiceFailed:        {title: "The work failed"},
+	jobapi.CodeOutputInvalid:        {title: "The output did not fit the service's outputSchema"},
+	jobapi.CodeTimeout:              {title: "The work did not finish in time"},
+	jobapi.CodePaymentFailed:        {title: "The payment was not settled"},
 }
 
 // A refusal is a problem with its Retry-After.
 type refusal struct {
-	*provider.Problem
+	*jobapi.Problem
 	wait time.Duration
 }
 
 // problem's detail must never quote a header, a payment or a token [E2].
 func problem(code, detail string) *refusal {
 	kind := problemKinds[code]
-	return &refusal{Problem: &provider.Problem{
+	return &refusal{Problem: &jobapi.Problem{
 		Type: "urn:stellar-agent-services:error:" + code, Title: kind.title, Status: kind.status, Code: code, Detail: detail,
 	}}
 }
@@ -67,13 +67,13 @@ func (h handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		if r.Context().Err() == nil {
 			slog.WarnContext(r.Context(), "the gateway cannot answer", "route", r.Pattern, "error", err)
 		}
-		refused = problem(provider.CodeUnavailable, "Something that the gateway depends on is down. Send the same request again.").retryAfter(2 * time.Second)
+		refused = problem(jobapi.CodeUnavailable, "Something that the gateway depends on is down. Send the same request again.").retryAfter(2 * time.Second)
 	}
 	if refused.wait > 0 {
 		setRetryAfter(w, refused.wait)
 	}
 	body, _ := json.Marshal(refused.Problem, jsontext.AllowInvalidUTF8(true)) // strings and numbers only
-	write(w, refused.Status, provider.ProblemMediaType, body)
+	write(w, refused.Status, jobapi.ProblemMediaType, body)
 }
 
 // setRetryAfter keeps to whole seconds from 1 to 60 [Q6].
@@ -91,16 +91,16 @@ func write(w http.ResponseWriter, status int, mediaType string, body []byte) {
 // readJob serves check-status and get-result, which never look at a payment [J11].
 func (g *Gateway) readJob(withOutput bool) handler {
 	return func(w http.ResponseWriter, r *http.Request) error {
-		ticket := provider.Ticket{ID: r.PathValue("id"), Token: r.Header.Get(provider.HeaderJobToken)}
+		ticket := jobapi.Ticket{ID: r.PathValue("id"), Token: r.Header.Get(jobapi.HeaderJobToken)}
 		if !ticket.Valid() {
-			return problem(provider.CodeJobNotFound, "")
+			return problem(jobapi.CodeJobNotFound, "")
 		}
 		j, err := g.store.get(r.Context(), ticket.ID, withOutput)
 		if err != nil {
 			return err
 		}
 		if j == nil || !j.openedBy(ticket) || j.expired(time.Now()) {
-			return problem(provider.CodeJobNotFound, "") // [J10]
+			return problem(jobapi.CodeJobNotFound, "") // [J10]
 		}
 		view, err := g.describe(r.Context(), j, withOutput)
 		if err != nil {
@@ -110,7 +110,7 @@ func (g *Gateway) readJob(withOutput bool) handler {
 	}
 }
 
-func (j *job) openedBy(ticket provider.Ticket) bool {
+func (j *job) openedBy(ticket jobapi.Ticket) bool {
 	return subtle.ConstantTimeCompare(j.TokenHash, ticket.TokenHash()) == 1 // [J3]
 }
 
@@ -121,14 +121,14 @@ func (g *Gateway) describe(ctx context.Context, j *job, withOutput bool) (*jobVi
 		return nil, err
 	}
 	switch q := g.queues[j.Service]; {
-	case q != nil && j.Stage == provider.Queued:
+	case q != nil && j.Stage == jobapi.Queued:
 		running, queued, err := g.store.ahead(ctx, j)
 		if err != nil {
 			return nil, err
 		}
 		view.wait = q.wait(running + queued)
-		view.Queue = &provider.Place{Position: queued + 1, EstimatedStartAt: time.Now().Add(view.wait).UTC().Truncate(time.Second)}
-	case q != nil && j.Stage == provider.Running:
+		view.Queue = &jobapi.Place{Position: queued + 1, EstimatedStartAt: time.Now().Add(view.wait).UTC().Truncate(time.Second)}
+	case q != nil && j.Stage == jobapi.Running:
 		view.wait = max(q.pace()-time.Since(j.UpdatedAt), 0)
 	}
 	return view, nil
@@ -154,7 +154,7 @@ func (g *Gateway) writeJob(w http.ResponseWriter, r *http.Request, view *jobView
 // answerCreate is writeJob with what only create-job adds.
 func (g *Gateway) answerCreate(w http.ResponseWriter, r *http.Request, view *jobView) error {
 	if !view.Status.Final() {
-		w.Header().Set("Location", provider.StatusURL(g.Shop.Manifest.BaseURL, view.ID))
+		w.Header().Set("Location", jobapi.StatusURL(g.Shop.Manifest.BaseURL, view.ID))
 	}
 	if receipt := view.Payment; receipt != nil { // [P10]
 		header, err := x402.EncodeHeader(x402.SettleResponse{Success: true, Payer: receipt.Payer, Transaction: receipt.Transaction, Network: receipt.Network})

@@ -14,7 +14,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/sdk/buyer"
 )
@@ -85,7 +85,7 @@ func (w *resumer) Work(ctx context.Context, runner *river.Job[resumeArgs]) error
 	g.runs.Store(r, nil)
 	defer g.runs.Delete(r)
 	defer r.vacate()
-	if err := g.drive(ctx, r); err != nil || r.Stage != provider.PaymentUncertain {
+	if err := g.drive(ctx, r); err != nil || r.Stage != jobapi.PaymentUncertain {
 		return err
 	}
 	// Look less often as an outage drags on.

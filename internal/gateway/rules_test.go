@@ -19,7 +19,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"pgregory.net/rapid"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/seeded"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -84,13 +84,13 @@ func TestQ2NothingIsSoldWhileTheAPIIsOutOfReach(t *testing.T) {
 	schemas := schemacheck.New()
 	defer schemas.Close()
 	s := &service{inputs: schemas.Own("input", []byte(`{}`)), upstream: &upstream{method: http.MethodPost, url: "http://api.invalid", header: http.Header{}}}
-	s.ExpectedDurationSeconds, s.Capacity = 1, &provider.Capacity{Concurrency: 2}
+	s.ExpectedDurationSeconds, s.Capacity = 1, &jobapi.Capacity{Concurrency: 2}
 	synctest.Test(t, func(t *testing.T) {
 		g := &Gateway{ledgers: stellarrpc.NewFollower(nil)}
 		refusedAsDown := func() bool {
 			synctest.Wait()
 			refused, _ := errors.AsType[*refusal](g.admit(t.Context(), &order{queue: newQueue(s), input: []byte(`{}`)}, ""))
-			return refused != nil && refused.Code == provider.CodeUnavailable
+			return refused != nil && refused.Code == jobapi.CodeUnavailable
 		}
 		client := &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
 			return nil, &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}
@@ -153,7 +153,7 @@ func TestClassify(t *testing.T) {
 		{x402.SettleResponse{}, &x402.StatusError{Status: 503}, unanswered},
 		{x402.SettleResponse{}, nil, unanswered},
 	} {
-		if got := classify(tt.answer, tt.err, provider.Upfront); got != tt.want {
+		if got := classify(tt.answer, tt.err, jobapi.Upfront); got != tt.want {
 			t.Errorf("%+v: got %v", tt, got)
 		}
 	}
@@ -161,7 +161,7 @@ func TestClassify(t *testing.T) {
 
 func TestQ4SlotsGoToTheOldestJobsHoweverTheyAreResumed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		q := &queue{service: &service{Service: provider.Service{Capacity: &provider.Capacity{Concurrency: 1}}}}
+		q := &queue{service: &service{Service: jobapi.Service{Capacity: &jobapi.Capacity{Concurrency: 1}}}}
 		epoch, served := time.Now(), make(chan int, 5)
 		for _, age := range []int{3, 0, 4, 1, 2} {
 			go func() {
@@ -194,13 +194,13 @@ func TestQ2NoJobIsTakenThatWouldWaitTooLong(t *testing.T) {
 	t.Parallel()
 	seeded.Check(t, func(t *rapid.T) {
 		q := &queue{service: &service{requirements: x402.Requirements{MaxTimeoutSeconds: rapid.IntRange(30, 300).Draw(t, "timeout")}}}
-		q.Charge = rapid.SampledFrom([]provider.Charge{provider.OnSuccess, provider.Upfront}).Draw(t, "charge")
+		q.Charge = rapid.SampledFrom([]jobapi.Charge{jobapi.OnSuccess, jobapi.Upfront}).Draw(t, "charge")
 		q.ExpectedDurationSeconds = rapid.IntRange(1, 15).Draw(t, "expected")
-		q.Capacity = &provider.Capacity{Concurrency: rapid.IntRange(1, 50).Draw(t, "slots"), MaxQueueWaitSeconds: rapid.IntRange(0, 600).Draw(t, "wait")}
+		q.Capacity = &jobapi.Capacity{Concurrency: rapid.IntRange(1, 50).Draw(t, "slots"), MaxQueueWaitSeconds: rapid.IntRange(0, 600).Draw(t, "wait")}
 		q.observe(time.Duration(rapid.IntRange(0, 100).Draw(t, "took")) * time.Second)
 		fits := func(ahead int) bool {
 			return q.wait(ahead) <= time.Duration(q.Capacity.MaxQueueWaitSeconds)*time.Second &&
-				(q.Charge == provider.Upfront || q.wait(ahead)+q.pace()+settleMargin <= time.Duration(q.requirements.MaxTimeoutSeconds)*time.Second)
+				(q.Charge == jobapi.Upfront || q.wait(ahead)+q.pace()+settleMargin <= time.Duration(q.requirements.MaxTimeoutSeconds)*time.Second)
 		}
 		if limit := q.limit(); !fits(limit-1) || fits(limit) {
 			t.Fatalf("the limit is %d", limit)
@@ -224,9 +224,9 @@ func TestP6TheDeclarationSurvivesReferencesAndSize(t *testing.T) {
 		{large, referring, `{}`, 0, true},
 		{referring, referring, large, 0, false},
 	} {
-		m := &provider.Manifest{}
-		m.Payment.Accepts = []provider.Option{{}}
-		s := &provider.Service{InputSchema: []byte(tt.input), OutputSchema: []byte(tt.output), Examples: []provider.Example{{Input: []byte(tt.example), Output: []byte(tt.example)}}}
+		m := &jobapi.Manifest{}
+		m.Payment.Accepts = []jobapi.Option{{}}
+		s := &jobapi.Service{InputSchema: []byte(tt.input), OutputSchema: []byte(tt.output), Examples: []jobapi.Example{{Input: []byte(tt.example), Output: []byte(tt.example)}}}
 		c, err := newChallenge(t.Context(), schemas, m, s)
 		if err != nil || len(c.body) > maxChallengeBytes || bytes.Count(c.body, []byte("kept")) != tt.kept || (c.Extensions != nil) != tt.declared {
 			t.Errorf("got %.600s, %v; want %d schemas kept", c.body, err, tt.kept)

@@ -8,7 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/sdk/buyer"
 )
@@ -40,8 +40,8 @@ func (r *run) uncollectable() bool {
 
 // startIfFree spares a job that need not wait the write of being queued.
 func (r *run) startIfFree() {
-	if r.Stage == provider.Queued && r.queue.trySlot() {
-		r.Stage, r.hasSlot = provider.Running, true
+	if r.Stage == jobapi.Queued && r.queue.trySlot() {
+		r.Stage, r.hasSlot = jobapi.Running, true
 	}
 }
 
@@ -86,7 +86,7 @@ func (g *Gateway) drive(ctx context.Context, r *run) error {
 	for {
 		before := *r.job
 		err := g.step(ctx, r)
-		if err != nil || r.Stage == provider.PaymentUncertain && before.Stage == r.Stage && before.Transaction == r.Transaction {
+		if err != nil || r.Stage == jobapi.PaymentUncertain && before.Stage == r.Stage && before.Transaction == r.Transaction {
 			return err
 		}
 		r.startIfFree()
@@ -107,7 +107,7 @@ func (g *Gateway) drive(ctx context.Context, r *run) error {
 		if r.Stage.Final() {
 			slog.InfoContext(ctx, "job finished", "job", r.ID, "service", r.Service, "status", r.Stage, "code", r.ErrorCode, "charged", r.SettledAt != nil)
 		}
-		if r.Stage.Final() || r.Stage == provider.PaymentUncertain {
+		if r.Stage.Final() || r.Stage == jobapi.PaymentUncertain {
 			return nil
 		}
 	}
@@ -128,11 +128,11 @@ func (g *Gateway) save(ctx context.Context, before, after *job, output []byte) e
 func (g *Gateway) step(ctx context.Context, r *run) error {
 	switch {
 	case r.uncollectable() && (r.uncommitted() || r.Stage == settling):
-		r.fail(provider.CodeServiceFailed, "The request was interrupted.")
+		r.fail(jobapi.CodeServiceFailed, "The request was interrupted.")
 		return nil
 	case r.Stage == settling:
 		return g.settle(ctx, r)
-	case r.Stage == provider.PaymentUncertain:
+	case r.Stage == jobapi.PaymentUncertain:
 		return g.resolve(ctx, r)
 	case r.hasSlot:
 		return g.work(ctx, r)
@@ -168,7 +168,7 @@ func (g *Gateway) awaitRuns() {
 
 // whilePayable ends once the work would leave no time to settle [S2].
 func (j *job) whilePayable(ctx context.Context) (context.Context, context.CancelFunc) {
-	if j.Charge == provider.OnSuccess {
+	if j.Charge == jobapi.OnSuccess {
 		return context.WithDeadline(ctx, j.WorkBy)
 	}
 	return context.WithCancel(ctx)
@@ -182,9 +182,9 @@ func (r *run) awaitSlot(ctx context.Context) error {
 		pause = regroupPause
 	}
 	if r.queue.awaitSlot(waiting, r.CreatedAt, pause) == nil {
-		r.Stage, r.hasSlot = provider.Running, true
+		r.Stage, r.hasSlot = jobapi.Running, true
 	} else {
-		r.fail(provider.CodeTimeout, "The payment would have expired before the job could start.") // [Q4]
+		r.fail(jobapi.CodeTimeout, "The payment would have expired before the job could start.") // [Q4]
 	}
 	return ctx.Err()
 }

@@ -11,7 +11,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
@@ -40,7 +40,7 @@ const (
 	taken     // it is another caller's to collect
 )
 
-func classify(answer x402.SettleResponse, err error, charge provider.Charge) settleResult {
+func classify(answer x402.SettleResponse, err error, charge jobapi.Charge) settleResult {
 	if status, ok := errors.AsType[*x402.StatusError](err); ok && status.Status == http.StatusTooManyRequests {
 		return postponed
 	} else if err != nil {
@@ -63,7 +63,7 @@ func classify(answer x402.SettleResponse, err error, charge provider.Charge) set
 		result = postponed
 	case "payer_cooldown":
 		// It may last an hour. Finished work is worth the wait, and a place in the queue is not.
-		if result = rejected; charge == provider.OnSuccess {
+		if result = rejected; charge == jobapi.OnSuccess {
 			result = postponed
 		}
 	case "insufficient_funds", "network_mismatch", "verification_failed":
@@ -90,9 +90,9 @@ func (g *Gateway) settle(ctx context.Context, r *run) error {
 		case result == settled:
 			r.paid(r.Transaction, time.Now())
 		case result == unanswered || result == failed:
-			r.Stage = provider.PaymentUncertain
+			r.Stage = jobapi.PaymentUncertain
 		case result != postponed || time.Now().After(r.WorkBy):
-			r.fail(provider.CodePaymentFailed, reason)
+			r.fail(jobapi.CodePaymentFailed, reason)
 		default:
 			if err := buyer.Sleep(ctx, settlePause); err != nil {
 				return err
@@ -118,7 +118,7 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 			r.paid(r.Transaction, time.Now())
 			return nil
 		case result == taken && r.APIKeyHash != nil:
-			r.fail(provider.CodePaymentFailed, reason)
+			r.fail(jobapi.CodePaymentFailed, reason)
 			return nil
 		}
 		if outcome.Fate == landing.Pending {
@@ -128,7 +128,7 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 		case outcome.Fate == landing.Pending:
 			return nil
 		case outcome.Fate != landing.Landed:
-			r.fail(provider.CodePaymentFailed, "The authorization can no longer be used.")
+			r.fail(jobapi.CodePaymentFailed, "The authorization can no longer be used.")
 			return nil
 		case result != unanswered && result != postponed, attempt == verdictAttempts:
 			r.paid(outcome.Hash, time.Now())
@@ -183,7 +183,7 @@ func (g *Gateway) ask(ctx context.Context, r *run, timeout time.Duration) (_ set
 	defer cancel()
 	// An answer that is lost in silence would otherwise hold a paid job for the whole timeout.
 	hint, firstLook := r.Transaction, settleLedgers*g.ledgers.Interval()
-	if r.Stage == provider.PaymentUncertain {
+	if r.Stage == jobapi.PaymentUncertain {
 		firstLook = settlePause
 	}
 	watch := time.AfterFunc(firstLook, func() {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
@@ -19,15 +19,15 @@ import (
 
 func passOn(w http.ResponseWriter, r *http.Request, server http.Handler) { server.ServeHTTP(w, r) }
 
-func refuse(reason string) providertest.Meddler {
-	return providertest.Answer(200, `{"success":false,"errorReason":"`+reason+`","transaction":"","network":"stellar:testnet"}`)
+func refuse(reason string) gatewaytest.Meddler {
+	return gatewaytest.Answer(200, `{"success":false,"errorReason":"`+reason+`","transaction":"","network":"stellar:testnet"}`)
 }
 
 // invalid is what the stock facilitator says of a payment that has landed.
 var invalid = refuse("invalid_exact_stellar_payload_simulation_failed")
 
 // settling has the facilitator answer each call to settle as the next meddler does.
-func (c customer) settling(meddlers ...providertest.Meddler) {
+func (c customer) settling(meddlers ...gatewaytest.Meddler) {
 	var calls atomic.Int32
 	c.Facilitator.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.URL.Path != "/settle" {
@@ -38,12 +38,12 @@ func (c customer) settling(meddlers ...providertest.Meddler) {
 	})
 }
 
-func (c customer) uncertain(payment *buyer.Payment) provider.Ticket {
+func (c customer) uncertain(payment *buyer.Payment) jobapi.Ticket {
 	ticket := c.start(payment)
 	waitfor.True(c.t, "uncertainty", func() bool {
 		return c.count("gateway_jobs WHERE id = $1 AND stage = 'payment_uncertain'", ticket.ID) == 1
 	})
-	if job := c.await(ticket, provider.PaymentUncertain); job.Charged != provider.ChargedUnknown || job.Payment != nil {
+	if job := c.await(ticket, jobapi.PaymentUncertain); job.Charged != jobapi.ChargedUnknown || job.Payment != nil {
 		c.t.Errorf("got %+v", job)
 	}
 	return ticket
@@ -61,23 +61,23 @@ func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 			c := alone(t, options{Charge: charge, Killable: true})
 			succeeds := func(c customer) {
 				c.earns(1, func() {
-					job := c.await(c.start(c.sign()), provider.Succeeded)
+					job := c.await(c.start(c.sign()), jobapi.Succeeded)
 					if tx, _ := c.Transaction(job.Payment.Transaction); !tx.Successful {
 						c.t.Errorf("the receipt names %s", job.Payment.Transaction)
 					}
 				})
 			}
 			c.run("it landed, and the facilitator never says so", func(c customer) {
-				c.settling(providertest.LoseAnswer, invalid)
+				c.settling(gatewaytest.LoseAnswer, invalid)
 				succeeds(c)
 			})
 			c.run("it landed, and every answer is lost", func(c customer) {
-				c.settling(providertest.LoseAnswer)
+				c.settling(gatewaytest.LoseAnswer)
 				succeeds(c)
 			})
 			c.run("it landed, and the job's runner never hears of it", func(c customer) {
 				c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
-					providertest.Record(r, server)
+					gatewaytest.Record(r, server)
 					_, _ = c.DB.Exec(r.Context(), `UPDATE gateway_jobs SET runner = -1 WHERE runner = 0`)
 					<-c.t.Context().Done()
 				}, invalid)
@@ -89,29 +89,29 @@ func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 				ticket := c.uncertain(payment)
 				hash, err := c.Land(c.envelope(payment))
 				c.check(err)
-				if job := c.await(ticket, provider.Succeeded); job.Payment.Transaction != hash {
+				if job := c.await(ticket, jobapi.Succeeded); job.Payment.Transaction != hash {
 					c.t.Errorf("the receipt names %s, want %s", job.Payment.Transaction, hash)
 				}
 			})
 			c.run("it is rejected unsent", func(c customer) {
 				c.settling(invalid)
-				c.wantFailure(c.await(c.start(c.sign()), provider.Failed), provider.CodePaymentFailed, false)
+				c.wantFailure(c.await(c.start(c.sign()), jobapi.Failed), jobapi.CodePaymentFailed, false)
 			})
 			c.run("it is put off unsent", func(c customer) {
 				c.settling(refuse("settle_exact_stellar_channel_unavailable"), passOn)
 				succeeds(c)
 			})
 			c.run("it expires, and another payment of the same amount proves nothing", func(c customer) {
-				c.settling(providertest.LoseRequest)
-				payment, worked := c.signFor(c.Buyer.Key, providertest.Price, 500), c.Upstream.Calls("/count")
+				c.settling(gatewaytest.LoseRequest)
+				payment, worked := c.signFor(c.Buyer.Key, gatewaytest.Price, 500), c.Upstream.Calls("/count")
 				ticket := c.uncertain(payment)
 				_, err := c.Land(c.envelope(c.sign()))
 				c.check(err)
 				authorization, err := payment.Authorization()
 				c.check(err)
 				c.CloseLedgers(int(authorization.Expiration) - int(c.Latest().Sequence))
-				c.wantFailure(c.await(ticket, provider.Failed), provider.CodePaymentFailed, false)
-				if charge == provider.Upfront && c.Upstream.Calls("/count") > worked || c.count("gateway_jobs WHERE id = $1 AND output IS NULL", ticket.ID) != 1 {
+				c.wantFailure(c.await(ticket, jobapi.Failed), jobapi.CodePaymentFailed, false)
+				if charge == jobapi.Upfront && c.Upstream.Calls("/count") > worked || c.count("gateway_jobs WHERE id = $1 AND output IS NULL", ticket.ID) != 1 {
 					c.t.Error("the unpaid job was run, or its output kept")
 				}
 			})
@@ -122,17 +122,17 @@ func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 func TestJ13AFacilitatorThatNeverAnswersDoesNotHoldAPaidJob(t *testing.T) {
 	c := alone(t, options{})
 	c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
-		providertest.Record(r, server)
+		gatewaytest.Record(r, server)
 		<-r.Context().Done()
 	})
-	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
+	c.earns(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
 }
 
 func TestFinishedWorkOutlastsARefusalThatPasses(t *testing.T) {
 	c := alone(t, options{})
 	c.settling(refuse("settle_exact_stellar_payer_rate_limited"), refuse("settle_exact_stellar_payer_cooldown"),
 		refuse("invalid_exact_stellar_payload_fee_exceeds_maximum"), refuse("invalid_exact_stellar_payload_archived_state"), passOn)
-	if c.await(c.start(c.sign()), provider.Succeeded); c.Payments() != 1 || c.Upstream.Calls("/count") != 1 {
+	if c.await(c.start(c.sign()), jobapi.Succeeded); c.Payments() != 1 || c.Upstream.Calls("/count") != 1 {
 		t.Errorf("%v payments for %d calls of the API", c.Payments(), c.Upstream.Calls("/count"))
 	}
 }
@@ -142,18 +142,18 @@ func TestP9APaymentSpentWithAnotherSellerBuysNothingHere(t *testing.T) {
 	c := alone(t, options{})
 	for name, tt := range map[string]struct {
 		sequence xdr.SequenceNumber // added to the other seller's copy
-		first    providertest.Meddler
+		first    gatewaytest.Meddler
 	}{
 		"in the same envelope":         {0, passOn},
 		"in another envelope":          {1, passOn},
 		"while our call is being held": {0, refuse("settle_exact_stellar_channel_unavailable")},
-		"while our call is lost":       {0, providertest.LoseRequest},
+		"while our call is lost":       {0, gatewaytest.LoseRequest},
 		"while our call is pending":    {1, refuse("settlement_pending")},
 	} {
 		c.run(name, func(c customer) {
 			payment, release := c.sign(), c.Upstream.Block(c.t, "/count")
 			ticket := c.start(payment)
-			c.await(ticket, provider.Running)
+			c.await(ticket, jobapi.Running)
 			envelope, copied := c.envelope(payment), payment.Payload
 			envelope.V1.Tx.SeqNum += tt.sequence
 			copied.Payload.Transaction, _ = xdr.MarshalBase64(envelope)
@@ -163,30 +163,30 @@ func TestP9APaymentSpentWithAnotherSellerBuysNothingHere(t *testing.T) {
 			}
 			c.settling(tt.first, tt.first, passOn)
 			release()
-			c.wantFailure(c.await(ticket, provider.Failed), provider.CodePaymentFailed, false)
+			c.wantFailure(c.await(ticket, jobapi.Failed), jobapi.CodePaymentFailed, false)
 		})
 	}
 }
 
 func TestQ2AnUncertainUpfrontJobKeepsItsPlace(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront, Hold: time.Millisecond, Edits: []string{
+	c := alone(t, options{Charge: jobapi.Upfront, Hold: time.Millisecond, Edits: []string{
 		"# concurrency = 8", "concurrency = 1", "# max_queue_wait_seconds = 20", "max_queue_wait_seconds = 0",
 	}})
-	c.settling(providertest.LoseRequest)
+	c.settling(gatewaytest.LoseRequest)
 	first, second := c.sign(), c.sign()
 	c.uncertain(first)
 	waitfor.True(t, "River to have the job", func() bool { return c.Facilitator.Calls("/settle") > 2 })
-	c.wantProblem(c.send(c.create(provider.NewTicket()), second), 503, provider.CodeUnavailable)
+	c.wantProblem(c.send(c.create(jobapi.NewTicket()), second), 503, jobapi.CodeUnavailable)
 }
 
 // A facilitator keeps a success for the API key that sent the payment.
 func TestJ13APaymentSentUnderAnEarlierAPIKeyStillBuysItsJob(t *testing.T) {
 	c := alone(t, options{Killable: true})
 	c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
-		providertest.Record(r, server)
+		gatewaytest.Record(r, server)
 		c.ChangeFacilitatorKey("rotated")
 	}, refuse("settle_exact_stellar_idempotency_conflict"))
-	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
+	c.earns(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
 }
 
 // While a new key is rolled out or back, a job can pass between replicas that have each.
@@ -195,17 +195,17 @@ func TestJ13APaymentSentUnderAnInterimAPIKeyStillBuysItsJob(t *testing.T) {
 	c.settling(func(http.ResponseWriter, *http.Request, http.Handler) {
 		c.ChangeFacilitatorKey("interim")
 	}, func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
-		providertest.Record(r, server)
+		gatewaytest.Record(r, server)
 		c.ChangeFacilitatorKey("")
 	}, refuse("settle_exact_stellar_idempotency_conflict"))
-	c.earns(1, func() { c.await(c.start(c.sign()), provider.Succeeded) })
+	c.earns(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
 }
 
 // A payer can spend one payment's nonce on nothing, in the transaction that makes an equal one.
 func TestP9OneTransferBuysOneJob(t *testing.T) {
-	c := alone(t, options{Charge: provider.Upfront})
+	c := alone(t, options{Charge: jobapi.Upfront})
 	c.settling(refuse("settle_exact_stellar_transaction_failed"))
-	made, diverted := c.signFor(c.Buyer.Key, providertest.Price, 500), c.signFor(c.Buyer.Key, providertest.Price, 500)
+	made, diverted := c.signFor(c.Buyer.Key, gatewaytest.Price, 500), c.signFor(c.Buyer.Key, gatewaytest.Price, 500)
 	paid, unpaid := c.uncertain(made), c.uncertain(diverted)
 
 	a, err := diverted.Authorization()
@@ -229,7 +229,7 @@ func TestP9OneTransferBuysOneJob(t *testing.T) {
 			SourceAccount: xdr.MustMuxedAddress(c.Buyer.Key.Address()), Operations: []xdr.Operation{soroban.Operation(both, entries...)},
 		}))
 		c.check(err)
-		c.await(paid, provider.Succeeded)
-		c.wantFailure(c.await(unpaid, provider.Failed), provider.CodePaymentFailed, false)
+		c.await(paid, jobapi.Succeeded)
+		c.wantFailure(c.await(unpaid, jobapi.Failed), jobapi.CodePaymentFailed, false)
 	})
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/socket"
 	"github.com/souk402/souk/sdk/stellar"
@@ -31,7 +31,7 @@ var Starter string
 
 // A Shop is a gateway file that has been read and found right.
 type Shop struct {
-	Manifest       *provider.Manifest
+	Manifest       *jobapi.Manifest
 	ManifestURL    string
 	FacilitatorURL string
 	Network        stellar.Network
@@ -44,7 +44,7 @@ type Shop struct {
 }
 
 type service struct {
-	provider.Service
+	jobapi.Service
 	price           *big.Int
 	requirements    x402.Requirements
 	challenge       challenge
@@ -68,7 +68,7 @@ func Load(ctx context.Context, schemas *schemacheck.Checker, text string, getenv
 	if err != nil {
 		return nil, err
 	}
-	l := &loader{Shop: &Shop{Manifest: &provider.Manifest{Standard: provider.Standard}, services: map[string]*service{}}, getenv: getenv, root: root}
+	l := &loader{Shop: &Shop{Manifest: &jobapi.Manifest{Standard: jobapi.Standard}, services: map[string]*service{}}, getenv: getenv, root: root}
 	l.readTerms()
 	l.readProfile()
 	all := root.table("services")
@@ -86,9 +86,9 @@ func Load(ctx context.Context, schemas *schemacheck.Checker, text string, getenv
 	if l.manifestJSON, err = json.Marshal(l.Manifest); err != nil {
 		return nil, err
 	}
-	reader := provider.Reader{Schemas: schemas, Lane: "input", Development: true}
+	reader := jobapi.Reader{Schemas: schemas, Lane: "input", Development: true}
 	_, err = reader.Read(ctx, l.ManifestURL, l.manifestJSON)
-	if violations, ok := errors.AsType[provider.Violations](err); ok {
+	if violations, ok := errors.AsType[jobapi.Violations](err); ok {
 		for _, violation := range violations {
 			l.blameViolation(violation, all)
 		}
@@ -125,7 +125,7 @@ func (l *loader) readTerms() {
 		t.blame("public_url", "on pubnet it must be https")
 	}
 	m.BaseURL = strings.TrimRight(public.String(), "/")
-	l.ManifestURL = public.Scheme + "://" + public.Host + provider.ManifestPath
+	l.ManifestURL = public.Scheme + "://" + public.Host + jobapi.ManifestPath
 	l.FacilitatorURL = secureURL(t, "facilitator_url").String()
 
 	payTo := t.text("pay_to", "")
@@ -133,7 +133,7 @@ func (l *loader) readTerms() {
 		t.blame("pay_to", "write the G… or C… address that is to be paid; never a secret key")
 	}
 	m.Payment.Protocol, m.Payment.Version = "x402", x402.Version
-	m.Payment.Accepts = []provider.Option{{
+	m.Payment.Accepts = []jobapi.Option{{
 		Scheme: x402.SchemeExact, Network: l.Network.ID, Asset: l.Network.USDC, PayTo: payTo,
 		MaxTimeoutSeconds: t.number("payment_timeout_seconds", 60, 30, 300), Extra: x402.SponsoredFees(),
 	}}
@@ -171,15 +171,15 @@ func (l *loader) readProfile() {
 func (l *loader) readService(name string, t *table) {
 	t.require("description", "price", "upstream", "input_schema", "output_schema", "example_input", "example_output")
 	s := &service{
-		Service: provider.Service{
+		Service: jobapi.Service{
 			Name: name, Title: t.text("title", ""), Description: t.text("description", ""), Tags: t.list("tags"),
-			Charge:                  provider.Charge(t.text("charge", string(provider.OnSuccess))),
+			Charge:                  jobapi.Charge(t.text("charge", string(jobapi.OnSuccess))),
 			ExpectedDurationSeconds: t.number("expected_duration_seconds", 1, 1, int(maxWorkTime.Seconds())),
-			MaxInputBytes:           t.number("max_input_bytes", provider.DefaultMaxInputBytes, 1, 10<<20),
+			MaxInputBytes:           t.number("max_input_bytes", jobapi.DefaultMaxInputBytes, 1, 10<<20),
 			InputSchema:             t.document("input_schema"),
 			OutputSchema:            t.document("output_schema"),
-			Examples:                []provider.Example{{Input: t.document("example_input"), Output: t.document("example_output")}},
-			Capacity: &provider.Capacity{
+			Examples:                []jobapi.Example{{Input: t.document("example_input"), Output: t.document("example_output")}},
+			Capacity: &jobapi.Capacity{
 				Concurrency:         t.number("concurrency", 8, 1, 10_000),
 				MaxQueueWaitSeconds: t.number("max_queue_wait_seconds", 20, 0, 86400),
 			},
@@ -194,7 +194,7 @@ func (l *loader) readService(name string, t *table) {
 		t.blame("price", "it must be above 0")
 	}
 	payable := l.Manifest.Payment.Accepts[0].MaxTimeoutSeconds
-	if s.Charge == provider.OnSuccess && 2*s.ExpectedDurationSeconds > payable { // [S2]
+	if s.Charge == jobapi.OnSuccess && 2*s.ExpectedDurationSeconds > payable { // [S2]
 		t.blame("expected_duration_seconds", `the payment would expire first; raise payment_timeout_seconds to twice this, or set charge = "upfront"`)
 	}
 	t.refuseUnread()
@@ -244,7 +244,7 @@ func (l *loader) expand(t *table, key string, encode func(string) string) string
 }
 
 // blameViolation traces a fault in the manifest to the key that it came from.
-func (l *loader) blameViolation(v provider.Violation, services *table) {
+func (l *loader) blameViolation(v jobapi.Violation, services *table) {
 	t, key, within := l.root, "services", ""
 	servicePointer := regexp.MustCompile(`^/services/(\d+)/(examples/0/\w+|\w+)(.*)$`)
 	if match := servicePointer.FindStringSubmatch(v.Pointer); match != nil {

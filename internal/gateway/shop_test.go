@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/internal/gateway"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -18,7 +18,7 @@ func edited(edits ...string) string {
 }
 
 func load(t *testing.T, edits ...string) (*gateway.Shop, error) {
-	return gateway.Load(t.Context(), providertest.Schemas, edited(edits...), func(name string) string { return map[string]string{"MY_API_KEY": "k"}[name] })
+	return gateway.Load(t.Context(), gatewaytest.Schemas, edited(edits...), func(name string) string { return map[string]string{"MY_API_KEY": "k"}[name] })
 }
 
 func TestMistakesNameTheirKeyAndLine(t *testing.T) {

@@ -5,17 +5,17 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 )
 
 func TestAWriteInDoubtCanBeRepeatedButOnlyByItsOwner(t *testing.T) {
 	t.Parallel()
 	ctx, s := t.Context(), store{pool: pgtest.Pool(t)}
-	ours := job{ID: provider.NewTicket().ID, Charge: provider.OnSuccess, Stage: provider.Running, BindingHash: []byte{}, TokenHash: []byte{}, SettleKey: "ours"}
+	ours := job{ID: jobapi.NewTicket().ID, Charge: jobapi.OnSuccess, Stage: jobapi.Running, BindingHash: []byte{}, TokenHash: []byte{}, SettleKey: "ours"}
 	ours.touch(time.Hour)
 	sameID, samePayment, otherRunner := ours, ours, ours
-	sameID.SettleKey, sameID.Nonce, samePayment.ID, otherRunner.Runner = "theirs", 1, provider.NewTicket().ID, 7
+	sameID.SettleKey, sameID.Nonce, samePayment.ID, otherRunner.Runner = "theirs", 1, jobapi.NewTicket().ID, 7
 	for i, step := range []struct{ got, want error }{
 		{s.claim(ctx, &ours), nil},
 		{s.claim(ctx, &ours), nil},

@@ -16,7 +16,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 )
 
@@ -138,9 +138,9 @@ func send(ctx context.Context, client *http.Client, method, url string, header h
 	if resp.StatusCode/100 != 2 {
 		return nil, "", upstreamStatus(resp.StatusCode)
 	}
-	output, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, provider.MaxOutputBytes))
+	output, err := io.ReadAll(http.MaxBytesReader(nil, resp.Body, jobapi.MaxOutputBytes))
 	if err != nil {
-		return nil, "", fmt.Errorf("read an output of at most %d bytes: %w", provider.MaxOutputBytes, err)
+		return nil, "", fmt.Errorf("read an output of at most %d bytes: %w", jobapi.MaxOutputBytes, err)
 	}
 	return output, resp.Header.Get("Content-Type"), nil
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/sdk/buyer"
 )
@@ -29,17 +29,17 @@ func (g *Gateway) work(ctx context.Context, r *run) error {
 	}
 	switch status, answered := errors.AsType[upstreamStatus](err); {
 	case timedOut:
-		r.fail(provider.CodeTimeout, "")
+		r.fail(jobapi.CodeTimeout, "")
 	case answered:
-		r.fail(provider.CodeServiceFailed, status.Error())
+		r.fail(jobapi.CodeServiceFailed, status.Error())
 	case err != nil:
-		r.fail(provider.CodeServiceFailed, "")
+		r.fail(jobapi.CodeServiceFailed, "")
 	default:
 		if err := r.checkOutput(ctx, output); err != nil {
 			return err
 		}
 	}
-	if r.Stage != provider.Failed {
+	if r.Stage != jobapi.Failed {
 		api.breaker.reset()
 	} else if paid && !isInputFault(err) {
 		api.breaker.fail()
@@ -68,7 +68,7 @@ func (r *run) checkOutput(ctx context.Context, output jsontext.Value) error {
 	if failure, ok := errors.AsType[*schemacheck.Failure](err); ok {
 		// The reasons quote the output, so only the operator sees them.
 		slog.WarnContext(ctx, "the upstream API's output does not fit output_schema", "job", r.ID, "service", r.Service, "error", failure)
-		r.fail(provider.CodeOutputInvalid, "")
+		r.fail(jobapi.CodeOutputInvalid, "")
 		return nil
 	}
 	if err == nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -89,7 +89,7 @@ func TestAnAPIIsSoldListedAndVerified(t *testing.T) {
 	starter, err := os.ReadFile(file)
 	check(t, err)
 	check(t, os.WriteFile(file, []byte(fillIn(string(starter), payTo, port, service.URL, api.URL)), 0o600))
-	gateway, err := harness.StartServer(harness.Souk(shared, "gateway", file), port, provider.ManifestPath)
+	gateway, err := harness.StartServer(harness.Souk(shared, "gateway", file), port, jobapi.ManifestPath)
 	check(t, err)
 	defer gateway.Stop()
 	createURL := gateway.URL + "/services/word-count/jobs"
@@ -112,7 +112,7 @@ func TestAnAPIIsSoldListedAndVerified(t *testing.T) {
 			Payment map[string]any `json:"payment"`
 		}
 		check(t, harness.RunJSON(harness.Node(env, "js/buyer.mjs", createURL, "POST", input), &got))
-		var job provider.Job
+		var job jobapi.Job
 		if json.Unmarshal([]byte(got.Body), &job) != nil || string(job.Output) != `{"words":2}` || job.Token == "" || got.Payment["success"] != true {
 			t.Errorf("got %+v", got)
 		}
@@ -121,7 +121,7 @@ func TestAnAPIIsSoldListedAndVerified(t *testing.T) {
 		var listing string
 		waitfor.True(t, "the manifest among the listing's facts", func() bool {
 			listing = get(service.URL + "/discovery/resources")
-			return strings.Contains(listing, provider.Standard)
+			return strings.Contains(listing, jobapi.Standard)
 		})
 		if !strings.Contains(listing, `"chargeMode":"on-success"`) || !strings.Contains(listing, `"expectedDurationSeconds":1`) {
 			t.Errorf("got %s", listing)
@@ -152,7 +152,7 @@ func TestAnAPIIsSoldListedAndVerified(t *testing.T) {
 		}
 	})
 	step("souk check finds level 3", 1, func(t *testing.T) {
-		output, said, err := souk(buying, "check", "--dev", "--pay", gateway.URL+provider.ManifestPath)
+		output, said, err := souk(buying, "check", "--dev", "--pay", gateway.URL+jobapi.ManifestPath)
 		if t.Log(output); err != nil || !strings.Contains(output, "Level 3: recoverable, load-safe.") {
 			t.Errorf("got %v\n%s", err, said)
 		}

@@ -17,8 +17,8 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/gateway"
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/x402"
@@ -43,7 +43,7 @@ func TestJ13TheOfficialFacilitatorServesTooEvenIfItsAnswerIsLost(t *testing.T) {
 	lossy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		proxy := httputil.NewSingleHostReverseProxy(target)
 		if r.URL.Path == "/settle" && settlements.Add(1) == 2 {
-			providertest.LoseAnswer(w, r, proxy)
+			gatewaytest.LoseAnswer(w, r, proxy)
 		}
 		proxy.ServeHTTP(w, r)
 	}))
@@ -54,7 +54,7 @@ func TestJ13TheOfficialFacilitatorServesTooEvenIfItsAnswerIsLost(t *testing.T) {
 	port, file := harness.FreePort(), filepath.Join(t.TempDir(), "gateway.toml")
 	check(t, os.WriteFile(file, []byte(fillIn(gateway.Starter, payTo, port, lossy.URL, api.URL)), 0o600))
 	env := harness.Env{"TESTNET_RPC_URL": network.URL, "DATABASE_URL": pgtest.URL(t), "DATA_DIR": t.TempDir()}
-	selling, err := harness.StartServer(harness.Souk(env, "gateway", file), port, provider.ManifestPath)
+	selling, err := harness.StartServer(harness.Souk(env, "gateway", file), port, jobapi.ManifestPath)
 	check(t, err)
 	defer selling.Stop()
 	for range 2 {

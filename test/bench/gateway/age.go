@@ -7,8 +7,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/test/harness"
 )
@@ -56,8 +56,8 @@ func (t timing) median() time.Duration {
 
 func (s *shop) routes() []timing {
 	url := jobsURL(s.URL, plain)
-	challenge, ticket := challengeAt(url), provider.NewTicket()
-	paidJob := func(ticket provider.Ticket) buyer.Request {
+	challenge, ticket := challengeAt(url), jobapi.NewTicket()
+	paidJob := func(ticket jobapi.Ticket) buyer.Request {
 		request := newJob(url, ticket)
 		s.pay(request, challenge)
 		return request
@@ -71,14 +71,14 @@ func (s *shop) routes() []timing {
 		}}
 	}
 	return []timing{
-		route("GET "+provider.ManifestPath, provider.Standard, func() buyer.Request {
-			return buyer.Request{Method: http.MethodGet, URL: s.URL + provider.ManifestPath}
+		route("GET "+jobapi.ManifestPath, jobapi.Standard, func() buyer.Request {
+			return buyer.Request{Method: http.MethodGet, URL: s.URL + jobapi.ManifestPath}
 		}),
-		route("POST /services/NAME/jobs, unpaid", "", func() buyer.Request { return newJob(url, provider.NewTicket()) }),
-		route("POST /services/NAME/jobs, paid", succeeded, func() buyer.Request { return paidJob(provider.NewTicket()) }),
+		route("POST /services/NAME/jobs, unpaid", "", func() buyer.Request { return newJob(url, jobapi.NewTicket()) }),
+		route("POST /services/NAME/jobs, paid", succeeded, func() buyer.Request { return paidJob(jobapi.NewTicket()) }),
 		route("POST /services/NAME/jobs, repeated", succeeded, func() buyer.Request { return bought }),
-		route("GET /jobs/ID", ticket.ID, func() buyer.Request { return client.CheckStatus(s.URL, ticket) }),
-		route("GET /jobs/ID/result", succeeded, func() buyer.Request { return client.GetResult(s.URL, ticket) }),
+		route("GET /jobs/ID", ticket.ID, func() buyer.Request { return jobclient.CheckStatus(s.URL, ticket) }),
+		route("GET /jobs/ID/result", succeeded, func() buyer.Request { return jobclient.GetResult(s.URL, ticket) }),
 	}
 }
 
@@ -109,7 +109,7 @@ func (s *shop) commandsAndJobs(ctx context.Context) []timing {
 	return []timing{
 		job("gateway_resume", `stage = 'settling', runner = 0, settled_at = NULL, alive_at = '2000-01-01'`, "", `runner IS NOT NULL`),
 		job("gateway_retention", `expires_at = now()`, "default", `runner IS NULL AND payment IS NOT NULL AND expires_at < now()`),
-		command("souk gateway init", func() { harness.Run(nil, "gateway", "init", filepath.Join(s.dir, provider.NewTicket().ID)) }),
+		command("souk gateway init", func() { harness.Run(nil, "gateway", "init", filepath.Join(s.dir, jobapi.NewTicket().ID)) }),
 		command("souk gateway run --check", func() { harness.Run(s.env, "gateway", "--check", s.file) }),
 		{"souk gateway run, until it answers", 3, func() time.Duration {
 			s.Stop()

@@ -12,8 +12,8 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -87,9 +87,9 @@ func (s *shop) apply(l load, url string, cpu func() time.Duration, r *result) {
 	challenge := challengeAt(url)
 	requests := make(chan buyer.Request, l.count/turns)
 	for range cap(requests) {
-		var ticket provider.Ticket
+		var ticket jobapi.Ticket
 		if l.ticketed {
-			ticket = provider.NewTicket()
+			ticket = jobapi.NewTicket()
 		}
 		request := newJob(url, ticket)
 		if l.paying {
@@ -114,12 +114,12 @@ func (s *shop) apply(l load, url string, cpu func() time.Duration, r *result) {
 	}
 }
 
-func newJob(url string, ticket provider.Ticket) buyer.Request {
-	return client.CreateJob(url, ticket, fmt.Appendf(nil, `{"text":"Hello, %d."}`, rand.Int()))
+func newJob(url string, ticket jobapi.Ticket) buyer.Request {
+	return jobclient.CreateJob(url, ticket, fmt.Appendf(nil, `{"text":"Hello, %d."}`, rand.Int()))
 }
 
 func challengeAt(url string) x402.PaymentRequired {
-	return harness.Must(send(newJob(url, provider.Ticket{}), "").Challenge())
+	return harness.Must(send(newJob(url, jobapi.Ticket{}), "").Challenge())
 }
 
 // pay adds a payment with no signature, which the stand-in facilitator does not miss.

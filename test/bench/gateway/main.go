@@ -19,7 +19,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/gateway"
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/stellar"
@@ -81,7 +81,7 @@ func main() {
 }
 
 func (s *shop) start() {
-	s.Server = harness.Must(harness.StartServer(harness.Souk(s.env, "gateway", s.file), s.port, provider.ManifestPath))
+	s.Server = harness.Must(harness.StartServer(harness.Souk(s.env, "gateway", s.file), s.port, jobapi.ManifestPath))
 }
 
 func gatewayFile(port, backendURL string) string {

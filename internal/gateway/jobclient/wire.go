@@ -1,4 +1,4 @@
-package client
+package jobclient
 
 import (
 	"errors"
@@ -13,18 +13,18 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
 // CreateJob returns the request that creates a job. With a zero ticket, the provider makes one.
-func CreateJob(createURL string, ticket provider.Ticket, input []byte) buyer.Request {
+func CreateJob(createURL string, ticket jobapi.Ticket, input []byte) buyer.Request {
 	header := http.Header{"Content-Type": {"application/json"}}
 	if ticket.ID != "" {
-		header.Set(provider.HeaderJobID, ticket.ID)
+		header.Set(jobapi.HeaderJobID, ticket.ID)
 	}
 	if ticket.Token != "" {
-		header.Set(provider.HeaderJobToken, ticket.Token)
+		header.Set(jobapi.HeaderJobToken, ticket.Token)
 	}
 	return buyer.Request{Method: http.MethodPost, URL: createURL, Header: header, Body: input}
 }
@@ -37,25 +37,25 @@ func baseURL(createURL string) string {
 }
 
 // CheckStatus returns the request that reads a job's state.
-func CheckStatus(baseURL string, ticket provider.Ticket) buyer.Request {
+func CheckStatus(baseURL string, ticket jobapi.Ticket) buyer.Request {
 	header := http.Header{}
 	if ticket.Token != "" {
-		header.Set(provider.HeaderJobToken, ticket.Token)
+		header.Set(jobapi.HeaderJobToken, ticket.Token)
 	}
-	return buyer.Request{Method: http.MethodGet, URL: provider.StatusURL(baseURL, ticket.ID), Header: header}
+	return buyer.Request{Method: http.MethodGet, URL: jobapi.StatusURL(baseURL, ticket.ID), Header: header}
 }
 
 // GetResult returns the request that reads a job with its output.
-func GetResult(baseURL string, ticket provider.Ticket) buyer.Request {
+func GetResult(baseURL string, ticket jobapi.Ticket) buyer.Request {
 	request := CheckStatus(baseURL, ticket)
 	request.URL += "/result"
 	return request
 }
 
-// ReadJob returns the job in a response. A refusal is a *[provider.Problem].
-func ReadJob(response *buyer.Response) (*provider.Job, error) {
+// ReadJob returns the job in a response. A refusal is a *[jobapi.Problem].
+func ReadJob(response *buyer.Response) (*jobapi.Job, error) {
 	if !response.OK() {
-		var problem provider.Problem
+		var problem jobapi.Problem
 		if json.Unmarshal(response.Body, &problem) != nil || problem.Code == "" {
 			return nil, fmt.Errorf("HTTP %d without a problem code", response.Status)
 		}
@@ -67,12 +67,12 @@ func ReadJob(response *buyer.Response) (*provider.Job, error) {
 		body = body.Clone()
 		_ = body.Format(jsontext.AllowInvalidUTF8(true)) // any other fault is reported below
 	}
-	var job provider.Job
+	var job jobapi.Job
 	if err := json.Unmarshal(body, &job); err != nil {
 		return nil, fmt.Errorf("the answer is not a job: %w", err)
 	}
 	switch job.Status {
-	case provider.Queued, provider.Running, provider.Succeeded, provider.Failed, provider.PaymentUncertain:
+	case jobapi.Queued, jobapi.Running, jobapi.Succeeded, jobapi.Failed, jobapi.PaymentUncertain:
 		return &job, nil
 	}
 	return nil, fmt.Errorf("the answer has the unknown status %.40q", job.Status)

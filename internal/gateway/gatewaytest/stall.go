@@ -1,4 +1,4 @@
-package providertest
+package gatewaytest
 
 import (
 	"cmp"
@@ -21,7 +21,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/gateway"
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/sdk/buyer"
@@ -38,7 +38,7 @@ const (
 
 // Options change a stall from the starter file's.
 type Options struct {
-	Charge provider.Charge
+	Charge jobapi.Charge
 	// Edits are pairs of old and new text in the file.
 	Edits []string
 	Hold  time.Duration
@@ -85,14 +85,14 @@ func (m *Market) Open(t *testing.T, options Options) *Stall {
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.listener.Addr().String()})
 	proxy.Transport, proxy.ErrorLog = &http.Transport{DisableKeepAlives: true}, log.New(io.Discard, "", 0)
 	s.Front, s.Facilitator, s.Upstream = newTap(t, proxy), newTap(t, m.facilitator), newTap(t, http.HandlerFunc(countWords))
-	s.ManifestURL, s.CreateURL = s.Front.URL+provider.ManifestPath, s.Front.URL+"/services/word-count/jobs"
+	s.ManifestURL, s.CreateURL = s.Front.URL+jobapi.ManifestPath, s.Front.URL+"/services/word-count/jobs"
 	s.Buyer = &buyer.Buyer{
 		Key: m.NewAccount(1000 * Price), Max: "1",
 		Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: m.RPC, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}},
 	}
 	file := strings.NewReplacer(append(options.Edits,
 		`pay_to = ""`, fmt.Sprintf("pay_to = %q", s.PayTo),
-		`# charge = "on-success"`, fmt.Sprintf("charge = %q", cmp.Or(options.Charge, provider.OnSuccess)),
+		`# charge = "on-success"`, fmt.Sprintf("charge = %q", cmp.Or(options.Charge, jobapi.OnSuccess)),
 		"# payment_timeout_seconds = 60", "payment_timeout_seconds = 300",
 		"http://127.0.0.1:8402", s.Front.URL, "http://127.0.0.1:8080", s.Facilitator.URL, "http://127.0.0.1:3000", s.Upstream.URL,
 	)...).Replace(gateway.Starter)

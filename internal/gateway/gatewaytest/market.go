@@ -1,7 +1,7 @@
-// Package providertest runs a gateway for a test among real parts: a sandbox
+// Package gatewaytest runs a gateway for a test among real parts: a sandbox
 // network, Souk's facilitator, Postgres and River. Every connection to and from
 // the gateway passes a tap, where the test can watch it or break it.
-package providertest
+package gatewaytest
 
 import (
 	"bytes"

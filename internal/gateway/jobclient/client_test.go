@@ -1,4 +1,4 @@
-package client
+package jobclient
 
 import (
 	"context"
@@ -14,34 +14,34 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
-	"github.com/souk402/souk/internal/gateway/providertest"
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/x402"
 )
 
-func TestMain(m *testing.M) { providertest.Main(m) }
+func TestMain(m *testing.M) { gatewaytest.Main(m) }
 
 const jobsPath = "/services/word-count/jobs"
 
 type shopper struct {
-	*providertest.Stall
+	*gatewaytest.Stall
 	Client
 	t    *testing.T
 	told []string
 }
 
-func shop(t *testing.T, options providertest.Options) *shopper {
+func shop(t *testing.T, options gatewaytest.Options) *shopper {
 	t.Parallel()
-	s := &shopper{Stall: providertest.NewMarket(t).Open(t, options), t: t}
+	s := &shopper{Stall: gatewaytest.NewMarket(t).Open(t, options), t: t}
 	s.Client = Client{
-		Buyer: s.Stall.Buyer, Manifests: provider.Reader{Schemas: providertest.Schemas, Development: true},
+		Buyer: s.Stall.Buyer, Manifests: jobapi.Reader{Schemas: gatewaytest.Schemas, Development: true},
 		Journal: filepath.Join(t.TempDir(), "jobs"), Patience: time.Minute, Tell: func(line string) { s.told = append(s.told, line) },
 	}
 	return s
 }
 
 func (s *shopper) buy(ctx context.Context) (result Result, err error) {
-	err = s.Buy(ctx, s.CreateURL, []byte(providertest.Input), func(delivered Result) error { result = delivered; return nil })
+	err = s.Buy(ctx, s.CreateURL, []byte(gatewaytest.Input), func(delivered Result) error { result = delivered; return nil })
 	return result, err
 }
 
@@ -49,7 +49,7 @@ func (s *shopper) buy(ctx context.Context) (result Result, err error) {
 func (s *shopper) succeeds(payments float64) {
 	s.t.Helper()
 	result, err := s.buy(s.t.Context())
-	if err != nil || string(result.Job.Output) != providertest.Output || !result.Paid() || s.Payments() != payments || len(s.saved()) > 0 {
+	if err != nil || string(result.Job.Output) != gatewaytest.Output || !result.Paid() || s.Payments() != payments || len(s.saved()) > 0 {
 		s.t.Fatalf("got %v after %v payments, with %d jobs saved; want %v payments", err, s.Payments(), len(s.saved()), payments)
 	}
 }
@@ -64,7 +64,7 @@ func (s *shopper) saved() (texts []string) {
 }
 
 // whenPaid meddles with the first request that carries a payment.
-func (s *shopper) whenPaid(meddle providertest.Meddler) {
+func (s *shopper) whenPaid(meddle gatewaytest.Meddler) {
 	var done atomic.Bool
 	s.Front.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.Header.Get(x402.HeaderPaymentSignature) != "" && !done.Swap(true) {
@@ -81,7 +81,7 @@ func (s *shopper) interrupt(arrives bool) {
 	ctx, stop := context.WithCancel(s.t.Context())
 	s.whenPaid(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 		if arrives {
-			providertest.Record(r, server)
+			gatewaytest.Record(r, server)
 		}
 		stop()
 		panic(http.ErrAbortHandler)
@@ -92,9 +92,9 @@ func (s *shopper) interrupt(arrives bool) {
 }
 
 func TestJ1S3TheJobIsSavedAndTheChargeShownBeforePaying(t *testing.T) {
-	s := shop(t, providertest.Options{Charge: provider.Upfront})
+	s := shop(t, gatewaytest.Options{Charge: jobapi.Upfront})
 	s.whenPaid(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		id, token := r.Header.Get(provider.HeaderJobID), r.Header.Get(provider.HeaderJobToken)
+		id, token := r.Header.Get(jobapi.HeaderJobID), r.Header.Get(jobapi.HeaderJobToken)
 		if saved := strings.Join(s.saved(), ""); id == "" || token == "" || !strings.Contains(saved, id) || !strings.Contains(saved, token) {
 			t.Errorf("the journal holds %q", saved)
 		}
@@ -106,14 +106,14 @@ func TestJ1S3TheJobIsSavedAndTheChargeShownBeforePaying(t *testing.T) {
 	}
 	s.succeeds(2)
 
-	s.Upstream.Meddle(providertest.Answer(500, ""))
+	s.Upstream.Meddle(gatewaytest.Answer(500, ""))
 	if _, err := s.buy(t.Context()); err == nil || !strings.Contains(err.Error(), "service_failed") || !strings.Contains(err.Error(), "0.01 USDC was paid") {
 		t.Errorf("a failed job: got %v", err)
 	}
 }
 
 func TestAnInterruptedPurchaseResumesWithoutPayingAgain(t *testing.T) {
-	s := shop(t, providertest.Options{})
+	s := shop(t, gatewaytest.Options{})
 	s.interrupt(true)
 	s.succeeds(1)
 
@@ -127,7 +127,7 @@ func TestAnInterruptedPurchaseResumesWithoutPayingAgain(t *testing.T) {
 	s.succeeds(2)
 	s.Client.Buyer.Key = key
 
-	if err := s.Buy(t.Context(), s.CreateURL, []byte(providertest.Input), func(Result) error { return os.ErrClosed }); err == nil {
+	if err := s.Buy(t.Context(), s.CreateURL, []byte(gatewaytest.Input), func(Result) error { return os.ErrClosed }); err == nil {
 		t.Error("an output that was not delivered passed")
 	}
 	s.succeeds(3)
@@ -144,7 +144,7 @@ func TestAnInterruptedPurchaseResumesWithoutPayingAgain(t *testing.T) {
 }
 
 func TestTheSameRequestTwiceAtOnceBuysTwoJobs(t *testing.T) {
-	s := shop(t, providertest.Options{})
+	s := shop(t, gatewaytest.Options{})
 	s.Tell = func(string) {}
 	var second sync.WaitGroup
 	s.whenPaid(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
@@ -156,13 +156,13 @@ func TestTheSameRequestTwiceAtOnceBuysTwoJobs(t *testing.T) {
 }
 
 func TestP7M8S5NothingIsSignedForAProviderThatDepartsFromItsManifest(t *testing.T) {
-	s := shop(t, providertest.Options{})
+	s := shop(t, gatewaytest.Options{})
 	for says, edit := range map[string][2]string{
 		"refusing to sign: the challenge's amount": {`"100000"`, `"1"`}, // P7
 		"[M8]": {"provider@1", "provider@2"},
 		"[S5]": {`"maxLength"`, `"$$ref":"` + s.Upstream.URL + `/schema","maxLength"`},
 	} {
-		s.Front.Meddle(providertest.Replace(edit[0], edit[1]))
+		s.Front.Meddle(gatewaytest.Replace(edit[0], edit[1]))
 		if _, err := s.buy(t.Context()); err == nil || errors.Is(err, ErrNoService) || !strings.Contains(err.Error(), says) {
 			t.Errorf("[P7] got %v, want %q", err, says)
 		}
@@ -180,11 +180,11 @@ func TestP7M8S5NothingIsSignedForAProviderThatDepartsFromItsManifest(t *testing.
 }
 
 func TestJ16AReceiptForAnotherJobProvesNothing(t *testing.T) {
-	s := shop(t, providertest.Options{})
+	s := shop(t, gatewaytest.Options{})
 	var earlier atomic.Value
-	s.Front.Meddle(providertest.Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) { earlier.Store(answer.Body.String()) }))
+	s.Front.Meddle(gatewaytest.Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) { earlier.Store(answer.Body.String()) }))
 	s.succeeds(1)
-	s.whenPaid(providertest.Answer(200, earlier.Load().(string)))
+	s.whenPaid(gatewaytest.Answer(200, earlier.Load().(string)))
 	s.Patience = 100 * time.Millisecond
 	if result, err := s.buy(t.Context()); result.Paid() || err == nil || !strings.Contains(err.Error(), "no payment is confirmed") {
 		t.Errorf("paid %v, %v", result.Paid(), err)
@@ -192,7 +192,7 @@ func TestJ16AReceiptForAnotherJobProvesNothing(t *testing.T) {
 }
 
 func TestQ8Q9ABusyProviderIsAskedAgainNoSoonerThanItSays(t *testing.T) {
-	s := shop(t, providertest.Options{Hold: time.Millisecond})
+	s := shop(t, gatewaytest.Options{Hold: time.Millisecond})
 	var mu sync.Mutex
 	var refused http.Header
 	var notBefore time.Time
@@ -210,7 +210,7 @@ func TestQ8Q9ABusyProviderIsAskedAgainNoSoonerThanItSays(t *testing.T) {
 		if refused == nil {
 			refused = r.Header
 			w.Header().Set("Retry-After", "1")
-			providertest.Answer(503, `{"code":"unavailable"}`)(w, r, server)
+			gatewaytest.Answer(503, `{"code":"unavailable"}`)(w, r, server)
 			return
 		}
 		if !maps.EqualFunc(refused, r.Header, func(a, b []string) bool { return a[0] == b[0] }) {
@@ -223,7 +223,7 @@ func TestQ8Q9ABusyProviderIsAskedAgainNoSoonerThanItSays(t *testing.T) {
 	for _, wait := range []string{"3600", "99999999999", "Fri, 31 Dec 9999 23:59:59 GMT"} {
 		s.Front.Once(jobsPath, func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 			w.Header().Set("Retry-After", wait)
-			providertest.Answer(429, `{"code":"rate_limited"}`)(w, r, server)
+			gatewaytest.Answer(429, `{"code":"rate_limited"}`)(w, r, server)
 		})
 		if _, err := s.buy(t.Context()); err == nil || !strings.Contains(err.Error(), "busy") || !strings.HasSuffix(err.Error(), "nothing was paid") {
 			t.Errorf("a wait of %s: got %v", wait, err)
@@ -232,11 +232,11 @@ func TestQ8Q9ABusyProviderIsAskedAgainNoSoonerThanItSays(t *testing.T) {
 }
 
 func TestAnEndlessWaitForAPaidJobIsLeftToALaterRun(t *testing.T) {
-	s := shop(t, providertest.Options{})
+	s := shop(t, gatewaytest.Options{})
 	s.whenPaid(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		providertest.Record(r, server)
+		gatewaytest.Record(r, server)
 		w.Header().Set("Retry-After", "999999")
-		providertest.Answer(202, `{"status":"queued"}`)(w, r, server)
+		gatewaytest.Answer(202, `{"status":"queued"}`)(w, r, server)
 	})
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
@@ -247,14 +247,14 @@ func TestAnEndlessWaitForAPaidJobIsLeftToALaterRun(t *testing.T) {
 }
 
 func TestAServiceMayBeCalledServices(t *testing.T) {
-	s := shop(t, providertest.Options{Hold: time.Millisecond, Edits: []string{"[services.word-count]", "[services.services]"}})
+	s := shop(t, gatewaytest.Options{Hold: time.Millisecond, Edits: []string{"[services.word-count]", "[services.services]"}})
 	s.CreateURL = s.Front.URL + "/services/services/jobs"
 	s.succeeds(1)
 }
 
 func TestHalfACharacterDoesNotCostThePaidOutput(t *testing.T) {
-	s := shop(t, providertest.Options{})
-	s.Front.Meddle(providertest.Replace(`"output":\{"words":3\}`, `"output":{"summary":"cut \ud83d","id":9007199254740993}`))
+	s := shop(t, gatewaytest.Options{})
+	s.Front.Meddle(gatewaytest.Replace(`"output":\{"words":3\}`, `"output":{"summary":"cut \ud83d","id":9007199254740993}`))
 	result, err := s.buy(t.Context())
 	if err != nil || !result.Paid() || string(result.Job.Output) != "{\"summary\":\"cut \ufffd\",\"id\":9007199254740993}" {
 		t.Errorf("got %+v, %v", result.Job, err)

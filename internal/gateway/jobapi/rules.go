@@ -1,4 +1,4 @@
-package provider
+package jobapi
 
 import (
 	"bytes"

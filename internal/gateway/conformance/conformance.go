@@ -1,9 +1,9 @@
-// Package verifier tests a provider against Provider Standard v1 from outside,
+// Package conformance tests a provider against Provider Standard v1 from outside,
 // and reports by rule id.
 //
 // Every check but the paid call and its recovery is free. Those two share one
 // payment, and no second one is ever signed.
-package verifier
+package conformance
 
 import (
 	"cmp"
@@ -14,7 +14,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -111,7 +111,7 @@ func (r *Report) grade() {
 type Config struct {
 	// Buyer sends every request. It needs a key only to pay.
 	Buyer     *buyer.Buyer
-	Manifests provider.Reader
+	Manifests jobapi.Reader
 	// RPC returns the client for the manifest's network.
 	RPC func(stellar.Network) (*stellarrpc.Client, error)
 	// Registry is the Stellar 8004 identity contract. Without it identity is skipped.
@@ -143,7 +143,7 @@ func (c Config) now() time.Time {
 type run struct {
 	Config
 	report   *Report
-	manifest *provider.Manifest
+	manifest *jobapi.Manifest
 	check    Check // the one in progress
 }
 
@@ -152,11 +152,11 @@ type run struct {
 func Verify(ctx context.Context, config Config, manifestURL string) (*Report, error) {
 	r := &run{Config: config, report: &Report{Manifest: manifestURL}, check: Manifest}
 	manifest, header, err := r.Manifests.Fetch(ctx, r.Buyer.Client(), manifestURL)
-	if violations, ok := errors.AsType[provider.Violations](err); ok {
+	if violations, ok := errors.AsType[jobapi.Violations](err); ok {
 		for _, v := range violations {
 			r.report.Findings = append(r.report.Findings, Finding{Manifest, v.Rule, Fail, v.String()})
 		}
-		if errors.Is(err, provider.ErrNoManifest) {
+		if errors.Is(err, jobapi.ErrNoManifest) {
 			return r.report, err
 		}
 		return r.report, nil

@@ -1,5 +1,5 @@
-// Package tour is the gateway's part of souk dev: it sells a sample API with the starter file, and buys a job.
-package tour
+// Package gatewaydemo is the gateway's part of souk dev: it sells a sample API with the starter file, and buys a job.
+package gatewaydemo
 
 import (
 	"context"
@@ -14,8 +14,8 @@ import (
 
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/gateway"
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 )
 
@@ -27,7 +27,7 @@ type Stall struct {
 
 	market   *demo.Market
 	schemas  *schemacheck.Checker
-	service  *provider.Service
+	service  *jobapi.Service
 	pool     *pgxpool.Pool
 	gateway  *gateway.Gateway
 	listener net.Listener
@@ -77,12 +77,12 @@ func (s *Stall) Serve(ctx context.Context) error {
 
 // Show buys a job, keeping it in the journal folder meanwhile, and waits for its listing.
 func (s *Stall) Show(ctx context.Context, journal string) error {
-	jobs := client.Client{
-		Buyer: s.market.Buyer, Manifests: provider.Reader{Schemas: s.schemas, Development: true},
+	jobs := jobclient.Client{
+		Buyer: s.market.Buyer, Manifests: jobapi.Reader{Schemas: s.schemas, Development: true},
 		Journal: journal, Patience: time.Minute, Tell: func(string) {},
 	}
 	fmt.Fprintln(s.market.Out, "\nA gateway sells an ordinary API, from one file.")
-	err := jobs.Buy(ctx, s.JobsURL, s.service.Examples[0].Input, func(result client.Result) error {
+	err := jobs.Buy(ctx, s.JobsURL, s.service.Examples[0].Input, func(result jobclient.Result) error {
 		if result.Paid() {
 			s.market.PrintPurchase(s.service.Title, &result.Purchase)
 		}

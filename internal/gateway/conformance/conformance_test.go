@@ -1,4 +1,4 @@
-package verifier
+package conformance
 
 import (
 	"bytes"
@@ -15,8 +15,8 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/internal/gateway/provider"
-	. "github.com/souk402/souk/internal/gateway/providertest" //nolint:revive // The table of faults reads better without the prefix.
+	. "github.com/souk402/souk/internal/gateway/gatewaytest" //nolint:revive // The table of faults reads better without the prefix.
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
@@ -29,7 +29,7 @@ func TestMain(m *testing.M) { Main(m) }
 
 func configFor(s *Stall, pay bool) Config {
 	return Config{
-		Buyer: s.Buyer, Manifests: provider.Reader{Schemas: Schemas, Development: true},
+		Buyer: s.Buyer, Manifests: jobapi.Reader{Schemas: Schemas, Development: true},
 		RPC:     func(stellar.Network) (*stellarrpc.Client, error) { return s.RPC, nil },
 		Guarded: outbound.NewClient(outbound.Config{Policy: outbound.Policy{AllowLoopback: true}}),
 		Pay:     pay, Patience: time.Minute, Tell: func(string) {},
@@ -59,7 +59,7 @@ func TestOurGatewayConformsAndEveryRuleCheckedHasAFaultHere(t *testing.T) {
 	for _, fault := range faults() {
 		tested = append(tested, fault.rule)
 	}
-	for _, options := range []Options{{}, {Charge: provider.Upfront, Hold: time.Millisecond}} {
+	for _, options := range []Options{{}, {Charge: jobapi.Upfront, Hold: time.Millisecond}} {
 		s := market.Open(t, options)
 		if free := verify(t, s, configFor(s, false)); free.Level != 1 || !free.LoadSafe || s.Facilitator.Calls("/verify") > 0 {
 			t.Errorf("without paying: got %+v", free)
@@ -123,7 +123,7 @@ func quotingToken(inAnswersWith string) Meddler {
 	return Rewrite(func(r *http.Request, answer *httptest.ResponseRecorder) {
 		if body := answer.Body.String(); strings.Contains(body, inAnswersWith) {
 			answer.Body.Reset()
-			fmt.Fprintf(answer.Body, `{"sent":%q,%s`, r.Header.Get(provider.HeaderJobToken), body[1:])
+			fmt.Fprintf(answer.Body, `{"sent":%q,%s`, r.Header.Get(jobapi.HeaderJobToken), body[1:])
 		}
 	})
 }
@@ -150,10 +150,10 @@ func faults() []fault {
 		{"S6", Fail, false, 0, Replace(output, `"outputSchema":{"title":"`+strings.Repeat("a", 33000)+`",`)},
 		{"S9", Fail, false, 0, Replace(`\{"words":2\}`, `{}`)},
 
-		{"P8", Fail, false, 0, instead(provider.CodeInvalidInput, 402)},
-		{"P8", Fail, false, 0, instead(provider.CodePayloadTooLarge, 402)},
+		{"P8", Fail, false, 0, instead(jobapi.CodeInvalidInput, 402)},
+		{"P8", Fail, false, 0, instead(jobapi.CodePayloadTooLarge, 402)},
 		{"J1", Fail, false, 0, instead("both or neither", 402)},
-		{"J10", Fail, false, 0, instead(provider.CodeJobNotFound, 403)},
+		{"J10", Fail, false, 0, instead(jobapi.CodeJobNotFound, 403)},
 		{"J11", Fail, false, 0, when(reads, Answer(402, `{}`))},
 		{"J17", Warning, false, 1, header("Access-Control-Allow-Headers", "Content-Type")},
 		{"J17", Warning, false, 1, header("Access-Control-Expose-Headers", "Location")},
@@ -165,7 +165,7 @@ func faults() []fault {
 		{"P5", Fail, true, 1, challenge(func(c *x402.PaymentRequired) { c.Resource.URL = "http://backend/jobs" })},
 		{"P6", Warning, false, 1, challenge(func(c *x402.PaymentRequired) { c.Extensions = nil })},
 		{"J2", Fail, true, 1, when(func(r *http.Request) bool {
-			return posts(r) && r.Header.Get(provider.HeaderJobID)+r.Header.Get(provider.HeaderJobToken) == ""
+			return posts(r) && r.Header.Get(jobapi.HeaderJobID)+r.Header.Get(jobapi.HeaderJobToken) == ""
 		}, instead("", 401))},
 		{"Q1", Fail, false, 1, when(func(r *http.Request) bool { return posts(r) && asked.Add(1) > 20 }, Answer(500, ``))},
 
@@ -184,10 +184,10 @@ func faults() []fault {
 				answer.Code = 402
 			}
 		})},
-		{"J6", Fail, true, 2, instead(provider.CodeIdempotencyKeyReused, 402)},
+		{"J6", Fail, true, 2, instead(jobapi.CodeIdempotencyKeyReused, 402)},
 		{"J10", Fail, true, 2, acceptingAnyToken()},
 		{"J12", Fail, true, 2, when(reads, Replace(`"words":2`, `"words":3`))},
-		{"P9", Fail, true, 2, instead(provider.CodePaymentAlreadyUsed, 200)},
+		{"P9", Fail, true, 2, instead(jobapi.CodePaymentAlreadyUsed, 200)},
 	}
 }
 
@@ -195,9 +195,9 @@ func acceptingAnyToken() Meddler {
 	var token atomic.Value
 	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.Header.Get(x402.HeaderPaymentSignature) != "" {
-			token.CompareAndSwap(nil, r.Header.Get(provider.HeaderJobToken))
+			token.CompareAndSwap(nil, r.Header.Get(jobapi.HeaderJobToken))
 		} else if known, ok := token.Load().(string); ok && r.Method == http.MethodGet {
-			r.Header.Set(provider.HeaderJobToken, known)
+			r.Header.Set(jobapi.HeaderJobToken, known)
 		}
 		server.ServeHTTP(w, r)
 	}

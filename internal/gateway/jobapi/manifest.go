@@ -1,10 +1,10 @@
-// Package provider holds Provider Standard v1: how a paid service on Stellar
+// Package jobapi holds Provider Standard v1: how a paid service on Stellar
 // describes itself, takes one payment for one job, and lets the buyer collect
 // the result after a dropped connection.
 //
 // Its sub-packages are the three parties: a gateway that sells, a client that
 // buys, and a verifier. Comments cite the standard's rule ids, such as [P7].
-package provider
+package jobapi
 
 import (
 	"cmp"

@@ -1,4 +1,4 @@
-package verifier
+package conformance
 
 import (
 	"bytes"
@@ -12,8 +12,8 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
@@ -29,8 +29,8 @@ const (
 // A trial is the one job that is paid for.
 type trial struct {
 	buyer.Purchase
-	service *provider.Service
-	ticket  provider.Ticket
+	service *jobapi.Service
+	ticket  jobapi.Ticket
 	create  buyer.Request
 }
 
@@ -42,8 +42,8 @@ func (r *run) checkPaidCall(ctx context.Context) error {
 	if input == nil {
 		return fmt.Errorf("%s has no example, so there is no input to pay for", s.Name)
 	}
-	t := &trial{service: s, ticket: provider.NewTicket()}
-	t.create = client.CreateJob(r.manifest.CreateURL(s), t.ticket, input)
+	t := &trial{service: s, ticket: jobapi.NewTicket()}
+	t.create = jobclient.CreateJob(r.manifest.CreateURL(s), t.ticket, input)
 	r.check = Challenge
 	challenge, agrees := r.challenge(ctx, s, t.ticket, input)
 	r.check = PaidCall
@@ -61,7 +61,7 @@ func (r *run) checkPaidCall(ctx context.Context) error {
 	}
 
 	job := r.finishJob(ctx, t)
-	t.Outcome, err = client.Confirm(ctx, r.Buyer, t.Payment, job, r.Patience)
+	t.Outcome, err = jobclient.Confirm(ctx, r.Buyer, t.Payment, job, r.Patience)
 	if r.report.Payment = t.Standing(); err != nil {
 		return fmt.Errorf("the chain cannot be read (%w); %s", err, t.Standing())
 	}
@@ -73,10 +73,10 @@ func (r *run) checkPaidCall(ctx context.Context) error {
 }
 
 // finishJob pays and waits. It returns nil if no finished job comes of it.
-func (r *run) finishJob(ctx context.Context, t *trial) *provider.Job {
+func (r *run) finishJob(ctx context.Context, t *trial) *jobapi.Job {
 	a := r.ask(ctx, t.create, t.Payment)
 	r.must("J9", a.took <= longestHold, "create-job was held open for %.0f s; the limit is 30", a.took.Seconds())
-	statusURL := provider.StatusURL(r.manifest.BaseURL, t.ticket.ID)
+	statusURL := jobapi.StatusURL(r.manifest.BaseURL, t.ticket.ID)
 	if a.Status == http.StatusAccepted {
 		r.must("J8", a.Header.Get("Location") == statusURL, "a 202's Location is %q, not %s", a.Header.Get("Location"), statusURL)
 	} else if a.job != nil && a.job.Payment != nil {
@@ -91,27 +91,27 @@ func (r *run) finishJob(ctx context.Context, t *trial) *provider.Job {
 		r.must("J4", a.job.ID == t.ticket.ID && a.job.Service == t.service.Name,
 			"the job is %q of %q, not the Idempotency-Key and the service asked for", a.job.ID, a.job.Service)
 		r.must("J3", !bytes.Contains(a.Body, []byte(t.ticket.Token)), "the job shows the buyer's token, so the provider keeps or repeats it")
-		r.must("J14", a.job.Status == provider.Succeeded || len(a.job.Output) == 0 || a.job.Output.Kind() == 'n', "a job that is %s shows output", a.job.Status)
+		r.must("J14", a.job.Status == jobapi.Succeeded || len(a.job.Output) == 0 || a.job.Output.Kind() == 'n', "a job that is %s shows output", a.job.Status)
 		if a.job.Status.Final() {
 			r.must("J8", a.Status == http.StatusOK, "a finished job comes with %d, not 200", a.Status)
 			return a.job
 		}
 		r.must("J8", a.Status == http.StatusAccepted && told, "an unfinished job comes with %d, not 202 with Retry-After", a.Status)
 		r.should("Q6", wait >= time.Second && wait <= time.Minute, "a 202's Retry-After is %v, not 1 to 60 seconds", wait)
-		if a.job.Status == provider.Queued {
+		if a.job.Status == jobapi.Queued {
 			r.should("Q5", a.job.Queue != nil && a.job.Queue.Position >= 1, "a queued job does not show its place")
 		}
 		wait = min(max(wait, time.Second), time.Minute)
 		if !r.must("J8", time.Now().Before(giveUp) && buyer.Sleep(ctx, wait) == nil, "job %s is still %s", t.ticket.ID, a.job.Status) {
 			return nil
 		}
-		a = r.ask(ctx, client.GetResult(r.manifest.BaseURL, t.ticket), nil)
+		a = r.ask(ctx, jobclient.GetResult(r.manifest.BaseURL, t.ticket), nil)
 	}
 }
 
 // checkOutcome reports whether the job succeeded and was paid for.
-func (r *run) checkOutcome(ctx context.Context, t *trial, job *provider.Job) bool {
-	if !r.must("S1", job.Status == provider.Succeeded, "the service's own example failed (%v); %s", job.Error, t.Standing()) {
+func (r *run) checkOutcome(ctx context.Context, t *trial, job *jobapi.Job) bool {
+	if !r.must("S1", job.Status == jobapi.Succeeded, "the service's own example failed (%v); %s", job.Error, t.Standing()) {
 		return false
 	}
 	err := r.Manifests.Schemas.Validate(ctx, r.Manifests.Lane, t.service.OutputSchema, append([]byte{}, job.Output...))
@@ -129,7 +129,7 @@ func (r *run) checkOutcome(ctx context.Context, t *trial, job *provider.Job) boo
 		return false
 	}
 	terms := t.Offer.Requirements
-	want := provider.Receipt{
+	want := jobapi.Receipt{
 		Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
 		Payer: r.Buyer.Key.Address(), Transaction: job.Payment.Transaction, SettledAt: job.Payment.SettledAt,
 	}
@@ -167,19 +167,19 @@ func (r *run) checkLinks(ctx context.Context, output []byte) {
 	}
 }
 
-func (r *run) checkRecovery(ctx context.Context, t *trial, job *provider.Job) {
+func (r *run) checkRecovery(ctx context.Context, t *trial, job *jobapi.Job) {
 	base := r.manifest.BaseURL
 	same := func(a answer, withOutput bool) bool {
 		return a.Status == http.StatusOK && a.job != nil && a.job.ID == job.ID && a.job.Status == job.Status &&
 			a.job.Payment != nil && a.job.Payment.Transaction == job.Payment.Transaction && (!withOutput || sameJSON(a.job.Output, job.Output))
 	}
-	a := r.ask(ctx, client.CheckStatus(base, t.ticket), nil)
+	a := r.ask(ctx, jobclient.CheckStatus(base, t.ticket), nil)
 	r.must("J12", same(a, false), "check-status gets %s, not the finished job", a)
-	a = r.ask(ctx, client.GetResult(base, t.ticket), nil)
+	a = r.ask(ctx, jobclient.GetResult(base, t.ticket), nil)
 	r.must("J12", same(a, true), "get-result gets %s, not the job with the same output", a)
 
 	// Spaces must not change the binding hash.
-	respaced := client.CreateJob(t.create.URL, t.ticket, t.create.Body)
+	respaced := jobclient.CreateJob(t.create.URL, t.ticket, t.create.Body)
 	if len(t.create.Body) < t.service.InputLimit() {
 		respaced.Body = append([]byte(" "), t.create.Body...)
 	}
@@ -188,20 +188,20 @@ func (r *run) checkRecovery(ctx context.Context, t *trial, job *provider.Job) {
 		r.must("J5", same(a, true), "repeating create-job gets %s, not the same job", a)
 	}
 
-	stranger := provider.Ticket{ID: t.ticket.ID, Token: provider.NewTicket().Token}
-	r.expect(ctx, "J6", "the job id with another token", client.CreateJob(t.create.URL, stranger, t.create.Body), 422, provider.CodeIdempotencyKeyReused)
+	stranger := jobapi.Ticket{ID: t.ticket.ID, Token: jobapi.NewTicket().Token}
+	r.expect(ctx, "J6", "the job id with another token", jobclient.CreateJob(t.create.URL, stranger, t.create.Body), 422, jobapi.CodeIdempotencyKeyReused)
 	if other := []byte(`{"_":0}`); len(other) <= t.service.InputLimit() && !sameJSON(other, t.create.Body) {
-		r.expect(ctx, "J6", "the job id with another input", client.CreateJob(t.create.URL, t.ticket, other), 422, provider.CodeIdempotencyKeyReused)
+		r.expect(ctx, "J6", "the job id with another input", jobclient.CreateJob(t.create.URL, t.ticket, other), 422, jobapi.CodeIdempotencyKeyReused)
 	}
-	for _, ticket := range []provider.Ticket{stranger, {ID: t.ticket.ID}} {
-		r.expect(ctx, "J10", "check-status without the job's token", client.CheckStatus(base, ticket), 404, provider.CodeJobNotFound)
-		r.expect(ctx, "J10", "get-result without the job's token", client.GetResult(base, ticket), 404, provider.CodeJobNotFound)
+	for _, ticket := range []jobapi.Ticket{stranger, {ID: t.ticket.ID}} {
+		r.expect(ctx, "J10", "check-status without the job's token", jobclient.CheckStatus(base, ticket), 404, jobapi.CodeJobNotFound)
+		r.expect(ctx, "J10", "get-result without the job's token", jobclient.GetResult(base, ticket), 404, jobapi.CodeJobNotFound)
 	}
 
-	a = r.ask(ctx, client.CreateJob(t.create.URL, provider.NewTicket(), t.create.Body), t.Payment)
+	a = r.ask(ctx, jobclient.CreateJob(t.create.URL, jobapi.NewTicket(), t.create.Body), t.Payment)
 	challenge, _ := a.Challenge()
-	r.must("P9", a.Status == http.StatusPaymentRequired && challenge.Error == provider.CodePaymentAlreadyUsed,
-		"the used payment with a new job id gets %s, not 402 %q", a, provider.CodePaymentAlreadyUsed)
+	r.must("P9", a.Status == http.StatusPaymentRequired && challenge.Error == jobapi.CodePaymentAlreadyUsed,
+		"the used payment with a new job id gets %s, not 402 %q", a, jobapi.CodePaymentAlreadyUsed)
 }
 
 func sameJSON(a, b jsontext.Value) bool {

@@ -1,4 +1,4 @@
-package verifier
+package conformance
 
 import (
 	"bytes"
@@ -15,8 +15,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/x402"
@@ -43,13 +43,13 @@ func (r *run) checkManifest(header http.Header) {
 	r.should("M4", age >= 0 && age <= 300, "send Cache-Control with a max-age of 300 or less")
 	payable := r.manifest.Payment.Accepts[0].MaxTimeoutSeconds
 	for _, s := range r.manifest.Services {
-		r.should("S2", s.ChargeMode() == provider.Upfront || 2*s.ExpectedDurationSeconds <= payable,
+		r.should("S2", s.ChargeMode() == jobapi.Upfront || 2*s.ExpectedDurationSeconds <= payable,
 			"%s may outlast its payment; charge upfront, or raise maxTimeoutSeconds", s.Name)
 	}
 }
 
 // sample returns a valid input for a service, or nil if none is known.
-func (r *run) sample(ctx context.Context, s *provider.Service) []byte {
+func (r *run) sample(ctx context.Context, s *jobapi.Service) []byte {
 	if len(s.Examples) > 0 {
 		return s.Examples[0].Input
 	}
@@ -60,7 +60,7 @@ func (r *run) sample(ctx context.Context, s *provider.Service) []byte {
 }
 
 // subject returns the service for the checks that need only one.
-func (r *run) subject(ctx context.Context) (chosen *provider.Service, input []byte) {
+func (r *run) subject(ctx context.Context) (chosen *jobapi.Service, input []byte) {
 	for i := range r.manifest.Services {
 		s := &r.manifest.Services[i]
 		sample := r.sample(ctx, s)
@@ -86,8 +86,8 @@ func (r *run) checkHygiene(ctx context.Context) error {
 		if _, refused := errors.AsType[*schemacheck.Failure](r.Manifests.Schemas.Validate(ctx, r.Manifests.Lane, s.InputSchema, []byte("{}"))); refused {
 			invalid = []byte("{}")
 		}
-		a := r.ask(ctx, client.CreateJob(m.CreateURL(s), provider.NewTicket(), invalid), nil)
-		r.must("P8", a.is(400, provider.CodeInvalidInput) || invalid[0] == '[' && a.is(400, provider.CodeInvalidRequest),
+		a := r.ask(ctx, jobclient.CreateJob(m.CreateURL(s), jobapi.NewTicket(), invalid), nil)
+		r.must("P8", a.is(400, jobapi.CodeInvalidInput) || invalid[0] == '[' && a.is(400, jobapi.CodeInvalidRequest),
 			"the invalid input %s to %s gets %s, not 400 invalid_input", invalid, s.Name, a)
 	}
 
@@ -95,21 +95,21 @@ func (r *run) checkHygiene(ctx context.Context) error {
 	if input == nil {
 		input = []byte("{}")
 	}
-	createURL, ticket := m.CreateURL(s), provider.NewTicket()
-	r.expect(ctx, "P8", "malformed JSON", client.CreateJob(createURL, ticket, []byte(`{"`)), 400, provider.CodeInvalidRequest)
+	createURL, ticket := m.CreateURL(s), jobapi.NewTicket()
+	r.expect(ctx, "P8", "malformed JSON", jobclient.CreateJob(createURL, ticket, []byte(`{"`)), 400, jobapi.CodeInvalidRequest)
 	oversized := append(bytes.Repeat([]byte(" "), s.InputLimit()), input...)
 	// A proxy may refuse it first in its own words, and a server may hang up on it.
-	a := r.send(ctx, client.CreateJob(createURL, ticket, oversized), nil)
+	a := r.send(ctx, jobclient.CreateJob(createURL, ticket, oversized), nil)
 	r.must("P8", a.Status == 0 || a.Status == http.StatusBadGateway || a.busy() || a.Status == http.StatusRequestEntityTooLarge, "a body over maxInputBytes gets %s, not 413", a)
 
-	r.expect(ctx, "J1", "an Idempotency-Key alone", client.CreateJob(createURL, provider.Ticket{ID: ticket.ID}, input), 400, provider.CodeInvalidRequest)
-	r.expect(ctx, "J1", "a Job-Token alone", client.CreateJob(createURL, provider.Ticket{Token: ticket.Token}, input), 400, provider.CodeInvalidRequest)
-	unknown := m.CreateURL(&provider.Service{Name: "absent-" + ticket.ID})
-	r.expect(ctx, "E1", "an unknown service", client.CreateJob(unknown, ticket, input), 404, provider.CodeServiceNotFound)
-	for _, request := range []buyer.Request{client.CheckStatus(m.BaseURL, ticket), client.GetResult(m.BaseURL, ticket)} {
+	r.expect(ctx, "J1", "an Idempotency-Key alone", jobclient.CreateJob(createURL, jobapi.Ticket{ID: ticket.ID}, input), 400, jobapi.CodeInvalidRequest)
+	r.expect(ctx, "J1", "a Job-Token alone", jobclient.CreateJob(createURL, jobapi.Ticket{Token: ticket.Token}, input), 400, jobapi.CodeInvalidRequest)
+	unknown := m.CreateURL(&jobapi.Service{Name: "absent-" + ticket.ID})
+	r.expect(ctx, "E1", "an unknown service", jobclient.CreateJob(unknown, ticket, input), 404, jobapi.CodeServiceNotFound)
+	for _, request := range []buyer.Request{jobclient.CheckStatus(m.BaseURL, ticket), jobclient.GetResult(m.BaseURL, ticket)} {
 		a := r.ask(ctx, request, nil)
 		if r.must("J11", a.Status != http.StatusPaymentRequired, "reading a job asks for payment") {
-			r.must("J10", a.is(404, provider.CodeJobNotFound), "an unknown job gets %s, not 404 job_not_found", a)
+			r.must("J10", a.is(404, jobapi.CodeJobNotFound), "an unknown job gets %s, not 404 job_not_found", a)
 		}
 	}
 
@@ -142,8 +142,8 @@ func (r *run) checkChallenges(ctx context.Context) error {
 			r.skip("P3", "%s has no example to ask with", s.Name)
 			continue
 		}
-		if _, ok := r.challenge(ctx, s, provider.NewTicket(), input); ok {
-			a := r.ask(ctx, client.CreateJob(m.CreateURL(s), provider.Ticket{}, input), nil)
+		if _, ok := r.challenge(ctx, s, jobapi.NewTicket(), input); ok {
+			a := r.ask(ctx, jobclient.CreateJob(m.CreateURL(s), jobapi.Ticket{}, input), nil)
 			r.must("J2", a.Status == http.StatusPaymentRequired, "%s answers a request without job headers with %s, not 402", s.Name, a)
 		}
 	}
@@ -152,9 +152,9 @@ func (r *run) checkChallenges(ctx context.Context) error {
 }
 
 // challenge asks for a service's 402, and reports whether it may be paid.
-func (r *run) challenge(ctx context.Context, s *provider.Service, ticket provider.Ticket, input []byte) (x402.PaymentRequired, bool) {
+func (r *run) challenge(ctx context.Context, s *jobapi.Service, ticket jobapi.Ticket, input []byte) (x402.PaymentRequired, bool) {
 	createURL := r.manifest.CreateURL(s)
-	request := client.CreateJob(createURL, ticket, input)
+	request := jobclient.CreateJob(createURL, ticket, input)
 	request.Header.Set("Origin", browserOrigin) // without it, some servers send no CORS headers
 	a := r.ask(ctx, request, nil)
 	challenge, err := a.Challenge()
@@ -210,7 +210,7 @@ func (r *run) checkLoad(ctx context.Context) error {
 	var burst sync.WaitGroup
 	for i := range answers {
 		burst.Go(func() {
-			request := client.CreateJob(r.manifest.CreateURL(s), provider.NewTicket(), input)
+			request := jobclient.CreateJob(r.manifest.CreateURL(s), jobapi.NewTicket(), input)
 			request.MaxMiB = 1 // every answer is held at once
 			answers[i] = r.send(ctx, request, nil)
 		})

@@ -1,4 +1,4 @@
-package verifier
+package conformance
 
 import (
 	"bytes"
@@ -9,15 +9,15 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/client"
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
 // An answer is a provider's response, or the lack of one, read as far as it can be.
 type answer struct {
 	buyer.Response // with status 0 if none came
-	job            *provider.Job
+	job            *jobapi.Job
 	code           string
 	fault          error
 	took           time.Duration
@@ -45,7 +45,9 @@ func (a answer) busy() bool {
 	return a.Status == http.StatusTooManyRequests || a.Status == http.StatusServiceUnavailable
 }
 
-func (a answer) retryAfter() (time.Duration, bool) { return client.RetryAfter(&a.Response, time.Now()) }
+func (a answer) retryAfter() (time.Duration, bool) {
+	return jobclient.RetryAfter(&a.Response, time.Now())
+}
 
 func (r *run) send(ctx context.Context, request buyer.Request, payment *buyer.Payment) (a answer) {
 	started := r.now()
@@ -54,8 +56,8 @@ func (r *run) send(ctx context.Context, request buyer.Request, payment *buyer.Pa
 		return answer{fault: err}
 	}
 	a.Response, a.took = *response, r.now().Sub(started)
-	a.job, a.fault = client.ReadJob(response)
-	if problem, ok := errors.AsType[*provider.Problem](a.fault); ok {
+	a.job, a.fault = jobclient.ReadJob(response)
+	if problem, ok := errors.AsType[*jobapi.Problem](a.fault); ok {
 		a.code = problem.Code
 	}
 	return a
@@ -66,14 +68,14 @@ func (r *run) ask(ctx context.Context, request buyer.Request, payment *buyer.Pay
 	for giveUp := time.Now().Add(r.Patience); ; {
 		a := r.send(ctx, request, payment)
 		wait, told := a.retryAfter()
-		if wait = max(wait, time.Second); told && (a.busy() || a.code == provider.CodeRequestInProgress) &&
+		if wait = max(wait, time.Second); told && (a.busy() || a.code == jobapi.CodeRequestInProgress) &&
 			time.Now().Add(wait).Before(giveUp) && buyer.Sleep(ctx, wait) == nil {
 			continue
 		}
 		if a.Status >= 400 && a.Status != http.StatusPaymentRequired {
 			mediaType, _, _ := mime.ParseMediaType(a.Header.Get("Content-Type"))
-			r.must("E1", a.code != "" && mediaType == provider.ProblemMediaType, "a %d is not %s with a code", a.Status, provider.ProblemMediaType)
-			token := request.Header.Get(provider.HeaderJobToken)
+			r.must("E1", a.code != "" && mediaType == jobapi.ProblemMediaType, "a %d is not %s with a code", a.Status, jobapi.ProblemMediaType)
+			token := request.Header.Get(jobapi.HeaderJobToken)
 			r.must("E2", token == "" || !bytes.Contains(a.Body, []byte(token)), "a %d quotes the request's Job-Token", a.Status)
 		}
 		return a

@@ -1,4 +1,4 @@
-package client
+package jobclient
 
 import (
 	"bytes"
@@ -12,14 +12,14 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/x402"
 )
 
 // A record is what must survive a crash for a job to be paid only once.
 type record struct {
-	provider.Ticket
+	jobapi.Ticket
 	Payment *buyer.Payment `json:"payment,omitzero"`
 	Price   string         `json:"price,omitempty"`
 }

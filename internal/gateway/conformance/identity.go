@@ -1,4 +1,4 @@
-package verifier
+package conformance
 
 import (
 	"cmp"

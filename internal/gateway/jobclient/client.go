@@ -1,9 +1,9 @@
-// Package client buys jobs from services that follow Provider Standard v1.
+// Package jobclient buys jobs from services that follow Provider Standard v1.
 //
 // The job's id, token and payment reach the disk before the payment reaches
 // the provider. So the same request made again, after any failure, finds the
 // same job and never pays for a second.
-package client
+package jobclient
 
 import (
 	"cmp"
@@ -14,7 +14,7 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/souk402/souk/internal/gateway/provider"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
 )
@@ -25,7 +25,7 @@ var ErrNoService = errors.New("no manifest describes this URL")
 // A Client buys jobs.
 type Client struct {
 	Buyer     *buyer.Buyer
-	Manifests provider.Reader
+	Manifests jobapi.Reader
 	// ManifestURL is the manifest's place, if it is not the default one.
 	ManifestURL string
 	// Header is sent with each request for a job, beside the standard's own.
@@ -40,7 +40,7 @@ type Client struct {
 
 // A Result is a finished job, and what the chain proves of its payment.
 type Result struct {
-	Job *provider.Job
+	Job *jobapi.Job
 	buyer.Purchase
 }
 
@@ -50,18 +50,18 @@ type order struct {
 	*entry
 	createURL, name string
 	input           []byte
-	manifest        *provider.Manifest
+	manifest        *jobapi.Manifest
 	payBy           time.Time // zero unless this run signed the payment
 }
 
 // Buy pays for a job at a create-job URL, waits for it, and hands it to deliver
 // whether it succeeded or failed. Until deliver returns, a crash loses nothing.
 func (c *Client) Buy(ctx context.Context, createURL string, input []byte, deliver func(Result) error) error {
-	defaultURL, ok := provider.DefaultManifestURL(createURL)
+	defaultURL, ok := jobapi.DefaultManifestURL(createURL)
 	if !ok {
 		return ErrNoService
 	}
-	binding, inputErr := provider.BindingHash("", input)
+	binding, inputErr := jobapi.BindingHash("", input)
 	o := &order{Client: new(*c), createURL: createURL, name: requestName(createURL, binding), input: input}
 	o.ManifestURL = cmp.Or(c.ManifestURL, defaultURL)
 	var err error
@@ -71,7 +71,7 @@ func (c *Client) Buy(ctx context.Context, createURL string, input []byte, delive
 	if o.entry != nil {
 		c.Tell("Resuming job " + o.ID + ".")
 	} else {
-		o.entry = &entry{record: record{Ticket: provider.NewTicket()}}
+		o.entry = &entry{record: record{Ticket: jobapi.NewTicket()}}
 		if err := cmp.Or(o.readManifest(ctx), inputErr); err != nil {
 			return err
 		}
@@ -85,13 +85,13 @@ func (c *Client) Buy(ctx context.Context, createURL string, input []byte, delive
 	if err := deliver(result); err != nil {
 		return o.explain(ctx, err)
 	}
-	if result.Job.Status == provider.Succeeded && o.Payment != nil && result.Outcome.Fate == landing.Pending {
+	if result.Job.Status == jobapi.Succeeded && o.Payment != nil && result.Outcome.Fate == landing.Pending {
 		return o.explain(ctx, errors.New("the job succeeded"))
 	}
-	if err := o.forget(); err != nil || result.Job.Status == provider.Succeeded {
+	if err := o.forget(); err != nil || result.Job.Status == jobapi.Succeeded {
 		return err
 	}
-	return fmt.Errorf("job %s failed (%w); %s", o.ID, cmp.Or(result.Job.Error, &provider.Problem{Code: "no reason given"}), result.Standing())
+	return fmt.Errorf("job %s failed (%w); %s", o.ID, cmp.Or(result.Job.Error, &jobapi.Problem{Code: "no reason given"}), result.Standing())
 }
 
 func (o *order) readManifest(ctx context.Context) (err error) {
@@ -99,10 +99,10 @@ func (o *order) readManifest(ctx context.Context) (err error) {
 		return nil
 	}
 	o.manifest, _, err = o.Manifests.Fetch(ctx, o.Buyer.Client(), o.ManifestURL)
-	if _, invalid := errors.AsType[provider.Violations](err); invalid && !errors.Is(err, provider.ErrNoManifest) {
+	if _, invalid := errors.AsType[jobapi.Violations](err); invalid && !errors.Is(err, jobapi.ErrNoManifest) {
 		return fmt.Errorf("the provider's manifest is not valid: %w", err)
 	}
-	if errors.Is(err, provider.ErrNoManifest) || err == nil && o.manifest.ServiceAt(o.createURL) == nil {
+	if errors.Is(err, jobapi.ErrNoManifest) || err == nil && o.manifest.ServiceAt(o.createURL) == nil {
 		return ErrNoService
 	}
 	return err
@@ -110,8 +110,8 @@ func (o *order) readManifest(ctx context.Context) (err error) {
 
 func (o *order) finish(ctx context.Context) (Result, error) {
 	response, err := o.create(ctx)
-	var job *provider.Job
-	for shown := provider.Status(""); err == nil; {
+	var job *jobapi.Job
+	for shown := jobapi.Status(""); err == nil; {
 		if job, err = ReadJob(response); err != nil || job.Status.Final() {
 			break
 		}
@@ -142,14 +142,14 @@ func (o *order) finish(ctx context.Context) (Result, error) {
 
 // Confirm returns what the chain proves of the buyer's own authorization,
 // whatever the job's receipt says [J16]. A receipt only makes it worth waiting.
-func Confirm(ctx context.Context, b *buyer.Buyer, payment *buyer.Payment, job *provider.Job, patience time.Duration) (landing.Outcome, error) {
+func Confirm(ctx context.Context, b *buyer.Buyer, payment *buyer.Payment, job *jobapi.Job, patience time.Duration) (landing.Outcome, error) {
 	if job == nil || job.Payment == nil {
 		return b.Confirm(ctx, payment, "", 0)
 	}
 	return b.Confirm(ctx, payment, job.Payment.Transaction, min(patience, buyer.ConfirmPatience))
 }
 
-func progress(id string, job *provider.Job) string {
+func progress(id string, job *jobapi.Job) string {
 	if job.Queue != nil {
 		return fmt.Sprintf("Job %s is number %d in the queue.", id, job.Queue.Position)
 	}
@@ -190,7 +190,7 @@ func (o *order) sign(ctx context.Context, response *buyer.Response) error {
 		return err
 	}
 	terms := "you pay even if the work fails"
-	if service.ChargeMode() == provider.OnSuccess {
+	if service.ChargeMode() == jobapi.OnSuccess {
 		terms = "you pay only if the work succeeds"
 	}
 	o.Tell(fmt.Sprintf("%s costs %s, charged %s: %s.", service.Name, offer.Price, service.ChargeMode(), terms)) // [S3]
@@ -221,8 +221,8 @@ func (o *order) send(ctx context.Context, request buyer.Request, payment *buyer.
 		wait, limit := backoff, giveUp
 		if err == nil {
 			_, err = ReadJob(response)
-			problem, _ := errors.AsType[*provider.Problem](err)
-			inProgress := problem != nil && problem.Code == provider.CodeRequestInProgress
+			problem, _ := errors.AsType[*jobapi.Problem](err)
+			inProgress := problem != nil && problem.Code == jobapi.CodeRequestInProgress
 			if !inProgress && response.Status != http.StatusTooManyRequests && response.Status < 500 {
 				return response, nil
 			}
