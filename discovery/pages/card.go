@@ -85,6 +85,10 @@ func (s *site) priceOf(option x402.Requirements) string {
 	return s.price(option.Network, option.Asset, option.Amount)
 }
 
+func (s *site) pricesOn(network string) func(asset, amount string) string {
+	return func(asset, amount string) string { return s.price(network, asset, amount) }
+}
+
 // price names only the tokens that the operator accepts: any other can call itself USDC.
 func (s *site) price(network, contract, amount string) string {
 	asset, known := s.Assets.Find(network, contract)

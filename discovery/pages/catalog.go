@@ -55,7 +55,7 @@ func (s *site) catalog(c *gin.Context) error {
 	if err == nil {
 		err = s.fill(c.Request.Context(), &page, number)
 	}
-	status, problem, err := inForm(err)
+	status, problem, err := formError(err)
 	if err != nil {
 		return err
 	}

@@ -3,7 +3,6 @@ package pages
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -23,32 +22,45 @@ var (
 )
 
 type checkPage struct {
-	URL, Method string
-	Methods     []string
-	Problem     string
-	BaseURL     string
+	// URL, Method and Tool are the form's fields. With a Tool, the Method is not used.
+	URL, Method, Tool string
+	Methods           []string
+	// Problem says why no check was made.
+	Problem string
+	BaseURL string
 
-	Listings []bazaar.Listing
-	// Answer is what the URL said just now, if it was asked.
-	Answer *bazaar.Check
+	// Report is nil until a check has been made. The fields below it come from the report.
+	Report   *bazaar.Report
+	Terms    []paymentOption
+	Listings []checkedListing
+	// HasListing reports that one of the Listings is for the method or tool that was checked.
+	HasListing bool
 }
 
-// check asks the URL only on POST, so that following a link sends no request to a seller.
+// A checkedListing is a listing of the URL that was checked.
+type checkedListing struct {
+	bazaar.Status
+	// Differences go from the listing's price and payee to those that the check found.
+	Differences []change
+	CanRecheck  bool
+}
+
+// check contacts the URL only on POST, so that following a link sends no request to a seller.
 func (s *site) check(c *gin.Context) error {
 	c.Request.Body = http.MaxBytesReader(c.Writer, c.Request.Body, maxFormBytes)
 	if c.Request.ParseForm() != nil {
 		return httpapi.BadRequest("The form is malformed, or its URL is too long.")
 	}
-	form := c.Request.Form
-	page := checkPage{URL: strings.TrimSpace(form.Get("url")), Method: cmp.Or(form.Get("method"), http.MethodGet), Methods: methods, BaseURL: baseURL(c)}
+	field := func(name string) string { return strings.TrimSpace(c.Request.Form.Get(name)) }
+	page := checkPage{URL: field("url"), Method: cmp.Or(field("method"), http.MethodGet), Tool: field("tool"), Methods: methods, BaseURL: baseURL(c)}
 	var err error
 	switch {
 	case !slices.Contains(methods, page.Method):
 		err = httpapi.BadRequest("Choose one of the methods offered.")
 	case c.Request.Method == http.MethodPost:
-		err = s.ask(c.Request.Context(), &page)
+		err = s.dryRun(c.Request.Context(), &page)
 	}
-	status, problem, err := inForm(err)
+	status, problem, err := formError(err)
 	if err != nil {
 		return err
 	}
@@ -57,27 +69,34 @@ func (s *site) check(c *gin.Context) error {
 	return nil
 }
 
-func (s *site) ask(ctx context.Context, page *checkPage) (err error) {
+// dryRun makes the same check as `souk check`, and puts its report on the page.
+func (s *site) dryRun(ctx context.Context, page *checkPage) error {
 	if page.URL == "" {
 		return httpapi.BadRequest("Paste the URL that buyers pay for.")
 	}
 	if !strings.Contains(page.URL, "://") {
 		page.URL = "https://" + page.URL
 	}
-	page.Listings, err = s.Sellers.Find(ctx, page.URL)
-	// The dry run explains a URL that could never be listed.
-	if _, unlistable := errors.AsType[*bazaar.Problem](err); err != nil && !unlistable {
+	report, err := s.Sellers.DryRun(ctx, page.URL, page.Method, page.Tool)
+	if err != nil {
 		return err
 	}
-	// A listed resource is asked as it is listed, whatever method was left in the form.
-	asked := bazaar.Content{Method: page.Method}
-	if len(page.Listings) > 0 && !slices.ContainsFunc(page.Listings, func(l bazaar.Listing) bool { return l.Content.Method == page.Method }) {
-		asked = page.Listings[0].Content
-		page.Method = asked.Method
+	report.Warnings = report.OtherWarnings()
+	page.Report = &report
+	for _, offer := range report.Offers {
+		for _, option := range offer.Accepts {
+			page.Terms = append(page.Terms, paymentOption{Requirements: option, Price: s.priceOf(option)})
+		}
 	}
-	answer, err := s.Sellers.DryRun(ctx, page.URL, asked.Method, asked.ToolName)
-	if err == nil {
-		page.Answer = &answer
+	for _, status := range report.Listings {
+		listing := checkedListing{Status: status, CanRecheck: canRecheck(status.Check)}
+		if status.Recheck != nil {
+			for _, c := range status.Recheck.Changes {
+				listing.Differences = append(listing.Differences, showChange(c, s.pricesOn(status.Network)))
+			}
+		}
+		page.Listings = append(page.Listings, listing)
+		page.HasListing = page.HasListing || status.ToolName == page.Tool && (page.Tool != "" || status.Method == page.Method)
 	}
-	return err
+	return nil
 }

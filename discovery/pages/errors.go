@@ -56,8 +56,9 @@ func notFound(c *gin.Context) {
 	httpapi.Fail(c, httpapi.ErrNoRoute)
 }
 
-// inForm tells a refusal, which is shown beside the form that caused it, from a failure.
-func inForm(err error) (status int, reason string, _ error) {
+// formError returns the status and reason of an *httpapi.Error, to show beside the form that caused it.
+// Any other error is our own failure, and is returned as it is.
+func formError(err error) (status int, reason string, _ error) {
 	if refusal, ok := errors.AsType[*httpapi.Error](err); ok {
 		return refusal.Status, refusal.Reason, nil
 	}

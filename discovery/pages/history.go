@@ -63,11 +63,10 @@ func (s *site) history(ctx context.Context, listing discovery.ListingFacts, last
 		}
 		versions, next = append(versions, more...), through+1
 	}
-	price := func(asset, amount string) string { return s.price(listing.Network, asset, amount) }
 	var narrator timeline.Narrator
 	for _, v := range versions {
 		if e := narrator.Next(v); v.Version > page.Older {
-			page.Events = append(page.Events, present(e, price))
+			page.Events = append(page.Events, present(e, s.pricesOn(listing.Network)))
 		}
 	}
 	slices.Reverse(page.Events)

@@ -30,10 +30,8 @@ type Config struct {
 
 // Sellers answers the seller check. Its refusals are *httpapi.Error.
 type Sellers interface {
-	// Find returns the listings of a URL, in any state.
-	Find(ctx context.Context, url string) ([]bazaar.Listing, error)
 	// DryRun asks the URL, or the named tool there, what it sells. It changes nothing.
-	DryRun(ctx context.Context, url, method, toolName string) (bazaar.Check, error)
+	DryRun(ctx context.Context, url, method, toolName string) (bazaar.Report, error)
 	Recheck(ctx context.Context, id uuid.UUID) error
 }
 

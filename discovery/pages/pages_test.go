@@ -1,6 +1,7 @@
 package pages_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,13 +40,14 @@ type site struct {
 	requests []string
 }
 
-func (s *site) Find(ctx context.Context, url string) ([]bazaar.Listing, error) {
-	return bazaar.Find(ctx, s.Pool, url)
-}
-
-func (s *site) DryRun(_ context.Context, url, method, _ string) (bazaar.Check, error) {
-	s.requests = append(s.requests, method+" "+url)
-	return bazaar.Check{Result: bazaar.Refused, Problem: bazaar.Problem{Reason: "It answered <b>200</b>.", Fix: "Ask for payment."}}, s.answer
+func (s *site) DryRun(ctx context.Context, url, method, toolName string) (bazaar.Report, error) {
+	s.requests = append(s.requests, cmp.Or(toolName, method)+" "+url)
+	report := bazaar.Report{Check: bazaar.Check{Result: bazaar.Refused, Problem: bazaar.Problem{Reason: "It answered <b>200</b>.", Fix: "Ask for payment."}}}
+	listings, _ := bazaar.Find(ctx, s.Pool, url) // a URL that cannot be listed has none
+	for _, listing := range listings {
+		report.Listings = append(report.Listings, listing.Status())
+	}
+	return report, s.answer
 }
 
 func (s *site) Recheck(_ context.Context, id uuid.UUID) error {
@@ -216,7 +218,7 @@ func TestSellersTextStaysText(t *testing.T) {
 	waitfor.True(t, "the revision to be listed", func() bool { return strings.Contains(textOf(s.open("/", 200).root), "alert") })
 	for _, p := range []page{
 		s.open("/?q="+url.QueryEscape(attack), 200), s.open("/", 200), s.open("/listings/"+id.String(), 200),
-		s.send(post("/check", url.Values{"url": {attack}}), 200),
+		s.send(post("/check", url.Values{"url": {attack}, "tool": {attack}}), 200),
 	} {
 		for n := range p.root.Descendants() {
 			for _, target := range []string{attribute(n, "href"), attribute(n, "src"), attribute(n, "action")} {
@@ -260,14 +262,14 @@ func TestOnlyTheSellersOwnFormSendsARequest(t *testing.T) {
 	foreign.Header.Set("Sec-Fetch-Site", "cross-site")
 	s.send(foreign, 403)
 
-	s.send(post("/check", url.Values{"url": {" shop.example.com/a\n"}, "method": {"PUT"}}), 200).says("It does not pass", "It answered <b>200</b>.", "Ask for payment.", "Listed")
+	s.send(post("/check", url.Values{"url": {" shop.example.com/a\n"}, "method": {"PUT"}}), 200).says("It does not pass", "It answered <b>200</b>.", "Ask for payment.", "Not in the catalog", "Other listings", "Listed")
 	s.open(s.Request(post(recheck, nil)).Header().Get("Location"), 200)
-	if want := []string{"GET https://shop.example.com/a", id.String()}; !slices.Equal(s.requests, want) {
+	if want := []string{"PUT https://shop.example.com/a", id.String()}; !slices.Equal(s.requests, want) {
 		t.Errorf("got requests %q, want %q", s.requests, want)
 	}
 
 	s.answer = &httpapi.Error{Status: 429, Reason: "Try again in a minute."}
-	s.send(post("/check", url.Values{"url": {"https://shop.example.com/a"}}), 429).says("Try again in a minute.", "Listed")
+	s.send(post("/check", url.Values{"url": {"https://shop.example.com/a"}}), 429).says("It was not checked", "Try again in a minute.")
 	s.answer = errors.New("postgres://secret")
 	if text := textOf(s.send(post(recheck, nil), 500).root); strings.Contains(text, "secret") {
 		t.Errorf("an internal error is shown: %s", text)

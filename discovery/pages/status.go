@@ -41,8 +41,7 @@ func (s *site) status(c *gin.Context, item discovery.Item) (status, error) {
 			st.Withdrawal = &versions[0]
 		}
 	}
-	// Lifting a block queues a check, which replaces the block's.
-	if st.Check == nil || st.Check.Code == bazaar.CodeBlocked && !st.Check.Queued {
+	if !canRecheck(st.Check) {
 		st.Check, st.Blocked = nil, st.Withdrawal != nil && st.Withdrawal.Evidence.Code == string(bazaar.CodeBlocked)
 		return st, nil
 	}
@@ -51,6 +50,12 @@ func (s *site) status(c *gin.Context, item discovery.Item) (status, error) {
 		c.Header("Refresh", refreshSeconds)
 	}
 	return st, nil
+}
+
+// canRecheck reports whether a listing with this latest check has an origin to ask, and is not blocked.
+// After a block is lifted, its code stays until the check that was queued then has run.
+func canRecheck(latest *bazaar.Check) bool {
+	return latest != nil && (latest.Code != bazaar.CodeBlocked || latest.Queued)
 }
 
 func (s *site) recheck(c *gin.Context) error {

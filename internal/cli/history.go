@@ -83,13 +83,8 @@ func blameKey(err error) error {
 // sellers joins the seller page to the origin check, which discovery may not import.
 type sellers struct{ *service }
 
-func (s sellers) Find(ctx context.Context, url string) ([]bazaar.Listing, error) {
-	return bazaar.Find(ctx, s.db.Pool, url)
-}
-
-func (s sellers) DryRun(ctx context.Context, url, method, toolName string) (bazaar.Check, error) {
-	report, err := s.checker.DryRun(ctx, origincheck.Request{URL: url, Method: method, ToolName: toolName})
-	return report.Check, err
+func (s sellers) DryRun(ctx context.Context, url, method, toolName string) (bazaar.Report, error) {
+	return s.checker.DryRun(ctx, origincheck.Request{URL: url, Method: method, ToolName: toolName})
 }
 
 func (s sellers) Recheck(ctx context.Context, id uuid.UUID) error { return s.checker.Recheck(ctx, id) }

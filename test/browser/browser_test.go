@@ -68,7 +68,8 @@ func TestAVisitorAndAnAuditor(t *testing.T) {
 	for _, setting := range regexp.MustCompile(`(TESTNET_RPC_URL|SOUK_PAYER_SECRET_FILE)=(\S+)`).FindAllStringSubmatch(dev.Output(), -1) {
 		sandbox[setting[1]] = setting[2]
 	}
-	testCommandsSendTheExample(t, url, sandbox)
+	t.Run("commands", func(t *testing.T) { testCommandsSendTheExample(t, url, sandbox) })
+	t.Run("seller", func(t *testing.T) { testASellerChecksRoutes(t, url, sandbox) })
 	paste(t, auditor.With(sandbox), terminal.Quote(harness.Binary())+" audit --all --url "+url, "the log still begins with", "The history verifies.")
 
 	var verified struct {

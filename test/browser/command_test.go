@@ -15,34 +15,18 @@ import (
 	"golang.org/x/net/html"
 
 	"github.com/souk402/souk/internal/demo"
-	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 	"github.com/souk402/souk/test/market"
 )
 
-// echo sells a route, and answers a paid request with what it was sent.
-func echo(souk string, goods *market.Goods) http.HandlerFunc {
-	facilitator := x402.Client{URL: souk}
-	return func(w http.ResponseWriter, r *http.Request) {
-		payment := x402.Request{Version: x402.Version, Requirements: goods.Accepts[0]}
-		if x402.DecodeHeader(r.Header.Get(x402.HeaderPaymentSignature), &payment.Payload) != nil {
-			goods.ServeHTTP(w, r)
-			return
-		}
-		receipt, _, err := facilitator.Settle(r.Context(), payment, "")
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadGateway)
-			return
-		}
-		header, _ := x402.EncodeHeader(receipt)
-		w.Header().Set(x402.HeaderPaymentResponse, header)
-		mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
-		fmt.Fprintf(w, "%s %s [%s] %s ", r.Method, r.URL, r.Header.Get("X-Region"), mediaType)
-		if r.ParseMultipartForm(1<<20) == nil {
-			fmt.Fprint(w, r.MultipartForm.Value)
-		}
-		_, _ = io.Copy(w, r.Body)
+// echo answers with what it was sent.
+func echo(w http.ResponseWriter, r *http.Request) {
+	mediaType, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
+	fmt.Fprintf(w, "%s %s [%s] %s ", r.Method, r.URL, r.Header.Get("X-Region"), mediaType)
+	if r.ParseMultipartForm(1<<20) == nil {
+		fmt.Fprint(w, r.MultipartForm.Value)
 	}
+	_, _ = io.Copy(w, r.Body)
 }
 
 // testCommandsSendTheExample lists a seller of each kind of input, and pastes its page's command.
@@ -67,7 +51,7 @@ func testCommandsSendTheExample(t *testing.T, souk string, buyer harness.Env) {
 			if tt.template != "" {
 				goods.Bazaar["routeTemplate"], listed = tt.template, origin+tt.template
 			}
-			seller.Config.Handler = echo(souk, goods)
+			seller.Config.Handler = settling(souk, goods)
 			seller.Start()
 			defer seller.Close()
 

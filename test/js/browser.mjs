@@ -21,12 +21,21 @@ page.on("request", request => request.url().startsWith(souk + "/") || faults.pus
 page.on("console", message => /Content Security Policy/i.test(message.text()) && faults.push(message.text()));
 
 export const sees = (text, within = "main") => page.locator(within).getByText(text).first().waitFor();
+export const lacks = async text => assert.equal(await page.locator("main").getByText(text).count(), 0, `${page.url()} says: ${text}`);
 export const follow = async action => void (await Promise.all([page.waitForEvent("load"), action()]));
 export const press = name => follow(() => page.getByRole("button", { name, exact: true }).click());
 export const open = async name => {
   await page.goto("/");
   await follow(() => page.getByRole("link", { name }).click());
 };
+
+export async function check(url, { method = "GET", tool = "" } = {}) {
+  await page.goto("/check");
+  await page.getByLabel("Resource URL").fill(url);
+  await page.getByLabel("HTTP method").selectOption(method);
+  await page.getByLabel("Tool name").fill(tool);
+  await press("Check");
+}
 
 // tabTo fails unless the keyboard reaches the element, and shows where it is.
 export async function tabTo(locator, most = 60) {

@@ -2,13 +2,7 @@
 // With SCREENSHOTS set to a folder, it also saves catalog.png for the README.
 // Prints {pay, audit}: the commands that a listing's page offers.
 import assert from "node:assert/strict";
-import { SCREENSHOTS, browser, faults, follow, inspect, open, page, press, sees, souk, tabTo } from "./browser.mjs";
-
-async function checkResource(url) {
-  await page.goto("/check");
-  await page.getByLabel("Resource URL").fill(url);
-  await press("Check");
-}
+import { SCREENSHOTS, browser, check, faults, follow, inspect, open, page, press, sees, souk, tabTo } from "./browser.mjs";
 
 try {
   await page.goto("/");
@@ -58,16 +52,16 @@ try {
   await inspect("nothing");
 
   // The seller check: a listed resource, one that is not there, and a withdrawn one.
-  await checkResource(weather);
+  await check(weather);
   await sees("It passes");
   await sees("Listed", ".found");
-  await checkResource(weather + "/missing");
+  await check(weather + "/missing");
   await sees("It does not pass");
   await sees("Not in the catalog");
   await inspect("unlisted");
 
   const { changes } = await (await fetch(souk + "/discovery/changes")).json();
-  await checkResource(changes.findLast(change => change.content?.serviceName === "Flight Status").content.resource);
+  await check(changes.findLast(change => change.content?.serviceName === "Flight Status").content.resource);
   await sees("Withdrawn", ".found");
   await sees("What to fix", "#answer");
   await inspect("check");
