@@ -50,7 +50,7 @@ linters:
         platform:
           files: ["${config-path}/internal/platform/**", "!$test"]
           list-mode: lax
-          allow: [github.com/souk402/souk/internal/platform, github.com/souk402/souk/migrations]
+          allow: [github.com/souk402/souk/internal/platform, github.com/souk402/souk/sdk/httpclient, github.com/souk402/souk/migrations]
           deny:
             - {pkg: github.com/souk402/souk, desc: plumbing knows nothing of payments or listings}
         products:

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/souk402/souk/internal/audit"
-	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -55,7 +55,7 @@ func (c *Audit) Run(ctx context.Context) error {
 	} else if err := printJSON(report); err != nil {
 		return err
 	}
-	if address, _ := url.Parse(c.URL); !report.Passed && report.Findings[0].Code == audit.CodeKeyChanged && c.Key == "" && socket.IsLoopback(address) {
+	if address, _ := url.Parse(c.URL); !report.Passed && report.Findings[0].Code == audit.CodeKeyChanged && c.Key == "" && httpclient.IsLoopback(address) {
 		return fmt.Errorf("the log's key changed; if this is a new service at an old address, such as another run of `souk dev`, delete %s", file)
 	} else if !report.Passed {
 		return fmt.Errorf("the history does not verify (%s); what earlier audits saw is kept unchanged in %s", report.Findings[0].Code, file)

@@ -8,13 +8,14 @@ import (
 	"net"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
 	"github.com/souk402/souk/internal/prepaid/client"
-	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 type gatewayA2ACmd struct {
@@ -64,7 +65,7 @@ func (c *gatewayA2ACmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if cfg.Card, err = client.ReadCard(ctx, buyer.NewHTTPClient(), cmp.Or(c.Card, c.Upstream.Scheme+"://"+c.Upstream.Host)); err != nil {
+	if cfg.Card, err = client.ReadCard(ctx, httpclient.New(httpclient.Options{Timeout: time.Minute}), cmp.Or(c.Card, c.Upstream.Scheme+"://"+c.Upstream.Host)); err != nil {
 		return err
 	}
 	return c.serve(ctx, c.Port, func(listener net.Listener, pool *pgxpool.Pool) error {

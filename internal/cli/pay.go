@@ -20,6 +20,7 @@ import (
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -49,7 +50,7 @@ type payerFlags struct {
 }
 
 func (f payerFlags) buyer() (*buyer.Buyer, error) {
-	b := &buyer.Buyer{Max: f.Max, HTTP: buyer.NewHTTPClient()}
+	b := &buyer.Buyer{Max: f.Max, HTTP: httpclient.New(httpclient.Options{Timeout: 3 * time.Minute})}
 	networks := []stellar.Network{stellar.Testnet}
 	if f.Pubnet {
 		networks = append(networks, stellar.Pubnet)

@@ -16,8 +16,8 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/platform/socket"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -43,7 +43,7 @@ func (c *Pay) readListing(ctx context.Context, id uuid.UUID) (listing listedReso
 	if c.A2A != "" || c.Tool != "" {
 		return listing, badSetting("--a2a and --tool", "they are for a URL, not a listing's id")
 	}
-	if u, _ := url.Parse(c.URL); c.Pubnet && !socket.IsSecure(u) {
+	if u, _ := url.Parse(c.URL); c.Pubnet && !httpclient.IsSecure(u) {
 		return listing, badSetting("--url", "with --pubnet it must be https, since anyone on the way could change the listing's payee")
 	}
 	if err := c.service().Get(ctx, "/discovery/resources/"+id.String(), &listing.Item); err != nil {

@@ -11,7 +11,6 @@ import (
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/treasury"
-	"github.com/souk402/souk/sdk/buyer"
 )
 
 // auditorFlags reach the ledger and its chain. The database says which chain, asset and treasury.
@@ -61,8 +60,10 @@ func (c *prepaidReconcileCmd) Run(ctx context.Context) error {
 				return cmp.Or(c.print(auditor.Book, report), err)
 			}
 			fmt.Fprintf(os.Stderr, "Waiting: %v.\n", err)
-			if err := buyer.Sleep(ctx, pause); err != nil {
-				return err
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case <-time.After(pause):
 			}
 		}
 	})

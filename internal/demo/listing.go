@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/platform/apiclient"
-	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -88,8 +87,10 @@ func poll(ctx context.Context, what string, done func() (bool, error)) error {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		if err := buyer.Sleep(ctx, pollInterval); err != nil {
-			return err
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pollInterval):
 		}
 	}
 	return fmt.Errorf("waited %s for %s", patience, what)

@@ -136,7 +136,7 @@ func (g *Gateway) verify(ctx context.Context, o *order, payment *buyer.Payment) 
 	switch {
 	case err != nil || answer.IsValid:
 		return err
-	case answer.InvalidReason == "unexpected_verify_error":
+	case x402.ClassOf(answer.InvalidReason) == x402.ClassServerError:
 		return errors.New("the facilitator could not verify a payment")
 	}
 	return paymentRefused(cmp.Or(answer.InvalidReason, CodeInvalidPayload))

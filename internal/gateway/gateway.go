@@ -27,7 +27,7 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
-	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -92,7 +92,7 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	if err != nil {
 		return nil, err
 	}
-	shop, client := config.Shop, newClient()
+	shop, client := config.Shop, httpclient.New(httpclient.Options{ConnectTimeout: dialTimeout, IdleConnsPerHost: maxSettlements})
 	g := &Gateway{
 		Config:      config,
 		store:       store{pool: config.Pool, shop: shop.Manifest.BaseURL},
@@ -125,19 +125,6 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	g.routes.Handle("GET "+base.EscapedPath()+"/jobs/{id}/result", g.readJob(true))
 	g.routes.Handle("/", handler(g.notFound))
 	return g, nil
-}
-
-// newClient reaches the facilitator and the upstream APIs. It follows no redirect,
-// which would carry an API's credentials, or a payment, elsewhere.
-func newClient() *http.Client {
-	transport := http.DefaultTransport.(*http.Transport).Clone()
-	transport.MaxIdleConns, transport.MaxIdleConnsPerHost = 0, maxSettlements
-	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
-		defer cancel()
-		return socket.Dial(ctx, network, address)
-	}
-	return &http.Client{Transport: transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 }
 
 // Serve sells until ctx ends, and then lets the requests in flight finish.

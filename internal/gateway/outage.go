@@ -11,8 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/souk402/souk/internal/platform/socket"
-	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 const (
@@ -49,7 +48,7 @@ func isInputFault(err error) bool {
 func (u *upstream) call(ctx context.Context, client *http.Client, j *job) ([]byte, error) {
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, maxRetryPause) {
 		output, err := u.callOnce(ctx, client, j)
-		unreached := socket.Unreached(err)
+		unreached := httpclient.NotSent(err)
 		if !unreached && !hasStatus(err, http.StatusTooManyRequests, http.StatusServiceUnavailable) {
 			return output, err
 		}
@@ -57,7 +56,7 @@ func (u *upstream) call(ctx context.Context, client *http.Client, j *job) ([]byt
 		if unreached || j.SettledAt != nil {
 			u.breaker.trip(pause + time.Second)
 		}
-		if buyer.Sleep(ctx, pause) != nil {
+		if sleep(ctx, pause) != nil {
 			return nil, err
 		}
 	}
@@ -90,10 +89,20 @@ func (u *upstream) checkHealth(ctx context.Context, client *http.Client) error {
 func (u *upstream) awaitHealth(ctx context.Context, client *http.Client) bool {
 	ctx, cancel := context.WithTimeout(ctx, maxOutageWait)
 	defer cancel()
-	for buyer.Sleep(ctx, healthInterval/2) == nil {
+	for sleep(ctx, healthInterval/2) == nil {
 		if u.checkHealth(ctx, client) == nil {
 			return true
 		}
 	}
 	return false
+}
+
+// sleep waits, unless the context ends first.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
 }

@@ -16,7 +16,6 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/jobs"
-	"github.com/souk402/souk/sdk/buyer"
 )
 
 // longestRun is beyond the longest wait in a queue and the longest work.
@@ -42,7 +41,7 @@ func (g *Gateway) runRiver(ctx context.Context) error {
 	defer tender.Wait()
 	defer stop()
 	tender.Go(func() {
-		for buyer.Sleep(tending, g.Lease/5) == nil {
+		for sleep(tending, g.Lease/5) == nil {
 			jobs.Failed(tending, "gateway_recovery", g.tend(tending))
 		}
 	})
@@ -186,7 +185,7 @@ func (g *Gateway) refuseStranded(ctx context.Context) error {
 		return nil
 	}
 	// A gateway that stopped a moment ago looks alive until its lease runs out.
-	return cmp.Or(buyer.Sleep(ctx, g.Lease), g.findStranded(ctx, g.Lease))
+	return cmp.Or(sleep(ctx, g.Lease), g.findStranded(ctx, g.Lease))
 }
 
 func (g *Gateway) findStranded(ctx context.Context, silence time.Duration) error {

@@ -10,7 +10,6 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/jobs"
-	"github.com/souk402/souk/sdk/buyer"
 )
 
 const (
@@ -146,7 +145,7 @@ func (g *Gateway) retryStore(ctx context.Context, statement func(context.Context
 		attempt, cancel := context.WithTimeout(ctx, storeTimeout)
 		err := statement(attempt)
 		cancel()
-		if _, refused := errors.AsType[conflict](err); refused || err == nil || buyer.Sleep(ctx, g.Lease/10) != nil {
+		if _, refused := errors.AsType[conflict](err); refused || err == nil || sleep(ctx, g.Lease/10) != nil {
 			return err
 		}
 		jobs.Failed(ctx, "gateway_store", err)
@@ -158,7 +157,7 @@ func (g *Gateway) awaitRuns() {
 	ctx, cancel := context.WithTimeout(g.working, stopGrace)
 	defer cancel()
 	for r := range g.runs.Range {
-		for r.(*run).Runner == 0 && buyer.Sleep(ctx, 10*time.Millisecond) == nil {
+		for r.(*run).Runner == 0 && sleep(ctx, 10*time.Millisecond) == nil {
 			if _, running := g.runs.Load(r); !running {
 				break
 			}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 	"time"
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
@@ -53,25 +52,18 @@ func classify(answer x402.SettleResponse, err error, charge jobapi.Charge) settl
 		return settled
 	}
 	result := failed
-	switch reason := strings.TrimPrefix(answer.ErrorReason, "settle_exact_stellar_"); reason {
-	case "", "settlement_pending", "unexpected_settle_error":
+	switch class := x402.ClassOf(answer.ErrorReason); {
+	case answer.ErrorReason == "", class == x402.ClassPending, class == x402.ClassServerError:
 		return unanswered
-	case "already_settled", "idempotency_conflict":
+	case class == x402.ClassDuplicate:
 		return taken
-	case "channel_unavailable", "sponsor_unavailable", "caller_budget_exhausted", "payer_rate_limited", "payto_rate_limited",
-		"fee_bump_signing_failed", "invalid_exact_stellar_payload_fee_exceeds_maximum", "invalid_exact_stellar_payload_archived_state":
-		result = postponed
-	case "payer_cooldown":
+	case answer.ErrorReason == x402.CodePayerCooldown && charge != jobapi.OnSuccess:
 		// It may last an hour. Finished work is worth the wait, and a place in the queue is not.
-		if result = rejected; charge == jobapi.OnSuccess {
-			result = postponed
-		}
-	case "insufficient_funds", "network_mismatch", "verification_failed":
 		result = rejected
-	default:
-		if strings.HasPrefix(reason, "invalid_") || strings.HasPrefix(reason, "unsupported_") {
-			result = rejected
-		}
+	case class == x402.ClassRetryLater:
+		result = postponed
+	case class == x402.ClassInvalid, class == x402.ClassAccount:
+		result = rejected
 	}
 	if answer.Transaction != "" {
 		return failed
@@ -94,7 +86,7 @@ func (g *Gateway) settle(ctx context.Context, r *run) error {
 		case result != postponed || time.Now().After(r.WorkBy):
 			r.fail(jobapi.CodePaymentFailed, reason)
 		default:
-			if err := buyer.Sleep(ctx, settlePause); err != nil {
+			if err := sleep(ctx, settlePause); err != nil {
 				return err
 			}
 			continue
@@ -136,7 +128,7 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 		}
 		// The chain does not say what a payment bought, and a seller with the same
 		// payee may have been sent it too. A facilitator that knows says which.
-		if err := buyer.Sleep(ctx, settlePause); err != nil {
+		if err := sleep(ctx, settlePause); err != nil {
 			return err
 		}
 	}
@@ -188,7 +180,7 @@ func (g *Gateway) ask(ctx context.Context, r *run, timeout time.Duration) (_ set
 	}
 	watch := time.AfterFunc(firstLook, func() {
 		for pause := g.ledgers.Interval(); g.find(ctx, payment, hint).Fate == landing.Pending; pause += pause / 2 {
-			if buyer.Sleep(ctx, pause) != nil {
+			if sleep(ctx, pause) != nil {
 				return
 			}
 		}

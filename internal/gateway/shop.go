@@ -19,7 +19,7 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/schemacheck"
-	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -148,7 +148,7 @@ func secureURL(t *table, key string) *url.URL {
 	u, err := url.Parse(t.text(key, ""))
 	if err != nil || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" ||
 		strings.Contains(u.Path, "//") || strings.Contains(u.Path, "/.") ||
-		!socket.IsSecure(u) {
+		!httpclient.IsSecure(u) {
 		t.blame(key, "write an https URL, or http on 127.0.0.1, with no user, query or fragment")
 		return &url.URL{}
 	}

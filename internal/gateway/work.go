@@ -10,7 +10,6 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/schemacheck"
-	"github.com/souk402/souk/sdk/buyer"
 )
 
 // work has the upstream API do a job, and checks its output.
@@ -62,7 +61,7 @@ func (g *Gateway) attempt(ctx context.Context, r *run) (output []byte, timedOut 
 // checkOutput gives the job its output if that fits the schema, and fails it if not [S1].
 func (r *run) checkOutput(ctx context.Context, output jsontext.Value) error {
 	err := r.queue.outputs.Validate(ctx, output)
-	for errors.Is(err, schemacheck.ErrBusy) && buyer.Sleep(ctx, time.Second) == nil {
+	for errors.Is(err, schemacheck.ErrBusy) && sleep(ctx, time.Second) == nil {
 		err = r.queue.outputs.Validate(ctx, output)
 	}
 	if failure, ok := errors.AsType[*schemacheck.Failure](err); ok {

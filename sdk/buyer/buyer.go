@@ -36,7 +36,7 @@ type Buyer struct {
 	Max string
 	// Listed, unless it is nil, holds payments to a listing: to the payee of one of these options, for at most its amount.
 	Listed []x402.Requirements
-	// HTTP reaches sellers. It defaults to one made by [NewHTTPClient].
+	// HTTP reaches sellers. The default waits three minutes and follows no redirect.
 	HTTP *http.Client
 }
 

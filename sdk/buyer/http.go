@@ -12,22 +12,17 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/x402"
 )
 
 const defaultMaxMiB = 256
 
-// NewHTTPClient returns a client that follows no redirect, since a payment is
-// for the URL that asked for it. It waits as long as stock sellers may take.
-func NewHTTPClient() *http.Client {
-	return &http.Client{
-		Timeout:       3 * time.Minute,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
-}
+// defaultClient waits as long as stock sellers may take.
+var defaultClient = httpclient.New(httpclient.Options{Timeout: 3 * time.Minute})
 
 // Client returns what reaches sellers.
-func (b *Buyer) Client() *http.Client { return cmp.Or(b.HTTP, NewHTTPClient()) }
+func (b *Buyer) Client() *http.Client { return cmp.Or(b.HTTP, defaultClient) }
 
 // A Request can be sent more than once.
 type Request struct {

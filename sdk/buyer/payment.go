@@ -126,11 +126,11 @@ func addResources(ctx context.Context, rpc *stellarrpc.Client, envelope *xdr.Tra
 func hostRefusal(text string) error {
 	first, _, _ := strings.Cut(text, "\n")
 	for code, meaning := range map[string]string{
-		"Error(Contract, #6)":  "the payer's or the seller's account does not exist",
-		"Error(Contract, #10)": "the payer's balance is too low, or the seller's trustline is full",
-		"Error(Contract, #11)": "the issuer has not authorized the payer's or the seller's trustline",
-		"Error(Contract, #13)": "the payer or the seller has no trustline for the asset",
-		"Error(Auth, ":         "the account does not exist, or this key alone cannot sign for it",
+		stellar.AssetAccountMissing:    "the payer's or the seller's account does not exist",
+		stellar.AssetBalanceOutOfRange: "the payer's balance is too low, or the seller's trustline is full",
+		stellar.AssetNotAuthorized:     "the issuer has not authorized the payer's or the seller's trustline",
+		stellar.AssetTrustlineMissing:  "the payer or the seller has no trustline for the asset",
+		"Error(Auth, ":                 "the account does not exist, or this key alone cannot sign for it",
 	} {
 		if strings.Contains(first, code) {
 			return errors.New(meaning)
@@ -141,31 +141,21 @@ func hostRefusal(text string) error {
 
 // Authorization reads the payer's consent out of the payment. It checks no signature.
 func (p *Payment) Authorization() (landing.Authorization, error) {
-	var envelope xdr.TransactionEnvelope
-	if err := xdr.SafeUnmarshalBase64(p.Payload.Payload.Transaction, &envelope); err != nil {
-		return landing.Authorization{}, errors.New("the payment's transaction is not base64 XDR")
+	invocation, err := stellar.ParseInvocation(p.Payload.Payload.Transaction)
+	if err != nil {
+		return landing.Authorization{}, fmt.Errorf("the payment is %w", err)
 	}
-	operations := envelope.Operations()
-	if len(operations) != 1 || operations[0].Body.InvokeHostFunctionOp == nil ||
-		operations[0].Body.InvokeHostFunctionOp.HostFunction.InvokeContract == nil {
-		return landing.Authorization{}, errors.New("the payment is not one contract call")
-	}
-	invoke := operations[0].Body.InvokeHostFunctionOp
-	transfer, ok := stellar.TransferOf(*invoke.HostFunction.InvokeContract)
+	transfer, ok := stellar.TransferOf(invocation.Call)
 	if !ok {
 		return landing.Authorization{}, errors.New("the payment is not a transfer")
 	}
 	var found []landing.Authorization
-	for _, entry := range invoke.Auth {
-		credentials := stellar.AddressCredentials(entry)
-		if credentials == nil {
+	for _, entry := range invocation.Auth {
+		if entry.Kind != stellar.AuthAddress {
 			return landing.Authorization{}, errors.New("the payment has credentials that are not an address's")
 		}
-		if signer, _ := stellar.AddressOf(credentials.Address); signer == transfer.From {
-			found = append(found, landing.Authorization{
-				Transfer: transfer, Nonce: int64(credentials.Nonce),
-				Expiration: uint32(credentials.SignatureExpirationLedger), Since: p.Since,
-			})
+		if entry.Signer == transfer.From {
+			found = append(found, landing.Authorization{Transfer: transfer, Nonce: entry.Nonce, Expiration: entry.Expiration, Since: p.Since})
 		}
 	}
 	if len(found) != 1 {
@@ -192,7 +182,7 @@ func (b *Buyer) Confirm(ctx context.Context, payment *Payment, hint string, pati
 		if outcome.Fate != landing.Pending || !time.Now().Before(deadline) {
 			return outcome, err
 		}
-		if err := Sleep(ctx, pause); err != nil {
+		if err := sleep(ctx, pause); err != nil {
 			return outcome, err
 		}
 	}
@@ -207,8 +197,8 @@ func Hints(hash string) []string {
 	return []string{hash}
 }
 
-// Sleep waits, unless the context ends first.
-func Sleep(ctx context.Context, d time.Duration) error {
+// sleep waits, unless the context ends first.
+func sleep(ctx context.Context, d time.Duration) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()

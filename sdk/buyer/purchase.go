@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -33,7 +33,7 @@ func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentR
 	if err != nil {
 		return nil, offer, err
 	}
-	if u, err := url.Parse(from); offer.chain.Network == stellar.Pubnet && (err != nil || !socket.IsSecure(u)) {
+	if u, err := url.Parse(from); offer.chain.Network == stellar.Pubnet && (err != nil || !httpclient.IsSecure(u)) {
 		return nil, offer, errors.New("a pubnet payment needs an https URL, since anyone on the way could change who is paid")
 	}
 	if b.Key == nil {
@@ -134,32 +134,29 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 		switch {
 		case err != nil && p.Response != nil: // Part of it has been passed on, and must not be repeated.
 			return claim, err
-		case mayLand && socket.Unreached(err): // The seller may be restarting.
+		case mayLand && httpclient.NotSent(err): // The seller may be restarting.
 		case err != nil || p.Response.lostSettlement():
 			lost++
-			mayLand = mayLand || !socket.Unreached(err)
+			mayLand = mayLand || !httpclient.NotSent(err)
 		case p.Response.pending():
 			wasPending, mayLand = true, true
 		case !mayLand || !p.Response.outage():
 			return claim, nil
 		}
-		if lost == lostAnswers && !wasPending || time.Now().After(giveUp) || Sleep(ctx, pause) != nil {
+		if lost == lostAnswers && !wasPending || time.Now().After(giveUp) || sleep(ctx, pause) != nil {
 			return claim, err
 		}
 	}
 }
 
-// pending has two codes, since a stock seller verifies again before it settles again.
-func (r *Response) pending() bool {
-	reason := r.Refusal()
-	return reason == "settlement_pending" || reason == "settle_exact_stellar_settlement_in_progress"
-}
+// pending reports whether the seller says that the payment has been sent and may yet land.
+func (r *Response) pending() bool { return x402.ClassOf(r.Refusal()) == x402.ClassPending }
 
 // outage reports whether the seller or its facilitator could not look at the payment.
 func (r *Response) outage() bool {
 	reason := r.Refusal()
 	return r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable ||
-		reason == "unexpected_verify_error" || reason == "unexpected_settle_error" || isFacilitatorLost(reason)
+		x402.ClassOf(reason) == x402.ClassServerError || isFacilitatorLost(reason)
 }
 
 // lostSettlement reports whether the seller may have asked for a settlement and heard no verdict.

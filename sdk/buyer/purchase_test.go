@@ -12,6 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -109,7 +110,7 @@ func (pauses trickle) RoundTrip(r *http.Request) (*http.Response, error) {
 	body, w := io.Pipe()
 	go func() {
 		for _, pause := range pauses {
-			if Sleep(r.Context(), pause) != nil {
+			if sleep(r.Context(), pause) != nil {
 				break
 			}
 			_, _ = w.Write([]byte("x"))
@@ -131,7 +132,7 @@ func TestOnlySilenceCutsAPaidResponseShort(t *testing.T) {
 		"unpaid and slow":  {slow, nil, false},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			b := &Buyer{HTTP: NewHTTPClient()}
+			b := &Buyer{HTTP: httpclient.New(httpclient.Options{})}
 			b.HTTP.Transport = tt.seller
 			if _, err := b.Send(t.Context(), Request{URL: "http://127.0.0.1"}, tt.payment); (err == nil) != tt.arrives {
 				t.Errorf("%s: got %v", name, err)
@@ -150,7 +151,7 @@ func (c *slowConsumer) Write(p []byte) (int, error) {
 
 func TestOnlyTheSellersSilenceCounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, consumer := &Buyer{HTTP: NewHTTPClient()}, new(slowConsumer)
+		b, consumer := &Buyer{HTTP: httpclient.New(httpclient.Options{})}, new(slowConsumer)
 		b.HTTP.Transport = trickle{0, 0, 0}
 		if _, err := b.Send(t.Context(), Request{URL: "http://127.0.0.1", Output: consumer}, new(Payment)); err != nil || consumer.got.String() != "xxx" {
 			t.Errorf("got %q, %v", consumer.got.String(), err)
@@ -160,7 +161,7 @@ func TestOnlyTheSellersSilenceCounts(t *testing.T) {
 
 func TestWhatWasPassedOnIsNeverAskedForAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, purchase := &Buyer{HTTP: NewHTTPClient()}, &Purchase{Payment: new(Payment)}
+		b, purchase := &Buyer{HTTP: httpclient.New(httpclient.Options{})}, &Purchase{Payment: new(Payment)}
 		b.HTTP.Transport = trickle{0, time.Hour}
 		var output strings.Builder
 		_, err := b.present(t.Context(), Request{URL: "http://127.0.0.1", Output: &output}, purchase)

@@ -34,7 +34,7 @@ type Tool struct {
 // callTool makes one call in a session of its own, so that a payment can be sent again after any failure.
 func (b *Buyer) callTool(ctx context.Context, request Request, payment *Payment) (*Response, error) {
 	client := *b.Client()
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(client.Timeout, NewHTTPClient().Timeout))
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(client.Timeout, defaultClient.Timeout))
 	defer cancel()
 	endpoint, err := url.Parse(request.URL)
 	if err != nil {

@@ -1,6 +1,9 @@
 package landing
 
 import (
+	"math/big"
+
+	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/sdk/stellar"
@@ -15,31 +18,65 @@ func EventName(event xdr.ContractEvent) string {
 	return string(name)
 }
 
-// TransferIn reads a token's transfer event. Any contract can emit one, so the
-// result's Asset is the emitter.
-func TransferIn(event xdr.ContractEvent) (stellar.Transfer, bool) {
+// A TransferEvent is a token's transfer event as it was emitted. Classic operations emit
+// these too, so a party may be a liquidity pool, and MuxedID may be a text or hash memo.
+type TransferEvent struct {
+	Asset    stellar.Address // the emitter: any contract can emit such an event
+	From, To xdr.ScAddress
+	Amount   *big.Int
+	MuxedID  *xdr.ScVal // nil if the event has none
+}
+
+// ParseTransferEvent reads an event as a SEP-41 transfer.
+func ParseTransferEvent(event xdr.ContractEvent) (TransferEvent, bool) {
 	if event.Type != xdr.ContractEventTypeContract || event.ContractId == nil || EventName(event) != "transfer" {
-		return stellar.Transfer{}, false
+		return TransferEvent{}, false
 	}
 	topics, data := event.Body.V0.Topics, event.Body.V0.Data
-	if len(topics) < 3 {
+	if len(topics) < 3 || topics[1].Address == nil || topics[2].Address == nil {
+		return TransferEvent{}, false
+	}
+	parsed := TransferEvent{Asset: stellar.ContractAddress(*event.ContractId), From: *topics[1].Address, To: *topics[2].Address}
+	if id, ok := stellar.Field(data, "to_muxed_id"); ok && id.Type != xdr.ScValTypeScvVoid {
+		parsed.MuxedID = &id
+	}
+	if amount, ok := stellar.Field(data, "amount"); ok {
+		data = amount
+	}
+	var ok bool
+	parsed.Amount, ok = stellar.AmountIn(data)
+	return parsed, ok
+}
+
+// TransferIn returns the transfer that an event reports, if a payment could have made it.
+func TransferIn(event xdr.ContractEvent) (stellar.Transfer, bool) {
+	parsed, ok := ParseTransferEvent(event)
+	if !ok {
 		return stellar.Transfer{}, false
 	}
-	from, fromOK := stellar.AddressIn(topics[1])
-	to, toOK := stellar.AddressIn(topics[2])
-	// A muxed recipient is its base account in the topic and its id in the data.
-	if id, ok := stellar.Field(data, "to_muxed_id"); ok && id.Type != xdr.ScValTypeScvVoid {
+	from, fromOK := stellar.AddressOf(parsed.From)
+	to, toOK := stellar.AddressOf(parsed.To)
+	// For a muxed recipient, the topic has the base account and the data has the id.
+	if id := parsed.MuxedID; id != nil {
 		if id.U64 == nil || !to.IsAccount() {
 			return stellar.Transfer{}, false
 		}
 		to = stellar.MuxedAddress(to.Key(), uint64(*id.U64))
 	}
-	if amount, ok := stellar.Field(data, "amount"); ok {
-		data = amount
+	return stellar.Transfer{Asset: parsed.Asset, From: from, To: to, Amount: parsed.Amount}, fromOK && toOK
+}
+
+// DecodeEvent converts an event as getEvents lists it. What cannot be decoded becomes an event with no name.
+func DecodeEvent(info protocol.EventInfo) xdr.ContractEvent {
+	contract, addressErr := stellar.ParseAddress(info.ContractID)
+	values, err := stellar.DecodeAll[xdr.ScVal](append([]string{info.ValueXDR}, info.TopicXDR...))
+	if addressErr != nil || err != nil || info.EventType != protocol.EventTypeContract {
+		return xdr.ContractEvent{}
 	}
-	amount, amountOK := stellar.AmountIn(data)
-	transfer := stellar.Transfer{Asset: stellar.ContractAddress(*event.ContractId), From: from, To: to, Amount: amount}
-	return transfer, fromOK && toOK && amountOK
+	return xdr.ContractEvent{
+		Type: xdr.ContractEventTypeContract, ContractId: new(xdr.ContractId(contract.Key())),
+		Body: xdr.ContractEventBody{V0: &xdr.ContractEventV0{Data: values[0], Topics: values[1:]}},
+	}
 }
 
 // SameTransfer reports whether two transfers agree in every term.

@@ -53,7 +53,7 @@ func (f *Finder) Sweep(ctx context.Context, after uint32, transfers []stellar.Tr
 // transfer event under it is the whole proof.
 func (s Sweep) Judge(a Authorization, hash string) Outcome {
 	for _, info := range s.byHash[hash] {
-		made, ok := transferOf(info)
+		made, ok := TransferIn(DecodeEvent(info))
 		position, err := protocol.ParseCursor(info.ID)
 		if ok && err == nil && uint32(info.Ledger) > a.Since && SameTransfer(made, a.Transfer) {
 			return Outcome{Fate: Landed, Hash: hash, Ledger: uint32(info.Ledger), Transfers: []int{int(position.Event)}}
@@ -93,16 +93,4 @@ func transferFilters(transfers []stellar.Transfer) []stellarrpc.EventFilter {
 func topic(value xdr.ScVal) string {
 	encoded, _ := xdr.MarshalBase64(value) // A symbol or an address always encodes.
 	return encoded
-}
-
-func transferOf(info protocol.EventInfo) (stellar.Transfer, bool) {
-	contract, addressErr := stellar.ParseAddress(info.ContractID)
-	values, err := stellar.DecodeAll[xdr.ScVal](append([]string{info.ValueXDR}, info.TopicXDR...))
-	if addressErr != nil || err != nil || info.EventType != protocol.EventTypeContract {
-		return stellar.Transfer{}, false
-	}
-	return TransferIn(xdr.ContractEvent{
-		Type: xdr.ContractEventTypeContract, ContractId: new(xdr.ContractId(contract.Key())),
-		Body: xdr.ContractEventBody{V0: &xdr.ContractEventV0{Data: values[0], Topics: values[1:]}},
-	})
 }

@@ -24,7 +24,7 @@ type Transaction struct {
 	// Underpaid is set if it failed because its fee left too little for rent and events.
 	Underpaid bool
 
-	auth   []xdr.SorobanAuthorizationEntry
+	auth   []stellar.AuthEntry
 	events []xdr.ContractEvent
 	nonces []nonceWrite
 	// eventsWithheld is set if the node shows no events, and no proof that there were none.
@@ -54,7 +54,7 @@ func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transacti
 	if len(operations) != 1 || operations[0].Body.InvokeHostFunctionOp == nil {
 		return tx, nil
 	}
-	tx.auth = operations[0].Body.InvokeHostFunctionOp.Auth
+	tx.auth = stellar.ParseAuth(operations[0].Body.InvokeHostFunctionOp.Auth)
 	if !tx.Succeeded {
 		tx.Underpaid = callResult(details.ResultXDR).Code == xdr.InvokeHostFunctionResultCodeInvokeHostFunctionInsufficientRefundableFee
 		tx.Diagnostics, err = stellar.DecodeAll[xdr.DiagnosticEvent](details.DiagnosticEventsXDR)
@@ -159,17 +159,9 @@ func (tx *Transaction) Judge(a Authorization) (Outcome, error) {
 // noncesFor returns the nonces of tx's entries in which the payer consents to a transfer, in order.
 func (tx *Transaction) noncesFor(transfer stellar.Transfer) (nonces []int64) {
 	for _, entry := range tx.auth {
-		credentials, call := stellar.AddressCredentials(entry), entry.RootInvocation.Function.ContractFn
-		if delegated := entry.Credentials.AddressWithDelegates; delegated != nil {
-			// A V2 signature is valid in this wrapper too.
-			credentials = &delegated.AddressCredentials
-		}
-		if credentials == nil || call == nil {
-			continue
-		}
-		signer, _ := stellar.AddressOf(credentials.Address)
-		if authorized, ok := stellar.TransferOf(*call); ok && signer == transfer.From && SameTransfer(authorized, transfer) {
-			nonces = append(nonces, int64(credentials.Nonce))
+		// Delegated entries count too, since anyone can wrap a V2 signature in one.
+		if authorized, ok := entry.Transfer(); ok && entry.Signer == transfer.From && SameTransfer(authorized, transfer) {
+			nonces = append(nonces, entry.Nonce)
 		}
 	}
 	return nonces

@@ -18,6 +18,17 @@ type Asset struct {
 	Min, Max *big.Int // bounds on one payment, in base units; nil when unset
 }
 
+// The errors with which a Stellar Asset Contract refuses a transfer, as the host prints
+// them. Most can be about either party. Other tokens number their errors in their own way.
+const (
+	AssetAccountMissing    = "Error(Contract, #6)"
+	AssetBalanceOutOfRange = "Error(Contract, #10)" // the payer has too little, or the recipient's trustline is full
+	AssetNotAuthorized     = "Error(Contract, #11)"
+	AssetOverflow          = "Error(Contract, #12)"
+	AssetTrustlineMissing  = "Error(Contract, #13)"
+	AssetBelowReserve      = "Error(Contract, #14)" // the amount of XLM is too small to create the recipient's account
+)
+
 // DefaultAsset returns the network's USDC.
 func (n Network) DefaultAsset() Asset {
 	return Asset{Contract: n.USDC, Symbol: "USDC", Decimals: ClassicDecimals}

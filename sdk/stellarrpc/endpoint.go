@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/net/http/httpguts"
 
-	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 // ErrPlainHTTP means that an http URL leads outside the operator's own network, where
@@ -49,22 +49,18 @@ func newNode(text string) (*node, error) {
 	return &node{request: request, transport: newTransport(u), secrets: secretsOf(u), calls: scheduler{window: maxWindow}}, nil
 }
 
-func newTransport(u *url.URL) *http.Transport {
-	transport := &http.Transport{
-		Proxy:               http.ProxyFromEnvironment,
-		DialContext:         socket.Dial,
-		ForceAttemptHTTP2:   true,
-		MaxIdleConnsPerHost: maxWindow + finishingSlots,
-		IdleConnTimeout:     50 * time.Second,
-		TLSHandshakeTimeout: callTimeout,
+func newTransport(u *url.URL) http.RoundTripper {
+	options := httpclient.Options{
+		ConnectTimeout: callTimeout, IdleConnsPerHost: maxWindow + finishingSlots,
 		// HTTP/2 keeps a connection whose calls time out, so only a ping finds it dead.
-		HTTP2:          &http.HTTP2Config{SendPingTimeout: 2 * time.Second, PingTimeout: 3 * time.Second},
-		ReadBufferSize: 8 << 10,
+		Configure: func(t *http.Transport) {
+			t.HTTP2 = &http.HTTP2Config{SendPingTimeout: 2 * time.Second, PingTimeout: 3 * time.Second}
+		},
 	}
-	if u.Scheme == "http" && !socket.IsLoopback(u) {
-		transport.Proxy, transport.DialContext = nil, (&net.Dialer{Control: requirePrivate}).DialContext
+	if !httpclient.IsSecure(u) {
+		options.Dial = (&net.Dialer{Timeout: callTimeout, Control: requirePrivate}).DialContext
 	}
-	return transport
+	return httpclient.New(options).Transport
 }
 
 // requirePrivate vets the very address that is dialled, whatever a name resolved to before.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/big"
 	"strings"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
@@ -58,6 +59,26 @@ func (c *Client) Simulate(ctx context.Context, envelope xdr.TransactionEnvelope,
 		}
 		return r.LatestLedger, nil
 	})
+}
+
+// ErrNoBalance means that a token answered the call of its balance function with no
+// amount. A Stellar Asset Contract does so for an account that has no trustline.
+var ErrNoBalance = errors.New("the token states no balance")
+
+// Balance asks a SEP-41 token how many base units an address holds.
+func (c *Client) Balance(ctx context.Context, token, holder stellar.Address) (*big.Int, error) {
+	call := xdr.InvokeContractArgs{ContractAddress: token.ScAddress(), FunctionName: "balance", Args: []xdr.ScVal{holder.ScVal()}}
+	answer, err := c.Simulate(ctx, stellar.CallEnvelope(call), protocol.AuthModeEnforce)
+	if err != nil {
+		return nil, err
+	}
+	var value xdr.ScVal
+	if len(answer.Results) == 1 && answer.Results[0].ReturnValueXDR != nil && stellar.Decode64(*answer.Results[0].ReturnValueXDR, &value) == nil {
+		if amount, ok := stellar.AmountIn(value); ok {
+			return amount, nil
+		}
+	}
+	return nil, ErrNoBalance
 }
 
 // Send submits a signed envelope in base64. Whatever it returns, the envelope

@@ -69,8 +69,12 @@ func (r *run) ask(ctx context.Context, request buyer.Request, payment *buyer.Pay
 		a := r.send(ctx, request, payment)
 		wait, told := a.retryAfter()
 		if wait = max(wait, time.Second); told && (a.busy() || a.code == jobapi.CodeRequestInProgress) &&
-			time.Now().Add(wait).Before(giveUp) && buyer.Sleep(ctx, wait) == nil {
-			continue
+			time.Now().Add(wait).Before(giveUp) {
+			select {
+			case <-ctx.Done():
+			case <-time.After(wait):
+				continue
+			}
 		}
 		if a.Status >= 400 && a.Status != http.StatusPaymentRequired {
 			mediaType, _, _ := mime.ParseMediaType(a.Header.Get("Content-Type"))

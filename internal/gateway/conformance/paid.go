@@ -101,8 +101,13 @@ func (r *run) finishJob(ctx context.Context, t *trial) *jobapi.Job {
 		if a.job.Status == jobapi.Queued {
 			r.should("Q5", a.job.Queue != nil && a.job.Queue.Position >= 1, "a queued job does not show its place")
 		}
-		wait = min(max(wait, time.Second), time.Minute)
-		if !r.must("J8", time.Now().Before(giveUp) && buyer.Sleep(ctx, wait) == nil, "job %s is still %s", t.ticket.ID, a.job.Status) {
+		inTime := time.Now().Before(giveUp)
+		select {
+		case <-ctx.Done():
+			inTime = false
+		case <-time.After(min(max(wait, time.Second), time.Minute)):
+		}
+		if !r.must("J8", inTime, "job %s is still %s", t.ticket.ID, a.job.Status) {
 			return nil
 		}
 		a = r.ask(ctx, jobclient.GetResult(r.manifest.BaseURL, t.ticket), nil)

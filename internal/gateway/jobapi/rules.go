@@ -17,7 +17,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/platform/schemacheck"
-	"github.com/souk402/souk/internal/platform/socket"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -184,7 +184,7 @@ func (r Reader) checkURLs(broken *Violations, m *Manifest, manifestURL string) {
 
 // Secure reports whether a provider may use a URL [M6].
 func (r Reader) Secure(u *url.URL) bool {
-	return u.Scheme == "https" || r.Development && u.Scheme == "http" && socket.IsLoopback(u)
+	return u.Scheme == "https" || r.Development && u.Scheme == "http" && httpclient.IsLoopback(u)
 }
 
 func (r Reader) checkSchemas(ctx context.Context, broken *Violations, s *Service, at string) error {

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/internal/platform/schemacheck"
-	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -127,7 +127,7 @@ func TestM1M3M6Fetching(t *testing.T) {
 		rule        string
 		none        bool
 	}{{"/good", true, "", false}, {"/good", false, "M1", false}, {"/text", true, "M1", false}, {"/moved", true, "M1", true}, {"/other", true, "M8", true}} {
-		_, _, err := Reader{Schemas: schemas, Development: tt.development}.Fetch(t.Context(), buyer.NewHTTPClient(), server.URL+tt.path)
+		_, _, err := Reader{Schemas: schemas, Development: tt.development}.Fetch(t.Context(), httpclient.New(httpclient.Options{}), server.URL+tt.path)
 		if strings.Join(brokenRules(t, err), " ") != tt.rule || errors.Is(err, ErrNoManifest) != tt.none {
 			t.Errorf("%+v: got %v", tt, err)
 		}

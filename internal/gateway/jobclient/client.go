@@ -122,7 +122,12 @@ func (o *order) finish(ctx context.Context) (Result, error) {
 		wait, _ := RetryAfter(response, time.Now())
 		if wait > max(o.Patience, time.Minute) { // [Q6] allows a minute
 			err = fmt.Errorf("the job is %s, and the provider asks us to wait %v", job.Status, wait)
-		} else if err = buyer.Sleep(ctx, max(wait, time.Second)); err == nil { // [Q9]
+			break
+		}
+		select {
+		case <-ctx.Done():
+			err = ctx.Err()
+		case <-time.After(max(wait, time.Second)): // [Q9]
 			response, err = o.send(ctx, GetResult(baseURL(o.createURL), o.Ticket), nil)
 		}
 	}
@@ -237,8 +242,10 @@ func (o *order) send(ctx context.Context, request buyer.Request, payment *buyer.
 			return nil, fmt.Errorf("the provider is busy or out of reach (%w)", err)
 		}
 		o.Tell(fmt.Sprintf("Trying again in %.1f s: %v", wait.Seconds(), err))
-		if err := buyer.Sleep(ctx, wait); err != nil {
-			return nil, err
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(wait):
 		}
 	}
 }

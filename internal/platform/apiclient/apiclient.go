@@ -17,15 +17,12 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 const maxAnswerBytes = 8 << 20
 
-// A service does not get to send its client, or its auditor, elsewhere.
-var defaultClient = &http.Client{
-	Timeout:       time.Minute,
-	CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-}
+var defaultClient = httpclient.New(httpclient.Options{Timeout: time.Minute})
 
 // A Client calls the JSON routes under one base URL.
 type Client struct {

@@ -6,8 +6,6 @@ import (
 	"net"
 	"net/http"
 	"time"
-
-	"github.com/souk402/souk/internal/platform/socket"
 )
 
 const (
@@ -35,7 +33,7 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler, gra
 		ErrorLog:          slog.NewLogLogger(slog.Default().Handler(), slog.LevelDebug),
 	}
 	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(socket.Listener(listener)) }()
+	go func() { failed <- server.Serve(listener) }()
 	select {
 	case err := <-failed:
 		return err

@@ -17,6 +17,8 @@ import (
 	"net/http"
 	"net/netip"
 	"time"
+
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 // ErrTooLarge is returned by a response body that runs past Config.MaxBodyBytes.
@@ -53,10 +55,7 @@ type Config struct {
 	IdleConnsPerHost int
 }
 
-const (
-	maxIdleConns    = 512
-	idleConnTimeout = 30 * time.Second
-)
+const maxIdleConns = 512
 
 // NewClient returns a guarded client. To add behaviour, wrap its Transport in place.
 // A refused host gives an error that wraps ErrNotPublic.
@@ -69,23 +68,17 @@ func NewClient(cfg Config) *http.Client {
 	if guard.dial == nil {
 		guard.dial = new(net.Dialer).DialContext
 	}
-	return &http.Client{
-		Timeout:       cmp.Or(cfg.Timeout, 10*time.Second),
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		Transport: &transport{
-			userAgent:    cfg.UserAgent,
-			maxBodyBytes: cmp.Or(cfg.MaxBodyBytes, 256<<10),
-			Transport: &http.Transport{
-				DialContext:            guard.dialContext,
-				TLSClientConfig:        &tls.Config{RootCAs: cfg.RootCAs, MinVersion: tls.VersionTLS12},
-				TLSHandshakeTimeout:    connectTimeout,
-				MaxResponseHeaderBytes: cmp.Or(cfg.MaxHeaderBytes, 128<<10),
-				MaxIdleConns:           maxIdleConns,
-				MaxIdleConnsPerHost:    cfg.IdleConnsPerHost,
-				IdleConnTimeout:        idleConnTimeout,
-			},
+	client := httpclient.New(httpclient.Options{
+		Timeout: cmp.Or(cfg.Timeout, 10*time.Second), ConnectTimeout: connectTimeout,
+		IdleConnsPerHost: cfg.IdleConnsPerHost, Dial: guard.dialContext,
+		Configure: func(t *http.Transport) {
+			t.TLSClientConfig = &tls.Config{RootCAs: cfg.RootCAs, MinVersion: tls.VersionTLS12}
+			t.MaxResponseHeaderBytes, t.MaxIdleConns = cmp.Or(cfg.MaxHeaderBytes, 128<<10), maxIdleConns
+			t.ForceAttemptHTTP2 = false // The limits here are tested over HTTP/1.1 only.
 		},
-	}
+	})
+	client.Transport = &transport{client.Transport.(*http.Transport), cfg.UserAgent, cmp.Or(cfg.MaxBodyBytes, 256<<10)}
+	return client
 }
 
 type transport struct {

@@ -26,7 +26,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
-	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 // Codes for a call that was not passed to the agent.
@@ -75,8 +75,7 @@ func New(ctx context.Context, cfg Config) (*Gateway, error) {
 	for i, registry := range cfg.Registries {
 		cfg.Registries[i] = strings.TrimRight(registry, "/")
 	}
-	g := &Gateway{Config: cfg, http: buyer.NewHTTPClient()}
-	g.http.Timeout, g.http.Transport = callTime, &http.Transport{Proxy: http.ProxyFromEnvironment, MaxIdleConnsPerHost: idleConnections, IdleConnTimeout: 30 * time.Second}
+	g := &Gateway{Config: cfg, http: httpclient.New(httpclient.Options{Timeout: callTime, IdleConnsPerHost: idleConnections})}
 	if err := g.prepareCard(); err != nil {
 		return nil, err
 	}

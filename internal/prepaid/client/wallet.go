@@ -17,11 +17,11 @@ import (
 
 	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/platform/httpapi"
-	"github.com/souk402/souk/internal/platform/socket"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -42,7 +42,7 @@ func CheckURL(text string) error {
 	switch {
 	case err != nil || parsed.Host == "" || parsed.User != nil || parsed.Fragment != "":
 		return errors.New("it is not a plain URL such as https://example.com")
-	case socket.IsSecure(parsed):
+	case httpclient.IsSecure(parsed):
 		return nil
 	}
 	return errors.New("it must be https, or http on loopback, since tokens travel to it")
@@ -192,8 +192,10 @@ func poll(ctx context.Context, done func() (bool, error)) error {
 		if ok, err := done(); ok || err != nil {
 			return err
 		}
-		if err := buyer.Sleep(ctx, pause); err != nil {
-			return err
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pause):
 		}
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
-	"github.com/souk402/souk/internal/platform/socket"
 	"github.com/souk402/souk/internal/prepaid/account"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 // How a provider's endpoint is spoken to.
@@ -57,7 +57,7 @@ func (b *Billing) vetProvider(p Provider) error {
 		return account.Invalid("default_price_cents must be at most %s.", maxCents)
 	case err != nil || endpoint.User != nil || len(p.Endpoint) > maxEndpointBytes || strings.ContainsRune(p.Endpoint, 0):
 		return account.Invalid("endpoint_url must be a URL of at most %d bytes, with no user or password.", maxEndpointBytes)
-	case !socket.IsSecure(endpoint):
+	case !httpclient.IsSecure(endpoint):
 		return account.Invalid("endpoint_url must start with https://.")
 	}
 	if err := b.policy.CheckHost(endpoint.Hostname()); err != nil {

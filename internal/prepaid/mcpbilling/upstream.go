@@ -16,7 +16,6 @@ import (
 
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
-	"github.com/souk402/souk/sdk/buyer"
 )
 
 const (
@@ -96,8 +95,10 @@ func (u *upstream) call(ctx context.Context, r request) (result jsontext.Value, 
 	if fault, ok := errors.AsType[*upstreamFault](err); !ok || fault.status < http.StatusInternalServerError {
 		return result, false, err
 	}
-	if err := buyer.Sleep(ctx, retryPause); err != nil {
-		return nil, false, err
+	select {
+	case <-ctx.Done():
+		return nil, false, ctx.Err()
+	case <-time.After(retryPause):
 	}
 	result, err = u.attempt(ctx, r)
 	return result, true, err

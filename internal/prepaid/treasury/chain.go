@@ -8,6 +8,7 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -29,20 +30,14 @@ type Transfer struct {
 
 // holdings asks the token itself what the treasury holds, as of a ledger no older than atLeast.
 func (a Auditor) holdings(ctx context.Context, atLeast uint32) (int64, error) {
-	call := xdr.InvokeContractArgs{
-		ContractAddress: stellar.MustAddress(a.Book.Asset.Contract).ScAddress(), FunctionName: "balance", Args: []xdr.ScVal{a.Book.Treasury.ScVal()},
-	}
-	answer, err := a.RPC.AtLeast(atLeast).Simulate(ctx, stellar.CallEnvelope(call), protocol.AuthModeEnforce)
-	if err != nil {
+	amount, err := a.RPC.AtLeast(atLeast).Balance(ctx, stellar.MustAddress(a.Book.Asset.Contract), a.Book.Treasury)
+	switch {
+	case errors.Is(err, stellarrpc.ErrNoBalance), err == nil && !amount.IsInt64():
+		return 0, fmt.Errorf("the token states no balance for the treasury %s, which needs a %s trustline", a.Book.Treasury, a.Book.Asset.Symbol)
+	case err != nil:
 		return 0, err
 	}
-	var value xdr.ScVal
-	if len(answer.Results) == 1 && answer.Results[0].ReturnValueXDR != nil && xdr.SafeUnmarshalBase64(*answer.Results[0].ReturnValueXDR, &value) == nil {
-		if amount, ok := stellar.AmountIn(value); ok && amount.IsInt64() {
-			return amount.Int64(), nil
-		}
-	}
-	return 0, fmt.Errorf("the token states no balance for the treasury %s, which needs a %s trustline", a.Book.Treasury, a.Book.Asset.Symbol)
+	return amount.Int64(), nil
 }
 
 func firstReadable(health protocol.GetHealthResponse) uint32 {
@@ -91,24 +86,16 @@ func (a Auditor) transfers(ctx context.Context, health protocol.GetHealthRespons
 
 // readTransfer also reads classic payments, whose memos landing.TransferIn would refuse.
 func (a Auditor) readTransfer(event protocol.EventInfo) (Transfer, error) {
-	values, err := stellar.DecodeAll[xdr.ScVal](append([]string{event.ValueXDR}, event.TopicXDR...))
-	if err != nil || len(values) < 4 {
-		return Transfer{}, errors.Join(errors.New("an event is unreadable"), err)
-	}
-	data, from, to := values[0], values[2], values[3]
-	if inner, ok := stellar.Field(data, "amount"); ok {
-		data = inner
-	}
-	amount, ok := stellar.AmountIn(data)
-	if !ok || !amount.IsInt64() || from.Address == nil || to.Address == nil {
+	made, ok := landing.ParseTransferEvent(landing.DecodeEvent(event))
+	if !ok || !made.Amount.IsInt64() {
 		return Transfer{}, errors.New("an event is not a transfer")
 	}
-	other := from.Address
-	switch treasury := a.Book.Treasury.ScVal(); {
-	case from.Equals(to):
+	other, amount := made.From, made.Amount
+	switch {
+	case made.From.Equals(made.To):
 		return Transfer{}, nil
-	case from.Equals(treasury):
-		other = to.Address
+	case made.From.Equals(a.Book.Treasury.ScAddress()):
+		other = made.To
 		amount.Neg(amount)
 	}
 	account, err := other.String()

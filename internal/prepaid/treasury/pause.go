@@ -16,7 +16,6 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
-	"github.com/souk402/souk/sdk/buyer"
 )
 
 // A database that has lost commits may have forgotten a withdrawal, and would pay it again.
@@ -94,7 +93,12 @@ func (t *Treasury) checkRun(ctx context.Context, state postgres.State) error {
 
 // endPauses reconciles during each pause, until ctx ends. At other times it makes no RPC call, but for one check after a restart.
 func (t *Treasury) endPauses(ctx context.Context) {
-	for wait := time.Duration(0); buyer.Sleep(ctx, wait) == nil; {
+	for wait := time.Duration(0); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait):
+		}
 		state, err := t.checkOpen(ctx)
 		if errors.Is(err, errPaused) && !state.Undecided {
 			err = t.reconcile(ctx)

@@ -1,4 +1,4 @@
-package socket
+package httpclient
 
 import (
 	"net/netip"

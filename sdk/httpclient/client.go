@@ -1,0 +1,61 @@
+// Package httpclient makes the HTTP clients that Souk and its SDK use, and holds
+// the rule for which URLs may carry money or secrets.
+package httpclient
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"time"
+)
+
+// Options adjusts a client. The zero value is a client with no overall timeout.
+type Options struct {
+	// Timeout bounds a whole exchange, reading the body included.
+	Timeout time.Duration
+	// ConnectTimeout bounds the dial, and then the TLS handshake. It defaults to 10 s.
+	ConnectTimeout time.Duration
+	// IdleConnsPerHost is how many connections to one host are kept for reuse. It defaults to 2.
+	IdleConnsPerHost int
+	// Dial, if set, opens every connection. The environment's proxy is then
+	// ignored, because Dial would be shown the proxy's address and not the server's.
+	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	// Configure, if set, makes any other change to the transport before it is used.
+	Configure func(*http.Transport)
+}
+
+// idleTimeout is under the minute after which many load balancers drop an idle connection.
+const idleTimeout = 50 * time.Second
+
+// New returns a client with its own connection pool. It returns a redirect to the
+// caller, since following one would carry a payment or a credential to another URL.
+func New(options Options) *http.Client {
+	connectTimeout := cmp.Or(options.ConnectTimeout, 10*time.Second)
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		DialContext:         (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout: connectTimeout,
+		ForceAttemptHTTP2:   true,
+		MaxIdleConnsPerHost: options.IdleConnsPerHost,
+		IdleConnTimeout:     idleTimeout,
+	}
+	if options.Dial != nil {
+		transport.Proxy, transport.DialContext = nil, options.Dial
+	}
+	if options.Configure != nil {
+		options.Configure(transport)
+	}
+	return &http.Client{
+		Transport:     transport,
+		Timeout:       options.Timeout,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+}
+
+// NotSent reports whether a request failed before it had a connection, so that the server cannot have seen it.
+func NotSent(err error) bool {
+	failure, ok := errors.AsType[*net.OpError](err)
+	return ok && failure.Op == "dial"
+}
