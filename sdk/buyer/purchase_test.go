@@ -12,7 +12,6 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -132,7 +131,7 @@ func TestOnlySilenceCutsAPaidResponseShort(t *testing.T) {
 		"unpaid and slow":  {slow, nil, false},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			b := &Buyer{HTTP: httpclient.New(httpclient.Options{})}
+			b := &Buyer{HTTP: new(*defaultClient)}
 			b.HTTP.Transport = tt.seller
 			if _, err := b.Send(t.Context(), Request{URL: "http://127.0.0.1"}, tt.payment); (err == nil) != tt.arrives {
 				t.Errorf("%s: got %v", name, err)
@@ -151,7 +150,7 @@ func (c *slowConsumer) Write(p []byte) (int, error) {
 
 func TestOnlyTheSellersSilenceCounts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, consumer := &Buyer{HTTP: httpclient.New(httpclient.Options{})}, new(slowConsumer)
+		b, consumer := &Buyer{HTTP: new(*defaultClient)}, new(slowConsumer)
 		b.HTTP.Transport = trickle{0, 0, 0}
 		if _, err := b.Send(t.Context(), Request{URL: "http://127.0.0.1", Output: consumer}, new(Payment)); err != nil || consumer.got.String() != "xxx" {
 			t.Errorf("got %q, %v", consumer.got.String(), err)
@@ -161,7 +160,7 @@ func TestOnlyTheSellersSilenceCounts(t *testing.T) {
 
 func TestWhatWasPassedOnIsNeverAskedForAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b, purchase := &Buyer{HTTP: httpclient.New(httpclient.Options{})}, &Purchase{Payment: new(Payment)}
+		b, purchase := &Buyer{HTTP: new(*defaultClient)}, &Purchase{Payment: new(Payment)}
 		b.HTTP.Transport = trickle{0, time.Hour}
 		var output strings.Builder
 		_, err := b.present(t.Context(), Request{URL: "http://127.0.0.1", Output: &output}, purchase)
