@@ -17,21 +17,17 @@ import (
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/discovery/search"
 	"github.com/souk402/souk/internal/platform/embedding"
-	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
 // startLoading serves the pages of a service that accepts XLM too, and whose model never finishes loading.
 func startLoading(t *testing.T, contents ...bazaar.Content) *site {
 	t.Parallel()
-	s := &site{Site: historytest.Start(t), t: t}
 	assets := discovery.Assets{stellar.Testnet.ID: {stellar.Testnet.DefaultAsset(), {Contract: stellar.ContractAddress([32]byte{1}).String(), Symbol: "XLM", Decimals: 7}}}
-	s.Router = httpapi.NewRouter()
-	s.Catalog = discovery.New(s.Pool, discovery.Config{Assets: assets, LoadModel: func(ctx context.Context) (*embedding.Model, error) {
+	s := &site{t: t, Site: historytest.StartWith(t, discovery.Config{Assets: assets, LoadModel: func(ctx context.Context) (*embedding.Model, error) {
 		<-ctx.Done()
 		return nil, ctx.Err()
-	}})
-	s.Background(s.Catalog.Run)
+	}})}
 	pages.Routes(s.Router, pages.Config{Catalog: s.Catalog, Assets: assets})
 	_, err := bazaartest.Seed(t.Context(), s.Pool, contents)
 	s.Must(err)

@@ -35,6 +35,8 @@ type checkPage struct {
 	Listings []checkedListing
 	// HasListing reports that one of the Listings is for the method or tool that was checked.
 	HasListing bool
+	// Differs reports that a recheck would change a listing.
+	Differs bool
 }
 
 // A checkedListing is a listing of the URL that was checked.
@@ -91,6 +93,7 @@ func (s *site) dryRun(ctx context.Context, page *checkPage) error {
 	for _, status := range report.Listings {
 		listing := checkedListing{Status: status, CanRecheck: canRecheck(status.Check)}
 		if status.Recheck != nil {
+			page.Differs = true
 			for _, c := range status.Recheck.Changes {
 				listing.Differences = append(listing.Differences, showChange(c, s.pricesOn(status.Network)))
 			}

@@ -43,6 +43,18 @@ func TestTheTimelineSetsOutMoneyAndKeepsSellersTextInert(t *testing.T) {
 	}
 }
 
+func TestTheTimelineShowsAnEditAtTheEndOfALongText(t *testing.T) {
+	t.Parallel()
+	s := newScene(t)
+	before, after := content("a", "300000", 2), content("a", "300000", 2)
+	terms := strings.Repeat("Sends a parcel to any address. ", 10)
+	before.Description, after.Description = terms+"Refunds are given.", terms+"Refunds are refused."
+	s.Revise(s.id, before, after)
+	if printed := s.one().String(); !strings.Contains(printed, "are given. → …") || !strings.Contains(printed, "are refused.") {
+		t.Errorf("the edit is not in:\n%s", printed)
+	}
+}
+
 func TestWithheldContentStillVerifies(t *testing.T) {
 	t.Parallel()
 	s := newScene(t)

@@ -98,11 +98,26 @@ func writeChanges(out *lines, changes []timeline.Change) {
 	for _, change := range changes {
 		from, to := change.Sides(timeline.KnownPrice)
 		if change.Kind == timeline.Other {
+			from, to = skipCommonStart(from, to)
 			out.add(indent+"%s: %s → %s", change.Label(), brief(from), brief(to))
 		} else {
 			out.add("      ! %s: %s → %s", strings.ToUpper(change.Label()), orNone(from), orNone(to))
 		}
 	}
+}
+
+// skipCommonStart leaves out most of a long beginning that two texts share, so that brief keeps the place where they differ.
+func skipCommonStart(from, to string) (string, string) {
+	const kept = maxValueLength / 4
+	a, b := []rune(from), []rune(to)
+	common := 0
+	for common < min(len(a), len(b)) && a[common] == b[common] {
+		common++
+	}
+	if common <= 2*kept {
+		return from, to
+	}
+	return "…" + string(a[common-kept:]), "…" + string(b[common-kept:])
 }
 
 func orNone(value string) string {

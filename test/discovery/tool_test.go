@@ -7,8 +7,10 @@ import (
 	"html"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
 	"regexp"
-	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json"
@@ -25,23 +27,24 @@ import (
 	"github.com/souk402/souk/test/harness"
 )
 
-// paidTool serves a tool that repeats its arguments for a payment that the facilitator finds valid.
+// paidTool serves a tool that repeats its arguments once the facilitator has settled a payment.
 func paidTool(t *testing.T, facilitator x402.Client, terms x402.Requirements) (url string) {
 	tools := mcp.NewServer(&mcp.Implementation{Name: "seller"}, nil)
 	tools.AddTool(&mcp.Tool{Name: "echo", InputSchema: map[string]string{"type": "object"}}, func(ctx context.Context, call *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		request := x402.Request{Version: 2, Requirements: terms}
 		harness.Check(json.Unmarshal(harness.Must(json.Marshal(call.Params.Meta["x402/payment"])), &request.Payload))
-		if verdict, _ := facilitator.Verify(ctx, request); !verdict.IsValid {
+		receipt, _, _ := facilitator.Settle(ctx, request, "")
+		if !receipt.Success {
 			return &mcp.CallToolResult{IsError: true, StructuredContent: map[string]any{"x402Version": 2, "accepts": []any{terms}}}, nil
 		}
-		return &mcp.CallToolResult{StructuredContent: map[string]any{"bought": call.Params.Arguments}}, nil
+		return &mcp.CallToolResult{StructuredContent: map[string]any{"bought": call.Params.Arguments}, Meta: mcp.Meta{"x402/payment-response": receipt}}, nil
 	})
 	server := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return tools }, nil))
 	t.Cleanup(server.Close)
 	return server.URL
 }
 
-func TestTheProgramOnAToolsPagePaysTheListedPriceOnly(t *testing.T) {
+func TestTheCommandOnAToolsPagePaysTheListedPriceOnly(t *testing.T) {
 	t.Parallel()
 	network, databaseURL := sandboxtest.Start(t), pgtest.URL(t)
 	souk := harness.Must(harness.Serve(harness.Env{
@@ -57,20 +60,22 @@ func TestTheProgramOnAToolsPagePaysTheListedPriceOnly(t *testing.T) {
 	cheaper.Amount = "1"
 	listing := func(resource string, option x402.Requirements) bazaar.Content {
 		return bazaar.Content{Resource: resource, Kind: bazaar.MCP, ToolName: "echo", Accepts: []x402.Requirements{option}, Bazaar: bazaar.Extension{
-			Info: jsontext.Value(`{"input":{"example":{"text":"\"; process.exit(3) //"}}}`), Schema: jsontext.Value(`{}`),
+			Info: jsontext.Value(`{"input":{"inputSchema":{},"example":{"text":"\"; exit 3 #"}}}`), Schema: jsontext.Value(`{}`),
 		}}
 	}
 	ids := harness.Must(bazaartest.Seed(t.Context(), pgtest.Open(t, databaseURL),
 		[]bazaar.Content{listing(seller+"/mcp", terms), listing("mcp://tool/echo", terms), listing("mcp://tool/cheaper", cheaper)}))
 
-	rpcURL, certificate := network.TLS()
-	env := harness.Env{"SOUK_PAYER_SECRET": network.NewAccount(1e9).Seed(), "RPC_URL": rpcURL, "NODE_EXTRA_CA_CERTS": certificate, "MCP_URL": seller}
-	const bought = `"bought":{"text":"\"; process.exit(3) //"}`
-	for i, want := range []string{bought, bought, "does not ask for the listed payment"} {
+	env := harness.Env{
+		"SOUK_PAYER_SECRET": network.NewAccount(1e9).Seed(), "TESTNET_RPC_URL": network.URL, "MCP_URL": seller, "DATA_DIR": t.TempDir(),
+		"PATH": filepath.Dir(harness.Binary()) + string(os.PathListSeparator) + os.Getenv("PATH"),
+	}
+	const bought = `"\"; exit 3 #"`
+	for i, want := range []string{bought, bought, "above the listing"} {
 		page := harness.Get(souk.URL + "/listings/" + ids[i].String())
-		program := html.UnescapeString(string(regexp.MustCompile(`(?s)<code>(import .*?)</code>`).FindSubmatch(page)[1]))
-		node := harness.Node(env, "js")
-		node.Dir, node.Args, node.Stdin = node.Args[1], []string{"node", "--import=./offline.mjs", "--input-type=module"}, strings.NewReader(program)
-		expect(t, node, want == bought, want)
+		command := html.UnescapeString(string(regexp.MustCompile(`(?s)id="pay".*?<code>(.*?)</code>`).FindSubmatch(page)[1]))
+		shell := exec.CommandContext(t.Context(), "/bin/sh", "-c", command)
+		shell.Env = env.List()
+		expect(t, shell, want == bought, want)
 	}
 }

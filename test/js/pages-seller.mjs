@@ -54,6 +54,7 @@ try {
   await sees("0.02 USDC", ":target ins");
 
   await check(shop + "/moved");
+  await sees("It passes, but differs from its listing", "#answer h2");
   await sees("A recheck will withdraw the listing", ".forecast");
   await sees(stranger, ".forecast ins");
   await inspect("check-differs");

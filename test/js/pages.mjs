@@ -72,6 +72,7 @@ try {
   await inspect("withdrawn");
 
   await follow(() => page.getByRole("link", { name: "API", exact: true }).click());
+  await sees("Authorization: Bearer TOKEN");
   await page.getByRole("link", { name: "GET /discovery/changes" }).click();
   await sees("cursor", ":target");
   await page.getByRole("link", { name: "POST /settle" }).click();

@@ -63,9 +63,15 @@ type Site struct {
 // Start serves a site until the test ends.
 func Start(t testing.TB) *Site {
 	t.Helper()
+	return StartWith(t, discovery.Config{Assets: Assets})
+}
+
+// StartWith is Start with the given assets and model.
+func StartWith(t testing.TB, config discovery.Config) *Site {
+	t.Helper()
 	s := &Site{Pool: pgtest.Pool(t), Router: httpapi.NewRouter(), t: t}
 	s.NewWorker()
-	s.Catalog = discovery.New(s.Pool, discovery.Config{Assets: Assets})
+	s.Catalog = discovery.New(s.Pool, config)
 	s.Catalog.Routes(s.Router)
 	routes.Routes(s.Router, history.NewReader(s.Pool))
 	s.Background(s.Catalog.Run)
