@@ -68,10 +68,9 @@ func (n *Network) feeEvent(stage xdr.TransactionEventStage, payer xdr.AccountId,
 // applyCall runs a contract call, and returns how much of the refundable fee it used.
 func (n *Network) applyCall(draft *ledger.Draft, a *application) int64 {
 	op := a.inner.Tx.Operations[0]
-	invoke := op.Body.InvokeHostFunctionOp
+	invocation, _ := soroban.NewInvocation(op.Body.InvokeHostFunctionOp, a.sourceOf(op)) // The queue takes no other kind.
 	nested := draft.Nested()
-	outcome := n.host.Apply(nested,
-		soroban.Invocation{Call: *invoke.HostFunction.InvokeContract, Auth: invoke.Auth, Source: a.sourceOf(op)}, a.data, a.refundableFee())
+	outcome := n.host.Apply(nested, invocation, a.data, a.refundableFee())
 
 	result := &xdr.InvokeHostFunctionResult{Code: outcome.Code}
 	a.verdict.operations = []xdr.OperationResult{{Tr: &xdr.OperationResultTr{Type: op.Body.Type, InvokeHostFunctionResult: result}}}

@@ -24,7 +24,8 @@ func blankResult(op xdr.Operation) (xdr.OperationResult, bool) {
 		InvokeHostFunctionResult: &xdr.InvokeHostFunctionResult{Success: &xdr.Hash{}},
 	}}
 	if invoke := op.Body.InvokeHostFunctionOp; invoke != nil {
-		return result, invoke.HostFunction.InvokeContract != nil
+		_, supported := soroban.NewInvocation(invoke, xdr.AccountId{})
+		return result, supported
 	}
 	if trust := op.Body.ChangeTrustOp; trust != nil {
 		return result, trust.Line.LiquidityPool == nil

@@ -127,9 +127,7 @@ func TestRentTopUpBetweenSimulationAndInclusion(t *testing.T) {
 			f.TopUpIn(1, f.USDC(), holders...)
 			first := pay()
 			equal(t, "the result", (*first.Result.Result.Results)[0].Tr.InvokeHostFunctionResult.Code, tt.want)
-			again := pay()
-			equal(t, "success when simulated again", again.Successful, true)
-			t.Log("charged", first.FeeCharged, "then", again.FeeCharged, "then", pay().FeeCharged)
+			equal(t, "success when simulated again", pay().Successful, true)
 		})
 	}
 }

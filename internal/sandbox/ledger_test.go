@@ -1,6 +1,7 @@
 package sandbox_test
 
 import (
+	"strings"
 	"testing"
 	"time"
 
@@ -19,6 +20,23 @@ import (
 func callResult(tx sandbox.Transaction) xdr.InvokeHostFunctionResultCode {
 	results, _ := tx.Result.OperationResults()
 	return results[0].Tr.InvokeHostFunctionResult.Code
+}
+
+func TestATransactionDeploysAnAssetContractOnce(t *testing.T) {
+	f := start(t)
+	deployment := soroban.Deployment(xdr.MustNewCreditAsset("NEW", f.sponsor.Address()))
+	envelope := must(f.Prepare(f.sponsor, 100, deployment))
+	token := must(envelope.V1.Tx.Ext.SorobanData.Resources.Footprint.ReadWrite[0].ContractData.Contract.String())
+	equal(t, "the deployment's success", f.include(envelope).Successful, true)
+
+	f.Mint(token, f.buyer.Address(), 5)
+	f.Mint(token, f.seller.Address(), 0)
+	payment := f.Envelope(sandboxtest.Payment{Payer: f.buyer, To: f.seller.Address(), Amount: 5, Token: token})
+	f.include(must(f.Prepare(f.sponsor, 100, payment.Operations()[0])))
+	equal(t, "the seller's balance", f.Balance(token, f.seller.Address()), 5)
+	if _, err := f.Prepare(f.sponsor, 100, deployment); err == nil || !strings.Contains(err.Error(), "Error(Storage, ExistingValue)") {
+		t.Errorf("a second deployment got %v", err)
+	}
 }
 
 func TestUSDCIsTheRealContract(t *testing.T) {

@@ -39,11 +39,14 @@ func (n *Network) Submit(envelope xdr.TransactionEnvelope) (string, error) {
 
 // Prepare simulates a call as it is authorized, and returns it as source's next transaction, signed and bidding so much.
 func (n *Network) Prepare(source *keypair.Full, bid int64, op xdr.Operation) (xdr.TransactionEnvelope, error) {
-	id, invoke := xdr.MustAddress(source.Address()), op.Body.MustInvokeHostFunctionOp()
+	id := xdr.MustAddress(source.Address())
+	invocation, supported := soroban.NewInvocation(op.Body.InvokeHostFunctionOp, id)
+	if !supported {
+		return xdr.TransactionEnvelope{}, errors.New("the sandbox runs no Wasm")
+	}
 	n.mu.RLock()
 	account := n.state[ledger.IDOf(ledger.AccountKey(id))]
-	simulation := n.host.Simulate(n.state, n.latest().Sequence,
-		soroban.Invocation{Call: invoke.HostFunction.MustInvokeContract(), Auth: invoke.Auth, Source: id})
+	simulation := n.host.Simulate(n.state, n.latest().Sequence, invocation)
 	n.mu.RUnlock()
 	if account == nil {
 		return xdr.TransactionEnvelope{}, fmt.Errorf("no account %s", source.Address())
@@ -62,21 +65,31 @@ func (n *Network) Prepare(source *keypair.Full, bid int64, op xdr.Operation) (xd
 
 // Sign puts a transaction in an envelope that each key has signed.
 func (n *Network) Sign(tx xdr.Transaction, keys ...*keypair.Full) xdr.TransactionEnvelope {
+	return Sign(n.config.Passphrase, tx, keys...)
+}
+
+// Sign is Network.Sign for the network with this passphrase.
+func Sign(passphrase string, tx xdr.Transaction, keys ...*keypair.Full) xdr.TransactionEnvelope {
 	return xdr.TransactionEnvelope{Type: xdr.EnvelopeTypeEnvelopeTypeTx, V1: &xdr.TransactionV1Envelope{
-		Tx: tx, Signatures: sign(must(network.HashTransaction(tx, n.config.Passphrase)), keys...),
+		Tx: tx, Signatures: sign(must(network.HashTransaction(tx, passphrase)), keys...),
 	}}
 }
 
 // Bump wraps a transaction, or the one inside another fee bump, so that payer bids so much per operation.
 func (n *Network) Bump(envelope xdr.TransactionEnvelope, payer *keypair.Full, bid int64) xdr.TransactionEnvelope {
-	tx := must(newTransaction(envelope, n.config.Passphrase))
+	return Bump(n.config.Passphrase, envelope, payer, bid)
+}
+
+// Bump is Network.Bump for the network with this passphrase.
+func Bump(passphrase string, envelope xdr.TransactionEnvelope, payer *keypair.Full, bid int64) xdr.TransactionEnvelope {
+	tx := must(newTransaction(envelope, passphrase))
 	bump := xdr.FeeBumpTransaction{
 		FeeSource: xdr.MustMuxedAddress(payer.Address()),
 		Fee:       xdr.Int64(tx.resourceFee() + bid*int64(len(tx.inner.Tx.Operations)+1)),
 		InnerTx:   xdr.FeeBumpTransactionInnerTx{Type: xdr.EnvelopeTypeEnvelopeTypeTx, V1: tx.inner},
 	}
 	return xdr.TransactionEnvelope{Type: xdr.EnvelopeTypeEnvelopeTypeTxFeeBump, FeeBump: &xdr.FeeBumpTransactionEnvelope{
-		Tx: bump, Signatures: sign(must(network.HashFeeBumpTransaction(bump, n.config.Passphrase)), payer),
+		Tx: bump, Signatures: sign(must(network.HashFeeBumpTransaction(bump, passphrase)), payer),
 	}}
 }
 

@@ -86,15 +86,17 @@ func invocationIn(request protocol.SimulateTransactionRequest) (soroban.Invocati
 		return soroban.Invocation{}, notSimulated("Transaction contains a memo. Soroban transactions do not support memos.")
 	}
 	op := operations[0].Body.InvokeHostFunctionOp
-	if op == nil || op.HostFunction.InvokeContract == nil {
-		return soroban.Invocation{}, notSimulated("the sandbox simulates only contract calls")
+	if op == nil {
+		return soroban.Invocation{}, notSimulated("Transaction contains unsupported operation type: " + operations[0].Body.Type.String())
 	}
-	mode, err := authMode(request.AuthMode, len(op.Auth) > 0)
-	source := cmp.Or(operations[0].SourceAccount, new(envelope.SourceAccount()))
-	return soroban.Invocation{
-		Call: *op.HostFunction.InvokeContract, Auth: op.Auth, Source: source.ToAccountId(), Mode: mode,
-		RecordV2: request.UseUpgradedAuth, //nolint:staticcheck // Current clients still send it.
-	}, err
+	invocation, supported := soroban.NewInvocation(op, cmp.Or(operations[0].SourceAccount, new(envelope.SourceAccount())).ToAccountId())
+	if !supported {
+		return invocation, notSimulated("the sandbox runs no Wasm")
+	}
+	var err error
+	invocation.Mode, err = authMode(request.AuthMode, len(op.Auth) > 0)
+	invocation.RecordV2 = request.UseUpgradedAuth //nolint:staticcheck // Current clients still send it.
+	return invocation, err
 }
 
 // authMode records when no mode is named and there are no entries, so an unsigned transfer succeeds.

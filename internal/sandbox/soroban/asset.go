@@ -53,7 +53,34 @@ func (h *Host) Asset(id xdr.ContractId) (xdr.Asset, bool) {
 // DeployAsset installs the Stellar Asset Contract of a classic asset.
 func (h *Host) DeployAsset(draft *ledger.Draft, asset xdr.Asset) xdr.ContractId {
 	id := h.AssetContract(asset)
-	metadata := Metadata{Name: asset.StringCanonical(), Symbol: "native", Decimals: assetDecimals}
+	draft.Put(assetInstance(id, asset, draft.Sequence+maxLifetime-1))
+	h.registerAsset(id, asset)
+	return id
+}
+
+// createAsset is DeployAsset by a transaction, which pays for the shortest life.
+func (r *run) createAsset(asset xdr.Asset) xdr.ScVal {
+	id := r.host.AssetContract(asset)
+	if r.get(ledger.InstanceKey(scval.Contract(id))) != nil {
+		r.fail(errEntryExists, "contract already exists", scval.Bytes(id[:]))
+	}
+	r.charge(callCost)
+	r.put(assetInstance(id, asset, r.draft.Sequence+r.host.minPersistent-1))
+	return scval.Address(scval.Contract(id))
+}
+
+func (h *Host) registerAsset(id xdr.ContractId, asset xdr.Asset) {
+	metadata := assetMetadata(asset)
+	h.assets[id], h.contracts[id] = asset, func(call *Call) xdr.ScVal { return assetCall{call, asset, metadata}.dispatch() }
+}
+
+func assetMetadata(asset xdr.Asset) Metadata {
+	name := asset.StringCanonical()
+	code, _, _ := strings.Cut(name, ":")
+	return Metadata{Name: name, Symbol: code, Decimals: assetDecimals}
+}
+
+func assetInstance(id xdr.ContractId, asset xdr.Asset, liveUntil uint32) *ledger.Entry {
 	info := scval.Vec(scval.Symbol("Native"))
 	var admin xdr.ScMap
 	if issuer := ledger.Issuer(asset); issuer != nil {
@@ -63,17 +90,13 @@ func (h *Host) DeployAsset(draft *ledger.Draft, asset xdr.Asset) xdr.ContractId 
 		} else {
 			kind, code = "AlphaNum12", string(asset.AlphaNum12.AssetCode[:])
 		}
-		metadata.Symbol = strings.TrimRight(code, "\x00")
 		info = scval.Vec(scval.Symbol(kind), scval.Struct(
 			scval.Field("asset_code", scval.String(code)), scval.Field("issuer", scval.Bytes(issuer.Ed25519[:]))))
 		admin = xdr.ScMap{{Key: scval.Vec(scval.Symbol("Admin")), Val: scval.Address(scval.Account(*issuer))}}
 	}
-	storage := append(xdr.ScMap{metadata.Storage()}, admin...)
+	storage := append(xdr.ScMap{assetMetadata(asset).Storage()}, admin...)
 	storage = append(storage, xdr.ScMapEntry{Key: scval.Vec(scval.Symbol("AssetInfo")), Val: info})
-	contract := func(call *Call) xdr.ScVal { return assetCall{call, asset, metadata}.dispatch() }
-	h.install(draft, id, contract, xdr.ContractExecutable{Type: xdr.ContractExecutableTypeContractExecutableStellarAsset}, storage)
-	h.assets[id] = asset
-	return id
+	return newInstance(id, xdr.ContractExecutable{Type: xdr.ContractExecutableTypeContractExecutableStellarAsset}, storage, liveUntil)
 }
 
 type assetCall struct {

@@ -133,6 +133,7 @@ var (
 	errAuthReplay    = hostError(xdr.ScErrorTypeSceAuth, xdr.ScErrorCodeScecExistingValue)
 	errBudget        = hostError(xdr.ScErrorTypeSceBudget, xdr.ScErrorCodeScecExceededLimit)
 	errCrypto        = hostError(xdr.ScErrorTypeSceCrypto, xdr.ScErrorCodeScecInvalidInput)
+	errEntryExists   = hostError(xdr.ScErrorTypeSceStorage, xdr.ScErrorCodeScecExistingValue)
 	errFootprint     = hostError(xdr.ScErrorTypeSceStorage, xdr.ScErrorCodeScecExceededLimit)
 	errMissingEntry  = hostError(xdr.ScErrorTypeSceStorage, xdr.ScErrorCodeScecMissingValue)
 	errIndex         = hostError(xdr.ScErrorTypeSceObject, xdr.ScErrorCodeScecIndexBounds)

@@ -152,7 +152,7 @@ func (r *run) estimate(auth []xdr.SorobanAuthorizationEntry) xdr.SorobanTransact
 	resources.Instructions = xdr.Uint32(pad(int64(r.instructions), 1.04, 50_000))
 	resources.DiskReadBytes, resources.WriteBytes = r.bytesUsed()
 
-	size := envelopeOverhead + len(ledger.Encode(new(Operation(r.invocation.Call, auth...)))) + len(ledger.Encode(&data))
+	size := envelopeOverhead + len(ledger.Encode(new(r.invocation.operation(auth)))) + len(ledger.Encode(&data))
 	if restored == nil {
 		data.Ext = xdr.SorobanTransactionDataExt{}
 	}
@@ -164,13 +164,22 @@ func pad(value int64, factor float64, atLeast int64) int64 {
 	return max(value+atLeast, int64(float64(value)*factor))
 }
 
+// Deployment is the operation that creates an asset's contract.
+func Deployment(asset xdr.Asset) xdr.Operation {
+	return HostOperation(xdr.HostFunction{Type: xdr.HostFunctionTypeHostFunctionTypeCreateContract, CreateContract: &xdr.CreateContractArgs{
+		ContractIdPreimage: xdr.ContractIdPreimage{Type: xdr.ContractIdPreimageTypeContractIdPreimageFromAsset, FromAsset: &asset},
+		Executable:         xdr.ContractExecutable{Type: xdr.ContractExecutableTypeContractExecutableStellarAsset},
+	}})
+}
+
 // Operation is the operation that makes a call.
 func Operation(call xdr.InvokeContractArgs, auth ...xdr.SorobanAuthorizationEntry) xdr.Operation {
+	return HostOperation(xdr.HostFunction{Type: xdr.HostFunctionTypeHostFunctionTypeInvokeContract, InvokeContract: &call}, auth...)
+}
+
+// HostOperation is the operation that runs a host function.
+func HostOperation(function xdr.HostFunction, auth ...xdr.SorobanAuthorizationEntry) xdr.Operation {
 	return xdr.Operation{Body: xdr.OperationBody{
-		Type: xdr.OperationTypeInvokeHostFunction,
-		InvokeHostFunctionOp: &xdr.InvokeHostFunctionOp{
-			HostFunction: xdr.HostFunction{Type: xdr.HostFunctionTypeHostFunctionTypeInvokeContract, InvokeContract: &call},
-			Auth:         auth,
-		},
+		Type: xdr.OperationTypeInvokeHostFunction, InvokeHostFunctionOp: &xdr.InvokeHostFunctionOp{HostFunction: function, Auth: auth},
 	}}
 }

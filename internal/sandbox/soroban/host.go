@@ -69,17 +69,17 @@ func (h *Host) Deploy(draft *ledger.Draft, id xdr.ContractId, contract Contract,
 	})
 	entry.LiveUntil = draft.Sequence + maxLifetime - 1
 	draft.Put(entry)
-	h.install(draft, id, contract, xdr.ContractExecutable{Type: xdr.ContractExecutableTypeContractExecutableWasm, WasmHash: &hash}, storage)
+	draft.Put(newInstance(id, xdr.ContractExecutable{Type: xdr.ContractExecutableTypeContractExecutableWasm, WasmHash: &hash}, storage, entry.LiveUntil))
+	h.contracts[id] = contract
 }
 
-func (h *Host) install(draft *ledger.Draft, id xdr.ContractId, contract Contract, executable xdr.ContractExecutable, storage xdr.ScMap) {
+func newInstance(id xdr.ContractId, executable xdr.ContractExecutable, storage xdr.ScMap, liveUntil uint32) *ledger.Entry {
 	instance := &xdr.ScContractInstance{Executable: executable}
 	if len(storage) > 0 {
 		instance.Storage = &storage
 	}
 	value := xdr.ScVal{Type: xdr.ScValTypeScvContractInstance, Instance: instance}
-	draft.Put(ledger.NewData(ledger.InstanceKey(scval.Contract(id)), value, draft.Sequence+maxLifetime-1))
-	h.contracts[id] = contract
+	return ledger.NewData(ledger.InstanceKey(scval.Contract(id)), value, liveUntil)
 }
 
 // AuthMode says what a simulation does when a contract requires authorization.
@@ -100,6 +100,32 @@ type Invocation struct {
 	Mode   AuthMode
 	// RecordV2 makes recording return ADDRESS_V2 credentials.
 	RecordV2 bool
+	// Deploy, in place of a call, creates this asset's contract.
+	Deploy *xdr.Asset
+}
+
+// NewInvocation reports false for an operation that needs Wasm.
+func NewInvocation(op *xdr.InvokeHostFunctionOp, source xdr.AccountId) (Invocation, bool) {
+	invocation := Invocation{Auth: op.Auth, Source: source}
+	var preimage xdr.ContractIdPreimage
+	switch function := op.HostFunction; {
+	case function.InvokeContract != nil:
+		invocation.Call = *function.InvokeContract
+		return invocation, true
+	case function.CreateContract != nil:
+		preimage = function.CreateContract.ContractIdPreimage
+	case function.CreateContractV2 != nil:
+		preimage = function.CreateContractV2.ContractIdPreimage
+	}
+	invocation.Deploy = preimage.FromAsset
+	return invocation, invocation.Deploy != nil
+}
+
+func (i Invocation) operation(auth []xdr.SorobanAuthorizationEntry) xdr.Operation {
+	if i.Deploy != nil {
+		return Deployment(*i.Deploy)
+	}
+	return Operation(i.Call, auth...)
 }
 
 // An Outcome is what a call did.
@@ -179,6 +205,9 @@ func (h *Host) Apply(draft *ledger.Draft, invocation Invocation, data *xdr.Sorob
 		application.RentFee = r.rentFee()
 		application.RefundableFee = application.RentFee + r.eventsFee()
 		r.writeBack(data.Resources.Footprint.ReadWrite)
+		if asset := invocation.Deploy; asset != nil {
+			h.registerAsset(h.AssetContract(*asset), *asset)
+		}
 	}
 	return application
 }
@@ -188,12 +217,17 @@ func (r *run) apply(data *xdr.SorobanTransactionData, refundable int64) xdr.Invo
 		return xdr.InvokeHostFunctionResultCodeInvokeHostFunctionEntryArchived
 	}
 	if read, _ := r.bytesUsed(); read > data.Resources.DiskReadBytes {
+		r.logOverLimit("operation byte-read resources exceeds amount specified", uint64(read), uint64(data.Resources.DiskReadBytes))
 		return xdr.InvokeHostFunctionResultCodeInvokeHostFunctionResourceLimitExceeded
 	}
 	r.execute()
 	_, written := r.bytesUsed()
 	switch {
-	case r.instructions > r.instructionLimit, r.Failure == nil && written > data.Resources.WriteBytes:
+	case r.instructions > r.instructionLimit:
+		r.logOverLimit("operation instructions exceeds amount specified", uint64(r.instructions), uint64(r.instructionLimit))
+		return xdr.InvokeHostFunctionResultCodeInvokeHostFunctionResourceLimitExceeded
+	case r.Failure == nil && written > data.Resources.WriteBytes:
+		r.logOverLimit("operation byte-write resources exceeds amount specified", uint64(written), uint64(data.Resources.WriteBytes))
 		return xdr.InvokeHostFunctionResultCodeInvokeHostFunctionResourceLimitExceeded
 	case r.Failure != nil:
 		return xdr.InvokeHostFunctionResultCodeInvokeHostFunctionTrapped
@@ -211,9 +245,13 @@ func (r *run) logShortfall(refundable int64) {
 	if needed <= refundable {
 		what, needed, refundable = "events fee after paying for ledger storage rent", r.eventsFee(), refundable-needed
 	}
-	message := scval.String("refundable resource fee was not sufficient to cover the " + what + ": {} > {}")
+	r.logOverLimit("refundable resource fee was not sufficient to cover the "+what+": {} > {}", uint64(needed), uint64(refundable))
+}
+
+// logOverLimit adds the diagnostic with which core, not the host, reports that a call needed more than it declared.
+func (r *run) logOverLimit(message string, needed, limit uint64) {
 	r.Diagnostics = append(r.Diagnostics, xdr.DiagnosticEvent{Event: NewEvent(xdr.ContractEventTypeDiagnostic, nil,
-		scval.Vec(message, scval.U64(uint64(needed)), scval.U64(uint64(refundable))), scval.Symbol("error"), scval.Error(errBudget))})
+		scval.Vec(scval.String(message), scval.U64(needed), scval.U64(limit)), scval.Symbol("error"), scval.Error(errBudget))})
 }
 
 // A run is one invocation in progress.
@@ -240,5 +278,11 @@ func (h *Host) newRun(draft *ledger.Draft, invocation Invocation) *run {
 
 func (r *run) execute() {
 	call := r.invocation.Call
-	r.Failure = r.try(func() { r.Value = r.call(call.ContractAddress, string(call.FunctionName), call.Args) })
+	r.Failure = r.try(func() {
+		if asset := r.invocation.Deploy; asset != nil {
+			r.Value = r.createAsset(*asset)
+		} else {
+			r.Value = r.call(call.ContractAddress, string(call.FunctionName), call.Args)
+		}
+	})
 }
