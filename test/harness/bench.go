@@ -50,7 +50,7 @@ func (t Times) Percentile(p int) time.Duration {
 func (t Times) Median() time.Duration { return t.Percentile(50) }
 
 // Client keeps a connection for each of a benchmark's callers.
-var Client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1000, DisableCompression: true}, Timeout: patience}
+var Client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1000, DisableCompression: true}, Timeout: timeout}
 
 // A Head is an answer without its body.
 type Head struct {

@@ -16,10 +16,15 @@ import (
 // Pay signs a new payment for an offer's first option, as a stock buyer does. It
 // comes from the signer's own account, or from a smart account that the signer controls.
 func Pay(network *sandbox.Network, offer x402.PaymentRequired, from string, signer *keypair.Full) x402.Request {
+	return PayUntil(network.Latest().Sequence+60, offer, from, signer)
+}
+
+// PayUntil is Pay on any network, given the last ledger that the payment may land in.
+func PayUntil(expiry uint32, offer x402.PaymentRequired, from string, signer *keypair.Full) x402.Request {
 	terms := offer.Accepts[0]
 	amount, _ := new(big.Int).SetString(terms.Amount, 10)
 	transfer := stellar.Transfer{Asset: stellar.MustAddress(terms.Asset), From: stellar.MustAddress(from), To: stellar.MustAddress(terms.PayTo), Amount: amount}
-	entry := transfer.Authorization(stellar.CredentialsV1, rand.Int64(), network.Latest().Sequence+60)
+	entry := transfer.Authorization(stellar.CredentialsV1, rand.Int64(), expiry)
 	on := stellar.Testnet
 	if terms.Network == stellar.Pubnet.ID {
 		on = stellar.Pubnet

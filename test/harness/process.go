@@ -15,8 +15,8 @@ import (
 	"time"
 )
 
-// patience is long because it is spent only on the way to a failure.
-const patience = 2 * time.Minute
+// timeout is long because it is spent only on the way to a failure.
+const timeout = 2 * time.Minute
 
 // A Process is a running program whose output is kept.
 type Process struct {
@@ -69,14 +69,14 @@ func (p *Process) Stop() {
 	_ = p.cmd.Process.Signal(syscall.SIGTERM)
 	select {
 	case <-p.done:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		p.Kill()
 	}
 }
 
 // Await polls the condition until it holds, and fails if the process ends first.
 func (p *Process) Await(what string, condition func() bool) error {
-	deadline := time.After(patience)
+	deadline := time.After(timeout)
 	for !condition() {
 		select {
 		case <-p.done:

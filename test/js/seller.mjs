@@ -1,4 +1,4 @@
-// A stock @x402/express seller. Settings: PORT, FACILITATOR_URL, PAY_TO.
+// A stock @x402/express seller. Settings: PORT, FACILITATOR_URL, PAY_TO, and ASSET if it is not USDC.
 import "./offline.mjs";
 import { HTTPFacilitatorClient } from "@x402/core/server";
 import { paymentMiddleware, x402ResourceServer } from "@x402/express";
@@ -6,7 +6,7 @@ import { declareDiscoveryExtension } from "@x402/extensions/bazaar";
 import { ExactStellarScheme } from "@x402/stellar/exact/server";
 import express from "express";
 
-const { PORT, FACILITATOR_URL, PAY_TO } = process.env;
+const { PORT, FACILITATOR_URL, PAY_TO, ASSET } = process.env;
 const network = "stellar:testnet";
 
 // @x402/stellar 2.9 predates the two fields that @x402/core 2.27 reads from a scheme.
@@ -15,7 +15,8 @@ const scheme = Object.assign(new ExactStellarScheme(), {
   paymentFlows: { default: { supported: ["authorization"], default: "authorization" } },
 });
 const server = new x402ResourceServer(new HTTPFacilitatorClient({ url: FACILITATOR_URL })).register(network, scheme);
-const accepts = { scheme: "exact", network, payTo: PAY_TO, price: "$0.01", maxTimeoutSeconds: 300 };
+const price = ASSET ? { asset: ASSET, amount: "100000" } : "$0.01";
+const accepts = { scheme: "exact", network, payTo: PAY_TO, price, maxTimeoutSeconds: 300 };
 
 const routes = {
   "GET /weather": {
