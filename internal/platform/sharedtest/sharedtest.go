@@ -18,12 +18,17 @@ func Root() string {
 	return dir
 }
 
-// Path returns a path under ../shared, and skips the test when it is absent.
+// Path returns a path under ../shared. If it is absent, the test is skipped. Where the variable CI
+// is set the test fails instead, since that data is the only evidence from a real network.
 func Path(t testing.TB, name string) string {
 	t.Helper()
 	path := filepath.Join(Root(), "..", "shared", name)
 	if _, err := os.Stat(path); err != nil {
-		t.Skipf("needs ../shared/%s, outside data that is not part of the repository", name)
+		stop := t.Skipf
+		if os.Getenv("CI") != "" {
+			stop = t.Fatalf
+		}
+		stop("needs ../shared/%s, outside data that is not part of the repository", name)
 	}
 	return path
 }
