@@ -8,3 +8,9 @@ import "embed"
 //
 //go:embed *.sql
 var Files embed.FS
+
+// Gateway holds the migrations that a gateway applies in a seller's database.
+// They keep their numbers, so a database that has had all of Files needs no conversion.
+//
+//go:embed *_gateway.sql
+var Gateway embed.FS

@@ -58,10 +58,10 @@ func (s storageSettings) openDatabase(ctx context.Context) (*database, error) {
 
 // ensureDatabase creates Souk's own database if it is needed and is not there yet.
 func (s storageSettings) ensureDatabase(ctx context.Context) (*database, error) {
-	return s.ensureSizedDatabase(ctx, generalConnections)
+	return s.ensureSizedDatabase(ctx, generalConnections, postgres.Migrate)
 }
 
-func (s storageSettings) ensureSizedDatabase(ctx context.Context, connections int32) (_ *database, err error) {
+func (s storageSettings) ensureSizedDatabase(ctx context.Context, connections int32, migrate func(context.Context, *pgxpool.Pool) error) (_ *database, err error) {
 	db := &database{url: string(s.DatabaseURL)}
 	if db.url == "" {
 		dir, err := s.dataDir()
@@ -83,7 +83,7 @@ func (s storageSettings) ensureSizedDatabase(ctx context.Context, connections in
 		attempts := slices.Compact(strings.Split(err.Error(), "\n\t"))
 		err = fmt.Errorf("cannot use the database at DATABASE_URL: %s", strings.Join(attempts, " "))
 	default:
-		if err = postgres.Migrate(ctx, db.Pool); errors.Is(err, postgres.ErrTransactionMode) {
+		if err = migrate(ctx, db.Pool); errors.Is(err, postgres.ErrTransactionMode) {
 			err = badSetting("DATABASE_URL", "%w", err)
 		}
 	}

@@ -133,7 +133,7 @@ func (s storageSettings) openGatewayDatabase(ctx context.Context) (*database, er
 		if err != nil {
 			return nil, err
 		}
-		return storageSettings{DataDir: filepath.Join(dir, "gateway")}.ensureDatabase(ctx)
+		return storageSettings{DataDir: filepath.Join(dir, "gateway")}.ensureSizedDatabase(ctx, generalConnections, gateway.Migrate)
 	}
 	pool, err := gateway.OpenSchema(ctx, string(s.DatabaseURL), generalConnections)
 	if err != nil {

@@ -85,7 +85,7 @@ func (s *service) checkSettings(context.Context) (err error) {
 }
 
 func (s *service) addStorage(ctx context.Context) (err error) {
-	if s.db, err = s.settings.ensureSizedDatabase(ctx, s.poolSizes["general"]); err != nil {
+	if s.db, err = s.settings.ensureSizedDatabase(ctx, s.poolSizes["general"], postgres.Migrate); err != nil {
 		return err
 	}
 	s.onClose(s.db.Close)

@@ -13,14 +13,14 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/buyer"
-	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/x402"
 )
 
 // verifyTimeout is as long as fits in a held request, since a busy facilitator queues verifications last.
 const verifyTimeout = 20 * time.Second
 
-// Errors of a 402 that the gateway finds by itself. Any other is the facilitator's.
+// The reasons for which the gateway itself refuses a payment. Any other reason in a 402 is the facilitator's.
 const (
 	CodeInvalidPayload  = "invalid_payload"
 	CodePaymentMismatch = "payment_mismatch"
@@ -37,47 +37,51 @@ func (g *Gateway) accept(ctx context.Context, o *order, ticket jobapi.Ticket) (_
 		return nil, inProgress()
 	}
 	defer g.verifying.Delete(ticket.ID)
-	j, err := g.newJob(o, ticket)
+	j, authorization, err := g.newJob(o, ticket)
 	if err != nil {
 		return nil, err
 	}
-	r := &run{job: j, queue: o.queue, leave: func() {}, funds: g.payers.open(stellar.MustAddress(j.Payer))}
+	r := &run{job: j, queue: o.queue, funds: g.payers.open(authorization.From)}
 	defer func() {
 		if err != nil {
-			r.vacate()
-			r.funds.release(false)
+			r.leaveQueue()
+			r.closePayment()
 		}
 	}()
 	if err = g.verify(ctx, o, j.decoded); err == nil {
 		err = r.funds.reserve(ctx, o.price)
 	}
 	if err != nil {
-		// A used payment fails both in other words, and [P9] wants ours.
+		// A used payment fails these checks with some other reason, but [P9] asks for payment_already_used.
 		if used, _ := g.store.paymentUsed(ctx, j); used {
 			return nil, errPaymentUsed
 		}
 		return nil, err
 	}
-	// An API that has gone down since its last job would fail a buyer who has paid.
-	// One that is doing a job needs no check, and may have no thread to answer it.
+	// If the API has gone down since its last job, a buyer who pays now would get nothing.
+	// An API that is doing a job is up, and may have no thread free to answer a check.
 	if o.Charge == jobapi.Upfront && o.upstream.calls.Load() == 0 {
 		if err := o.upstream.checkHealth(ctx, g.client); err != nil {
 			return nil, err
 		}
 	}
 
-	leave, err := o.takePlace() // [Q3]
-	if err != nil {
+	if err := o.takePlace(); err != nil { // [Q3]
 		return nil, err
 	}
-	r.leave = leave
-	if err := o.upstream.breaker.admit(); err != nil {
+	r.hasPlace = true
+	if r.cancelTrial, err = o.upstream.breaker.admit(); err != nil {
 		return nil, err
 	}
+	// The ledger is read again, since a follower that was idle has caught up during the verification.
+	lifetime := time.Duration(int64(authorization.Expiration)-int64(g.ledgers.Latest())-settleLedgers) * g.ledgers.Interval()
+	// A buyer may sign for longer than was asked, but may not hold a place for longer.
+	r.WorkBy = time.Now().Add(min(lifetime, time.Duration(o.requirements.MaxTimeoutSeconds)*time.Second))
 	r.touch(g.Shop.retention)
 	r.CreatedAt = r.UpdatedAt
 	r.startIfFree()
-	// A claim that is given up may have committed, and be charged for behind the buyer's back.
+	// The claim does not use the request's context: if a hang-up cancelled it, it might still
+	// commit, and the job would be resumed and charged for without the buyer knowing.
 	claiming, cancel := context.WithTimeout(g.working, storeTimeout)
 	defer cancel()
 	if err := g.retryStore(claiming, func(ctx context.Context) error { return g.store.claim(ctx, j) }); err != nil {
@@ -86,36 +90,33 @@ func (g *Gateway) accept(ctx context.Context, o *order, ticket jobapi.Ticket) (_
 	return r, nil
 }
 
-// newJob keeps only the transaction of the buyer's payment. The terms are ours.
-func (g *Gateway) newJob(o *order, ticket jobapi.Ticket) (*job, error) {
+// newJob takes only the transaction from the buyer's payment, and pairs it with the service's own terms.
+func (g *Gateway) newJob(o *order, ticket jobapi.Ticket) (*job, landing.Authorization, error) {
 	terms := o.requirements
 	payment := &buyer.Payment{Since: g.ledgers.Latest(), Payload: x402.Payload{Version: x402.Version, Accepted: terms, Payload: o.payment.Payload}}
 	a, err := payment.Authorization()
 	if err != nil || o.payment.Version != x402.Version {
-		return nil, paymentRefused(CodeInvalidPayload)
+		return nil, a, paymentRefused(CodeInvalidPayload)
 	}
 	if a.Asset.String() != terms.Asset || a.To.String() != terms.PayTo || a.Amount.String() != terms.Amount {
-		return nil, paymentRefused(CodePaymentMismatch)
+		return nil, a, paymentRefused(CodePaymentMismatch)
 	}
-	life := time.Duration(int64(a.Expiration)-int64(payment.Since)-settleLedgers) * g.ledgers.Interval()
-	// A buyer may sign for longer than we asked, but may not hold a place for longer.
-	life = min(life, time.Duration(terms.MaxTimeoutSeconds)*time.Second)
 	j := &job{
 		ID: ticket.ID, Service: o.Name, Charge: o.Charge, BindingHash: o.binding, TokenHash: ticket.TokenHash(), Stage: settling,
 		Network: terms.Network, Payer: a.From.String(), Nonce: a.Nonce, SinceLedger: payment.Since, SettleKey: rand.Text(),
-		WorkBy: time.Now().Add(life), Input: o.input, TokenOwed: o.ticket.ID == "", decoded: payment,
+		Input: o.input, TokenOwed: o.ticket.ID == "", decoded: payment,
 	}
 	j.APIKeyHash = g.apiKeyHash(j)
 	if o.Charge == jobapi.OnSuccess {
 		j.Stage = jobapi.Queued
 	}
 	j.Payment, err = json.Marshal(payment.Payload)
-	return j, err
+	return j, a, err
 }
 
-// verdictStatuses are errors that can carry a facilitator's verdict on a bad
-// payment, as against one on the gateway's key or rate.
-var verdictStatuses = []int{http.StatusBadRequest, http.StatusPaymentRequired, http.StatusPreconditionFailed, http.StatusUnprocessableEntity}
+// refusalStatuses are the HTTP errors with which some facilitators refuse a payment.
+// Any other, such as 401 or 429, is about the gateway and not the payment.
+var refusalStatuses = []int{http.StatusBadRequest, http.StatusPaymentRequired, http.StatusPreconditionFailed, http.StatusUnprocessableEntity}
 
 func (g *Gateway) verify(ctx context.Context, o *order, payment *buyer.Payment) error {
 	ctx, cancel := context.WithTimeout(ctx, verifyTimeout)
@@ -124,12 +125,12 @@ func (g *Gateway) verify(ctx context.Context, o *order, payment *buyer.Payment) 
 		return problem(jobapi.CodeUnavailable, "Too many payments are being verified. Nothing was charged.").retryAfter(time.Second)
 	}
 	defer o.verifications.Release(1)
-	// Those before this one may have filled the queue.
+	// The queue may have filled while this request waited.
 	if err := o.checkRoom(); err != nil {
 		return err
 	}
 	answer, err := g.facilitator.Verify(ctx, o.request(payment))
-	if status, ok := errors.AsType[*x402.StatusError](err); ok && slices.Contains(verdictStatuses, status.Status) &&
+	if status, ok := errors.AsType[*x402.StatusError](err); ok && slices.Contains(refusalStatuses, status.Status) &&
 		json.Unmarshal(status.Body, &answer) == nil && !answer.IsValid && answer.InvalidReason != "" {
 		err = nil
 	}

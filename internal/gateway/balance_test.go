@@ -8,6 +8,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/buyer"
@@ -37,6 +38,15 @@ func TestNoMoreWorkIsDoneThanAPayerCanPayFor(t *testing.T) {
 	if calls := c.Upstream.Calls("/count"); calls != 4 {
 		t.Errorf("the API did %d jobs", calls)
 	}
+}
+
+func TestAJobWhosePaymentIsUncertainStillCountsAgainstItsPayer(t *testing.T) {
+	c := alone(t, options{Hold: time.Millisecond})
+	payer := c.NewAccount(gatewaytest.Price)
+	c.settling(gatewaytest.LoseRequest)
+	c.uncertain(c.signFor(payer, gatewaytest.Price, 2000))
+	waitfor.True(t, "the settlement to be repeated", func() bool { return c.Facilitator.Calls("/settle") > 2 })
+	c.wantProblem(c.send(c.create(jobapi.NewTicket()), c.signFor(payer, gatewaytest.Price, 2000)), 429, jobapi.CodeRateLimited)
 }
 
 func TestP2AGatewayThatCannotBePaidDoesNotStart(t *testing.T) {

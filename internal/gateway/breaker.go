@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// failureThreshold is how many paid jobs in a row must fail to stop sales. Fewer may be down to their inputs.
+	// failureThreshold is how many paid jobs in a row must fail to stop sales. Fewer may be caused by their inputs.
 	failureThreshold = 3
 	firstBackoff     = 10 * time.Second
 	maxBackoff       = 5 * time.Minute
@@ -18,7 +18,7 @@ const (
 type breaker struct {
 	mu        sync.Mutex
 	openUntil time.Time
-	failures  int // of paid jobs, since the API last did a job
+	failures  int // paid jobs that have failed since the last job that worked
 }
 
 // errDown refuses a sale.
@@ -33,16 +33,24 @@ func (b *breaker) check() error {
 	return b.refuseIfOpen()
 }
 
-// admit is check for a job that is about to be taken. After repeated failures
-// that job is a trial, and no other is taken until it works or the backoff ends.
-func (b *breaker) admit() error {
+// admit is check for a job that is about to be taken. After repeated failures that job is a trial,
+// and no other is taken until it works or the backoff ends. A job that is never paid for must
+// call cancelTrial, or a payment that cannot settle would keep sales stopped at no cost.
+func (b *breaker) admit() (cancelTrial func(), err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	err := b.refuseIfOpen()
-	if err == nil {
-		b.backOff()
+	if err := b.refuseIfOpen(); err != nil {
+		return nil, err
 	}
-	return err
+	b.backOff()
+	trialEnd := b.openUntil
+	return func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		if b.openUntil.Equal(trialEnd) {
+			b.openUntil = time.Time{}
+		}
+	}, nil
 }
 
 func (b *breaker) refuseIfOpen() error {

@@ -9,8 +9,9 @@ import (
 func TestAFailingAPIIsTriedWithOneBuyerAtATime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var b breaker
+		admit := func() error { _, err := b.admit(); return err }
 		for range failureThreshold {
-			if b.admit() != nil {
+			if admit() != nil {
 				t.Fatal("sales stopped before the threshold")
 			}
 			b.fail()
@@ -19,13 +20,13 @@ func TestAFailingAPIIsTriedWithOneBuyerAtATime(t *testing.T) {
 			time.Sleep(seconds*time.Second - 1)
 			early := b.check()
 			time.Sleep(1)
-			if trial, next := b.admit(), b.admit(); early == nil || trial != nil || next == nil {
+			if trial, next := admit(), admit(); early == nil || trial != nil || next == nil {
 				t.Fatalf("around %d s: got %v, %v and %v", seconds, early, trial, next)
 			}
 			b.fail()
 		}
 		b.reset()
-		if first, second := b.admit(), b.admit(); first != nil || second != nil {
+		if first, second := admit(), admit(); first != nil || second != nil {
 			t.Error("a job that worked did not resume sales")
 		}
 	})

@@ -18,39 +18,39 @@ const (
 	settleLedgers = 2
 	settleMargin  = settleLedgers * stellarrpc.TargetInterval
 
-	// A service verifies as many payments at once as it has places, within these
-	// bounds. More could not become jobs, and would only slow those that can.
-	leastVerifications, mostVerifications = 16, 256
+	// A service verifies as many payments at once as it has places, within these limits.
+	// Any more could not become jobs, and would only slow down those that can.
+	minVerifications, maxVerifications = 16, 256
 )
 
-// A queue rations one service in this process. A job holds one of its places
-// from its claim until its work is done, and one of its slots during the work.
+// A queue limits the jobs of one service in this process. A job holds a place from its claim until
+// its work is done, whether it is waiting or running. It also holds a slot while it calls the API.
 type queue struct {
 	*service
 	measured      atomic.Int64 // a moving average of the work's duration
 	verifications *semaphore.Weighted
 
-	mu      sync.Mutex
-	places  int // taken by jobs that requests run here
-	backlog int // taken by jobs that are River's or soon will be, as last counted
-	slots   int
-	line    []*turn // oldest first
+	mu          sync.Mutex
+	places      int
+	interrupted int // places kept for jobs that may soon be resumed, as last counted
+	slots       int
+	waiters     []*waiter // oldest first
 }
 
-// A turn is a job's wait for a slot.
-type turn struct {
-	since time.Time
-	come  chan struct{}
+// A waiter is a job that waits for a slot.
+type waiter struct {
+	since   time.Time
+	granted chan struct{}
 }
 
 func newQueue(s *service) *queue {
 	q := &queue{service: s}
-	q.verifications = semaphore.NewWeighted(int64(min(max(q.limit(), leastVerifications), mostVerifications)))
+	q.verifications = semaphore.NewWeighted(int64(min(max(q.limit(), minVerifications), maxVerifications)))
 	return q
 }
 
-// pace is how long one job holds a slot: as declared, or longer if it proves so.
-func (q *queue) pace() time.Duration {
+// jobDuration is how long one job holds a slot: the declared time, or the measured one if that is longer.
+func (q *queue) jobDuration() time.Duration {
 	return max(time.Duration(q.ExpectedDurationSeconds)*time.Second, time.Duration(q.measured.Load()))
 }
 
@@ -61,7 +61,7 @@ func (q *queue) observe(took time.Duration) {
 
 // wait is how long a job with this many before it can expect to be queued.
 func (q *queue) wait(ahead int) time.Duration {
-	return time.Duration(ahead/q.Capacity.Concurrency) * q.pace()
+	return time.Duration(ahead/q.Capacity.Concurrency) * q.jobDuration()
 }
 
 // limit is the most jobs that the service holds at once [Q2].
@@ -69,9 +69,9 @@ func (q *queue) limit() int {
 	longest := time.Duration(q.Capacity.MaxQueueWaitSeconds) * time.Second
 	if q.Charge == jobapi.OnSuccess {
 		payable := time.Duration(q.requirements.MaxTimeoutSeconds) * time.Second
-		longest = max(0, min(longest, payable-settleMargin-q.pace()))
+		longest = max(0, min(longest, payable-settleMargin-q.jobDuration()))
 	}
-	return q.Capacity.Concurrency * (1 + int(longest/q.pace()))
+	return q.Capacity.Concurrency * (1 + int(longest/q.jobDuration()))
 }
 
 // checkRoom refuses a job for which there is no place [Q1].
@@ -81,26 +81,28 @@ func (q *queue) checkRoom() error {
 	return q.refuseIfFull()
 }
 
-// takePlace returns the function that gives the place back, which may be called again.
-func (q *queue) takePlace() (leave func(), err error) {
+// takePlace is checkRoom for a job that is being accepted.
+func (q *queue) takePlace() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if err := q.refuseIfFull(); err != nil {
-		return nil, err
+	err := q.refuseIfFull()
+	if err == nil {
+		q.places++
 	}
-	q.places++
-	return sync.OnceFunc(func() { q.change(func() { q.places-- }) }), nil
+	return err
 }
 
+func (q *queue) addPlaces(n int) { q.locked(func() { q.places += n }) }
+
 func (q *queue) refuseIfFull() error {
-	if q.places+q.backlog < q.limit() {
+	if q.places+q.interrupted < q.limit() {
 		return nil
 	}
 	return problem(jobapi.CodeUnavailable, "The service is at capacity. Nothing was charged.").
-		retryAfter(q.pace() / time.Duration(q.Capacity.Concurrency))
+		retryAfter(q.jobDuration() / time.Duration(q.Capacity.Concurrency))
 }
 
-func (q *queue) change(apply func()) {
+func (q *queue) locked(apply func()) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	apply()
@@ -110,33 +112,33 @@ func (q *queue) change(apply func()) {
 func (q *queue) trySlot() bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	free := q.slots < q.Capacity.Concurrency && len(q.line) == 0
+	free := q.slots < q.Capacity.Concurrency && len(q.waiters) == 0
 	if free {
 		q.slots++
 	}
 	return free
 }
 
-// awaitSlot takes a slot after every older job has. It asks for a free one only
-// after the pause, so that jobs resumed together can get back in order [Q4].
-func (q *queue) awaitSlot(ctx context.Context, since time.Time, pause time.Duration) error {
-	mine := &turn{since: since, come: make(chan struct{})}
-	q.change(func() {
-		i, _ := slices.BinarySearchFunc(q.line, since, func(t *turn, since time.Time) int { return t.since.Compare(since) })
-		q.line = slices.Insert(q.line, i, mine)
+// awaitSlot takes a slot after every older job has. It takes one that is already free only
+// after the delay, so that jobs which are resumed together start in their old order [Q4].
+func (q *queue) awaitSlot(ctx context.Context, since time.Time, delay time.Duration) error {
+	mine := &waiter{since: since, granted: make(chan struct{})}
+	q.locked(func() {
+		i, _ := slices.BinarySearchFunc(q.waiters, since, func(t *waiter, since time.Time) int { return t.since.Compare(since) })
+		q.waiters = slices.Insert(q.waiters, i, mine)
 	})
-	time.AfterFunc(pause, func() { q.change(q.dealSlots) })
+	time.AfterFunc(delay, func() { q.locked(q.grantSlots) })
 	select {
-	case <-mine.come:
+	case <-mine.granted:
 		return nil
 	case <-ctx.Done():
 	}
-	q.change(func() {
-		if i := slices.Index(q.line, mine); i >= 0 {
-			q.line = slices.Delete(q.line, i, i+1)
+	q.locked(func() {
+		if i := slices.Index(q.waiters, mine); i >= 0 {
+			q.waiters = slices.Delete(q.waiters, i, i+1)
 		} else {
-			q.slots-- // it came after all
-			q.dealSlots()
+			q.slots-- // the slot was granted just as ctx ended
+			q.grantSlots()
 		}
 	})
 	return ctx.Err()
@@ -146,12 +148,12 @@ func (q *queue) freeSlot() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.slots--
-	q.dealSlots()
+	q.grantSlots()
 }
 
-func (q *queue) dealSlots() {
-	for ; q.slots < q.Capacity.Concurrency && len(q.line) > 0; q.slots++ {
-		close(q.line[0].come)
-		q.line = q.line[1:]
+func (q *queue) grantSlots() {
+	for ; q.slots < q.Capacity.Concurrency && len(q.waiters) > 0; q.slots++ {
+		close(q.waiters[0].granted)
+		q.waiters = q.waiters[1:]
 	}
 }

@@ -28,7 +28,8 @@ type challenge struct {
 	header   string
 }
 
-func (c challenge) because(reason string) (challenge, error) {
+// withError returns the challenge with another reason in its error field.
+func (c challenge) withError(reason string) (challenge, error) {
 	var err error
 	c.Error = reason
 	c.body, err = json.Marshal(c.PaymentRequired)
@@ -55,7 +56,7 @@ func newChallenge(ctx context.Context, schemas *schemacheck.Checker, m *jobapi.M
 		return c, err
 	}
 	example, anyObject := s.Examples[0], jsontext.Value(`{"type":"object"}`)
-	shortfall := errors.New("it does not fit in a header")
+	reason := errors.New("it does not fit in a header")
 	for i, parts := range [][4]jsontext.Value{
 		{example.Input, s.InputSchema, example.Output, s.OutputSchema},
 		{example.Input, s.InputSchema, jsontext.Value(`{}`), anyObject},
@@ -68,22 +69,22 @@ func newChallenge(ctx context.Context, schemas *schemacheck.Checker, m *jobapi.M
 		if c.Extensions, err = json.Marshal(object{"bazaar": object{"info": info, "schema": schema}}, json.Deterministic(true)); err != nil {
 			return c, err
 		}
-		if c, err = c.because("Payment required"); err != nil || len(c.body) > maxChallengeBytes {
+		if c, err = c.withError("Payment required"); err != nil || len(c.body) > maxChallengeBytes {
 			continue
 		}
 		err = schemas.Check(ctx, "input", schema, info)
 		if _, refused := errors.AsType[*schemacheck.Failure](err); refused {
-			shortfall = err
+			reason = err
 			continue
 		}
 		if i > 0 {
-			slog.WarnContext(ctx, "Bazaars are given only part of the service's description", "service", s.Name, "because", shortfall)
+			slog.WarnContext(ctx, "Bazaars are given only part of the service's description", "service", s.Name, "because", reason)
 		}
 		return c, err
 	}
-	slog.WarnContext(ctx, "Bazaars cannot list the service; shorten its example_input", "service", s.Name, "because", shortfall)
+	slog.WarnContext(ctx, "Bazaars cannot list the service; shorten its example_input", "service", s.Name, "because", reason)
 	c.Extensions = nil
-	return c.because("Payment required")
+	return c.withError("Payment required")
 }
 
 type object = map[string]any
@@ -116,7 +117,7 @@ func declare(input, inputSchema, output, outputSchema jsontext.Value) (info, sch
 	return info, schema, err
 }
 
-// rebase keeps a schema's references true once it is nested at root.
+// rebase rewrites a schema's references so that they still resolve once it is nested at root.
 func rebase(schema any, root string) {
 	switch schema := schema.(type) {
 	case []any:

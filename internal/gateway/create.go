@@ -13,14 +13,20 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/sdk/x402"
 )
 
 const (
-	// A held request also looks at its job, which may be queued, or River's.
-	firstLook     = 200 * time.Millisecond
-	watchInterval = 500 * time.Millisecond
+	// A held request also reads its job from the database, to learn its place in the
+	// queue, or that another runner has finished it.
+	firstPoll    = 200 * time.Millisecond
+	pollInterval = 500 * time.Millisecond
+
+	// An upload may take any time, as long as each uploadChunk bytes arrive within uploadTimeout.
+	uploadChunk   = 32 << 10
+	uploadTimeout = 10 * time.Second
 )
 
 // An order is a create-job request whose form has been checked.
@@ -32,20 +38,20 @@ type order struct {
 	payment *x402.Payload // nil if the buyer sent none
 }
 
-// createJob follows the standard's order, in which all that can be refused for
-// free comes before the payment is asked for [P8].
+// createJob follows the standard's order: whatever would refuse the job is checked
+// before the payment is asked for [P8].
 func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
-	answerBy := time.Now().Add(g.Hold)
-	ctx, cancel := context.WithTimeout(r.Context(), longestAnswer)
-	defer cancel()
 	o, err := g.readOrder(w, r)
 	if err != nil {
 		return err
 	}
+	answerBy := time.Now().Add(g.Hold)
+	ctx, cancel := context.WithTimeout(r.Context(), requestTimeout)
+	defer cancel()
 	if _, busy := g.verifying.Load(o.ticket.ID); busy {
 		return inProgress()
 	}
-	if exists, err := g.repeat(ctx, w, r, o); exists || err != nil {
+	if exists, err := g.answerRepeat(ctx, w, r, o); exists || err != nil {
 		return err
 	}
 	if err := g.admit(ctx, o, httpapi.ClientAddress(r, g.Shop.proxyHops)); err != nil {
@@ -63,13 +69,13 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 	run, err := g.accept(ctx, o, ticket)
 	if errors.Is(err, errIDTaken) || errors.Is(err, errPaymentUsed) {
 		// A copy of this very request may have got there first.
-		if exists, err := g.repeat(ctx, w, r, o); exists || err != nil {
+		if exists, err := g.answerRepeat(ctx, w, r, o); exists || err != nil {
 			return err
 		}
 		err = paymentRefused(jobapi.CodePaymentAlreadyUsed)
 	}
 	if reason, ok := errors.AsType[paymentRefused](err); ok {
-		refused, err := o.challenge.because(string(reason))
+		refused, err := o.challenge.withError(string(reason))
 		if err == nil {
 			refused.write(w)
 		}
@@ -81,7 +87,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 	if o.ticket.ID == "" {
 		view.Token = ticket.Token
 		if r.Context().Err() != nil {
-			run.deserted.Store(true)
+			run.buyerLeft.Store(true)
 		} else if !view.Status.Final() {
 			jobs.Failed(ctx, "gateway_store", g.store.noteTokenSent(ctx, view.ID))
 		}
@@ -111,7 +117,7 @@ func (g *Gateway) readOrder(w http.ResponseWriter, r *http.Request) (*order, err
 		limit = o.InputLimit()
 	}
 	var err error
-	o.input, err = io.ReadAll(http.MaxBytesReader(w, r.Body, int64(limit)))
+	o.input, err = readBody(w, r, limit)
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, problem(jobapi.CodePayloadTooLarge, fmt.Sprintf("The limit is %d bytes.", limit))
 	} else if err != nil {
@@ -126,19 +132,34 @@ func (g *Gateway) readOrder(w http.ResponseWriter, r *http.Request) (*order, err
 	return o, nil
 }
 
-// repeat answers create-job if the order's job exists, ignoring any payment [J5].
-func (g *Gateway) repeat(ctx context.Context, w http.ResponseWriter, r *http.Request, o *order) (exists bool, err error) {
+// readBody replaces the server's fixed deadlines, which would cut off a large input on a slow link.
+func readBody(w http.ResponseWriter, r *http.Request, limit int) ([]byte, error) {
+	var body bytes.Buffer
+	source, conn := http.MaxBytesReader(w, r.Body, int64(limit)), http.NewResponseController(w)
+	for {
+		// Setting a deadline fails only on a closed connection, where the read fails too.
+		_ = conn.SetReadDeadline(time.Now().Add(uploadTimeout))
+		_ = conn.SetWriteDeadline(time.Now().Add(downloadTimeout))
+		if _, err := io.CopyN(&body, source, uploadChunk); errors.Is(err, io.EOF) {
+			// The server goes on reading to notice a hang-up, and would take a timeout for one.
+			_ = conn.SetReadDeadline(time.Time{})
+			return body.Bytes(), nil
+		} else if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// answerRepeat answers create-job if the order's job exists, ignoring any payment [J5].
+func (g *Gateway) answerRepeat(ctx context.Context, w http.ResponseWriter, r *http.Request, o *order) (exists bool, err error) {
 	if o.ticket.ID == "" {
 		return false, nil
-	}
-	if known, err := g.ids.has(ctx, o.ticket.ID); err != nil || !known {
-		return false, err
 	}
 	j, err := g.store.get(ctx, o.ticket.ID, true)
 	switch {
 	case err != nil || j == nil:
 		return false, err
-	case !j.openedBy(o.ticket) || !bytes.Equal(j.BindingHash, o.binding):
+	case !j.matchesToken(o.ticket) || !bytes.Equal(j.BindingHash, o.binding):
 		return true, problem(jobapi.CodeIdempotencyKeyReused, "") // [J6]
 	case j.expired(time.Now()):
 		return true, problem(jobapi.CodeJobNotFound, "The job's result is no longer kept.")
@@ -154,9 +175,9 @@ func (g *Gateway) repeat(ctx context.Context, w http.ResponseWriter, r *http.Req
 
 // admit checks the input and then the capacity.
 func (g *Gateway) admit(ctx context.Context, o *order, caller string) error {
-	// Checking input costs CPU, so a caller over the limit is spared even that.
-	if err := g.callers.admit(caller); err != nil {
-		return err
+	// The rate limit comes first, since checking an input costs CPU.
+	if wait := g.callers.Take(caller, ratelimit.PerMinute(g.Shop.ratePerMinute), 1, time.Now()); wait > 0 {
+		return problem(jobapi.CodeRateLimited, "Nothing was charged.").retryAfter(wait)
 	}
 	err := o.inputs.Validate(ctx, o.input)
 	if err == nil {
@@ -175,18 +196,19 @@ func (g *Gateway) admit(ctx context.Context, o *order, caller string) error {
 	if err := o.upstream.breaker.check(); err != nil {
 		return err
 	}
+	g.ledgers.Wake() // a payment is likely to follow, and its lifetime is counted in ledgers
 	if err := g.ledgers.Err(); err != nil {
 		return fmt.Errorf("follow the ledger: %w", err)
 	}
 	return nil
 }
 
-// hold starts a job, and waits until it finishes or cannot be expected to in time
-// [J9]. It never fails, since this answer may be the only copy of the job's token.
+// hold starts a job, and waits until it finishes or is not expected to finish in time [J9].
+// It never fails, since its answer may carry the only copy of the job's token.
 func (g *Gateway) hold(ctx context.Context, r *run, answerBy time.Time) *jobView {
-	view, _ := r.view(false) // it fails only to decode the payment, and this one is decoded
+	view, _ := r.view(false) // it can fail only in decoding the payment, which is done already
 	finished := g.start(r)
-	for pause := firstLook; ; pause = watchInterval {
+	for pause := firstPoll; ; pause = pollInterval {
 		select {
 		case <-ctx.Done():
 			return view

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"net/http"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -13,8 +12,8 @@ func DropExpired(ctx context.Context, pool *pgxpool.Pool, now time.Time) error {
 	return store{pool: pool}.dropExpired(ctx, now)
 }
 
-// ServeHTTP answers for a gateway that is not serving.
-func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) { g.route(w, r) }
+// CheckJobs makes one check for a gateway that is not serving.
+func (g *Gateway) CheckJobs(ctx context.Context) error { return g.checkJobs(ctx) }
 
-// Tend makes one round of a gateway that is not serving.
-func (g *Gateway) Tend(ctx context.Context) error { return g.tend(ctx) }
+// IsIdle reports whether the gateway has stopped following every ledger.
+func (g *Gateway) IsIdle() bool { return g.ledgers.IsIdle() }

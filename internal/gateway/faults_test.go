@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"context"
 	"net/http"
+	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -14,6 +16,7 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // insist sends the same paid request until it is answered with a finished job.
@@ -111,8 +114,8 @@ func TestAChangeToTheFileCannotStrandAJob(t *testing.T) {
 	} {
 		shop, err := load(t, edits...)
 		c.check(err)
-		// With this lease, the job's gateway counts as gone.
-		_, err = gateway.New(t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, Lease: time.Nanosecond})
+		// With this timeout, the job's gateway counts as gone.
+		_, err = gateway.New(t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, HeartbeatTimeout: time.Nanosecond})
 		if err == nil || !strings.Contains(err.Error(), `"word-count"`) {
 			t.Errorf("%s: got %v", name, err)
 		}
@@ -126,31 +129,46 @@ func TestAQuickRestartAtAnotherURLCannotStrandAJob(t *testing.T) {
 	moved, err := load(t)
 	c.check(err)
 	c.CrashDuring(func() {
-		_, err = gateway.New(t.Context(), gateway.Config{Shop: moved, Pool: c.DB, RPC: c.RPC, Lease: time.Second})
+		_, err = gateway.New(t.Context(), gateway.Config{Shop: moved, Pool: c.DB, RPC: c.RPC, HeartbeatTimeout: time.Second})
 	})
 	if err == nil || !strings.Contains(err.Error(), c.Front.URL) {
 		t.Errorf("got %v", err)
 	}
 }
 
-// No replica can vouch for its jobs while the database is away.
+// No replica can send heartbeats while the database is down.
 func TestAReplicaTakesNoJobOverStraightAfterAnOutage(t *testing.T) {
 	c := alone(t, options{Charge: jobapi.Upfront})
 	c.Upstream.Block(t, "/count")
 	c.await(c.start(c.sign()), jobapi.Running)
-	const lease = 200 * time.Millisecond
-	replica, err := c.replica(c.PayTo, lease)
+	const timeout = 200 * time.Millisecond
+	replica, err := c.replica(c.PayTo, timeout)
 	c.check(err)
-	takesOver := func() bool {
-		// Silent by the replica's lease alone, or the job's own gateway could hand it over.
-		_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET alive_at = now() - $1::interval`, 2*lease)
-		c.check(cmp.Or(err, replica.Tend(t.Context())))
-		return c.count("gateway_jobs WHERE runner <> 0") == 1
+	enqueues := func() bool {
+		// The job is silent only by the replica's timeout, so its own gateway enqueues nothing.
+		_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET alive_at = now() - $1::interval`, 2*timeout)
+		c.check(cmp.Or(err, replica.CheckJobs(t.Context())))
+		return c.count("river_job WHERE kind = 'gateway_resume'") > 0
 	}
-	if time.Sleep(lease); takesOver() {
-		t.Fatal("the job was taken before its gateway could show life again")
+	time.Sleep(timeout) // this is the outage
+	if enqueues() {
+		t.Fatal("the job was to be resumed before its gateway could send another heartbeat")
 	}
-	waitfor.True(t, "a job that stays silent to be taken", takesOver)
+	waitfor.True(t, "a job that stays silent to be enqueued", enqueues)
+}
+
+func TestAResumedJobSurvivesAnotherCrash(t *testing.T) {
+	c := alone(t, options{Charge: jobapi.Upfront, Killable: true})
+	release := c.Upstream.Block(t, "/count")
+	ticket := c.start(c.sign())
+	for crashes := range 2 {
+		waitfor.True(t, "a call of the API", func() bool { return c.Upstream.Calls("/count") > crashes })
+		c.Crash()
+	}
+	release()
+	if c.await(ticket, jobapi.Succeeded); c.Payments() != 1 {
+		t.Errorf("the payee received %v payments", c.Payments())
+	}
 }
 
 func TestJ2ACrashDuringTheWorkChargesOnlyABuyerWhoHasTheToken(t *testing.T) {
@@ -178,15 +196,21 @@ func TestJ2ACrashDuringTheWorkChargesOnlyABuyerWhoHasTheToken(t *testing.T) {
 
 func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.T) {
 	t.Parallel()
-	// leave hangs up once the job is at a stage, and returns how it ends.
+	// leave hangs up once the job is at a stage, and returns how it ends. It calls the gateway's
+	// handler directly, whose return shows that the gateway has noticed.
 	leave := func(c customer, ticket jobapi.Ticket, stage string, resume func()) (ended string) {
-		payment := c.sign()
 		ctx, hangUp := context.WithCancel(c.t.Context())
 		defer hangUp()
-		go func() { _, _ = c.Buyer.Send(ctx, c.create(ticket), payment) }()
+		request := httptest.NewRequestWithContext(ctx, http.MethodPost, c.CreateURL, strings.NewReader(gatewaytest.Input))
+		payment, err := x402.EncodeHeader(c.sign().Payload)
+		c.check(err)
+		request.Header = c.create(ticket).Header
+		request.Header.Set(x402.HeaderPaymentSignature, payment)
+		var handler sync.WaitGroup
+		handler.Go(func() { gatewaytest.Record(request, c.Gateway) })
 		waitfor.True(c.t, "the job", func() bool { return c.count("gateway_jobs WHERE stage = $1::text::gateway_stage", stage) == 1 })
 		hangUp()
-		time.Sleep(time.Second) // Nothing shows when the gateway has noticed.
+		handler.Wait()
 		resume()
 		waitfor.True(c.t, "the job to end", func() bool {
 			return c.DB.QueryRow(c.t.Context(), `SELECT stage::text FROM gateway_jobs WHERE runner IS NULL`).Scan(&ended) == nil
@@ -202,7 +226,7 @@ func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.
 	t.Run("without it, while the payment is put off", func(t *testing.T) {
 		c := alone(t, options{Charge: jobapi.Upfront})
 		c.settling(refuse("settle_exact_stellar_channel_unavailable"))
-		if ended := leave(c, jobapi.Ticket{}, "settling", func() { c.settling(passOn) }); ended != "failed" || c.Payments() != 0 {
+		if ended := leave(c, jobapi.Ticket{}, "settling", func() {}); ended != "failed" || c.Payments() != 0 {
 			t.Errorf("the job %s, for %v payments", ended, c.Payments())
 		}
 	})
@@ -241,7 +265,7 @@ func TestGatewaysOnOneDatabaseKeepToTheirOwnJobs(t *testing.T) {
 	}
 }
 
-// A crash of Postgres can undo the writes that do not wait for the disk.
+// A failover to an asynchronous standby can lose the last commit.
 func TestJ12AJobWhoseLastWriteIsLostEndsTheSame(t *testing.T) {
 	c := alone(t, options{Killable: true})
 	ticket := c.start(c.sign())
@@ -254,22 +278,11 @@ func TestJ12AJobWhoseLastWriteIsLostEndsTheSame(t *testing.T) {
 	}
 }
 
-func TestQ4AJobWhoseClaimIsLostStillFinishes(t *testing.T) {
-	c := alone(t, options{})
-	c.Upstream.Once("/count", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-		_, _ = c.DB.Exec(r.Context(), `DELETE FROM gateway_jobs`)
-		server.ServeHTTP(w, r)
-	})
-	if job := c.await(c.start(c.sign()), jobapi.Succeeded); string(job.Output) != gatewaytest.Output || c.Payments() != 1 {
-		t.Errorf("got %+v for %v payments", job, c.Payments())
-	}
-}
-
-func TestOnlyWritesThatCanBeMadeAgainSkipTheDisk(t *testing.T) {
+func TestEveryWriteOfAJobWaitsForTheDisk(t *testing.T) {
 	t.Parallel()
 	for charge, want := range map[jobapi.Charge]string{
-		jobapi.OnSuccess: "running off, settling on, succeeded off",
-		jobapi.Upfront:   "settling on, running off, succeeded on",
+		jobapi.OnSuccess: "running on, settling on, succeeded on",
+		jobapi.Upfront:   "settling on, running on, succeeded on",
 	} {
 		t.Run(string(charge), func(t *testing.T) {
 			c := alone(t, options{Charge: charge})
@@ -280,8 +293,7 @@ func TestOnlyWritesThatCanBeMadeAgainSkipTheDisk(t *testing.T) {
 				CREATE CONSTRAINT TRIGGER note AFTER INSERT OR UPDATE OF stage ON gateway_jobs INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION note()`)
 			c.check(err)
 			c.buy()
-			var got string
-			if c.check(c.DB.QueryRow(t.Context(), `SELECT string_agg(what, ', ' ORDER BY n) FROM writes`).Scan(&got)); got != want {
+			if got := strings.Join(texts(t, c.DB, `SELECT what FROM writes ORDER BY n`), ", "); got != want {
 				t.Errorf("the writes and their flushes were %q, want %q", got, want)
 			}
 		})

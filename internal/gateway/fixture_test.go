@@ -44,10 +44,10 @@ func alone(t *testing.T, o options) customer {
 }
 
 // replica returns another gateway on the stall's database, which is not serving.
-func (c customer) replica(payTo string, lease time.Duration) (*gateway.Gateway, error) {
+func (c customer) replica(payTo string, heartbeatTimeout time.Duration) (*gateway.Gateway, error) {
 	shop, err := load(c.t, "http://127.0.0.1:8402", c.Front.URL, `pay_to = ""`, `pay_to = "`+payTo+`"`)
 	c.check(err)
-	return gateway.New(c.t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, Lease: lease})
+	return gateway.New(c.t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, HeartbeatTimeout: heartbeatTimeout})
 }
 
 func (c customer) run(name string, test func(c customer)) {
@@ -61,9 +61,7 @@ func (c customer) run(name string, test func(c customer)) {
 
 func (c customer) check(err error) {
 	c.t.Helper()
-	if err != nil {
-		c.t.Fatal(err)
-	}
+	check(c.t, err)
 }
 
 func (c customer) send(request buyer.Request, payment *buyer.Payment) *buyer.Response {

@@ -1,14 +1,14 @@
 // Package gateway sells an existing HTTP API under Provider Standard v1.
 //
 // A paid request becomes a row in Postgres before anything is settled or run.
-// It then runs its job through these stages, and stores each as it is reached:
+// The request then takes its job through these stages, and stores each as it is reached:
 //
 //	upfront     settling → queued → running → succeeded
 //	on-success  queued → running → settling → succeeded
 //
 // The job goes on if the buyer leaves, and River resumes it if the gateway dies.
-// A settlement with no clear answer makes it payment_uncertain, and River's until
-// the facilitator or the chain decides. The gateway holds no Stellar secret.
+// A settlement with no clear answer makes the job payment_uncertain until the
+// facilitator or the chain shows what happened. The gateway holds no Stellar secret.
 package gateway
 
 import (
@@ -27,6 +27,7 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
@@ -35,13 +36,17 @@ import (
 )
 
 const (
-	defaultHold  = 25 * time.Second // under the 30 s of [J9]
-	defaultLease = 5 * time.Second
-	// longestAnswer leaves a held request time for its last look at the database.
-	longestAnswer = defaultHold + 3*time.Second
-	startTimeout  = 5 * time.Second
-	dialTimeout   = 10 * time.Second
-	// maxSettlements bounds the calls to settle that are open at once.
+	defaultHold             = 25 * time.Second // under the 30 s of [J9]
+	defaultHeartbeatTimeout = 5 * time.Second
+	// requestTimeout leaves a held request time to read its job once more.
+	requestTimeout = defaultHold + 3*time.Second
+	startTimeout   = 5 * time.Second
+	stopGrace      = 10 * time.Second
+	dialTimeout    = 10 * time.Second
+	// idlePoll is how often the RPC is asked for its latest ledger while nobody is buying.
+	idlePoll          = 30 * time.Second
+	retentionInterval = 10 * time.Minute
+	// maxSettlements limits the calls to /settle that are open at once.
 	maxSettlements = 512
 )
 
@@ -54,9 +59,9 @@ type Config struct {
 	FacilitatorKey string
 	// Hold is the longest that create-job waits for its job. It defaults to, and is at most, 25 s.
 	Hold time.Duration
-	// Lease is how long a job may show no sign of life before River resumes it.
+	// HeartbeatTimeout is how long a job may go without a heartbeat before River resumes it.
 	// It defaults to 5 s.
-	Lease time.Duration
+	HeartbeatTimeout time.Duration
 }
 
 // A Gateway sells one shop. Several may share a database.
@@ -64,30 +69,29 @@ type Gateway struct {
 	Config
 	store       store
 	river       *jobs.Client
-	ids         *lookup
 	facilitator *x402.Client
 	client      *http.Client
 	ledgers     *stellarrpc.Follower
 	finder      *landing.Finder
-	callers     *callerLimits
+	callers     *ratelimit.Limiter
 	payers      *payers
 	queues      map[string]*queue
 	routes      *http.ServeMux
 
 	settlements *semaphore.Weighted
-	verifying   sync.Map // job ids that are not claimed yet
+	verifying   sync.Map // the ids of jobs whose payments are being verified
 	runs        sync.Map // each *run in this process
 	started     time.Time
-	// Only tend uses these: its last round, and until when it takes no job over.
-	tendedAt, truceUntil time.Time
-	// working outlasts Serve's context, so that jobs go on while their requests drain.
+	// Only checkJobs uses these.
+	lastCheck, resumeNothingUntil time.Time
+	// working outlasts Serve's context, so that jobs go on while the server shuts down.
 	working  context.Context
 	stopWork context.CancelFunc
 }
 
 // New returns a gateway, unless it could not be paid, or its database has jobs that it could not finish.
 func New(ctx context.Context, config Config) (*Gateway, error) {
-	config.Hold, config.Lease = cmp.Or(config.Hold, defaultHold), cmp.Or(config.Lease, defaultLease)
+	config.Hold, config.HeartbeatTimeout = cmp.Or(config.Hold, defaultHold), cmp.Or(config.HeartbeatTimeout, defaultHeartbeatTimeout)
 	inserter, err := jobs.NewClient(config.Pool)
 	if err != nil {
 		return nil, err
@@ -95,27 +99,30 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	shop, client := config.Shop, httpclient.New(httpclient.Options{ConnectTimeout: dialTimeout, IdleConnsPerHost: maxSettlements})
 	g := &Gateway{
 		Config:      config,
-		store:       store{pool: config.Pool, shop: shop.Manifest.BaseURL},
+		store:       newStore(config.Pool, shop.Manifest.BaseURL),
 		river:       inserter,
 		facilitator: &x402.Client{URL: shop.FacilitatorURL, APIKey: config.FacilitatorKey, HTTP: client},
 		client:      client,
 		ledgers:     stellarrpc.NewFollower(config.RPC),
 		finder:      landing.NewFinder(config.RPC, shop.Network),
-		callers:     newCallerLimits(shop.ratePerMinute),
+		callers:     ratelimit.New(),
 		queues:      map[string]*queue{},
 		routes:      http.NewServeMux(),
 		settlements: semaphore.NewWeighted(maxSettlements),
 		started:     time.Now(),
 	}
 	g.payers = &payers{readBalance: g.spendable, active: map[stellar.Address]*payer{}}
-	g.ids = &lookup{query: g.store.known, turn: make(chan struct{}, 1)}
+	g.ledgers.IdlePoll = idlePoll
 	for name, service := range shop.services {
 		g.queues[name] = newQueue(service)
 	}
-	if err := cmp.Or(g.refuseStranded(ctx), g.checkPayTo(ctx), g.countBacklog(ctx)); err != nil {
+	if err := cmp.Or(g.refuseStranded(ctx), g.checkPayTo(ctx)); err != nil {
 		return nil, err
 	}
-	g.tendedAt = time.Now()
+	if _, err := g.countInterrupted(ctx); err != nil {
+		return nil, err
+	}
+	g.lastCheck = time.Now()
 	g.working, g.stopWork = context.WithCancel(context.WithoutCancel(ctx))
 
 	base, _ := url.Parse(shop.Manifest.BaseURL) // Load has checked it
@@ -127,27 +134,54 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 	return g, nil
 }
 
-// Serve sells until ctx ends, and then lets the requests in flight finish.
+// Serve sells until ctx ends, and then gives the requests and jobs in progress a moment to finish.
 func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
-	group, serving := errgroup.WithContext(ctx)
 	_, firstLedger := g.ledgers.Next()
-	group.Go(func() error { g.ledgers.Run(g.working); return nil })
-	group.Go(func() error { return g.runRiver(g.working) })
+	var background sync.WaitGroup
+	defer background.Wait()
+	defer g.stopWork()
+	background.Go(func() { g.ledgers.Run(g.working) })
+	background.Go(func() { g.runEvery(g.HeartbeatTimeout/5, "gateway_recovery", g.checkJobs) })
+	// Only River's leader starts periodic jobs, and the leader may be an A2A gateway that does not know this one.
+	background.Go(func() {
+		g.runEvery(retentionInterval, "gateway_retention", func(ctx context.Context) error { return g.store.dropExpired(ctx, time.Now()) })
+	})
+
+	group, serving := errgroup.WithContext(ctx)
+	group.Go(func() error { return g.runRiver(serving) })
 	group.Go(func() error {
-		defer g.stopWork()
 		defer g.awaitRuns()
 		select {
 		case <-firstLedger:
 		case <-serving.Done():
 		case <-time.After(startTimeout): // finished jobs can be collected without an RPC
 		}
-		return httpapi.Serve(serving, listener, http.HandlerFunc(g.route), longestAnswer)
+		return httpapi.Serve(serving, listener, g, requestTimeout)
 	})
 	return group.Wait()
 }
 
-// route allows any origin [J17], which is safe since no request uses cookies.
-func (g *Gateway) route(w http.ResponseWriter, r *http.Request) {
+func (g *Gateway) runEvery(interval time.Duration, task string, work func(context.Context) error) {
+	_ = poll(g.working, every(interval), func() bool { // it ends only at shutdown
+		jobs.Failed(g.working, task, work(g.working))
+		return false
+	})
+}
+
+// awaitRuns waits up to stopGrace for the jobs in this process. Any that are left will be resumed.
+func (g *Gateway) awaitRuns() {
+	ctx, cancel := context.WithTimeout(g.working, stopGrace)
+	defer cancel()
+	_ = poll(ctx, every(10*time.Millisecond), func() bool {
+		for range g.runs.Range {
+			return false
+		}
+		return true
+	})
+}
+
+// ServeHTTP allows any origin [J17], which is safe since no request uses cookies.
+func (g *Gateway) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	header := w.Header()
 	header.Set("Access-Control-Allow-Origin", "*")
 	header.Set("Access-Control-Expose-Headers", "PAYMENT-REQUIRED, PAYMENT-RESPONSE, Location, Retry-After, ETag, Content-Range")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -105,6 +106,30 @@ func TestBeforePayment(t *testing.T) {
 	})
 	if c.count("gateway_jobs") > 0 || c.Upstream.Calls("/count") > 0 {
 		t.Error("a refused request became a job")
+	}
+}
+
+func TestALargeInputIsNotHeldToTheServersDeadlines(t *testing.T) {
+	c := alone(t, options{})
+	c.sign() // the gateway is serving once it has asked for a payment
+	server := httptest.NewUnstartedServer(c.Gateway)
+	server.Config.ReadHeaderTimeout, server.Config.ReadTimeout, server.Config.WriteTimeout = time.Minute, time.Nanosecond, time.Nanosecond
+	server.Start()
+	defer server.Close()
+	input := []byte(strings.Repeat(" ", 1<<20-len(gatewaytest.Input)) + gatewaytest.Input)
+	if job := c.job(c.send(jobclient.CreateJob(server.URL+"/services/word-count/jobs", jobapi.NewTicket(), input), c.sign())); job.Status == jobapi.Failed {
+		t.Errorf("got %v", job.Error)
+	}
+}
+
+func TestAGatewayFollowsEveryLedgerOnlyWhileItHasBuyers(t *testing.T) {
+	c := alone(t, options{})
+	waitfor.True(t, "the gateway to be idle", c.Gateway.IsIdle)
+	if job := c.buy(); job.Status != jobapi.Succeeded || c.Facilitator.Calls("/settle") == 0 {
+		t.Fatalf("got %v", job.Error)
+	}
+	if c.sign(); c.Gateway.IsIdle() {
+		t.Error("a buyer did not wake the gateway")
 	}
 }
 

@@ -11,8 +11,8 @@ import (
 	"github.com/souk402/souk/sdk/buyer"
 )
 
-// settling is a stage of our own beside the standard's states: a call to
-// settle may be under way, and no earlier one can have sent the payment.
+// settling is a stage that the standard does not have. The job is calling /settle, and every
+// earlier call was refused without the payment being sent.
 const settling jobapi.Status = "settling"
 
 // A job is a row of gateway_jobs.
@@ -22,7 +22,7 @@ type job struct {
 	Charge      jobapi.Charge
 	BindingHash []byte
 	TokenHash   []byte
-	TokenOwed   bool // we made the token, and have sent no 202 with it
+	TokenOwed   bool // the gateway made the token, and has not sent it in a 202
 	Stage       jobapi.Status
 	Runner      int64 // 0 for the request that claimed it, or else a River job's id
 
@@ -30,15 +30,15 @@ type job struct {
 	Payer       string
 	Nonce       int64
 	SinceLedger uint32
-	SettleKey   string // our own secret Idempotency-Key for the facilitator
-	APIKeyHash  []byte // of our API key there; nil once the job has been run under another
-	WorkBy      time.Time
-	Transaction string // only a hint until SettledAt is set
+	SettleKey   string    // the secret Idempotency-Key that is sent to the facilitator
+	APIKeyHash  []byte    // see Gateway.apiKeyHash; nil once the job has run under a second API key
+	WorkBy      time.Time // work that ends later would leave no time to settle
+	Transaction string    // only a hint until SettledAt is set
 	SettledAt   *time.Time
 
-	Payment    []byte // an x402.Payload without metadata, whose Accepted is ours
+	Payment    []byte // an x402.Payload without metadata, with the service's own terms
 	Input      []byte
-	Output     []byte // only its first chunk, in a job that was read for its buyer
+	Output     []byte // only its first chunk
 	OutputSize int
 
 	ErrorCode   string
@@ -47,7 +47,8 @@ type job struct {
 	UpdatedAt   time.Time
 	ExpiresAt   time.Time
 
-	decoded *buyer.Payment
+	decoded       *buyer.Payment
+	unsavedOutput []byte // the whole output, until it is stored
 }
 
 func (j *job) payment() (*buyer.Payment, error) {
@@ -61,18 +62,8 @@ func (j *job) payment() (*buyer.Payment, error) {
 	return j.decoded, nil
 }
 
-// recoverable reports whether nothing is lost if the write of this stage is.
-// Until a job is settling nobody has paid, and from that stage, which is flushed,
-// the facilitator or the chain says again that they have. What cannot be had
-// again is an output, or the reason for a failure.
-func (j *job) recoverable() bool {
-	return j.Stage == jobapi.Queued || j.Stage == jobapi.Running || j.Stage == jobapi.Succeeded && j.Charge == jobapi.OnSuccess
-}
-
-// uncommitted reports whether the payment has yet to be offered for settlement.
-func (j *job) uncommitted() bool {
-	return j.Charge == jobapi.OnSuccess && (j.Stage == jobapi.Queued || j.Stage == jobapi.Running)
-}
+// paymentUnsent reports whether no call of the gateway's can have sent the payment to the network.
+func (j *job) paymentUnsent() bool { return j.SettledAt == nil && j.Stage != jobapi.PaymentUncertain }
 
 // needsSlot reports whether the job's work has yet to be done.
 func (j *job) needsSlot() bool {
@@ -90,7 +81,9 @@ func (j *job) expired(now time.Time) bool {
 
 // worked records a valid output. Only a paid job succeeds.
 func (j *job) worked(output []byte) {
-	j.Output, j.OutputSize, j.Stage = output, len(output), settling
+	// The chunk is a copy, or a slow settlement or download would keep the whole output in memory.
+	j.Output, j.OutputSize = bytes.Clone(output[:min(len(output), chunkSize)]), len(output)
+	j.unsavedOutput, j.Input, j.Stage = output, nil, settling
 	if j.SettledAt != nil {
 		j.Stage = jobapi.Succeeded
 	}
@@ -128,8 +121,7 @@ func (j *job) view(withOutput bool) (*jobView, error) {
 	case j.Stage == jobapi.Failed:
 		view.Error = problem(j.ErrorCode, j.ErrorDetail).Problem
 	case j.Stage == jobapi.Succeeded && withOutput: // and in no other stage [J14]
-		// A copy, or a slow buyer would keep all of the output in memory.
-		view.Output, view.outputSize = bytes.Clone(j.Output[:min(len(j.Output), chunkSize)]), j.OutputSize
+		view.Output, view.outputSize = j.Output, j.OutputSize
 	}
 	if j.SettledAt == nil {
 		return view, nil

@@ -21,7 +21,7 @@ const (
 	maxRetryPause  = 5 * time.Second
 	// maxOutageWait is how long a paid job waits for its API to come back.
 	maxOutageWait = time.Hour
-	// maxAttempts bounds the outages that one paid job waits out, since its input may be their cause.
+	// maxAttempts limits how often one paid job is sent, since its input may be what brings the API down.
 	maxAttempts = 3
 )
 
@@ -43,27 +43,30 @@ func isInputFault(err error) bool {
 	return status/100 == 4 && !hasStatus(err, http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusForbidden, http.StatusTooManyRequests)
 }
 
-// call returns the upstream's output. While the API cannot be reached or says
-// that it is busy it has not taken the work, so it is asked again [Q4].
-func (u *upstream) call(ctx context.Context, client *http.Client, j *job) ([]byte, error) {
-	for pause := 100 * time.Millisecond; ; pause = min(2*pause, maxRetryPause) {
-		output, err := u.callOnce(ctx, client, j)
+// call returns the upstream's output. An API that cannot be reached, or says that it is
+// busy, has not taken the work, so it is called again until ctx ends [Q4].
+func (u *upstream) call(ctx context.Context, client *http.Client, j *job) (output []byte, err error) {
+	started := time.Now()
+	_ = poll(ctx, growing(100*time.Millisecond, maxRetryPause), func() bool { // the API's own error says more
+		previous := err
+		output, err = u.callOnce(ctx, client, j)
+		if err != nil && ctx.Err() != nil {
+			err = cmp.Or(previous, err) // if earlier calls used up the time, their error is the cause
+			return true
+		}
 		unreached := httpclient.NotSent(err)
-		if !unreached && !hasStatus(err, http.StatusTooManyRequests, http.StatusServiceUnavailable) {
-			return output, err
+		busy := hasStatus(err, http.StatusTooManyRequests, http.StatusServiceUnavailable)
+		// A status may be caused by the input, and an unpaid job must not be able to stop sales.
+		if unreached || busy && j.SettledAt != nil {
+			u.breaker.trip(min(time.Since(started), maxRetryPause+dialTimeout) + time.Second) // until the next call has had its chance
 		}
-		// A status may be down to the input, and an unpaid job must not be able to stop sales.
-		if unreached || j.SettledAt != nil {
-			u.breaker.trip(pause + time.Second)
-		}
-		if sleep(ctx, pause) != nil {
-			return nil, err
-		}
-	}
+		return !unreached && !busy
+	})
+	return output, err
 }
 
-// checkHealth asks the API for something that is no work, and stops sales if it is down.
-// Any answer to OPTIONS will do but those of an outage, since few APIs have such a route.
+// checkHealth stops sales if the API is down. Few APIs have an OPTIONS route, so without
+// a health URL every answer passes except those that mean an outage.
 func (u *upstream) checkHealth(ctx context.Context, client *http.Client) error {
 	checking, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
@@ -76,7 +79,7 @@ func (u *upstream) checkHealth(ctx context.Context, client *http.Client) error {
 		return nil
 	}
 	if ctx.Err() != nil {
-		return ctx.Err() // it was we who gave up
+		return ctx.Err() // the caller gave up, which says nothing about the API
 	}
 	if u.breaker.check() == nil {
 		slog.WarnContext(ctx, "the upstream API is down, so nothing is sold", "service", u.service, "check", method, "error", err)
@@ -85,24 +88,19 @@ func (u *upstream) checkHealth(ctx context.Context, client *http.Client) error {
 	return errDown(healthInterval)
 }
 
-// awaitHealth reports whether the API is up, once it is or maxOutageWait has passed.
+// awaitHealth waits up to maxOutageWait for the API to be up, and reports whether it is.
 func (u *upstream) awaitHealth(ctx context.Context, client *http.Client) bool {
 	ctx, cancel := context.WithTimeout(ctx, maxOutageWait)
 	defer cancel()
-	for sleep(ctx, healthInterval/2) == nil {
-		if u.checkHealth(ctx, client) == nil {
-			return true
+	// The first check waits too, in case a proxy answers it for an API that is restarting.
+	for ticks := time.Tick(healthInterval / 2); ; {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-ticks:
+			if u.checkHealth(ctx, client) == nil {
+				return true
+			}
 		}
-	}
-	return false
-}
-
-// sleep waits, unless the context ends first.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

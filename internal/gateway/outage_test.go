@@ -112,3 +112,18 @@ func TestQ2OnlyPaidJobsThatTheAPIFailsStopSales(t *testing.T) {
 		}
 	}
 }
+
+func TestQ2ATrialThatIsNeverPaidForDoesNotKeepSalesStopped(t *testing.T) {
+	c := alone(t, options{Charge: jobapi.Upfront})
+	c.working(gatewaytest.Answer(500, ``))
+	for range 3 {
+		c.buy()
+	}
+	c.Upstream.Meddle(nil)
+	c.awaitStatus(402)
+	c.settling(invalid, passOn)
+	c.wantFailure(c.buy(), jobapi.CodePaymentFailed, false)
+	if job := c.buy(); job.Status != jobapi.Succeeded {
+		t.Errorf("got %v", job.Error)
+	}
+}

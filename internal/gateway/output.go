@@ -16,8 +16,8 @@ import (
 const (
 	// chunkSize is the most of an output that a request holds in memory.
 	chunkSize = 128 << 10
-	// stallTimeout ends a download that makes no progress. One that does has no time limit.
-	stallTimeout = 2 * time.Minute
+	// downloadTimeout is the time that a buyer has to take each chunk. The whole download has no time limit.
+	downloadTimeout = 2 * time.Minute
 )
 
 // serveOutput answers with a job that has succeeded. It reads the output from the
@@ -32,7 +32,7 @@ func (g *Gateway) serveOutput(w http.ResponseWriter, r *http.Request, view *jobV
 	prefix = append(bytes.TrimSuffix(prefix, []byte("}")), `,"output":`...)
 	body := &resultBody{prefix: prefix, outputSize: view.outputSize, chunk: view.Output}
 	extendDeadline := func() {
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(stallTimeout)) // on a closed connection the write fails too
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(downloadTimeout)) // on a closed connection the write fails too
 	}
 	extendDeadline()
 	body.fetch = func(offset int) (chunk []byte, err error) {

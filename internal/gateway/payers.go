@@ -14,7 +14,7 @@ import (
 const balanceLifetime = time.Second
 
 // payers keeps each payer's unpaid jobs in this process within its balance.
-// The facilitator verifies every payment alone, so one cent passes any number of times.
+// The facilitator verifies each payment by itself, so the same cent would pass for any number of jobs.
 type payers struct {
 	readBalance func(context.Context, stellar.Address) (*big.Int, error)
 
@@ -26,7 +26,7 @@ type payers struct {
 type payer struct {
 	// Guarded by payers.mu.
 	open      int
-	committed big.Int // the prices of its jobs, paid or yet to be
+	committed big.Int // the prices of its jobs, paid and unpaid
 	paid      big.Int
 
 	reserving sync.Mutex // guards the rest, and is held while the balance is read
@@ -42,8 +42,8 @@ type reservation struct {
 	amount  big.Int
 }
 
-// open must come before the payment is verified, so that reserve knows of every
-// job that the verification may not have seen paid.
+// open must be called before the payment is verified. The payer's other jobs are then still
+// counted by reserve, even if they are paid after the verification read the balance.
 func (p *payers) open(address stellar.Address) *reservation {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -59,7 +59,7 @@ func (r *reservation) reserve(ctx context.Context, price *big.Int) error {
 	p, mu := r.payer, &r.payers.mu
 	p.reserving.Lock()
 	defer p.reserving.Unlock()
-	// Taken before the balance is, so that a job which is paid in between counts twice rather than never.
+	// The totals are read before the balance, so that a job which is paid in between is counted twice and not missed.
 	mu.Lock()
 	total, paid := new(big.Int).Add(&p.committed, price), new(big.Int).Set(&p.paid)
 	mu.Unlock()

@@ -35,13 +35,13 @@ var problemKinds = map[string]struct {
 	jobapi.CodePaymentFailed:        {title: "The payment was not settled"},
 }
 
-// A refusal is a problem with its Retry-After.
+// A refusal is a problem document, and the Retry-After that is sent with it.
 type refusal struct {
 	*jobapi.Problem
 	wait time.Duration
 }
 
-// problem's detail must never quote a header, a payment or a token [E2].
+// problem returns the refusal with a code. Its detail must never quote a header, a payment or a token [E2].
 func problem(code, detail string) *refusal {
 	kind := problemKinds[code]
 	return &refusal{Problem: &jobapi.Problem{
@@ -99,7 +99,7 @@ func (g *Gateway) readJob(withOutput bool) handler {
 		if err != nil {
 			return err
 		}
-		if j == nil || !j.openedBy(ticket) || j.expired(time.Now()) {
+		if j == nil || !j.matchesToken(ticket) || j.expired(time.Now()) {
 			return problem(jobapi.CodeJobNotFound, "") // [J10]
 		}
 		view, err := g.describe(r.Context(), j, withOutput)
@@ -110,7 +110,7 @@ func (g *Gateway) readJob(withOutput bool) handler {
 	}
 }
 
-func (j *job) openedBy(ticket jobapi.Ticket) bool {
+func (j *job) matchesToken(ticket jobapi.Ticket) bool {
 	return subtle.ConstantTimeCompare(j.TokenHash, ticket.TokenHash()) == 1 // [J3]
 }
 
@@ -129,7 +129,7 @@ func (g *Gateway) describe(ctx context.Context, j *job, withOutput bool) (*jobVi
 		view.wait = q.wait(running + queued)
 		view.Queue = &jobapi.Place{Position: queued + 1, EstimatedStartAt: time.Now().Add(view.wait).UTC().Truncate(time.Second)}
 	case q != nil && j.Stage == jobapi.Running:
-		view.wait = max(q.pace()-time.Since(j.UpdatedAt), 0)
+		view.wait = max(q.jobDuration()-time.Since(j.UpdatedAt), 0)
 	}
 	return view, nil
 }
@@ -151,7 +151,7 @@ func (g *Gateway) writeJob(w http.ResponseWriter, r *http.Request, view *jobView
 	return nil
 }
 
-// answerCreate is writeJob with what only create-job adds.
+// answerCreate is writeJob with the headers that only create-job sends.
 func (g *Gateway) answerCreate(w http.ResponseWriter, r *http.Request, view *jobView) error {
 	if !view.Status.Final() {
 		w.Header().Set("Location", jobapi.StatusURL(g.Shop.Manifest.BaseURL, view.ID))

@@ -1,50 +1,33 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"maps"
 	"slices"
-	"sync"
 	"time"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
 
-	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 )
 
-// longestRun is beyond the longest wait in a queue and the longest work.
-const longestRun = 48 * time.Hour
+// resumeTimeout is beyond the longest wait in a queue and the longest work.
+const resumeTimeout = 48 * time.Hour
 
-// riverQueue keeps a shop's jobs from the other gateways on its database.
-func (s store) riverQueue() string {
-	sum := sha256.Sum256([]byte(s.shop))
+// riverQueue is named for the shop, so that other gateways on the database do not fetch its jobs.
+func (g *Gateway) riverQueue() string {
+	sum := sha256.Sum256([]byte(g.store.shop))
 	return fmt.Sprintf("gateway_%x", sum[:8])
 }
 
-// runRiver works the jobs that no request runs, until ctx ends. Tending goes on
-// until River has stopped, or another replica would take a live job for dead.
+// runRiver resumes interrupted jobs until ctx ends.
 func (g *Gateway) runRiver(ctx context.Context) error {
 	plan := jobs.NewPlan()
 	river.AddWorker(plan.Workers, &resumer{gateway: g})
-	// A worker mostly waits for a slot. The queues and the facilitator have their own bounds.
-	plan.Queues[g.store.riverQueue()] = river.QueueConfig{MaxWorkers: river.QueueNumWorkersMax}
-	plan.Every(10*time.Minute, "gateway_retention", func(ctx context.Context) error { return g.store.dropExpired(ctx, time.Now()) })
-
-	tending, stop := context.WithCancel(context.WithoutCancel(ctx))
-	var tender sync.WaitGroup
-	defer tender.Wait()
-	defer stop()
-	tender.Go(func() {
-		for sleep(tending, g.Lease/5) == nil {
-			jobs.Failed(tending, "gateway_recovery", g.tend(tending))
-		}
-	})
+	// A worker mostly waits for a slot. The queues and the calls to the facilitator have their own limits.
+	plan.Queues[g.riverQueue()] = river.QueueConfig{MaxWorkers: river.QueueNumWorkersMax}
 	return jobs.Run(ctx, g.Pool, plan)
 }
 
@@ -59,146 +42,96 @@ type resumer struct {
 	gateway *Gateway
 }
 
-func (*resumer) Timeout(*river.Job[resumeArgs]) time.Duration { return longestRun }
+func (*resumer) Timeout(*river.Job[resumeArgs]) time.Duration { return resumeTimeout }
 
-// Work resumes a job from its stored stage. If that is settling, the call was cut
-// short, and the payment is uncertain.
-func (w *resumer) Work(ctx context.Context, runner *river.Job[resumeArgs]) error {
+// Work finishes a job from its stored stage. It does nothing if the job has had a heartbeat
+// since it was enqueued, so the same job may safely be enqueued twice.
+func (w *resumer) Work(ctx context.Context, task *river.Job[resumeArgs]) error {
 	g := w.gateway
-	j, err := g.store.one(ctx, `
-		UPDATE gateway_jobs SET alive_at = now(),
-			stage = CASE stage WHEN 'settling' THEN 'payment_uncertain' ELSE stage END,
-			updated_at = CASE stage WHEN 'settling' THEN now() ELSE updated_at END
-		WHERE id = $1 AND runner = $2
-		RETURNING `+summary+`, input`, runner.Args.JobID, runner.ID)
+	j, err := g.store.takeOver(ctx, task.Args.JobID, task.ID, g.HeartbeatTimeout, g.serviceNames())
 	if err != nil || j == nil {
 		return err
-	}
-	r := &run{job: j, queue: g.queues[j.Service], leave: func() {}} // its place is in the backlog
-	if r.queue == nil {
-		return river.JobSnooze(g.Lease) // for a replica whose file has the service
 	}
 	if err := g.noteKeyChange(ctx, j); err != nil {
 		return err
 	}
-	g.runs.Store(r, nil)
-	defer g.runs.Delete(r)
-	defer r.vacate()
-	if err := g.drive(ctx, r); err != nil || r.Stage != jobapi.PaymentUncertain {
-		return err
+	r := &run{job: j, queue: g.queues[j.Service], hasPlace: j.needsSlot()}
+	if r.hasPlace {
+		r.queue.addPlaces(1) // even in a full queue, since the job was accepted long ago
 	}
-	// Look less often as an outage drags on.
-	return river.JobSnooze(min(max(g.Lease/5, time.Since(r.UpdatedAt)/8), time.Minute))
+	return g.execute(ctx, r)
 }
 
-// handOver gives a job to a new River job, unless it has left this runner already.
-func (g *Gateway) handOver(ctx context.Context, id string, runner int64) error {
-	err := pgx.BeginFunc(ctx, g.Pool, func(tx pgx.Tx) error {
-		// One that fails is replaced at once by tend, not retried by River.
-		next, err := g.river.InsertTx(ctx, tx, resumeArgs{JobID: id}, &river.InsertOpts{Queue: g.store.riverQueue(), MaxAttempts: 1})
-		if err != nil {
-			return err
-		}
-		moved, err := tx.Exec(ctx, `UPDATE gateway_jobs SET runner = $3 WHERE id = $1 AND runner = $2`, id, runner, next.Job.ID)
-		if err == nil && moved.RowsAffected() == 0 {
-			return errOvertaken
-		}
-		return err
-	})
-	if err != nil && !errors.Is(err, errOvertaken) {
-		return fmt.Errorf("hand job %s to River: %w", id, err)
-	}
-	return nil
-}
+func (g *Gateway) serviceNames() []string { return slices.Collect(maps.Keys(g.queues)) }
 
-// tend vouches for the jobs running here, and hands over those whose runner has
-// ended or gone silent. River's own rescue would take a minute or more, which is
-// longer than a payment lives.
-func (g *Gateway) tend(ctx context.Context) error {
-	if err := g.keepAlive(ctx); err != nil {
+// checkJobs sends a heartbeat for the jobs running here, and asks River to resume those whose
+// heartbeats have stopped. River has no heartbeat of its own: it notices a crashed worker only
+// after the job's whole timeout, by when the payment has expired.
+func (g *Gateway) checkJobs(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, storeTimeout)
+	defer cancel()
+	var running []*job
+	for r := range g.runs.Range {
+		running = append(running, r.(*run).job)
+	}
+	if err := g.store.heartbeat(ctx, running); err != nil {
 		return err
 	}
-	rows, _ := g.Pool.Query(ctx, `
-		SELECT j.id::text, runner FROM gateway_jobs j LEFT JOIN river_job r ON r.id = runner
-		WHERE runner IS NOT NULL AND shop = $1 AND (r.finalized_at IS NOT NULL
-			OR (r.id IS NULL OR r.state = 'running') AND greatest(r.attempted_at, alive_at) < now() - $2::interval)
-		ORDER BY j.created_at`, g.store.shop, g.Lease)
-	orphans, err := pgx.CollectRows(rows, pgx.RowToStructByNameLax[job])
+	timedOut, err := g.countInterrupted(ctx)
 	if err != nil {
 		return err
 	}
-	// While the database was away no replica could vouch, so each gets a lease to do it.
-	if time.Since(g.tendedAt) > g.Lease*3/4 {
-		g.truceUntil = time.Now().Add(g.Lease)
+	// A gap between two checks means that the database was down, and then no replica could
+	// send heartbeats. They are all given one more timeout to do so.
+	now := time.Now()
+	if now.Sub(g.lastCheck) > g.HeartbeatTimeout*3/4 {
+		g.resumeNothingUntil = now.Add(g.HeartbeatTimeout)
 	}
-	if time.Now().After(g.truceUntil) {
-		for _, j := range orphans {
-			err = errors.Join(err, g.handOver(ctx, j.ID, j.Runner))
-		}
-	}
-	g.tendedAt = time.Now()
-	return errors.Join(err, g.countBacklog(ctx))
-}
-
-func (g *Gateway) keepAlive(ctx context.Context) error {
-	var ids []string
-	var runners []int64
-	for r := range g.runs.Range {
-		ids, runners = append(ids, r.(*run).ID), append(runners, r.(*run).Runner)
-	}
-	if ids == nil {
+	g.lastCheck = now
+	if len(timedOut) == 0 || now.Before(g.resumeNothingUntil) {
 		return nil
 	}
-	_, err := g.Pool.Exec(ctx, `
-		UPDATE gateway_jobs SET alive_at = now() WHERE (id, runner) IN (SELECT * FROM unnest($1::uuid[], $2::bigint[]))
-		RETURNING `+skipFlush, ids, runners)
+	tasks := make([]river.InsertManyParams, len(timedOut))
+	for i, id := range timedOut {
+		// A task that fails needs no retry, since a later check enqueues another.
+		tasks[i] = river.InsertManyParams{Args: resumeArgs{JobID: id}, InsertOpts: &river.InsertOpts{Queue: g.riverQueue(), MaxAttempts: 1}}
+	}
+	_, err = g.river.InsertMany(ctx, tasks)
 	return err
 }
 
-// countBacklog tells each queue of the jobs that are River's, or that have shown
-// no life since this process started, and so may soon be.
-func (g *Gateway) countBacklog(ctx context.Context) error {
-	rows, _ := g.Pool.Query(ctx, `
-		SELECT service, charge, stage FROM gateway_jobs
-		WHERE runner IS NOT NULL AND shop = $1 AND (runner <> 0 OR alive_at < now() - $2::interval)`, g.store.shop, time.Since(g.started))
-	unfinished, err := pgx.CollectRows(rows, pgx.RowToStructByNameLax[job])
+// countInterrupted keeps room in each queue for the jobs that may soon be resumed, and returns the
+// ids of those that are due. In a new process, that is every job with no heartbeat since it started.
+func (g *Gateway) countInterrupted(ctx context.Context) (timedOut []string, _ error) {
+	silent, err := g.store.silentJobs(ctx, min(time.Since(g.started), g.HeartbeatTimeout), g.serviceNames())
 	if err != nil {
-		return err
+		return nil, err
 	}
-	backlogs := map[string]int{}
-	for _, j := range unfinished {
+	counts := map[string]int{}
+	for _, j := range silent {
 		if j.needsSlot() {
-			backlogs[j.Service]++
+			counts[j.Service]++
+		}
+		if j.Silence >= g.HeartbeatTimeout {
+			timedOut = append(timedOut, j.ID)
 		}
 	}
 	for name, q := range g.queues {
-		q.change(func() { q.backlog = backlogs[name] })
+		q.locked(func() { q.interrupted = counts[name] })
 	}
-	return nil
+	return timedOut, nil
 }
 
-// refuseStranded reports unfinished jobs that a change to the file would leave
-// with no gateway to finish them: those of this shop's that it no longer sells,
-// and, if this shop is new here, those of another that nobody is running.
+// refuseStranded reports an unfinished job that a change to the file would leave with no gateway to finish it.
 func (g *Gateway) refuseStranded(ctx context.Context) error {
-	if g.findStranded(ctx, 0) == nil {
+	if g.store.findStranded(ctx, g.Shop.Network.ID, g.serviceNames(), 0) == nil {
 		return nil
 	}
-	// A gateway that stopped a moment ago looks alive until its lease runs out.
-	return cmp.Or(sleep(ctx, g.Lease), g.findStranded(ctx, g.Lease))
-}
-
-func (g *Gateway) findStranded(ctx context.Context, silence time.Duration) error {
-	var shop, service, network string
-	err := g.Pool.QueryRow(ctx, `
-		SELECT shop, service, network FROM gateway_jobs WHERE runner IS NOT NULL AND CASE
-			WHEN shop = $1 THEN network <> $2 OR service <> ALL($3)
-			ELSE alive_at < now() - $4::interval AND NOT EXISTS (SELECT FROM gateway_jobs WHERE shop = $1) END
-		LIMIT 1`, g.store.shop, g.Shop.Network.ID, slices.Collect(maps.Keys(g.queues)), silence).Scan(&shop, &service, &network)
-	if errors.Is(err, pgx.ErrNoRows) {
-		return nil
-	} else if err != nil {
-		return err
+	// Only time tells a gateway that stopped a moment ago from one that is still running its jobs.
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(g.HeartbeatTimeout):
+		return g.store.findStranded(ctx, g.Shop.Network.ID, g.serviceNames(), g.HeartbeatTimeout)
 	}
-	return fmt.Errorf("the database has unfinished jobs of the service %q on %s at the public_url %s; run a file that has it until they finish", service, network, shop)
 }

@@ -20,6 +20,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/seeded"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -86,7 +87,7 @@ func TestQ2NothingIsSoldWhileTheAPIIsOutOfReach(t *testing.T) {
 	s := &service{inputs: schemas.Own("input", []byte(`{}`)), upstream: &upstream{method: http.MethodPost, url: "http://api.invalid", header: http.Header{}}}
 	s.ExpectedDurationSeconds, s.Capacity = 1, &jobapi.Capacity{Concurrency: 2}
 	synctest.Test(t, func(t *testing.T) {
-		g := &Gateway{ledgers: stellarrpc.NewFollower(nil)}
+		g := &Gateway{Config: Config{Shop: &Shop{}}, callers: ratelimit.New(), ledgers: stellarrpc.NewFollower(nil)}
 		refusedAsDown := func() bool {
 			synctest.Wait()
 			refused, _ := errors.AsType[*refusal](g.admit(t.Context(), &order{queue: newQueue(s), input: []byte(`{}`)}, ""))
@@ -105,27 +106,32 @@ func TestQ2NothingIsSoldWhileTheAPIIsOutOfReach(t *testing.T) {
 	})
 }
 
-func TestLookupsShareAQueryButNeverOneThatHasStarted(t *testing.T) {
+// A host that drops packets makes each call last until the dial times out.
+func TestQ2AnAPIThatNeverConnectsIsAnOutageFromItsFirstFailure(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		var queries [][]string
-		proceed := make(chan struct{})
-		l := &lookup{turn: make(chan struct{}, 1), query: func(_ context.Context, ids []string) ([]string, error) {
-			queries = append(queries, ids)
-			<-proceed
-			return []string{"b"}, nil
-		}}
-		for _, id := range []string{"a", "b", "c"} {
-			go func() {
-				if known, err := l.has(t.Context(), id); known != (id == "b") || err != nil {
-					t.Errorf("%s: got %v, %v", id, known, err)
-				}
-			}()
-			synctest.Wait()
+		u := &upstream{method: http.MethodPost, url: "http://api.invalid", header: http.Header{}}
+		client := &http.Client{Transport: &http.Transport{DialContext: func(context.Context, string, string) (net.Conn, error) {
+			time.Sleep(dialTimeout)
+			return nil, &net.OpError{Op: "dial", Err: syscall.ETIMEDOUT}
+		}}}
+		const timeout = 55 * time.Second
+		ctx, cancel := context.WithTimeout(t.Context(), timeout)
+		defer cancel()
+		started, failed := time.Now(), make(chan error, 1)
+		go func() {
+			_, err := u.call(ctx, client, &job{Input: []byte(`{}`)})
+			failed <- err
+		}()
+		for time.Sleep(dialTimeout + time.Millisecond); time.Since(started) < timeout; time.Sleep(time.Second / 4) {
+			if u.breaker.check() == nil {
+				t.Errorf("sales were open after %v", time.Since(started))
+				break
+			}
 		}
-		close(proceed)
-		if synctest.Wait(); fmt.Sprint(queries) != "[[a] [b c]]" {
-			t.Errorf("the queries were %v", queries)
+		if err := <-failed; !isOutage(err) {
+			t.Errorf("a paid job would fail with %v, and not wait for the API", err)
 		}
+		time.Sleep(dialTimeout) // for the last dial to end
 	})
 }
 
@@ -170,7 +176,7 @@ func TestQ4SlotsGoToTheOldestJobsHoweverTheyAreResumed(t *testing.T) {
 				if age == 1 {
 					cancel()
 				}
-				if q.awaitSlot(ctx, epoch.Add(time.Duration(age)), regroupPause) == nil {
+				if q.awaitSlot(ctx, epoch.Add(time.Duration(age)), reorderDelay) == nil {
 					served <- age
 					time.Sleep(time.Second)
 					q.freeSlot()
@@ -181,7 +187,7 @@ func TestQ4SlotsGoToTheOldestJobsHoweverTheyAreResumed(t *testing.T) {
 		if q.trySlot() {
 			t.Error("a new job went past the line")
 		}
-		if order := fmt.Sprint(<-served, <-served, <-served, <-served); order != "0 2 3 4" || time.Since(epoch) != regroupPause+3*time.Second {
+		if order := fmt.Sprint(<-served, <-served, <-served, <-served); order != "0 2 3 4" || time.Since(epoch) != reorderDelay+3*time.Second {
 			t.Errorf("the order was %s, in %v", order, time.Since(epoch))
 		}
 		if time.Sleep(time.Minute); !q.trySlot() || q.trySlot() {
@@ -200,7 +206,7 @@ func TestQ2NoJobIsTakenThatWouldWaitTooLong(t *testing.T) {
 		q.observe(time.Duration(rapid.IntRange(0, 100).Draw(t, "took")) * time.Second)
 		fits := func(ahead int) bool {
 			return q.wait(ahead) <= time.Duration(q.Capacity.MaxQueueWaitSeconds)*time.Second &&
-				(q.Charge == jobapi.Upfront || q.wait(ahead)+q.pace()+settleMargin <= time.Duration(q.requirements.MaxTimeoutSeconds)*time.Second)
+				(q.Charge == jobapi.Upfront || q.wait(ahead)+q.jobDuration()+settleMargin <= time.Duration(q.requirements.MaxTimeoutSeconds)*time.Second)
 		}
 		if limit := q.limit(); !fits(limit-1) || fits(limit) {
 			t.Fatalf("the limit is %d", limit)

@@ -14,119 +14,100 @@ import (
 
 const (
 	// maxWorkTime is the longest timeout that a service may have.
-	maxWorkTime  = time.Hour
-	storeTimeout = 10 * time.Second
-	stopGrace    = 10 * time.Second
-	// regroupPause is how long resumed jobs have to get back in line.
-	regroupPause = 200 * time.Millisecond
+	maxWorkTime = time.Hour
+	// reorderDelay lets jobs that are resumed together all join the queue before any of them starts.
+	reorderDelay = 200 * time.Millisecond
 )
 
-// A run is a job in the hands of one goroutine.
+// A run is a job that one goroutine of this process is working on, with the resources that it holds.
 type run struct {
 	*job
-	queue   *queue
-	leave   func() // gives back its place in the queue
-	hasSlot bool
-	funds   *reservation // nil in a job that River has resumed
-	// deserted is set if the buyer hangs up before being given the token that we made.
-	deserted atomic.Bool
+	queue             *queue
+	hasPlace, hasSlot bool
+	// These two are nil in a job that River has resumed.
+	funds       *reservation
+	cancelTrial func()
+	// buyerLeft is set if the buyer hangs up before being given a token that the gateway made.
+	buyerLeft atomic.Bool
 }
 
-// uncollectable reports whether the job's token is lost, so that its buyer would pay for nothing.
-func (r *run) uncollectable() bool {
-	return r.TokenOwed && r.Runner != 0 || r.deserted.Load()
-}
+func (r *run) resumed() bool { return r.Runner != 0 }
 
-// startIfFree spares a job that need not wait the write of being queued.
+// tokenLost reports whether the buyer will never learn the job's token, and so could not collect its result.
+func (r *run) tokenLost() bool { return r.TokenOwed && r.resumed() || r.buyerLeft.Load() }
+
+// startIfFree moves a queued job straight to running if a slot is free, which saves a write.
 func (r *run) startIfFree() {
 	if r.Stage == jobapi.Queued && r.queue.trySlot() {
 		r.Stage, r.hasSlot = jobapi.Running, true
 	}
 }
 
-// vacate gives back whatever the job holds of its queue.
-func (r *run) vacate() {
+// leaveQueue gives back the job's slot and place. It may be called again.
+func (r *run) leaveQueue() {
 	if r.hasSlot {
-		r.hasSlot = false
 		r.queue.freeSlot()
 	}
-	r.leave()
+	if r.hasPlace {
+		r.queue.addPlaces(-1)
+	}
+	r.hasSlot, r.hasPlace = false, false
 }
 
-// start runs a job that a request has claimed. The channel is closed if the job
-// finishes here, and the job may then be read. Otherwise it becomes River's.
+// closePayment gives back what was held until the payment's result was known. It may be called again.
+func (r *run) closePayment() {
+	paid := r.SettledAt != nil
+	r.funds.release(paid)
+	if !paid && r.cancelTrial != nil {
+		r.cancelTrial()
+	}
+}
+
+// start runs a job that a request has claimed. If the job finishes in this goroutine,
+// the channel is closed, and only then may the caller read the job.
 func (g *Gateway) start(r *run) <-chan struct{} {
 	finished := make(chan struct{})
-	g.runs.Store(r, nil)
 	go func() {
-		defer g.runs.Delete(r)
-		defer r.vacate()
-		defer r.funds.release(false)
-		ctx := g.working
-		err := g.drive(ctx, r)
-		if err == nil && r.Stage.Final() {
-			close(finished)
+		if err := g.execute(g.working, r); err != nil {
+			jobs.Failed(g.working, "gateway_job", err)
 			return
 		}
-		if err == nil {
-			err = g.handOver(ctx, r.ID, r.Runner)
-		}
-		if r.needsSlot() {
-			r.queue.change(func() { r.queue.backlog++ }) // so that its place stays taken until the next count
-		}
-		jobs.Failed(ctx, "gateway_job", err)
+		close(finished)
 	}()
 	return finished
 }
 
-// drive takes a job from stage to stage until it is final or uncertain. After an
-// error the job stays as it was last saved, for River to resume.
-func (g *Gateway) drive(ctx context.Context, r *run) error {
-	for {
-		before := *r.job
-		err := g.step(ctx, r)
-		if err != nil || r.Stage == jobapi.PaymentUncertain && before.Stage == r.Stage && before.Transaction == r.Transaction {
+// execute takes a job from stage to stage until it is final. After an error the job stays
+// as it was last saved and its heartbeats stop, so River resumes it.
+func (g *Gateway) execute(ctx context.Context, r *run) error {
+	g.runs.Store(r, nil)
+	defer g.runs.Delete(r)
+	defer r.leaveQueue()
+	defer r.closePayment()
+	for !r.Stage.Final() {
+		if err := g.step(ctx, r); err != nil {
 			return err
 		}
 		r.startIfFree()
+		// These come before the buyer can see the new stage, so that their next job finds room.
 		if !r.needsSlot() {
-			r.vacate() // before the buyer hears, so that their next job finds room
+			r.leaveQueue()
 		}
 		if r.SettledAt != nil || r.Stage.Final() {
-			r.funds.release(r.SettledAt != nil)
+			r.closePayment()
 		}
-		output := r.Output
-		if before.Output != nil {
-			output = nil // it is stored already
-		}
-		r.touch(g.Shop.retention)
-		if err := g.retryStore(ctx, func(ctx context.Context) error { return g.save(ctx, &before, r.job, output) }); err != nil {
-			return fmt.Errorf("move job %s to %s: %w", r.ID, r.Stage, err)
-		}
-		if r.Stage.Final() {
-			slog.InfoContext(ctx, "job finished", "job", r.ID, "service", r.Service, "status", r.Stage, "code", r.ErrorCode, "charged", r.SettledAt != nil)
-		}
-		if r.Stage.Final() || r.Stage == jobapi.PaymentUncertain {
-			return nil
+		if err := g.save(ctx, r.job); err != nil {
+			return err
 		}
 	}
+	slog.InfoContext(ctx, "job finished", "job", r.ID, "service", r.Service, "status", r.Stage, "code", r.ErrorCode, "charged", r.SettledAt != nil)
+	return nil
 }
 
-// save claims a job again if a crash of Postgres has undone its claim [Q4].
-func (g *Gateway) save(ctx context.Context, before, after *job, output []byte) error {
-	err := g.store.save(ctx, after, output)
-	if !errors.Is(err, errOvertaken) || before.Runner != 0 || !before.uncommitted() {
-		return err
-	}
-	if err := g.store.claim(ctx, before); err != nil {
-		return err
-	}
-	return g.store.save(ctx, after, output)
-}
-
+// step does what the job's stage calls for, and sets its next stage in memory.
 func (g *Gateway) step(ctx context.Context, r *run) error {
 	switch {
-	case r.uncollectable() && (r.uncommitted() || r.Stage == settling):
+	case r.tokenLost() && r.paymentUnsent():
 		r.fail(jobapi.CodeServiceFailed, "The request was interrupted.")
 		return nil
 	case r.Stage == settling:
@@ -139,33 +120,31 @@ func (g *Gateway) step(ctx context.Context, r *run) error {
 	return r.awaitSlot(ctx)
 }
 
+func (g *Gateway) save(ctx context.Context, j *job) error {
+	j.touch(g.Shop.retention)
+	if err := g.retryStore(ctx, func(ctx context.Context) error { return g.store.save(ctx, j) }); err != nil {
+		return fmt.Errorf("move job %s to %s: %w", j.ID, j.Stage, err)
+	}
+	j.unsavedOutput = nil
+	return nil
+}
+
 // retryStore repeats a statement through an outage of the database, until ctx ends.
-func (g *Gateway) retryStore(ctx context.Context, statement func(context.Context) error) error {
-	for {
+func (g *Gateway) retryStore(ctx context.Context, statement func(context.Context) error) (err error) {
+	_ = poll(ctx, every(g.HeartbeatTimeout/10), func() bool { // the statement's own error says more
 		attempt, cancel := context.WithTimeout(ctx, storeTimeout)
-		err := statement(attempt)
-		cancel()
-		if _, refused := errors.AsType[conflict](err); refused || err == nil || sleep(ctx, g.Lease/10) != nil {
-			return err
+		defer cancel()
+		err = statement(attempt)
+		if _, refused := errors.AsType[conflict](err); refused || err == nil {
+			return true
 		}
 		jobs.Failed(ctx, "gateway_store", err)
-	}
+		return false
+	})
+	return err
 }
 
-// awaitRuns gives the jobs that requests have left behind a moment to finish.
-func (g *Gateway) awaitRuns() {
-	ctx, cancel := context.WithTimeout(g.working, stopGrace)
-	defer cancel()
-	for r := range g.runs.Range {
-		for r.(*run).Runner == 0 && sleep(ctx, 10*time.Millisecond) == nil {
-			if _, running := g.runs.Load(r); !running {
-				break
-			}
-		}
-	}
-}
-
-// whilePayable ends once the work would leave no time to settle [S2].
+// whilePayable returns a context that ends when further work would leave no time to settle [S2].
 func (j *job) whilePayable(ctx context.Context) (context.Context, context.CancelFunc) {
 	if j.Charge == jobapi.OnSuccess {
 		return context.WithDeadline(ctx, j.WorkBy)
@@ -176,11 +155,11 @@ func (j *job) whilePayable(ctx context.Context) (context.Context, context.Cancel
 func (r *run) awaitSlot(ctx context.Context) error {
 	waiting, cancel := r.whilePayable(ctx)
 	defer cancel()
-	var pause time.Duration
-	if r.Runner != 0 {
-		pause = regroupPause
+	var delay time.Duration
+	if r.resumed() {
+		delay = reorderDelay
 	}
-	if r.queue.awaitSlot(waiting, r.CreatedAt, pause) == nil {
+	if r.queue.awaitSlot(waiting, r.CreatedAt, delay) == nil {
 		r.Stage, r.hasSlot = jobapi.Running, true
 	} else {
 		r.fail(jobapi.CodeTimeout, "The payment would have expired before the job could start.") // [Q4]

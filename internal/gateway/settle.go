@@ -18,25 +18,25 @@ import (
 )
 
 const (
-	// settleTimeout is that of stock sellers, which facilitators answer within.
-	settleTimeout = 90 * time.Second
-	settlePause   = time.Second
-	// Once a payment has landed, the facilitator is asked for its verdict up to
-	// verdictAttempts times, and has verdictTimeout for each.
-	verdictAttempts = 3
-	verdictTimeout  = 3 * time.Second
+	// settleTimeout is what stock sellers allow, so facilitators answer within it.
+	settleTimeout  = 90 * time.Second
+	settleInterval = time.Second
+	// Once the chain shows a payment, the facilitator is asked up to confirmAttempts times
+	// whether it was this gateway's, and has confirmTimeout to answer each time.
+	confirmAttempts = 3
+	confirmTimeout  = 3 * time.Second
 )
 
 // A settleResult is what one call to settle did with a payment.
 type settleResult int
 
 const (
-	unanswered settleResult = iota // or answered that the payment is pending
+	unanswered settleResult = iota // there was no answer, or the answer was that the payment is pending
 	settled
-	failed    // perhaps after it was sent
-	rejected  // unsent, and asking again will not help
-	postponed // unsent for now
-	taken     // it is another caller's to collect
+	failed    // it failed, perhaps after it was sent
+	rejected  // it was not sent, and asking again will not help
+	postponed // it was not sent, but a later call may send it
+	taken     // another caller has settled it
 )
 
 func classify(answer x402.SettleResponse, err error, charge jobapi.Charge) settleResult {
@@ -47,7 +47,7 @@ func classify(answer x402.SettleResponse, err error, charge jobapi.Charge) settl
 	}
 	if answer.Success {
 		if buyer.Hints(answer.Transaction) == nil {
-			return failed // as good as a failure, since only the chain can name the transaction
+			return failed // with no valid hash there is no receipt, so the chain must decide
 		}
 		return settled
 	}
@@ -58,7 +58,7 @@ func classify(answer x402.SettleResponse, err error, charge jobapi.Charge) settl
 	case class == x402.ClassDuplicate:
 		return taken
 	case answer.ErrorReason == x402.CodePayerCooldown && charge != jobapi.OnSuccess:
-		// It may last an hour. Finished work is worth the wait, and a place in the queue is not.
+		// A cooldown may last an hour. Finished work is worth waiting for, but an upfront job would only block the queue.
 		result = rejected
 	case class == x402.ClassRetryLater:
 		result = postponed
@@ -71,70 +71,88 @@ func classify(answer x402.SettleResponse, err error, charge jobapi.Charge) settl
 	return result
 }
 
-// settle takes a payment that no call of ours can have sent yet. So a refusal
-// ends the job, and if the payment lands all the same, it bought something else.
+// settle handles a payment that the gateway cannot have sent yet. A refusal therefore
+// fails the job: if the payment lands all the same, it was spent on something else.
 func (g *Gateway) settle(ctx context.Context, r *run) error {
-	for !r.uncollectable() {
-		result, reason, err := g.ask(ctx, r, settleTimeout)
-		switch {
-		case err != nil:
-			return err
+	payment, err := r.payment()
+	if err != nil {
+		return err
+	}
+	return poll(ctx, every(settleInterval), func() bool {
+		if r.tokenLost() {
+			return true // the next step fails the job
+		}
+		switch result, reason := g.callSettle(ctx, r, payment, settleTimeout); {
 		case result == settled:
 			r.paid(r.Transaction, time.Now())
 		case result == unanswered || result == failed:
 			r.Stage = jobapi.PaymentUncertain
 		case result != postponed || time.Now().After(r.WorkBy):
 			r.fail(jobapi.CodePaymentFailed, reason)
-		default:
-			if err := sleep(ctx, settlePause); err != nil {
-				return err
-			}
-			continue
 		}
-		break
-	}
-	return nil
+		return r.Stage != settling
+	})
 }
 
-// resolve takes a payment that we may have sent. A refusal means nothing now,
-// since a payment that has landed is refused too, so the chain decides [J13].
-// Asking again is no new charge: an authorization is spent once.
+// resolve waits to learn the result of a payment that the gateway may have sent. A refusal proves
+// nothing now, since a facilitator also refuses a payment that has landed, so the chain decides [J13].
+// Calling /settle again is no new charge, because an authorization can be spent only once.
 func (g *Gateway) resolve(ctx context.Context, r *run) error {
-	var outcome landing.Outcome
-	for attempt, timeout := 1, settleTimeout; ; attempt, timeout = attempt+1, verdictTimeout {
-		result, reason, err := g.ask(ctx, r, timeout)
-		switch {
-		case err != nil:
+	payment, err := r.payment()
+	if err != nil {
+		return err
+	}
+	for {
+		hint := r.Transaction
+		if err := g.resolveOnce(ctx, r, payment); err != nil || r.Stage != jobapi.PaymentUncertain {
 			return err
+		}
+		if r.Transaction != hint {
+			if err := g.save(ctx, r.job); err != nil {
+				return err
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(min(max(g.HeartbeatTimeout/5, time.Since(r.UpdatedAt)/8), time.Minute)): // less often as an outage drags on
+		}
+	}
+}
+
+// resolveOnce leaves the job uncertain if the payment can still land.
+func (g *Gateway) resolveOnce(ctx context.Context, r *run, payment *buyer.Payment) error {
+	var outcome landing.Outcome
+	attempts, timeout := 0, settleTimeout
+	return poll(ctx, every(settleInterval), func() bool {
+		result, reason := g.callSettle(ctx, r, payment, timeout)
+		attempts, timeout = attempts+1, confirmTimeout
+		switch {
 		case result == settled:
 			r.paid(r.Transaction, time.Now())
-			return nil
+			return true
 		case result == taken && r.APIKeyHash != nil:
 			r.fail(jobapi.CodePaymentFailed, reason)
-			return nil
-		}
-		if outcome.Fate == landing.Pending {
-			outcome = g.find(ctx, r.decoded, r.Transaction)
+			return true
+		case outcome.Fate == landing.Pending:
+			outcome = g.find(ctx, payment, r.Transaction)
 		}
 		switch {
 		case outcome.Fate == landing.Pending:
-			return nil
 		case outcome.Fate != landing.Landed:
 			r.fail(jobapi.CodePaymentFailed, "The authorization can no longer be used.")
-			return nil
-		case result != unanswered && result != postponed, attempt == verdictAttempts:
+		case (result == unanswered || result == postponed) && attempts < confirmAttempts:
+			// The chain does not say what a payment bought, and the buyer may also have sent it to
+			// another seller with the same payee. Only the facilitator can tell, so it is asked again.
+			return false
+		default:
 			r.paid(outcome.Hash, time.Now())
-			return nil
 		}
-		// The chain does not say what a payment bought, and a seller with the same
-		// payee may have been sent it too. A facilitator that knows says which.
-		if err := sleep(ctx, settlePause); err != nil {
-			return err
-		}
-	}
+		return true
+	})
 }
 
-// find returns what the chain proves of a payment, which is nothing if it cannot be read.
+// find returns what the chain proves of a payment. If the chain cannot be read, the payment is pending.
 func (g *Gateway) find(ctx context.Context, payment *buyer.Payment, hint string) (outcome landing.Outcome) {
 	authorization, err := payment.Authorization()
 	if err == nil {
@@ -144,15 +162,15 @@ func (g *Gateway) find(ctx context.Context, payment *buyer.Payment, hint string)
 	return outcome
 }
 
-// apiKeyHash changes with our API key. The facilitator then takes us for another
-// caller, and calls even the payments that we sent another's.
+// apiKeyHash records, without storing it, the API key that a job uses at the facilitator. Under a new key the
+// facilitator takes the gateway for another caller, and says that its own payments were settled by someone else.
 func (g *Gateway) apiKeyHash(j *job) []byte {
 	sum := sha256.Sum256([]byte(j.SettleKey + g.FacilitatorKey))
 	return sum[:]
 }
 
-// noteKeyChange comes before a job is run under another API key than it was claimed
-// under. From then on the payment may be kept for either, whichever replica asks.
+// noteKeyChange must be called before a job is resumed. If the API key has changed, the payment may
+// have been sent under either key, so from then on no replica believes that another caller settled it.
 func (g *Gateway) noteKeyChange(ctx context.Context, j *job) error {
 	if j.APIKeyHash == nil || bytes.Equal(j.APIKeyHash, g.apiKeyHash(j)) {
 		return nil
@@ -161,30 +179,23 @@ func (g *Gateway) noteKeyChange(ctx context.Context, j *job) error {
 	return g.store.forgetAPIKey(ctx, j.ID)
 }
 
-// ask calls the facilitator once, and notes on the job any hash that it names.
-func (g *Gateway) ask(ctx context.Context, r *run, timeout time.Duration) (_ settleResult, reason string, _ error) {
-	payment, err := r.payment()
-	if err == nil {
-		err = g.settlements.Acquire(ctx, 1)
-	}
-	if err != nil {
-		return unanswered, "", err
+// callSettle calls /settle once, and notes on the job any transaction hash in the answer.
+func (g *Gateway) callSettle(ctx context.Context, r *run, payment *buyer.Payment, timeout time.Duration) (_ settleResult, reason string) {
+	if g.settlements.Acquire(ctx, 1) != nil {
+		return unanswered, ""
 	}
 	defer g.settlements.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	// An answer that is lost in silence would otherwise hold a paid job for the whole timeout.
-	hint, firstLook := r.Transaction, settleLedgers*g.ledgers.Interval()
+	// The chain is watched too, or a call that hangs would hold up a paid job for the whole timeout.
+	hint, delay := r.Transaction, settleLedgers*g.ledgers.Interval()
 	if r.Stage == jobapi.PaymentUncertain {
-		firstLook = settlePause
+		delay = settleInterval
 	}
-	watch := time.AfterFunc(firstLook, func() {
-		for pause := g.ledgers.Interval(); g.find(ctx, payment, hint).Fate == landing.Pending; pause += pause / 2 {
-			if sleep(ctx, pause) != nil {
-				return
-			}
+	watch := time.AfterFunc(delay, func() {
+		if poll(ctx, growing(g.ledgers.Interval(), timeout), func() bool { return g.find(ctx, payment, hint).Fate != landing.Pending }) == nil {
+			time.AfterFunc(confirmTimeout, cancel)
 		}
-		time.AfterFunc(verdictTimeout, cancel)
 	})
 	defer watch.Stop()
 	answer, listing, err := g.facilitator.Settle(ctx, r.queue.request(payment), r.SettleKey)
@@ -194,10 +205,10 @@ func (g *Gateway) ask(ctx context.Context, r *run, timeout time.Duration) (_ set
 		r.Transaction = answer.Transaction
 	}
 	// Quoting escapes what Postgres cannot store as text.
-	return classify(answer, err, r.Charge), fmt.Sprintf("The facilitator answered %.120q.", answer.ErrorReason), nil
+	return classify(answer, err, r.Charge), fmt.Sprintf("The facilitator answered %.120q.", answer.ErrorReason)
 }
 
-// request describes the service as we do, whatever the buyer echoed.
+// request carries the service's own description, whatever the buyer echoed.
 func (s *service) request(payment *buyer.Payment) x402.Request {
 	payload := payment.Payload
 	payload.Resource, payload.Extensions = s.challenge.resource, s.challenge.Extensions

@@ -175,7 +175,7 @@ func TestQ2AnUncertainUpfrontJobKeepsItsPlace(t *testing.T) {
 	c.settling(gatewaytest.LoseRequest)
 	first, second := c.sign(), c.sign()
 	c.uncertain(first)
-	waitfor.True(t, "River to have the job", func() bool { return c.Facilitator.Calls("/settle") > 2 })
+	waitfor.True(t, "the settlement to be repeated", func() bool { return c.Facilitator.Calls("/settle") > 2 })
 	c.wantProblem(c.send(c.create(jobapi.NewTicket()), second), 503, jobapi.CodeUnavailable)
 }
 

@@ -16,12 +16,12 @@ import (
 func (g *Gateway) work(ctx context.Context, r *run) error {
 	api, paid := r.queue.upstream, r.SettledAt != nil
 	output, timedOut, err := g.attempt(ctx, r)
-	// There are no refunds, so a job that is paid for waits an outage out.
+	// There are no refunds, so a job that is paid for waits for the API to come back.
 	for attempts := 1; paid && isOutage(err) && attempts < maxAttempts && api.awaitHealth(ctx, g.client); attempts++ {
 		output, timedOut, err = g.attempt(ctx, r)
 	}
 	if ctx.Err() != nil {
-		return ctx.Err() // we are shutting down, which is not the job's fault
+		return ctx.Err() // the gateway is shutting down, which is not the job's fault
 	}
 	if err != nil {
 		slog.WarnContext(ctx, "the upstream API failed", "job", r.ID, "service", r.Service, "error", err)
@@ -60,10 +60,11 @@ func (g *Gateway) attempt(ctx context.Context, r *run) (output []byte, timedOut 
 
 // checkOutput gives the job its output if that fits the schema, and fails it if not [S1].
 func (r *run) checkOutput(ctx context.Context, output jsontext.Value) error {
-	err := r.queue.outputs.Validate(ctx, output)
-	for errors.Is(err, schemacheck.ErrBusy) && sleep(ctx, time.Second) == nil {
+	var err error
+	_ = poll(ctx, every(time.Second), func() bool { // if ctx ends, err stays ErrBusy
 		err = r.queue.outputs.Validate(ctx, output)
-	}
+		return !errors.Is(err, schemacheck.ErrBusy)
+	})
 	if failure, ok := errors.AsType[*schemacheck.Failure](err); ok {
 		// The reasons quote the output, so only the operator sees them.
 		slog.WarnContext(ctx, "the upstream API's output does not fit output_schema", "job", r.ID, "service", r.Service, "error", failure)
@@ -71,7 +72,7 @@ func (r *run) checkOutput(ctx context.Context, output jsontext.Value) error {
 		return nil
 	}
 	if err == nil {
-		err = output.Compact() // buyers get it as it is stored
+		err = output.Compact() // the stored bytes are sent to buyers as they are
 	}
 	if err == nil {
 		r.worked(output)

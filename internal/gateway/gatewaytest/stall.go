@@ -46,6 +46,8 @@ type Options struct {
 	Killable bool
 	// Beside is a stall whose database and payee this one shares.
 	Beside *Stall
+	// Database is the URL of the database to use. By default there is a new one.
+	Database string
 }
 
 // A Stall is a gateway with its own upstream API, payee and buyer.
@@ -57,6 +59,8 @@ type Stall struct {
 	ManifestURL, CreateURL, PayTo string
 	Buyer                         *buyer.Buyer
 	DB                            *pgxpool.Pool
+	// Gateway is nil if it runs in a process of its own.
+	Gateway *gateway.Gateway
 
 	t        *testing.T
 	settings settings
@@ -78,7 +82,10 @@ func (m *Market) Open(t *testing.T, options Options) *Stall {
 	if beside := options.Beside; beside != nil {
 		s.PayTo, s.settings.Database = beside.PayTo, beside.settings.Database
 	} else {
-		s.PayTo, s.settings.Database = m.NewAccount(0).Address(), pgtest.URL(t)
+		s.PayTo, s.settings.Database = m.NewAccount(0).Address(), options.Database
+	}
+	if s.settings.Database == "" {
+		s.settings.Database = pgtest.URL(t)
 	}
 	s.listener = must(net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)}))
 	t.Cleanup(func() { _ = s.listener.Close() })
@@ -102,7 +109,9 @@ func (m *Market) Open(t *testing.T, options Options) *Stall {
 		s.start()
 		t.Cleanup(s.kill)
 	} else {
-		background(t, func(ctx context.Context) error { return s.settings.serve(ctx, s.listener, 0) })
+		s.Gateway = s.settings.open(t.Context(), 0)
+		t.Cleanup(s.Gateway.Pool.Close)
+		background(t, func(ctx context.Context) error { return s.Gateway.Serve(ctx, s.listener) })
 	}
 	return s
 }
@@ -116,24 +125,12 @@ func countWords(w http.ResponseWriter, r *http.Request) {
 // Payments returns how many times the price the payee has received.
 func (s *Stall) Payments() float64 { return float64(s.Balance(s.USDC(), s.PayTo)) / Price }
 
-func (s settings) serve(ctx context.Context, listener net.Listener, lease time.Duration) error {
-	shop, err := gateway.Load(ctx, Schemas, s.File, nil)
-	if err != nil {
-		return err
-	}
-	pool, err := postgres.Open(ctx, s.Database, "gateway", 4)
-	if err != nil {
-		return err
-	}
-	defer pool.Close()
-	g, err := gateway.New(ctx, gateway.Config{
-		Shop: shop, Pool: pool, RPC: must(stellarrpc.New(stellar.Testnet.Passphrase, s.RPC)),
-		Hold: time.Duration(s.HoldMilliseconds) * time.Millisecond, Lease: lease, FacilitatorKey: s.FacilitatorKey,
-	})
-	if err != nil {
-		return err
-	}
-	return g.Serve(ctx, listener)
+func (s settings) open(ctx context.Context, heartbeatTimeout time.Duration) *gateway.Gateway {
+	return must(gateway.New(ctx, gateway.Config{
+		Shop: must(gateway.Load(ctx, Schemas, s.File, nil)), Pool: must(postgres.Open(ctx, s.Database, "gateway", 4)),
+		RPC: must(stellarrpc.New(stellar.Testnet.Passphrase, s.RPC)), FacilitatorKey: s.FacilitatorKey,
+		Hold: time.Duration(s.HoldMilliseconds) * time.Millisecond, HeartbeatTimeout: heartbeatTimeout,
+	}))
 }
 
 const gatewayVariable = "SOUK_TEST_GATEWAY"
@@ -147,8 +144,8 @@ func serveIfGateway() {
 		_, _ = io.Copy(io.Discard, os.Stdin) // until the test's process ends
 		os.Exit(0)
 	}()
-	const quickLease = 250 * time.Millisecond
-	log.Fatal(s.serve(context.Background(), must(net.FileListener(os.NewFile(3, "listener"))), quickLease))
+	ctx := context.Background()
+	log.Fatal(s.open(ctx, 250*time.Millisecond).Serve(ctx, must(net.FileListener(os.NewFile(3, "listener")))))
 }
 
 func (s *Stall) start() {

@@ -3,6 +3,7 @@ package postgres
 import (
 	"context"
 	"fmt"
+	"io/fs"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -22,6 +23,11 @@ const lockMigrations = `
 // Migrate applies River's migrations and then Souk's. Replicas that start
 // together take turns. Being the first use of a database, it also refuses a pooler in transaction mode.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
+	return MigrateOnly(ctx, pool, migrations.Files)
+}
+
+// MigrateOnly is Migrate with only some of Souk's migration files.
+func MigrateOnly(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
 	// One lock covers both tools, on a connection of its own so that closing it unlocks.
 	// It is a transaction's, because a pooler would keep a session's lock after we had gone.
 	lock, err := pgx.ConnectConfig(ctx, pool.Config().ConnConfig)
@@ -38,7 +44,7 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	if err := migrateRiver(ctx, pool); err != nil {
 		return fmt.Errorf("migrate the job queue: %w", err)
 	}
-	if err := migrateSouk(ctx, pool); err != nil {
+	if err := migrateSouk(ctx, pool, files); err != nil {
 		return fmt.Errorf("migrate the schema: %w", err)
 	}
 	return nil
@@ -53,8 +59,8 @@ func migrateRiver(ctx context.Context, pool *pgxpool.Pool) error {
 	return err
 }
 
-func migrateSouk(ctx context.Context, pool *pgxpool.Pool) error {
-	provider, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(pool), migrations.Files)
+func migrateSouk(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
+	provider, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(pool), files)
 	if err != nil {
 		return err
 	}

@@ -86,29 +86,24 @@ func (s *shop) commandsAndJobs(ctx context.Context) []timing {
 	command := func(name string, work func()) timing {
 		return timing{name, 3, func() time.Duration { return harness.Timed(work) }}
 	}
-	// Each River job gets the hundred newest jobs to work on, and is timed by River's own record.
-	job := func(kind, change, queue, left string) timing {
-		return timing{"job " + kind + ", 100 jobs", 1, func() time.Duration {
-			harness.Must(s.pool.Exec(ctx, `DELETE FROM river_job`))
-			harness.Must(s.pool.Exec(ctx, `UPDATE gateway_jobs SET `+change+` WHERE id = ANY (ARRAY (
+	// The hundred newest jobs are made to look interrupted, and are timed by River's own record.
+	resume := func() time.Duration {
+		harness.Must(s.pool.Exec(ctx, `DELETE FROM river_job`))
+		harness.Must(s.pool.Exec(ctx, `
+			UPDATE gateway_jobs SET stage = 'settling', runner = 0, settled_at = NULL, alive_at = '2000-01-01' WHERE id = ANY (ARRAY (
 				SELECT id FROM gateway_jobs WHERE runner IS NULL AND payment IS NOT NULL ORDER BY expires_at DESC LIMIT 100))`))
-			if queue != "" {
-				harness.Must(s.pool.Exec(ctx, `INSERT INTO river_job (kind, args, queue, max_attempts) VALUES ($1, '{}', $2, 1)`, kind, queue))
-			}
-			var took *float64
-			harness.Check(s.Await(kind, func() bool {
-				harness.Check(s.pool.QueryRow(ctx, `
-					SELECT CASE WHEN bool_and(finalized_at IS NOT NULL) AND NOT EXISTS (SELECT FROM gateway_jobs WHERE `+left+`)
-						THEN extract(epoch FROM max(finalized_at) - min(attempted_at)) END
-					FROM river_job WHERE kind = $1`, kind).Scan(&took))
-				return took != nil
-			}))
-			return time.Duration(*took * float64(time.Second))
-		}}
+		var took *float64
+		harness.Check(s.Await("the resumed jobs", func() bool {
+			harness.Check(s.pool.QueryRow(ctx, `
+				SELECT CASE WHEN bool_and(finalized_at IS NOT NULL) AND NOT EXISTS (SELECT FROM gateway_jobs WHERE runner IS NOT NULL)
+					THEN extract(epoch FROM max(finalized_at) - min(attempted_at)) END
+				FROM river_job WHERE kind = 'gateway_resume'`).Scan(&took))
+			return took != nil
+		}))
+		return time.Duration(*took * float64(time.Second))
 	}
 	return []timing{
-		job("gateway_resume", `stage = 'settling', runner = 0, settled_at = NULL, alive_at = '2000-01-01'`, "", `runner IS NOT NULL`),
-		job("gateway_retention", `expires_at = now()`, "default", `runner IS NULL AND payment IS NOT NULL AND expires_at < now()`),
+		{"job gateway_resume, 100 jobs", 1, resume},
 		command("souk gateway init", func() { harness.Run(nil, "gateway", "init", filepath.Join(s.dir, jobapi.NewTicket().ID)) }),
 		command("souk gateway run --check", func() { harness.Run(s.env, "gateway", "--check", s.file) }),
 		{"souk gateway run, until it answers", 3, func() time.Duration {

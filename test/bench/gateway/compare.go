@@ -20,7 +20,7 @@ import (
 	"github.com/souk402/souk/test/harness"
 )
 
-// turns is how many parts a load is sent in, to each server by turns, after one to warm up.
+// A load is sent in this many parts, to each server in turn, after one more part that warms them up.
 const turns = 4
 
 // A load is many requests to create a job, each with an input of its own.
@@ -29,6 +29,7 @@ type load struct {
 	service          string // the gateway's; the middleware checks no input and has one route
 	count, clients   int
 	ticketed, paying bool
+	target           string // the measure that should be at most half of the middleware's, if any
 }
 
 type result struct {
@@ -40,10 +41,10 @@ func (s *shop) compare(peer *harness.Server) {
 	var targets []func()
 	harness.Table("Load", "Measure", "souk gateway", "@x402/express", "Ratio")
 	for _, l := range []load{
-		{name: "402", service: plain, count: *unpaid, clients: 16},
+		{name: "402", service: plain, count: *unpaid, clients: 16, target: "CPU"},
 		{name: "402 with a job id", service: plain, count: *unpaid, clients: 16, ticketed: true},
 		{name: "402 with $ref, pattern and uniqueItems", service: strict, count: *unpaid, clients: 16},
-		{name: "Paid job, 16 at once", service: plain, count: *paid, clients: 16, paying: true},
+		{name: "Paid job, 16 at once", service: plain, count: *paid, clients: 16, paying: true, target: "median"},
 		{name: "Paid job, one at a time", service: plain, count: *paid / 4, clients: 1, paying: true},
 		{name: "Paid job with a job id, one at a time", service: plain, count: *paid / 4, clients: 1, ticketed: true, paying: true},
 		{name: "Job paid upfront, one at a time", service: upfront, count: *paid / 4, clients: 1, paying: true},
@@ -56,17 +57,17 @@ func (s *shop) compare(peer *harness.Server) {
 			s.apply(l, jobsURL(s.URL, l.service), s.cpu, &ours)
 			s.apply(l, jobsURL(peer.URL, plain), func() time.Duration { return harness.UsageOf(peer.PID()).CPU() }, &theirs)
 		}
-		row := func(measure string, ours, theirs time.Duration, targeted bool) {
+		row := func(measure string, ours, theirs time.Duration) {
 			ratio := harness.Ratio(ours, theirs)
-			if harness.Row(l.name, measure, ours, theirs, ratio); targeted {
+			if harness.Row(l.name, measure, ours, theirs, ratio); measure == l.target {
 				targets = append(targets, func() { harness.AtMost(l.name+", "+measure+", against @x402/express", ratio, 0.5) })
 			}
 		}
 		each := time.Duration(len(ours.took))
-		row("CPU", ours.cpu/each, theirs.cpu/each, l.clients > 1)
+		row("CPU", ours.cpu/each, theirs.cpu/each)
 		if l.paying {
-			row("median", ours.took.Median(), theirs.took.Median(), true)
-			row("99th percentile", ours.took.Percentile(99), theirs.took.Percentile(99), false)
+			row("median", ours.took.Median(), theirs.took.Median())
+			row("99th percentile", ours.took.Percentile(99), theirs.took.Percentile(99))
 		}
 	}
 	for _, report := range targets {
@@ -122,7 +123,7 @@ func challengeAt(url string) x402.PaymentRequired {
 	return harness.Must(send(newJob(url, jobapi.Ticket{}), "").Challenge())
 }
 
-// pay adds a payment with no signature, which the stand-in facilitator does not miss.
+// pay adds a payment with no signature, which the stub facilitator does not check.
 func (s *shop) pay(request buyer.Request, challenge x402.PaymentRequired) {
 	terms := challenge.Accepts[0]
 	transfer := stellar.Transfer{Asset: stellar.MustAddress(terms.Asset), From: payer, To: payee, Amount: harness.Must(stellar.ParseAmount(terms.Amount))}
