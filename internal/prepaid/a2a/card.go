@@ -8,7 +8,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -47,11 +46,11 @@ func (c Card) rate() (string, bool) {
 	return string(raw), len(raw) > 0 && raw.Kind() != 'n'
 }
 
-var decimalPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9]{1,40}(\.[0-9]{1,40})?$`) })
+var decimalPattern = regexp.MustCompile(`^[0-9]{1,40}(\.[0-9]{1,40})?$`)
 
 // ParseRate reads a decimal number greater than zero, with no sign and no exponent.
 func ParseRate(text string) (*big.Rat, bool) {
-	if !decimalPattern().MatchString(text) {
+	if !decimalPattern.MatchString(text) {
 		return nil, false
 	}
 	rate, ok := new(big.Rat).SetString(text)

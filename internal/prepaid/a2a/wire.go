@@ -4,7 +4,6 @@ package a2a
 
 import (
 	"regexp"
-	"sync"
 	"time"
 )
 
@@ -33,17 +32,17 @@ const (
 )
 
 var (
-	tokenPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^apt_[0-9a-f]{64}$`) })
-	didPattern   = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^did:[a-z0-9]+:[A-Za-z0-9._:%-]+$`) })
+	tokenPattern = regexp.MustCompile(`^apt_[0-9a-f]{64}$`)
+	didPattern   = regexp.MustCompile(`^did:[a-z0-9]+:[A-Za-z0-9._:%-]+$`)
 )
 
 // IsDID reports whether text has the form of a decentralized identifier, and a plausible length.
 func IsDID(text string) bool {
-	return len(text) >= 10 && len(text) <= 256 && didPattern().MatchString(text)
+	return len(text) >= 10 && len(text) <= 256 && didPattern.MatchString(text)
 }
 
 // IsToken reports whether text has the form of a payment token.
-func IsToken(text string) bool { return tokenPattern().MatchString(text) }
+func IsToken(text string) bool { return tokenPattern.MatchString(text) }
 
 // AuthorizeRequest is the body of POST /authorize.
 type AuthorizeRequest struct {

@@ -6,21 +6,17 @@
 package account
 
 import (
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"net/http"
 	"strings"
-	"time"
 
 	"github.com/gin-gonic/gin"
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/prepaid/ledger"
-	"github.com/souk402/souk/internal/prepaid/pipeline"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
@@ -48,13 +44,10 @@ type Config struct {
 // Accounts authenticates requests and serves the account routes.
 type Accounts struct {
 	Config
-	Lanes pipeline.Lanes // on the pool, for what every payment does
-
-	storage       *Quota
-	domain        string
-	challenger    *keypair.Full
-	jwtKey        []byte
-	checkedTokens *lru.Cache[[sha256.Size]byte, *claims]
+	storage    *ratelimit.Limiter // of bytes, by account
+	domain     string
+	challenger *keypair.Full
+	jwtKey     []byte
 }
 
 // New returns the accounts of one service.
@@ -63,10 +56,7 @@ func New(cfg Config) (*Accounts, error) {
 	if err != nil {
 		return nil, err
 	}
-	a := &Accounts{Config: cfg, Lanes: pipeline.New(cfg.Pool), domain: domain, jwtKey: new(cfg.Keys.Key("agent tokens"))[:]}
-	a.storage = NewQuota(cfg.DailyStorageMB<<20, 24*time.Hour, fmt.Sprintf(
-		"An account may store %d MB a day: 1 KB for each call, with its metadata and any reply kept for an Idempotency-Key.", cfg.DailyStorageMB))
-	a.checkedTokens, _ = lru.New[[sha256.Size]byte, *claims](maxCheckedTokens) // It fails only for a size below 1.
+	a := &Accounts{Config: cfg, storage: ratelimit.New(), domain: domain, jwtKey: new(cfg.Keys.Key("agent tokens"))[:]}
 	a.challenger, err = keypair.FromRawSeed(cfg.Keys.Key("challenges"))
 	return a, err
 }

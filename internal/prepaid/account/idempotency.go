@@ -17,6 +17,7 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -93,8 +94,7 @@ func (c *Claim) take(r *http.Request, body []byte) (replay []byte, err error) {
 		WHERE r.expires_at < now()`, key, request, c.claimant, claimLifetime)
 	batch.Queue(`SELECT claimant, request, reply FROM prepaid_replies WHERE key = $1`, key).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&holder, &firstRequest, &sealed) })
-	// A claim that a crash forgets is harmless: only one reply can be committed under the key.
-	err = c.accounts.Lanes.Quick.Run(r.Context(), c.account, &batch)
+	err = c.accounts.Pool.SendBatch(r.Context(), &batch).Close()
 	switch {
 	case err != nil:
 	case holder == c.claimant:
@@ -114,33 +114,29 @@ func digest(scope string, data []byte) []byte {
 	return sum[:]
 }
 
-// Reserve counts a call, and so many more bytes, against the account's storage quota. It is
-// given back unless the claim is committed. Withdrawing and collecting a reply never need one.
+// storageRate is each account's storage quota. Every replica counts for itself, which costs a payment no write.
+func (a *Accounts) storageRate() ratelimit.Rate {
+	return ratelimit.Rate{Burst: a.DailyStorageMB << 20, Period: 24 * time.Hour}
+}
+
+func (c *Claim) chargeStorage(bytes int64) {
+	c.accounts.storage.Charge(c.account, c.accounts.storageRate(), bytes, time.Now())
+}
+
+// Reserve counts one call, plus extraBytes, against the account's storage quota. The bytes are
+// given back unless the claim is committed. Withdrawals and replays do not reserve any.
 func (c *Claim) Reserve(extraBytes int) error {
 	size := callBytes + int64(extraBytes)
-	err := c.accounts.storage.Take(c.account, size, time.Now())
-	if err == nil {
-		c.reserved += size
+	if wait := c.accounts.storage.Take(c.account, c.accounts.storageRate(), size, time.Now()); wait > 0 {
+		return OverLimit(wait, "An account may store %d MB a day: 1 KB for each call, with its metadata and any reply kept for an Idempotency-Key.",
+			c.accounts.DailyStorageMB)
 	}
-	return err
+	c.reserved += size
+	return nil
 }
 
-// Commit runs the batch and stores the reply, both or neither. Only a constraint can refuse the batch.
+// Commit runs the batch and stores the reply in one transaction. An error from one of the batch's callbacks rolls it back.
 func (c *Claim) Commit(ctx context.Context, batch *pgx.Batch, reply []byte) error {
-	return c.commit(batch, reply, func() error { return c.accounts.Lanes.Durable.Run(ctx, c.account, batch) })
-}
-
-// CommitUnlessRefused is Commit for a batch whose callback may return a refusal, having written nothing.
-func (c *Claim) CommitUnlessRefused(ctx context.Context, batch *pgx.Batch, reply []byte) error {
-	if c.key == nil {
-		return c.Commit(ctx, batch, reply)
-	}
-	return c.commit(batch, reply, func() error {
-		return pgx.BeginFunc(ctx, c.accounts.Pool, func(tx pgx.Tx) error { return tx.SendBatch(ctx, batch).Close() })
-	})
-}
-
-func (c *Claim) commit(batch *pgx.Batch, reply []byte, run func() error) error {
 	if c.key != nil {
 		// If the claim lapsed and a retry has taken it, the null claimant fails the batch.
 		batch.Queue(`
@@ -148,7 +144,7 @@ func (c *Claim) commit(batch *pgx.Batch, reply []byte, run func() error) error {
 			ON CONFLICT (key) DO UPDATE SET claimant = CASE r.claimant WHEN $3 THEN $3 END, reply = $4, expires_at = excluded.expires_at`,
 			c.key, c.request, c.claimant, c.accounts.Keys.Seal(string(c.key), reply), replyLifetime)
 	}
-	err := run()
+	err := pgx.BeginFunc(ctx, c.accounts.Pool, func(tx pgx.Tx) error { return tx.SendBatch(ctx, batch).Close() })
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && failure.ColumnName == "claimant" {
 		return errInProgress
 	}
@@ -156,7 +152,7 @@ func (c *Claim) commit(batch *pgx.Batch, reply []byte, run func() error) error {
 		return err
 	}
 	if c.key != nil {
-		c.accounts.storage.Adjust(c.account, int64(len(reply)), time.Now())
+		c.chargeStorage(int64(len(reply)))
 	}
 	c.key, c.reserved = nil, 0
 	return nil
@@ -165,7 +161,7 @@ func (c *Claim) commit(batch *pgx.Batch, reply []byte, run func() error) error {
 // free gives up what was reserved, and the key for a retry, unless a reply was committed.
 func (c *Claim) free(ctx context.Context) {
 	if c.reserved > 0 {
-		c.accounts.storage.Adjust(c.account, -c.reserved, time.Now())
+		c.chargeStorage(-c.reserved)
 	}
 	if c.key == nil {
 		return

@@ -35,7 +35,7 @@ type Key struct {
 func (a *Accounts) keyHolder(ctx context.Context, secret string) (Caller, error) {
 	var account, kind string
 	digest := sha256.Sum256([]byte(secret))
-	err := a.Lanes.Quick.Scan(ctx, "", `SELECT account, kind FROM prepaid_keys WHERE digest = $1`, []any{digest[:]}, &account, &kind)
+	err := a.Pool.QueryRow(ctx, `SELECT account, kind FROM prepaid_keys WHERE digest = $1`, digest[:]).Scan(&account, &kind)
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = errUnknown
 	}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
@@ -32,6 +33,13 @@ func Short(book ledger.Book, available, required int64) *httpapi.Error {
 	return &httpapi.Error{
 		Status: http.StatusPaymentRequired, Code: CodeInsufficientFunds,
 		Reason: fmt.Sprintf("Insufficient balance: %s is available and %s is required.", book.Format(available), book.Format(required)),
+	}
+}
+
+// OverLimit returns the 429 for an account that has reached one of its limits. The wait is 0 if it is not known.
+func OverLimit(wait time.Duration, format string, args ...any) *httpapi.Error {
+	return &httpapi.Error{
+		Status: http.StatusTooManyRequests, Code: CodeLimitReached, Retryable: true, RetryAfter: wait, Reason: fmt.Sprintf(format, args...),
 	}
 }
 

@@ -2,7 +2,6 @@ package account
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"net/http"
@@ -28,8 +27,7 @@ const (
 	// agentLifetime is short because such a token outlives the revocation of its key.
 	agentLifetime = 15 * time.Minute
 	// maxDomainLength is what a challenge's 64-byte entry name leaves beside " auth".
-	maxDomainLength  = 59
-	maxCheckedTokens = 10_000
+	maxDomainLength = 59
 )
 
 // Domain returns the home domain that a service's challenges name.
@@ -141,22 +139,13 @@ func (a *Accounts) issueToken(c *gin.Context, caller Caller, expires time.Time) 
 	return err
 }
 
-// tokenHolder remembers the tokens that it has checked, since parsing one is a tenth of a payment's work.
 func (a *Accounts) tokenHolder(token string) (Caller, error) {
-	digest := sha256.Sum256([]byte(token))
-	held, known := a.checkedTokens.Get(digest)
-	if !known {
-		held = new(claims)
-		_, err := jwt.ParseWithClaims(token, held, func(*jwt.Token) (any, error) { return a.jwtKey, nil },
-			jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithIssuer(a.PublicURL), jwt.WithExpirationRequired())
-		if err != nil {
-			return Caller{}, errors.Join(errUnknown, err)
-		}
-		a.checkedTokens.Add(digest, held)
-	}
+	var held claims
+	_, err := jwt.ParseWithClaims(token, &held, func(*jwt.Token) (any, error) { return a.jwtKey, nil },
+		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithIssuer(a.PublicURL), jwt.WithExpirationRequired())
 	switch {
-	case !time.Now().Before(held.ExpiresAt.Time):
-		return Caller{}, errUnknown
+	case err != nil:
+		return Caller{}, errors.Join(errUnknown, err)
 	case held.Owner:
 		return Caller{held.Subject, Owner}, nil
 	default:

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"math/big"
 	"regexp"
-	"sync"
 
 	"github.com/souk402/souk/sdk/stellar"
 )
@@ -16,11 +15,11 @@ type Book struct {
 	Treasury stellar.Address
 }
 
-var decimalPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9]{1,20}(\.[0-9]{1,40})?$`) })
+var decimalPattern = regexp.MustCompile(`^[0-9]{1,20}(\.[0-9]{1,40})?$`)
 
 // ParseAmount reads a positive decimal, such as "0.05", into base units. It never rounds.
 func (b Book) ParseAmount(text string) (int64, error) {
-	if !decimalPattern().MatchString(text) {
+	if !decimalPattern.MatchString(text) {
 		return 0, fmt.Errorf("%.50q is not a decimal number such as 0.05", text)
 	}
 	amount, err := stellar.ParseUnits(text, b.Asset.Decimals)

@@ -61,14 +61,14 @@ func Post(batch *pgx.Batch, e Entry) {
 		string(e.Kind), e.Reference, e.Debit, e.Credit, e.Amount)
 }
 
-// Hold queues the setting aside of an amount, until an entry spends it or it is released. It
-// reads what was available before, and holds nothing if that was too little or the amount is zero.
-func Hold(batch *pgx.Batch, id, account string, amount int64, available *int64) {
-	batch.Queue(`
+// Hold sets an amount aside until an entry spends it or it is released. It returns what
+// was available before, and holds nothing if that was too little or the amount is zero.
+func Hold(ctx context.Context, db Querier, id, account string, amount int64) (available int64, err error) {
+	err = db.QueryRow(ctx, `
 		WITH funds AS (SELECT coalesce(sum(amount), 0)::bigint AS available FROM prepaid_pockets WHERE account = $2),
 		held AS (INSERT INTO prepaid_holds SELECT $1, $2, $3::bigint, now() + $4::interval FROM funds WHERE $3 BETWEEN 1 AND available)
-		SELECT available FROM funds`, id, account, amount, HoldLifetime,
-	).QueryRow(func(row pgx.Row) error { return row.Scan(available) })
+		SELECT available FROM funds`, id, account, amount, HoldLifetime).Scan(&available)
+	return available, err
 }
 
 // Release gives a hold back. It does nothing if the hold was spent or released before.

@@ -101,7 +101,7 @@ func TestLedgerAgreesWithAModel(t *testing.T) {
 		accounts := open(t, pool, 2)
 		model := map[string]*Balance{accounts[0]: {Available: 100}, accounts[1]: {Available: 100}}
 		var holds []Entry
-		standing := map[string]bool{}
+		held := map[string]bool{}
 		for range 8 {
 			from := rapid.IntRange(0, 1).Draw(t, "from")
 			e := Entry{MCP, uuid.NewString(), accounts[from], accounts[1-from], rapid.Int64Range(1, 120).Draw(t, "amount")}
@@ -110,8 +110,8 @@ func TestLedgerAgreesWithAModel(t *testing.T) {
 				e = holds[0]
 			}
 			payer := model[e.Debit]
-			if standing[e.Reference] {
-				payer.Available, payer.Held, standing[e.Reference] = payer.Available+e.Amount, payer.Held-e.Amount, false
+			if held[e.Reference] {
+				payer.Available, payer.Held, held[e.Reference] = payer.Available+e.Amount, payer.Held-e.Amount, false
 			}
 
 			var batch pgx.Batch
@@ -122,8 +122,10 @@ func TestLedgerAgreesWithAModel(t *testing.T) {
 				check(t, Release(ctx, pool, e.Reference))
 				continue
 			case "hold":
-				Hold(&batch, e.Reference, e.Debit, e.Amount, &reported)
-				holds, standing[e.Reference], gains = append(holds, e), covered, &payer.Held
+				var err error
+				reported, err = Hold(ctx, pool, e.Reference, e.Debit, e.Amount)
+				check(t, err)
+				holds, held[e.Reference], gains = append(holds, e), covered, &payer.Held
 			case "spend":
 				holds = holds[min(1, len(holds)):]
 				fallthrough

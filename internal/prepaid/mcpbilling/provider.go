@@ -6,7 +6,6 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
-	"sync"
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
@@ -29,8 +28,8 @@ const (
 
 // Names and tokens travel in headers.
 var (
-	providerName  = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[!-~]([ -~]{0,62}[!-~])?$`) })
-	upstreamToken = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[!-~]*$`) })
+	providerName  = regexp.MustCompile(`^[!-~]([ -~]{0,62}[!-~])?$`)
+	upstreamToken = regexp.MustCompile(`^[!-~]*$`)
 )
 
 // A Provider is an account's server.
@@ -47,11 +46,11 @@ type Provider struct {
 func (b *Billing) vetProvider(p Provider) error {
 	endpoint, err := url.Parse(p.Endpoint)
 	switch {
-	case !providerName().MatchString(p.Name):
+	case !providerName.MatchString(p.Name):
 		return account.Invalid("name must be 1 to 64 printable ASCII characters.")
 	case p.Protocol != ProtocolMCP && p.Protocol != ProtocolJSONRPC:
 		return account.Invalid("protocol must be %q or %q.", ProtocolMCP, ProtocolJSONRPC)
-	case len(p.Token) > maxTokenBytes || !upstreamToken().MatchString(p.Token):
+	case len(p.Token) > maxTokenBytes || !upstreamToken.MatchString(p.Token):
 		return account.Invalid("upstream_token must be at most %d ASCII characters, with no spaces.", maxTokenBytes)
 	case p.DefaultPrice > maxCents:
 		return account.Invalid("default_price_cents must be at most %s.", maxCents)

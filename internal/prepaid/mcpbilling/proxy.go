@@ -110,11 +110,8 @@ func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim
 		return nil, meta, err
 	}
 
-	var hold pgx.Batch
-	var available int64
-	ledger.Hold(&hold, id, consumer, b.units(price), &available)
-	// If a crash forgets the hold, the entry takes the price from the balance instead.
-	if err := b.Lanes.Quick.Run(ctx, consumer, &hold); err != nil {
+	available, err := ledger.Hold(ctx, b.Pool, id, consumer, b.units(price))
+	if err != nil {
 		return nil, meta, b.explainDebit(c, err, consumer, price)
 	}
 	remaining := available - b.units(price)

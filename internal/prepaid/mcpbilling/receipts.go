@@ -91,7 +91,7 @@ var errNoReceipt = account.NotFound("No receipt with this id opens to this key o
 
 // findReceipt returns a receipt to one of its parties, or without its usage to whoever has its secret.
 func (b *Billing) findReceipt(ctx context.Context, id, reader, secret string) (stored, error) {
-	if !receiptID().MatchString(id) {
+	if !receiptID.MatchString(id) {
 		return stored{}, errNoReceipt
 	}
 	hasSecret := hmac.Equal([]byte(secret), []byte(b.linkSecret(id)))

@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -75,8 +74,8 @@ type Verdict struct {
 }
 
 var (
-	receiptID       = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^rcpt_[0-9a-f]{16,}$`) })
-	signatureFormat = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[0-9a-f]{64}$`) })
+	receiptID       = regexp.MustCompile(`^rcpt_[0-9a-f]{16,}$`)
+	signatureFormat = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
 // Verify judges a receipt by its own members and nothing else.
@@ -92,9 +91,9 @@ func (s signer) Verify(submitted jsontext.Value, now time.Time) Verdict {
 		verdict.Reason = "missing_fields"
 	case strings.Contains(strings.Join(r.signedFields(), ""), "|"):
 		verdict.Reason = "ambiguous_fields"
-	case !receiptID().MatchString(r.ID):
+	case !receiptID.MatchString(r.ID):
 		verdict.Reason = "bad_receipt_id"
-	case !signatureFormat().MatchString(r.Signature):
+	case !signatureFormat.MatchString(r.Signature):
 		verdict.Reason = "bad_signature_format"
 	case !s.signed(r):
 		verdict.Reason = "signature_mismatch"

@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
-	"sync"
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
@@ -25,7 +24,7 @@ const (
 )
 
 // A tool's name travels in headers.
-var toolName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`) })
+var toolName = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
 
 // toolSettings are what a provider says of a tool.
 type toolSettings struct {
@@ -56,7 +55,7 @@ func (b *Billing) putTool(c *gin.Context, caller account.Caller) error {
 	ctx, name := c.Request.Context(), c.Param("tool_name")
 	upstreamName := cmp.Or(settings.UpstreamName, name)
 	switch {
-	case !toolName().MatchString(name) || !toolName().MatchString(upstreamName):
+	case !toolName.MatchString(name) || !toolName.MatchString(upstreamName):
 		return account.Invalid("A tool's name must be 1 to 128 letters, digits, dots, hyphens and underscores.")
 	case len(settings.Description) > maxDescriptionBytes || strings.ContainsRune(settings.Description, 0):
 		return account.Invalid("description must be text of at most %d bytes.", maxDescriptionBytes)
@@ -104,7 +103,7 @@ func (b *Billing) listTools(c *gin.Context, _ account.Caller) error {
 		return err
 	}
 	after := c.Query("after")
-	if after != "" && !toolName().MatchString(after) {
+	if after != "" && !toolName.MatchString(after) {
 		return account.Invalid("after must be a tool's name.")
 	}
 	rows, _ := b.Pool.Query(c.Request.Context(), `
@@ -146,13 +145,13 @@ func (b *Billing) findOffer(ctx context.Context, choice toolChoice) (o offer, er
 		return o, errNoChoice
 	case err == nil:
 		sql, key = query+`t.id = $1`, id
-	case choice.ToolID == "" && toolName().MatchString(choice.ToolName):
+	case choice.ToolID == "" && toolName.MatchString(choice.ToolName):
 		sql, key = query+`t.name = $1`, choice.ToolName
 	default:
 		return o, errNoTool
 	}
 	var active bool
-	err = b.Lanes.Quick.Scan(ctx, "", sql, []any{key},
+	err = b.Pool.QueryRow(ctx, sql, key).Scan(
 		&o.ID, &o.Name, &o.Description, &o.Price, &o.ProviderID, &o.Provider, &o.upstreamName, &o.endpoint, &o.protocol, &o.sealedToken, &active)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):

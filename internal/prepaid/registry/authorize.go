@@ -109,10 +109,7 @@ func (r Registry) queueIssue(batch *pgx.Batch, t token) {
 		case available < t.Amount:
 			return account.Short(r.Book, available, t.Amount)
 		case !hasRoom:
-			return &httpapi.Error{
-				Status: http.StatusTooManyRequests, Code: account.CodeLimitReached, Retryable: true,
-				Reason: fmt.Sprintf("The caller holds %d unused tokens, or %d unsettled ones. Settle or release one first.", maxUnusedTokens, maxLiveTokens),
-			}
+			return account.OverLimit(0, "The caller holds %d unused tokens, or %d unsettled ones. Settle or release one first.", maxUnusedTokens, maxLiveTokens)
 		}
 		return nil
 	})

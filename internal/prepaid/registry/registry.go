@@ -68,7 +68,7 @@ func (r Registry) once(c *gin.Context, caller account.Caller, body []byte, prepa
 		if err != nil {
 			return nil, err
 		}
-		return reply, claim.CommitUnlessRefused(c.Request.Context(), &batch, reply)
+		return reply, claim.Commit(c.Request.Context(), &batch, reply)
 	})
 	if conflict, ok := account.KeyConflict(err); ok {
 		conflict.Status = http.StatusUnprocessableEntity

@@ -64,7 +64,7 @@ func (r Registry) settle(c *gin.Context, caller account.Caller) error {
 	}
 	var transaction *string
 	if moved.ID == uuid.Nil {
-		if moved, err = queryToken(ctx, r.Lanes.Quick, "", selectToken, id); err != nil {
+		if moved, err = scanToken(r.Pool.QueryRow(ctx, selectToken, id)); err != nil {
 			return err
 		}
 		if moved.Caller != caller.Account || moved.Status != a2a.Settled {
@@ -103,7 +103,7 @@ func (r Registry) releaseOnce(c *gin.Context, caller account.Caller, body []byte
 // finish gives the caller's open token its final status, and pays it if that is settled.
 // A payee's account opens with its first payment. It returns no token if it changed none.
 func (r Registry) finish(ctx context.Context, id uuid.UUID, caller string, end a2a.Status, taskID string) (token, error) {
-	return queryToken(ctx, r.Lanes.Durable, caller, `
+	return scanToken(r.Pool.QueryRow(ctx, `
 		WITH finished AS (
 			UPDATE prepaid_tokens SET stage = $3::prepaid_token_stage, task_id = nullif($4, ''), settled_at = CASE WHEN $3::prepaid_token_stage = 'settled' THEN now() END
 			WHERE id = $1 AND caller = $2 AND `+isLive+`
@@ -113,7 +113,7 @@ func (r Registry) finish(ctx context.Context, id uuid.UUID, caller string, end a
 		), paid AS (
 			INSERT INTO prepaid_entries (kind, reference, debit, credit, amount)
 			SELECT 'a2a', id, caller, payee, amount FROM finished WHERE status = 'settled'
-		) SELECT * FROM finished`, id[:], caller, string(end), taskID)
+		) SELECT * FROM finished`, id[:], caller, string(end), taskID))
 }
 
 func queueRelease(batch *pgx.Batch, id uuid.UUID, caller string) {

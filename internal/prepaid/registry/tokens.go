@@ -16,7 +16,6 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/pipeline"
 )
 
 // A token is a stored payment token. The zero value is none.
@@ -50,20 +49,6 @@ func scanToken(row pgx.Row) (t token, err error) {
 	if errors.Is(err, pgx.ErrNoRows) {
 		err = nil
 	}
-	return t, err
-}
-
-func queueToken(batch *pgx.Batch, into *token, sql string, args ...any) {
-	batch.Queue(sql, args...).QueryRow(func(row pgx.Row) (err error) {
-		*into, err = scanToken(row)
-		return err
-	})
-}
-
-func queryToken(ctx context.Context, lane *pipeline.Pipeline, caller, sql string, args ...any) (t token, err error) {
-	var batch pgx.Batch
-	queueToken(&batch, &t, sql, args...)
-	err = lane.Run(ctx, caller, &batch)
 	return t, err
 }
 

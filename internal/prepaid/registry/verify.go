@@ -6,7 +6,6 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
@@ -58,18 +57,17 @@ func (r Registry) verify(c *gin.Context) error {
 
 // consume marks an authorized token as verified, if it is for the target, and returns it as it then is.
 // A freeze keeps it unmarked, since work done for it could not be paid.
-// A crash may forget the mark, which decides nothing: a verified token can still be released.
 func (r Registry) consume(ctx context.Context, id uuid.UUID, target *string) (found token, frozen bool, err error) {
-	found, err = queryToken(ctx, r.Lanes.Quick, "", `
+	found, err = scanToken(r.Pool.QueryRow(ctx, `
 		UPDATE prepaid_tokens SET verified = true
 		WHERE id = $1 AND NOT verified AND `+isLive+` AND ($2::text IS NULL OR $2 = $3 || payee) AND NOT `+frozenNow+`
-		RETURNING `+tokenColumns, id[:], target, r.Book.DID(""))
+		RETURNING `+tokenColumns, id[:], target, r.Book.DID("")))
 	if err != nil || found.ID != uuid.Nil {
 		return found, false, err
 	}
-	var batch pgx.Batch
-	batch.Queue(`SELECT ` + frozenNow).QueryRow(func(row pgx.Row) error { return row.Scan(&frozen) })
-	queueToken(&batch, &found, selectToken, id)
-	err = r.Lanes.Quick.Run(ctx, "", &batch)
+	if err := r.Pool.QueryRow(ctx, `SELECT `+frozenNow).Scan(&frozen); err != nil {
+		return found, false, err
+	}
+	found, err = scanToken(r.Pool.QueryRow(ctx, selectToken, id))
 	return found, frozen, err
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/sdk/x402"
@@ -50,12 +51,13 @@ func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
 	if !verdict.IsValid {
 		return t.demand(c, amount, verdict.InvalidReason, verdict.InvalidMessage)
 	}
-	if err := t.deposits.Take(verdict.Payer, 1, time.Now()); err != nil {
-		return err
+	rate := ratelimit.Rate{Burst: maxHourlyDeposits, Period: time.Hour}
+	if wait := t.deposits.Take(verdict.Payer, rate, 1, time.Now()); wait > 0 {
+		return account.OverLimit(wait, "An account may deposit %d times in an hour.", maxHourlyDeposits)
 	}
 	settled, _ := t.config.Settler.Settle(ctx, &request, caller, "")
 	if settled.Transaction == "" { // Nothing was sent, so it cost no fee.
-		t.deposits.Adjust(verdict.Payer, -1, time.Now())
+		t.deposits.Charge(verdict.Payer, rate, -1, time.Now())
 	}
 	header, err := x402.EncodeHeader(settled)
 	if err != nil {

@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"math/big"
-	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/stellar/go-stellar-sdk/keypair"
@@ -17,6 +16,7 @@ import (
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/ledger"
 	"github.com/souk402/souk/sdk/landing"
@@ -51,7 +51,7 @@ type Config struct {
 type Treasury struct {
 	*account.Accounts
 	config   Config
-	deposits *account.Quota
+	deposits *ratelimit.Limiter // by payer
 	finder   *landing.Finder
 	wake     chan struct{}
 	auditor  Auditor
@@ -63,7 +63,7 @@ type Treasury struct {
 func New(accounts *account.Accounts, cfg Config) *Treasury {
 	return &Treasury{
 		Accounts: accounts, config: cfg,
-		deposits: account.NewQuota(maxHourlyDeposits, time.Hour, fmt.Sprintf("An account may deposit %d times in an hour.", maxHourlyDeposits)),
+		deposits: ratelimit.New(),
 		finder:   landing.NewFinder(accounts.RPC, accounts.Book.Network), wake: make(chan struct{}, 1),
 		auditor: Auditor{Pool: accounts.Pool, RPC: accounts.RPC, Book: accounts.Book}, witness: postgres.NewWitness(accounts.Pool),
 	}

@@ -117,10 +117,7 @@ func (t *Treasury) checkPace(ctx context.Context, owner string) error {
 	if err != nil || recent < maxHourlyWithdrawals {
 		return err
 	}
-	return &httpapi.Error{
-		Status: http.StatusTooManyRequests, Code: account.CodeLimitReached, Retryable: true,
-		Reason: fmt.Sprintf("An account may withdraw %d times in an hour.", maxHourlyWithdrawals),
-	}
+	return account.OverLimit(0, "An account may withdraw %d times in an hour.", maxHourlyWithdrawals)
 }
 
 // checkPayable spares the owner a minute's wait for the refund of a withdrawal that cannot succeed.

@@ -1,22 +1,43 @@
-// Prepaid measures billed calls a second, with many payers and one payee, beside pgbench's
-// TPC-B-like transaction on the same durable Postgres in the same run. Then it times every
-// prepaid route, command and job, on those tables and on ones with a million entries.
+// Prepaid measures billed calls a second, with many payers and one payee, on a durable Postgres.
+// The target is ten times what the chain can settle.
 //
 // Everything shares this machine: Postgres, the souk binary, the callers and the tool's server.
 package main
 
 import (
 	"context"
+	"crypto/rand"
 	"flag"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/souk402/souk/internal/prepaid/a2a"
+	"github.com/souk402/souk/internal/prepaid/mcpbilling"
+	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/test/harness"
 )
 
 var (
-	only       = flag.String("only", "", "rates or interfaces; by default, both")
 	payerCount = flag.Int("payers", 256, "accounts that pay")
-	clients    = flag.Int("clients", 32, "calls in flight; also pgbench's clients and scale")
-	rounds     = flag.Int("rounds", 3, "turns that each workload gets; the median is reported")
-	seconds    = flag.Int("seconds", 2, "length of a turn")
-	entries    = flag.Int("entries", 1_000_000, "entries in the large ledger; a multiple of 200,000. The small one has a thousandth")
+	clients    = flag.Int("clients", 32, "calls in flight")
+	seconds    = flag.Int("seconds", 6, "how long each workload runs")
+)
+
+const (
+	// targetRate is ten times what all of Stellar carries: about 245 transfers in a five-second ledger.
+	targetRate = 500
+	// Every call costs a twentieth of a cent.
+	price      = "0.0005"
+	priceUnits = sandbox.Unit / 2000
+	toolCall   = `{"tool_name":"echo","input":{"text":"hello"}}`
 )
 
 func main() {
@@ -25,10 +46,82 @@ func main() {
 	r := new(rig)
 	defer r.close()
 	r.start(ctx)
-	if *only != "interfaces" {
-		r.compareRates(ctx)
+	payers := make([]*account, *payerCount)
+	var funding sync.WaitGroup
+	for i := range payers {
+		funding.Go(func() { payers[i] = r.newAccount(ctx) })
 	}
-	if *only != "rates" {
-		r.timeInterfaces(ctx)
+	funding.Wait()
+
+	workloads := []struct {
+		name string
+		call func(*account)
+	}{
+		{"MCP proxy call", func(payer *account) { r.post(ctx, mcpbilling.ProxyPath, payer.key, toolCall, "") }},
+		{"MCP proxy call with an Idempotency-Key", func(payer *account) { r.post(ctx, mcpbilling.ProxyPath, payer.key, toolCall, rand.Text()) }},
+		{"MCP metering event", func(payer *account) { r.post(ctx, mcpbilling.Path+"/meter", payer.key, toolCall, "") }},
+		{"A2A token: authorize, verify, settle", func(payer *account) { r.payByToken(ctx, payer) }},
 	}
+	var billed int64
+	rates := make([]float64, len(workloads))
+	harness.Table("Workload", "A second", "p50", "p99")
+	for i, w := range workloads {
+		var latencies harness.Times
+		took := harness.Timed(func() { latencies = load(payers, w.call) })
+		rates[i], billed = float64(len(latencies))/took.Seconds(), billed+int64(len(latencies))
+		harness.Row(w.name, rates[i], latencies.Median(), latencies.Percentile(99))
+	}
+
+	want := r.payee.Book.Decimal(1000*sandbox.Unit + billed*priceUnits)
+	if got := harness.Must(r.payee.Summary(ctx)).Available; got != want {
+		panic("the payee has " + got + ", not " + want)
+	}
+	harness.Run(r.env, "prepaid", "reconcile")
+	fmt.Printf("%d payers, one payee, %d clients. All %d calls reached the payee, and the ledger reconciles.\n", *payerCount, *clients, billed)
+	for i, w := range workloads {
+		harness.AtLeast(w.name+", a second", rates[i], targetRate)
+	}
+}
+
+// load makes calls for each payer in turn, and returns how long each call took.
+func load(payers []*account, call func(*account)) harness.Times {
+	deadline := time.Now().Add(time.Duration(*seconds) * time.Second)
+	var next atomic.Int64
+	var running sync.WaitGroup
+	latencies := make([]harness.Times, *clients)
+	for i := range latencies {
+		running.Go(func() {
+			for time.Now().Before(deadline) {
+				latencies[i].Time(func() { call(payers[int(next.Add(1))%len(payers)]) })
+			}
+		})
+	}
+	running.Wait()
+	return slices.Concat(latencies...)
+}
+
+func (r *rig) payByToken(ctx context.Context, payer *account) {
+	var issued a2a.Authorization
+	target := `"target_agent_did":"` + r.payee.did + `"`
+	harness.Check(json.Unmarshal(r.post(ctx, a2a.RegistryPath+"/authorize", payer.Bearer, `{`+target+`,"amount":"`+price+`"}`, ""), &issued))
+	r.post(ctx, a2a.RegistryPath+"/verify", "", `{`+target+`,"token":"`+issued.Token+`"}`, "")
+	r.post(ctx, a2a.RegistryPath+"/settle", payer.Bearer, `{"token":"`+issued.Token+`"}`, "")
+}
+
+// post returns the answer's body, and panics unless the request succeeded.
+func (r *rig) post(ctx context.Context, path, bearer, body, idempotencyKey string) []byte {
+	req := harness.Must(http.NewRequestWithContext(ctx, http.MethodPost, r.souk.URL+path, strings.NewReader(body)))
+	req.Header.Set("Authorization", "Bearer "+bearer)
+	req.Header.Set("Content-Type", "application/json")
+	if idempotencyKey != "" {
+		req.Header.Set("Idempotency-Key", idempotencyKey)
+	}
+	resp, err := harness.Client.Do(req)
+	harness.Check(err)
+	defer resp.Body.Close()
+	answer := harness.Must(io.ReadAll(resp.Body))
+	if resp.StatusCode/100 != 2 {
+		panic(fmt.Sprintf("%s answered %d: %.500s", path, resp.StatusCode, answer))
+	}
+	return answer
 }

@@ -26,20 +26,17 @@ import (
 // An account is signed in, has made a real deposit, and has a consumer key.
 type account struct {
 	*client.Wallet
-	owner    *keypair.Full
 	did, key string
 }
 
-// A rig is the service, and a payee that sells an instant tool and an instant agent.
+// A rig is the service, and a payee that sells a tool which answers at once.
 type rig struct {
 	database *harness.Database
 	network  *sandbox.Network
 	chain    buyer.Chain
 	env      harness.Env
 	souk     *harness.Server
-	treasury *keypair.Full
 	payee    *account
-	shop     string // the URL of its server
 	closers  []func()
 }
 
@@ -65,44 +62,31 @@ func (r *rig) start(ctx context.Context) {
 		Network: stellar.Testnet, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()},
 		RPC: harness.Must(stellarrpc.New(stellar.Testnet.Passphrase, node.URL)),
 	}
-	r.treasury = r.newKey(0)
 	r.env = harness.Env{
 		"DATABASE_URL": r.database.URL(), "DATA_DIR": r.database.Dir, "TESTNET_RPC_URL": node.URL, "TESTNET_SPONSOR_SECRET": r.newKey(0).Seed(),
 		"TESTNET_CHANNEL_COUNT": "64", "BAZAAR_ENABLED": "false", "DISCOVERY_ALLOW_LOOPBACK": "true",
-		"PREPAID_ENABLED": "true", "PREPAID_TREASURY_SECRET": r.treasury.Seed(), "RECEIPT_SIGNING_SECRET": rand.Text() + rand.Text(),
+		"PREPAID_ENABLED": "true", "PREPAID_TREASURY_SECRET": r.newKey(0).Seed(), "RECEIPT_SIGNING_SECRET": rand.Text() + rand.Text(),
 	}
 	r.souk = harness.Must(harness.Serve(r.env))
 	r.closers = append(r.closers, r.souk.Kill)
 
-	r.payee, r.shop = r.newAccount(ctx), httptest.NewServer(http.HandlerFunc(serveShop)).URL
-	harness.Check(r.payee.Do(ctx, http.MethodPut, mcpbilling.Path+"/provider", r.provider(), nil))
+	r.payee = r.newAccount(ctx)
+	tool := httptest.NewServer(http.HandlerFunc(serveTool))
+	provider := mcpbilling.Provider{Name: "Echo", Endpoint: tool.URL, Protocol: mcpbilling.ProtocolJSONRPC, DefaultPrice: 500}
+	harness.Check(r.payee.Do(ctx, http.MethodPut, mcpbilling.Path+"/provider", provider, nil))
 	harness.Check(r.payee.Do(ctx, http.MethodPut, mcpbilling.Path+"/tools/echo", struct{}{}, nil))
 }
 
-func (r *rig) provider() mcpbilling.Provider {
-	return mcpbilling.Provider{Name: "Echo", Endpoint: r.shop, Protocol: mcpbilling.ProtocolJSONRPC, DefaultPrice: 500}
-}
-
-// serveShop answers as both a bare MCP server and an A2A agent.
-func serveShop(w http.ResponseWriter, req *http.Request) {
-	w.Header().Set("Content-Type", "application/json")
+func serveTool(w http.ResponseWriter, req *http.Request) {
 	var call jsonrpc.Request
-	switch {
-	case json.UnmarshalRead(req.Body, &call) != nil:
-		fmt.Fprintf(w, `{"name":"Echo","url":"http://%s"}`, req.Host)
-	case call.Method == "tools/call":
-		fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":{"content":[{"type":"text","text":"hello"}]}}`, call.ID)
-	default:
-		fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":{"kind":"message","parts":[{"kind":"text","text":"hello"}]}}`, call.ID)
-	}
+	harness.Check(json.UnmarshalRead(req.Body, &call))
+	w.Header().Set("Content-Type", "application/json")
+	fmt.Fprintf(w, `{"jsonrpc":"2.0","id":%s,"result":{"content":[{"type":"text","text":"hello"}]}}`, call.ID)
 }
 
 func (r *rig) newAccount(ctx context.Context) *account {
 	owner := r.newKey(2000 * sandbox.Unit)
 	wallet := harness.Must(client.SignIn(ctx, r.souk.URL, &buyer.Buyer{Key: owner, Max: "1", Chains: []buyer.Chain{r.chain}, HTTP: harness.Client}))
 	harness.Must(wallet.Deposit(ctx, "1000"))
-	return &account{wallet, owner, wallet.Book.DID(owner.Address()), harness.Must(wallet.NewKey(ctx, "consumer")).Secret}
+	return &account{wallet, wallet.Book.DID(owner.Address()), harness.Must(wallet.NewKey(ctx, "consumer")).Secret}
 }
-
-// reconcile panics unless the books are right.
-func (r *rig) reconcile() { harness.Run(r.env, "prepaid", "reconcile") }
