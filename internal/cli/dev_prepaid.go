@@ -5,7 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 
-	"github.com/souk402/souk/internal/prepaid/tour"
+	"github.com/souk402/souk/internal/prepaid/prepaiddemo"
 )
 
 func (d *devRun) prepaidFlags() []string {
@@ -16,7 +16,7 @@ func (d *devRun) prepaidFlags() []string {
 }
 
 func (d *devRun) showPrepaid(ctx context.Context) error {
-	agentURL, err := tour.Show(ctx, &d.Market, d.db.Pool)
+	agentURL, err := prepaiddemo.Show(ctx, &d.Market, d.db.Pool)
 	if err != nil {
 		return fmt.Errorf("prepaid sample: %w", err)
 	}

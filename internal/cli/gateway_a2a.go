@@ -14,7 +14,7 @@ import (
 
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
-	"github.com/souk402/souk/internal/prepaid/client"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/sdk/httpclient"
 )
 
@@ -49,7 +49,7 @@ func (c *gatewayA2ACmd) config() (cfg a2agateway.Config, err error) {
 		return cfg, badSetting("--max-unpaid", "it must be at least 1, since callers pay after the work")
 	}
 	for _, registry := range cfg.Registries {
-		if err := client.CheckURL(registry); err != nil {
+		if err := prepaidclient.CheckURL(registry); err != nil {
 			return cfg, badSetting("--registry or --trust", "%q: %w", registry, err)
 		}
 	}
@@ -65,7 +65,7 @@ func (c *gatewayA2ACmd) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if cfg.Card, err = client.ReadCard(ctx, httpclient.New(httpclient.Options{Timeout: time.Minute}), cmp.Or(c.Card, c.Upstream.Scheme+"://"+c.Upstream.Host)); err != nil {
+	if cfg.Card, err = prepaidclient.ReadCard(ctx, httpclient.New(httpclient.Options{Timeout: time.Minute}), cmp.Or(c.Card, c.Upstream.Scheme+"://"+c.Upstream.Host)); err != nil {
 		return err
 	}
 	return c.serve(ctx, c.Port, func(listener net.Listener, pool *pgxpool.Pool) error {

@@ -8,7 +8,7 @@ import (
 	"os"
 
 	"github.com/souk402/souk/internal/platform/terminal"
-	"github.com/souk402/souk/internal/prepaid/client"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
@@ -21,13 +21,13 @@ func (c *Pay) hireAgent(ctx context.Context, b *buyer.Buyer, request buyer.Reque
 	if c.Method != "" || request.Tool != nil || len(request.Header) > 0 {
 		return badSetting("--a2a", "it takes no body, --method, --tool or --header")
 	}
-	wallet, err := client.SignIn(ctx, c.URL, b)
+	wallet, err := prepaidclient.SignIn(ctx, c.URL, b)
 	if err != nil {
 		return err
 	}
-	hire, err := wallet.Hire(ctx, client.Order{AgentURL: request.URL, Text: c.A2A, Payee: c.Payee, Patience: c.Wait})
+	hire, err := wallet.Hire(ctx, prepaidclient.Order{AgentURL: request.URL, Text: c.A2A, Payee: c.Payee, Patience: c.Wait})
 	switch {
-	case errors.Is(err, client.ErrNoPayee):
+	case errors.Is(err, prepaidclient.ErrNoPayee):
 		return fmt.Errorf("%w; name it with --payee", err)
 	case err != nil && hire.Result == nil:
 		return err

@@ -13,9 +13,9 @@ import (
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid"
-	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/client"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/sdk/stellar"
 )
@@ -71,7 +71,7 @@ func (s *service) prepaidConfig() (cfg prepaid.Config, err error) {
 	}
 	cfg.PublicURL, err = publicURL(settings.PrepaidPublicURL, settings.Host, settings.Port)
 	if err == nil {
-		_, err = account.Domain(cfg.PublicURL)
+		_, err = prepaidapi.Domain(cfg.PublicURL)
 	}
 	if err != nil {
 		return cfg, badSetting("PREPAID_PUBLIC_URL", "%w", err)
@@ -97,10 +97,10 @@ func (p prepaidSettings) prepaidAsset(accepted []stellar.Asset) (stellar.Asset, 
 // publicURL returns the URL that was set, or else that of a listener on loopback.
 func publicURL(set, host string, port uint16) (string, error) {
 	if set != "" {
-		return strings.TrimRight(set, "/"), client.CheckURL(set)
+		return strings.TrimRight(set, "/"), prepaidclient.CheckURL(set)
 	}
 	direct := "http://" + net.JoinHostPort(host, strconv.Itoa(int(port)))
-	if client.CheckURL(direct) != nil {
+	if prepaidclient.CheckURL(direct) != nil {
 		return "", errors.New("set it to the https URL at which users reach this service")
 	}
 	return direct, nil

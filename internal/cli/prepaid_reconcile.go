@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/platform/terminal"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 )
 
@@ -69,7 +69,7 @@ func (c *prepaidReconcileCmd) Run(ctx context.Context) error {
 	})
 }
 
-func (c *prepaidReconcileCmd) print(book ledger.Book, report treasury.Report) error {
+func (c *prepaidReconcileCmd) print(book prepaidapi.Book, report treasury.Report) error {
 	if c.JSON {
 		return printJSON(report)
 	}
@@ -91,7 +91,7 @@ func (c *prepaidReconcileCmd) print(book ledger.Book, report treasury.Report) er
 	return nil
 }
 
-func printTransfers(book ledger.Book, transfers []treasury.Transfer) {
+func printTransfers(book prepaidapi.Book, transfers []treasury.Transfer) {
 	for _, t := range transfers {
 		direction, amount := "from", t.Amount
 		if amount < 0 {

@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/souk402/souk/internal/platform/terminal"
-	"github.com/souk402/souk/internal/prepaid/client"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 )
 
 type Prepaid struct {
@@ -29,12 +29,12 @@ type walletFlags struct {
 }
 
 // use signs in, and prints what the action returns: the value with --json, or else the sentence.
-func (f walletFlags) use(ctx context.Context, action func(*client.Wallet) (any, string, error)) error {
+func (f walletFlags) use(ctx context.Context, action func(*prepaidclient.Wallet) (any, string, error)) error {
 	b, err := payerFlags{PayerSecret: f.PayerSecret, Max: "0", Pubnet: f.Pubnet, chainSettings: f.chainSettings}.buyer()
 	if err != nil {
 		return err
 	}
-	wallet, err := client.SignIn(ctx, f.URL, b)
+	wallet, err := prepaidclient.SignIn(ctx, f.URL, b)
 	if err != nil {
 		return advise(err)
 	}
@@ -54,7 +54,7 @@ type prepaidBalanceCmd struct {
 }
 
 func (c *prepaidBalanceCmd) Run(ctx context.Context) error {
-	return c.use(ctx, func(w *client.Wallet) (any, string, error) {
+	return c.use(ctx, func(w *prepaidclient.Wallet) (any, string, error) {
 		summary, err := w.Summary(ctx)
 		return summary, fmt.Sprintf("%s %s is available to %s", summary.Available, summary.Currency, summary.DID), err
 	})
@@ -67,7 +67,7 @@ type prepaidDepositCmd struct {
 }
 
 func (c *prepaidDepositCmd) Run(ctx context.Context) error {
-	return c.use(ctx, func(w *client.Wallet) (any, string, error) {
+	return c.use(ctx, func(w *prepaidclient.Wallet) (any, string, error) {
 		deposit, err := w.Deposit(ctx, c.Amount)
 		return deposit, fmt.Sprintf("Deposited %s %s in transaction %s.", deposit.Amount, deposit.Currency, deposit.Transaction), err
 	})
@@ -80,7 +80,7 @@ type prepaidWithdrawCmd struct {
 }
 
 func (c *prepaidWithdrawCmd) Run(ctx context.Context) error {
-	return c.use(ctx, func(w *client.Wallet) (any, string, error) {
+	return c.use(ctx, func(w *prepaidclient.Wallet) (any, string, error) {
 		withdrawal, err := w.Withdraw(ctx, c.Amount)
 		return withdrawal, fmt.Sprintf("Withdrew %s %s in transaction %s.", withdrawal.Amount, withdrawal.Currency, withdrawal.Transaction), err
 	})
@@ -93,7 +93,7 @@ type prepaidKeyCmd struct {
 }
 
 func (c *prepaidKeyCmd) Run(ctx context.Context) error {
-	return c.use(ctx, func(w *client.Wallet) (any, string, error) {
+	return c.use(ctx, func(w *prepaidclient.Wallet) (any, string, error) {
 		key, err := w.NewKey(ctx, c.Kind)
 		return key, key.Secret, err
 	})

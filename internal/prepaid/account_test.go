@@ -17,14 +17,15 @@ import (
 
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/client"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
 func (w *world) signedChallenge(address string, signers ...*keypair.Full) object {
-	challenge := w.get(account.Path+"/auth?account="+address, "").want(200).text("transaction")
+	challenge := w.get(prepaidapi.Path+"/auth?account="+address, "").want(200).text("transaction")
 	tx, _ := must(txnbuild.TransactionFromXDR(challenge)).Transaction()
 	return object{"transaction": must(must(tx.Sign(w.Passphrase(), signers...)).Base64())}
 }
@@ -33,16 +34,16 @@ func TestSigningInTakesTheAccountsSigners(t *testing.T) {
 	w := newWorld(t)
 	owner, first, second := w.NewAccount(0), keypair.MustRandom(), keypair.MustRandom()
 	signIn := func(address string, signers ...*keypair.Full) answer {
-		return w.post(account.Path+"/auth", "", w.signedChallenge(address, signers...))
+		return w.post(prepaidapi.Path+"/auth", "", w.signedChallenge(address, signers...))
 	}
 
 	signIn(owner.Address()).want(401)
 	signIn(owner.Address(), first).want(401)
 	signIn(first.Address(), first).want(401, "does not exist")
 	proof := w.signedChallenge(owner.Address(), owner)
-	token := w.post(account.Path+"/auth", "", proof).want(200).text("token")
-	w.get(account.Path+"/account", token).want(200, `"did":"did:pkh:stellar:testnet:`+owner.Address(), `"available":"0"`)
-	w.post(account.Path+"/auth", "", proof).want(200, token)
+	token := w.post(prepaidapi.Path+"/auth", "", proof).want(200).text("token")
+	w.get(prepaidapi.Path+"/account", token).want(200, `"did":"did:pkh:stellar:testnet:`+owner.Address(), `"available":"0"`)
+	w.post(prepaidapi.Path+"/auth", "", proof).want(200, token)
 
 	w.SetSigners(owner.Address(), 2, map[string]byte{owner.Address(): 0, first.Address(): 1, second.Address(): 1})
 	signIn(owner.Address(), owner).want(401)
@@ -51,9 +52,9 @@ func TestSigningInTakesTheAccountsSigners(t *testing.T) {
 
 	host := strings.TrimPrefix(w.url, "http://")
 	foreign := must(txnbuild.BuildChallengeTx(first.Seed(), owner.Address(), host, host, w.Passphrase(), time.Minute, nil))
-	w.post(account.Path+"/auth", "", object{"transaction": must(must(foreign.Sign(w.Passphrase(), second)).Base64())}).want(401, "not a current challenge")
-	w.post(account.Path+"/auth", "", object{"transaction": "AAAA"}).want(401)
-	w.get(account.Path+"/auth?account="+w.USDC(), "").want(400)
+	w.post(prepaidapi.Path+"/auth", "", object{"transaction": must(must(foreign.Sign(w.Passphrase(), second)).Base64())}).want(401, "not a current challenge")
+	w.post(prepaidapi.Path+"/auth", "", object{"transaction": "AAAA"}).want(401)
+	w.get(prepaidapi.Path+"/auth?account="+w.USDC(), "").want(400)
 
 	w.SetFaults(func(sandbox.Request) sandbox.Fault { return sandbox.Unavailable })
 	signIn(owner.Address(), first, second).want(503, "service_unavailable")
@@ -64,11 +65,11 @@ func TestClientSignsOnlyTheChallengeOfTheServiceItAsked(t *testing.T) {
 	relay := httptest.NewServer(httputil.NewSingleHostReverseProxy(must(url.Parse(w.url))))
 	defer relay.Close()
 	b := w.buyer(w.NewAccount(0))
-	if _, err := client.SignIn(t.Context(), relay.URL, b); err == nil || !strings.Contains(err.Error(), "unsafe to sign") {
+	if _, err := prepaidclient.SignIn(t.Context(), relay.URL, b); err == nil || !strings.Contains(err.Error(), "unsafe to sign") {
 		t.Errorf("through a relay: %v", err)
 	}
 	b.Chains[0].Assets[0].Contract = w.XLM()
-	if _, err := client.SignIn(t.Context(), w.url, b); !errors.Is(err, buyer.ErrAsset) {
+	if _, err := prepaidclient.SignIn(t.Context(), w.url, b); !errors.Is(err, buyer.ErrAsset) {
 		t.Errorf("with another asset: %v", err)
 	}
 }
@@ -76,7 +77,7 @@ func TestClientSignsOnlyTheChallengeOfTheServiceItAsked(t *testing.T) {
 func TestEachCredentialDoesOnlyItsJob(t *testing.T) {
 	w := newWorld(t)
 	u, other := w.newUser(dollar), w.newUser(0)
-	agent := w.post(account.Path+"/agent-token", u.consumer, nil).want(200).text("token")
+	agent := w.post(prepaidapi.Path+"/agent-token", u.consumer, nil).want(200).text("token")
 	jwtKey := w.accounts.Keys.Key("agent tokens")
 	forge := func(method jwt.SigningMethod, key any, life time.Duration) string {
 		return must(jwt.NewWithClaims(method, jwt.MapClaims{"sub": u.address, "iss": w.url, "owner": true, "exp": time.Now().Add(life).Unix()}).SignedString(key))
@@ -110,18 +111,18 @@ func TestEachCredentialDoesOnlyItsJob(t *testing.T) {
 	var brief string
 	waitfor.True(t, "a brief token to be taken", func() bool {
 		brief = forge(jwt.SigningMethodHS256, jwtKey[:], 2*time.Second)
-		return w.get(account.Path+"/account", brief).status == 200
+		return w.get(prepaidapi.Path+"/account", brief).status == 200
 	})
-	waitfor.True(t, "it to expire, though it is remembered", func() bool { return w.get(account.Path+"/account", brief).status == 401 })
+	waitfor.True(t, "it to expire, though it is remembered", func() bool { return w.get(prepaidapi.Path+"/account", brief).status == 401 })
 
 	key := must(u.NewKey(t.Context(), "consumer"))
-	if listed := w.get(account.Path+"/keys", u.Bearer).want(200, key.ID.String()); strings.Contains(string(listed.body), "spk_") {
+	if listed := w.get(prepaidapi.Path+"/keys", u.Bearer).want(200, key.ID.String()); strings.Contains(string(listed.body), "spk_") {
 		t.Errorf("the list shows a secret: %s", listed.body)
 	}
-	w.send(http.MethodDelete, account.Path+"/keys/"+key.ID.String(), other.Bearer, nil).want(404)
-	w.get(account.Path+"/account", key.Secret).want(200, `"available":"1"`)
-	w.send(http.MethodDelete, account.Path+"/keys/"+key.ID.String(), u.Bearer, nil).want(204)
-	w.get(account.Path+"/account", key.Secret).want(401)
+	w.send(http.MethodDelete, prepaidapi.Path+"/keys/"+key.ID.String(), other.Bearer, nil).want(404)
+	w.get(prepaidapi.Path+"/account", key.Secret).want(200, `"available":"1"`)
+	w.send(http.MethodDelete, prepaidapi.Path+"/keys/"+key.ID.String(), u.Bearer, nil).want(204)
+	w.get(prepaidapi.Path+"/account", key.Secret).want(401)
 }
 
 func TestStatementShowsOnlyTheAccountsOwnSide(t *testing.T) {
@@ -130,13 +131,13 @@ func TestStatementShowsOnlyTheAccountsOwnSide(t *testing.T) {
 	w.settle(payer, w.authorize(payer, payee, "0.25"), true).want(200)
 
 	var lines []account.Line
-	w.check(payer.Do(t.Context(), http.MethodGet, account.Path+"/entries", nil, &lines))
+	w.check(payer.Do(t.Context(), http.MethodGet, prepaidapi.Path+"/entries", nil, &lines))
 	if len(lines) != 2 || lines[0].Amount != "-0.25" || lines[0].Counterparty != payee.address || lines[1].Amount != "1" {
 		t.Fatalf("got %+v", lines)
 	}
-	w.get(fmt.Sprint(account.Path, "/entries?before=", lines[0].ID), payer.Bearer).want(200, `[{"id":1,"kind":"deposit"`)
-	w.get(fmt.Sprint(account.Path, "/entries?before=", lines[0].ID), payee.Bearer).want(200, `[]`)
-	w.get(account.Path+"/entries?limit=0", payer.Bearer).want(422)
+	w.get(fmt.Sprint(prepaidapi.Path, "/entries?before=", lines[0].ID), payer.Bearer).want(200, `[{"id":1,"kind":"deposit"`)
+	w.get(fmt.Sprint(prepaidapi.Path, "/entries?before=", lines[0].ID), payee.Bearer).want(200, `[]`)
+	w.get(prepaidapi.Path+"/entries?limit=0", payer.Bearer).want(422)
 }
 
 func TestRateLimitIsEachAccountsOwn(t *testing.T) {

@@ -25,7 +25,7 @@ import (
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
-	"github.com/souk402/souk/internal/prepaid/client"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/migrations"
 	"github.com/souk402/souk/sdk/buyer"
 )
@@ -91,7 +91,7 @@ func (w *world) openShop(legacy bool, change func(*a2agateway.Config), extension
 	listener := must(new(net.ListenConfig).Listen(w.t.Context(), "tcp", "127.0.0.1:0"))
 	s.url = "http://" + listener.Addr().String()
 	config := a2agateway.Config{
-		Upstream: must(url.Parse(endpoint.URL)), Card: must(client.ReadCard(w.t.Context(), http.DefaultClient, s.upstream.URL)),
+		Upstream: must(url.Parse(endpoint.URL)), Card: must(prepaidclient.ReadCard(w.t.Context(), http.DefaultClient, s.upstream.URL)),
 		PublicURL: s.url, DID: s.owner.did, Price: a2a.Price{Rate: "0.01", Currency: "USDC", Model: a2a.PerRequest, Required: true},
 		Registries: []string{w.url + "/"}, MaxUnpaid: 2, Pool: w.db,
 	}
@@ -124,7 +124,7 @@ func TestCallerPaysAnOfficialAgentOnlyForDelivery(t *testing.T) {
 			s, payer := w.openShop(legacy, nil), w.newUser(dollar)
 			// There are more failures, and more paid calls, than the gateway lets a caller owe for.
 			for _, text := range []string{"error", "task fail", "task fail", "one", "task two", "three", "four"} {
-				hire, err := payer.Hire(t.Context(), client.Order{AgentURL: s.url, Text: text, Patience: time.Minute})
+				hire, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: text, Patience: time.Minute})
 				if fails := text == "error" || text == "task fail"; fails {
 					if hire.Paid || err == nil || !strings.Contains(err.Error(), "did not deliver") {
 						t.Errorf("%s: got %+v, %v", text, hire, err)
@@ -138,7 +138,7 @@ func TestCallerPaysAnOfficialAgentOnlyForDelivery(t *testing.T) {
 			if released := w.get(myTokensPath+"?status=released", payer.Bearer).at().([]any); len(released) != 3 || s.leaked.Load() {
 				t.Errorf("%d tokens were released; the agent saw a token: %v", len(released), s.leaked.Load())
 			}
-			if free, err := payer.Hire(t.Context(), client.Order{AgentURL: s.upstream.URL, Text: "gratis", Patience: time.Minute}); err != nil || free.Paid || free.Text != "GRATIS" {
+			if free, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.upstream.URL, Text: "gratis", Patience: time.Minute}); err != nil || free.Paid || free.Text != "GRATIS" {
 				t.Errorf("a free agent gave %+v, %v", free, err)
 			}
 		})
@@ -152,7 +152,7 @@ func TestOfficialAgentStatesItsOwnPrice(t *testing.T) {
 	price := sdk.AgentExtension{URI: a2a.ExtensionURI, Required: true, Params: object{"base_rate": "0.02", "currency": "USDC"}}
 	for _, legacy := range []bool{false, true} {
 		s := w.openShop(legacy, unpriced, price)
-		must(payer.Hire(t.Context(), client.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute}))
+		must(payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute}))
 		w.wantBalance(s.owner, 2*cent)
 	}
 }
@@ -260,7 +260,7 @@ func TestCallerRefusesWhatItCannotJudge(t *testing.T) {
 		"does not state":       func(c *a2agateway.Config) { c.DID = "" },
 	} {
 		s := w.openShop(false, change)
-		if _, err := payer.Hire(t.Context(), client.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -387,7 +387,7 @@ func TestCallerWaitsAsLongAsItWasTold(t *testing.T) {
 			patience = time.Until(deadline)
 		}
 	})
-	if must(payer.Hire(t.Context(), client.Order{AgentURL: s.url, Text: "hi", Patience: 30 * time.Minute})); patience < 25*time.Minute {
+	if must(payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Patience: 30 * time.Minute})); patience < 25*time.Minute {
 		t.Errorf("the agent was given %s", patience)
 	}
 }
@@ -408,7 +408,7 @@ func TestBusyCallerLearnsWhetherItPaid(t *testing.T) {
 					w.settle(payer, w.authorize(payer, s.owner, "0.01"), true).want(200)
 				}
 			})
-			hire, err := payer.Hire(t.Context(), client.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute})
+			hire, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute})
 			if hire.Paid == spent || spent && !strings.Contains(err.Error(), "failed") {
 				t.Errorf("got %+v, %v", hire, err)
 			}
@@ -452,6 +452,6 @@ func TestBriefOutageLeavesNoWorkUnpaid(t *testing.T) {
 	}))
 	defer agent.Close()
 	payer.HTTP.Transport = outage{"tasks/get": 1, `"success"`: 5}
-	must(payer.Hire(t.Context(), client.Order{AgentURL: agent.URL, Text: "hi", Patience: time.Minute}))
+	must(payer.Hire(t.Context(), prepaidclient.Order{AgentURL: agent.URL, Text: "hi", Patience: time.Minute}))
 	w.wantBalance(payee, cent)
 }

@@ -23,7 +23,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/souk402/souk/internal/platform/waitfor"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
 )
 
@@ -231,7 +231,7 @@ func TestPriceIsHeldWhileTheToolWorks(t *testing.T) {
 	w.get("/api/v1/prepaid/account", consumer.consumer).want(200, `"available":"0.015"`, `"held":"0.025"`)
 	w.call(consumer, echoCall).want(402)
 	w.call(consumer, echoCall, keyHeader, "first").want(409, "IDEMPOTENCY_IN_PROGRESS")
-	w.check(ledger.ReleaseExpired(t.Context(), w.db))
+	w.check(balances.ReleaseExpired(t.Context(), w.db))
 	w.call(consumer, echoCall).want(402)
 	hangUp()
 	first.Wait()

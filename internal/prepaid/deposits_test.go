@@ -15,7 +15,7 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/migrations"
@@ -45,7 +45,7 @@ func (w *world) backdate(transaction string, age time.Duration) {
 
 func (w *world) awaitBalance(address string, want int64) {
 	w.t.Helper()
-	waitfor.True(w.t, "a credit", func() bool { return must(ledger.BalanceOf(w.t.Context(), w.db, address)).Available == want })
+	waitfor.True(w.t, "a credit", func() bool { return must(balances.BalanceOf(w.t.Context(), w.db, address)).Available == want })
 }
 
 func TestPaymentsSettleWhileThePrepaidTablesAreLocked(t *testing.T) {

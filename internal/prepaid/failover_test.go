@@ -5,6 +5,7 @@ import (
 
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 )
@@ -33,7 +34,7 @@ func TestAFailoverDoesNotPayAWithdrawalTwice(t *testing.T) {
 	leaver, joiner := w.newUser(10*dollar), w.newUser(0)
 	pair.Cut()
 	w.post(withdrawalsPath, leaver.Bearer, object{"amount": "7"}).want(202)
-	w.awaitWithdrawal(leaver, treasury.Paid)
+	w.awaitWithdrawal(leaver, prepaidapi.Paid)
 	w.post("/settle", "", w.payment(sandboxtest.Payment{Payer: joiner.key, To: w.config.Treasury.Address(), Amount: 50 * cent})).want(200, `"success":true`)
 	pair.Failover()
 	w.db.Reset()

@@ -17,8 +17,9 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/internal/prepaid/registry"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/sdk/stellar"
@@ -54,7 +55,7 @@ type Service struct {
 
 // New returns the service. Deposits are credited by a treasury.DepositFollower, which the caller runs.
 func New(ctx context.Context, cfg Config) (*Service, error) {
-	book := ledger.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cfg.Treasury.Address())}
+	book := prepaidapi.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cfg.Treasury.Address())}
 	accounts, err := account.New(account.Config{
 		Pool: cfg.Pool, Book: book, RPC: cfg.RPC, Keys: account.Keyring(cfg.Treasury.Seed()), Limiter: cfg.Limiter, PublicURL: cfg.PublicURL,
 		DailyStorageMB: cfg.DailyStorageMB,
@@ -89,7 +90,7 @@ func (s *Service) Run(ctx context.Context) error {
 
 // Register adds the periodic clean-up to a worker's plan. It needs no secret and no setting.
 func Register(plan *jobs.Plan, pool *pgxpool.Pool) {
-	plan.Every(ledger.HoldLifetime/2, "prepaid_release_holds", func(ctx context.Context) error { return ledger.ReleaseExpired(ctx, pool) })
+	plan.Every(balances.HoldLifetime/2, "prepaid_release_holds", func(ctx context.Context) error { return balances.ReleaseExpired(ctx, pool) })
 	plan.Every(10*time.Minute, "prepaid_prune", func(ctx context.Context) error {
 		return errors.Join(account.Prune(ctx, pool), registry.Prune(ctx, pool), mcpbilling.Prune(ctx, pool))
 	})

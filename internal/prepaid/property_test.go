@@ -22,10 +22,9 @@ import (
 
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/a2a"
-	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
-	"github.com/souk402/souk/internal/prepaid/treasury"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -226,7 +225,7 @@ func (s *storm) step(random *rand.Rand) {
 	case kind == 0:
 		payment := must(x402.EncodeHeader(s.payment(sandboxtest.Payment{Payer: payer.key, To: s.config.Treasury.Address(), Amount: 20 * cent}).Payload))
 		s.insist(random, func() answer {
-			return s.post(account.Path+"/deposits?amount=0.2", "", nil, x402.HeaderPaymentSignature, payment)
+			return s.post(prepaidapi.Path+"/deposits?amount=0.2", "", nil, x402.HeaderPaymentSignature, payment)
 		})
 	case kind == 1:
 		s.once(random, withdrawalsPath, payer.Bearer, object{"amount": "0.25"})
@@ -272,8 +271,8 @@ func TestStormOfCallersDuplicatesAndCrashesKeepsTheBooks(t *testing.T) {
 			_, _ = w.db.Exec(ctx, `UPDATE prepaid_withdrawals SET attempt_at = now() WHERE status = 'pending'`)
 			_, _ = w.db.Exec(ctx, `UPDATE prepaid_replies SET expires_at = now() WHERE reply IS NULL AND expires_at < now() + interval '58 seconds'`)
 			_, _ = w.db.Exec(ctx, `UPDATE prepaid_holds SET expires_at = now() WHERE id IN (SELECT id FROM prepaid_holds FOR UPDATE SKIP LOCKED)`)
-			_ = ledger.ReleaseExpired(ctx, w.db)
-			if err := ledger.Audit(ctx, w.db); errors.Is(err, ledger.ErrAltered) {
+			_ = balances.ReleaseExpired(ctx, w.db)
+			if err := balances.Audit(ctx, w.db); errors.Is(err, balances.ErrAltered) {
 				return err
 			}
 			time.Sleep(50 * time.Millisecond)
@@ -302,7 +301,7 @@ func TestStormOfCallersDuplicatesAndCrashesKeepsTheBooks(t *testing.T) {
 	stopClock()
 	s.checkBooks()
 	summary := fmt.Sprintf("%d crashes, %d tokens, %d receipts, %d refusals for lack of funds, %d withdrawals", crash.crashes, len(s.tokens), len(s.receipts),
-		s.refused.Load(), w.count(`SELECT count(*) FROM prepaid_withdrawals WHERE status = $1`, treasury.Paid))
+		s.refused.Load(), w.count(`SELECT count(*) FROM prepaid_withdrawals WHERE status = $1`, prepaidapi.Paid))
 	if t.Log(summary); strings.Contains(" "+summary, " 0 ") {
 		t.Error("the storm was too mild to prove anything")
 	}

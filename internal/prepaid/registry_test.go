@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/prepaid/a2a"
-	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/client"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/internal/prepaid/registry"
 )
 
@@ -105,9 +105,9 @@ func TestPayeeThatNeverSignedInCollectsLater(t *testing.T) {
 		settling.Go(func() { w.settle(payer, token, true) })
 	}
 	settling.Wait()
-	wallet := must(client.SignIn(t.Context(), w.url, w.buyer(key)))
-	w.get(account.Path+"/account", wallet.Bearer).want(200, `"available":"0.3"`)
-	w.check(ledger.Audit(t.Context(), w.db))
+	wallet := must(prepaidclient.SignIn(t.Context(), w.url, w.buyer(key)))
+	w.get(prepaidapi.Path+"/account", wallet.Bearer).want(200, `"available":"0.3"`)
+	w.check(balances.Audit(t.Context(), w.db))
 }
 
 func TestTokensThatEndUnpaid(t *testing.T) {

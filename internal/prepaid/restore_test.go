@@ -14,6 +14,7 @@ import (
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -77,7 +78,7 @@ func TestFreezeLastsUntilEveryEarlierTransferIsBooked(t *testing.T) {
 	w.check(w.unfreeze())
 	w.wantBalance(u, dollar)
 	w.wantBalance(operator, 0)
-	w.get(account.Path+"/deposits", operator.Bearer).want(200, "[]")
+	w.get(prepaidapi.Path+"/deposits", operator.Bearer).want(200, "[]")
 }
 
 func TestRestoreRevivesNoKeyAndNoAllowance(t *testing.T) {
@@ -191,7 +192,7 @@ func TestForgottenWithdrawalIsNotBookedAheadOfTheRefundThatFundedIt(t *testing.T
 		t.Fatalf("got %v", err)
 	}
 	w.startSender()
-	w.awaitWithdrawal(u, treasury.Refunded)
+	w.awaitWithdrawal(u, prepaidapi.Refunded)
 	must(w.auditor.BookTransfers(ctx, false, out))
 	w.wantReconciled(dollar)
 }
@@ -226,7 +227,7 @@ func TestPendingWithdrawalIsNotBookedInPlaceOfItsLookalike(t *testing.T) {
 		t.Error("a withdrawal was debited twice")
 	}
 	w.startSender()
-	w.awaitWithdrawal(u, treasury.Paid)
+	w.awaitWithdrawal(u, prepaidapi.Paid)
 	must(w.auditor.BookTransfers(ctx, false, earlier))
 	w.wantBalance(u, 4*dollar)
 	w.wantReconciled(4 * dollar)
@@ -258,6 +259,6 @@ func TestWithdrawalThatEndsDuringABookingIsNotDebitedAgain(t *testing.T) {
 	})
 	w.check(obstacle.Rollback(ctx))
 	booking.Wait()
-	w.awaitWithdrawal(u, treasury.Paid)
+	w.awaitWithdrawal(u, prepaidapi.Paid)
 	w.wantBalance(u, 8*dollar)
 }

@@ -13,7 +13,8 @@ import (
 
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/client"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -22,7 +23,7 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-const withdrawalsPath = account.Path + "/withdrawals"
+const withdrawalsPath = prepaidapi.Path + "/withdrawals"
 
 func (w *world) payment(p sandboxtest.Payment) x402.Request {
 	p.Expiry = w.Latest().Sequence + 1000
@@ -100,11 +101,11 @@ func TestDepositRefusals(t *testing.T) {
 	w.startFacilitator()
 	u, vault := w.newUser(0), w.config.Treasury.Address()
 	pay := func(amount string, p sandboxtest.Payment) answer {
-		return w.post(account.Path+"/deposits?amount="+amount, "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(w.payment(p).Payload)))
+		return w.post(prepaidapi.Path+"/deposits?amount="+amount, "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(w.payment(p).Payload)))
 	}
-	w.post(account.Path+"/deposits", "", nil).want(400)
-	w.post(account.Path+"/deposits?amount=1", "", nil).want(402, treasury.CodePaymentRequired)
-	w.post(account.Path+"/deposits?amount=1", "", nil, x402.HeaderPaymentSignature, "!").want(400)
+	w.post(prepaidapi.Path+"/deposits", "", nil).want(400)
+	w.post(prepaidapi.Path+"/deposits?amount=1", "", nil).want(402, treasury.CodePaymentRequired)
+	w.post(prepaidapi.Path+"/deposits?amount=1", "", nil, x402.HeaderPaymentSignature, "!").want(400)
 	pay("5", sandboxtest.Payment{Payer: u.key, To: vault, Amount: dollar}).want(402, "mismatch")
 	pay("101", sandboxtest.Payment{Payer: u.key, To: vault, Amount: 101 * dollar}).want(402, "insufficient_funds")
 	wallet := w.NewSmartAccount(u.address)
@@ -151,7 +152,7 @@ func TestWithdrawalIsDebitedWithItsAuthorizationAndPaidOnce(t *testing.T) {
 	w.startFacilitator()
 	w.startSender()
 	w.startSender()
-	w.awaitWithdrawal(u, treasury.Paid).want(200, `"transaction":"`)
+	w.awaitWithdrawal(u, prepaidapi.Paid).want(200, `"transaction":"`)
 	must(u.Withdraw(t.Context(), "4"))
 	if got := w.onChain(u.address); got != 108*dollar || !leaked.Load() {
 		t.Errorf("the account holds %d; the RPC saw an authorization: %v", got, leaked.Load())
@@ -177,7 +178,7 @@ func TestDepositsAndWithdrawalsHaveTheirOwnFeeBudgets(t *testing.T) {
 	must(u.Deposit(t.Context(), "2"))
 	spend("prepaid:deposit", share)
 	payment := w.payment(sandboxtest.Payment{Payer: u.key, To: w.config.Treasury.Address(), Amount: dollar})
-	w.post(account.Path+"/deposits?amount=1", "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(payment.Payload))).want(402, exhausted)
+	w.post(prepaidapi.Path+"/deposits?amount=1", "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(payment.Payload))).want(402, exhausted)
 	must(u.Withdraw(t.Context(), "1"))
 
 	w.exec(`INSERT INTO prepaid_withdrawals (id, account, amount, payment, status)
@@ -206,7 +207,7 @@ func TestWithdrawalIsRefundedOnlyOnProofOfExpiry(t *testing.T) {
 	w.wantBalance(u, 6*dollar)
 
 	w.SetLag(0)
-	w.awaitWithdrawal(u, treasury.Refunded)
+	w.awaitWithdrawal(u, prepaidapi.Refunded)
 	w.wantBalance(u, 10*dollar)
 	w.wantReconciled(10 * dollar)
 }
@@ -226,7 +227,7 @@ func TestWithdrawalLandedByAStrangerIsNotRefunded(t *testing.T) {
 	// The service comes back long after, when the chain has forgotten the nonce.
 	w.CloseLedgers(800)
 	w.startSender()
-	w.awaitWithdrawal(u, treasury.Paid).want(200, hash)
+	w.awaitWithdrawal(u, prepaidapi.Paid).want(200, hash)
 	w.wantReconciled(6 * dollar)
 }
 
@@ -237,7 +238,7 @@ func TestIssuerCannotWithdraw(t *testing.T) {
 	w := newWorld(t, func(w *world) { w.config.Asset.Contract = token })
 	w.NewAsset("USD", key.Address())
 	w.Mint(token, w.config.Treasury.Address(), 2*dollar)
-	issuer, holder := &user{Wallet: must(client.SignIn(t.Context(), w.url, w.buyer(key))), address: key.Address()}, w.newUser(0)
+	issuer, holder := &user{Wallet: must(prepaidclient.SignIn(t.Context(), w.url, w.buyer(key))), address: key.Address()}, w.newUser(0)
 	w.Mint(token, holder.address, 0)
 	w.credit(issuer, dollar)
 	w.credit(holder, dollar)
@@ -286,7 +287,7 @@ func TestOneAccountCannotSpendEveryonesDepositFees(t *testing.T) {
 	busy, calm := w.newUser(0), w.newUser(0)
 	deposit := func(from, signer *user) answer {
 		payment := w.payment(sandboxtest.Payment{Payer: signer.key, From: from.address, To: w.config.Treasury.Address(), Amount: cent})
-		return w.post(account.Path+"/deposits?amount=0.01", "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(payment.Payload)))
+		return w.post(prepaidapi.Path+"/deposits?amount=0.01", "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(payment.Payload)))
 	}
 	if answers := together(12, func() answer { return deposit(busy, busy) }); tally(answers, 200, "") != 10 || tally(answers, 429, account.CodeLimitReached) != 2 {
 		t.Errorf("%d of 12 deposits were taken", tally(answers, 200, ""))
@@ -303,7 +304,7 @@ func TestDepositThatWasNeverSentDoesNotCount(t *testing.T) {
 	w.startFacilitator()
 	payment := w.payment(sandboxtest.Payment{Payer: w.newUser(0).key, To: w.config.Treasury.Address(), Amount: cent})
 	deposit := func() answer {
-		return w.post(account.Path+"/deposits?amount=0.01", "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(payment.Payload)))
+		return w.post(prepaidapi.Path+"/deposits?amount=0.01", "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(payment.Payload)))
 	}
 	must(w.db.Exec(t.Context(), `INSERT INTO fee_spending (network, minute, subject, costly, stroops)
 		VALUES ($1, now() - interval '10 minutes', 'prepaid:deposit', false, $2)`, stellar.Testnet.ID, share))

@@ -26,8 +26,8 @@ import (
 	"github.com/souk402/souk/internal/platform/outbound/outboundtest"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
-	"github.com/souk402/souk/internal/prepaid/client"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -118,7 +118,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 	t.Cleanup(func() {
 		server.Close()
 		w.billing.Close()
-		if err := ledger.Audit(context.Background(), w.db); err != nil {
+		if err := balances.Audit(context.Background(), w.db); err != nil {
 			t.Error(err)
 		}
 	})
@@ -173,7 +173,7 @@ func (w *world) count(sql string, args ...any) (n int64) {
 
 // A user is signed in, and has a key of each kind.
 type user struct {
-	*client.Wallet
+	*prepaidclient.Wallet
 	key                *keypair.Full
 	address, did       string
 	consumer, provider string
@@ -186,7 +186,7 @@ func (w *world) buyer(key *keypair.Full) *buyer.Buyer {
 // newUser returns a user with 100 dollars on chain, and this much in the ledger and the treasury.
 func (w *world) newUser(balance int64) *user {
 	ctx, key := w.t.Context(), w.NewAccount(100*dollar)
-	u := &user{Wallet: must(client.SignIn(ctx, w.url, w.buyer(key))), key: key, address: key.Address(), did: w.accounts.Book.DID(key.Address())}
+	u := &user{Wallet: must(prepaidclient.SignIn(ctx, w.url, w.buyer(key))), key: key, address: key.Address(), did: w.accounts.Book.DID(key.Address())}
 	u.consumer, u.provider = must(u.NewKey(ctx, "consumer")).Secret, must(u.NewKey(ctx, "provider")).Secret
 	if balance > 0 {
 		w.Mint(w.USDC(), w.config.Treasury.Address(), balance)
@@ -197,13 +197,13 @@ func (w *world) newUser(balance int64) *user {
 
 func (w *world) credit(u *user, amount int64) {
 	var batch pgx.Batch
-	ledger.Post(&batch, ledger.Entry{Kind: ledger.Deposit, Reference: uuid.NewString(), Debit: ledger.Treasury, Credit: u.address, Amount: amount})
+	balances.Post(&batch, balances.Entry{Kind: balances.Deposit, Reference: uuid.NewString(), Debit: balances.Treasury, Credit: u.address, Amount: amount})
 	w.check(w.db.SendBatch(w.t.Context(), &batch).Close())
 }
 
 func (w *world) wantBalance(u *user, want int64) {
 	w.t.Helper()
-	if got := must(ledger.BalanceOf(context.Background(), w.db, u.address)); got != (ledger.Balance{Available: want}) {
+	if got := must(balances.BalanceOf(context.Background(), w.db, u.address)); got != (balances.Balance{Available: want}) {
 		w.t.Errorf("balance is %+v, want %d available and nothing held", got, want)
 	}
 }

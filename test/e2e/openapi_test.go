@@ -21,7 +21,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	prepaid "github.com/souk402/souk/internal/prepaid/client"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -90,7 +90,7 @@ func matches(t *testing.T, text, pattern string) (values []string) {
 func signIn(t *testing.T, dev *harness.Server) []string {
 	seed, err := os.ReadFile(matches(t, dev.Output(), `SOUK_PAYER_SECRET_FILE=(\S+)`)[0])
 	must(t, err)
-	wallet, err := prepaid.SignIn(t.Context(), dev.URL, &buyer.Buyer{
+	wallet, err := prepaidclient.SignIn(t.Context(), dev.URL, &buyer.Buyer{
 		Key: keypair.MustParseFull(string(seed)), Chains: []buyer.Chain{{Network: stellar.Testnet, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}},
 	})
 	must(t, err)

@@ -15,6 +15,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
+	"github.com/souk402/souk/internal/prepaid/problem"
 )
 
 const (
@@ -77,7 +78,7 @@ func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 				outcome.Progress = a2a.Undelivered
 			}
 			jobs.Failed(ctx, "a2a_upstream", err)
-			a2a.Fail(c, &httpapi.Error{Status: http.StatusBadGateway, Code: httpapi.CodeUnavailable, Reason: "The agent did not answer. Do not pay for this call."})
+			problem.Fail(c, &httpapi.Error{Status: http.StatusBadGateway, Code: httpapi.CodeUnavailable, Reason: "The agent did not answer. Do not pay for this call."})
 		},
 	}
 	proxy.ServeHTTP(c.Writer, c.Request.WithContext(ctx))

@@ -16,12 +16,10 @@ import (
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/ratelimit"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
-
-// Path is the prefix of the routes that belong to neither protocol.
-const Path = "/api/v1/prepaid"
 
 // A Limiter counts requests by client. *access.Gate is one.
 type Limiter interface {
@@ -32,7 +30,7 @@ type Limiter interface {
 // Config is what Accounts needs.
 type Config struct {
 	Pool      *pgxpool.Pool
-	Book      ledger.Book
+	Book      prepaidapi.Book
 	RPC       *stellarrpc.Client
 	Keys      Keyring
 	Limiter   Limiter
@@ -52,7 +50,7 @@ type Accounts struct {
 
 // New returns the accounts of one service.
 func New(cfg Config) (*Accounts, error) {
-	domain, err := Domain(cfg.PublicURL)
+	domain, err := prepaidapi.Domain(cfg.PublicURL)
 	if err != nil {
 		return nil, err
 	}
@@ -64,15 +62,15 @@ func New(cfg Config) (*Accounts, error) {
 // Routes adds the account routes.
 func (a *Accounts) Routes(r gin.IRouter) {
 	route := a.Guard(httpapi.Fail)
-	r.GET(Path, route(Anyone, a.terms))
-	r.GET(Path+"/auth", route(Anyone, a.challenge))
-	r.POST(Path+"/auth", route(Anyone, a.signIn))
-	r.POST(Path+"/agent-token", route(Consumer, a.exchangeKey))
-	r.GET(Path+"/account", route(Owner|Agent|Consumer|Provider, a.summary))
-	r.GET(Path+"/entries", route(Owner|Agent|Consumer|Provider, a.statement))
-	r.POST(Path+"/keys", route(Owner, a.createKey))
-	r.GET(Path+"/keys", route(Owner, a.listKeys))
-	r.DELETE(Path+"/keys/:id", route(Owner, a.revokeKey))
+	r.GET(prepaidapi.Path, route(Anyone, a.terms))
+	r.GET(prepaidapi.Path+"/auth", route(Anyone, a.challenge))
+	r.POST(prepaidapi.Path+"/auth", route(Anyone, a.signIn))
+	r.POST(prepaidapi.Path+"/agent-token", route(Consumer, a.exchangeKey))
+	r.GET(prepaidapi.Path+"/account", route(Owner|Agent|Consumer|Provider, a.summary))
+	r.GET(prepaidapi.Path+"/entries", route(Owner|Agent|Consumer|Provider, a.statement))
+	r.POST(prepaidapi.Path+"/keys", route(Owner, a.createKey))
+	r.GET(prepaidapi.Path+"/keys", route(Owner, a.listKeys))
+	r.DELETE(prepaidapi.Path+"/keys/:id", route(Owner, a.revokeKey))
 }
 
 // A Credential is a way to speak for an account, or a set of such ways.
@@ -108,7 +106,7 @@ func (a *Accounts) Guard(fail func(*gin.Context, error)) func(Credential, Handle
 			if err == nil {
 				err = handle(c, caller)
 			}
-			if ledger.Frozen(err) {
+			if balances.Frozen(err) {
 				err = ErrFrozen
 			}
 			if err != nil {
@@ -157,7 +155,7 @@ func (c Credential) String() string {
 	if c&Agent != 0 {
 		names = append(names, "an unexpired agent JWT")
 	} else if c&Owner != 0 {
-		names = append(names, "an unexpired agent JWT from signing in at "+Path+"/auth")
+		names = append(names, "an unexpired agent JWT from signing in at "+prepaidapi.Path+"/auth")
 	}
 	if c&Consumer != 0 {
 		names = append(names, "a consumer key")

@@ -9,39 +9,22 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 )
 
-// Terms say what balances are kept in, and by whom.
-type Terms struct {
-	Network    string `json:"network"`
-	Asset      string `json:"asset"`
-	Currency   string `json:"currency"`
-	Treasury   string `json:"treasury"`
-	SigningKey string `json:"signing_key"` // signs challenges
-}
-
 func (a *Accounts) terms(c *gin.Context, _ Caller) error {
-	httpapi.JSON(c, http.StatusOK, Terms{
+	httpapi.JSON(c, http.StatusOK, prepaidapi.Terms{
 		Network: a.Book.Network.ID, Asset: a.Book.Asset.Contract, Currency: a.Book.Asset.Symbol,
 		Treasury: a.Book.Treasury.String(), SigningKey: a.challenger.Address(),
 	})
 	return nil
 }
 
-// A Summary is an account's standing. Amounts are decimals.
-type Summary struct {
-	Account   string `json:"account"`
-	DID       string `json:"did"`
-	Currency  string `json:"currency"`
-	Available string `json:"available"`
-	Held      string `json:"held"`
-}
-
 func (a *Accounts) summary(c *gin.Context, caller Caller) error {
-	balance, err := ledger.BalanceOf(c.Request.Context(), a.Pool, caller.Account)
+	balance, err := balances.BalanceOf(c.Request.Context(), a.Pool, caller.Account)
 	if err == nil {
-		httpapi.JSON(c, http.StatusOK, Summary{
+		httpapi.JSON(c, http.StatusOK, prepaidapi.Summary{
 			Account: caller.Account, DID: a.Book.DID(caller.Account), Currency: a.Book.Asset.Symbol,
 			Available: a.Book.Decimal(balance.Available), Held: a.Book.Decimal(balance.Held),
 		})
@@ -51,12 +34,12 @@ func (a *Accounts) summary(c *gin.Context, caller Caller) error {
 
 // A Line is an entry as one of its accounts sees it. A debit has a negative amount.
 type Line struct {
-	ID           int64       `json:"id"`
-	Kind         ledger.Kind `json:"kind"`
-	Reference    string      `json:"reference"`
-	Counterparty string      `json:"counterparty"`
-	Amount       string      `json:"amount"`
-	CreatedAt    time.Time   `json:"created_at"`
+	ID           int64         `json:"id"`
+	Kind         balances.Kind `json:"kind"`
+	Reference    string        `json:"reference"`
+	Counterparty string        `json:"counterparty"`
+	Amount       string        `json:"amount"`
+	CreatedAt    time.Time     `json:"created_at"`
 }
 
 func (a *Accounts) statement(c *gin.Context, caller Caller) error {
@@ -68,7 +51,7 @@ func (a *Accounts) statement(c *gin.Context, caller Caller) error {
 	if err != nil {
 		return Invalid("before must be an entry's id.")
 	}
-	entries, err := ledger.Statement(c.Request.Context(), a.Pool, caller.Account, before, limit)
+	entries, err := balances.Statement(c.Request.Context(), a.Pool, caller.Account, before, limit)
 	if err != nil {
 		return err
 	}

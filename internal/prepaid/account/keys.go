@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
@@ -15,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 )
 
 const (
@@ -23,14 +23,6 @@ const (
 )
 
 var keyKinds = map[string]Credential{"consumer": Consumer, "provider": Provider}
-
-// A Key is an API key. Its secret is shown once, and only its digest is stored.
-type Key struct {
-	ID        uuid.UUID `json:"id"`
-	Kind      string    `json:"kind"`
-	CreatedAt time.Time `json:"created_at"`
-	Secret    string    `json:"key,omitempty" db:"-"`
-}
 
 func (a *Accounts) keyHolder(ctx context.Context, secret string) (Caller, error) {
 	var account, kind string
@@ -52,7 +44,7 @@ func (a *Accounts) createKey(c *gin.Context, caller Caller) error {
 	if _, ok := keyKinds[request.Kind]; !ok {
 		return httpapi.BadRequest(`Set kind to "consumer" or "provider".`)
 	}
-	key := Key{ID: uuid.New(), Kind: request.Kind, Secret: keyPrefix + rand.Text() + rand.Text()}
+	key := prepaidapi.Key{ID: uuid.New(), Kind: request.Kind, Secret: keyPrefix + rand.Text() + rand.Text()}
 	digest := sha256.Sum256([]byte(key.Secret))
 	err := a.Pool.QueryRow(c.Request.Context(), `
 		INSERT INTO prepaid_keys (id, digest, account, kind) SELECT $1, $2, $3, $4
@@ -72,7 +64,7 @@ func (a *Accounts) createKey(c *gin.Context, caller Caller) error {
 
 func (a *Accounts) listKeys(c *gin.Context, caller Caller) error {
 	rows, _ := a.Pool.Query(c.Request.Context(), `SELECT id, kind, created_at FROM prepaid_keys WHERE account = $1 ORDER BY created_at`, caller.Account)
-	keys, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Key])
+	keys, err := pgx.CollectRows(rows, pgx.RowToStructByPos[prepaidapi.Key])
 	if err == nil {
 		httpapi.JSON(c, http.StatusOK, keys)
 	}

@@ -11,7 +11,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 )
 
 // Codes that both protocols and the account routes share.
@@ -29,7 +29,7 @@ var ErrFrozen = &httpapi.Error{
 }
 
 // Short returns the refusal for a balance that does not cover an amount.
-func Short(book ledger.Book, available, required int64) *httpapi.Error {
+func Short(book prepaidapi.Book, available, required int64) *httpapi.Error {
 	return &httpapi.Error{
 		Status: http.StatusPaymentRequired, Code: CodeInsufficientFunds,
 		Reason: fmt.Sprintf("Insufficient balance: %s is available and %s is required.", book.Format(available), book.Format(required)),

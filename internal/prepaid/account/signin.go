@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"net/url"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -16,7 +15,8 @@ import (
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -26,30 +26,7 @@ const (
 	ownerLifetime     = time.Hour
 	// agentLifetime is short because such a token outlives the revocation of its key.
 	agentLifetime = 15 * time.Minute
-	// maxDomainLength is what a challenge's 64-byte entry name leaves beside " auth".
-	maxDomainLength = 59
 )
-
-// Domain returns the home domain that a service's challenges name.
-func Domain(publicURL string) (string, error) {
-	parsed, err := url.Parse(publicURL)
-	if err != nil || parsed.Host == "" || len(parsed.Host) > maxDomainLength {
-		return "", fmt.Errorf("the URL needs a host of at most %d characters", maxDomainLength)
-	}
-	return parsed.Host, nil
-}
-
-// A Challenge is a transaction that can never run, to be signed as proof of control.
-type Challenge struct {
-	Transaction string `json:"transaction"`
-	Passphrase  string `json:"network_passphrase,omitempty"`
-}
-
-// A Session is an agent JWT.
-type Session struct {
-	Token     string    `json:"token"`
-	ExpiresAt time.Time `json:"expires_at"`
-}
 
 func (a *Accounts) challenge(c *gin.Context, _ Caller) error {
 	address, err := stellar.ParseAddress(c.Query("account"))
@@ -63,7 +40,7 @@ func (a *Accounts) challenge(c *gin.Context, _ Caller) error {
 	}
 	encoded, err := tx.Base64()
 	if err == nil {
-		httpapi.JSON(c, http.StatusOK, Challenge{Transaction: encoded, Passphrase: passphrase})
+		httpapi.JSON(c, http.StatusOK, prepaidapi.Challenge{Transaction: encoded, Passphrase: passphrase})
 	}
 	return err
 }
@@ -73,7 +50,7 @@ func unproven(format string, args ...any) error {
 }
 
 func (a *Accounts) signIn(c *gin.Context, _ Caller) error {
-	var signed Challenge
+	var signed prepaidapi.Challenge
 	if err := httpapi.ReadJSON(c, &signed); err != nil {
 		return err
 	}
@@ -93,7 +70,7 @@ func (a *Accounts) signIn(c *gin.Context, _ Caller) error {
 	}
 
 	var batch pgx.Batch
-	ledger.Open(&batch, account)
+	balances.Open(&batch, account)
 	if err := a.Pool.SendBatch(ctx, &batch).Close(); err != nil {
 		return err
 	}
@@ -134,7 +111,7 @@ func (a *Accounts) issueToken(c *gin.Context, caller Caller, expires time.Time) 
 	registered := jwt.RegisteredClaims{Issuer: a.PublicURL, Subject: caller.Account, ExpiresAt: jwt.NewNumericDate(expires)}
 	token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims{registered, caller.Credential == Owner}).SignedString(a.jwtKey)
 	if err == nil {
-		httpapi.JSON(c, http.StatusOK, Session{Token: token, ExpiresAt: expires.UTC()})
+		httpapi.JSON(c, http.StatusOK, prepaidapi.Session{Token: token, ExpiresAt: expires.UTC()})
 	}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 )
 
 // Where the specification puts its routes.
@@ -128,10 +128,10 @@ func (b *Billing) cents(units int64) Cents { return Cents(units / b.unitsPerMicr
 
 // explainDebit turns the ledger's refusal of a price into the protocol's.
 func (b *Billing) explainDebit(c *gin.Context, err error, consumer string, price Cents) error {
-	if !ledger.Overdrawn(err) {
+	if !balances.Overdrawn(err) {
 		return err
 	}
-	balance, err := ledger.BalanceOf(c.Request.Context(), b.Pool, consumer)
+	balance, err := balances.BalanceOf(c.Request.Context(), b.Pool, consumer)
 	if err != nil {
 		return err
 	}
@@ -143,7 +143,7 @@ func (b *Billing) short(available int64, price Cents) error {
 }
 
 func (b *Billing) balance(c *gin.Context, caller account.Caller) error {
-	balance, err := ledger.BalanceOf(c.Request.Context(), b.Pool, caller.Account)
+	balance, err := balances.BalanceOf(c.Request.Context(), b.Pool, caller.Account)
 	if err == nil {
 		available := b.cents(balance.Available)
 		httpapi.JSON(c, http.StatusOK, gin.H{"agent_id": caller.Account, "balance_cents": available, "balance_microcents": int64(available)})

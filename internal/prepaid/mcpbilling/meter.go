@@ -16,7 +16,7 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -136,7 +136,7 @@ func (b *Billing) record(c *gin.Context, claim *account.Claim, caller account.Ca
 	switch err := claim.Commit(ctx, &batch, reply); {
 	case postgres.Violates(err, "prepaid_within_allowance"):
 		return nil, errAllowance
-	case ledger.Overdrawn(err) && caller.Account != e.Agent:
+	case balances.Overdrawn(err) && caller.Account != e.Agent:
 		// The agent's balance is not the provider's to read.
 		return nil, &httpapi.Error{Status: http.StatusPaymentRequired, Code: account.CodeInsufficientFunds, Reason: "The agent's balance does not cover the price."}
 	default:

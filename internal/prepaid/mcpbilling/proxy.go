@@ -17,7 +17,7 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 )
 
 const (
@@ -110,7 +110,7 @@ func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim
 		return nil, meta, err
 	}
 
-	available, err := ledger.Hold(ctx, b.Pool, id, consumer, b.units(price))
+	available, err := balances.Hold(ctx, b.Pool, id, consumer, b.units(price))
 	if err != nil {
 		return nil, meta, b.explainDebit(c, err, consumer, price)
 	}
@@ -120,7 +120,7 @@ func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim
 	}
 	defer func() {
 		if err != nil {
-			jobs.Failed(ctx, "prepaid_release", ledger.Release(ctx, b.Pool, id))
+			jobs.Failed(ctx, "prepaid_release", balances.Release(ctx, b.Pool, id))
 		}
 	}()
 

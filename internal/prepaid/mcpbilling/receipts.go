@@ -22,7 +22,7 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 )
 
 // A charge is a call to be paid for and receipted.
@@ -52,7 +52,7 @@ func (b *Billing) queueCharge(batch *pgx.Batch, sale charge) Receipt {
 	batch.Queue(`INSERT INTO prepaid_receipts VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, nullif($12, ''))`,
 		r.ID, toolID, r.ToolName, r.Agent, r.Provider, now, r.DurationMS, r.Microcents, r.Status, r.Signature, sale.usage, unknownToolID)
 	if sale.price > 0 {
-		ledger.Post(batch, ledger.Entry{Kind: ledger.MCP, Reference: r.ID, Debit: r.Agent, Credit: r.Provider, Amount: b.units(sale.price)})
+		balances.Post(batch, balances.Entry{Kind: balances.MCP, Reference: r.ID, Debit: r.Agent, Credit: r.Provider, Amount: b.units(sale.price)})
 	}
 	return r
 }

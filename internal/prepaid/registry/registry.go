@@ -11,6 +11,7 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/account"
+	"github.com/souk402/souk/internal/prepaid/problem"
 )
 
 // Codes of the registry's own refusals.
@@ -27,12 +28,12 @@ type Registry struct {
 // Routes adds the registry's routes and its card.
 func (r Registry) Routes(router gin.IRouter) {
 	const agent = account.Owner | account.Agent
-	route := r.Guard(a2a.Fail)
+	route := r.Guard(problem.Fail)
 	router.GET(a2a.RegistryCardPath, route(account.Anyone, r.card))
 	router.POST(a2a.RegistryPath+"/authorize", route(agent, r.authorize))
 	router.POST(a2a.RegistryPath+"/verify", func(c *gin.Context) {
 		if err := r.verify(c); err != nil {
-			a2a.Fail(c, err)
+			problem.Fail(c, err)
 		}
 	})
 	router.POST(a2a.RegistryPath+"/settle", route(agent, r.settle))

@@ -14,7 +14,7 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 )
 
 const maxTaskIDBytes = 256
@@ -56,7 +56,7 @@ func (r Registry) settle(c *gin.Context, caller account.Caller) error {
 	// The transfer commits with the token, so no crash can strand one in between. The
 	// winner is still told "settling", and reads the outcome as the extension prescribes.
 	moved, err := r.finish(ctx, id, caller.Account, end, request.TaskID)
-	if ledger.Overdrawn(err) {
+	if balances.Overdrawn(err) {
 		moved, err = r.finish(ctx, id, caller.Account, a2a.Failed, request.TaskID)
 	}
 	if err != nil {
@@ -70,7 +70,7 @@ func (r Registry) settle(c *gin.Context, caller account.Caller) error {
 		if moved.Caller != caller.Account || moved.Status != a2a.Settled {
 			return refuse(moved, caller.Account, "settle")
 		}
-		answered, transaction = a2a.Settled, new(string(ledger.A2A)+":"+id.String())
+		answered, transaction = a2a.Settled, new(string(balances.A2A)+":"+id.String())
 	}
 	httpapi.JSON(c, http.StatusOK, a2a.Settlement{Terms: r.terms(moved), Status: answered, Transaction: transaction, Caller: r.Book.DID(moved.Caller)})
 	return nil

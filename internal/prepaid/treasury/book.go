@@ -8,7 +8,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -19,7 +20,7 @@ var ErrNoBook = errors.New("prepaid balances have never been enabled on this dat
 var ErrOtherBook = errors.New("the prepaid ledger cannot change its asset or treasury")
 
 // OpenBook records what the ledger is kept in. Once the ledger has an entry, that cannot change.
-func OpenBook(ctx context.Context, pool *pgxpool.Pool, book ledger.Book) error {
+func OpenBook(ctx context.Context, pool *pgxpool.Pool, book prepaidapi.Book) error {
 	err := withBookLocked(ctx, pool, func(tx pgx.Tx) error {
 		_, err := tx.Exec(ctx, `
 			INSERT INTO prepaid_book AS b (network, asset, symbol, decimals, treasury, checked_run, known_loss)
@@ -43,7 +44,7 @@ func OpenBook(ctx context.Context, pool *pgxpool.Pool, book ledger.Book) error {
 }
 
 // LoadBook returns what the ledger is kept in, or ErrNoBook.
-func LoadBook(ctx context.Context, db ledger.Querier) (book ledger.Book, err error) {
+func LoadBook(ctx context.Context, db balances.Querier) (book prepaidapi.Book, err error) {
 	var network, treasury string
 	err = db.QueryRow(ctx, `SELECT network, asset, symbol, decimals, treasury FROM prepaid_book`).
 		Scan(&network, &book.Asset.Contract, &book.Asset.Symbol, &book.Asset.Decimals, &treasury)

@@ -7,7 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 )
 
 // BookTransfers enters the unbooked transfers of some transactions, and returns them. Money in is
@@ -88,7 +88,7 @@ func bookTransfer(ctx context.Context, tx pgx.Tx, t Transfer, own bool) error {
 		}
 		queueRecord(&batch, t, byOperator)
 		if debit > 0 {
-			ledger.Post(&batch, ledger.Entry{Kind: ledger.Withdrawal, Reference: t.ID, Debit: t.Account, Credit: ledger.Treasury, Amount: debit})
+			balances.Post(&batch, balances.Entry{Kind: balances.Withdrawal, Reference: t.ID, Debit: t.Account, Credit: balances.Treasury, Amount: debit})
 		}
 	}
 	return tx.SendBatch(ctx, &batch).Close()
@@ -103,7 +103,7 @@ func recoverable(ctx context.Context, tx pgx.Tx, owner string, paid int64) (int6
 	if err != nil {
 		return 0, err
 	}
-	balance, err := ledger.BalanceOf(ctx, tx, owner)
+	balance, err := balances.BalanceOf(ctx, tx, owner)
 	if err == nil && (pending || balance.Available < paid && balance.Held > 0) {
 		err = fmt.Errorf("%s has a withdrawal or a call in progress, which a running service ends within two minutes; nothing was booked", owner)
 	}

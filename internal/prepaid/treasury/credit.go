@@ -15,7 +15,8 @@ import (
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/platform/jobs"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -33,7 +34,7 @@ const (
 // once. It learns of the treasury from the database, and needs no setting or secret. Any number may run.
 type DepositFollower struct {
 	pool *pgxpool.Pool
-	book atomic.Pointer[ledger.Book] // for Screen, which may do no I/O; nil if prepaid was never enabled
+	book atomic.Pointer[prepaidapi.Book] // for Screen, which may do no I/O; nil if prepaid was never enabled
 }
 
 // NewDepositFollower returns a follower whose Screen is ready for use.
@@ -44,7 +45,7 @@ func NewDepositFollower(ctx context.Context, pool *pgxpool.Pool) (*DepositFollow
 }
 
 // loadBook returns nil if prepaid balances have never been enabled.
-func (f *DepositFollower) loadBook(ctx context.Context) (*ledger.Book, error) {
+func (f *DepositFollower) loadBook(ctx context.Context) (*prepaidapi.Book, error) {
 	book, err := LoadBook(ctx, f.pool)
 	if errors.Is(err, ErrNoBook) {
 		return nil, nil
@@ -64,7 +65,7 @@ func (f *DepositFollower) Screen(terms x402.Requirements, payer stellar.Address)
 	return nil
 }
 
-func isDeposit(book ledger.Book, terms x402.Requirements) bool {
+func isDeposit(book prepaidapi.Book, terms x402.Requirements) bool {
 	payTo, _ := stellar.ParseAddress(terms.PayTo)
 	return payTo.Base() == book.Treasury && terms.Network == book.Network.ID && terms.Asset == book.Asset.Contract
 }
@@ -94,7 +95,7 @@ func (f *DepositFollower) Run(ctx context.Context) error {
 
 // rescan starts from the position that is stored with the ledger, and moves it forward.
 // A restore or a failover therefore rewinds the position together with the credits.
-func (f *DepositFollower) rescan(ctx context.Context, book ledger.Book) (next time.Time, err error) {
+func (f *DepositFollower) rescan(ctx context.Context, book prepaidapi.Book) (next time.Time, err error) {
 	if err := f.pool.QueryRow(ctx, `SELECT deposits_since FROM prepaid_book`).Scan(&next); err != nil {
 		return time.Time{}, err
 	}
@@ -107,7 +108,7 @@ func (f *DepositFollower) rescan(ctx context.Context, book ledger.Book) (next ti
 
 // creditSince credits the deposits that were claimed since a time, and returns where the
 // next poll starts. A deposit that fails is tried again, and does not hold up the others.
-func (f *DepositFollower) creditSince(ctx context.Context, book ledger.Book, since time.Time) (time.Time, error) {
+func (f *DepositFollower) creditSince(ctx context.Context, book prepaidapi.Book, since time.Time) (time.Time, error) {
 	settled, next, err := facilitator.SalesTo(ctx, f.pool, facilitator.SalesQuery{
 		Network: book.Network.ID, Asset: book.Asset.Contract, Recipient: book.Treasury.String(), Since: since,
 	})
@@ -173,6 +174,6 @@ func queueRecord(batch *pgx.Batch, t Transfer, how string) {
 }
 
 func queueDeposit(batch *pgx.Batch, t Transfer) {
-	ledger.Open(batch, t.Account)
-	ledger.Post(batch, ledger.Entry{Kind: ledger.Deposit, Reference: t.ID, Debit: ledger.Treasury, Credit: t.Account, Amount: t.Amount})
+	balances.Open(batch, t.Account)
+	balances.Post(batch, balances.Entry{Kind: balances.Deposit, Reference: t.ID, Debit: balances.Treasury, Credit: t.Account, Amount: t.Amount})
 }

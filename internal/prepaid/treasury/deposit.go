@@ -10,7 +10,8 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -19,14 +20,6 @@ const (
 	CodePaymentRequired = "payment_required"
 	CodeContractPayer   = "prepaid_contract_payer"
 )
-
-// A Deposit is a settled payment to the treasury. It is credited a moment after it lands.
-type Deposit struct {
-	Account     string `json:"account"`
-	Amount      string `json:"amount"`
-	Currency    string `json:"currency"`
-	Transaction string `json:"transaction"`
-}
 
 // deposit is an x402 resource, so that any stock buyer can fund its balance.
 func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
@@ -46,7 +39,7 @@ func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
 	request.Payload.Resource, request.Payload.Extensions = nil, nil // A deposit is nothing to catalog.
 
 	// Verified first, so that only an account's own payments count against it.
-	ctx, caller := c.Request.Context(), t.caller(ledger.Deposit)
+	ctx, caller := c.Request.Context(), t.caller(balances.Deposit)
 	verdict, _ := t.config.Settler.Verify(ctx, &request, caller)
 	if !verdict.IsValid {
 		return t.demand(c, amount, verdict.InvalidReason, verdict.InvalidMessage)
@@ -67,7 +60,9 @@ func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
 	if !settled.Success {
 		return t.demand(c, amount, settled.ErrorReason, settled.ErrorMessage)
 	}
-	httpapi.JSON(c, http.StatusOK, Deposit{settled.Payer, t.Book.Decimal(amount), t.Book.Asset.Symbol, settled.Transaction})
+	httpapi.JSON(c, http.StatusOK, prepaidapi.Deposit{
+		Account: settled.Payer, Amount: t.Book.Decimal(amount), Currency: t.Book.Asset.Symbol, Transaction: settled.Transaction,
+	})
 	return nil
 }
 
@@ -76,7 +71,7 @@ func (t *Treasury) demand(c *gin.Context, amount int64, code, reason string) err
 	header, err := x402.EncodeHeader(x402.PaymentRequired{
 		Version: x402.Version, Error: code, Accepts: []x402.Requirements{t.requirements(t.Book.Treasury.String(), amount)},
 		Resource: x402.Resource{
-			URL:         t.PublicURL + account.Path + "/deposits?amount=" + t.Book.Decimal(amount),
+			URL:         t.PublicURL + prepaidapi.Path + "/deposits?amount=" + t.Book.Decimal(amount),
 			Description: "A deposit to the payer's prepaid balance, which the operator of this service holds.",
 		},
 	})
@@ -96,7 +91,7 @@ func (t *Treasury) listDeposits(c *gin.Context, caller account.Caller) error {
 	rows, _ := t.Pool.Query(c.Request.Context(), `
 		SELECT amount, transaction FROM prepaid_transfers WHERE account = $1 AND amount > 0 AND booked_by <> 'own'
 		ORDER BY booked_at DESC LIMIT $2`, caller.Account, limit)
-	deposits, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (d Deposit, err error) {
+	deposits, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (d prepaidapi.Deposit, err error) {
 		var amount int64
 		err = row.Scan(&amount, &d.Transaction)
 		d.Account, d.Amount, d.Currency = caller.Account, t.Book.Decimal(amount), t.Book.Asset.Symbol

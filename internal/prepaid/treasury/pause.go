@@ -15,7 +15,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
 )
 
 // A database that has lost commits may have forgotten a withdrawal, and would pay it again.
@@ -34,7 +34,7 @@ var errPaused = &httpapi.Error{
 }
 
 // IsPaused reports whether withdrawals wait for the service to reconcile. While balances are frozen, that is the operator's job.
-func IsPaused(ctx context.Context, db ledger.Querier) (paused bool, err error) {
+func IsPaused(ctx context.Context, db balances.Querier) (paused bool, err error) {
 	err = db.QueryRow(ctx, `SELECT EXISTS (SELECT FROM prepaid_book, database_state WHERE (paused OR known_loss < lost_at) AND NOT frozen)`).Scan(&paused)
 	return paused, err
 }

@@ -9,7 +9,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -18,7 +19,7 @@ import (
 type Auditor struct {
 	Pool *pgxpool.Pool
 	RPC  *stellarrpc.Client
-	Book ledger.Book
+	Book prepaidapi.Book
 }
 
 // A Report is the state of the ledger beside that of the chain. Amounts are base units.
@@ -41,7 +42,7 @@ type Report struct {
 
 // Reconcile recomputes every balance and compares the ledger with the chain.
 func (a Auditor) Reconcile(ctx context.Context) (report Report, err error) {
-	if err := ledger.Audit(ctx, a.Pool); err != nil {
+	if err := balances.Audit(ctx, a.Pool); err != nil {
 		return report, err
 	}
 	// First, because a withdrawal that is refunded later on leaves the debt understated.
@@ -49,7 +50,7 @@ func (a Auditor) Reconcile(ctx context.Context) (report Report, err error) {
 	if err != nil {
 		return report, err
 	}
-	before, err := ledger.BalanceOf(ctx, a.Pool, ledger.Treasury)
+	before, err := balances.BalanceOf(ctx, a.Pool, balances.Treasury)
 	if err != nil {
 		return report, err
 	}
@@ -61,7 +62,7 @@ func (a Auditor) Reconcile(ctx context.Context) (report Report, err error) {
 	if report.Held, err = a.holdings(ctx, health.LatestLedger); err != nil {
 		return report, err
 	}
-	after, err := ledger.BalanceOf(ctx, a.Pool, ledger.Treasury)
+	after, err := balances.BalanceOf(ctx, a.Pool, balances.Treasury)
 	if err != nil {
 		return report, err
 	}

@@ -14,7 +14,8 @@ import (
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/x402"
@@ -94,9 +95,9 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 	case err != nil:
 		return "", err
 	case outcome.Fate == landing.Landed:
-		return "", t.finish(ctx, w, Paid, outcome.Hash)
+		return "", t.finish(ctx, w, prepaidapi.Paid, outcome.Hash)
 	case outcome.Fate != landing.Pending:
-		return "", t.finish(ctx, w, Refunded, "")
+		return "", t.finish(ctx, w, prepaidapi.Refunded, "")
 	}
 	if err := t.checkDebited(ctx, w); err != nil {
 		if refusal, ok := errors.AsType[*httpapi.Error](err); ok {
@@ -105,11 +106,11 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 		return "", err
 	}
 	request := x402.Request{Version: x402.Version, Payload: payment.Payload, Requirements: payment.Payload.Accepted}
-	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(ledger.Withdrawal), "")
+	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(balances.Withdrawal), "")
 	if !settled.Success {
 		return settled.ErrorReason, nil
 	}
-	return "", t.finish(ctx, w, Paid, settled.Transaction)
+	return "", t.finish(ctx, w, prepaidapi.Paid, settled.Transaction)
 }
 
 // checkDebited comes before anyone is shown an authorization. It makes sure that withdrawals
@@ -138,10 +139,10 @@ func (t *Treasury) finish(ctx context.Context, w pendingWithdrawal, status, tran
 			return err
 		}
 		var batch pgx.Batch
-		if status == Paid {
+		if status == prepaidapi.Paid {
 			queueRecord(&batch, Transfer{ID: w.ID.String(), Transaction: transaction, Account: w.Account, Amount: -w.Amount}, byService)
 		} else {
-			ledger.Post(&batch, ledger.Entry{Kind: ledger.Refund, Reference: w.ID.String(), Debit: ledger.Treasury, Credit: w.Account, Amount: w.Amount})
+			balances.Post(&batch, balances.Entry{Kind: balances.Refund, Reference: w.ID.String(), Debit: balances.Treasury, Credit: w.Account, Amount: w.Amount})
 		}
 		return tx.SendBatch(ctx, &batch).Close()
 	})

@@ -18,7 +18,8 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -71,17 +72,17 @@ func New(accounts *account.Accounts, cfg Config) *Treasury {
 
 // caller has a share of the fee budget that only its kind of transfer uses. So neither
 // strangers nor deposits can hold up withdrawals, and prepaid users cannot starve sellers.
-func (t *Treasury) caller(kind ledger.Kind) access.Caller {
+func (t *Treasury) caller(kind balances.Kind) access.Caller {
 	return access.Caller{Subject: "prepaid:" + string(kind), HourlyFeeBudget: t.config.HourlyFees}
 }
 
 // Routes adds the routes for deposits and withdrawals.
 func (t *Treasury) Routes(r gin.IRouter) {
 	route := t.Guard(httpapi.Fail)
-	r.POST(account.Path+"/deposits", route(account.Anyone, t.deposit))
-	r.GET(account.Path+"/deposits", route(account.Owner, t.listDeposits))
-	r.POST(account.Path+"/withdrawals", route(account.Owner, t.withdraw))
-	r.GET(account.Path+"/withdrawals", route(account.Owner, t.listWithdrawals))
+	r.POST(prepaidapi.Path+"/deposits", route(account.Anyone, t.deposit))
+	r.GET(prepaidapi.Path+"/deposits", route(account.Owner, t.listDeposits))
+	r.POST(prepaidapi.Path+"/withdrawals", route(account.Owner, t.withdraw))
+	r.GET(prepaidapi.Path+"/withdrawals", route(account.Owner, t.listWithdrawals))
 }
 
 func (t *Treasury) requirements(payTo string, amount int64) x402.Requirements {

@@ -18,7 +18,8 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
+	"github.com/souk402/souk/internal/prepaid/balances"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -29,24 +30,6 @@ const (
 	CodeWithdrawalPending = "prepaid_withdrawal_pending"
 	CodeUnpayable         = "prepaid_withdrawal_unpayable"
 )
-
-// The stages of a withdrawal.
-const (
-	Pending  = "pending"
-	Paid     = "paid"
-	Refunded = "refunded"
-)
-
-// A Withdrawal pays part of a balance to the account's own address, and to no other.
-type Withdrawal struct {
-	ID          uuid.UUID `json:"id"`
-	Amount      string    `json:"amount"`
-	Currency    string    `json:"currency"`
-	Status      string    `json:"status"`
-	Transaction string    `json:"transaction,omitempty"`
-	Refusal     string    `json:"refusal,omitempty"` // the facilitator's latest, until it is paid
-	CreatedAt   time.Time `json:"created_at"`
-}
 
 func (t *Treasury) withdraw(c *gin.Context, caller account.Caller) error {
 	var request struct {
@@ -80,7 +63,7 @@ func (t *Treasury) startWithdrawal(ctx context.Context, claim *account.Claim, ow
 	if err != nil {
 		return nil, err
 	}
-	w := Withdrawal{ID: uuid.Must(uuid.NewV7()), Amount: t.Book.Decimal(amount), Currency: t.Book.Asset.Symbol, Status: Pending}
+	w := prepaidapi.Withdrawal{ID: uuid.Must(uuid.NewV7()), Amount: t.Book.Decimal(amount), Currency: t.Book.Asset.Symbol, Status: prepaidapi.Pending}
 	w.CreatedAt = time.Now().UTC().Truncate(time.Microsecond)
 	reply, err := json.Marshal(w)
 	if err != nil {
@@ -90,14 +73,14 @@ func (t *Treasury) startWithdrawal(ctx context.Context, claim *account.Claim, ow
 	var batch pgx.Batch
 	batch.Queue(`INSERT INTO prepaid_withdrawals (id, account, amount, payment, created_at) VALUES ($1, $2, $3, $4, $5)`,
 		w.ID, owner, amount, payment, w.CreatedAt)
-	ledger.Post(&batch, ledger.Entry{Kind: ledger.Withdrawal, Reference: w.ID.String(), Debit: owner, Credit: ledger.Treasury, Amount: amount})
+	balances.Post(&batch, balances.Entry{Kind: balances.Withdrawal, Reference: w.ID.String(), Debit: owner, Credit: balances.Treasury, Amount: amount})
 	switch err := claim.Commit(ctx, &batch, reply); {
 	case postgres.Violates(err, "prepaid_one_withdrawal"):
 		return nil, &httpapi.Error{
 			Status: http.StatusConflict, Code: CodeWithdrawalPending, Retryable: true,
 			Reason: "An earlier withdrawal of this account is still pending.",
 		}
-	case ledger.Overdrawn(err):
+	case balances.Overdrawn(err):
 		return nil, &httpapi.Error{Status: http.StatusPaymentRequired, Code: account.CodeInsufficientFunds, Reason: "The balance was spent meanwhile."}
 	case err != nil:
 		return nil, err
@@ -126,7 +109,7 @@ func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64)
 	if _, err := t.checkOpen(ctx); err != nil {
 		return err
 	}
-	balance, err := ledger.BalanceOf(ctx, t.Pool, owner)
+	balance, err := balances.BalanceOf(ctx, t.Pool, owner)
 	if err != nil {
 		return err
 	}
@@ -193,7 +176,7 @@ func (t *Treasury) listWithdrawals(c *gin.Context, caller account.Caller) error 
 	rows, _ := t.Pool.Query(c.Request.Context(), `
 		SELECT id, amount, status, transaction, refusal, created_at FROM prepaid_withdrawals WHERE account = $1 ORDER BY id DESC LIMIT $2`,
 		caller.Account, limit)
-	withdrawals, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (w Withdrawal, err error) {
+	withdrawals, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (w prepaidapi.Withdrawal, err error) {
 		var amount int64
 		err = row.Scan(&w.ID, &amount, &w.Status, &w.Transaction, &w.Refusal, &w.CreatedAt)
 		w.Amount, w.Currency, w.CreatedAt = t.Book.Decimal(amount), t.Book.Asset.Symbol, w.CreatedAt.UTC()

@@ -13,9 +13,9 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
-	"github.com/souk402/souk/internal/prepaid/client"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
@@ -25,7 +25,7 @@ import (
 
 // An account is signed in, has made a real deposit, and has a consumer key.
 type account struct {
-	*client.Wallet
+	*prepaidclient.Wallet
 	did, key string
 }
 
@@ -86,7 +86,7 @@ func serveTool(w http.ResponseWriter, req *http.Request) {
 
 func (r *rig) newAccount(ctx context.Context) *account {
 	owner := r.newKey(2000 * sandbox.Unit)
-	wallet := harness.Must(client.SignIn(ctx, r.souk.URL, &buyer.Buyer{Key: owner, Max: "1", Chains: []buyer.Chain{r.chain}, HTTP: harness.Client}))
+	wallet := harness.Must(prepaidclient.SignIn(ctx, r.souk.URL, &buyer.Buyer{Key: owner, Max: "1", Chains: []buyer.Chain{r.chain}, HTTP: harness.Client}))
 	harness.Must(wallet.Deposit(ctx, "1000"))
 	return &account{wallet, wallet.Book.DID(owner.Address()), harness.Must(wallet.NewKey(ctx, "consumer")).Secret}
 }

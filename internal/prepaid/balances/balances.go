@@ -1,9 +1,9 @@
-// Package ledger keeps prepaid balances by double entry, in base units of one asset.
+// Package balances keeps prepaid balances by double entry, in base units of one asset.
 //
 // The schema holds the rules: an entry is one row with both sides, its trigger is all that
 // changes a balance, no balance goes below zero, and a reference is posted once. This package
 // queues statements on a batch, so that a caller's own writes commit with them in one round trip.
-package ledger
+package balances
 
 import (
 	"context"

@@ -1,6 +1,6 @@
-// Package tour is the prepaid part of souk dev: a buyer deposits, pays a sample agent and a
+// Package prepaiddemo is the prepaid part of souk dev: a buyer deposits, pays a sample agent and a
 // sample tool, and their seller withdraws. It meets the service only through its public routes.
-package tour
+package prepaiddemo
 
 import (
 	"cmp"
@@ -24,8 +24,8 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
-	"github.com/souk402/souk/internal/prepaid/client"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
+	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 )
 
 // Show prints the four steps as they succeed. It returns the URL of the sample
@@ -37,8 +37,8 @@ func Show(ctx context.Context, m *demo.Market, pool *pgxpool.Pool) (string, erro
 	if err := m.Open(ctx, seller.Key.Address()); err != nil {
 		return "", err
 	}
-	buying, buyerErr := client.SignIn(ctx, m.URL, m.Buyer)
-	selling, sellerErr := client.SignIn(ctx, m.URL, &seller)
+	buying, buyerErr := prepaidclient.SignIn(ctx, m.URL, m.Buyer)
+	selling, sellerErr := prepaidclient.SignIn(ctx, m.URL, &seller)
 	if err := cmp.Or(buyerErr, sellerErr); err != nil {
 		return "", err
 	}
@@ -53,7 +53,7 @@ func Show(ctx context.Context, m *demo.Market, pool *pgxpool.Pool) (string, erro
 		return "", err
 	}
 	started := time.Now()
-	hire, err := buying.Hire(ctx, client.Order{AgentURL: agentURL, Text: "hello, souk", Patience: time.Minute})
+	hire, err := buying.Hire(ctx, prepaidclient.Order{AgentURL: agentURL, Text: "hello, souk", Patience: time.Minute})
 	if err != nil {
 		return "", err
 	}
@@ -119,7 +119,7 @@ func openAgent(ctx context.Context, registry, did string, pool *pgxpool.Pool) (s
 	if err != nil {
 		return "", err
 	}
-	card, cardErr := client.ReadCard(ctx, http.DefaultClient, origin)
+	card, cardErr := prepaidclient.ReadCard(ctx, http.DefaultClient, origin)
 	upstream, urlErr := url.Parse(origin)
 	if err := cmp.Or(cardErr, urlErr); err != nil {
 		return "", err
@@ -147,7 +147,7 @@ type tally struct {
 	Words int `json:"words"`
 }
 
-func openTool(ctx context.Context, seller *client.Wallet) error {
+func openTool(ctx context.Context, seller *prepaidclient.Wallet) error {
 	server := mcp.NewServer(&mcp.Implementation{Name: "Scribe", Version: "1"}, nil)
 	mcp.AddTool(server, &mcp.Tool{Name: "count_words"}, func(_ context.Context, _ *mcp.CallToolRequest, in passage) (*mcp.CallToolResult, tally, error) {
 		return nil, tally{len(strings.Fields(in.Text))}, nil
@@ -165,7 +165,7 @@ func openTool(ctx context.Context, seller *client.Wallet) error {
 	return seller.Do(ctx, http.MethodPut, mcpbilling.Path+"/tools/count_words", gin.H{"description": "Counts the words in a text."}, nil)
 }
 
-func callTool(ctx context.Context, m *demo.Market, buyer *client.Wallet) error {
+func callTool(ctx context.Context, m *demo.Market, buyer *prepaidclient.Wallet) error {
 	key, err := buyer.NewKey(ctx, "consumer")
 	if err != nil {
 		return err

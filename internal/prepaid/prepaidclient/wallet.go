@@ -1,6 +1,6 @@
-// Package client uses a prepaid balance from outside: it signs in, deposits, withdraws,
+// Package prepaidclient uses a prepaid balance from outside: it signs in, deposits, withdraws,
 // and is the caller in the A2A payment extension.
-package client
+package prepaidclient
 
 import (
 	"cmp"
@@ -17,9 +17,7 @@ import (
 
 	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/platform/httpapi"
-	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/ledger"
-	"github.com/souk402/souk/internal/prepaid/treasury"
+	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
@@ -32,7 +30,7 @@ const creditPatience = time.Minute
 type Wallet struct {
 	apiclient.Client
 	// Book is what the balance is kept in, by the buyer's own list of assets.
-	Book  ledger.Book
+	Book  prepaidapi.Book
 	buyer *buyer.Buyer
 }
 
@@ -57,8 +55,8 @@ func SignIn(ctx context.Context, serviceURL string, b *buyer.Buyer) (*Wallet, er
 		return nil, fmt.Errorf("%w to sign in with", buyer.ErrNoKey)
 	}
 	w := &Wallet{Client: apiclient.Client{URL: strings.TrimSuffix(serviceURL, "/"), HTTP: b.Client()}, buyer: b}
-	var terms account.Terms
-	err := w.Do(ctx, http.MethodGet, account.Path, nil, &terms)
+	var terms prepaidapi.Terms
+	err := w.Do(ctx, http.MethodGet, prepaidapi.Path, nil, &terms)
 	if refusal, ok := errors.AsType[*httpapi.Error](err); ok && refusal.Status == http.StatusNotFound {
 		return nil, fmt.Errorf("%s does not keep prepaid balances; its operator turns them on with PREPAID_ENABLED", w.URL)
 	}
@@ -72,35 +70,35 @@ func SignIn(ctx context.Context, serviceURL string, b *buyer.Buyer) (*Wallet, er
 		return nil, err
 	}
 
-	var challenge account.Challenge
-	if err := w.Do(ctx, http.MethodGet, account.Path+"/auth?account="+b.Key.Address(), nil, &challenge); err != nil {
+	var challenge prepaidapi.Challenge
+	if err := w.Do(ctx, http.MethodGet, prepaidapi.Path+"/auth?account="+b.Key.Address(), nil, &challenge); err != nil {
 		return nil, err
 	}
 	if challenge.Transaction, err = w.answer(challenge.Transaction, terms.SigningKey); err != nil {
 		return nil, fmt.Errorf("the service's challenge is unsafe to sign; is %s its public URL? (%w)", w.URL, err)
 	}
-	var session account.Session
-	err = w.Do(ctx, http.MethodPost, account.Path+"/auth", challenge, &session)
+	var session prepaidapi.Session
+	err = w.Do(ctx, http.MethodPost, prepaidapi.Path+"/auth", challenge, &session)
 	w.Bearer = session.Token
 	return w, err
 }
 
-func bookOf(terms account.Terms, chains []buyer.Chain) (ledger.Book, error) {
+func bookOf(terms prepaidapi.Terms, chains []buyer.Chain) (prepaidapi.Book, error) {
 	i := slices.IndexFunc(chains, func(c buyer.Chain) bool { return c.Network.ID == terms.Network })
 	if i < 0 {
-		return ledger.Book{}, fmt.Errorf("%w: balances are kept on %.40q", buyer.ErrNetwork, terms.Network)
+		return prepaidapi.Book{}, fmt.Errorf("%w: balances are kept on %.40q", buyer.ErrNetwork, terms.Network)
 	}
 	j := slices.IndexFunc(chains[i].Assets, func(a stellar.Asset) bool { return a.Contract == terms.Asset })
 	if j < 0 {
-		return ledger.Book{}, fmt.Errorf("%w: balances are kept in %.60q", buyer.ErrAsset, terms.Asset)
+		return prepaidapi.Book{}, fmt.Errorf("%w: balances are kept in %.60q", buyer.ErrAsset, terms.Asset)
 	}
-	return ledger.Book{Network: chains[i].Network, Asset: chains[i].Assets[j]}, nil
+	return prepaidapi.Book{Network: chains[i].Network, Asset: chains[i].Assets[j]}, nil
 }
 
 // answer signs a challenge only if it can never run and names this very service, so
 // that one service cannot pass on another's to sign in there as us.
 func (w *Wallet) answer(challenge, signingKey string) (string, error) {
-	domain, err := account.Domain(w.URL)
+	domain, err := prepaidapi.Domain(w.URL)
 	if err != nil {
 		return "", err
 	}
@@ -115,25 +113,25 @@ func (w *Wallet) answer(challenge, signingKey string) (string, error) {
 }
 
 // Summary returns the account's balance.
-func (w *Wallet) Summary(ctx context.Context) (summary account.Summary, err error) {
-	err = w.Do(ctx, http.MethodGet, account.Path+"/account", nil, &summary)
+func (w *Wallet) Summary(ctx context.Context) (summary prepaidapi.Summary, err error) {
+	err = w.Do(ctx, http.MethodGet, prepaidapi.Path+"/account", nil, &summary)
 	return summary, err
 }
 
 // NewKey makes an API key of the kind "consumer" or "provider".
-func (w *Wallet) NewKey(ctx context.Context, kind string) (key account.Key, err error) {
-	err = w.Do(ctx, http.MethodPost, account.Path+"/keys", map[string]string{"kind": kind}, &key)
+func (w *Wallet) NewKey(ctx context.Context, kind string) (key prepaidapi.Key, err error) {
+	err = w.Do(ctx, http.MethodPost, prepaidapi.Path+"/keys", map[string]string{"kind": kind}, &key)
 	return key, err
 }
 
 // Deposit pays an amount, such as "5", to the treasury and waits until it is credited.
-func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit treasury.Deposit, err error) {
+func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit prepaidapi.Deposit, err error) {
 	if _, err := w.Book.ParseAmount(amount); err != nil {
 		return deposit, fmt.Errorf("the amount %w", err)
 	}
 	payer := *w.buyer
 	payer.Max = amount
-	purchase, err := payer.Pay(ctx, buyer.Request{Method: http.MethodPost, URL: w.URL + account.Path + "/deposits?amount=" + amount})
+	purchase, err := payer.Pay(ctx, buyer.Request{Method: http.MethodPost, URL: w.URL + prepaidapi.Path + "/deposits?amount=" + amount})
 	switch {
 	case purchase != nil && purchase.Paid():
 	case purchase != nil && purchase.Payment == nil && !purchase.Response.OK():
@@ -147,9 +145,9 @@ func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit treasury.D
 	ctx, cancel := context.WithTimeout(ctx, creditPatience)
 	defer cancel()
 	err = poll(ctx, func() (bool, error) {
-		var credited []treasury.Deposit
-		err := w.Do(ctx, http.MethodGet, account.Path+"/deposits", nil, &credited)
-		if i := slices.IndexFunc(credited, func(d treasury.Deposit) bool { return d.Transaction == purchase.Outcome.Hash }); i >= 0 {
+		var credited []prepaidapi.Deposit
+		err := w.Do(ctx, http.MethodGet, prepaidapi.Path+"/deposits", nil, &credited)
+		if i := slices.IndexFunc(credited, func(d prepaidapi.Deposit) bool { return d.Transaction == purchase.Outcome.Hash }); i >= 0 {
 			deposit = credited[i]
 		}
 		return deposit.Transaction != "", err
@@ -161,8 +159,8 @@ func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit treasury.D
 }
 
 // Withdraw asks for an amount to be paid to the account's address, and waits until it is paid or refunded.
-func (w *Wallet) Withdraw(ctx context.Context, amount string) (withdrawal treasury.Withdrawal, err error) {
-	if err := w.Do(ctx, http.MethodPost, account.Path+"/withdrawals", map[string]string{"amount": amount}, &withdrawal); err != nil {
+func (w *Wallet) Withdraw(ctx context.Context, amount string) (withdrawal prepaidapi.Withdrawal, err error) {
+	if err := w.Do(ctx, http.MethodPost, prepaidapi.Path+"/withdrawals", map[string]string{"amount": amount}, &withdrawal); err != nil {
 		refusal, answered := errors.AsType[*httpapi.Error](err)
 		if answered && (refusal.Status < http.StatusInternalServerError || refusal.Status == http.StatusServiceUnavailable) {
 			return withdrawal, err
@@ -170,17 +168,17 @@ func (w *Wallet) Withdraw(ctx context.Context, amount string) (withdrawal treasu
 		return withdrawal, fmt.Errorf("%w; the withdrawal may have started, so check the balance before asking again", err)
 	}
 	err = poll(ctx, func() (bool, error) {
-		var recent []treasury.Withdrawal
-		err := w.Do(ctx, http.MethodGet, account.Path+"/withdrawals", nil, &recent)
-		if i := slices.IndexFunc(recent, func(r treasury.Withdrawal) bool { return r.ID == withdrawal.ID }); i >= 0 {
+		var recent []prepaidapi.Withdrawal
+		err := w.Do(ctx, http.MethodGet, prepaidapi.Path+"/withdrawals", nil, &recent)
+		if i := slices.IndexFunc(recent, func(r prepaidapi.Withdrawal) bool { return r.ID == withdrawal.ID }); i >= 0 {
 			withdrawal = recent[i]
 		}
-		return withdrawal.Status != treasury.Pending, err
+		return withdrawal.Status != prepaidapi.Pending, err
 	})
 	switch {
 	case err != nil:
 		return withdrawal, fmt.Errorf("withdrawal %s is still pending, and will be paid or refunded: %w", withdrawal.ID, err)
-	case withdrawal.Status == treasury.Refunded:
+	case withdrawal.Status == prepaidapi.Refunded:
 		return withdrawal, fmt.Errorf("the withdrawal did not land (%s), and was refunded", cmp.Or(withdrawal.Refusal, "it expired"))
 	}
 	return withdrawal, nil

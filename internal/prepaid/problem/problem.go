@@ -1,4 +1,5 @@
-package a2a
+// Package problem writes errors in the form that the A2A payment extension requires.
+package problem
 
 import (
 	"net/http"
