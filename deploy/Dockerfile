@@ -5,7 +5,7 @@ COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
 ARG VERSION=dev
-RUN CGO_ENABLED=0 go build -trimpath -tags nomsgpack -ldflags "-s -w -X github.com/souk402/souk/internal/cli.release=${VERSION}" -o /out/souk ./cmd/souk \
+RUN CGO_ENABLED=0 go build -trimpath -tags nomsgpack -ldflags "-s -w -X github.com/souk402/souk/internal/app.release=${VERSION}" -o /out/souk ./cmd/souk \
  && mkdir /out/data
 
 # The image holds no Postgres, so it needs DATABASE_URL.

@@ -15,6 +15,9 @@ import (
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
+// Stock sellers give up at 90 s, and common proxies at 60.
+const defaultSettleTimeout = 55 * time.Second
+
 // NetworkConfig describes one network. Start from Defaults.
 type NetworkConfig struct {
 	rules.Policy
@@ -54,8 +57,7 @@ func Defaults(network stellar.Network) NetworkConfig {
 		// Each poll makes three calls, so no minute sees more.
 		IdlePoll: 65 * time.Second,
 	}
-	// Stock sellers give up at 90 s, and common proxies at 60.
-	config.AnswerWithin(55 * time.Second)
+	config.AnswerWithin(defaultSettleTimeout)
 	if network == stellar.Pubnet {
 		config.ExpirationMargin, config.Sponsor.Channels, config.Sponsor.Fees.Ceiling = 2, 100, 1_000_000
 		config.Assets = WithMinimums(config.Assets)

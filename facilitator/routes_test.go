@@ -26,7 +26,7 @@ import (
 // ask sends a GET, or a POST if there is a body, and decodes the answer.
 func (r *replica) ask(caller access.Caller, path, body string, answer any) *httptest.ResponseRecorder {
 	router := httpapi.NewRouter()
-	router.Use(func(c *gin.Context) { access.SetCaller(c, caller) })
+	router.Use(ProtocolErrors, func(c *gin.Context) { access.SetCaller(c, caller) })
 	r.Routes(router)
 	Lookups{Pool: r.pool}.Routes(router)
 

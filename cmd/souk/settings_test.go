@@ -73,7 +73,7 @@ func TestSettingsPageMatchesTheCode(t *testing.T) {
 
 func settingRow(setting *kong.Flag) string {
 	name, value := "`"+setting.Envs[0]+"`", ""
-	if setting.Target.Type().Name() == "secret" {
+	if setting.Target.Type().Name() == "Secret" {
 		name += " †"
 	}
 	if setting.Default != "" {

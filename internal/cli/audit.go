@@ -13,7 +13,9 @@ import (
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/term"
 
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/audit"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -29,8 +31,8 @@ type Audit struct {
 	AcceptEpoch int        `placeholder:"N" help:"Accept that entries seen before were lost in the declared epochs up to N."`
 	State       string     `env:"SOUK_AUDIT_STATE" placeholder:"DIR" help:"Where audits remember what they saw. By default, in your user's configuration folder."`
 
-	clientFlags   `embed:""`
-	chainSettings `embed:""`
+	clientFlags `embed:""`
+	app.Chains  `embed:""`
 }
 
 func (c *Audit) Run(ctx context.Context) error {
@@ -69,24 +71,24 @@ func (c *Audit) Run(ctx context.Context) error {
 func (c *Audit) config() (config audit.Config, file string, err error) {
 	config = audit.Config{URL: c.URL, Key: strings.TrimSpace(c.Key), AcceptEpoch: c.AcceptEpoch, Patience: auditPatience, RPC: map[string]*stellarrpc.Client{}}
 	if _, err := note.NewVerifier(config.Key); config.Key != "" && err != nil {
-		return config, "", badSetting("--key", "it is not a log's public key, such as GET /discovery/log gives")
+		return config, "", setting.Errorf("--key", "it is not a log's public key, such as GET /discovery/log gives")
 	}
 	networks := []stellar.Network{stellar.Testnet}
 	if c.PubnetRPCURL != "" {
 		networks = append(networks, stellar.Pubnet)
 	}
 	for _, network := range networks {
-		chain, err := c.chain(network)
+		chain, err := c.Chain(network)
 		if err != nil {
 			return config, "", err
 		}
-		config.RPC[network.ID] = chain.rpc
+		config.RPC[network.ID] = chain.RPC
 	}
 	dir := c.State
 	if dir == "" {
 		base, err := os.UserConfigDir()
 		if err != nil {
-			return config, "", badSetting("SOUK_AUDIT_STATE", "set it, since there is no configuration folder")
+			return config, "", setting.Errorf("SOUK_AUDIT_STATE", "set it, since there is no configuration folder")
 		}
 		dir = filepath.Join(base, "souk", "audit")
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
@@ -21,8 +22,8 @@ type Block struct {
 	Reason string `default:"The operator blocked this listing." help:"Written in each listing's history, where it is public for good."`
 	Lift   bool   `help:"Lift the block. Each listing returns once its origin confirms it."`
 
-	storageSettings `embed:""`
-	outputFlags     `embed:""`
+	app.Storage `embed:""`
+	outputFlags `embed:""`
 }
 
 func (c *Block) Run(ctx context.Context) error {
@@ -30,7 +31,7 @@ func (c *Block) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	db, err := c.openDatabase(ctx)
+	db, err := c.OpenDatabase(ctx)
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/app"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -18,10 +21,10 @@ type Channels struct {
 type channelFlags struct {
 	Network *stellar.Network `help:"testnet or pubnet. Needed when NETWORKS has both."`
 
-	outputFlags     `embed:""`
-	storageSettings `embed:"" group:"Service"`
-	networkSettings `embed:"" group:"Networks"`
-	paymentSettings `embed:"" group:"Payments"`
+	outputFlags        `embed:""`
+	app.Storage        `embed:"" group:"Service"`
+	app.ServedNetworks `embed:"" group:"Networks"`
+	Payments           facilitator.Settings `embed:"" group:"Payments"`
 }
 
 type channelsShowCmd struct {
@@ -40,7 +43,7 @@ type channelsGrowCmd struct {
 
 func (c *channelsGrowCmd) Run(ctx context.Context) error {
 	if c.Count < 1 || c.Count > sponsor.MaxChannels {
-		return badSetting("COUNT", "choose from 1 to %d", sponsor.MaxChannels)
+		return setting.Errorf("COUNT", "choose from 1 to %d", sponsor.MaxChannels)
 	}
 	return c.withSponsor(ctx, func(s *sponsor.Sponsor) error {
 		fmt.Fprintln(os.Stderr, "Opening channels, up to 100 a ledger.")
@@ -67,18 +70,18 @@ func (c *channelFlags) withSponsor(ctx context.Context, act func(*sponsor.Sponso
 	if c.Network != nil {
 		c.Networks = []stellar.Network{*c.Network}
 	}
-	chains, err := c.chains()
+	chains, err := c.Served()
 	if err != nil {
 		return err
 	}
 	if len(chains) > 1 {
-		return badSetting("--network", "choose testnet or pubnet")
+		return setting.Errorf("--network", "choose testnet or pubnet")
 	}
-	config, err := c.networkConfig(chains[0], c.storageSettings)
+	config, err := app.NetworkConfig(c.Payments, c.Storage, chains[0])
 	if err != nil {
 		return err
 	}
-	db, err := c.openDatabase(ctx)
+	db, err := c.OpenDatabase(ctx)
 	if err != nil {
 		return err
 	}

@@ -14,9 +14,12 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/sdk/stellar"
@@ -98,7 +101,7 @@ func (c *Check) dryRun(ctx context.Context) (report bazaar.Report, err error) {
 	request := origincheck.Request{URL: c.Resource, Method: c.Method, ToolName: c.Tool, Example: bazaar.Example{Body: jsontext.Value(c.Data)}}
 	switch {
 	case c.Data != "" && !request.Example.Body.IsValid():
-		return report, badSetting("--data", "it is not JSON")
+		return report, setting.Errorf("--data", "it is not JSON")
 	case c.Local && c.Recheck:
 		return report, errors.New("--recheck needs the service, so it cannot go with --local or --data")
 	}
@@ -111,20 +114,20 @@ func (c *Check) dryRun(ctx context.Context) (report bazaar.Report, err error) {
 		c.Local = true
 	}
 
-	terms := policies{}
+	terms := map[string]facilitator.NetworkConfig{}
 	for network, list := range map[stellar.Network]string{stellar.Testnet: c.TestnetAssets, stellar.Pubnet: c.PubnetAssets} {
 		assets, err := network.ParseAssets(list)
 		if err != nil {
-			return report, badSetting(settingName(network, "ASSETS"), "%w", err)
+			return report, setting.Errorf(setting.Name(network.Name(), "ASSETS"), "%w", err)
 		}
-		terms.add(network, assets)
+		terms[network.ID] = facilitator.DefaultTerms(network, assets)
 	}
 	schemas := schemacheck.New()
 	defer schemas.Close()
 	const requestsPerMinute = 30
 	config := origincheck.Config{
 		Networks: []stellar.Network{stellar.Testnet, stellar.Pubnet}, PerHostPerMinute: requestsPerMinute,
-		Terms: terms.checkTerms, Payees: c.payees,
+		Terms: app.TermsCheck(terms), Payees: c.payees,
 		Outbound: outbound.Config{Policy: outbound.Policy{AllowLoopback: true}},
 	}
 	return origincheck.NewProber(bazaar.NewRules(schemas, config.Outbound.Policy), config).DryRun(ctx, request)
@@ -135,11 +138,11 @@ func (c *Check) payees(ctx context.Context, id string, options []x402.Requiremen
 	if err != nil {
 		return nil, err
 	}
-	chain, err := c.chain(network)
+	chain, err := c.Chain(network)
 	if err != nil {
 		return nil, err
 	}
-	return stellarfacts.NewChain(network, chain.rpc, chain.assets).Options(ctx, options)
+	return stellarfacts.NewChain(network, chain.RPC, chain.Assets).Options(ctx, options)
 }
 
 func (c *Check) recheck(ctx context.Context, listings []bazaar.Status) error {

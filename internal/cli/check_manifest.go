@@ -8,16 +8,15 @@ import (
 	"strings"
 	"time"
 
-	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/gateway/conformance"
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
-	"github.com/souk402/souk/sdk/x402"
 )
 
 // manifestFlags are those of souk check that concern a provider manifest.
@@ -65,15 +64,15 @@ func (f manifestFlags) checkManifest(ctx context.Context, manifestURL string, as
 
 func (f manifestFlags) verifyProvider(ctx context.Context, b *buyer.Buyer, manifestURL string) (*conformance.Report, error) {
 	if f.IdentityRegistry != (stellar.Address{}) && !f.IdentityRegistry.IsContract() {
-		return nil, badSetting("IDENTITY_REGISTRY", "it is not a contract's address, which starts with C")
+		return nil, setting.Errorf("IDENTITY_REGISTRY", "it is not a contract's address, which starts with C")
 	}
 	schemas := schemacheck.New()
 	defer schemas.Close()
 	return conformance.Verify(ctx, conformance.Config{
 		Buyer: b, Manifests: jobapi.Reader{Schemas: schemas, Development: f.Dev},
 		RPC: func(network stellar.Network) (*stellarrpc.Client, error) {
-			chain, err := f.chain(network)
-			return chain.rpc, err
+			chain, err := f.Chain(network)
+			return chain.RPC, err
 		},
 		Registry: f.IdentityRegistry, IPFSGateway: f.IPFSGateway,
 		Guarded: outbound.NewClient(outbound.Config{Policy: outbound.Policy{AllowLoopback: f.Dev}}),
@@ -107,26 +106,5 @@ func printConformance(report *conformance.Report) {
 		fmt.Println("Payment: " + report.Payment + ".")
 	} else if report.Failed() == nil {
 		fmt.Println("Nothing was paid. Levels 2 and 3 need --pay.")
-	}
-}
-
-// manifestFacts lets the catalog ask whether a manifest on a listing's host
-// agrees with its 402. The answer is nil if there is none that does.
-func manifestFacts(guard outbound.Config, schemas *schemacheck.Checker) func(context.Context, string, []x402.Requirements) (*bazaar.Standard, error) {
-	guard.MaxBodyBytes = 2 * jobapi.MaxManifestBytes // so that the reader, not the guard, finds one too large
-	client := outbound.NewClient(guard)
-	return func(ctx context.Context, resourceURL string, accepts []x402.Requirements) (*bazaar.Standard, error) {
-		if len(accepts) == 0 {
-			return nil, nil
-		}
-		reader := jobapi.Reader{Schemas: schemas, Lane: "manifests " + accepts[0].Network, Development: guard.AllowLoopback}
-		service, manifestURL, err := reader.Describe(ctx, client, resourceURL, accepts)
-		if service == nil {
-			return nil, err
-		}
-		return &bazaar.Standard{
-			Name: jobapi.Standard, Manifest: manifestURL, Service: service.Name,
-			ChargeMode: string(service.ChargeMode()), ExpectedSeconds: service.ExpectedDurationSeconds,
-		}, nil
 	}
 }

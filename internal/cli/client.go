@@ -13,6 +13,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
@@ -26,7 +27,7 @@ type clientFlags struct {
 // Validate is called by kong.
 func (f clientFlags) Validate() error {
 	if err := f.service().Check(); err != nil {
-		return badSetting("--url or SOUK_URL", "%w", err)
+		return setting.Errorf("--url or SOUK_URL", "%w", err)
 	}
 	return nil
 }

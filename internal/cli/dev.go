@@ -16,9 +16,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/discovery/pages"
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/gateway/gatewaydemo"
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/buyer"
@@ -31,20 +33,19 @@ type Dev struct {
 	LedgerTime time.Duration `default:"1s" help:"How often the sandbox closes a ledger."`
 	LogLevel   slog.Level    `env:"LOG_LEVEL" default:"warn" help:"debug, info, warn or error."`
 
-	Testnet       bool   `help:"Use the public testnet in place of the sandbox, paying in XLM from Friendbot."`
-	TestnetRPCURL secret `name:"testnet-rpc-url" env:"TESTNET_RPC_URL" default:"${testnet_rpc}" help:"The RPC that --testnet uses."`
+	Testnet       bool           `help:"Use the public testnet in place of the sandbox, paying in XLM from Friendbot."`
+	TestnetRPCURL setting.Secret `name:"testnet-rpc-url" env:"TESTNET_RPC_URL" default:"${testnet_rpc}" help:"The RPC that --testnet uses."`
 }
 
 // A devRun is one run of souk dev. Nothing of it outlives the process.
 type devRun struct {
 	demo.Market
 	sandbox *sandbox.Network // nil on the public testnet
-	dir     string
+	storage app.Storage
 	rpcURL  string
 	assets  string // as in TESTNET_ASSETS
 	tips    []string
 
-	db    *database
 	group *errgroup.Group // of all that must stop before Postgres does
 }
 
@@ -58,10 +59,10 @@ func (c *Dev) Run(ctx context.Context) error {
 
 func (c *Dev) run(ctx context.Context) error {
 	if c.LedgerTime < time.Millisecond {
-		return badSetting("--ledger-time", "it must be at least 1ms")
+		return setting.Errorf("--ledger-time", "it must be at least 1ms")
 	}
-	logSettings{LogLevel: c.LogLevel}.startLogging()
-	listener, err := listen(ctx, "127.0.0.1", c.Port, "PORT")
+	app.Logging{LogLevel: c.LogLevel}.StartLogging()
+	listener, err := app.Listen(ctx, "127.0.0.1", c.Port, "PORT")
 	if err != nil {
 		return err
 	}
@@ -71,7 +72,7 @@ func (c *Dev) run(ctx context.Context) error {
 		return fmt.Errorf("cannot run Postgres: %w", err)
 	}
 	defer db.Close()
-	d := &devRun{Market: demo.Market{URL: "http://" + listener.Addr().String(), Out: os.Stdout}, dir: db.Dir()}
+	d := &devRun{Market: demo.Market{URL: "http://" + listener.Addr().String(), Out: os.Stdout}, storage: app.Storage{DatabaseURL: setting.Secret(db.URL()), DataDir: db.Dir()}}
 
 	// The network outlives the service, which needs it to finish settlements in flight.
 	chainCtx, stopChain := context.WithCancel(context.WithoutCancel(ctx))
@@ -85,59 +86,56 @@ func (c *Dev) run(ctx context.Context) error {
 		return err
 	}
 
-	s, err := d.newService(ctx, db.URL())
+	s, err := d.newService(ctx)
 	if err != nil {
 		return err
 	}
-	defer s.close()
+	defer s.Close()
 	return d.run(ctx, s, listener, c.Exit)
 }
 
-// newService is souk serve, with the developer's own database, keys and networks overridden.
-func (d *devRun) newService(ctx context.Context, databaseURL string) (*service, error) {
+// newService builds the service from the environment's settings, but never with the developer's own database, keys or networks.
+func (d *devRun) newService(ctx context.Context) (*app.Service, error) {
 	sponsor, payer := keypair.MustRandom(), keypair.MustRandom()
 	for _, key := range []*keypair.Full{sponsor, payer} {
 		if err := d.Open(ctx, key.Address()); err != nil {
 			return nil, fmt.Errorf("cannot fund an account through TESTNET_RPC_URL: %w", err)
 		}
 	}
-	flags := []string{
-		"--database-url", databaseURL, "--data-dir", d.dir, "--host=127.0.0.1", "--roles=facilitator,discovery,worker",
-		"--networks=testnet", "--testnet-rpc-url", d.rpcURL, "--testnet-assets", d.assets,
-		"--testnet-sponsor-secret", sponsor.Seed(), "--testnet-require-api-key=false", "--testnet-channel-count=64",
-		"--bazaar-enabled", "--discovery-allow-loopback",
-		// Every sample shares one host and one buyer.
-		"--origin-checks-per-host-per-minute=600", "--bazaar-max-new-listings-per-payer-per-hour=1000",
-	}
-	if d.sandbox != nil {
-		flags = append(flags, d.prepaidFlags()...)
-	}
-	settings := new(Serve)
-	if _, err := parse(settings, flags); err != nil {
+	s := new(app.Settings)
+	if _, err := parse(s, nil); err != nil {
 		return nil, err
 	}
-	settings.dev = pages.Dev{Program: program(), PayerFile: d.payerFile()}
+	s.Storage = d.storage
+	s.Host, s.Roles, s.BazaarEnabled = "127.0.0.1", []string{app.RoleFacilitator, app.RoleDiscovery, app.RoleWorker}, true
+	s.Networks, s.TestnetRPCURL, s.TestnetAssets = []stellar.Network{stellar.Testnet}, setting.Secret(d.rpcURL), d.assets
+	testnet := &s.Payments.Testnet
+	testnet.SponsorSecret, testnet.RequireAPIKey, testnet.ChannelCount = setting.Secret(sponsor.Seed()), nil, 64
+	// Every sample is on one loopback host, and has one buyer.
+	s.AllowLoopback, s.ChecksPerHost, s.ListingsPerPayer = true, 600, 1000
+	s.Dev = pages.Dev{Program: program(), PayerFile: d.payerFile()}
 	if d.sandbox != nil {
-		settings.dev.RPCURL = d.rpcURL // any other RPC's address may hold a key
+		s.Dev.RPCURL = d.rpcURL // Any other RPC's URL may hold an API key, so the pages do not show it.
+		d.enablePrepaid(&s.Prepaid)
 	}
-	s, err := newService(ctx, settings)
+
+	chain, err := s.Chain(stellar.Testnet)
 	if err != nil {
 		return nil, err
 	}
-	d.db = s.db
 	d.Buyer = &buyer.Buyer{
 		Key: payer, Max: "10",
-		Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: s.chains[0].rpc, Assets: s.chains[0].assets}},
+		Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: chain.RPC, Assets: chain.Assets}},
 	}
-	return s, nil
+	return app.New(ctx, s)
 }
 
-func (d *devRun) run(ctx context.Context, s *service, listener net.Listener, exit bool) error {
+func (d *devRun) run(ctx context.Context, s *app.Service, listener net.Listener, exit bool) error {
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
 	d.group = group
-	group.Go(func() error { return s.run(ctx, listener) })
+	group.Go(func() error { return s.Run(ctx, listener) })
 	group.Go(func() error {
 		if err := d.show(ctx); err != nil {
 			return err
@@ -176,7 +174,7 @@ func (d *devRun) show(ctx context.Context) error {
 	d.suggest("Search", "search", "--url", d.URL, "weather forecast")
 	d.suggest("Pay", "pay", listing.Resource)
 	d.suggest("See why a resource is listed or not", "check", "--url", d.URL, listing.Resource)
-	d.suggest("Audit a listing's history", "audit", "--url", d.URL, "--state", filepath.Join(d.dir, "audit"), listing.ID)
+	d.suggest("Audit a listing's history", "audit", "--url", d.URL, "--state", filepath.Join(d.storage.DataDir, "audit"), listing.ID)
 	if d.sandbox == nil {
 		return nil
 	}
@@ -187,14 +185,14 @@ func (d *devRun) show(ctx context.Context) error {
 }
 
 func (d *devRun) showGateway(ctx context.Context) error {
-	stall, err := gatewaydemo.Open(ctx, &d.Market, d.db.url)
+	stall, err := gatewaydemo.Open(ctx, &d.Market, string(d.storage.DatabaseURL))
 	if err != nil {
 		return fmt.Errorf("start the sample gateway: %w", err)
 	}
 	d.group.Go(func() error { return stall.Serve(ctx) })
-	d.suggest("Buy a job from the gateway", "pay", "--dev", "--data-dir", d.dir, stall.JobsURL, "--data", `{"text":"one two three"}`)
+	d.suggest("Buy a job from the gateway", "pay", "--dev", "--data-dir", d.storage.DataDir, stall.JobsURL, "--data", `{"text":"one two three"}`)
 	d.suggest("Verify the gateway against Provider Standard v1", "check", "--dev", "--pay", stall.ManifestURL)
-	return stall.Show(ctx, filepath.Join(d.dir, "jobs"))
+	return stall.Show(ctx, filepath.Join(d.storage.DataDir, "jobs"))
 }
 
 // suggest adds a command to those printed at the end, with the settings it needs to work as pasted.
@@ -216,7 +214,7 @@ func (d *devRun) suggest(purpose string, args ...string) {
 	d.tips = append(d.tips, fmt.Sprintf("\n  # %s\n  %s\n", purpose, strings.Join(words, " ")))
 }
 
-func (d *devRun) payerFile() string { return filepath.Join(d.dir, "payer") }
+func (d *devRun) payerFile() string { return filepath.Join(d.storage.DataDir, "payer") }
 
 // program returns the shell's words that start souk as this process was started.
 func program() string {

@@ -8,6 +8,8 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/internal/app"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/stellar"
 )
@@ -40,8 +42,8 @@ func (d *devRun) newAccount() *keypair.Full {
 }
 
 // useTestnet trades in XLM, the one asset that Friendbot hands out.
-func (d *devRun) useTestnet(rpcURL secret) error {
-	testnet, err := chainSettings{TestnetRPCURL: rpcURL}.chain(stellar.Testnet)
+func (d *devRun) useTestnet(rpcURL setting.Secret) error {
+	testnet, err := app.Chains{TestnetRPCURL: rpcURL}.Chain(stellar.Testnet)
 	if err != nil {
 		return err
 	}
@@ -49,7 +51,7 @@ func (d *devRun) useTestnet(rpcURL secret) error {
 	if err != nil {
 		return err
 	}
-	d.rpcURL, d.Asset, d.Open = string(rpcURL), stellar.ContractAddress(id).String(), testnet.rpc.Fund
+	d.rpcURL, d.Asset, d.Open = string(rpcURL), stellar.ContractAddress(id).String(), testnet.RPC.Fund
 	d.assets = fmt.Sprintf("%s:XLM:%d", d.Asset, stellar.ClassicDecimals)
 	fmt.Println("Its Stellar network is testnet, so this takes a minute or two.")
 	return nil

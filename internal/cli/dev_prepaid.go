@@ -5,18 +5,24 @@ import (
 	"crypto/rand"
 	"fmt"
 
+	"github.com/souk402/souk/internal/platform/setting"
+	"github.com/souk402/souk/internal/prepaid"
 	"github.com/souk402/souk/internal/prepaid/prepaiddemo"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
-func (d *devRun) prepaidFlags() []string {
-	return []string{
-		"--prepaid-enabled", "--prepaid-network=testnet", "--prepaid-asset=USDC", "--prepaid-public-url", d.URL,
-		"--prepaid-treasury-secret", d.newAccount().Seed(), "--receipt-signing-secret", rand.Text() + rand.Text(),
-	}
+func (d *devRun) enablePrepaid(s *prepaid.Settings) {
+	s.PrepaidEnabled, s.PrepaidNetwork, s.PrepaidAsset, s.PrepaidPublicURL = true, stellar.Testnet, "USDC", d.URL
+	s.PrepaidTreasurySecret, s.ReceiptSigningSecret = setting.Secret(d.newAccount().Seed()), setting.Secret(rand.Text()+rand.Text())
 }
 
 func (d *devRun) showPrepaid(ctx context.Context) error {
-	agentURL, err := prepaiddemo.Show(ctx, &d.Market, d.db.Pool)
+	db, err := d.storage.OpenDatabase(ctx)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	agentURL, err := prepaiddemo.Show(ctx, &d.Market, db.Pool)
 	if err != nil {
 		return fmt.Errorf("prepaid sample: %w", err)
 	}

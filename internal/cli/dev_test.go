@@ -10,8 +10,10 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/docs"
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/setting"
 )
 
 func TestMain(m *testing.M) {
@@ -22,16 +24,16 @@ func TestMain(m *testing.M) {
 // souk dev turns on every part of the service, so its router has every route.
 func TestTheOpenAPIDocumentHasExactlyTheRoutesServed(t *testing.T) {
 	t.Setenv("SEARCH_EMBEDDINGS", "false")
-	d := &devRun{dir: t.TempDir()}
+	d := &devRun{storage: app.Storage{DatabaseURL: setting.Secret(pgtest.URL(t)), DataDir: t.TempDir()}}
 	d.URL = "http://127.0.0.1:1"
 	if err := d.useSandbox(t.Context(), time.Second); err != nil {
 		t.Fatal(err)
 	}
-	s, err := d.newService(t.Context(), pgtest.URL(t))
+	s, err := d.newService(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer s.close()
+	defer s.Close()
 	var document struct {
 		Paths map[string]map[string]any `json:"paths"`
 	}
@@ -40,7 +42,7 @@ func TestTheOpenAPIDocumentHasExactlyTheRoutesServed(t *testing.T) {
 	}
 
 	parameter := regexp.MustCompile(`:(\w+)`)
-	for _, route := range s.router.Routes() {
+	for _, route := range s.Routes() {
 		path, method := parameter.ReplaceAllString(route.Path, "{$1}"), strings.ToLower(route.Method)
 		// HEAD and OPTIONS only accompany another method.
 		if document.Paths[path][method] == nil && route.Method != http.MethodHead && route.Method != http.MethodOptions {

@@ -3,10 +3,9 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 
-	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/doctor"
 )
 
@@ -15,44 +14,14 @@ type Doctor struct {
 	AfterRestore bool `help:"First make a database restored from a backup safe to serve from. Stop every replica before."`
 
 	outputFlags `embed:""`
-	Service     Serve `embed:""`
+	Service     app.Settings `embed:""`
 }
 
 func (c *Doctor) Run(ctx context.Context) error {
-	chains, err := c.Service.chains()
+	findings, err := doctor.Examine(ctx, &c.Service, c.AfterRestore)
 	if err != nil {
 		return err
 	}
-	if _, err := c.Service.pools(); err != nil {
-		return err
-	}
-	db, err := c.Service.openDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-
-	var findings doctor.Findings
-	if c.AfterRestore {
-		if err := c.afterRestore(ctx, &findings, db, chains); err != nil {
-			return err
-		}
-	}
-	writable, err := findings.Database(ctx, db.Pool, int(c.Service.DatabaseConnections))
-	if err == nil && writable {
-		err = c.examineFailover(ctx, &findings, db, chains)
-	}
-	if err = errors.Join(err, c.examineLog(ctx, &findings, db)); err != nil {
-		return err
-	}
-	for _, chain := range chains {
-		if findings.RPC(ctx, chain.Name(), settingName(chain.Network, "RPC_URL"), chain.rpc) && c.Service.has(roleFacilitator) {
-			if err := c.examineSponsor(ctx, &findings, db, chain); err != nil {
-				return err
-			}
-		}
-	}
-
 	if c.JSON {
 		err = printJSON(findings)
 	} else {
@@ -62,20 +31,4 @@ func (c *Doctor) Run(ctx context.Context) error {
 		return errors.New("some checks need attention")
 	}
 	return err
-}
-
-func (c *Doctor) examineSponsor(ctx context.Context, findings *doctor.Findings, db *database, chain chain) error {
-	config, err := c.Service.networkConfig(chain, c.Service.storageSettings)
-	if err != nil {
-		return err
-	}
-	account := sponsor.New(config.Network, db.Pool, config.RPC, config.Sponsor)
-	report, err := account.Report(ctx)
-	if err != nil {
-		return fmt.Errorf("examine the sponsor: %w", err)
-	}
-	for _, found := range account.Findings(report) {
-		findings.Add(chain.Name()+" "+found.Name, found.Detail, found.Advice)
-	}
-	return nil
 }

@@ -14,8 +14,10 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/gateway"
 	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
@@ -45,17 +47,17 @@ func (c *gatewayInitCmd) Run() error {
 }
 
 type gatewayRunCmd struct {
-	File              string `arg:"" help:"The gateway file."`
-	Check             bool   `help:"Only check the file, and print the manifest that it gives."`
-	Port              uint16 `env:"PORT" help:"Port to listen on. By default that of an http public_url, or else 8402."`
-	FacilitatorAPIKey secret `name:"facilitator-api-key" env:"FACILITATOR_API_KEY" help:"Sent to the facilitator as a bearer token."`
+	File              string         `arg:"" help:"The gateway file."`
+	Check             bool           `help:"Only check the file, and print the manifest that it gives."`
+	Port              uint16         `env:"PORT" help:"Port to listen on. By default that of an http public_url, or else 8402."`
+	FacilitatorAPIKey setting.Secret `name:"facilitator-api-key" env:"FACILITATOR_API_KEY" help:"Sent to the facilitator as a bearer token."`
 
-	chainSettings   `embed:""`
+	app.Chains      `embed:""`
 	gatewaySettings `embed:""`
 }
 
 func (c *gatewayRunCmd) Run(ctx context.Context) error {
-	c.startLogging()
+	c.StartLogging()
 	schemas := schemacheck.New()
 	defer schemas.Close()
 	shop, err := c.load(ctx, schemas)
@@ -65,12 +67,12 @@ func (c *gatewayRunCmd) Run(ctx context.Context) error {
 	if c.Check {
 		return printJSON(shop.Manifest)
 	}
-	chain, err := c.chain(shop.Network)
+	chain, err := c.Chain(shop.Network)
 	if err != nil {
 		return err
 	}
 	return c.serve(ctx, c.port(shop), func(listener net.Listener, pool *pgxpool.Pool) error {
-		g, err := gateway.New(ctx, gateway.Config{Shop: shop, Pool: pool, RPC: chain.rpc, FacilitatorKey: string(c.FacilitatorAPIKey)})
+		g, err := gateway.New(ctx, gateway.Config{Shop: shop, Pool: pool, RPC: chain.RPC, FacilitatorKey: string(c.FacilitatorAPIKey)})
 		if err != nil {
 			return err
 		}
@@ -82,14 +84,14 @@ func (c *gatewayRunCmd) Run(ctx context.Context) error {
 func (c *gatewayRunCmd) load(ctx context.Context, schemas *schemacheck.Checker) (*gateway.Shop, error) {
 	text, err := os.ReadFile(c.File)
 	if err == nil {
-		text, err = decodeText(text)
+		text, err = setting.DecodeText(text)
 	}
 	if err != nil {
-		return nil, settingError{fmt.Errorf("%w (souk gateway init writes a file to start from)", err)}
+		return nil, setting.Error{Err: fmt.Errorf("%w (souk gateway init writes a file to start from)", err)}
 	}
 	shop, err := gateway.Load(ctx, schemas, string(text), os.Getenv)
 	if mistakes, ok := errors.AsType[gateway.Mistakes](err); ok {
-		return nil, badSetting(c.File, "%w", mistakes)
+		return nil, setting.Errorf(c.File, "%w", mistakes)
 	}
 	return shop, err
 }
@@ -106,18 +108,18 @@ func (c *gatewayRunCmd) port(shop *gateway.Shop) uint16 {
 type gatewaySettings struct {
 	Host string `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
 
-	storageSettings `embed:""`
-	logSettings     `embed:""`
+	app.Storage `embed:""`
+	app.Logging `embed:""`
 }
 
 // serve lends a gateway its port and its database.
 func (s gatewaySettings) serve(ctx context.Context, port uint16, sell func(net.Listener, *pgxpool.Pool) error) error {
-	listener, err := listen(ctx, s.Host, port, "PORT")
+	listener, err := app.Listen(ctx, s.Host, port, "PORT")
 	if err != nil {
 		return err
 	}
 	defer listener.Close()
-	db, err := s.openGatewayDatabase(ctx)
+	db, err := openGatewayDatabase(ctx, s.Storage)
 	if err != nil {
 		return err
 	}
@@ -127,17 +129,17 @@ func (s gatewaySettings) serve(ctx context.Context, port uint16, sell func(net.L
 
 // openGatewayDatabase keeps the gateway apart from any service, in a Postgres or
 // a schema of its own. Together they would take each other's River jobs.
-func (s storageSettings) openGatewayDatabase(ctx context.Context) (*database, error) {
+func openGatewayDatabase(ctx context.Context, s app.Storage) (*app.Database, error) {
 	if s.DatabaseURL == "" {
-		dir, err := s.dataDir()
+		dir, err := s.Dir()
 		if err != nil {
 			return nil, err
 		}
-		return storageSettings{DataDir: filepath.Join(dir, "gateway")}.ensureSizedDatabase(ctx, generalConnections, gateway.Migrate)
+		return app.Storage{DataDir: filepath.Join(dir, "gateway")}.EnsureDatabaseWith(ctx, app.CommandConnections, gateway.Migrate)
 	}
-	pool, err := gateway.OpenSchema(ctx, string(s.DatabaseURL), generalConnections)
+	pool, err := gateway.OpenSchema(ctx, string(s.DatabaseURL), app.CommandConnections)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the database at DATABASE_URL: %w", err)
 	}
-	return &database{Pool: pool}, nil
+	return &app.Database{Pool: pool}, nil
 }

@@ -12,6 +12,8 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/souk402/souk/internal/platform/setting"
+	"github.com/souk402/souk/internal/prepaid"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
@@ -40,27 +42,27 @@ func (c *gatewayA2ACmd) config() (cfg a2agateway.Config, err error) {
 	}
 	switch _, isRate := a2a.ParseRate(c.Price); {
 	case c.Upstream.Host == "" || c.Upstream.Scheme != "http" && c.Upstream.Scheme != "https":
-		return cfg, badSetting("<upstream>", "it is not an http or https URL")
+		return cfg, setting.Errorf("<upstream>", "it is not an http or https URL")
 	case !a2a.IsDID(c.DID):
-		return cfg, badSetting("--did", "it is not a DID such as did:pkh:stellar:testnet:G…; souk prepaid balance prints yours")
+		return cfg, setting.Errorf("--did", "it is not a DID such as did:pkh:stellar:testnet:G…; souk prepaid balance prints yours")
 	case c.Price != "" && !isRate:
-		return cfg, badSetting("--price", "it is not a decimal number above zero, such as 0.01")
+		return cfg, setting.Errorf("--price", "it is not a decimal number above zero, such as 0.01")
 	case c.MaxUnpaid == 0:
-		return cfg, badSetting("--max-unpaid", "it must be at least 1, since callers pay after the work")
+		return cfg, setting.Errorf("--max-unpaid", "it must be at least 1, since callers pay after the work")
 	}
 	for _, registry := range cfg.Registries {
 		if err := prepaidclient.CheckURL(registry); err != nil {
-			return cfg, badSetting("--registry or --trust", "%q: %w", registry, err)
+			return cfg, setting.Errorf("--registry or --trust", "%q: %w", registry, err)
 		}
 	}
-	if cfg.PublicURL, err = publicURL(c.PublicURL, c.Host, c.Port); err != nil {
-		return cfg, badSetting("--public-url", "%w", err)
+	if cfg.PublicURL, err = prepaid.PublicURL(c.PublicURL, c.Host, c.Port); err != nil {
+		return cfg, setting.Errorf("--public-url", "%w", err)
 	}
 	return cfg, nil
 }
 
 func (c *gatewayA2ACmd) Run(ctx context.Context) error {
-	c.startLogging()
+	c.StartLogging()
 	cfg, err := c.config()
 	if err != nil {
 		return err
@@ -72,7 +74,7 @@ func (c *gatewayA2ACmd) Run(ctx context.Context) error {
 		cfg.Pool = pool
 		gateway, err := a2agateway.New(ctx, cfg)
 		if _, ok := errors.AsType[a2agateway.PriceError](err); ok {
-			return badSetting("--price and --currency", "set them: %w", err)
+			return setting.Errorf("--price and --currency", "set them: %w", err)
 		}
 		if err != nil {
 			return err

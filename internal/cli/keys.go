@@ -8,14 +8,17 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
+	"github.com/souk402/souk/internal/app"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
 type Keys struct {
-	storageSettings `embed:""`
-	outputFlags     `embed:""`
+	app.Storage `embed:""`
+	outputFlags `embed:""`
 
 	List   keysListCmd   `cmd:"" default:"1" help:"List the keys."`
 	Create keysCreateCmd `cmd:"" help:"Create a key and print its secret, once."`
@@ -26,18 +29,18 @@ type keysCreateCmd struct {
 	Name          string            `arg:"" help:"Whose key it is."`
 	Network       []stellar.Network `env:"NETWORKS" default:"testnet" help:"The network it pays on: testnet or pubnet."`
 	RatePerMinute uint32            `default:"60000" help:"Its own rate limit. 0 is unlimited."`
-	XLMPerHour    xlm               `name:"xlm-per-hour" help:"Its own fee budget. Unset, only the network's applies."`
+	XLMPerHour    facilitator.XLM   `name:"xlm-per-hour" help:"Its own fee budget. Unset, only the network's applies."`
 }
 
 func (c *keysCreateCmd) Run(ctx context.Context, keys *Keys) error {
 	if c.Name == "" {
-		return badSetting("<name>", "it must not be empty")
+		return setting.Errorf("<name>", "it must not be empty")
 	}
 	if len(c.Network) != 1 {
-		return badSetting("--network", "choose testnet or pubnet")
+		return setting.Errorf("--network", "choose testnet or pubnet")
 	}
 	network := c.Network[0]
-	db, err := keys.openDatabase(ctx)
+	db, err := keys.OpenDatabase(ctx)
 	if err != nil {
 		return err
 	}
@@ -61,7 +64,7 @@ type keysRevokeCmd struct {
 }
 
 func (c *keysRevokeCmd) Run(ctx context.Context, keys *Keys) error {
-	db, err := keys.openDatabase(ctx)
+	db, err := keys.OpenDatabase(ctx)
 	if err != nil {
 		return err
 	}
@@ -79,7 +82,7 @@ func (c *keysRevokeCmd) Run(ctx context.Context, keys *Keys) error {
 type keysListCmd struct{}
 
 func (keysListCmd) Run(ctx context.Context, keys *Keys) error {
-	db, err := keys.openDatabase(ctx)
+	db, err := keys.OpenDatabase(ctx)
 	if err != nil {
 		return err
 	}

@@ -5,6 +5,8 @@ import (
 	"fmt"
 
 	"github.com/souk402/souk/bazaar/history"
+	"github.com/souk402/souk/internal/app"
+	"github.com/souk402/souk/internal/platform/setting"
 )
 
 type Log struct {
@@ -14,24 +16,24 @@ type Log struct {
 
 // logKeyFlags are the settings by which a worker finds the key.
 type logKeyFlags struct {
-	PubnetSponsorSecret  secret `env:"PUBNET_SPONSOR_SECRET" help:"As the workers have it, if they do."`
-	TestnetSponsorSecret secret `env:"TESTNET_SPONSOR_SECRET" help:"As the workers have it, if they do."`
+	PubnetSponsorSecret  setting.Secret `env:"PUBNET_SPONSOR_SECRET" help:"As the workers have it, if they do."`
+	TestnetSponsorSecret setting.Secret `env:"TESTNET_SPONSOR_SECRET" help:"As the workers have it, if they do."`
 
-	historySettings `embed:""`
-	storageSettings `embed:""`
+	app.History `embed:""`
+	app.Storage `embed:""`
 }
 
-func (f logKeyFlags) withKeys(ctx context.Context, work func(*database, history.Keyring) error) error {
-	keys, err := f.keyring(f.storageSettings, f.PubnetSponsorSecret, f.TestnetSponsorSecret)
+func (f logKeyFlags) withKeys(ctx context.Context, work func(*app.Database, history.Keyring) error) error {
+	keys, err := f.Keyring(f.Storage, f.PubnetSponsorSecret, f.TestnetSponsorSecret)
 	if err != nil {
 		return err
 	}
-	db, err := f.openDatabase(ctx)
+	db, err := f.OpenDatabase(ctx)
 	if err != nil {
 		return err
 	}
 	defer db.Close()
-	return blameKey(work(db, keys))
+	return app.NameKeySetting(work(db, keys))
 }
 
 type exportKeyCmd struct {
@@ -39,7 +41,7 @@ type exportKeyCmd struct {
 }
 
 func (c *exportKeyCmd) Run(ctx context.Context) error {
-	return c.withKeys(ctx, func(db *database, keys history.Keyring) error {
+	return c.withKeys(ctx, func(db *app.Database, keys history.Keyring) error {
 		key, err := history.ExportKey(ctx, db.Pool, keys)
 		if err == nil {
 			fmt.Println(key)
@@ -53,7 +55,7 @@ type replaceKeyCmd struct {
 }
 
 func (c *replaceKeyCmd) Run(ctx context.Context) error {
-	return c.withKeys(ctx, func(db *database, keys history.Keyring) error {
+	return c.withKeys(ctx, func(db *app.Database, keys history.Keyring) error {
 		if _, err := history.ReplaceKey(ctx, db.Pool, keys); err != nil {
 			return err
 		}

@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
@@ -33,7 +33,7 @@ func Main(commands any) {
 	// After Ctrl-C the rest of the message still counts: it may say that a payment was sent.
 	message := strings.ReplaceAll(err.Error(), context.Canceled.Error(), "interrupted")
 	fmt.Fprintln(os.Stderr, "souk:", terminal.Text(message))
-	if _, ok := errors.AsType[settingError](err); ok {
+	if _, ok := errors.AsType[setting.Error](err); ok {
 		os.Exit(exitSettings)
 	}
 	if errors.Is(err, errNoVerdict) {
@@ -49,8 +49,9 @@ func run(ctx context.Context, commands any, args []string) error {
 	case args[0] == "help" || args[0] == "version":
 		args = append(args[1:], "--"+args[0])
 	}
-	if err := refuseSecretKeys(args); err != nil {
-		return err
+	if setting.ContainsSecretKey(strings.Join(args, " ")) {
+		return setting.Error{Err: errors.New("a secret key on the command line is visible to other users; " +
+			"put it in the setting's environment variable, or in a file and pass @FILE")}
 	}
 	command, err := parse(commands, args)
 	if err != nil {
@@ -58,17 +59,4 @@ func run(ctx context.Context, commands any, args []string) error {
 	}
 	command.BindTo(ctx, (*context.Context)(nil))
 	return command.Run()
-}
-
-// release is set by the linker in release builds.
-var release string
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); release == "" && ok && info.Main.Version != "(devel)" {
-		return info.Main.Version
-	}
-	if release == "" {
-		return "dev"
-	}
-	return release
 }

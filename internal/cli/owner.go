@@ -9,13 +9,14 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/origincheck"
 )
 
 // ownerFlags are shared by the commands that an owner signs for an MCP tool.
 type ownerFlags struct {
-	ID          listingID `arg:"" help:"The listing's id, or the address of its page."`
-	OwnerSecret secret    `env:"SOUK_OWNER_SECRET" help:"A secret key that signs for the account that the tool is listed under. It is never sent."`
+	ID          listingID      `arg:"" help:"The listing's id, or the address of its page."`
+	OwnerSecret setting.Secret `env:"SOUK_OWNER_SECRET" help:"A secret key that signs for the account that the tool is listed under. It is never sent."`
 
 	clientFlags `embed:""`
 }
@@ -39,7 +40,7 @@ type Describe struct {
 }
 
 func (c *Describe) Run(ctx context.Context) error {
-	demand, err := decodeText(c.Demand)
+	demand, err := setting.DecodeText(c.Demand)
 	if err != nil {
 		return err
 	}
@@ -56,7 +57,7 @@ func (f ownerFlags) path() string { return "/discovery/resources/" + f.ID.id.Str
 func (f ownerFlags) sign(ctx context.Context, digest func(id uuid.UUID, version int) []byte) ([]byte, error) {
 	owner, err := keypair.ParseFull(string(f.OwnerSecret))
 	if err != nil {
-		return nil, badSetting("SOUK_OWNER_SECRET", "set it to the owner's secret key, which starts with S")
+		return nil, setting.Errorf("SOUK_OWNER_SECRET", "set it to the owner's secret key, which starts with S")
 	}
 	var item struct {
 		Souk struct {

@@ -10,16 +10,10 @@ import (
 
 	"github.com/alecthomas/kong"
 
-	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/internal/app"
+	"github.com/souk402/souk/internal/platform/setting"
 )
-
-// A settingError is a mistake in a flag or an environment variable.
-type settingError struct{ error }
-
-// badSetting blames the named environment variable.
-func badSetting(name, format string, args ...any) error {
-	return settingError{fmt.Errorf("%s: %w", name, fmt.Errorf(format, args...))}
-}
 
 // parse fills target from the arguments and the environment.
 func parse(target any, args []string) (*kong.Context, error) {
@@ -37,19 +31,19 @@ func parse(target any, args []string) (*kong.Context, error) {
 	// Kong names the flag, though it was the variable that was set, and repeats the value.
 	fromVariable := regexp.MustCompile(`(?s)^(?:--[\w-]+: )?(.*) \(from envar (\w+)=.*\)$`)
 	if match := fromVariable.FindStringSubmatch(err.Error()); match != nil {
-		return nil, badSetting(match[2], "%s", match[1])
+		return nil, setting.Errorf(match[2], "%s", match[1])
 	}
 	if failure, ok := errors.AsType[*kong.ParseError](err); ok && failure.Context != nil {
 		err = explainUsage(failure)
 	}
-	return nil, settingError{err}
+	return nil, setting.Error{Err: err}
 }
 
 // explainUsage adds the variable behind a refused flag, or else where to find help.
 func explainUsage(failure *kong.ParseError) error {
-	for _, setting := range failure.Context.Flags() {
-		if len(setting.Envs) > 0 && strings.HasPrefix(failure.Error(), "--"+setting.Name+" ") {
-			return fmt.Errorf("%s or %w", setting.Envs[0], failure)
+	for _, flag := range failure.Context.Flags() {
+		if len(flag.Envs) > 0 && strings.HasPrefix(failure.Error(), "--"+flag.Name+" ") {
+			return fmt.Errorf("%s or %w", flag.Envs[0], failure)
 		}
 	}
 	command := "souk"
@@ -70,8 +64,19 @@ func NewParser(target any) (*kong.Kong, error) {
 		kong.Name("souk"),
 		kong.Description("An x402 facilitator for Stellar with a Bazaar. Start with: souk dev"),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
-		kong.Vars{"version": version(), "testnet_rpc": "https://soroban-testnet.stellar.org"},
+		kong.PostBuild(func(parser *kong.Kong) error { return setDefaults(parser.Model.Node, facilitator.SettingDefaults()) }),
+		kong.Vars{"version": app.Version(), "testnet_rpc": "https://soroban-testnet.stellar.org"},
 	)
+}
+
+// setDefaults gives flags, by the name of their variable, the defaults that are stated in code and not in a tag.
+func setDefaults(model *kong.Node, defaults map[string]string) error {
+	return kong.Visit(model, func(node kong.Visitable, next kong.Next) error {
+		if value, ok := node.(*kong.Value); ok && len(value.Tag.Envs) > 0 && defaults[value.Tag.Envs[0]] != "" {
+			value.Default, value.HasDefault = defaults[value.Tag.Envs[0]], true
+		}
+		return next(nil)
+	})
 }
 
 // prepareEnvironment tidies each variable, treats a blank one as unset, and lets NAME_FILE stand for a secret NAME.
@@ -82,13 +87,13 @@ func prepareEnvironment(model *kong.Node) error {
 			return next(nil)
 		}
 		for _, name := range value.Tag.Envs {
-			text := unquote(os.Getenv(name))
+			text := setting.Unquote(os.Getenv(name))
 			if value.IsSlice() {
-				text = strings.Join(splitList(text), ",")
+				text = strings.Join(setting.List(text), ",")
 			}
-			if path := unquote(os.Getenv(name + "_FILE")); path != "" && value.Target.Type() == reflect.TypeFor[secret]() {
+			if path := setting.Unquote(os.Getenv(name + "_FILE")); path != "" && value.Target.Type() == reflect.TypeFor[setting.Secret]() {
 				if text != "" && text != "@"+path {
-					return badSetting(name, "set it or %s_FILE, not both", name)
+					return setting.Errorf(name, "set it or %s_FILE, not both", name)
 				}
 				text = "@" + path
 			}
@@ -102,32 +107,4 @@ func prepareEnvironment(model *kong.Node) error {
 		}
 		return next(nil)
 	})
-}
-
-// unquote drops white space, and the quotes that a shell removes and docker's --env-file keeps.
-func unquote(text string) string {
-	text = strings.TrimSpace(text)
-	if last := len(text) - 1; last > 0 && text[0] == text[last] && (text[0] == '"' || text[0] == '\'') {
-		return strings.TrimSpace(text[1:last])
-	}
-	return text
-}
-
-// splitList reads a setting that lists things, with commas or spaces between them.
-func splitList(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
-
-// An xlm is a setting written in XLM, such as 2.5, and held in stroops.
-type xlm int64
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (x *xlm) UnmarshalText(text []byte) error {
-	stroops, err := stellar.ParseUnits(string(text), stellar.ClassicDecimals)
-	if err != nil {
-		return err
-	}
-	if !stroops.IsInt64() {
-		return fmt.Errorf("%s is more XLM than exists", text)
-	}
-	*x = xlm(stroops.Int64())
-	return nil
 }

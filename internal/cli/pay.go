@@ -15,9 +15,11 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
@@ -41,12 +43,12 @@ type Pay struct {
 
 // payerFlags say who pays, in what, and how much at most.
 type payerFlags struct {
-	PayerSecret secret `env:"SOUK_PAYER_SECRET" help:"The payer's secret key. On the command line, only as @FILE."`
-	Max         string `default:"0.1" help:"The most to pay, in the asset's units."`
-	Pubnet      bool   `help:"Also pay on pubnet, with real money."`
-	Dev         bool   `help:"Development mode: accept a provider manifest served over http on loopback."`
+	PayerSecret setting.Secret `env:"SOUK_PAYER_SECRET" help:"The payer's secret key. On the command line, only as @FILE."`
+	Max         string         `default:"0.1" help:"The most to pay, in the asset's units."`
+	Pubnet      bool           `help:"Also pay on pubnet, with real money."`
+	Dev         bool           `help:"Development mode: accept a provider manifest served over http on loopback."`
 
-	chainSettings `embed:""`
+	app.Chains `embed:""`
 }
 
 func (f payerFlags) buyer() (*buyer.Buyer, error) {
@@ -56,20 +58,20 @@ func (f payerFlags) buyer() (*buyer.Buyer, error) {
 		networks = append(networks, stellar.Pubnet)
 	}
 	for _, network := range networks {
-		chain, err := f.chain(network)
+		chain, err := f.Chain(network)
 		if err != nil {
 			return nil, err
 		}
-		for _, asset := range chain.assets {
+		for _, asset := range chain.Assets {
 			if _, err := stellar.ParseUnits(f.Max, asset.Decimals); err != nil {
-				return nil, badSetting("--max", "%w", err)
+				return nil, setting.Errorf("--max", "%w", err)
 			}
 		}
-		b.Chains = append(b.Chains, buyer.Chain{Network: network, RPC: chain.rpc, Assets: chain.assets})
+		b.Chains = append(b.Chains, buyer.Chain{Network: network, RPC: chain.RPC, Assets: chain.Assets})
 	}
 	if f.PayerSecret != "" {
 		var err error
-		if b.Key, err = f.PayerSecret.keypair("SOUK_PAYER_SECRET"); err != nil {
+		if b.Key, err = f.PayerSecret.Keypair("SOUK_PAYER_SECRET"); err != nil {
 			return nil, err
 		}
 	}
@@ -129,7 +131,7 @@ func (c *Pay) request(ctx context.Context, b *buyer.Buyer) (none buyer.Request, 
 
 func (c *Pay) requestToURL(in input) (none buyer.Request, err error) {
 	if len(in.params) > 0 || c.Server != "" {
-		return none, badSetting("--param and --server", "they are for a listing's id, not a URL")
+		return none, setting.Errorf("--param and --server", "they are for a listing's id, not a URL")
 	}
 	target := c.Resource
 	if strings.HasPrefix(target, "/") {
@@ -137,7 +139,7 @@ func (c *Pay) requestToURL(in input) (none buyer.Request, err error) {
 	}
 	if c.Tool != "" {
 		if c.Method != "" {
-			return none, badSetting("--tool", "it takes no --method")
+			return none, setting.Errorf("--tool", "it takes no --method")
 		}
 		return in.toolRequest(target, buyer.Tool{Name: c.Tool})
 	}
@@ -182,7 +184,7 @@ func (c *Pay) buyJob(ctx context.Context, b *buyer.Buyer, request buyer.Request)
 	if _, ok := jobapi.DefaultManifestURL(request.URL); !ok {
 		return jobclient.ErrNoService
 	}
-	dir, err := storageSettings{DataDir: c.DataDir}.dataDir()
+	dir, err := app.Storage{DataDir: c.DataDir}.Dir()
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/sdk/buyer"
@@ -19,7 +20,7 @@ type a2aPayFlags struct {
 
 func (c *Pay) hireAgent(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {
 	if c.Method != "" || request.Tool != nil || len(request.Header) > 0 {
-		return badSetting("--a2a", "it takes no body, --method, --tool or --header")
+		return setting.Errorf("--a2a", "it takes no body, --method, --tool or --header")
 	}
 	wallet, err := prepaidclient.SignIn(ctx, c.URL, b)
 	if err != nil {

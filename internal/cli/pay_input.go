@@ -17,6 +17,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
@@ -66,14 +67,14 @@ func (f inputFlags) input() (in input, err error) {
 	for _, header := range f.Headers {
 		name, value, ok := strings.Cut(header, ":")
 		if !ok {
-			return in, badSetting("--header", "write it as 'Name: value'")
+			return in, setting.Errorf("--header", "write it as 'Name: value'")
 		}
 		in.header.Add(strings.TrimSpace(name), strings.TrimSpace(value))
 	}
 
 	switch hasData, hasText, hasForm := f.Data != "", f.Text != nil, len(f.Form)+len(f.FormStrings) > 0; {
 	case hasData && hasText || hasForm && (hasData || hasText):
-		err = badSetting("--data, --text and --form", "a request has one body, so give only one of them")
+		err = setting.Errorf("--data, --text and --form", "a request has one body, so give only one of them")
 	case hasData:
 		in.bodyType = bodyData
 		in.body, err = readArgument("--data", f.Data)
@@ -89,7 +90,7 @@ func (f inputFlags) input() (in input, err error) {
 func cutPair(flag, pair string) (name, value string, err error) {
 	name, value, ok := strings.Cut(pair, "=")
 	if !ok || name == "" {
-		return "", "", badSetting(flag, "write it as NAME=VALUE")
+		return "", "", setting.Errorf(flag, "write it as NAME=VALUE")
 	}
 	return name, value, nil
 }
@@ -117,7 +118,7 @@ func readArgument(flag, argument string) (data []byte, err error) {
 		data, err = os.ReadFile(path)
 	}
 	if err != nil {
-		return nil, badSetting(flag, "%w", err)
+		return nil, setting.Errorf(flag, "%w", err)
 	}
 	return data, nil
 }
@@ -204,8 +205,8 @@ func (in input) httpRequest(method, target string) (request buyer.Request, err e
 		contentType = "text/plain; charset=utf-8"
 	default:
 		contentType = "application/json"
-		if request.Body, err = decodeText(in.body); err != nil || !jsontext.Value(request.Body).IsValid() {
-			return request, badSetting("--data", "it is not JSON; to send something else, use --text or --form, or name its Content-Type with --header")
+		if request.Body, err = setting.DecodeText(in.body); err != nil || !jsontext.Value(request.Body).IsValid() {
+			return request, setting.Errorf("--data", "it is not JSON; to send something else, use --text or --form, or name its Content-Type with --header")
 		}
 	}
 	request.Header.Set("Content-Type", contentType)
@@ -215,10 +216,10 @@ func (in input) httpRequest(method, target string) (request buyer.Request, err e
 func (in input) toolRequest(server string, tool buyer.Tool) (request buyer.Request, err error) {
 	request = buyer.Request{Tool: &tool, Header: in.header, Body: []byte("{}")}
 	if in.bodyType != "" {
-		request.Body, err = decodeText(in.body)
+		request.Body, err = setting.DecodeText(in.body)
 	}
 	if arguments := jsontext.Value(request.Body); err != nil || in.bodyType == bodyText || !arguments.IsValid() || arguments.Kind() != '{' {
-		return request, badSetting("--data", "a tool takes its arguments here, as a JSON object")
+		return request, setting.Errorf("--data", "a tool takes its arguments here, as a JSON object")
 	}
 	request.URL, err = in.address(server)
 	return request, err

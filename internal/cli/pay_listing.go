@@ -16,6 +16,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/x402"
@@ -41,10 +42,10 @@ type declaredInput struct {
 
 func (c *Pay) readListing(ctx context.Context, id uuid.UUID) (listing listedResource, err error) {
 	if c.A2A != "" || c.Tool != "" {
-		return listing, badSetting("--a2a and --tool", "they are for a URL, not a listing's id")
+		return listing, setting.Errorf("--a2a and --tool", "they are for a URL, not a listing's id")
 	}
 	if u, _ := url.Parse(c.URL); c.Pubnet && !httpclient.IsSecure(u) {
-		return listing, badSetting("--url", "with --pubnet it must be https, since anyone on the way could change the listing's payee")
+		return listing, setting.Errorf("--url", "with --pubnet it must be https, since anyone on the way could change the listing's payee")
 	}
 	if err := c.service().Get(ctx, "/discovery/resources/"+id.String(), &listing.Item); err != nil {
 		return listing, err
@@ -69,11 +70,11 @@ func (c *Pay) requestToListing(listing listedResource, in input) (none buyer.Req
 	target, method := listing.Resource, listing.Souk.Method
 	switch hasNoServer := strings.HasPrefix(target, "mcp://"); {
 	case c.Method != "" && !strings.EqualFold(c.Method, method):
-		return none, badSetting("--method", "the listing says how it is called, so leave it out")
+		return none, setting.Errorf("--method", "the listing says how it is called, so leave it out")
 	case hasNoServer && c.Server == "":
-		return none, badSetting("--server", "the listing does not say where its MCP server is, so give its URL")
+		return none, setting.Errorf("--server", "the listing does not say where its MCP server is, so give its URL")
 	case !hasNoServer && c.Server != "":
-		return none, badSetting("--server", "the listing has its own address, so leave it out")
+		return none, setting.Errorf("--server", "the listing has its own address, so leave it out")
 	case hasNoServer:
 		target = c.Server
 	}
@@ -144,12 +145,12 @@ func (l listedResource) fitBody(in input) (input, error) {
 		in.bodyType, in.body = bodyJSON, []byte("{}") // as the Bazaar's own check sends
 	case in.bodyType == "" || flags[in.bodyType] == flags[wanted] || in.header.Get("Content-Type") != "":
 	case wanted == "":
-		return in, badSetting(flags[in.bodyType], "the listing is a %s, which has no body; use --query", l.Souk.Method)
+		return in, setting.Errorf(flags[in.bodyType], "the listing is a %s, which has no body; use --query", l.Souk.Method)
 	case len(l.declared.BodyType) == 0: // it does not say
 	case in.bodyType == bodyData && wanted == bodyText:
 		in.bodyType = bodyText
 	default:
-		return in, badSetting(flags[in.bodyType], "the listing takes a %s body; use %s", wanted, flags[wanted])
+		return in, setting.Errorf(flags[in.bodyType], "the listing takes a %s body; use %s", wanted, flags[wanted])
 	}
 	return in, nil
 }
@@ -164,15 +165,15 @@ func fillPath(resource string, template bool, params url.Values) (string, error)
 		}
 		switch values := params[name]; {
 		case len(values) != 1:
-			return "", badSetting("--param", "%s needs one value for %s, as --param %s=VALUE", resource, name, name)
+			return "", setting.Errorf("--param", "%s needs one value for %s, as --param %s=VALUE", resource, name, name)
 		case values[0] == "" || values[0] == "." || values[0] == "..":
-			return "", badSetting("--param", "%s=%q would name another route", name, values[0])
+			return "", setting.Errorf("--param", "%s=%q would name another route", name, values[0])
 		}
 		segments[i] = url.PathEscape(params.Get(name))
 		delete(unused, name)
 	}
 	if len(unused) > 0 {
-		return "", badSetting("--param", "%s has no parameter %s", resource, slices.Min(slices.Collect(maps.Keys(unused))))
+		return "", setting.Errorf("--param", "%s has no parameter %s", resource, slices.Min(slices.Collect(maps.Keys(unused))))
 	}
 	return strings.Join(segments, "/"), nil
 }

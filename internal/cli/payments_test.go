@@ -11,6 +11,7 @@ import (
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -28,14 +29,15 @@ func paymentConfig(t *testing.T, network stellar.Network, dataDir string, env ma
 	if _, err := parse(&settings, nil); err != nil {
 		return facilitator.NetworkConfig{}, err
 	}
-	c, err := settings.chain(network)
+	c, err := settings.Chain(network)
 	if err != nil {
 		return facilitator.NetworkConfig{}, err
 	}
-	return settings.networkConfig(c, settings.storageSettings)
+	return app.NetworkConfig(settings.Payments, settings.Storage, c)
 }
 
-func TestPaymentDefaultsAreThePackages(t *testing.T) {
+// A setting that facilitator.SettingDefaults leaves out would be zero.
+func TestUnsetPaymentSettingsKeepTheFacilitatorsDefaults(t *testing.T) {
 	for network, budget := range map[stellar.Network]int64{stellar.Testnet: 0, stellar.Pubnet: sponsor.XLM} {
 		got, err := paymentConfig(t, network, t.TempDir(), nil)
 		want := facilitator.Defaults(network)

@@ -8,6 +8,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/internal/prepaid/treasury"
@@ -15,13 +16,13 @@ import (
 
 // auditorFlags reach the ledger and its chain. The database says which chain, asset and treasury.
 type auditorFlags struct {
-	storageSettings `embed:""`
-	chainSettings   `embed:""`
-	outputFlags     `embed:""`
+	app.Storage `embed:""`
+	app.Chains  `embed:""`
+	outputFlags `embed:""`
 }
 
 func (f auditorFlags) audit(ctx context.Context, work func(treasury.Auditor) error) error {
-	db, err := f.openDatabase(ctx)
+	db, err := f.OpenDatabase(ctx)
 	if err != nil {
 		return err
 	}
@@ -30,11 +31,11 @@ func (f auditorFlags) audit(ctx context.Context, work func(treasury.Auditor) err
 	if err != nil {
 		return err
 	}
-	chain, err := f.chain(book.Network)
+	chain, err := f.Chain(book.Network)
 	if err != nil {
 		return err
 	}
-	return work(treasury.Auditor{Pool: db.Pool, RPC: chain.rpc, Book: book})
+	return work(treasury.Auditor{Pool: db.Pool, RPC: chain.RPC, Book: book})
 }
 
 type prepaidReconcileCmd struct {
@@ -124,11 +125,11 @@ func (c *prepaidBookCmd) Run(ctx context.Context) error {
 }
 
 type prepaidFreezeCmd struct {
-	storageSettings `embed:""`
+	app.Storage `embed:""`
 }
 
 func (c *prepaidFreezeCmd) Run(ctx context.Context) error {
-	db, err := c.openDatabase(ctx)
+	db, err := c.OpenDatabase(ctx)
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/souk402/souk/internal/app"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 )
@@ -21,16 +23,16 @@ type Prepaid struct {
 
 // walletFlags say whose balance is used, and where it is kept.
 type walletFlags struct {
-	PayerSecret secret `env:"SOUK_PAYER_SECRET" help:"Your account's secret key. On the command line, only as @FILE."`
-	Pubnet      bool   `help:"Allow a balance on pubnet, in real money."`
+	PayerSecret setting.Secret `env:"SOUK_PAYER_SECRET" help:"Your account's secret key. On the command line, only as @FILE."`
+	Pubnet      bool           `help:"Allow a balance on pubnet, in real money."`
 
-	clientFlags   `embed:""`
-	chainSettings `embed:""`
+	clientFlags `embed:""`
+	app.Chains  `embed:""`
 }
 
 // use signs in, and prints what the action returns: the value with --json, or else the sentence.
 func (f walletFlags) use(ctx context.Context, action func(*prepaidclient.Wallet) (any, string, error)) error {
-	b, err := payerFlags{PayerSecret: f.PayerSecret, Max: "0", Pubnet: f.Pubnet, chainSettings: f.chainSettings}.buyer()
+	b, err := payerFlags{PayerSecret: f.PayerSecret, Max: "0", Pubnet: f.Pubnet, Chains: f.Chains}.buyer()
 	if err != nil {
 		return err
 	}

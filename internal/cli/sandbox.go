@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/stellar"
@@ -36,17 +37,17 @@ type Sandbox struct {
 func (c *Sandbox) Run(ctx context.Context) error {
 	switch {
 	case c.LedgerTime < time.Millisecond:
-		return badSetting("--ledger-time", "it must be at least 1ms")
+		return setting.Errorf("--ledger-time", "it must be at least 1ms")
 	case c.Latency < 0:
-		return badSetting("--latency", "it must not be negative")
+		return setting.Errorf("--latency", "it must not be negative")
 	case c.SimulationTime < 0:
-		return badSetting("--simulation-time", "it must not be negative")
+		return setting.Errorf("--simulation-time", "it must not be negative")
 	case c.Workers > maxSandboxWorkers:
-		return badSetting("--workers", "it must be at most %d", maxSandboxWorkers)
+		return setting.Errorf("--workers", "it must be at most %d", maxSandboxWorkers)
 	case slices.ContainsFunc(c.Pool, func(lag uint32) bool { return lag > sandbox.MaxPoolLag }):
-		return badSetting("--pool", "each lag must be at most %d ledgers", sandbox.MaxPoolLag)
+		return setting.Errorf("--pool", "each lag must be at most %d ledgers", sandbox.MaxPoolLag)
 	case c.Traffic > maxSandboxTraffic:
-		return badSetting("--traffic", "it must be at most %d", maxSandboxTraffic)
+		return setting.Errorf("--traffic", "it must be at most %d", maxSandboxTraffic)
 	}
 	network := sandbox.New(sandbox.Config{Passphrase: c.Network.Passphrase, LedgerTime: c.LedgerTime, Latency: c.Latency})
 	network.SetTraffic(int(c.Traffic), int64(c.TrafficBid))
@@ -70,7 +71,7 @@ func (c *Sandbox) announce(url, usdc string) error {
 		return printJSON(map[string]string{"url": url, "network": c.Network.ID, "usdc": usdc})
 	}
 	fmt.Printf("A local %s is closing a ledger every %s. Nothing is kept when it stops.\n\n", c.Network, c.LedgerTime)
-	fmt.Printf("  RPC       %s=%s\n", settingName(c.Network, "RPC_URL"), url)
+	fmt.Printf("  RPC       %s=%s\n", setting.Name(c.Network.Name(), "RPC_URL"), url)
 	fmt.Printf("  USDC      %s\n", usdc)
 	fmt.Printf("  Faucet    %s/faucet?addr=ADDRESS&amount=100\n", url)
 	if c.TLSCert != "" {

@@ -7,6 +7,9 @@ import (
 	"testing"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
+
+	"github.com/souk402/souk/internal/app"
+	"github.com/souk402/souk/internal/platform/setting"
 )
 
 func TestSecretsComeFromFilesAsPeopleSaveThem(t *testing.T) {
@@ -20,7 +23,7 @@ func TestSecretsComeFromFilesAsPeopleSaveThem(t *testing.T) {
 			}
 			t.Setenv("DATABASE_URL", " ")
 			t.Setenv("DATABASE_URL_FILE", path)
-			var settings storageSettings
+			var settings app.Storage
 			if _, err := parse(&settings, nil); err != nil || settings.DatabaseURL != "key" {
 				t.Errorf("read %q (%v)", settings.DatabaseURL, err)
 			}
@@ -36,7 +39,7 @@ func TestVariablesAreReadAsPeopleTypeThem(t *testing.T) {
 	t.Setenv("PORT", `"9000"`)
 	t.Setenv("HOST", "'::1'\r")
 	t.Setenv("ROLES", "facilitator, worker,")
-	var got serverSettings
+	var got app.Server
 	if _, err := parse(&got, nil); err != nil || got.Port != 9000 || got.Host != "::1" || !slices.Equal(got.Roles, []string{"facilitator", "worker"}) {
 		t.Errorf("read %+v (%v)", got, err)
 	}
@@ -45,7 +48,7 @@ func TestVariablesAreReadAsPeopleTypeThem(t *testing.T) {
 func TestASecretGivenAsItsFileIsNotRepeated(t *testing.T) {
 	t.Setenv("DATABASE_URL", "")
 	t.Setenv("DATABASE_URL_FILE", "postgres://souk:hunter2@db/souk")
-	_, err := parse(new(storageSettings), nil)
+	_, err := parse(new(app.Storage), nil)
 	if err == nil || strings.Contains(err.Error(), "hunter2") || !strings.Contains(err.Error(), "DATABASE_URL") {
 		t.Errorf("got %v", err)
 	}
@@ -60,11 +63,11 @@ func TestAWrongKeyIsExplained(t *testing.T) {
 		"S" + strings.Repeat("A", 55): "mistyped",
 		"KEY=" + key.Seed():           "nothing around",
 	} {
-		if _, err := secret(text).keypair("KEY"); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := setting.Secret(text).Keypair("KEY"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v, want a message with %q", text, err, want)
 		}
 	}
-	if got, err := secret(key.Seed()).keypair("KEY"); err != nil || !got.Equal(key) {
+	if got, err := setting.Secret(key.Seed()).Keypair("KEY"); err != nil || !got.Equal(key) {
 		t.Errorf("a good key gave %v", err)
 	}
 }

@@ -1,52 +1,63 @@
-// Package doctor examines what Souk stands on, and says what to do about each fault.
+// Package doctor examines what a replica depends on, and says what to do about each fault.
 package doctor
 
 import (
-	"fmt"
-	"io"
-	"slices"
+	"context"
+	"errors"
 	"time"
 
-	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/app"
 )
 
-// maxClockSkew is about a ledger. Replicas compare their own deadlines with times in the database.
+// maxClockSkew is about one ledger interval. It matters because replicas compare their own deadlines with times in the database.
 const maxClockSkew = 5 * time.Second
 
-// A Finding is one thing examined. Advice is empty when all is well.
-type Finding struct {
-	Check  string `json:"check"`
-	Detail string `json:"detail"`
-	Advice string `json:"advice,omitempty"`
+// An examination is one run of the doctor.
+type examination struct {
+	Findings
+	settings *app.Settings
+	chains   []app.Chain
+	pool     *pgxpool.Pool
+	restored bool
 }
 
-// Findings are a report.
-type Findings []Finding
+// Examine checks what a replica with these settings would use. If restored is set, it first makes
+// a database that was restored from a backup safe to serve from. An error means that it could not finish.
+func Examine(ctx context.Context, settings *app.Settings, restored bool) (Findings, error) {
+	chains, err := settings.Served()
+	if err != nil {
+		return nil, err
+	}
+	if _, err := settings.PoolSizes(); err != nil {
+		return nil, err
+	}
+	db, err := settings.OpenDatabase(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer db.Close()
 
-// Add records what was seen, and the advice if there is any.
-func (f *Findings) Add(check, detail, advice string) {
-	*f = append(*f, Finding{check, detail, advice})
-}
-
-// Healthy reports whether nothing needs attention.
-func (f Findings) Healthy() bool {
-	return !slices.ContainsFunc(f, func(found Finding) bool { return found.Advice != "" })
-}
-
-// Print writes a line for each finding, and its advice below.
-func (f Findings) Print(out io.Writer) {
-	for _, found := range f {
-		if found.Advice == "" {
-			fmt.Fprintf(out, "ok   %-19s %s\n", found.Check, terminal.Text(found.Detail))
-		} else {
-			fmt.Fprintf(out, "FIX  %-19s %s\n%25s%s\n", found.Check, terminal.Text(found.Detail), "", found.Advice)
+	e := &examination{settings: settings, chains: chains, pool: db.Pool, restored: restored}
+	if restored {
+		if err := e.afterRestore(ctx); err != nil {
+			return nil, err
 		}
 	}
-}
-
-func adviseIf(wrong bool, advice string) string {
-	if wrong {
-		return advice
+	writable, err := e.examineDatabase(ctx)
+	if err == nil && writable {
+		err = e.examineFailover(ctx)
 	}
-	return ""
+	if err = errors.Join(err, e.examineLog(ctx)); err != nil {
+		return nil, err
+	}
+	for _, chain := range chains {
+		if e.examineRPC(ctx, chain) && settings.Has(app.RoleFacilitator) {
+			if err := e.examineSponsor(ctx, chain); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return e.Findings, nil
 }

@@ -58,7 +58,7 @@ func Fail(c *gin.Context, err error) {
 	if write, ok := value.(func(*gin.Context, *Error)); ok {
 		write(c, refusal)
 	} else {
-		JSON(c, refusal.Status, errorBody(c, refusal))
+		JSON(c, refusal.Status, gin.H{"error": refusal})
 	}
 	c.Abort()
 }
@@ -80,22 +80,4 @@ func Explain(c *gin.Context, err error) *Error {
 		c.Header("Retry-After", strconv.Itoa(int((refusal.RetryAfter+time.Second-1)/time.Second)))
 	}
 	return refusal
-}
-
-// errorBody adds, on the two payment routes, the fields that stock x402 clients
-// need in order to pass a reason on.
-func errorBody(c *gin.Context, refusal *Error) map[string]any {
-	body := map[string]any{"error": refusal}
-	code := refusal.Code
-	if code == CodeBadRequest {
-		code = "invalid_payload"
-	}
-	switch c.Request.Method + " " + c.FullPath() {
-	case "POST /verify":
-		body["isValid"], body["invalidReason"], body["invalidMessage"] = false, code, refusal.Reason
-	case "POST /settle":
-		body["success"], body["errorReason"], body["errorMessage"] = false, code, refusal.Reason
-		body["transaction"], body["network"] = "", ""
-	}
-	return body
 }

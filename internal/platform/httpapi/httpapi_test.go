@@ -21,7 +21,7 @@ import (
 
 func testRouter() *gin.Engine {
 	router := httpapi.NewRouter()
-	router.POST("/settle", httpapi.LimitBody(64<<10), func(c *gin.Context) {
+	router.POST("/echo", httpapi.LimitBody(64<<10), func(c *gin.Context) {
 		var body struct {
 			N int `json:"n"`
 		}
@@ -46,16 +46,16 @@ func TestBodies(t *testing.T) {
 		want              string
 	}{
 		{"good", asJSON, strings.NewReader(`{"n":1}`), 200, `{"n":1}`},
-		{"a form", "application/x-www-form-urlencoded", strings.NewReader(`{}`), 415, `"errorReason":"unsupported_media_type"`},
-		{"cut short", asJSON, strings.NewReader(`{"n":`), 400, `"errorReason":"invalid_payload"`},
+		{"a form", "application/x-www-form-urlencoded", strings.NewReader(`{}`), 415, `"code":"unsupported_media_type"`},
+		{"cut short", asJSON, strings.NewReader(`{"n":`), 400, `"code":"bad_request"`},
 		{"wrong type", asJSON, strings.NewReader(`{"n":"1"}`), 400, "The value at /n"},
 		{"a key twice", asJSON, strings.NewReader(`{"n":1,"n":2}`), 400, "duplicate"},
 		{"nested too deep", asJSON, strings.NewReader(`{"a":` + strings.Repeat("[", 20_000)), 400, "max depth"},
 		{"declared too large", asJSON, strings.NewReader(large), 413, "65536 bytes"},
-		{"streamed too large", asJSON, io.MultiReader(strings.NewReader(large)), 413, `"transaction":""`},
+		{"streamed too large", asJSON, io.MultiReader(strings.NewReader(large)), 413, `"code":"payload_too_large"`},
 	} {
 		t.Run(tt.name, func(t *testing.T) {
-			request, answer := httptest.NewRequest(http.MethodPost, "/settle", tt.body), httptest.NewRecorder()
+			request, answer := httptest.NewRequest(http.MethodPost, "/echo", tt.body), httptest.NewRecorder()
 			request.Header.Set("Content-Type", tt.contentType)
 			testRouter().ServeHTTP(answer, request)
 			if answer.Code != tt.status || !strings.Contains(answer.Body.String(), tt.want) {

@@ -1,4 +1,7 @@
-package cli
+// Package app assembles a replica of the service from its settings.
+//
+// It holds no rules. It opens what the parts share, and joins the parts that may not import each other.
+package app
 
 import (
 	"context"
@@ -15,17 +18,19 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/docs"
+	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/setting"
 )
 
-// A service is one replica: what its parts share, and the parts themselves.
-type service struct {
-	settings  *Serve
-	chains    []chain
-	db        *database
+// A Service is one replica: what its parts share, and the parts themselves.
+type Service struct {
+	settings  *Settings
+	chains    []Chain
+	db        *Database
 	poolSizes map[string]int32
 	jobs      *jobs.Client
 	plan      *jobs.Plan
@@ -44,48 +49,49 @@ type service struct {
 	paymentPart
 }
 
-func newService(ctx context.Context, settings *Serve) (*service, error) {
-	s := &service{settings: settings, plan: jobs.NewPlan(), router: httpapi.NewRouter()}
+// New checks the settings, opens and migrates the database, and builds the parts that the roles need. Nothing is served until Run.
+func New(ctx context.Context, settings *Settings) (*Service, error) {
+	s := &Service{settings: settings, plan: jobs.NewPlan(), router: httpapi.NewRouter()}
 	for _, step := range []func(context.Context) error{
 		s.checkSettings, s.checkPayments, s.checkPrepaid, s.addStorage, s.addAccess,
 		s.addCatalog, s.addDiscovery, s.addHistory, s.addPayments, s.addPrepaid,
 		s.addWorker, s.addMonitoring,
 	} {
 		if err := step(ctx); err != nil {
-			s.close()
+			s.Close()
 			return nil, err
 		}
 	}
 	return s, nil
 }
 
-func (s *service) has(role string) bool { return s.settings.has(role) }
+func (s *Service) has(role string) bool { return s.settings.Has(role) }
 
 // background runs a task from the start of serving until the last request has
 // been answered. An error from it stops the service.
-func (s *service) background(task func(context.Context) error) { s.tasks = append(s.tasks, task) }
+func (s *Service) background(task func(context.Context) error) { s.tasks = append(s.tasks, task) }
 
-func (s *service) onClose(closer func()) { s.closers = append(s.closers, closer) }
+func (s *Service) onClose(closer func()) { s.closers = append(s.closers, closer) }
 
-func (s *service) checkSettings(context.Context) (err error) {
+func (s *Service) checkSettings(context.Context) (err error) {
 	if s.settings.BodyLimitBytes == 0 {
-		return badSetting("BODY_LIMIT_BYTES", "it must be above 0")
+		return setting.Errorf("BODY_LIMIT_BYTES", "it must be above 0")
 	}
 	if s.settings.MetricsPort != 0 && s.settings.MetricsPort == s.settings.Port {
-		return badSetting("METRICS_PORT", "it must differ from PORT, which is public")
+		return setting.Errorf("METRICS_PORT", "it must differ from PORT, which is public")
 	}
 	if err := s.settings.checkCatalog(s.settings.Networks); err != nil {
 		return err
 	}
-	if s.poolSizes, err = s.settings.pools(); err != nil {
+	if s.poolSizes, err = s.settings.PoolSizes(); err != nil {
 		return err
 	}
-	s.chains, err = s.settings.chains()
+	s.chains, err = s.settings.Served()
 	return err
 }
 
-func (s *service) addStorage(ctx context.Context) (err error) {
-	if s.db, err = s.settings.ensureSizedDatabase(ctx, s.poolSizes["general"], postgres.Migrate); err != nil {
+func (s *Service) addStorage(ctx context.Context) (err error) {
+	if s.db, err = s.settings.EnsureDatabaseWith(ctx, s.poolSizes["general"], postgres.Migrate); err != nil {
 		return err
 	}
 	s.onClose(s.db.Close)
@@ -93,7 +99,7 @@ func (s *service) addStorage(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *service) addAccess(ctx context.Context) error {
+func (s *Service) addAccess(ctx context.Context) error {
 	// A revocation or a probe must not queue behind a flood of discovery reads.
 	pool, err := s.pool(ctx, "access")
 	if err != nil {
@@ -108,12 +114,12 @@ func (s *service) addAccess(ctx context.Context) error {
 		return err
 	}
 	s.background(s.gate.Run)
-	s.routes = s.router.Group("", s.gate.Handle, httpapi.LimitBody(int64(s.settings.BodyLimitBytes)))
+	s.routes = s.router.Group("", facilitator.ProtocolErrors, s.gate.Handle, httpapi.LimitBody(int64(s.settings.BodyLimitBytes)))
 	s.paymentRoutes = s.routes.Group("")
 
 	s.meter = access.NewMeter(pool)
 	s.meter.Register(s.plan)
-	if s.has(roleFacilitator) {
+	if s.has(RoleFacilitator) {
 		s.meter.Routes(s.routes)
 		s.background(s.meter.Run)
 	}
@@ -121,16 +127,16 @@ func (s *service) addAccess(ctx context.Context) error {
 }
 
 // databaseReady lets a replica that only serves discovery go on reading from a database that cannot be written.
-func (s *service) databaseReady(ctx context.Context, pool *pgxpool.Pool) httpapi.Status {
+func (s *Service) databaseReady(ctx context.Context, pool *pgxpool.Pool) httpapi.Status {
 	err := postgres.CheckWritable(ctx, pool)
 	if errors.Is(err, postgres.ErrDiskFull) || errors.Is(err, postgres.ErrReadOnly) {
-		return httpapi.Status{OK: !s.has(roleFacilitator) && !s.has(roleWorker), Detail: err.Error()}
+		return httpapi.Status{OK: !s.has(RoleFacilitator) && !s.has(RoleWorker), Detail: err.Error()}
 	}
 	return httpapi.Status{OK: err == nil}
 }
 
-func (s *service) addWorker(ctx context.Context) error {
-	if !s.has(roleWorker) {
+func (s *Service) addWorker(ctx context.Context) error {
+	if !s.has(RoleWorker) {
 		return nil
 	}
 	pool, err := s.pool(ctx, "jobs")
@@ -141,9 +147,9 @@ func (s *service) addWorker(ctx context.Context) error {
 	return nil
 }
 
-func (s *service) addMonitoring(ctx context.Context) error {
+func (s *Service) addMonitoring(ctx context.Context) error {
 	s.router.Match(httpapi.ReadMethods, "/health", func(c *gin.Context) {
-		httpapi.JSON(c, http.StatusOK, gin.H{"status": "ok", "version": version()})
+		httpapi.JSON(c, http.StatusOK, gin.H{"status": "ok", "version": Version()})
 	})
 	s.router.Match(httpapi.ReadMethods, "/ready", s.ready.Handle)
 	s.routes.Match(httpapi.ReadMethods, "/openapi.json", httpapi.AllowAnyOrigin, func(c *gin.Context) {
@@ -152,7 +158,7 @@ func (s *service) addMonitoring(ctx context.Context) error {
 	if s.settings.MetricsPort == 0 {
 		return nil
 	}
-	listener, err := listen(ctx, s.settings.Host, s.settings.MetricsPort, "METRICS_PORT")
+	listener, err := Listen(ctx, s.settings.Host, s.settings.MetricsPort, "METRICS_PORT")
 	if err != nil {
 		return err
 	}
@@ -164,8 +170,11 @@ func (s *service) addMonitoring(ctx context.Context) error {
 	return nil
 }
 
-// run serves until ctx ends or a task fails.
-func (s *service) run(ctx context.Context, listener net.Listener) error {
+// Run serves until ctx ends or a task fails.
+func (s *Service) Run(ctx context.Context, listener net.Listener) error {
+	for _, chain := range s.chains {
+		go chain.warnIfUnreachable(ctx)
+	}
 	// Tasks outlive ctx, because a settlement in flight needs them to learn its outcome.
 	working, stopWork := context.WithCancel(context.WithoutCancel(ctx))
 	group, serving := errgroup.WithContext(ctx)
@@ -179,7 +188,11 @@ func (s *service) run(ctx context.Context, listener net.Listener) error {
 	return group.Wait()
 }
 
-func (s *service) close() {
+// Routes lists the routes that the service answers.
+func (s *Service) Routes() gin.RoutesInfo { return s.router.Routes() }
+
+// Close releases the database connections and child processes. Call it after Run has returned.
+func (s *Service) Close() {
 	for _, closer := range slices.Backward(s.closers) {
 		closer()
 	}

@@ -1,4 +1,4 @@
-package cli
+package app
 
 import (
 	"context"
@@ -11,7 +11,8 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-type discoverySettings struct {
+// Search holds the settings of the embedding model.
+type Search struct {
 	SearchEmbeddings    bool   `env:"SEARCH_EMBEDDINGS" default:"true" negatable:"" help:"Rank by meaning as well as by words."`
 	SearchModelDir      string `env:"SEARCH_MODEL_DIR" help:"Folder of the embedding model. By default, under the user's cache folder."`
 	SearchModelDownload bool   `env:"SEARCH_MODEL_DOWNLOAD" default:"true" negatable:"" help:"Fetch the model from Hugging Face if the folder lacks it."`
@@ -23,8 +24,8 @@ type discoveryPart struct {
 	discovery *discovery.Service
 }
 
-func (s *service) addDiscovery(ctx context.Context) error {
-	if !s.has(roleDiscovery) || !s.settings.BazaarEnabled {
+func (s *Service) addDiscovery(ctx context.Context) error {
+	if !s.has(RoleDiscovery) || !s.settings.BazaarEnabled {
 		return nil
 	}
 	pool, err := s.pool(ctx, "discovery")
@@ -33,20 +34,20 @@ func (s *service) addDiscovery(ctx context.Context) error {
 	}
 	config := discovery.Config{Assets: map[string][]stellar.Asset{}}
 	for _, chain := range s.chains {
-		config.Assets[chain.ID] = chain.assets
+		config.Assets[chain.ID] = chain.Assets
 	}
 	if s.settings.SearchEmbeddings {
 		config.LoadModel = s.settings.loadModel
 	}
 	s.discovery = discovery.New(pool, config)
 	s.discovery.Routes(s.routes)
-	mcpserver.Routes(s.routes, s.discovery, version())
+	mcpserver.Routes(s.routes, s.discovery, Version())
 	s.paymentRoutes.Use(func(*gin.Context) { s.discovery.NotePayment() })
 	s.ready.Add("search", s.discovery.Ready)
 	s.background(s.discovery.Run)
 	return nil
 }
 
-func (s discoverySettings) loadModel(ctx context.Context) (*embedding.Model, error) {
+func (s Search) loadModel(ctx context.Context) (*embedding.Model, error) {
 	return embedding.Load(ctx, embedding.Config{Dir: s.SearchModelDir, Download: s.SearchModelDownload, Endpoint: s.HFEndpoint})
 }

@@ -1,4 +1,4 @@
-package cli
+package app
 
 import (
 	"context"
@@ -13,18 +13,19 @@ import (
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/docs"
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-type historySettings struct {
-	LogSigningKey secret `env:"LOG_SIGNING_KEY" help:"The key that signs the history log, as 64 hexadecimal digits. Only workers need it. Unset, one is derived from the sponsor's secret if that is set, or else made under DATA_DIR."`
-
-	dev pages.Dev // set only by souk dev
+// History holds the settings of the history log.
+type History struct {
+	LogSigningKey setting.Secret `env:"LOG_SIGNING_KEY" help:"The key that signs the history log, as 64 hexadecimal digits. Only workers need it. Unset, one is derived from the sponsor's secret if that is set, or else made under DATA_DIR."`
 }
 
-func (h historySettings) keyring(storage storageSettings, sponsors ...secret) (history.Keyring, error) {
-	dir, err := storage.dataDir()
+// Keyring returns the places where the log's signing key may be found.
+func (h History) Keyring(storage Storage, sponsors ...setting.Secret) (history.Keyring, error) {
+	dir, err := storage.Dir()
 	keys := history.Keyring{Secret: string(h.LogSigningKey), Dir: filepath.Join(dir, "log")}
 	for _, sponsor := range sponsors {
 		if sponsor != "" {
@@ -34,54 +35,56 @@ func (h historySettings) keyring(storage storageSettings, sponsors ...secret) (h
 	return keys, err
 }
 
-func (c *Serve) logKeys() (history.Keyring, error) {
-	return c.keyring(c.storageSettings, c.Pubnet.SponsorSecret, c.Testnet.SponsorSecret)
+// LogKeys returns the keyring of a replica with these settings.
+func (c *Settings) LogKeys() (history.Keyring, error) {
+	return c.Keyring(c.Storage, c.Payments.Pubnet.SponsorSecret, c.Payments.Testnet.SponsorSecret)
 }
 
-func (s *service) addHistory(ctx context.Context) error {
+func (s *Service) addHistory(ctx context.Context) error {
 	if !s.settings.BazaarEnabled {
 		return nil
 	}
-	if s.has(roleWorker) {
+	if s.has(RoleWorker) {
 		// No flood of reads may keep a version out of the log.
 		pool, err := s.pool(ctx, "log")
 		if err != nil {
 			return err
 		}
-		keys, err := s.settings.logKeys()
+		keys, err := s.settings.LogKeys()
 		if err != nil {
 			return err
 		}
 		sequencer, err := history.NewSequencer(ctx, pool, keys)
 		if err != nil {
-			return blameKey(err)
+			return NameKeySetting(err)
 		}
 		s.ready.Add("log", sequencer.Ready)
 		s.background(sequencer.Run)
 	}
-	if !s.has(roleDiscovery) {
+	if !s.has(RoleDiscovery) {
 		return nil
 	}
 	log := history.NewReader(s.db.Pool)
 	historyroutes.Routes(s.routes.Group("", httpapi.AllowAnyOrigin), log)
 	config := pages.Config{Catalog: s.discovery, History: log, Sellers: sellers{s}, Assets: map[string][]stellar.Asset{}, OpenAPI: docs.OpenAPI}
-	config.Dev = s.settings.dev
+	config.Dev = s.settings.Dev
 	for _, chain := range s.chains {
-		config.Assets[chain.ID] = chain.assets
+		config.Assets[chain.ID] = chain.Assets
 	}
 	pages.Routes(s.router, config, s.gate.Handle)
 	return nil
 }
 
-func blameKey(err error) error {
+// NameKeySetting makes an error about the signing key a setting.Error, and returns any other error unchanged.
+func NameKeySetting(err error) error {
 	if fault, ok := errors.AsType[history.KeyError](err); ok {
-		return badSetting("LOG_SIGNING_KEY", "%s", string(fault))
+		return setting.Errorf("LOG_SIGNING_KEY", "%s", string(fault))
 	}
 	return err
 }
 
 // sellers joins the seller page to the origin check, which discovery may not import.
-type sellers struct{ *service }
+type sellers struct{ *Service }
 
 func (s sellers) DryRun(ctx context.Context, url, method, toolName string) (bazaar.Report, error) {
 	return s.checker.DryRun(ctx, origincheck.Request{URL: url, Method: method, ToolName: toolName})

@@ -1,4 +1,4 @@
-package cli
+package app
 
 import (
 	"context"
@@ -9,15 +9,18 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/internal/gateway/manifestfacts"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/stellarfacts"
 )
 
-type catalogSettings struct {
+// Catalog holds the settings of cataloging and origin checks.
+type Catalog struct {
 	ListingsPerOwner uint32 `name:"bazaar-max-new-listings-per-owner-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_OWNER_PER_HOUR" default:"20" help:"New listings an hour for one payTo on one host."`
 	ListingsPerPayer uint32 `name:"bazaar-max-new-listings-per-payer-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_PAYER_PER_HOUR" default:"10" help:"New listings an hour that one payer's payments can make."`
 	ListingsPerHour  uint32 `name:"bazaar-max-new-listings-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_HOUR" default:"1000" help:"New listings an hour on each network. Half is kept for callers who have made few."`
@@ -26,9 +29,9 @@ type catalogSettings struct {
 	AllowLoopback    bool   `name:"discovery-allow-loopback" env:"DISCOVERY_ALLOW_LOOPBACK" help:"List and check resources on loopback, for development. Never with pubnet."`
 }
 
-func (c catalogSettings) checkCatalog(networks []stellar.Network) error {
+func (c Catalog) checkCatalog(networks []stellar.Network) error {
 	if c.AllowLoopback && slices.Contains(networks, stellar.Pubnet) {
-		return badSetting("DISCOVERY_ALLOW_LOOPBACK", "it cannot be set while NETWORKS has pubnet")
+		return setting.Errorf("DISCOVERY_ALLOW_LOOPBACK", "it cannot be set while NETWORKS has pubnet")
 	}
 	for name, value := range map[string]uint32{
 		"BAZAAR_MAX_NEW_LISTINGS_PER_OWNER_PER_HOUR": c.ListingsPerOwner,
@@ -38,7 +41,7 @@ func (c catalogSettings) checkCatalog(networks []stellar.Network) error {
 		"ORIGIN_CHECK_INTERVAL_MS":                   c.CheckIntervalMS,
 	} {
 		if value == 0 {
-			return badSetting(name, "it must be above 0")
+			return setting.Errorf(name, "it must be above 0")
 		}
 	}
 	return nil
@@ -50,8 +53,8 @@ type catalogPart struct {
 	checker *origincheck.Checker
 }
 
-func (s *service) addCatalog(ctx context.Context) error {
-	settings := s.settings.catalogSettings
+func (s *Service) addCatalog(ctx context.Context) error {
+	settings := s.settings.Catalog
 	if !s.settings.BazaarEnabled {
 		return nil
 	}
@@ -69,15 +72,18 @@ func (s *service) addCatalog(ctx context.Context) error {
 		SweepInterval: time.Duration(settings.CheckIntervalMS) * time.Millisecond,
 	}
 	var chains []*stellarfacts.Chain
+	// These come from the settings, because a replica without the facilitator role answers dry runs too.
+	terms := map[string]facilitator.NetworkConfig{}
 	for _, chain := range s.chains {
+		terms[chain.ID] = s.settings.Payments.Terms(chain.Network, chain.Assets)
 		config.Networks = append(config.Networks, chain.Network)
-		chains = append(chains, stellarfacts.NewChain(chain.Network, chain.rpc, chain.assets))
+		chains = append(chains, stellarfacts.NewChain(chain.Network, chain.RPC, chain.Assets))
 	}
 	s.catalog = bazaar.New(pool, s.jobs, bazaar.NewRules(schemas, guard.Policy), config)
-	facts := stellarfacts.New(s.catalog, stellarfacts.Config{Chains: chains, Outbound: guard, Manifests: manifestFacts(guard, schemas)})
+	facts := stellarfacts.New(s.catalog, stellarfacts.Config{Chains: chains, Outbound: guard, Manifests: manifestfacts.Finder(guard, schemas)})
 	s.checker = origincheck.New(s.catalog, s.db.Pool, origincheck.Config{
 		Outbound: guard, PerHostPerMinute: int(settings.ChecksPerHost),
-		Terms: s.settings.policies(s.chains).checkTerms, Payees: facts.Options, Signers: facts.Signers,
+		Terms: TermsCheck(terms), Payees: facts.Options, Signers: facts.Signers,
 	})
 
 	s.catalog.Register(s.plan, func(ctx context.Context, id uuid.UUID) (x402.Sale, error) {
@@ -85,7 +91,7 @@ func (s *service) addCatalog(ctx context.Context) error {
 	})
 	s.checker.Register(s.plan)
 	facts.Register(s.plan)
-	if s.has(roleDiscovery) {
+	if s.has(RoleDiscovery) {
 		s.checker.Routes(s.routes)
 	}
 	return nil

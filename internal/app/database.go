@@ -1,0 +1,109 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/alecthomas/kong"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/embedded"
+	"github.com/souk402/souk/internal/platform/setting"
+)
+
+// Storage says where the data is kept.
+type Storage struct {
+	DatabaseURL setting.Secret `env:"DATABASE_URL" help:"Postgres 15 or later. Unset, Souk runs its own under DATA_DIR."`
+	DataDir     string         `env:"DATA_DIR" help:"Where Souk keeps its own Postgres and the keys that it makes. By default, in your user's data folder."`
+}
+
+// Dir returns DATA_DIR, or its default.
+func (s Storage) Dir() (string, error) {
+	if s.DataDir != "" {
+		return kong.ExpandPath(s.DataDir), nil
+	}
+	if base := os.Getenv("XDG_DATA_HOME"); base != "" {
+		return filepath.Join(base, "souk"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", setting.Errorf("DATA_DIR", "set it, since there is no home folder")
+	}
+	if runtime.GOOS == "darwin" {
+		return filepath.Join(home, "Library", "Application Support", "souk"), nil
+	}
+	return filepath.Join(home, ".local", "share", "souk"), nil
+}
+
+// A Database is an open, migrated Postgres: the one at DATABASE_URL, or else the one that Souk runs.
+type Database struct {
+	*pgxpool.Pool
+	url      string
+	embedded *embedded.Server
+}
+
+// OpenDatabase is for the operator's commands. It creates no database, because a command that
+// was run without the service's settings would then report success on an empty one.
+func (s Storage) OpenDatabase(ctx context.Context) (*Database, error) {
+	if dir, err := s.Dir(); err == nil && s.DatabaseURL == "" && !embedded.HasData(dir) {
+		return nil, setting.Errorf("DATABASE_URL", "it is unset, and %s holds no database; use the settings of `souk serve`, or run that first", dir)
+	}
+	return s.EnsureDatabase(ctx)
+}
+
+// EnsureDatabase creates Souk's own database if it is needed and is not there yet.
+func (s Storage) EnsureDatabase(ctx context.Context) (*Database, error) {
+	return s.EnsureDatabaseWith(ctx, CommandConnections, postgres.Migrate)
+}
+
+// EnsureDatabaseWith is EnsureDatabase with a pool of another size, or another schema.
+func (s Storage) EnsureDatabaseWith(ctx context.Context, connections int32, migrate func(context.Context, *pgxpool.Pool) error) (_ *Database, err error) {
+	db := &Database{url: string(s.DatabaseURL)}
+	if db.url == "" {
+		dir, err := s.Dir()
+		if err != nil {
+			return nil, err
+		}
+		slog.InfoContext(ctx, "DATABASE_URL is unset, so using Souk's own Postgres", "folder", dir)
+		if db.embedded, err = embedded.Start(ctx, dir, embedded.Durable); err != nil {
+			return nil, fmt.Errorf("cannot run Postgres under DATA_DIR (set DATABASE_URL to use another): %w", err)
+		}
+		db.url = db.embedded.URL()
+	}
+	db.Pool, err = postgres.Open(ctx, db.url, "general", connections)
+	switch {
+	case errors.Is(err, postgres.ErrURL):
+		err = setting.Errorf("DATABASE_URL", "%w", err)
+	case err != nil:
+		// pgx tries with TLS and without, and reports each attempt on a line.
+		attempts := slices.Compact(strings.Split(err.Error(), "\n\t"))
+		err = fmt.Errorf("cannot use the database at DATABASE_URL: %s", strings.Join(attempts, " "))
+	default:
+		if err = migrate(ctx, db.Pool); errors.Is(err, postgres.ErrTransactionMode) {
+			err = setting.Errorf("DATABASE_URL", "%w", err)
+		}
+	}
+	if err != nil {
+		db.Close()
+		return nil, err
+	}
+	return db, nil
+}
+
+// Close closes the pool, and stops Postgres if this process runs it.
+func (db *Database) Close() {
+	if db.Pool != nil {
+		db.Pool.Close()
+	}
+	if db.embedded != nil {
+		db.embedded.Close()
+	}
+}
