@@ -30,8 +30,8 @@ type manifestFlags struct {
 	payerFlags `embed:""`
 }
 
-// providerPatience is how long the verifier waits for a busy provider.
-const providerPatience = time.Minute
+// providerTimeout is how long the verifier waits for a busy provider.
+const providerTimeout = time.Minute
 
 // checkManifest reports false if the URL is to be checked as a resource instead.
 func (f manifestFlags) checkManifest(ctx context.Context, manifestURL string, asJSON bool) (bool, error) {
@@ -76,7 +76,7 @@ func (f manifestFlags) verifyProvider(ctx context.Context, b *buyer.Buyer, manif
 		},
 		Registry: f.IdentityRegistry, IPFSGateway: f.IPFSGateway,
 		Guarded: outbound.NewClient(outbound.Config{Policy: outbound.Policy{AllowLoopback: f.Dev}}),
-		Pay:     f.Pay, Service: f.Service, Patience: providerPatience, Tell: tell,
+		Pay:     f.Pay, Service: f.Service, Timeout: providerTimeout, Progress: tell,
 	}, manifestURL)
 }
 

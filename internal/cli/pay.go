@@ -192,8 +192,8 @@ func (c *Pay) buyJob(ctx context.Context, b *buyer.Buyer, request buyer.Request)
 	defer schemas.Close()
 	jobs := jobclient.Client{
 		Buyer: b, Manifests: jobapi.Reader{Schemas: schemas, Development: c.Dev}, ManifestURL: c.Manifest,
-		Header: request.Header, Journal: filepath.Join(dir, "jobs"), Patience: c.Wait,
-		Tell: tell,
+		Header: request.Header, Journal: filepath.Join(dir, "jobs"), Timeout: c.Wait,
+		Progress: tell,
 	}
 	if len(request.Body) == 0 {
 		request.Body = []byte("{}")

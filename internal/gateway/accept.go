@@ -17,7 +17,7 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// verifyTimeout is as long as fits in a held request, since a busy facilitator queues verifications last.
+// verifyTimeout is most of a request's time, since a busy facilitator serves verifications last.
 const verifyTimeout = 20 * time.Second
 
 // The reasons for which the gateway itself refuses a payment. Any other reason in a 402 is the facilitator's.

@@ -16,7 +16,7 @@ import (
 )
 
 func TestNoMoreWorkIsDoneThanAPayerCanPayFor(t *testing.T) {
-	c := alone(t, options{Hold: time.Millisecond})
+	c := newParallelFixture(t, options{Hold: time.Millisecond})
 	owner := c.NewAccount(gatewaytest.Price)
 	wallet := c.NewSmartAccount(owner.Address())
 	c.Mint(c.USDC(), wallet, 3*gatewaytest.Price)
@@ -26,7 +26,7 @@ func TestNoMoreWorkIsDoneThanAPayerCanPayFor(t *testing.T) {
 			transaction := c.Pay(sandboxtest.Payment{Payer: owner, From: payer, To: c.PayTo, Amount: gatewaytest.Price, Expiry: c.Latest().Sequence + 2000})
 			payments[i] = &buyer.Payment{Payload: x402.Payload{Version: x402.Version, Payload: x402.ExactPayload{Transaction: transaction}}}
 		}
-		c.earns(float64(affordable), func() {
+		c.wantPayments(float64(affordable), func() {
 			release := c.Upstream.Block(t, "/count")
 			if statuses := burst(c, payments); statuses[202] != affordable || statuses[429] != len(payments)-affordable {
 				t.Errorf("a payer who can afford %d got %v", affordable, statuses)
@@ -41,16 +41,16 @@ func TestNoMoreWorkIsDoneThanAPayerCanPayFor(t *testing.T) {
 }
 
 func TestAJobWhosePaymentIsUncertainStillCountsAgainstItsPayer(t *testing.T) {
-	c := alone(t, options{Hold: time.Millisecond})
+	c := newParallelFixture(t, options{Hold: time.Millisecond})
 	payer := c.NewAccount(gatewaytest.Price)
-	c.settling(gatewaytest.LoseRequest)
-	c.uncertain(c.signFor(payer, gatewaytest.Price, 2000))
+	c.interceptSettle(gatewaytest.LoseRequest)
+	c.startUncertain(c.signFor(payer, gatewaytest.Price, 2000))
 	waitfor.True(t, "the settlement to be repeated", func() bool { return c.Facilitator.Calls("/settle") > 2 })
 	c.wantProblem(c.send(c.create(jobapi.NewTicket()), c.signFor(payer, gatewaytest.Price, 2000)), 429, jobapi.CodeRateLimited)
 }
 
 func TestP2AGatewayThatCannotBePaidDoesNotStart(t *testing.T) {
-	c := alone(t, options{})
+	c := newParallelFixture(t, options{})
 	unknown, bare, frozen, full := keypair.MustRandom().Address(), keypair.MustRandom().Address(), c.NewAccount(0).Address(), c.NewAccount(1).Address()
 	c.Fund(bare)
 	c.Freeze(c.USDC(), frozen)

@@ -20,7 +20,7 @@ import (
 // under the 16 KiB at which Node's client and many proxies give up.
 const maxChallengeBytes = 8 << 10
 
-// A challenge is a 402, encoded once.
+// A challenge is a 402 response, encoded in advance.
 type challenge struct {
 	x402.PaymentRequired
 	resource jsontext.Value
@@ -42,8 +42,8 @@ func (c challenge) write(w http.ResponseWriter) {
 	write(w, http.StatusPaymentRequired, "application/json", c.body)
 }
 
-// newChallenge declares to Bazaars [P6] as much of the service as fits in a
-// header and passes their check. The manifest always has all of it.
+// newChallenge builds a service's 402, with its declaration to Bazaars [P6]. If that is too large for a header
+// or would fail their check, the output and then the input schema are left out. The manifest always has both.
 func newChallenge(ctx context.Context, schemas *schemacheck.Checker, m *jobapi.Manifest, s *jobapi.Service) (c challenge, err error) {
 	c.PaymentRequired = x402.PaymentRequired{
 		Version: x402.Version,

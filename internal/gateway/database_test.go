@@ -121,7 +121,7 @@ func TestJobsOfTheFirstReleaseFinishAfterAnUpgrade(t *testing.T) {
 	t.Parallel()
 	url := pgtest.EmptyURL(t)
 	migrateAsFirstRelease(t, pgtest.Open(t, url))
-	c := visit(t, gatewaytest.NewMarket(t), options{Charge: jobapi.Upfront, Killable: true, Database: url})
+	c := newFixture(t, gatewaytest.NewEnv(t), options{Charge: jobapi.Upfront, Killable: true, Database: url})
 	tickets := []jobapi.Ticket{c.start(c.sign())}
 	c.await(tickets[0], jobapi.Succeeded)
 	release := c.Upstream.Block(t, "/count")
@@ -130,8 +130,8 @@ func TestJobsOfTheFirstReleaseFinishAfterAnUpgrade(t *testing.T) {
 		tickets = append(tickets, c.start(c.sign()))
 		c.await(tickets[len(tickets)-1], jobapi.Running)
 	}
-	c.settling(gatewaytest.LoseRequest)
-	tickets = append(tickets, c.uncertain(c.sign()))
+	c.interceptSettle(gatewaytest.LoseRequest)
+	tickets = append(tickets, c.startUncertain(c.sign()))
 
 	c.CrashDuring(func() {
 		for i, state := range riverStates[1:] {
@@ -145,7 +145,7 @@ func TestJobsOfTheFirstReleaseFinishAfterAnUpgrade(t *testing.T) {
 			c.check(err)
 		}
 		c.check(gateway.Migrate(t.Context(), c.DB))
-		c.settling(passOn)
+		c.interceptSettle(forward)
 		release()
 	})
 	for i, ticket := range tickets {

@@ -19,8 +19,8 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// insist sends the same paid request until it is answered with a finished job.
-func (c customer) insist(payment *buyer.Payment) (job *jobapi.Job) {
+// retryUntilFinished sends the same paid request until it is answered with a finished job.
+func (c fixture) retryUntilFinished(payment *buyer.Payment) (job *jobapi.Job) {
 	c.t.Helper()
 	ticket := jobapi.NewTicket()
 	waitfor.True(c.t, "a finished job", func() bool {
@@ -40,44 +40,44 @@ func TestAFaultAtAnyStepChargesOnceAndLosesNothing(t *testing.T) {
 	t.Parallel()
 	for _, charge := range charges {
 		t.Run(string(charge), func(t *testing.T) {
-			c := alone(t, options{Charge: charge, Killable: true})
+			c := newParallelFixture(t, options{Charge: charge, Killable: true})
 			for _, step := range []struct {
-				tap  *gatewaytest.Tap
+				spy  *gatewaytest.Spy
 				path string
 			}{{c.Front, "/jobs"}, {c.Facilitator, "/verify"}, {c.Facilitator, "/settle"}, {c.Upstream, "/count"}} {
 				for _, when := range []string{"before", "after"} {
 					for _, fault := range []string{"dropped", "killed"} {
-						if step.tap == c.Upstream && fault == "dropped" {
+						if step.spy == c.Upstream && fault == "dropped" {
 							continue // that is the work failing
 						}
-						c.run("J5 J13 J14 Q4 "+fault+" "+when+" "+step.path[1:], func(c customer) {
+						c.run("J5 J13 J14 Q4 "+fault+" "+when+" "+step.path[1:], func(c fixture) {
 							payment := c.sign()
-							var struck atomic.Bool
-							step.tap.Once(step.path, func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
+							var injected atomic.Bool
+							step.spy.Once(step.path, func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 								if when == "after" {
 									gatewaytest.Record(r, server)
 								}
-								if struck.Store(true); fault == "killed" {
+								if injected.Store(true); fault == "killed" {
 									c.Crash()
 								}
 								panic(http.ErrAbortHandler)
 							})
-							c.earns(1, func() {
-								if job := c.insist(payment); string(job.Output) != gatewaytest.Output || !struck.Load() {
-									c.t.Errorf("got %+v (%v); the fault struck: %v", job, job.Error, struck.Load())
+							c.wantPayments(1, func() {
+								if job := c.retryUntilFinished(payment); string(job.Output) != gatewaytest.Output || !injected.Load() {
+									c.t.Errorf("got %+v (%v); the fault injected: %v", job, job.Error, injected.Load())
 								}
 							})
 						})
 					}
 				}
 			}
-			c.run("the database drops every connection during the work", func(c customer) {
+			c.run("the database drops every connection during the work", func(c fixture) {
 				c.Upstream.Once("/count", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 					_, _ = c.DB.Exec(r.Context(), `SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'souk gateway'`)
 					server.ServeHTTP(w, r)
 				})
-				c.earns(1, func() {
-					if job := c.insist(c.sign()); job.Status != jobapi.Succeeded {
+				c.wantPayments(1, func() {
+					if job := c.retryUntilFinished(c.sign()); job.Status != jobapi.Succeeded {
 						c.t.Errorf("got %v", job.Error)
 					}
 				})
@@ -87,7 +87,7 @@ func TestAFaultAtAnyStepChargesOnceAndLosesNothing(t *testing.T) {
 }
 
 func TestQ4PaidJobsKeepTheirPlacesThroughACrash(t *testing.T) {
-	c := alone(t, options{Charge: jobapi.Upfront, Killable: true, Edits: []string{"# concurrency = 8", "concurrency = 1"}})
+	c := newParallelFixture(t, options{Charge: jobapi.Upfront, Killable: true, Edits: []string{"# concurrency = 8", "concurrency = 1"}})
 	release := c.Upstream.Block(t, "/count")
 	var tickets []jobapi.Ticket
 	for _, status := range []jobapi.Status{jobapi.Running, jobapi.Queued, jobapi.Queued} {
@@ -105,7 +105,7 @@ func TestQ4PaidJobsKeepTheirPlacesThroughACrash(t *testing.T) {
 }
 
 func TestAChangeToTheFileCannotStrandAJob(t *testing.T) {
-	c := alone(t, options{Charge: jobapi.Upfront})
+	c := newParallelFixture(t, options{Charge: jobapi.Upfront})
 	c.Upstream.Block(t, "/count")
 	c.await(c.start(c.sign()), jobapi.Running)
 	for name, edits := range map[string][]string{
@@ -123,7 +123,7 @@ func TestAChangeToTheFileCannotStrandAJob(t *testing.T) {
 }
 
 func TestAQuickRestartAtAnotherURLCannotStrandAJob(t *testing.T) {
-	c := alone(t, options{Charge: jobapi.Upfront, Killable: true})
+	c := newParallelFixture(t, options{Charge: jobapi.Upfront, Killable: true})
 	c.Upstream.Block(t, "/count")
 	c.await(c.start(c.sign()), jobapi.Running)
 	moved, err := load(t)
@@ -138,7 +138,7 @@ func TestAQuickRestartAtAnotherURLCannotStrandAJob(t *testing.T) {
 
 // No replica can send heartbeats while the database is down.
 func TestAReplicaTakesNoJobOverStraightAfterAnOutage(t *testing.T) {
-	c := alone(t, options{Charge: jobapi.Upfront})
+	c := newParallelFixture(t, options{Charge: jobapi.Upfront})
 	c.Upstream.Block(t, "/count")
 	c.await(c.start(c.sign()), jobapi.Running)
 	const timeout = 200 * time.Millisecond
@@ -158,7 +158,7 @@ func TestAReplicaTakesNoJobOverStraightAfterAnOutage(t *testing.T) {
 }
 
 func TestAResumedJobSurvivesAnotherCrash(t *testing.T) {
-	c := alone(t, options{Charge: jobapi.Upfront, Killable: true})
+	c := newParallelFixture(t, options{Charge: jobapi.Upfront, Killable: true})
 	release := c.Upstream.Block(t, "/count")
 	ticket := c.start(c.sign())
 	for crashes := range 2 {
@@ -174,7 +174,7 @@ func TestAResumedJobSurvivesAnotherCrash(t *testing.T) {
 func TestJ2ACrashDuringTheWorkChargesOnlyABuyerWhoHasTheToken(t *testing.T) {
 	t.Parallel()
 	t.Run("its request was still held", func(t *testing.T) {
-		c := alone(t, options{Killable: true})
+		c := newParallelFixture(t, options{Killable: true})
 		c.Upstream.Once("/count", func(http.ResponseWriter, *http.Request, http.Handler) { c.Crash() })
 		if response := c.send(c.create(jobapi.Ticket{}), c.sign()); response.OK() {
 			t.Fatalf("got %s", response.Body)
@@ -185,7 +185,7 @@ func TestJ2ACrashDuringTheWorkChargesOnlyABuyerWhoHasTheToken(t *testing.T) {
 		}
 	})
 	t.Run("it was answered", func(t *testing.T) {
-		c := alone(t, options{Killable: true, Hold: time.Millisecond})
+		c := newParallelFixture(t, options{Killable: true, Hold: time.Millisecond})
 		release := c.Upstream.Block(t, "/count")
 		job := c.job(c.send(c.create(jobapi.Ticket{}), c.sign()))
 		c.Crash()
@@ -198,7 +198,7 @@ func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.
 	t.Parallel()
 	// leave hangs up once the job is at a stage, and returns how it ends. It calls the gateway's
 	// handler directly, whose return shows that the gateway has noticed.
-	leave := func(c customer, ticket jobapi.Ticket, stage string, resume func()) (ended string) {
+	leave := func(c fixture, ticket jobapi.Ticket, stage string, resume func()) (ended string) {
 		ctx, hangUp := context.WithCancel(c.t.Context())
 		defer hangUp()
 		request := httptest.NewRequestWithContext(ctx, http.MethodPost, c.CreateURL, strings.NewReader(gatewaytest.Input))
@@ -218,20 +218,20 @@ func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.
 		return ended
 	}
 	t.Run("without it, during the work", func(t *testing.T) {
-		c := alone(t, options{})
+		c := newParallelFixture(t, options{})
 		if ended := leave(c, jobapi.Ticket{}, "running", c.Upstream.Block(t, "/count")); ended != "failed" || c.Payments() != 0 {
 			t.Errorf("the job %s, for %v payments", ended, c.Payments())
 		}
 	})
 	t.Run("without it, while the payment is put off", func(t *testing.T) {
-		c := alone(t, options{Charge: jobapi.Upfront})
-		c.settling(refuse("settle_exact_stellar_channel_unavailable"))
+		c := newParallelFixture(t, options{Charge: jobapi.Upfront})
+		c.interceptSettle(refuse("settle_exact_stellar_channel_unavailable"))
 		if ended := leave(c, jobapi.Ticket{}, "settling", func() {}); ended != "failed" || c.Payments() != 0 {
 			t.Errorf("the job %s, for %v payments", ended, c.Payments())
 		}
 	})
 	t.Run("with it", func(t *testing.T) {
-		c := alone(t, options{})
+		c := newParallelFixture(t, options{})
 		if ended := leave(c, jobapi.NewTicket(), "running", c.Upstream.Block(t, "/count")); ended != "succeeded" || c.Payments() != 1 {
 			t.Errorf("the job %s, for %v payments", ended, c.Payments())
 		}
@@ -240,8 +240,8 @@ func TestJ2ABuyerWhoLeavesBeforeSettlementPaysOnlyIfTheyHaveTheToken(t *testing.
 
 // Gateways on one machine share a database by default.
 func TestGatewaysOnOneDatabaseKeepToTheirOwnJobs(t *testing.T) {
-	c := alone(t, options{Charge: jobapi.Upfront, Killable: true})
-	neighbour := visit(t, c.Market, options{Charge: jobapi.Upfront, Killable: true, Beside: c.Stall})
+	c := newParallelFixture(t, options{Charge: jobapi.Upfront, Killable: true})
+	neighbour := newFixture(t, c.Env, options{Charge: jobapi.Upfront, Killable: true, Beside: c.Seller})
 	release := c.Upstream.Block(t, "/count")
 	payment := c.sign()
 	ticket := c.start(payment)
@@ -267,7 +267,7 @@ func TestGatewaysOnOneDatabaseKeepToTheirOwnJobs(t *testing.T) {
 
 // A failover to an asynchronous standby can lose the last commit.
 func TestJ12AJobWhoseLastWriteIsLostEndsTheSame(t *testing.T) {
-	c := alone(t, options{Killable: true})
+	c := newParallelFixture(t, options{Killable: true})
 	ticket := c.start(c.sign())
 	first := c.await(ticket, jobapi.Succeeded)
 	_, err := c.DB.Exec(t.Context(), `UPDATE gateway_jobs SET stage = 'settling', runner = 0, transaction = '', settled_at = NULL`)
@@ -285,7 +285,7 @@ func TestEveryWriteOfAJobWaitsForTheDisk(t *testing.T) {
 		jobapi.Upfront:   "settling on, running on, succeeded on",
 	} {
 		t.Run(string(charge), func(t *testing.T) {
-			c := alone(t, options{Charge: charge})
+			c := newParallelFixture(t, options{Charge: charge})
 			_, err := c.DB.Exec(t.Context(), `
 				CREATE TABLE writes (n serial, what text);
 				CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS

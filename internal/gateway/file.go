@@ -16,7 +16,7 @@ import (
 // A Mistake is a fault in a gateway file.
 type Mistake struct {
 	Line    int    // 0 if the key and its table are both absent
-	Key     string // empty if the fault is in no one key
+	Key     string // empty if the fault is not in a single key
 	Message string
 }
 
@@ -64,7 +64,7 @@ func parse(text string) (*table, error) {
 	return root, err
 }
 
-// lineProbe refuses every value: the library gives positions only in errors.
+// lineProbe fails to decode any value, because the TOML library gives a value's position only in an error.
 type lineProbe struct{}
 
 func (lineProbe) UnmarshalTOML(any) error { return errors.ErrUnsupported }
@@ -73,7 +73,7 @@ func (lineProbe) UnmarshalTOML(any) error { return errors.ErrUnsupported }
 func (t *table) lineOf(key string) int {
 	if value, ok := t.values[key]; ok {
 		probed, _ := errors.AsType[toml.ParseError](t.meta.PrimitiveDecode(value, &lineProbe{}))
-		// Its own Line is where a multi-line value ends.
+		// Position.Line is where a multi-line value ends, so the line is counted from its start.
 		if start := probed.Position.Start; probed.Position.Line > 0 && start <= len(t.source) {
 			return 1 + strings.Count(t.source[:start], "\n")
 		}
@@ -81,8 +81,8 @@ func (t *table) lineOf(key string) int {
 	return t.line
 }
 
-// blame records the first mistake in a key.
-func (t *table) blame(key, format string, args ...any) {
+// report records a mistake in a key, unless the key has one already.
+func (t *table) report(key, format string, args ...any) {
 	name := append(slices.Clone(t.path), key).String()
 	if !slices.ContainsFunc(t.mistakes, func(m Mistake) bool { return m.Key == name }) {
 		t.mistakes = append(t.mistakes, Mistake{Line: t.lineOf(key), Key: name, Message: fmt.Sprintf(format, args...)})
@@ -109,16 +109,16 @@ func (t *table) value(key string) (value any) {
 func (t *table) require(keys ...string) {
 	for _, key := range keys {
 		if value := t.value(key); value == nil || value == "" {
-			t.blame(key, "it is required")
+			t.report(key, "it is required")
 		}
 	}
 }
 
-// refuseUnread reports the keys that nothing asked for, which are mostly typos.
-func (t *table) refuseUnread() {
+// reportUnknownKeys reports the keys that were never read, which are mostly typos.
+func (t *table) reportUnknownKeys() {
 	for _, key := range t.keys() {
 		if !t.read[key] {
-			t.blame(key, "there is no such key here")
+			t.report(key, "there is no such key here")
 		}
 	}
 }
@@ -138,7 +138,7 @@ func get[T any](t *table, key, expected string, fallback T) T {
 	if typed, ok := value.(T); ok {
 		return typed
 	} else if value != nil {
-		t.blame(key, "write %s", expected)
+		t.report(key, "write %s", expected)
 	}
 	return fallback
 }
@@ -160,7 +160,7 @@ func (t *table) number(key string, fallback, least, most int) int {
 	expected := fmt.Sprintf("a whole number from %d to %d, without quotes", least, most)
 	number := int(get(t, key, expected, int64(fallback)))
 	if number < least || number > most {
-		t.blame(key, "write %s", expected)
+		t.report(key, "write %s", expected)
 		return fallback
 	}
 	return number
@@ -190,7 +190,7 @@ func (t *table) list(key string) (texts []string) {
 	for _, item := range get[[]any](t, key, expected, nil) {
 		text, ok := item.(string)
 		if !ok {
-			t.blame(key, "write %s", expected)
+			t.report(key, "write %s", expected)
 		}
 		texts = append(texts, text)
 	}
@@ -205,9 +205,9 @@ func (t *table) document(key string) jsontext.Value {
 		text, err = jsontext.AppendFormat(nil, []byte(pasted))
 	}
 	if err != nil {
-		t.blame(key, "it is not JSON: %s", strings.TrimPrefix(err.Error(), "jsontext: "))
+		t.report(key, "it is not JSON: %s", strings.TrimPrefix(err.Error(), "jsontext: "))
 	} else if jsontext.Value(text).Kind() != '{' {
-		t.blame(key, "write a table, or a JSON object between ''' and '''")
+		t.report(key, "write a table, or a JSON object between ''' and '''")
 	}
 	return text
 }

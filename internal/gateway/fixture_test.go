@@ -25,57 +25,57 @@ var charges = []jobapi.Charge{jobapi.OnSuccess, jobapi.Upfront}
 
 type options = gatewaytest.Options
 
-// A customer talks to one stall, a request at a time.
-type customer struct {
-	*gatewaytest.Stall
+// A fixture is a seller, with helpers that act as its buyer.
+type fixture struct {
+	*gatewaytest.Seller
 	t *testing.T
 }
 
-func visit(t *testing.T, market *gatewaytest.Market, o options) customer {
+func newFixture(t *testing.T, env *gatewaytest.Env, o options) fixture {
 	t.Helper()
-	return customer{market.Open(t, o), t}
+	return fixture{env.Open(t, o), t}
 }
 
-// alone is visit in a market of the test's own.
-func alone(t *testing.T, o options) customer {
+// newParallelFixture makes the test parallel, and gives it an environment of its own.
+func newParallelFixture(t *testing.T, o options) fixture {
 	t.Helper()
 	t.Parallel()
-	return visit(t, gatewaytest.NewMarket(t), o)
+	return newFixture(t, gatewaytest.NewEnv(t), o)
 }
 
-// replica returns another gateway on the stall's database, which is not serving.
-func (c customer) replica(payTo string, heartbeatTimeout time.Duration) (*gateway.Gateway, error) {
+// replica returns another gateway on the seller's database, which is not serving.
+func (c fixture) replica(payTo string, heartbeatTimeout time.Duration) (*gateway.Gateway, error) {
 	shop, err := load(c.t, "http://127.0.0.1:8402", c.Front.URL, `pay_to = ""`, `pay_to = "`+payTo+`"`)
 	c.check(err)
 	return gateway.New(c.t.Context(), gateway.Config{Shop: shop, Pool: c.DB, RPC: c.RPC, HeartbeatTimeout: heartbeatTimeout})
 }
 
-func (c customer) run(name string, test func(c customer)) {
+func (c fixture) run(name string, test func(c fixture)) {
 	c.t.Run(name, func(t *testing.T) {
-		test(customer{c.Stall, t})
-		for _, tap := range []*gatewaytest.Tap{c.Front, c.Facilitator, c.Upstream} {
-			tap.Meddle(nil)
+		test(fixture{c.Seller, t})
+		for _, spy := range []*gatewaytest.Spy{c.Front, c.Facilitator, c.Upstream} {
+			spy.Intercept(nil)
 		}
 	})
 }
 
-func (c customer) check(err error) {
+func (c fixture) check(err error) {
 	c.t.Helper()
 	check(c.t, err)
 }
 
-func (c customer) send(request buyer.Request, payment *buyer.Payment) *buyer.Response {
+func (c fixture) send(request buyer.Request, payment *buyer.Payment) *buyer.Response {
 	c.t.Helper()
 	response, err := c.Buyer.Send(c.t.Context(), request, payment)
 	c.check(err)
 	return response
 }
 
-func (c customer) create(ticket jobapi.Ticket) buyer.Request {
+func (c fixture) create(ticket jobapi.Ticket) buyer.Request {
 	return jobclient.CreateJob(c.CreateURL, ticket, []byte(gatewaytest.Input))
 }
 
-func (c customer) sign() *buyer.Payment {
+func (c fixture) sign() *buyer.Payment {
 	c.t.Helper()
 	challenge, err := c.send(c.create(jobapi.Ticket{}), nil).Challenge()
 	c.check(err)
@@ -85,19 +85,19 @@ func (c customer) sign() *buyer.Payment {
 }
 
 // signFor is sign with a chosen payer, amount and life in ledgers.
-func (c customer) signFor(payer *keypair.Full, amount int64, life uint32) *buyer.Payment {
+func (c fixture) signFor(payer *keypair.Full, amount int64, life uint32) *buyer.Payment {
 	transaction := c.Pay(sandboxtest.Payment{Payer: payer, To: c.PayTo, Amount: amount, Expiry: c.Latest().Sequence + life})
 	return &buyer.Payment{Payload: x402.Payload{Version: x402.Version, Payload: x402.ExactPayload{Transaction: transaction}}}
 }
 
 // start sends a paid request and does not wait for its answer.
-func (c customer) start(payment *buyer.Payment) jobapi.Ticket {
+func (c fixture) start(payment *buyer.Payment) jobapi.Ticket {
 	ticket := jobapi.NewTicket()
 	go func() { _, _ = c.Buyer.Send(c.t.Context(), c.create(ticket), payment) }()
 	return ticket
 }
 
-func (c customer) job(response *buyer.Response) *jobapi.Job {
+func (c fixture) job(response *buyer.Response) *jobapi.Job {
 	c.t.Helper()
 	job, err := jobclient.ReadJob(response)
 	if err != nil {
@@ -113,7 +113,7 @@ func (c customer) job(response *buyer.Response) *jobapi.Job {
 }
 
 // await polls a job until it has one of the statuses.
-func (c customer) await(ticket jobapi.Ticket, statuses ...jobapi.Status) (job *jobapi.Job) {
+func (c fixture) await(ticket jobapi.Ticket, statuses ...jobapi.Status) (job *jobapi.Job) {
 	c.t.Helper()
 	waitfor.True(c.t, "a job that is "+string(statuses[0]), func() bool {
 		response := c.send(jobclient.GetResult(c.Front.URL, ticket), nil)
@@ -130,14 +130,14 @@ func (c customer) await(ticket jobapi.Ticket, statuses ...jobapi.Status) (job *j
 }
 
 // buy pays for a job and returns it finished.
-func (c customer) buy() *jobapi.Job {
+func (c fixture) buy() *jobapi.Job {
 	c.t.Helper()
 	ticket := jobapi.NewTicket()
 	c.job(c.send(c.create(ticket), c.sign()))
 	return c.await(ticket, jobapi.Succeeded, jobapi.Failed)
 }
 
-func (c customer) wantProblem(response *buyer.Response, status int, code string) {
+func (c fixture) wantProblem(response *buyer.Response, status int, code string) {
 	c.t.Helper()
 	_, err := jobclient.ReadJob(response)
 	problem, _ := errors.AsType[*jobapi.Problem](err)
@@ -150,22 +150,22 @@ func (c customer) wantProblem(response *buyer.Response, status int, code string)
 	}
 }
 
-func (c customer) wantRefusal(response *buyer.Response, reason string) {
+func (c fixture) wantRefusal(response *buyer.Response, reason string) {
 	c.t.Helper()
 	if response.Status != http.StatusPaymentRequired || response.Refusal() != reason {
 		c.t.Errorf("got %d %.300s, want 402 %s", response.Status, response.Body, reason)
 	}
 }
 
-func (c customer) wantFailure(job *jobapi.Job, code string, charged bool) {
+func (c fixture) wantFailure(job *jobapi.Job, code string, charged bool) {
 	c.t.Helper()
 	if job.Status != jobapi.Failed || job.Error.Code != code || job.Charged != charged || (job.Payment != nil) != charged {
 		c.t.Errorf("got a job that is %s (%v), charged %v; want %s, charged %v", job.Status, job.Error, job.Charged, code, charged)
 	}
 }
 
-// earns checks how many payments the payee receives during a function.
-func (c customer) earns(want float64, during func()) {
+// wantPayments checks how many payments the payee receives during a function.
+func (c fixture) wantPayments(want float64, during func()) {
 	c.t.Helper()
 	before := c.Payments()
 	during()
@@ -174,7 +174,7 @@ func (c customer) earns(want float64, during func()) {
 	}
 }
 
-func (c customer) count(query string, args ...any) (n int) {
+func (c fixture) count(query string, args ...any) (n int) {
 	c.t.Helper()
 	c.check(c.DB.QueryRow(c.t.Context(), `SELECT count(*) FROM `+query, args...).Scan(&n))
 	return n

@@ -23,8 +23,8 @@ import (
 )
 
 func TestBeforePayment(t *testing.T) {
-	c := alone(t, options{})
-	c.run("M1 M4 M9 P3 P4 P5 P6 the manifest and the challenge agree", func(c customer) {
+	c := newParallelFixture(t, options{})
+	c.run("M1 M4 M9 P3 P4 P5 P6 the manifest and the challenge agree", func(c fixture) {
 		manifest, header, err := jobapi.Reader{Schemas: gatewaytest.Schemas, Development: true}.Fetch(t.Context(), http.DefaultClient, c.ManifestURL)
 		c.check(err)
 		challenge, err := c.send(c.create(jobapi.NewTicket()), nil).Challenge()
@@ -34,7 +34,7 @@ func TestBeforePayment(t *testing.T) {
 			c.t.Errorf("got %+v with %v", challenge, header)
 		}
 	})
-	c.run("P8 J1 E2 what is wrong is refused before payment", func(c customer) {
+	c.run("P8 J1 E2 what is wrong is refused before payment", func(c fixture) {
 		ticket, valid := jobapi.NewTicket(), gatewaytest.Input
 		payment := c.sign()
 		for _, tt := range []struct {
@@ -72,7 +72,7 @@ func TestBeforePayment(t *testing.T) {
 			c.t.Errorf("the facilitator was asked %d times", calls)
 		}
 	})
-	c.run("a bad payment gets a 402 with its reason", func(c customer) {
+	c.run("a bad payment gets a 402 with its reason", func(c fixture) {
 		for reason, payment := range map[string]*buyer.Payment{
 			gateway.CodeInvalidPayload:  {Payload: x402.Payload{Version: x402.Version}},
 			gateway.CodePaymentMismatch: c.signFor(c.Buyer.Key, gatewaytest.Price-1, 2000),
@@ -81,22 +81,22 @@ func TestBeforePayment(t *testing.T) {
 			c.wantRefusal(c.send(c.create(jobapi.NewTicket()), payment), reason)
 		}
 	})
-	c.run("so does one that a facilitator refuses with an HTTP error", func(c customer) {
+	c.run("so does one that a facilitator refuses with an HTTP error", func(c fixture) {
 		for _, status := range []int{400, 402, 412} {
-			c.Facilitator.Meddle(gatewaytest.Answer(status, `{"isValid":false,"invalidReason":"insufficient_funds"}`))
+			c.Facilitator.Intercept(gatewaytest.Answer(status, `{"isValid":false,"invalidReason":"insufficient_funds"}`))
 			c.wantRefusal(c.send(c.create(jobapi.NewTicket()), c.sign()), "insufficient_funds")
 		}
 	})
-	c.run("Q1 a facilitator that is down is a 503", func(c customer) {
-		for _, fault := range []gatewaytest.Meddler{
+	c.run("Q1 a facilitator that is down is a 503", func(c fixture) {
+		for _, fault := range []gatewaytest.Interceptor{
 			gatewaytest.LoseAnswer, gatewaytest.Answer(500, ``), gatewaytest.Answer(401, `{"error":"no key"}`),
 			gatewaytest.Answer(200, `{"isValid":false,"invalidReason":"unexpected_verify_error"}`),
 		} {
-			c.Facilitator.Meddle(fault)
+			c.Facilitator.Intercept(fault)
 			c.wantProblem(c.send(c.create(jobapi.NewTicket()), c.sign()), 503, jobapi.CodeUnavailable)
 		}
 	})
-	c.run("J17 browsers are allowed", func(c customer) {
+	c.run("J17 browsers are allowed", func(c fixture) {
 		preflight := c.send(buyer.Request{Method: http.MethodOptions, URL: c.CreateURL}, nil)
 		exposed := c.send(c.create(jobapi.Ticket{}), nil).Header
 		if !strings.Contains(preflight.Header.Get("Access-Control-Allow-Headers"), "Job-Token") ||
@@ -110,7 +110,7 @@ func TestBeforePayment(t *testing.T) {
 }
 
 func TestALargeInputIsNotHeldToTheServersDeadlines(t *testing.T) {
-	c := alone(t, options{})
+	c := newParallelFixture(t, options{})
 	c.sign() // the gateway is serving once it has asked for a payment
 	server := httptest.NewUnstartedServer(c.Gateway)
 	server.Config.ReadHeaderTimeout, server.Config.ReadTimeout, server.Config.WriteTimeout = time.Minute, time.Nanosecond, time.Nanosecond
@@ -123,7 +123,7 @@ func TestALargeInputIsNotHeldToTheServersDeadlines(t *testing.T) {
 }
 
 func TestAGatewayFollowsEveryLedgerOnlyWhileItHasBuyers(t *testing.T) {
-	c := alone(t, options{})
+	c := newParallelFixture(t, options{})
 	waitfor.True(t, "the gateway to be idle", c.Gateway.IsIdle)
 	if job := c.buy(); job.Status != jobapi.Succeeded || c.Facilitator.Calls("/settle") == 0 {
 		t.Fatalf("got %v", job.Error)
@@ -136,13 +136,13 @@ func TestAGatewayFollowsEveryLedgerOnlyWhileItHasBuyers(t *testing.T) {
 func TestAPaidJob(t *testing.T) {
 	t.Parallel()
 	for _, charge := range charges {
-		t.Run(string(charge), func(t *testing.T) { testAPaidJob(alone(t, options{Charge: charge}), charge) })
+		t.Run(string(charge), func(t *testing.T) { testAPaidJob(newParallelFixture(t, options{Charge: charge}), charge) })
 	}
 }
 
-func testAPaidJob(c customer, charge jobapi.Charge) {
+func testAPaidJob(c fixture, charge jobapi.Charge) {
 	ticket, payment := jobapi.NewTicket(), c.sign()
-	c.run("P10 J16 it is settled in the order of its charge, with our own key", func(c customer) {
+	c.run("P10 J16 it is settled in the order of its charge, with our own key", func(c fixture) {
 		var key atomic.Value
 		c.Facilitator.Once("/settle", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 			key.Store(r.Header.Get("Idempotency-Key"))
@@ -164,12 +164,12 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 			c.t.Errorf("the facilitator's Idempotency-Key was %q", sent)
 		}
 	})
-	c.run("J3 only the token's hash is stored, and the input is dropped", func(c customer) {
+	c.run("J3 only the token's hash is stored, and the input is dropped", func(c fixture) {
 		if c.count("gateway_jobs j WHERE token_hash = sha256($1) AND input IS NULL AND strpos(j::text, $2) = 0", []byte(ticket.Token), ticket.Token) != 1 {
 			c.t.Error("the row is not as it should be")
 		}
 	})
-	c.run("J5 J11 J12 asking again returns the job and settles nothing", func(c customer) {
+	c.run("J5 J11 J12 asking again returns the job and settles nothing", func(c fixture) {
 		respaced := jobclient.CreateJob(c.CreateURL, ticket, []byte("{ \"text\" : \"\\u006fne two three\" }"))
 		for _, request := range []buyer.Request{respaced, jobclient.GetResult(c.Front.URL, ticket), jobclient.CheckStatus(c.Front.URL, ticket)} {
 			for _, offered := range []*buyer.Payment{nil, payment, c.sign()} {
@@ -184,7 +184,7 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 		}
 	})
 	stranger := jobapi.Ticket{ID: ticket.ID, Token: jobapi.NewTicket().Token}
-	bound := func(c customer) {
+	bound := func(c fixture) {
 		c.wantProblem(c.send(c.create(stranger), c.sign()), 422, jobapi.CodeIdempotencyKeyReused)
 		c.wantProblem(c.send(jobclient.CreateJob(c.CreateURL, ticket, []byte(`{"text":"other"}`)), nil), 422, jobapi.CodeIdempotencyKeyReused)
 		c.wantRefusal(c.send(c.create(jobapi.NewTicket()), payment), jobapi.CodePaymentAlreadyUsed)
@@ -192,7 +192,7 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 	}
 	c.run("J4 J6 P9 its id and its payment buy nothing else", bound)
 	unknown := c.send(jobclient.GetResult(c.Front.URL, jobapi.NewTicket()), nil)
-	hidden := func(c customer, ticket jobapi.Ticket) {
+	hidden := func(c fixture, ticket jobapi.Ticket) {
 		for _, request := range []buyer.Request{jobclient.CheckStatus(c.Front.URL, ticket), jobclient.GetResult(c.Front.URL, ticket)} {
 			response := c.send(request, nil)
 			if c.wantProblem(response, 404, jobapi.CodeJobNotFound); !bytes.Equal(response.Body, unknown.Body) {
@@ -200,12 +200,12 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 			}
 		}
 	}
-	c.run("J10 without its token it looks like no job", func(c customer) {
+	c.run("J10 without its token it looks like no job", func(c fixture) {
 		for _, ticket := range []jobapi.Ticket{stranger, {ID: ticket.ID}, {ID: "x", Token: ticket.Token}} {
 			hidden(c, ticket)
 		}
 	})
-	c.run("J15 J10 J4 P9 retention drops the result and nothing that binds", func(c customer) {
+	c.run("J15 J10 J4 P9 retention drops the result and nothing that binds", func(c fixture) {
 		c.check(gateway.DropExpired(c.t.Context(), c.DB, time.Now().Add(23*time.Hour)))
 		c.await(ticket, jobapi.Succeeded)
 		c.check(gateway.DropExpired(c.t.Context(), c.DB, time.Now().Add(25*time.Hour)))
@@ -216,7 +216,7 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 			c.t.Error("the result is still stored")
 		}
 	})
-	c.run("J2 a buyer without job headers is given them once", func(c customer) {
+	c.run("J2 a buyer without job headers is given them once", func(c fixture) {
 		purchase, err := c.Buyer.Pay(c.t.Context(), c.create(jobapi.Ticket{}))
 		c.check(err)
 		job := c.job(purchase.Response)
@@ -224,7 +224,7 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 			c.t.Errorf("got %+v, paid %v", again, purchase.Paid())
 		}
 	})
-	c.run("the facilitator sees our description, whatever the buyer echoes", func(c customer) {
+	c.run("the facilitator sees our description, whatever the buyer echoes", func(c fixture) {
 		c.Facilitator.Once("/settle", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 			body, _ := io.ReadAll(r.Body)
 			var request x402.Request
@@ -239,7 +239,7 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 		c.await(c.start(forged), jobapi.Succeeded)
 	})
 	for _, path := range []string{"/verify", "/settle"} {
-		c.run("J7 a repeat during "+path+" is told to wait", func(c customer) {
+		c.run("J7 a repeat during "+path+" is told to wait", func(c fixture) {
 			calls, release := c.Facilitator.Calls(path), c.Facilitator.Block(c.t, path)
 			ticket := c.start(c.sign())
 			waitfor.True(c.t, path, func() bool { return c.Facilitator.Calls(path) > calls })
@@ -248,10 +248,10 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 			c.await(ticket, jobapi.Succeeded)
 		})
 	}
-	c.run("P9 copies of a payment sent at once buy one job", func(c customer) {
+	c.run("P9 copies of a payment sent at once buy one job", func(c fixture) {
 		payment, worked := c.sign(), c.Upstream.Calls("/count")
 		var jobs atomic.Int32
-		c.earns(1, func() {
+		c.wantPayments(1, func() {
 			var copies sync.WaitGroup
 			for range 12 {
 				copies.Go(func() {
@@ -267,7 +267,7 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 		}
 	})
 	for name, tt := range map[string]struct {
-		upstream gatewaytest.Meddler
+		upstream gatewaytest.Interceptor
 		code     string
 	}{
 		"output that misses its schema": {gatewaytest.Answer(200, `{"words":"secret"}`), jobapi.CodeOutputInvalid},
@@ -276,10 +276,10 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 		"an error":                      {gatewaytest.Answer(500, `secret`), jobapi.CodeServiceFailed},
 		"a dropped connection":          {gatewaytest.LoseRequest, jobapi.CodeServiceFailed},
 	} {
-		c.run("S1 "+name+" is charged only upfront", func(c customer) {
+		c.run("S1 "+name+" is charged only upfront", func(c fixture) {
 			c.buy() // or a run of failures would stop sales
-			c.working(tt.upstream)
-			c.earns(map[jobapi.Charge]float64{jobapi.Upfront: 1}[charge], func() {
+			c.interceptJobs(tt.upstream)
+			c.wantPayments(map[jobapi.Charge]float64{jobapi.Upfront: 1}[charge], func() {
 				job := c.buy()
 				if c.wantFailure(job, tt.code, charge == jobapi.Upfront); strings.Contains(job.Error.Error(), "secret") {
 					c.t.Errorf("the error quotes the output: %v", job.Error)
@@ -287,7 +287,7 @@ func testAPaidJob(c customer, charge jobapi.Charge) {
 			})
 		})
 	}
-	c.run("Q4 a busy API is asked again", func(c customer) {
+	c.run("Q4 a busy API is asked again", func(c fixture) {
 		c.Upstream.Once("/count", gatewaytest.Answer(503, ``))
 		if job := c.buy(); job.Status != jobapi.Succeeded {
 			c.t.Errorf("got %v", job.Error)

@@ -27,11 +27,11 @@ func liveHeap() int {
 
 // It is not parallel, since it measures the heap.
 func TestALargeResult(t *testing.T) {
-	c := visit(t, gatewaytest.NewMarket(t), options{})
+	c := newFixture(t, gatewaytest.NewEnv(t), options{})
 	noise := make([]byte, 4<<20)
 	rand.Read(noise)
 	output := `{"words":3,"text":"` + hex.EncodeToString(noise) + `"}`
-	c.Upstream.Meddle(gatewaytest.Answer(200, " "+output+"\n"))
+	c.Upstream.Intercept(gatewaytest.Answer(200, " "+output+"\n"))
 	ticket := jobapi.NewTicket()
 	c.send(c.create(ticket), c.sign())
 	c.await(ticket, jobapi.Succeeded)
@@ -42,7 +42,7 @@ func TestALargeResult(t *testing.T) {
 		return c.send(request, nil)
 	}
 
-	c.run("arrives whole, however long the server gives other answers", func(c customer) {
+	c.run("arrives whole, however long the server gives other answers", func(c fixture) {
 		replica, err := c.replica(c.PayTo, 0)
 		c.check(err)
 		server := httptest.NewUnstartedServer(replica)
@@ -55,7 +55,7 @@ func TestALargeResult(t *testing.T) {
 			}
 		}
 	})
-	c.run("can be resumed", func(c customer) {
+	c.run("can be resumed", func(c fixture) {
 		size, etag := len(whole.Body), whole.Header.Get("ETag")
 		for _, span := range [][2]int{{0, 0}, {7, 300_000}, {5_000_001, size - 1}, {size - 1, size - 1}} {
 			part := withHeaders(jobclient.GetResult(c.Front.URL, ticket), fmt.Sprintf("%d-%d", span[0], span[1]), etag)
@@ -75,7 +75,7 @@ func TestALargeResult(t *testing.T) {
 		stranger := jobapi.Ticket{ID: ticket.ID, Token: jobapi.NewTicket().Token}
 		c.wantProblem(withHeaders(jobclient.GetResult(c.Front.URL, stranger), "1-", etag), 404, jobapi.CodeJobNotFound)
 	})
-	c.run("is not held in memory for slow readers", func(c customer) {
+	c.run("is not held in memory for slow readers", func(c fixture) {
 		const readers = 10
 		before := liveHeap()
 		for range readers {

@@ -14,7 +14,7 @@ import (
 )
 
 func TestS2WorkThatOutlastsItsPaymentIsNotCharged(t *testing.T) {
-	c := alone(t, options{})
+	c := newParallelFixture(t, options{})
 	c.Upstream.Block(t, "/count")
 	// The facilitator would take this for expired on a slow machine.
 	c.Facilitator.Once("/verify", gatewaytest.Answer(200, `{"isValid":true}`))
@@ -26,7 +26,7 @@ func TestS2WorkThatOutlastsItsPaymentIsNotCharged(t *testing.T) {
 }
 
 func TestQ4AJobThatCannotStartInTimeFailsWhileItWaits(t *testing.T) {
-	c := alone(t, options{Edits: []string{"# concurrency = 8", "concurrency = 1"}})
+	c := newParallelFixture(t, options{Edits: []string{"# concurrency = 8", "concurrency = 1"}})
 	c.Upstream.Block(t, "/count")
 	first := c.start(c.sign())
 	c.await(first, jobapi.Running)
@@ -36,7 +36,7 @@ func TestQ4AJobThatCannotStartInTimeFailsWhileItWaits(t *testing.T) {
 }
 
 func TestJ9AJobThatOverrunsIsNotHeldBeyondTheHold(t *testing.T) {
-	c := alone(t, options{Hold: 2 * time.Second})
+	c := newParallelFixture(t, options{Hold: 2 * time.Second})
 	c.Upstream.Block(t, "/count")
 	payment := c.sign()
 	ctx, cancel := context.WithTimeout(t.Context(), 25*time.Second) // any request ends at 28 s
@@ -48,7 +48,7 @@ func TestJ9AJobThatOverrunsIsNotHeldBeyondTheHold(t *testing.T) {
 
 func TestQueue(t *testing.T) {
 	// Room for one running job and two queued.
-	c := alone(t, options{Charge: jobapi.Upfront, Hold: time.Millisecond, Edits: []string{
+	c := newParallelFixture(t, options{Charge: jobapi.Upfront, Hold: time.Millisecond, Edits: []string{
 		"# concurrency = 8", "concurrency = 1", "# max_queue_wait_seconds = 20", "max_queue_wait_seconds = 100",
 		"# expected_duration_seconds = 1", "expected_duration_seconds = 50",
 	}})
@@ -59,7 +59,7 @@ func TestQueue(t *testing.T) {
 		payments[i] = c.signFor(c.Buyer.Key, gatewaytest.Price, 20_000)
 	}
 	var tickets []jobapi.Ticket
-	c.run("J8 J9 Q5 Q6 a job that is not done gets a 202 and its place", func(c customer) {
+	c.run("J8 J9 Q5 Q6 a job that is not done gets a 202 and its place", func(c fixture) {
 		for i := range capacity {
 			ticket := jobapi.NewTicket()
 			response := c.send(c.create(ticket), payments[i])
@@ -76,7 +76,7 @@ func TestQueue(t *testing.T) {
 			}
 		}
 	})
-	c.run("Q1 Q2 Q3 Q7 P8 at capacity nothing is asked for or charged", func(c customer) {
+	c.run("Q1 Q2 Q3 Q7 P8 at capacity nothing is asked for or charged", func(c fixture) {
 		for _, payment := range []*buyer.Payment{nil, payments[capacity]} {
 			c.wantProblem(c.send(c.create(jobapi.NewTicket()), payment), 503, jobapi.CodeUnavailable)
 		}
@@ -85,7 +85,7 @@ func TestQueue(t *testing.T) {
 			c.t.Error("a payment was verified")
 		}
 	})
-	c.run("Q4 the queue drains in order", func(c customer) {
+	c.run("Q4 the queue drains in order", func(c fixture) {
 		release()
 		var previous time.Time
 		for _, ticket := range tickets {
@@ -96,10 +96,10 @@ func TestQueue(t *testing.T) {
 			previous = job.UpdatedAt
 		}
 	})
-	c.run("Q3 a burst of payments takes no more places than there are", func(c customer) {
+	c.run("Q3 a burst of payments takes no more places than there are", func(c fixture) {
 		release := c.Upstream.Block(c.t, "/count")
 		// The facilitator's pace would decide how many verifications time out.
-		c.Facilitator.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		c.Facilitator.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 			if r.URL.Path == "/verify" {
 				gatewaytest.Answer(200, `{"isValid":true}`)(w, r, server)
 			} else {
@@ -119,7 +119,7 @@ func TestQueue(t *testing.T) {
 }
 
 func TestQ1ABurstOfAHundredTimesCapacityIsOnlyAskedToPayOrWait(t *testing.T) {
-	c := alone(t, options{Hold: time.Millisecond, Edits: []string{
+	c := newParallelFixture(t, options{Hold: time.Millisecond, Edits: []string{
 		"# concurrency = 8", "concurrency = 2", "# max_queue_wait_seconds = 20", "max_queue_wait_seconds = 0",
 		"# rate_limit_per_minute = 6000", "rate_limit_per_minute = 220",
 	}})
@@ -136,7 +136,7 @@ func TestQ1ABurstOfAHundredTimesCapacityIsOnlyAskedToPayOrWait(t *testing.T) {
 }
 
 // burst sends a request for each payment at once, and counts the statuses. 0 is no answer.
-func burst(c customer, payments []*buyer.Payment) map[int]int {
+func burst(c fixture, payments []*buyer.Payment) map[int]int {
 	var mu sync.Mutex
 	var all sync.WaitGroup
 	statuses := map[int]int{}

@@ -17,28 +17,28 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-func passOn(w http.ResponseWriter, r *http.Request, server http.Handler) { server.ServeHTTP(w, r) }
+func forward(w http.ResponseWriter, r *http.Request, server http.Handler) { server.ServeHTTP(w, r) }
 
-func refuse(reason string) gatewaytest.Meddler {
+func refuse(reason string) gatewaytest.Interceptor {
 	return gatewaytest.Answer(200, `{"success":false,"errorReason":"`+reason+`","transaction":"","network":"stellar:testnet"}`)
 }
 
 // invalid is what the stock facilitator says of a payment that has landed.
 var invalid = refuse("invalid_exact_stellar_payload_simulation_failed")
 
-// settling has the facilitator answer each call to settle as the next meddler does.
-func (c customer) settling(meddlers ...gatewaytest.Meddler) {
+// interceptSettle has the facilitator answer each call to settle as the next interceptor does.
+func (c fixture) interceptSettle(interceptors ...gatewaytest.Interceptor) {
 	var calls atomic.Int32
-	c.Facilitator.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	c.Facilitator.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.URL.Path != "/settle" {
 			server.ServeHTTP(w, r)
 			return
 		}
-		meddlers[min(int(calls.Add(1)), len(meddlers))-1](w, r, server)
+		interceptors[min(int(calls.Add(1)), len(interceptors))-1](w, r, server)
 	})
 }
 
-func (c customer) uncertain(payment *buyer.Payment) jobapi.Ticket {
+func (c fixture) startUncertain(payment *buyer.Payment) jobapi.Ticket {
 	ticket := c.start(payment)
 	waitfor.True(c.t, "uncertainty", func() bool {
 		return c.count("gateway_jobs WHERE id = $1 AND stage = 'payment_uncertain'", ticket.ID) == 1
@@ -49,7 +49,7 @@ func (c customer) uncertain(payment *buyer.Payment) jobapi.Ticket {
 	return ticket
 }
 
-func (c customer) envelope(payment *buyer.Payment) (envelope xdr.TransactionEnvelope) {
+func (c fixture) envelope(payment *buyer.Payment) (envelope xdr.TransactionEnvelope) {
 	c.check(xdr.SafeUnmarshalBase64(payment.Payload.Payload.Transaction, &envelope))
 	return envelope
 }
@@ -58,53 +58,53 @@ func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 	t.Parallel()
 	for _, charge := range charges {
 		t.Run(string(charge), func(t *testing.T) {
-			c := alone(t, options{Charge: charge, Killable: true})
-			succeeds := func(c customer) {
-				c.earns(1, func() {
+			c := newParallelFixture(t, options{Charge: charge, Killable: true})
+			succeeds := func(c fixture) {
+				c.wantPayments(1, func() {
 					job := c.await(c.start(c.sign()), jobapi.Succeeded)
 					if tx, _ := c.Transaction(job.Payment.Transaction); !tx.Successful {
 						c.t.Errorf("the receipt names %s", job.Payment.Transaction)
 					}
 				})
 			}
-			c.run("it landed, and the facilitator never says so", func(c customer) {
-				c.settling(gatewaytest.LoseAnswer, invalid)
+			c.run("it landed, and the facilitator never says so", func(c fixture) {
+				c.interceptSettle(gatewaytest.LoseAnswer, invalid)
 				succeeds(c)
 			})
-			c.run("it landed, and every answer is lost", func(c customer) {
-				c.settling(gatewaytest.LoseAnswer)
+			c.run("it landed, and every answer is lost", func(c fixture) {
+				c.interceptSettle(gatewaytest.LoseAnswer)
 				succeeds(c)
 			})
-			c.run("it landed, and the job's runner never hears of it", func(c customer) {
-				c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
+			c.run("it landed, and the job's runner never hears of it", func(c fixture) {
+				c.interceptSettle(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 					gatewaytest.Record(r, server)
 					_, _ = c.DB.Exec(r.Context(), `UPDATE gateway_jobs SET runner = -1 WHERE runner = 0`)
 					<-c.t.Context().Done()
 				}, invalid)
 				succeeds(c)
 			})
-			c.run("J14 it is called failed, and a stranger lands it later", func(c customer) {
-				c.settling(refuse("settle_exact_stellar_transaction_failed"), invalid)
+			c.run("J14 it is called failed, and a stranger lands it later", func(c fixture) {
+				c.interceptSettle(refuse("settle_exact_stellar_transaction_failed"), invalid)
 				payment := c.sign()
-				ticket := c.uncertain(payment)
+				ticket := c.startUncertain(payment)
 				hash, err := c.Land(c.envelope(payment))
 				c.check(err)
 				if job := c.await(ticket, jobapi.Succeeded); job.Payment.Transaction != hash {
 					c.t.Errorf("the receipt names %s, want %s", job.Payment.Transaction, hash)
 				}
 			})
-			c.run("it is rejected unsent", func(c customer) {
-				c.settling(invalid)
+			c.run("it is rejected unsent", func(c fixture) {
+				c.interceptSettle(invalid)
 				c.wantFailure(c.await(c.start(c.sign()), jobapi.Failed), jobapi.CodePaymentFailed, false)
 			})
-			c.run("it is put off unsent", func(c customer) {
-				c.settling(refuse("settle_exact_stellar_channel_unavailable"), passOn)
+			c.run("it is put off unsent", func(c fixture) {
+				c.interceptSettle(refuse("settle_exact_stellar_channel_unavailable"), forward)
 				succeeds(c)
 			})
-			c.run("it expires, and another payment of the same amount proves nothing", func(c customer) {
-				c.settling(gatewaytest.LoseRequest)
+			c.run("it expires, and another payment of the same amount proves nothing", func(c fixture) {
+				c.interceptSettle(gatewaytest.LoseRequest)
 				payment, worked := c.signFor(c.Buyer.Key, gatewaytest.Price, 500), c.Upstream.Calls("/count")
-				ticket := c.uncertain(payment)
+				ticket := c.startUncertain(payment)
 				_, err := c.Land(c.envelope(c.sign()))
 				c.check(err)
 				authorization, err := payment.Authorization()
@@ -120,18 +120,18 @@ func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 }
 
 func TestJ13AFacilitatorThatNeverAnswersDoesNotHoldAPaidJob(t *testing.T) {
-	c := alone(t, options{})
-	c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
+	c := newParallelFixture(t, options{})
+	c.interceptSettle(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 		gatewaytest.Record(r, server)
 		<-r.Context().Done()
 	})
-	c.earns(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
+	c.wantPayments(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
 }
 
 func TestFinishedWorkOutlastsARefusalThatPasses(t *testing.T) {
-	c := alone(t, options{})
-	c.settling(refuse("settle_exact_stellar_payer_rate_limited"), refuse("settle_exact_stellar_payer_cooldown"),
-		refuse("invalid_exact_stellar_payload_fee_exceeds_maximum"), refuse("invalid_exact_stellar_payload_archived_state"), passOn)
+	c := newParallelFixture(t, options{})
+	c.interceptSettle(refuse("settle_exact_stellar_payer_rate_limited"), refuse("settle_exact_stellar_payer_cooldown"),
+		refuse("invalid_exact_stellar_payload_fee_exceeds_maximum"), refuse("invalid_exact_stellar_payload_archived_state"), forward)
 	if c.await(c.start(c.sign()), jobapi.Succeeded); c.Payments() != 1 || c.Upstream.Calls("/count") != 1 {
 		t.Errorf("%v payments for %d calls of the API", c.Payments(), c.Upstream.Calls("/count"))
 	}
@@ -139,18 +139,18 @@ func TestFinishedWorkOutlastsARefusalThatPasses(t *testing.T) {
 
 // Two sellers may share a payee and a price, and a buyer may send both one payment.
 func TestP9APaymentSpentWithAnotherSellerBuysNothingHere(t *testing.T) {
-	c := alone(t, options{})
+	c := newParallelFixture(t, options{})
 	for name, tt := range map[string]struct {
 		sequence xdr.SequenceNumber // added to the other seller's copy
-		first    gatewaytest.Meddler
+		first    gatewaytest.Interceptor
 	}{
-		"in the same envelope":         {0, passOn},
-		"in another envelope":          {1, passOn},
+		"in the same envelope":         {0, forward},
+		"in another envelope":          {1, forward},
 		"while our call is being held": {0, refuse("settle_exact_stellar_channel_unavailable")},
 		"while our call is lost":       {0, gatewaytest.LoseRequest},
 		"while our call is pending":    {1, refuse("settlement_pending")},
 	} {
-		c.run(name, func(c customer) {
+		c.run(name, func(c fixture) {
 			payment, release := c.sign(), c.Upstream.Block(c.t, "/count")
 			ticket := c.start(payment)
 			c.await(ticket, jobapi.Running)
@@ -161,7 +161,7 @@ func TestP9APaymentSpentWithAnotherSellerBuysNothingHere(t *testing.T) {
 			if answer, _, err := other.Settle(c.t.Context(), x402.Request{Version: x402.Version, Payload: copied, Requirements: copied.Accepted}, ""); !answer.Success {
 				c.t.Fatalf("got %+v, %v", answer, err)
 			}
-			c.settling(tt.first, tt.first, passOn)
+			c.interceptSettle(tt.first, tt.first, forward)
 			release()
 			c.wantFailure(c.await(ticket, jobapi.Failed), jobapi.CodePaymentFailed, false)
 		})
@@ -169,44 +169,44 @@ func TestP9APaymentSpentWithAnotherSellerBuysNothingHere(t *testing.T) {
 }
 
 func TestQ2AnUncertainUpfrontJobKeepsItsPlace(t *testing.T) {
-	c := alone(t, options{Charge: jobapi.Upfront, Hold: time.Millisecond, Edits: []string{
+	c := newParallelFixture(t, options{Charge: jobapi.Upfront, Hold: time.Millisecond, Edits: []string{
 		"# concurrency = 8", "concurrency = 1", "# max_queue_wait_seconds = 20", "max_queue_wait_seconds = 0",
 	}})
-	c.settling(gatewaytest.LoseRequest)
+	c.interceptSettle(gatewaytest.LoseRequest)
 	first, second := c.sign(), c.sign()
-	c.uncertain(first)
+	c.startUncertain(first)
 	waitfor.True(t, "the settlement to be repeated", func() bool { return c.Facilitator.Calls("/settle") > 2 })
 	c.wantProblem(c.send(c.create(jobapi.NewTicket()), second), 503, jobapi.CodeUnavailable)
 }
 
 // A facilitator keeps a success for the API key that sent the payment.
 func TestJ13APaymentSentUnderAnEarlierAPIKeyStillBuysItsJob(t *testing.T) {
-	c := alone(t, options{Killable: true})
-	c.settling(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
+	c := newParallelFixture(t, options{Killable: true})
+	c.interceptSettle(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 		gatewaytest.Record(r, server)
 		c.ChangeFacilitatorKey("rotated")
 	}, refuse("settle_exact_stellar_idempotency_conflict"))
-	c.earns(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
+	c.wantPayments(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
 }
 
 // While a new key is rolled out or back, a job can pass between replicas that have each.
 func TestJ13APaymentSentUnderAnInterimAPIKeyStillBuysItsJob(t *testing.T) {
-	c := alone(t, options{Killable: true})
-	c.settling(func(http.ResponseWriter, *http.Request, http.Handler) {
+	c := newParallelFixture(t, options{Killable: true})
+	c.interceptSettle(func(http.ResponseWriter, *http.Request, http.Handler) {
 		c.ChangeFacilitatorKey("interim")
 	}, func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 		gatewaytest.Record(r, server)
 		c.ChangeFacilitatorKey("")
 	}, refuse("settle_exact_stellar_idempotency_conflict"))
-	c.earns(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
+	c.wantPayments(1, func() { c.await(c.start(c.sign()), jobapi.Succeeded) })
 }
 
 // A payer can spend one payment's nonce on nothing, in the transaction that makes an equal one.
 func TestP9OneTransferBuysOneJob(t *testing.T) {
-	c := alone(t, options{Charge: jobapi.Upfront})
-	c.settling(refuse("settle_exact_stellar_transaction_failed"))
+	c := newParallelFixture(t, options{Charge: jobapi.Upfront})
+	c.interceptSettle(refuse("settle_exact_stellar_transaction_failed"))
 	made, diverted := c.signFor(c.Buyer.Key, gatewaytest.Price, 500), c.signFor(c.Buyer.Key, gatewaytest.Price, 500)
-	paid, unpaid := c.uncertain(made), c.uncertain(diverted)
+	paid, unpaid := c.startUncertain(made), c.startUncertain(diverted)
 
 	a, err := diverted.Authorization()
 	c.check(err)
@@ -224,7 +224,7 @@ func TestP9OneTransferBuysOneJob(t *testing.T) {
 		c.envelope(diverted).Operations()[0].Body.InvokeHostFunctionOp.Auth[0],
 		soroban.Authorization{Address: payer, Call: own, Nonce: a.Nonce, Expiry: a.Expiration}.Sign(c.Passphrase(), c.Buyer.Key),
 	}
-	c.earns(1, func() {
+	c.wantPayments(1, func() {
 		_, err := c.Land(c.Sign(xdr.Transaction{
 			SourceAccount: xdr.MustMuxedAddress(c.Buyer.Key.Address()), Operations: []xdr.Operation{soroban.Operation(both, entries...)},
 		}))

@@ -29,7 +29,7 @@ import (
 //go:embed starter.toml
 var Starter string
 
-// A Shop is a gateway file that has been read and found right.
+// A Shop is a validated gateway file: the services for sale, and their terms.
 type Shop struct {
 	Manifest       *jobapi.Manifest
 	ManifestURL    string
@@ -62,7 +62,7 @@ type loader struct {
 }
 
 // Load reads a gateway file. Faults in it are returned as [Mistakes]. The
-// manifest it describes is held to the same rules as a stranger's.
+// resulting manifest must pass the same validation as any other provider's.
 func Load(ctx context.Context, schemas *schemacheck.Checker, text string, getenv func(string) string) (*Shop, error) {
 	root, err := parse(text)
 	if err != nil {
@@ -76,9 +76,9 @@ func Load(ctx context.Context, schemas *schemacheck.Checker, text string, getenv
 		l.readService(name, all.table(name))
 	}
 	if len(l.services) == 0 {
-		root.blame("services", "add a table such as [services.my-service]")
+		root.report("services", "add a table such as [services.my-service]")
 	}
-	root.refuseUnread()
+	root.reportUnknownKeys()
 	if err := root.err(); err != nil {
 		return nil, err
 	}
@@ -90,7 +90,7 @@ func Load(ctx context.Context, schemas *schemacheck.Checker, text string, getenv
 	_, err = reader.Read(ctx, l.ManifestURL, l.manifestJSON)
 	if violations, ok := errors.AsType[jobapi.Violations](err); ok {
 		for _, violation := range violations {
-			l.blameViolation(violation, all)
+			l.reportViolation(violation, all)
 		}
 		return nil, root.err()
 	} else if err != nil {
@@ -102,7 +102,7 @@ func Load(ctx context.Context, schemas *schemacheck.Checker, text string, getenv
 		// A flood of slow inputs must not hold up the outputs of paid jobs.
 		s.inputs, s.outputs = schemas.Own("input", s.InputSchema), schemas.Own("output", s.OutputSchema)
 		if s.upstream.exampleURL, err = s.upstream.target(s.Examples[0].Input); err != nil {
-			l.tables[i].blame("upstream", "example_input cannot fill it in: %v", err)
+			l.tables[i].report("upstream", "example_input cannot fill it in: %v", err)
 		}
 		if s.challenge, err = newChallenge(ctx, schemas, l.Manifest, &s.Service); err != nil {
 			return nil, err
@@ -118,11 +118,11 @@ func (l *loader) readTerms() {
 	t, m := l.root, l.Manifest
 	t.require("public_url", "facilitator_url", "pay_to")
 	if err := l.Network.UnmarshalText([]byte(t.text("network", "testnet"))); err != nil {
-		t.blame("network", `write "testnet" or "pubnet"`)
+		t.report("network", `write "testnet" or "pubnet"`)
 	}
 	public := secureURL(t, "public_url")
 	if public.Scheme == "http" && l.Network == stellar.Pubnet {
-		t.blame("public_url", "on pubnet it must be https")
+		t.report("public_url", "on pubnet it must be https")
 	}
 	m.BaseURL = strings.TrimRight(public.String(), "/")
 	l.ManifestURL = public.Scheme + "://" + public.Host + jobapi.ManifestPath
@@ -130,7 +130,7 @@ func (l *loader) readTerms() {
 
 	payTo := t.text("pay_to", "")
 	if address, err := stellar.ParseAddress(payTo); err != nil || address != address.Base() {
-		t.blame("pay_to", "write the G… or C… address that is to be paid; never a secret key")
+		t.report("pay_to", "write the G… or C… address that is to be paid; never a secret key")
 	}
 	m.Payment.Protocol, m.Payment.Version = "x402", x402.Version
 	m.Payment.Accepts = []jobapi.Option{{
@@ -149,7 +149,7 @@ func secureURL(t *table, key string) *url.URL {
 	if err != nil || u.Hostname() == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "" ||
 		strings.Contains(u.Path, "//") || strings.Contains(u.Path, "/.") ||
 		!httpclient.IsSecure(u) {
-		t.blame(key, "write an https URL, or http on 127.0.0.1, with no user, query or fragment")
+		t.report(key, "write an https URL, or http on 127.0.0.1, with no user, query or fragment")
 		return &url.URL{}
 	}
 	return u
@@ -165,7 +165,7 @@ func (l *loader) readProfile() {
 	if t.value("agent_id") != nil {
 		p.AgentID = new(uint32(t.number("agent_id", 0, 0, math.MaxUint32)))
 	}
-	t.refuseUnread()
+	t.reportUnknownKeys()
 }
 
 func (l *loader) readService(name string, t *table) {
@@ -189,15 +189,15 @@ func (l *loader) readService(name string, t *table) {
 	longest := int(maxWorkTime.Seconds())
 	s.timeout = time.Duration(t.number("timeout_seconds", min(max(60, 4*s.ExpectedDurationSeconds), longest), 1, longest)) * time.Second
 	if price, err := stellar.ParseUnits(t.decimal("price"), stellar.ClassicDecimals); err != nil {
-		t.blame("price", "%v", err)
+		t.report("price", "%v", err)
 	} else if s.price, s.Price.Amount = price, price.String(); price.Sign() == 0 {
-		t.blame("price", "it must be above 0")
+		t.report("price", "it must be above 0")
 	}
 	payable := l.Manifest.Payment.Accepts[0].MaxTimeoutSeconds
 	if s.Charge == jobapi.OnSuccess && 2*s.ExpectedDurationSeconds > payable { // [S2]
-		t.blame("expected_duration_seconds", `the payment would expire first; raise payment_timeout_seconds to twice this, or set charge = "upfront"`)
+		t.report("expected_duration_seconds", `the payment would expire first; raise payment_timeout_seconds to twice this, or set charge = "upfront"`)
 	}
-	t.refuseUnread()
+	t.reportUnknownKeys()
 	l.services[name], l.tables = s, append(l.tables, t)
 	l.Manifest.Services = append(l.Manifest.Services, s.Service)
 }
@@ -208,24 +208,24 @@ func (l *loader) readUpstream(service string, t *table) *upstream {
 		outputField: t.text("output_field", ""), healthURL: l.expand(t, "health_url", url.QueryEscape), header: http.Header{},
 	}
 	if !slices.Contains([]string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodPatch}, u.method) {
-		t.blame("method", "write GET, POST, PUT or PATCH")
+		t.report("method", "write GET, POST, PUT or PATCH")
 	}
 	// A brace is not valid in a host, so no placeholder can move the request elsewhere.
 	parsed, err := url.Parse(u.url)
 	if err != nil || parsed.Hostname() == "" || parsed.Scheme != "http" && parsed.Scheme != "https" ||
 		strings.ContainsAny(parsed.RawQuery, "{}") || parsed.Fragment != "" {
-		t.blame("upstream", "write an http or https URL, with {field} placeholders only in its path")
+		t.report("upstream", "write an http or https URL, with {field} placeholders only in its path")
 	}
-	// It is sent the API's headers, which may hold a key.
+	// The health check is sent the API's headers, which may hold a key, so it must go to the same host.
 	if health, healthErr := url.Parse(u.healthURL); u.healthURL != "" && err == nil &&
 		(healthErr != nil || health.Scheme != parsed.Scheme || health.Hostname() != parsed.Hostname()) {
-		t.blame("health_url", "write a URL with the scheme and host name of upstream")
+		t.report("health_url", "write a URL with the scheme and host name of upstream")
 	}
 	headers := t.table("headers")
 	for _, name := range headers.keys() {
 		value := l.expand(headers, name, strings.TrimSpace)
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(value) {
-			headers.blame(name, "it is not a valid HTTP header")
+			headers.report(name, "it is not a valid HTTP header")
 		}
 		u.header.Set(name, value)
 	}
@@ -237,21 +237,21 @@ func (l *loader) expand(t *table, key string, encode func(string) string) string
 	return regexp.MustCompile(`\$\{\w+\}`).ReplaceAllStringFunc(t.text(key, ""), func(mark string) string {
 		name := mark[2 : len(mark)-1]
 		if l.getenv(name) == "" {
-			t.blame(key, "the environment variable %s is not set", name)
+			t.report(key, "the environment variable %s is not set", name)
 		}
 		return encode(l.getenv(name))
 	})
 }
 
-// blameViolation traces a fault in the manifest to the key that it came from.
-func (l *loader) blameViolation(v jobapi.Violation, services *table) {
+// reportViolation traces a fault in the manifest to the key that it came from.
+func (l *loader) reportViolation(v jobapi.Violation, services *table) {
 	t, key, within := l.root, "services", ""
 	servicePointer := regexp.MustCompile(`^/services/(\d+)/(examples/0/\w+|\w+)(.*)$`)
 	if match := servicePointer.FindStringSubmatch(v.Pointer); match != nil {
 		i, _ := strconv.Atoi(match[1])
 		t, key, within = l.tables[i], strings.Replace(match[2], "examples/0/", "example_", 1), match[3]
 		if key == "name" {
-			services.blame(l.Manifest.Services[i].Name, "a name is up to 64 lower-case letters, digits, - and _")
+			services.report(l.Manifest.Services[i].Name, "a name is up to 64 lower-case letters, digits, - and _")
 			return
 		}
 	} else if field, ok := strings.CutPrefix(v.Pointer, "/provider/"); ok {
@@ -260,5 +260,5 @@ func (l *loader) blameViolation(v jobapi.Violation, services *table) {
 		key = "public_url"
 	}
 	key = regexp.MustCompile(`[A-Z]`).ReplaceAllStringFunc(key, func(letter string) string { return "_" + strings.ToLower(letter) })
-	t.blame(key, "%s [%s]", schemacheck.Problem{Pointer: within, Message: v.Message}, v.Rule)
+	t.report(key, "%s [%s]", schemacheck.Problem{Pointer: within, Message: v.Message}, v.Rule)
 }

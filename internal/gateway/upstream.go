@@ -32,12 +32,12 @@ type upstream struct {
 	healthURL   string // empty unless the file names one
 
 	breaker breaker
-	calls   atomic.Int32 // in progress
+	calls   atomic.Int32 // jobs that are calling the API now
 }
 
 var placeholder = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\{[^{}/]+\}`) })
 
-// An upstreamStatus is all that a buyer is told of an upstream's refusal.
+// An upstreamStatus is an HTTP error from the API. The buyer is told the status and nothing else.
 type upstreamStatus int
 
 func (s upstreamStatus) Error() string {
@@ -57,7 +57,7 @@ func (u *upstream) target(input []byte) (string, error) {
 	path, fixedQuery, _ := strings.Cut(u.url, "?")
 	for _, mark := range placeholder().FindAllString(path, -1) {
 		name := mark[1 : len(mark)-1]
-		// Servers differ on whether they resolve dots and slashes after decoding.
+		// Escaping is not enough, since some servers resolve dots and slashes after decoding the path.
 		text := plain(fields[name])
 		if strings.Trim(text, ".") == "" || strings.ContainsAny(text, `/\;`) {
 			return "", badField(name, `it must not be empty or only dots, or hold /, \ or ;`)

@@ -14,19 +14,19 @@ import (
 	"github.com/souk402/souk/sdk/buyer"
 )
 
-// An answer is a provider's response, or the lack of one, read as far as it can be.
+// An answer is a provider's response, with the job or the problem code in it, or the error that came instead.
 type answer struct {
 	buyer.Response // with status 0 if none came
 	job            *jobapi.Job
 	code           string
-	fault          error
+	err            error
 	took           time.Duration
 }
 
 func (a answer) String() string {
 	switch {
 	case a.Status == 0:
-		return fmt.Sprintf("no answer (%v)", a.fault)
+		return fmt.Sprintf("no answer (%v)", a.err)
 	case a.Status == http.StatusPaymentRequired:
 		return fmt.Sprintf("402 %q", a.Refusal())
 	case a.job != nil:
@@ -34,7 +34,7 @@ func (a answer) String() string {
 	case a.code != "":
 		return fmt.Sprintf("%d %s", a.Status, a.code)
 	case a.OK():
-		return fmt.Sprintf("%d (%v)", a.Status, a.fault)
+		return fmt.Sprintf("%d (%v)", a.Status, a.err)
 	}
 	return fmt.Sprint(a.Status)
 }
@@ -53,23 +53,23 @@ func (r *run) send(ctx context.Context, request buyer.Request, payment *buyer.Pa
 	started := r.now()
 	response, err := r.Buyer.Send(ctx, request, payment)
 	if err != nil {
-		return answer{fault: err}
+		return answer{err: err}
 	}
 	a.Response, a.took = *response, r.now().Sub(started)
-	a.job, a.fault = jobclient.ReadJob(response)
-	if problem, ok := errors.AsType[*jobapi.Problem](a.fault); ok {
+	a.job, a.err = jobclient.ReadJob(response)
+	if problem, ok := errors.AsType[*jobapi.Problem](a.err); ok {
 		a.code = problem.Code
 	}
 	return a
 }
 
-// ask waits out a busy provider, and holds any refusal to the rules on errors.
+// ask sends a request, retries it while the provider is busy, and checks any error response against [E1] and [E2].
 func (r *run) ask(ctx context.Context, request buyer.Request, payment *buyer.Payment) answer {
-	for giveUp := time.Now().Add(r.Patience); ; {
+	for deadline := time.Now().Add(r.Timeout); ; {
 		a := r.send(ctx, request, payment)
-		wait, told := a.retryAfter()
-		if wait = max(wait, time.Second); told && (a.busy() || a.code == jobapi.CodeRequestInProgress) &&
-			time.Now().Add(wait).Before(giveUp) {
+		wait, hasRetryAfter := a.retryAfter()
+		if wait = max(wait, time.Second); hasRetryAfter && (a.busy() || a.code == jobapi.CodeRequestInProgress) &&
+			time.Now().Add(wait).Before(deadline) {
 			select {
 			case <-ctx.Done():
 			case <-time.After(wait):

@@ -1,8 +1,8 @@
 // Package conformance tests a provider against Provider Standard v1 from outside,
 // and reports by rule id.
 //
-// Every check but the paid call and its recovery is free. Those two share one
-// payment, and no second one is ever signed.
+// Only the paid call and the recovery check cost money. They share one payment,
+// and a second one is never signed.
 package conformance
 
 import (
@@ -34,7 +34,7 @@ const (
 	Load      Check = "load"
 )
 
-// A Result is what was found of a rule.
+// A Result says whether a provider follows a rule.
 type Result string
 
 // The results, from best to worst. A warning is a SHOULD that is not followed.
@@ -107,7 +107,7 @@ func (r *Report) grade() {
 	r.Identified = r.passed(Identity) && !r.has(Identity, Skipped)
 }
 
-// Config says what a verifier may use.
+// Config is what a verification needs.
 type Config struct {
 	// Buyer sends every request. It needs a key only to pay.
 	Buyer     *buyer.Buyer
@@ -124,12 +124,12 @@ type Config struct {
 	// Pay buys one job of Service, or else of the cheapest that has an example.
 	Pay     bool
 	Service string
-	// Patience bounds the wait for a busy provider, and for the paid job beyond its expected duration.
-	Patience time.Duration
-	// Tell shows the user a line before anything is paid.
-	Tell func(line string)
+	// Timeout is how long to wait for a busy provider, and for the paid job beyond its expected duration.
+	Timeout time.Duration
+	// Progress shows the user a line before anything is paid.
+	Progress func(line string)
 
-	clock func() time.Time // for tests, which cannot wait out [J9]
+	clock func() time.Time // lets a test skip the 30 s of [J9]
 }
 
 func (c Config) now() time.Time {
@@ -147,8 +147,8 @@ type run struct {
 	check    Check // the one in progress
 }
 
-// Verify checks the provider behind a manifest. An error means that it could
-// not; a broken rule is no error.
+// Verify checks the provider behind a manifest. A broken rule is a finding in
+// the report. An error means that the checks could not be run.
 func Verify(ctx context.Context, config Config, manifestURL string) (*Report, error) {
 	r := &run{Config: config, report: &Report{Manifest: manifestURL}, check: Manifest}
 	manifest, header, err := r.Manifests.Fetch(ctx, r.Buyer.Client(), manifestURL)
@@ -194,7 +194,7 @@ func (r *run) record(rule string, result Result, message string) {
 	}
 }
 
-func (r *run) judge(otherwise Result, rule string, holds bool, format string, args ...any) bool {
+func (r *run) assert(otherwise Result, rule string, holds bool, format string, args ...any) bool {
 	if holds {
 		r.record(rule, Pass, "")
 	} else {
@@ -205,11 +205,11 @@ func (r *run) judge(otherwise Result, rule string, holds bool, format string, ar
 
 // must records whether a rule holds, and what is wrong if it does not.
 func (r *run) must(rule string, holds bool, format string, args ...any) bool {
-	return r.judge(Fail, rule, holds, format, args...)
+	return r.assert(Fail, rule, holds, format, args...)
 }
 
 func (r *run) should(rule string, holds bool, format string, args ...any) {
-	r.judge(Warning, rule, holds, format, args...)
+	r.assert(Warning, rule, holds, format, args...)
 }
 
 func (r *run) skip(rule, format string, args ...any) {

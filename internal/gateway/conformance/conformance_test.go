@@ -27,16 +27,16 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
-func configFor(s *Stall, pay bool) Config {
+func configFor(s *Seller, pay bool) Config {
 	return Config{
 		Buyer: s.Buyer, Manifests: jobapi.Reader{Schemas: Schemas, Development: true},
 		RPC:     func(stellar.Network) (*stellarrpc.Client, error) { return s.RPC, nil },
 		Guarded: outbound.NewClient(outbound.Config{Policy: outbound.Policy{AllowLoopback: true}}),
-		Pay:     pay, Patience: time.Minute, Tell: func(string) {},
+		Pay:     pay, Timeout: time.Minute, Progress: func(string) {},
 	}
 }
 
-func verify(t *testing.T, s *Stall, config Config) *Report {
+func verify(t *testing.T, s *Seller, config Config) *Report {
 	t.Helper()
 	report, err := Verify(t.Context(), config, s.ManifestURL)
 	if err != nil {
@@ -54,13 +54,13 @@ func wantFinding(t *testing.T, report *Report, rule string, result Result) {
 
 func TestOurGatewayConformsAndEveryRuleCheckedHasAFaultHere(t *testing.T) {
 	t.Parallel()
-	market := NewMarket(t)
+	env := NewEnv(t)
 	tested := []string{"P2", "J9", "Q5", "Q6", "I1", "I2", "I3"}
 	for _, fault := range faults() {
 		tested = append(tested, fault.rule)
 	}
 	for _, options := range []Options{{}, {Charge: jobapi.Upfront, Hold: time.Millisecond}} {
-		s := market.Open(t, options)
+		s := env.Open(t, options)
 		if free := verify(t, s, configFor(s, false)); free.Level != 1 || !free.LoadSafe || s.Facilitator.Calls("/verify") > 0 {
 			t.Errorf("without paying: got %+v", free)
 		}
@@ -78,18 +78,18 @@ func TestOurGatewayConformsAndEveryRuleCheckedHasAFaultHere(t *testing.T) {
 
 // A fault is a way for a provider to break a rule.
 type fault struct {
-	rule   string
-	result Result
-	paid   bool // whether only a paid run can see it
-	level  int
-	meddle Meddler
+	rule      string
+	result    Result
+	paid      bool // whether only a paid run can see it
+	level     int
+	intercept Interceptor
 }
 
-func header(name, value string) Meddler {
+func header(name, value string) Interceptor {
 	return Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) { answer.Header().Set(name, value) })
 }
 
-func challenge(change func(*x402.PaymentRequired)) Meddler {
+func challenge(change func(*x402.PaymentRequired)) Interceptor {
 	return Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) {
 		var required x402.PaymentRequired
 		if x402.DecodeHeader(answer.Header().Get(x402.HeaderPaymentRequired), &required) == nil {
@@ -101,7 +101,7 @@ func challenge(change func(*x402.PaymentRequired)) Meddler {
 }
 
 // instead changes the status of the answers that say something.
-func instead(saying string, status int) Meddler {
+func instead(saying string, status int) Interceptor {
 	return Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) {
 		if strings.Contains(answer.Body.String(), saying) {
 			answer.Code = status
@@ -109,17 +109,17 @@ func instead(saying string, status int) Meddler {
 	})
 }
 
-func when(applies func(*http.Request) bool, meddle Meddler) Meddler {
+func when(applies func(*http.Request) bool, intercept Interceptor) Interceptor {
 	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if applies(r) {
-			meddle(w, r, server)
+			intercept(w, r, server)
 		} else {
 			server.ServeHTTP(w, r)
 		}
 	}
 }
 
-func quotingToken(inAnswersWith string) Meddler {
+func quotingToken(inAnswersWith string) Interceptor {
 	return Rewrite(func(r *http.Request, answer *httptest.ResponseRecorder) {
 		if body := answer.Body.String(); strings.Contains(body, inAnswersWith) {
 			answer.Body.Reset()
@@ -191,7 +191,7 @@ func faults() []fault {
 	}
 }
 
-func acceptingAnyToken() Meddler {
+func acceptingAnyToken() Interceptor {
 	var token atomic.Value
 	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.Header.Get(x402.HeaderPaymentSignature) != "" {
@@ -205,18 +205,18 @@ func acceptingAnyToken() Meddler {
 
 func TestAProviderThatBreaksARuleIsCaught(t *testing.T) {
 	t.Parallel()
-	market := NewMarket(t)
-	// Paid runs mostly wait for a ledger, so several stalls take the faults in turn.
-	stalls := make(chan *Stall, 3)
-	for range cap(stalls) {
-		stalls <- market.Open(t, Options{})
+	env := NewEnv(t)
+	// Paid runs mostly wait for a ledger, so several sellers take the faults in turn.
+	sellers := make(chan *Seller, 3)
+	for range cap(sellers) {
+		sellers <- env.Open(t, Options{})
 	}
 	for _, fault := range faults() {
 		t.Run(fault.rule, func(t *testing.T) {
 			t.Parallel()
-			s := <-stalls
-			defer func() { stalls <- s }()
-			s.Front.Meddle(fault.meddle)
+			s := <-sellers
+			defer func() { sellers <- s }()
+			s.Front.Intercept(fault.intercept)
 			before := s.Payments()
 			report := verify(t, s, configFor(s, fault.paid))
 			wantFinding(t, report, fault.rule, fault.result)
@@ -225,17 +225,17 @@ func TestAProviderThatBreaksARuleIsCaught(t *testing.T) {
 			}
 		})
 	}
-	s := market.Open(t, Options{})
+	s := env.Open(t, Options{})
 	t.Run("J9", func(t *testing.T) {
 		var skipped atomic.Int64
 		config := configFor(s, true)
 		config.clock = func() time.Time { return time.Now().Add(time.Duration(skipped.Load())) }
-		s.Front.Meddle(Rewrite(func(*http.Request, *httptest.ResponseRecorder) { skipped.Add(int64(33 * time.Second)) }))
+		s.Front.Intercept(Rewrite(func(*http.Request, *httptest.ResponseRecorder) { skipped.Add(int64(33 * time.Second)) }))
 		wantFinding(t, verify(t, s, config), "J9", Fail)
 	})
 	t.Run("Q5 Q6", func(t *testing.T) {
 		var queued atomic.Bool
-		s.Front.Meddle(Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) {
+		s.Front.Intercept(Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) {
 			if body := answer.Body.String(); strings.Contains(body, `"jobId"`) && !queued.Swap(true) {
 				answer.Code, answer.Body = http.StatusAccepted, bytes.NewBufferString(`{"status":"queued"}`)
 				answer.Header().Set("Retry-After", "0")
@@ -246,19 +246,19 @@ func TestAProviderThatBreaksARuleIsCaught(t *testing.T) {
 		wantFinding(t, report, "Q6", Warning)
 	})
 	t.Run("J16 with no transfer", func(t *testing.T) {
-		s.Front.Meddle(nil)
+		s.Front.Intercept(nil)
 		s.Facilitator.Once("/settle", Answer(200, `{"success":true,"transaction":"`+strings.Repeat("0", 64)+`"}`))
 		config := configFor(s, true)
-		config.Patience = 100 * time.Millisecond
+		config.Timeout = 100 * time.Millisecond
 		wantFinding(t, verify(t, s, config), "J16", Fail)
 	})
 	t.Run("Q1 with answers too large to hold at once", func(t *testing.T) {
-		s.Front.Meddle(Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) {
+		s.Front.Intercept(Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) {
 			if answer.Code == http.StatusPaymentRequired {
 				answer.Body.WriteString(strings.Repeat(" ", 1<<20))
 			}
 		}))
-		defer s.Front.Meddle(nil)
+		defer s.Front.Intercept(nil)
 		wantFinding(t, verify(t, s, configFor(s, false)), "Q1", Fail)
 	})
 	t.Run("P2", func(t *testing.T) {
@@ -269,11 +269,11 @@ func TestAProviderThatBreaksARuleIsCaught(t *testing.T) {
 
 func TestS8AURLInTheOutputMustLeadSomewhere(t *testing.T) {
 	t.Parallel()
-	s := NewMarket(t).Open(t, Options{})
+	s := NewEnv(t).Open(t, Options{})
 	for status, want := range map[int]Result{200: Pass, 403: Skipped, 404: Fail} {
 		output := fmt.Sprintf(`{"words":2,"files":[{"url":"%s/file"}]}`, s.Upstream.URL)
-		s.Upstream.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
-			map[string]Meddler{"/count": Answer(200, output), "/file": Answer(status, ``)}[r.URL.Path](w, r, server)
+		s.Upstream.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+			map[string]Interceptor{"/count": Answer(200, output), "/file": Answer(status, ``)}[r.URL.Path](w, r, server)
 		})
 		wantFinding(t, verify(t, s, configFor(s, true)), "S8", want)
 	}
@@ -281,13 +281,13 @@ func TestS8AURLInTheOutputMustLeadSomewhere(t *testing.T) {
 
 func TestIdentity(t *testing.T) {
 	t.Parallel()
-	s := NewMarket(t).Open(t, Options{Edits: []string{"# stores_inputs = false", "agent_id = 7"}})
+	s := NewEnv(t).Open(t, Options{Edits: []string{"# stores_inputs = false", "agent_id = 7"}})
 	file := fmt.Sprintf(`{"x402":true,"services":[{"name":"web","endpoint":%q},{"name":"stellar-agent-services","endpoint":%q,"version":"1"}]}`,
 		s.Front.URL, s.ManifestURL)
 	data := func(text string) string {
 		return "data:application/json;base64," + base64.StdEncoding.EncodeToString([]byte(text))
 	}
-	s.Upstream.Meddle(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { _, _ = io.WriteString(w, file) })
+	s.Upstream.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { _, _ = io.WriteString(w, file) })
 	for _, tt := range []struct {
 		name              string
 		agent             uint32

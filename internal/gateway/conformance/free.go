@@ -31,7 +31,7 @@ const (
 	browserOrigin = "https://example.com"
 )
 
-// checkManifest adds to what reading the manifest has proved already.
+// checkManifest passes the rules that reading the manifest has already checked, and checks the rest.
 func (r *run) checkManifest(header http.Header) {
 	for rule := range strings.FieldsSeq("M1 M3 M5 M6 M7 M8 M9 P1 P11 S4 S5 S6 S9") {
 		r.record(rule, Pass, "")
@@ -48,8 +48,8 @@ func (r *run) checkManifest(header http.Header) {
 	}
 }
 
-// sample returns a valid input for a service, or nil if none is known.
-func (r *run) sample(ctx context.Context, s *jobapi.Service) []byte {
+// sampleInput returns a valid input for a service, or nil if none is known.
+func (r *run) sampleInput(ctx context.Context, s *jobapi.Service) []byte {
 	if len(s.Examples) > 0 {
 		return s.Examples[0].Input
 	}
@@ -59,11 +59,11 @@ func (r *run) sample(ctx context.Context, s *jobapi.Service) []byte {
 	return nil
 }
 
-// subject returns the service for the checks that need only one.
-func (r *run) subject(ctx context.Context) (chosen *jobapi.Service, input []byte) {
+// chooseService returns the service for the checks that need only one.
+func (r *run) chooseService(ctx context.Context) (chosen *jobapi.Service, input []byte) {
 	for i := range r.manifest.Services {
 		s := &r.manifest.Services[i]
-		sample := r.sample(ctx, s)
+		sample := r.sampleInput(ctx, s)
 		if r.Service == s.Name {
 			return s, sample
 		}
@@ -81,7 +81,7 @@ func (r *run) checkHygiene(ctx context.Context) error {
 	m := r.manifest
 	for i := range m.Services {
 		s := &m.Services[i]
-		// An array fits no input schema; an empty object is the likelier mistake.
+		// An empty object is the more realistic mistake, but the schema may allow it. No input schema allows an array.
 		invalid := []byte("[]")
 		if _, refused := errors.AsType[*schemacheck.Failure](r.Manifests.Schemas.Validate(ctx, r.Manifests.Lane, s.InputSchema, []byte("{}"))); refused {
 			invalid = []byte("{}")
@@ -91,14 +91,14 @@ func (r *run) checkHygiene(ctx context.Context) error {
 			"the invalid input %s to %s gets %s, not 400 invalid_input", invalid, s.Name, a)
 	}
 
-	s, input := r.subject(ctx)
+	s, input := r.chooseService(ctx)
 	if input == nil {
 		input = []byte("{}")
 	}
 	createURL, ticket := m.CreateURL(s), jobapi.NewTicket()
 	r.expect(ctx, "P8", "malformed JSON", jobclient.CreateJob(createURL, ticket, []byte(`{"`)), 400, jobapi.CodeInvalidRequest)
 	oversized := append(bytes.Repeat([]byte(" "), s.InputLimit()), input...)
-	// A proxy may refuse it first in its own words, and a server may hang up on it.
+	// A proxy may refuse the body with an error of its own, and a server may close the connection.
 	a := r.send(ctx, jobclient.CreateJob(createURL, ticket, oversized), nil)
 	r.must("P8", a.Status == 0 || a.Status == http.StatusBadGateway || a.busy() || a.Status == http.StatusRequestEntityTooLarge, "a body over maxInputBytes gets %s, not 413", a)
 
@@ -137,7 +137,7 @@ func (r *run) checkChallenges(ctx context.Context) error {
 	m := r.manifest
 	for i := range m.Services {
 		s := &m.Services[i]
-		input := r.sample(ctx, s)
+		input := r.sampleInput(ctx, s)
 		if input == nil {
 			r.skip("P3", "%s has no example to ask with", s.Name)
 			continue
@@ -199,7 +199,7 @@ func (r *run) checkTrustline(ctx context.Context) {
 }
 
 func (r *run) checkLoad(ctx context.Context) error {
-	s, input := r.subject(ctx)
+	s, input := r.chooseService(ctx)
 	if input == nil {
 		r.skip("Q1", "%s has no example to ask with", s.Name)
 		return nil
@@ -211,18 +211,18 @@ func (r *run) checkLoad(ctx context.Context) error {
 	for i := range answers {
 		burst.Go(func() {
 			request := jobclient.CreateJob(r.manifest.CreateURL(s), jobapi.NewTicket(), input)
-			request.MaxMiB = 1 // every answer is held at once
+			request.MaxMiB = 1 // all the answers are in memory together
 			answers[i] = r.send(ctx, request, nil)
 		})
 	}
 	burst.Wait()
 	for _, a := range answers {
-		_, told := a.retryAfter()
+		_, hasRetryAfter := a.retryAfter()
 		fault := fmt.Sprint(a)
 		if a.busy() {
 			fault += " without Retry-After"
 		}
-		r.must("Q1", a.Status == http.StatusPaymentRequired || a.busy() && told, "of %d requests at once, one gets %s", burstSize, fault)
+		r.must("Q1", a.Status == http.StatusPaymentRequired || a.busy() && hasRetryAfter, "of %d requests at once, one gets %s", burstSize, fault)
 	}
 	return nil
 }

@@ -26,8 +26,8 @@ const (
 	maxLinks         = 3
 )
 
-// A trial is the one job that is paid for.
-type trial struct {
+// A paidJob is the one job that is paid for.
+type paidJob struct {
 	buyer.Purchase
 	service *jobapi.Service
 	ticket  jobapi.Ticket
@@ -38,11 +38,11 @@ func (r *run) checkPaidCall(ctx context.Context) error {
 	if !r.Pay {
 		return nil
 	}
-	s, input := r.subject(ctx)
+	s, input := r.chooseService(ctx)
 	if input == nil {
 		return fmt.Errorf("%s has no example, so there is no input to pay for", s.Name)
 	}
-	t := &trial{service: s, ticket: jobapi.NewTicket()}
+	t := &paidJob{service: s, ticket: jobapi.NewTicket()}
 	t.create = jobclient.CreateJob(r.manifest.CreateURL(s), t.ticket, input)
 	r.check = Challenge
 	challenge, agrees := r.challenge(ctx, s, t.ticket, input)
@@ -55,13 +55,13 @@ func (r *run) checkPaidCall(ctx context.Context) error {
 	if t.Offer, err = r.Buyer.Choose(challenge.Accepts); err != nil {
 		return err
 	}
-	r.Tell(fmt.Sprintf("Paying %s for one job of %s, charged %s.", t.Offer.Price, s.Name, s.ChargeMode())) // [S3]
+	r.Progress(fmt.Sprintf("Paying %s for one job of %s, charged %s.", t.Offer.Price, s.Name, s.ChargeMode())) // [S3]
 	if t.Payment, _, err = r.Buyer.Accept(ctx, t.create.URL, challenge); err != nil {
 		return err
 	}
 
 	job := r.finishJob(ctx, t)
-	t.Outcome, err = jobclient.Confirm(ctx, r.Buyer, t.Payment, job, r.Patience)
+	t.Outcome, err = jobclient.Confirm(ctx, r.Buyer, t.Payment, job, r.Timeout)
 	if r.report.Payment = t.Standing(); err != nil {
 		return fmt.Errorf("the chain cannot be read (%w); %s", err, t.Standing())
 	}
@@ -72,8 +72,8 @@ func (r *run) checkPaidCall(ctx context.Context) error {
 	return nil
 }
 
-// finishJob pays and waits. It returns nil if no finished job comes of it.
-func (r *run) finishJob(ctx context.Context, t *trial) *jobapi.Job {
+// finishJob pays and waits. It returns nil if the job does not finish.
+func (r *run) finishJob(ctx context.Context, t *paidJob) *jobapi.Job {
 	a := r.ask(ctx, t.create, t.Payment)
 	r.must("J9", a.took <= longestHold, "create-job was held open for %.0f s; the limit is 30", a.took.Seconds())
 	statusURL := jobapi.StatusURL(r.manifest.BaseURL, t.ticket.ID)
@@ -82,12 +82,12 @@ func (r *run) finishJob(ctx context.Context, t *trial) *jobapi.Job {
 	} else if a.job != nil && a.job.Payment != nil {
 		r.should("P10", a.Settlement().Success, "the paid response has no PAYMENT-RESPONSE header")
 	}
-	giveUp := time.Now().Add(r.Patience + time.Duration(min(t.service.ExpectedDurationSeconds, 3600))*time.Second)
+	deadline := time.Now().Add(r.Timeout + time.Duration(min(t.service.ExpectedDurationSeconds, 3600))*time.Second)
 	for {
 		if !r.must("J8", a.job != nil, "the paid job gets %s", a) {
 			return nil
 		}
-		wait, told := a.retryAfter()
+		wait, hasRetryAfter := a.retryAfter()
 		r.must("J4", a.job.ID == t.ticket.ID && a.job.Service == t.service.Name,
 			"the job is %q of %q, not the Idempotency-Key and the service asked for", a.job.ID, a.job.Service)
 		r.must("J3", !bytes.Contains(a.Body, []byte(t.ticket.Token)), "the job shows the buyer's token, so the provider keeps or repeats it")
@@ -96,12 +96,12 @@ func (r *run) finishJob(ctx context.Context, t *trial) *jobapi.Job {
 			r.must("J8", a.Status == http.StatusOK, "a finished job comes with %d, not 200", a.Status)
 			return a.job
 		}
-		r.must("J8", a.Status == http.StatusAccepted && told, "an unfinished job comes with %d, not 202 with Retry-After", a.Status)
+		r.must("J8", a.Status == http.StatusAccepted && hasRetryAfter, "an unfinished job comes with %d, not 202 with Retry-After", a.Status)
 		r.should("Q6", wait >= time.Second && wait <= time.Minute, "a 202's Retry-After is %v, not 1 to 60 seconds", wait)
 		if a.job.Status == jobapi.Queued {
 			r.should("Q5", a.job.Queue != nil && a.job.Queue.Position >= 1, "a queued job does not show its place")
 		}
-		inTime := time.Now().Before(giveUp)
+		inTime := time.Now().Before(deadline)
 		select {
 		case <-ctx.Done():
 			inTime = false
@@ -115,7 +115,7 @@ func (r *run) finishJob(ctx context.Context, t *trial) *jobapi.Job {
 }
 
 // checkOutcome reports whether the job succeeded and was paid for.
-func (r *run) checkOutcome(ctx context.Context, t *trial, job *jobapi.Job) bool {
+func (r *run) checkOutcome(ctx context.Context, t *paidJob, job *jobapi.Job) bool {
 	if !r.must("S1", job.Status == jobapi.Succeeded, "the service's own example failed (%v); %s", job.Error, t.Standing()) {
 		return false
 	}
@@ -139,12 +139,12 @@ func (r *run) checkOutcome(ctx context.Context, t *trial, job *jobapi.Job) bool 
 		Payer: r.Buyer.Key.Address(), Transaction: job.Payment.Transaction, SettledAt: job.Payment.SettledAt,
 	}
 	r.must("J16", *job.Payment == want, "the receipt's network, asset, amount, payTo or payer is not what was paid")
-	r.must("J16", r.names(ctx, job.Payment.Transaction, t.Outcome), "the receipt names transaction %q, but the payment is in %s", job.Payment.Transaction, t.Outcome.Hash)
+	r.must("J16", r.isHashOf(ctx, job.Payment.Transaction, t.Outcome), "the receipt names transaction %q, but the payment is in %s", job.Payment.Transaction, t.Outcome.Hash)
 	return true
 }
 
-// checkLinks fetches the first URLs in an output. One that is dead already
-// breaks [S8]; how long a live one will last cannot be seen.
+// checkLinks fetches the first URLs in an output. One that is already gone breaks [S8].
+// There is no way to tell how long one that works now will last.
 func (r *run) checkLinks(ctx context.Context, output []byte) {
 	tokens := jsontext.NewDecoder(bytes.NewReader(output))
 	for links := 0; links < maxLinks; {
@@ -172,7 +172,7 @@ func (r *run) checkLinks(ctx context.Context, output []byte) {
 	}
 }
 
-func (r *run) checkRecovery(ctx context.Context, t *trial, job *jobapi.Job) {
+func (r *run) checkRecovery(ctx context.Context, t *paidJob, job *jobapi.Job) {
 	base := r.manifest.BaseURL
 	same := func(a answer, withOutput bool) bool {
 		return a.Status == http.StatusOK && a.job != nil && a.job.ID == job.ID && a.job.Status == job.Status &&
@@ -214,8 +214,8 @@ func sameJSON(a, b jsontext.Value) bool {
 	return a.Canonicalize() == nil && b.Canonicalize() == nil && bytes.Equal(a, b)
 }
 
-// names reports whether a hash is the payment's: that of a fee bump, or of the transaction inside it.
-func (r *run) names(ctx context.Context, hash string, outcome landing.Outcome) bool {
+// isHashOf reports whether a hash is the payment's: that of a fee bump, or of the transaction inside it.
+func (r *run) isHashOf(ctx context.Context, hash string, outcome landing.Outcome) bool {
 	network, rpc, err := r.network()
 	if hash == outcome.Hash || err != nil {
 		return hash == outcome.Hash

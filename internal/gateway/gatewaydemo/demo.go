@@ -21,8 +21,8 @@ import (
 
 const connections = 8
 
-// A Stall is a gateway in front of an API that counts words.
-type Stall struct {
+// A Seller is a gateway in front of an API that counts words.
+type Seller struct {
 	JobsURL, ManifestURL string
 
 	market   *demo.Market
@@ -33,9 +33,9 @@ type Stall struct {
 	listener net.Listener
 }
 
-// Open prepares a stall on a loopback port. The API behind it runs until ctx ends.
-func Open(ctx context.Context, m *demo.Market, databaseURL string) (*Stall, error) {
-	s := &Stall{market: m, schemas: schemacheck.New()}
+// Open prepares a seller on a loopback port. The API behind it runs until ctx ends.
+func Open(ctx context.Context, m *demo.Market, databaseURL string) (*Seller, error) {
+	s := &Seller{market: m, schemas: schemacheck.New()}
 	context.AfterFunc(ctx, s.schemas.Close)
 	api, err := demo.Host(ctx, func(string) http.Handler { return http.HandlerFunc(countWords) })
 	if err != nil {
@@ -70,16 +70,16 @@ func Open(ctx context.Context, m *demo.Market, databaseURL string) (*Stall, erro
 }
 
 // Serve sells jobs until ctx ends.
-func (s *Stall) Serve(ctx context.Context) error {
+func (s *Seller) Serve(ctx context.Context) error {
 	defer s.pool.Close()
 	return s.gateway.Serve(ctx, s.listener)
 }
 
 // Show buys a job, keeping it in the journal folder meanwhile, and waits for its listing.
-func (s *Stall) Show(ctx context.Context, journal string) error {
+func (s *Seller) Show(ctx context.Context, journal string) error {
 	jobs := jobclient.Client{
 		Buyer: s.market.Buyer, Manifests: jobapi.Reader{Schemas: s.schemas, Development: true},
-		Journal: journal, Patience: time.Minute, Tell: func(string) {},
+		Journal: journal, Timeout: time.Minute, Progress: func(string) {},
 	}
 	fmt.Fprintln(s.market.Out, "\nA gateway sells an ordinary API, from one file.")
 	err := jobs.Buy(ctx, s.JobsURL, s.service.Examples[0].Input, func(result jobclient.Result) error {

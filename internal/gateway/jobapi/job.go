@@ -44,7 +44,7 @@ func (t Ticket) Valid() bool {
 	return idErr == nil && id.String() == t.ID && tokenErr == nil && len(token) == tokenBytes && len(t.Token) == base64.RawURLEncoding.EncodedLen(tokenBytes)
 }
 
-// TokenHash returns all that a provider may keep of the token [J3].
+// TokenHash returns the hash that a provider stores in place of the token [J3].
 func (t Ticket) TokenHash() []byte {
 	sum := sha256.Sum256([]byte(t.Token))
 	return sum[:]
@@ -109,7 +109,7 @@ type Receipt struct {
 	SettledAt   time.Time `json:"settledAt"`
 }
 
-// A Place is where a job stands in its queue.
+// A Place is a job's position in its queue.
 type Place struct {
 	Position         int       `json:"position"` // 1 starts next
 	EstimatedStartAt time.Time `json:"estimatedStartAt,omitzero"`
@@ -141,7 +141,7 @@ const (
 // ProblemMediaType is the Content-Type of every error but a 402.
 const ProblemMediaType = "application/problem+json"
 
-// A Problem is an error in the form of RFC 9457. Only its code decides anything [E1].
+// A Problem is an error in the form of RFC 9457. Programs must act on its code alone [E1].
 type Problem struct {
 	Type   string                `json:"type"`
 	Title  string                `json:"title"`

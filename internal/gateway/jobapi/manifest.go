@@ -1,9 +1,9 @@
-// Package jobapi holds Provider Standard v1: how a paid service on Stellar
+// Package jobapi holds the types and rules of Provider Standard v1: how a paid service on Stellar
 // describes itself, takes one payment for one job, and lets the buyer collect
 // the result after a dropped connection.
 //
-// Its sub-packages are the three parties: a gateway that sells, a client that
-// buys, and a verifier. Comments cite the standard's rule ids, such as [P7].
+// Package gateway sells under it, jobclient buys, and conformance tests any
+// provider. Comments cite the standard's rule ids, such as [P7].
 package jobapi
 
 import (
@@ -27,7 +27,7 @@ const (
 	MaxManifestBytes = 256 << 10
 	// DefaultMaxInputBytes bounds the input of a service that states no limit.
 	DefaultMaxInputBytes = 1 << 20
-	// MaxOutputBytes bounds what our gateway passes on.
+	// MaxOutputBytes is the largest output that Souk's gateway accepts from an API.
 	MaxOutputBytes = 10 << 20
 )
 
@@ -150,7 +150,7 @@ func (m *Manifest) Requirements(s *Service) x402.Requirements {
 	}
 }
 
-// CompareOptions says how a challenge's options depart from the manifest [P4].
+// CompareOptions returns an error if a challenge's options differ from the manifest's [P4].
 func (m *Manifest) CompareOptions(s *Service, accepts []x402.Requirements) error {
 	if len(accepts) != 1 {
 		return fmt.Errorf("the challenge has %d payment options, and the manifest one", len(accepts))

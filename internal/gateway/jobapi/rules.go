@@ -57,7 +57,7 @@ func violation(rule, format string, args ...any) (v Violations) {
 var ErrNoManifest = errors.New("no provider manifest")
 
 // A Reader fetches and validates manifests. An invalid one gives [Violations];
-// any other error means that it could not be judged.
+// any other error means that it could not be checked.
 type Reader struct {
 	Schemas *schemacheck.Checker
 	Lane    string
@@ -201,8 +201,8 @@ func (r Reader) checkSchemas(ctx context.Context, broken *Violations, s *Service
 			broken.add("S6", schemaAt, "it is %d bytes; the limit is %d", len(side.schema), maxSchemaBytes)
 			continue
 		}
-		// The first document is the schema alone. One fault ends the walk,
-		// which bounds what a manifest of slow schemas can cost.
+		// The first round checks the schema itself, and each later one an example. Stopping at
+		// the first violation limits the time that a manifest full of slow schemas can take.
 		for i := -1; i < len(s.Examples) && len(*broken) == 0; i++ {
 			rule, documentAt, document := "M9", schemaAt, jsontext.Value(nil)
 			if i >= 0 {
@@ -228,7 +228,7 @@ func (r Reader) problems(ctx context.Context, schema, document []byte) ([]schema
 	return nil, err
 }
 
-// ruleAt names the rule that the manifest's JSON Schema encodes at a place.
+// ruleAt returns the id of the rule that the manifest's JSON Schema enforces at a JSON Pointer.
 func ruleAt(pointer string) string {
 	for _, rule := range []struct{ id, at string }{
 		{"M8", `^/standard$`},

@@ -14,6 +14,8 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
+
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
@@ -26,16 +28,16 @@ var ErrNoService = errors.New("no manifest describes this URL")
 type Client struct {
 	Buyer     *buyer.Buyer
 	Manifests jobapi.Reader
-	// ManifestURL is the manifest's place, if it is not the default one.
+	// ManifestURL is the manifest's URL, if it is not the default one.
 	ManifestURL string
 	// Header is sent with each request for a job, beside the standard's own.
 	Header http.Header
 	// Journal is the folder that holds unfinished jobs.
 	Journal string
-	// Patience is how long a provider may stay busy or out of reach.
-	Patience time.Duration
-	// Tell shows the user a line of progress, which may quote the provider.
-	Tell func(line string)
+	// Timeout is how long a provider may stay busy or unreachable.
+	Timeout time.Duration
+	// Progress shows the user a line of progress, which may quote the provider.
+	Progress func(line string)
 }
 
 // A Result is a finished job, and what the chain proves of its payment.
@@ -51,7 +53,7 @@ type order struct {
 	createURL, name string
 	input           []byte
 	manifest        *jobapi.Manifest
-	payBy           time.Time // zero unless this run signed the payment
+	payBy           time.Time // when the payment expires; zero if an earlier run signed it
 }
 
 // Buy pays for a job at a create-job URL, waits for it, and hands it to deliver
@@ -65,11 +67,11 @@ func (c *Client) Buy(ctx context.Context, createURL string, input []byte, delive
 	o := &order{Client: new(*c), createURL: createURL, name: requestName(createURL, binding), input: input}
 	o.ManifestURL = cmp.Or(c.ManifestURL, defaultURL)
 	var err error
-	if o.entry, err = abandoned(c.Journal, o.name); err != nil {
+	if o.entry, err = findInterrupted(c.Journal, o.name); err != nil {
 		return fmt.Errorf("cannot read the unfinished jobs: %w", err)
 	}
 	if o.entry != nil {
-		c.Tell("Resuming job " + o.ID + ".")
+		c.Progress("Resuming job " + o.ID + ".")
 	} else {
 		o.entry = &entry{record: record{Ticket: jobapi.NewTicket()}}
 		if err := cmp.Or(o.readManifest(ctx), inputErr); err != nil {
@@ -117,10 +119,10 @@ func (o *order) finish(ctx context.Context) (Result, error) {
 		}
 		if job.Status != shown {
 			shown = job.Status
-			o.Tell(progress(o.ID, job))
+			o.Progress(progress(o.ID, job))
 		}
 		wait, _ := RetryAfter(response, time.Now())
-		if wait > max(o.Patience, time.Minute) { // [Q6] allows a minute
+		if wait > max(o.Timeout, time.Minute) { // [Q6] allows a minute
 			err = fmt.Errorf("the job is %s, and the provider asks us to wait %v", job.Status, wait)
 			break
 		}
@@ -139,19 +141,19 @@ func (o *order) finish(ctx context.Context) (Result, error) {
 	if o.Payment == nil {
 		return result, nil
 	}
-	if result.Outcome, err = Confirm(ctx, o.Buyer, o.Payment, job, o.Patience); err != nil {
-		o.Tell("The chain cannot be read: " + err.Error())
+	if result.Outcome, err = Confirm(ctx, o.Buyer, o.Payment, job, o.Timeout); err != nil {
+		o.Progress("The chain cannot be read: " + err.Error())
 	}
 	return result, nil
 }
 
 // Confirm returns what the chain proves of the buyer's own authorization,
-// whatever the job's receipt says [J16]. A receipt only makes it worth waiting.
-func Confirm(ctx context.Context, b *buyer.Buyer, payment *buyer.Payment, job *jobapi.Job, patience time.Duration) (landing.Outcome, error) {
+// whatever the job's receipt says [J16]. It waits for proof only if there is a receipt.
+func Confirm(ctx context.Context, b *buyer.Buyer, payment *buyer.Payment, job *jobapi.Job, timeout time.Duration) (landing.Outcome, error) {
 	if job == nil || job.Payment == nil {
 		return b.Confirm(ctx, payment, "", 0)
 	}
-	return b.Confirm(ctx, payment, job.Payment.Transaction, min(patience, buyer.ConfirmPatience))
+	return b.Confirm(ctx, payment, job.Payment.Transaction, min(timeout, buyer.ConfirmPatience))
 }
 
 func progress(id string, job *jobapi.Job) string {
@@ -169,7 +171,7 @@ func (o *order) create(ctx context.Context) (*buyer.Response, error) {
 			return response, err
 		}
 		if o.Payment != nil {
-			// Only a payment from an earlier run that can never land is replaced.
+			// A new payment is signed only if the old one is from an earlier run and can never land.
 			outcome, _ := o.Buyer.Confirm(ctx, o.Payment, "", 0)
 			if !o.payBy.IsZero() || outcome.Fate == landing.Pending || outcome.Fate == landing.Landed {
 				return nil, fmt.Errorf("the provider refused the payment (%.200s)", response.Refusal())
@@ -198,7 +200,7 @@ func (o *order) sign(ctx context.Context, response *buyer.Response) error {
 	if service.ChargeMode() == jobapi.OnSuccess {
 		terms = "you pay only if the work succeeds"
 	}
-	o.Tell(fmt.Sprintf("%s costs %s, charged %s: %s.", service.Name, offer.Price, service.ChargeMode(), terms)) // [S3]
+	o.Progress(fmt.Sprintf("%s costs %s, charged %s: %s.", service.Name, offer.Price, service.ChargeMode(), terms)) // [S3]
 	payment, _, err := o.Buyer.Accept(ctx, o.createURL, challenge)
 	if err != nil {
 		return err
@@ -220,10 +222,11 @@ func (o *order) send(ctx context.Context, request buyer.Request, payment *buyer.
 			request.Header[name] = values
 		}
 	}
-	giveUp := time.Now().Add(o.Patience)
-	for backoff := 250 * time.Millisecond; ; backoff = min(2*backoff, 5*time.Second) {
+	deadline := time.Now().Add(o.Timeout)
+	pauses := backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, Multiplier: 2, MaxInterval: 5 * time.Second}
+	for {
 		response, err := o.Buyer.Send(ctx, request, payment)
-		wait, limit := backoff, giveUp
+		wait, limit := pauses.NextBackOff(), deadline
 		if err == nil {
 			_, err = ReadJob(response)
 			problem, _ := errors.AsType[*jobapi.Problem](err)
@@ -233,6 +236,7 @@ func (o *order) send(ctx context.Context, request buyer.Request, payment *buyer.
 			}
 			asked, _ := RetryAfter(response, time.Now())
 			wait = max(wait, asked)
+			// The provider has not taken the job, so a retry is of no use once the payment has expired.
 			if payment != nil && problem != nil && !inProgress && !o.payBy.IsZero() && o.payBy.Before(limit) {
 				limit = o.payBy
 			}
@@ -241,7 +245,7 @@ func (o *order) send(ctx context.Context, request buyer.Request, payment *buyer.
 		if ctx.Err() != nil || time.Now().Add(wait).After(limit) {
 			return nil, fmt.Errorf("the provider is busy or out of reach (%w)", err)
 		}
-		o.Tell(fmt.Sprintf("Trying again in %.1f s: %v", wait.Seconds(), err))
+		o.Progress(fmt.Sprintf("Trying again in %.1f s: %v", wait.Seconds(), err))
 		select {
 		case <-ctx.Done():
 			return nil, ctx.Err()
@@ -264,8 +268,8 @@ func (o *order) explain(ctx context.Context, cause error) error {
 		return fmt.Errorf("%w; nothing was paid", cause)
 	}
 	purchase := o.purchase()
-	purchase.Outcome, _ = o.Buyer.Confirm(ctx, o.Payment, "", 0) // pending if unreadable
-	// Not wrapped: no caller may take this for ErrNoService and pay another way.
+	purchase.Outcome, _ = o.Buyer.Confirm(ctx, o.Payment, "", 0) // if the chain cannot be read, the payment stays pending
+	// The cause is not wrapped, or a caller could match ErrNoService and pay again in another way.
 	return fmt.Errorf("%s; %s; the same command resumes job %s without paying twice (to abandon it, delete %s)",
 		cause.Error(), purchase.Standing(), o.ID, o.file.Name())
 }

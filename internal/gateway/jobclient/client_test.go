@@ -23,30 +23,30 @@ func TestMain(m *testing.M) { gatewaytest.Main(m) }
 
 const jobsPath = "/services/word-count/jobs"
 
-type shopper struct {
-	*gatewaytest.Stall
+type fixture struct {
+	*gatewaytest.Seller
 	Client
-	t    *testing.T
-	told []string
+	t        *testing.T
+	messages []string
 }
 
-func shop(t *testing.T, options gatewaytest.Options) *shopper {
+func newFixture(t *testing.T, options gatewaytest.Options) *fixture {
 	t.Parallel()
-	s := &shopper{Stall: gatewaytest.NewMarket(t).Open(t, options), t: t}
+	s := &fixture{Seller: gatewaytest.NewEnv(t).Open(t, options), t: t}
 	s.Client = Client{
-		Buyer: s.Stall.Buyer, Manifests: jobapi.Reader{Schemas: gatewaytest.Schemas, Development: true},
-		Journal: filepath.Join(t.TempDir(), "jobs"), Patience: time.Minute, Tell: func(line string) { s.told = append(s.told, line) },
+		Buyer: s.Seller.Buyer, Manifests: jobapi.Reader{Schemas: gatewaytest.Schemas, Development: true},
+		Journal: filepath.Join(t.TempDir(), "jobs"), Timeout: time.Minute, Progress: func(line string) { s.messages = append(s.messages, line) },
 	}
 	return s
 }
 
-func (s *shopper) buy(ctx context.Context) (result Result, err error) {
+func (s *fixture) buy(ctx context.Context) (result Result, err error) {
 	err = s.Buy(ctx, s.CreateURL, []byte(gatewaytest.Input), func(delivered Result) error { result = delivered; return nil })
 	return result, err
 }
 
 // succeeds buys a job, which must cost the payee's balance this many payments in all.
-func (s *shopper) succeeds(payments float64) {
+func (s *fixture) succeeds(payments float64) {
 	s.t.Helper()
 	result, err := s.buy(s.t.Context())
 	if err != nil || string(result.Job.Output) != gatewaytest.Output || !result.Paid() || s.Payments() != payments || len(s.saved()) > 0 {
@@ -54,7 +54,7 @@ func (s *shopper) succeeds(payments float64) {
 	}
 }
 
-func (s *shopper) saved() (texts []string) {
+func (s *fixture) saved() (texts []string) {
 	names, _ := filepath.Glob(filepath.Join(s.Journal, "*"))
 	for _, name := range names {
 		text, _ := os.ReadFile(name)
@@ -63,12 +63,12 @@ func (s *shopper) saved() (texts []string) {
 	return texts
 }
 
-// whenPaid meddles with the first request that carries a payment.
-func (s *shopper) whenPaid(meddle gatewaytest.Meddler) {
+// whenPaid intercepts the first request that carries a payment.
+func (s *fixture) whenPaid(intercept gatewaytest.Interceptor) {
 	var done atomic.Bool
-	s.Front.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.Header.Get(x402.HeaderPaymentSignature) != "" && !done.Swap(true) {
-			meddle(w, r, server)
+			intercept(w, r, server)
 		} else {
 			server.ServeHTTP(w, r)
 		}
@@ -76,7 +76,7 @@ func (s *shopper) whenPaid(meddle gatewaytest.Meddler) {
 }
 
 // interrupt stops a purchase at its paid request, which may or may not arrive.
-func (s *shopper) interrupt(arrives bool) {
+func (s *fixture) interrupt(arrives bool) {
 	s.t.Helper()
 	ctx, stop := context.WithCancel(s.t.Context())
 	s.whenPaid(func(_ http.ResponseWriter, r *http.Request, server http.Handler) {
@@ -92,7 +92,7 @@ func (s *shopper) interrupt(arrives bool) {
 }
 
 func TestJ1S3TheJobIsSavedAndTheChargeShownBeforePaying(t *testing.T) {
-	s := shop(t, gatewaytest.Options{Charge: jobapi.Upfront})
+	s := newFixture(t, gatewaytest.Options{Charge: jobapi.Upfront})
 	s.whenPaid(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		id, token := r.Header.Get(jobapi.HeaderJobID), r.Header.Get(jobapi.HeaderJobToken)
 		if saved := strings.Join(s.saved(), ""); id == "" || token == "" || !strings.Contains(saved, id) || !strings.Contains(saved, token) {
@@ -101,19 +101,19 @@ func TestJ1S3TheJobIsSavedAndTheChargeShownBeforePaying(t *testing.T) {
 		server.ServeHTTP(w, r)
 	})
 	s.succeeds(1)
-	if want := "word-count costs 0.01 USDC, charged upfront: you pay even if the work fails."; s.told[0] != want {
-		t.Errorf("told %q", s.told)
+	if want := "word-count costs 0.01 USDC, charged upfront: you pay even if the work fails."; s.messages[0] != want {
+		t.Errorf("the messages were %q", s.messages)
 	}
 	s.succeeds(2)
 
-	s.Upstream.Meddle(gatewaytest.Answer(500, ""))
+	s.Upstream.Intercept(gatewaytest.Answer(500, ""))
 	if _, err := s.buy(t.Context()); err == nil || !strings.Contains(err.Error(), "service_failed") || !strings.Contains(err.Error(), "0.01 USDC was paid") {
 		t.Errorf("a failed job: got %v", err)
 	}
 }
 
 func TestAnInterruptedPurchaseResumesWithoutPayingAgain(t *testing.T) {
-	s := shop(t, gatewaytest.Options{})
+	s := newFixture(t, gatewaytest.Options{})
 	s.interrupt(true)
 	s.succeeds(1)
 
@@ -133,19 +133,19 @@ func TestAnInterruptedPurchaseResumesWithoutPayingAgain(t *testing.T) {
 	s.succeeds(3)
 
 	s.interrupt(false)
-	e, err := abandoned(s.Journal, "")
+	e, err := findInterrupted(s.Journal, "")
 	if err != nil {
 		t.Fatal(err)
 	}
-	lapsing, _ := e.Payment.Authorization()
+	expiring, _ := e.Payment.Authorization()
 	e.close()
-	s.CloseLedgers(int(lapsing.Expiration-s.Latest().Sequence) + 1)
+	s.CloseLedgers(int(expiring.Expiration-s.Latest().Sequence) + 1)
 	s.succeeds(4)
 }
 
 func TestTheSameRequestTwiceAtOnceBuysTwoJobs(t *testing.T) {
-	s := shop(t, gatewaytest.Options{})
-	s.Tell = func(string) {}
+	s := newFixture(t, gatewaytest.Options{})
+	s.Progress = func(string) {}
 	var second sync.WaitGroup
 	s.whenPaid(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		second.Go(func() { _, _ = s.buy(t.Context()) })
@@ -156,18 +156,18 @@ func TestTheSameRequestTwiceAtOnceBuysTwoJobs(t *testing.T) {
 }
 
 func TestP7M8S5NothingIsSignedForAProviderThatDepartsFromItsManifest(t *testing.T) {
-	s := shop(t, gatewaytest.Options{})
+	s := newFixture(t, gatewaytest.Options{})
 	for says, edit := range map[string][2]string{
 		"refusing to sign: the challenge's amount": {`"100000"`, `"1"`}, // P7
 		"[M8]": {"provider@1", "provider@2"},
 		"[S5]": {`"maxLength"`, `"$$ref":"` + s.Upstream.URL + `/schema","maxLength"`},
 	} {
-		s.Front.Meddle(gatewaytest.Replace(edit[0], edit[1]))
+		s.Front.Intercept(gatewaytest.Replace(edit[0], edit[1]))
 		if _, err := s.buy(t.Context()); err == nil || errors.Is(err, ErrNoService) || !strings.Contains(err.Error(), says) {
 			t.Errorf("[P7] got %v, want %q", err, says)
 		}
 	}
-	s.Front.Meddle(nil)
+	s.Front.Intercept(nil)
 	if err := s.Buy(t.Context(), s.Front.URL+"/services/other/jobs", []byte(`{}`), nil); !errors.Is(err, ErrNoService) {
 		t.Errorf("an unlisted URL: got %v", err)
 	}
@@ -180,23 +180,23 @@ func TestP7M8S5NothingIsSignedForAProviderThatDepartsFromItsManifest(t *testing.
 }
 
 func TestJ16AReceiptForAnotherJobProvesNothing(t *testing.T) {
-	s := shop(t, gatewaytest.Options{})
+	s := newFixture(t, gatewaytest.Options{})
 	var earlier atomic.Value
-	s.Front.Meddle(gatewaytest.Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) { earlier.Store(answer.Body.String()) }))
+	s.Front.Intercept(gatewaytest.Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) { earlier.Store(answer.Body.String()) }))
 	s.succeeds(1)
 	s.whenPaid(gatewaytest.Answer(200, earlier.Load().(string)))
-	s.Patience = 100 * time.Millisecond
+	s.Timeout = 100 * time.Millisecond
 	if result, err := s.buy(t.Context()); result.Paid() || err == nil || !strings.Contains(err.Error(), "no payment is confirmed") {
 		t.Errorf("paid %v, %v", result.Paid(), err)
 	}
 }
 
 func TestQ8Q9ABusyProviderIsAskedAgainNoSoonerThanItSays(t *testing.T) {
-	s := shop(t, gatewaytest.Options{Hold: time.Millisecond})
+	s := newFixture(t, gatewaytest.Options{Hold: time.Millisecond})
 	var mu sync.Mutex
 	var refused http.Header
 	var notBefore time.Time
-	s.Front.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	s.Front.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		mu.Lock()
 		defer mu.Unlock()
 		if time.Now().Before(notBefore) {
@@ -232,7 +232,7 @@ func TestQ8Q9ABusyProviderIsAskedAgainNoSoonerThanItSays(t *testing.T) {
 }
 
 func TestAnEndlessWaitForAPaidJobIsLeftToALaterRun(t *testing.T) {
-	s := shop(t, gatewaytest.Options{})
+	s := newFixture(t, gatewaytest.Options{})
 	s.whenPaid(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		gatewaytest.Record(r, server)
 		w.Header().Set("Retry-After", "999999")
@@ -247,14 +247,14 @@ func TestAnEndlessWaitForAPaidJobIsLeftToALaterRun(t *testing.T) {
 }
 
 func TestAServiceMayBeCalledServices(t *testing.T) {
-	s := shop(t, gatewaytest.Options{Hold: time.Millisecond, Edits: []string{"[services.word-count]", "[services.services]"}})
+	s := newFixture(t, gatewaytest.Options{Hold: time.Millisecond, Edits: []string{"[services.word-count]", "[services.services]"}})
 	s.CreateURL = s.Front.URL + "/services/services/jobs"
 	s.succeeds(1)
 }
 
 func TestHalfACharacterDoesNotCostThePaidOutput(t *testing.T) {
-	s := shop(t, gatewaytest.Options{})
-	s.Front.Meddle(gatewaytest.Replace(`"output":\{"words":3\}`, `"output":{"summary":"cut \ud83d","id":9007199254740993}`))
+	s := newFixture(t, gatewaytest.Options{})
+	s.Front.Intercept(gatewaytest.Replace(`"output":\{"words":3\}`, `"output":{"summary":"cut \ud83d","id":9007199254740993}`))
 	result, err := s.buy(t.Context())
 	if err != nil || !result.Paid() || string(result.Job.Output) != "{\"summary\":\"cut \ufffd\",\"id\":9007199254740993}" {
 		t.Errorf("got %+v, %v", result.Job, err)

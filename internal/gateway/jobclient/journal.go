@@ -31,14 +31,14 @@ type entry struct {
 	file *os.File
 }
 
-// requestName is the start of the file names of one request's jobs.
+// requestName returns the prefix of the journal's file names for one URL and input.
 func requestName(createURL string, binding []byte) string {
 	sum := sha256.Sum256(append([]byte(createURL), binding...))
 	return fmt.Sprintf("%x-", sum[:16])
 }
 
-// abandoned returns the entry of a job whose buyer has died, or nil.
-func abandoned(dir, request string) (*entry, error) {
+// findInterrupted returns the entry of a job for this request that no running process has locked, or nil.
+func findInterrupted(dir, request string) (*entry, error) {
 	files, err := os.ReadDir(dir)
 	if err != nil && !os.IsNotExist(err) {
 		return nil, err
@@ -68,7 +68,7 @@ func abandoned(dir, request string) (*entry, error) {
 }
 
 func (e *entry) load() error {
-	// Its owner may have finished between our opening and our locking it.
+	// The process that held the lock may have finished the job and removed the file since it was opened.
 	if _, err := os.Stat(e.file.Name()); err != nil {
 		return err
 	}

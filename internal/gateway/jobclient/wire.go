@@ -63,7 +63,7 @@ func ReadJob(response *buyer.Response) (*jobapi.Job, error) {
 	}
 	body := jsontext.Value(response.Body)
 	if !body.IsValid() {
-		// Formatting replaces half a character, which must not cost the buyer its output.
+		// An API may have cut a character in half. The buyer has paid, so replace it and keep the output.
 		body = body.Clone()
 		_ = body.Format(jsontext.AllowInvalidUTF8(true)) // any other fault is reported below
 	}
@@ -81,7 +81,8 @@ func ReadJob(response *buyer.Response) (*jobapi.Job, error) {
 // RetryAfter returns how long a response asks us to wait, if it does.
 func RetryAfter(response *buyer.Response, now time.Time) (time.Duration, bool) {
 	value := response.Header.Get("Retry-After")
-	// Out of range, ParseUint gives its largest value. That is 68 years, to which a caller can still add.
+	// For a number that is too large, ParseUint returns its limit. With 31 bits that is 68 years,
+	// which leaves callers room to add to the duration without overflow.
 	const longest = math.MaxInt32 * time.Second
 	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil || errors.Is(err, strconv.ErrRange) {
 		return time.Duration(seconds) * time.Second, true

@@ -36,7 +36,7 @@ const (
 	Output = `{"words":3}`
 )
 
-// Options change a stall from the starter file's.
+// Options say how a seller differs from the starter file.
 type Options struct {
 	Charge jobapi.Charge
 	// Edits are pairs of old and new text in the file.
@@ -44,17 +44,17 @@ type Options struct {
 	Hold  time.Duration
 	// Killable runs the gateway as a process of its own.
 	Killable bool
-	// Beside is a stall whose database and payee this one shares.
-	Beside *Stall
+	// Beside is a seller whose database and payee this one shares.
+	Beside *Seller
 	// Database is the URL of the database to use. By default there is a new one.
 	Database string
 }
 
-// A Stall is a gateway with its own upstream API, payee and buyer.
-type Stall struct {
-	*Market
+// A Seller is a gateway with its own upstream API, payee and buyer.
+type Seller struct {
+	*Env
 	// The connections of the gateway: from buyers, to the facilitator, and to the API at /count.
-	Front, Facilitator, Upstream *Tap
+	Front, Facilitator, Upstream *Spy
 
 	ManifestURL, CreateURL, PayTo string
 	Buyer                         *buyer.Buyer
@@ -69,20 +69,20 @@ type Stall struct {
 	process  *exec.Cmd
 }
 
-// settings are all that a gateway is started from, here or in another process.
+// settings are what is needed to start a gateway, in this process or in another.
 type settings struct {
 	File, Database, RPC, FacilitatorKey string
 	HoldMilliseconds                    int64
 }
 
-// Open starts a stall that lasts until the test ends.
-func (m *Market) Open(t *testing.T, options Options) *Stall {
+// Open starts a seller that lasts until the test ends.
+func (env *Env) Open(t *testing.T, options Options) *Seller {
 	t.Helper()
-	s := &Stall{Market: m, t: t}
+	s := &Seller{Env: env, t: t}
 	if beside := options.Beside; beside != nil {
 		s.PayTo, s.settings.Database = beside.PayTo, beside.settings.Database
 	} else {
-		s.PayTo, s.settings.Database = m.NewAccount(0).Address(), options.Database
+		s.PayTo, s.settings.Database = env.NewAccount(0).Address(), options.Database
 	}
 	if s.settings.Database == "" {
 		s.settings.Database = pgtest.URL(t)
@@ -91,11 +91,11 @@ func (m *Market) Open(t *testing.T, options Options) *Stall {
 	t.Cleanup(func() { _ = s.listener.Close() })
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.listener.Addr().String()})
 	proxy.Transport, proxy.ErrorLog = &http.Transport{DisableKeepAlives: true}, log.New(io.Discard, "", 0)
-	s.Front, s.Facilitator, s.Upstream = newTap(t, proxy), newTap(t, m.facilitator), newTap(t, http.HandlerFunc(countWords))
+	s.Front, s.Facilitator, s.Upstream = newSpy(t, proxy), newSpy(t, env.facilitator), newSpy(t, http.HandlerFunc(countWords))
 	s.ManifestURL, s.CreateURL = s.Front.URL+jobapi.ManifestPath, s.Front.URL+"/services/word-count/jobs"
 	s.Buyer = &buyer.Buyer{
-		Key: m.NewAccount(1000 * Price), Max: "1",
-		Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: m.RPC, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}},
+		Key: env.NewAccount(1000 * Price), Max: "1",
+		Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: env.RPC, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}},
 	}
 	file := strings.NewReplacer(append(options.Edits,
 		`pay_to = ""`, fmt.Sprintf("pay_to = %q", s.PayTo),
@@ -103,7 +103,7 @@ func (m *Market) Open(t *testing.T, options Options) *Stall {
 		"# payment_timeout_seconds = 60", "payment_timeout_seconds = 300",
 		"http://127.0.0.1:8402", s.Front.URL, "http://127.0.0.1:8080", s.Facilitator.URL, "http://127.0.0.1:3000", s.Upstream.URL,
 	)...).Replace(gateway.Starter)
-	s.settings.File, s.settings.RPC, s.settings.HoldMilliseconds = file, m.URL, options.Hold.Milliseconds()
+	s.settings.File, s.settings.RPC, s.settings.HoldMilliseconds = file, env.URL, options.Hold.Milliseconds()
 	s.DB = pgtest.Open(t, s.settings.Database)
 	if options.Killable {
 		s.start()
@@ -122,8 +122,8 @@ func countWords(w http.ResponseWriter, r *http.Request) {
 	fmt.Fprintf(w, `{"words":%d}`, len(strings.Fields(input["text"])))
 }
 
-// Payments returns how many times the price the payee has received.
-func (s *Stall) Payments() float64 { return float64(s.Balance(s.USDC(), s.PayTo)) / Price }
+// Payments returns the payee's balance as a multiple of the price.
+func (s *Seller) Payments() float64 { return float64(s.Balance(s.USDC(), s.PayTo)) / Price }
 
 func (s settings) open(ctx context.Context, heartbeatTimeout time.Duration) *gateway.Gateway {
 	return must(gateway.New(ctx, gateway.Config{
@@ -148,7 +148,7 @@ func serveIfGateway() {
 	log.Fatal(s.open(ctx, 250*time.Millisecond).Serve(ctx, must(net.FileListener(os.NewFile(3, "listener")))))
 }
 
-func (s *Stall) start() {
+func (s *Seller) start() {
 	socket := must(s.listener.File())
 	defer socket.Close()
 	s.process = exec.CommandContext(s.t.Context(), os.Args[0])
@@ -160,7 +160,7 @@ func (s *Stall) start() {
 	}
 }
 
-func (s *Stall) kill() {
+func (s *Seller) kill() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_ = s.process.Process.Kill()
@@ -168,10 +168,10 @@ func (s *Stall) kill() {
 }
 
 // Crash kills a killable gateway with SIGKILL, and starts another on its database.
-func (s *Stall) Crash() { s.CrashDuring(func() {}) }
+func (s *Seller) Crash() { s.CrashDuring(func() {}) }
 
 // CrashDuring is Crash with no gateway running until the function returns.
-func (s *Stall) CrashDuring(meanwhile func()) {
+func (s *Seller) CrashDuring(meanwhile func()) {
 	s.kill()
 	meanwhile()
 	s.mu.Lock()
@@ -180,6 +180,6 @@ func (s *Stall) CrashDuring(meanwhile func()) {
 }
 
 // ChangeFacilitatorKey is Crash, with another API key for the next gateway.
-func (s *Stall) ChangeFacilitatorKey(key string) {
+func (s *Seller) ChangeFacilitatorKey(key string) {
 	s.CrashDuring(func() { s.settings.FacilitatorKey = key })
 }

@@ -1,6 +1,6 @@
 // Package gatewaytest runs a gateway for a test among real parts: a sandbox
 // network, Souk's facilitator, Postgres and River. Every connection to and from
-// the gateway passes a tap, where the test can watch it or break it.
+// the gateway passes through a [Spy], where the test can watch it or break it.
 package gatewaytest
 
 import (
@@ -41,33 +41,33 @@ func Main(m *testing.M) {
 	pgtest.Main(m)
 }
 
-// A Market is a network with a facilitator, which any number of stalls can share.
-type Market struct {
+// An Env is a network with a facilitator, which any number of sellers can share.
+type Env struct {
 	*sandboxtest.Sandbox
 	RPC         *stellarrpc.Client
 	facilitator http.Handler
 }
 
-// NewMarket returns a market that is ready to settle.
-func NewMarket(t *testing.T) *Market {
+// NewEnv returns an environment that is ready to settle.
+func NewEnv(t *testing.T) *Env {
 	t.Helper()
-	m := &Market{Sandbox: sandboxtest.Start(t, sandboxtest.LedgerTime(50*time.Millisecond))}
-	m.RPC = must(stellarrpc.New(m.Passphrase(), m.URL))
+	env := &Env{Sandbox: sandboxtest.Start(t, sandboxtest.LedgerTime(50*time.Millisecond))}
+	env.RPC = must(stellarrpc.New(env.Passphrase(), env.URL))
 	config := facilitator.Defaults(stellar.Testnet)
-	config.Pool, config.RPC, config.Sponsor.Key, config.Sponsor.Channels = pgtest.Pool(t), m.RPC, keypair.MustRandom(), 4
+	config.Pool, config.RPC, config.Sponsor.Key, config.Sponsor.Channels = pgtest.Pool(t), env.RPC, keypair.MustRandom(), 4
 	config.ExpirationSlack = 100_000 // the pace of ledgers means little on a loaded machine
-	m.Fund(config.Sponsor.Key.Address())
+	env.Fund(config.Sponsor.Key.Address())
 	f := must(facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{config}}))
 	router, ready := httpapi.NewRouter(), new(httpapi.Readiness)
 	f.Routes(router)
 	f.AddChecks(ready)
 	router.GET("/ready", ready.Handle)
-	m.facilitator = router
+	env.facilitator = router
 	background(t, f.Run)
 	waitfor.True(t, "the facilitator", func() bool {
 		return Record(httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/ready", nil), router).Code == http.StatusOK
 	})
-	return m
+	return env
 }
 
 func background(t *testing.T, run func(context.Context) error) {
@@ -87,48 +87,48 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-// A Meddler stands between a caller and a server.
-type Meddler func(w http.ResponseWriter, r *http.Request, server http.Handler)
+// An Interceptor handles a call in place of the server, and may forward it.
+type Interceptor func(w http.ResponseWriter, r *http.Request, server http.Handler)
 
-// A Tap is a server whose calls are counted and can be meddled with.
-// Calls, Once and Block pass over OPTIONS, which is a health check and no work.
-type Tap struct {
-	URL     string
-	meddler atomic.Pointer[Meddler]
+// A Spy is a server whose calls are counted and can be intercepted.
+// Calls, Once and Block ignore OPTIONS requests, which are the gateway's health checks.
+type Spy struct {
+	URL         string
+	interceptor atomic.Pointer[Interceptor]
 
 	mu    sync.Mutex
 	calls map[string]int
 }
 
-func newTap(t *testing.T, server http.Handler) *Tap {
-	tap := &Tap{calls: map[string]int{}}
-	tap.Meddle(nil)
+func newSpy(t *testing.T, server http.Handler) *Spy {
+	spy := &Spy{calls: map[string]int{}}
+	spy.Intercept(nil)
 	listening := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Method != http.MethodOptions {
-			tap.mu.Lock()
-			tap.calls[r.URL.Path]++
-			tap.mu.Unlock()
+			spy.mu.Lock()
+			spy.calls[r.URL.Path]++
+			spy.mu.Unlock()
 		}
-		if meddle := *tap.meddler.Load(); meddle != nil {
-			meddle(w, r, server)
+		if intercept := *spy.interceptor.Load(); intercept != nil {
+			intercept(w, r, server)
 		} else {
 			server.ServeHTTP(w, r)
 		}
 	}))
 	t.Cleanup(listening.Close)
-	tap.URL = listening.URL
-	return tap
+	spy.URL = listening.URL
+	return spy
 }
 
-// Meddle sends every later call through a meddler, or with nil through none.
-func (tap *Tap) Meddle(meddler Meddler) { tap.meddler.Store(&meddler) }
+// Intercept sends every later call through an interceptor, or straight to the server if that is nil.
+func (spy *Spy) Intercept(interceptor Interceptor) { spy.interceptor.Store(&interceptor) }
 
-// Once meddles with the next call to a path that ends so.
-func (tap *Tap) Once(suffix string, meddler Meddler) {
+// Once intercepts the next call to a path with this suffix.
+func (spy *Spy) Once(suffix string, interceptor Interceptor) {
 	var done atomic.Bool
-	tap.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	spy.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if strings.HasSuffix(r.URL.Path, suffix) && r.Method != http.MethodOptions && !done.Swap(true) {
-			meddler(w, r, server)
+			interceptor(w, r, server)
 		} else {
 			server.ServeHTTP(w, r)
 		}
@@ -136,9 +136,9 @@ func (tap *Tap) Once(suffix string, meddler Meddler) {
 }
 
 // Block holds calls to a path until release is called, or the test ends.
-func (tap *Tap) Block(t *testing.T, path string) (release func()) {
+func (spy *Spy) Block(t *testing.T, path string) (release func()) {
 	held, release := context.WithCancel(t.Context())
-	tap.Meddle(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+	spy.Intercept(func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		if r.URL.Path == path && r.Method != http.MethodOptions {
 			<-held.Done()
 		}
@@ -148,30 +148,30 @@ func (tap *Tap) Block(t *testing.T, path string) (release func()) {
 }
 
 // Calls returns how often a path has been called.
-func (tap *Tap) Calls(path string) int {
-	tap.mu.Lock()
-	defer tap.mu.Unlock()
-	return tap.calls[path]
+func (spy *Spy) Calls(path string) int {
+	spy.mu.Lock()
+	defer spy.mu.Unlock()
+	return spy.calls[path]
 }
 
-// Record makes a call and returns its answer, which the caller does not see.
+// Record makes a call and returns its answer, without sending that to the caller.
 func Record(r *http.Request, server http.Handler) *httptest.ResponseRecorder {
 	answer := httptest.NewRecorder()
 	server.ServeHTTP(answer, r)
 	return answer
 }
 
-// LoseRequest is a meddler that drops the connection.
+// LoseRequest is an interceptor that drops the connection.
 func LoseRequest(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) }
 
-// LoseAnswer is a meddler that drops the connection once the call has taken effect.
+// LoseAnswer is an interceptor that drops the connection once the call has taken effect.
 func LoseAnswer(_ http.ResponseWriter, r *http.Request, server http.Handler) {
 	Record(r, server)
 	panic(http.ErrAbortHandler)
 }
 
-// Answer returns a meddler that answers in the server's place.
-func Answer(status int, body string) Meddler {
+// Answer returns an interceptor that answers in the server's place.
+func Answer(status int, body string) Interceptor {
 	return func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(status)
@@ -179,8 +179,8 @@ func Answer(status int, body string) Meddler {
 	}
 }
 
-// Rewrite returns a meddler that changes answers on their way back.
-func Rewrite(change func(r *http.Request, answer *httptest.ResponseRecorder)) Meddler {
+// Rewrite returns an interceptor that changes answers on their way back.
+func Rewrite(change func(r *http.Request, answer *httptest.ResponseRecorder)) Interceptor {
 	return func(w http.ResponseWriter, r *http.Request, server http.Handler) {
 		answer := Record(r, server)
 		change(r, answer)
@@ -191,8 +191,8 @@ func Rewrite(change func(r *http.Request, answer *httptest.ResponseRecorder)) Me
 	}
 }
 
-// Replace returns a meddler that edits the first match in the body of every answer.
-func Replace(pattern, replacement string) Meddler {
+// Replace returns an interceptor that edits the first match in the body of every answer.
+func Replace(pattern, replacement string) Interceptor {
 	expression := regexp.MustCompile(`(?s)^(.*?)` + pattern)
 	return Rewrite(func(_ *http.Request, answer *httptest.ResponseRecorder) {
 		answer.Body = bytes.NewBuffer(expression.ReplaceAll(answer.Body.Bytes(), []byte("${1}"+replacement)))
