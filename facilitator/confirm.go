@@ -46,7 +46,7 @@ func (t *tracker) probe(ctx context.Context, after uint32) (latest uint32, err e
 func (t *tracker) confirm(ctx context.Context, ledger uint32, flights []*flight) (proofs []proof, unclear []*flight) {
 	t.sweepRest(ctx, ledger, flights)
 	for _, f := range flights {
-		if outcome := f.sweep.Judge(f.Authorization, f.submission.Hash); f.isLive() && outcome.Fate == landing.Landed {
+		if outcome := f.sweep.Judge(f.Authorization, f.submission.Hash); f.isLive() && outcome.Status == landing.Landed {
 			proofs = append(proofs, proof{f, outcome, true})
 			continue
 		}

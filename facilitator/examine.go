@@ -132,12 +132,12 @@ func (t *tracker) conclude(ctx context.Context, f *flight, nonce landing.Nonce) 
 	if err != nil {
 		return err
 	}
-	switch outcome.Fate {
+	switch outcome.Status {
 	case landing.Landed:
 		settlementsReconciled.WithLabelValues(t.id).Inc()
 		return t.recordOne(ctx, proof{flight: f, Outcome: outcome})
 	case landing.Superseded, landing.Expired:
-		return t.fail(ctx, f, outcome.Ledger, outcome.Fate)
+		return t.fail(ctx, f, outcome.Ledger, outcome.Status)
 	default:
 		return nil
 	}

@@ -32,6 +32,7 @@ import (
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/ledgerwatch"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
@@ -80,7 +81,7 @@ type network struct {
 	policy   *rules.Policy
 	pool     *pgxpool.Pool
 	rpc      *stellarrpc.Client
-	follower *stellarrpc.Follower
+	follower *ledgerwatch.Follower
 	finder   *landing.Finder
 	sponsor  *sponsor.Sponsor
 	queue    *queue
@@ -109,7 +110,7 @@ func New(config Config) (*Facilitator, error) {
 		}
 		n := &network{
 			Facilitator: f, config: c, id: c.Network.ID, policy: &c.Policy, pool: c.Pool, rpc: c.RPC,
-			follower: stellarrpc.NewFollower(c.RPC),
+			follower: ledgerwatch.NewFollower(c.RPC),
 			finder:   landing.NewFinder(c.RPC, c.Network),
 			witness:  postgres.NewWitness(c.Pool),
 			sponsor:  sponsor.New(c.Network, c.Pool, c.RPC, c.Sponsor),

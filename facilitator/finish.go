@@ -152,7 +152,7 @@ var (
 // fail records a proven failure. A payment that is not superseded has lapsed, and
 // keeps the cause that our own transaction met, if it met one. Only a payer can
 // supersede its payment, by signing twice with one nonce, and it counts against them.
-func (t *tracker) fail(ctx context.Context, f *flight, ledger uint32, fate landing.Fate) error {
+func (t *tracker) fail(ctx context.Context, f *flight, ledger uint32, fate landing.Status) error {
 	keep, cause := true, errLapsed
 	if fate == landing.Superseded {
 		keep, cause = false, errSuperseded

@@ -14,11 +14,11 @@ import (
 
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -56,7 +56,7 @@ func with(change func(*NetworkConfig)) option { return func(_ *Config, c *Networ
 func channels(count int) option { return with(func(c *NetworkConfig) { c.Sponsor.Channels = count }) }
 
 func (w *world) nodes(urls ...string) option {
-	rpc, err := stellarrpc.New(w.Passphrase(), urls...)
+	rpc, err := rpcqueue.NewClient(w.Passphrase(), urls...)
 	w.check(err)
 	return with(func(c *NetworkConfig) { c.RPC = rpc })
 }

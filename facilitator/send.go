@@ -10,6 +10,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
@@ -56,7 +57,7 @@ func (t *tracker) receiptOf(f *flight) receipt {
 
 // send submits stored bytes. Sending the same bytes again is always safe.
 func (t *tracker) send(ctx context.Context, w *watch, submission sponsor.Submission, share fair.Share) {
-	ctx = stellarrpc.WithPriority(ctx, stellarrpc.Finishing, share)
+	ctx = rpcqueue.WithPriority(ctx, rpcqueue.Finishing, share)
 	ledger := t.follower.Latest()
 	envelope := base64.StdEncoding.EncodeToString(submission.Envelope)
 	err := persist(ctx, sendPatience, func(ctx context.Context) error {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -123,7 +123,7 @@ func (n *network) start(ctx context.Context, p *rules.Payment, caller collector,
 	var failure error
 	a := n.reuse(p)
 	if a == nil {
-		simulating := stellarrpc.WithPriority(unsigned, stellarrpc.Starting, shareOf(caller.Caller, p))
+		simulating := rpcqueue.WithPriority(unsigned, rpcqueue.Starting, shareOf(caller.Caller, p))
 		failure = retry(simulating, simulationPatience, func(ctx context.Context) (err error) {
 			a, err = n.assess(ctx, p)
 			return err

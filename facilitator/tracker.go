@@ -8,6 +8,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -119,7 +120,7 @@ func (t *tracker) launch(ctx context.Context, a landing.Authorization, submissio
 
 func (t *tracker) run(ctx context.Context) {
 	defer t.tasks.Wait()
-	ctx = stellarrpc.WithPriority(ctx, stellarrpc.Finishing, fair.Share{})
+	ctx = rpcqueue.WithPriority(ctx, rpcqueue.Finishing, fair.Share{})
 	for ctx.Err() == nil {
 		ledger, next := t.follower.Next()
 		// An idle follower sees few ledgers, and another replica may crash meanwhile.

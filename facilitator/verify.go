@@ -7,7 +7,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/rules"
-	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -49,7 +49,7 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 // verify is advice: only Settle hands out a success. So it is safe to call valid
 // a payment that another replica has just sent.
 func (n *network) verify(ctx context.Context, p *rules.Payment, caller access.Caller) error {
-	simulating, cancel := context.WithTimeout(stellarrpc.WithPriority(ctx, stellarrpc.Verifying, shareOf(caller, p)), verifyTimeout)
+	simulating, cancel := context.WithTimeout(rpcqueue.WithPriority(ctx, rpcqueue.Verifying, shareOf(caller, p)), verifyTimeout)
 	defer cancel()
 	verdict := retry(simulating, verifyPatience, func(ctx context.Context) error {
 		a, err := n.assess(ctx, p)

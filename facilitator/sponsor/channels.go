@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/internal/platform/ledgerwatch"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -50,7 +51,7 @@ type tending struct {
 
 // tend adopts and creates the configured channels, and now and then checks the
 // free ones against the chain. An idle replica does so only at its start.
-func (s *Sponsor) tend(ctx context.Context, follower *stellarrpc.Follower, ledger uint32, t *tending) error {
+func (s *Sponsor) tend(ctx context.Context, follower *ledgerwatch.Follower, ledger uint32, t *tending) error {
 	idle := follower.IsIdle() && !t.audited.IsZero()
 	if !idle && time.Since(t.audited) > auditInterval {
 		if err := s.enrol(ctx, s.Channels, false); err != nil {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/internal/platform/ledgerwatch"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -179,7 +180,7 @@ func (s *Sponsor) eachLedger(ctx context.Context, step func(ledger uint32) (left
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	follower := stellarrpc.NewFollower(s.rpc)
+	follower := ledgerwatch.NewFollower(s.rpc)
 	go follower.Run(ctx)
 
 	for before, idle := 0, 0; ; {

@@ -20,6 +20,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/ledgerwatch"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -103,7 +104,7 @@ type upkeep struct {
 }
 
 // Run keeps funds, bid and channels up to date until ctx ends.
-func (s *Sponsor) Run(ctx context.Context, follower *stellarrpc.Follower) {
+func (s *Sponsor) Run(ctx context.Context, follower *ledgerwatch.Follower) {
 	var u upkeep
 	for ctx.Err() == nil {
 		ledger, next := follower.Next()
@@ -121,7 +122,7 @@ func (s *Sponsor) Run(ctx context.Context, follower *stellarrpc.Follower) {
 }
 
 // keepUp calls the RPC only for a ledger that it has not dealt with, so it is as idle as the follower.
-func (s *Sponsor) keepUp(ctx context.Context, follower *stellarrpc.Follower, ledger uint32, u *upkeep) error {
+func (s *Sponsor) keepUp(ctx context.Context, follower *ledgerwatch.Follower, ledger uint32, u *upkeep) error {
 	if ledger == 0 {
 		return nil
 	}

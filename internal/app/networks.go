@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"slices"
 
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -38,7 +39,7 @@ func (s Chains) Chain(network stellar.Network) (Chain, error) {
 	if urls == "" {
 		return Chain{}, setting.Errorf(setting.Name(network.Name(), "RPC_URL"), "set it to a Stellar RPC's URL")
 	}
-	rpc, err := stellarrpc.New(network.Passphrase, setting.List(string(urls))...)
+	rpc, err := rpcqueue.NewClient(network.Passphrase, setting.List(string(urls))...)
 	if err != nil {
 		return Chain{}, setting.Errorf(setting.Name(network.Name(), "RPC_URL"), "%w", err)
 	}

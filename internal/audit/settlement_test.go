@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/stellar"
@@ -22,7 +23,7 @@ func TestSettlementsAreCheckedOnTheNetwork(t *testing.T) {
 		t.Fatal(err)
 	}
 	paid := logformat.Settlement{Transaction: hash, Ledger: network.CloseLedger().Sequence, Asset: network.USDC(), PayTo: seller, Amount: "25"}
-	rpc, err := stellarrpc.New(stellar.Testnet.Passphrase, network.URL)
+	rpc, err := rpcqueue.NewClient(stellar.Testnet.Passphrase, network.URL)
 	if err != nil {
 		t.Fatal(err)
 	}

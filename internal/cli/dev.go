@@ -124,7 +124,7 @@ func (d *devRun) newService(ctx context.Context) (*app.Service, error) {
 		return nil, err
 	}
 	d.Buyer = &buyer.Buyer{
-		Key: payer, Max: "10",
+		Signer: buyer.KeySigner{Key: payer}, Max: "10",
 		Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: chain.RPC, Assets: chain.Assets}},
 	}
 	return app.New(ctx, s)
@@ -161,7 +161,7 @@ func (d *devRun) printTips() {
 }
 
 func (d *devRun) show(ctx context.Context) error {
-	if err := os.WriteFile(d.payerFile(), []byte(d.Buyer.Key.Seed()), 0o600); err != nil {
+	if err := os.WriteFile(d.payerFile(), []byte(d.Buyer.Signer.(buyer.KeySigner).Key.Seed()), 0o600); err != nil {
 		return err
 	}
 	if err := d.AwaitReady(ctx); err != nil {

@@ -22,7 +22,6 @@ import (
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/buyer"
-	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -52,7 +51,7 @@ type payerFlags struct {
 }
 
 func (f payerFlags) buyer() (*buyer.Buyer, error) {
-	b := &buyer.Buyer{Max: f.Max, HTTP: httpclient.New(httpclient.Options{Timeout: 3 * time.Minute})}
+	b := &buyer.Buyer{Max: f.Max}
 	networks := []stellar.Network{stellar.Testnet}
 	if f.Pubnet {
 		networks = append(networks, stellar.Pubnet)
@@ -70,10 +69,11 @@ func (f payerFlags) buyer() (*buyer.Buyer, error) {
 		b.Chains = append(b.Chains, buyer.Chain{Network: network, RPC: chain.RPC, Assets: chain.Assets})
 	}
 	if f.PayerSecret != "" {
-		var err error
-		if b.Key, err = f.PayerSecret.Keypair("SOUK_PAYER_SECRET"); err != nil {
+		key, err := f.PayerSecret.Keypair("SOUK_PAYER_SECRET")
+		if err != nil {
 			return nil, err
 		}
+		b.Signer = buyer.KeySigner{Key: key}
 	}
 	return b, nil
 }
@@ -171,7 +171,7 @@ func (c *Pay) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request) er
 		return err
 	}
 	if err == nil && purchase.Payment != nil && !purchase.Paid() {
-		err = errors.New("the seller answered; " + purchase.Standing())
+		err = errors.New("the seller answered; " + purchase.Summary())
 	}
 	var body []byte
 	if r := purchase.Response; r != nil && (r.Status != http.StatusPaymentRequired || r.Explanation() != nil) {

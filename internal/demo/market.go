@@ -145,7 +145,7 @@ func (m *Market) pay(ctx context.Context, s *seller) (*buyer.Purchase, error) {
 		return nil, fmt.Errorf("pay %s: %w", s.name, err)
 	}
 	if !purchase.Paid() {
-		return nil, fmt.Errorf("pay %s: %s", s.name, purchase.Standing())
+		return nil, fmt.Errorf("pay %s: %s", s.name, purchase.Summary())
 	}
 	return purchase, nil
 }

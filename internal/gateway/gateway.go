@@ -27,6 +27,7 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/ledgerwatch"
 	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/landing"
@@ -71,7 +72,7 @@ type Gateway struct {
 	river       *jobs.Client
 	facilitator *x402.Client
 	client      *http.Client
-	ledgers     *stellarrpc.Follower
+	ledgers     *ledgerwatch.Follower
 	finder      *landing.Finder
 	callers     *ratelimit.Limiter
 	payers      *payers
@@ -103,7 +104,7 @@ func New(ctx context.Context, config Config) (*Gateway, error) {
 		river:       inserter,
 		facilitator: &x402.Client{URL: shop.FacilitatorURL, APIKey: config.FacilitatorKey, HTTP: client},
 		client:      client,
-		ledgers:     stellarrpc.NewFollower(config.RPC),
+		ledgers:     ledgerwatch.NewFollower(config.RPC),
 		finder:      landing.NewFinder(config.RPC, shop.Network),
 		callers:     ratelimit.New(),
 		queues:      map[string]*queue{},

@@ -75,7 +75,7 @@ func TestBeforePayment(t *testing.T) {
 	c.run("a bad payment gets a 402 with its reason", func(c fixture) {
 		for reason, payment := range map[string]*buyer.Payment{
 			gateway.CodeInvalidPayload:  {Payload: x402.Payload{Version: x402.Version}},
-			gateway.CodePaymentMismatch: c.signFor(c.Buyer.Key, gatewaytest.Price-1, 2000),
+			gateway.CodePaymentMismatch: c.signFor(c.Payer, gatewaytest.Price-1, 2000),
 			"insufficient_funds":        c.signFor(c.NewAccount(0), gatewaytest.Price, 2000),
 		} {
 			c.wantRefusal(c.send(c.create(jobapi.NewTicket()), payment), reason)
@@ -157,7 +157,7 @@ func testAPaidJob(c fixture, charge jobapi.Charge) {
 			c.t.Fatalf("got %s", response.Body)
 		}
 		tx, _ := c.Transaction(job.Payment.Transaction)
-		if !tx.Successful || job.Payment.Payer != c.Buyer.Key.Address() || response.Settlement().Transaction != tx.Hash {
+		if !tx.Successful || job.Payment.Payer != c.Buyer.Signer.Address() || response.Settlement().Transaction != tx.Hash {
 			c.t.Errorf("the receipt is %+v, and the header %+v", job.Payment, response.Settlement())
 		}
 		if sent := key.Load().(string); len(sent) < 26 || sent == ticket.ID || c.count("gateway_jobs WHERE settle_key = $1", sent) != 1 {

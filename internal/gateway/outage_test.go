@@ -29,7 +29,7 @@ func (c fixture) awaitStatus(status int) {
 
 func (c fixture) signMany(n int) (payments []*buyer.Payment) {
 	for range n {
-		payments = append(payments, c.signFor(c.Buyer.Key, gatewaytest.Price, 2000))
+		payments = append(payments, c.signFor(c.Payer, gatewaytest.Price, 2000))
 	}
 	return payments
 }

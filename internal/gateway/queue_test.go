@@ -18,7 +18,7 @@ func TestS2WorkThatOutlastsItsPaymentIsNotCharged(t *testing.T) {
 	c.Upstream.Block(t, "/count")
 	// The facilitator would take this for expired on a slow machine.
 	c.Facilitator.Once("/verify", gatewaytest.Answer(200, `{"isValid":true}`))
-	payment := c.signFor(c.Buyer.Key, gatewaytest.Price, 5)
+	payment := c.signFor(c.Payer, gatewaytest.Price, 5)
 	c.wantFailure(c.await(c.start(payment), jobapi.Failed), jobapi.CodeTimeout, false)
 	if c.Facilitator.Calls("/settle") > 0 {
 		t.Error("it was settled")
@@ -31,7 +31,7 @@ func TestQ4AJobThatCannotStartInTimeFailsWhileItWaits(t *testing.T) {
 	first := c.start(c.sign())
 	c.await(first, jobapi.Running)
 	c.Facilitator.Once("/verify", gatewaytest.Answer(200, `{"isValid":true}`))
-	c.wantFailure(c.await(c.start(c.signFor(c.Buyer.Key, gatewaytest.Price, 5)), jobapi.Failed), jobapi.CodeTimeout, false)
+	c.wantFailure(c.await(c.start(c.signFor(c.Payer, gatewaytest.Price, 5)), jobapi.Failed), jobapi.CodeTimeout, false)
 	c.await(first, jobapi.Running)
 }
 
@@ -56,7 +56,7 @@ func TestQueue(t *testing.T) {
 	const capacity = 3
 	payments := make([]*buyer.Payment, 101*capacity)
 	for i := range payments {
-		payments[i] = c.signFor(c.Buyer.Key, gatewaytest.Price, 20_000)
+		payments[i] = c.signFor(c.Payer, gatewaytest.Price, 20_000)
 	}
 	var tickets []jobapi.Ticket
 	c.run("J8 J9 Q5 Q6 a job that is not done gets a 202 and its place", func(c fixture) {

@@ -20,10 +20,10 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/platform/ledgerwatch"
 	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/seeded"
-	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -87,7 +87,7 @@ func TestQ2NothingIsSoldWhileTheAPIIsOutOfReach(t *testing.T) {
 	s := &service{inputs: schemas.Own("input", []byte(`{}`)), upstream: &upstream{method: http.MethodPost, url: "http://api.invalid", header: http.Header{}}}
 	s.ExpectedDurationSeconds, s.Capacity = 1, &jobapi.Capacity{Concurrency: 2}
 	synctest.Test(t, func(t *testing.T) {
-		g := &Gateway{Config: Config{Shop: &Shop{}}, callers: ratelimit.New(), ledgers: stellarrpc.NewFollower(nil)}
+		g := &Gateway{Config: Config{Shop: &Shop{}}, callers: ratelimit.New(), ledgers: ledgerwatch.NewFollower(nil)}
 		refusedAsDown := func() bool {
 			synctest.Wait()
 			refused, _ := errors.AsType[*refusal](g.admit(t.Context(), &order{queue: newQueue(s), input: []byte(`{}`)}, ""))

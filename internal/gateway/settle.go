@@ -14,6 +14,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -46,7 +47,7 @@ func classify(answer x402.SettleResponse, err error, charge jobapi.Charge) settl
 		return unanswered
 	}
 	if answer.Success {
-		if buyer.Hints(answer.Transaction) == nil {
+		if !stellar.IsHash(answer.Transaction) {
 			return failed // with no valid hash there is no receipt, so the chain must decide
 		}
 		return settled
@@ -134,12 +135,12 @@ func (g *Gateway) resolveOnce(ctx context.Context, r *run, payment *buyer.Paymen
 		case result == taken && r.APIKeyHash != nil:
 			r.fail(jobapi.CodePaymentFailed, reason)
 			return true
-		case outcome.Fate == landing.Pending:
+		case outcome.Status == landing.Pending:
 			outcome = g.find(ctx, payment, r.Transaction)
 		}
 		switch {
-		case outcome.Fate == landing.Pending:
-		case outcome.Fate != landing.Landed:
+		case outcome.Status == landing.Pending:
+		case outcome.Status != landing.Landed:
 			r.fail(jobapi.CodePaymentFailed, "The authorization can no longer be used.")
 		case (result == unanswered || result == postponed) && attempts < confirmAttempts:
 			// The chain does not say what a payment bought, and the buyer may also have sent it to
@@ -156,7 +157,7 @@ func (g *Gateway) resolveOnce(ctx context.Context, r *run, payment *buyer.Paymen
 func (g *Gateway) find(ctx context.Context, payment *buyer.Payment, hint string) (outcome landing.Outcome) {
 	authorization, err := payment.Authorization()
 	if err == nil {
-		outcome, err = g.finder.Find(ctx, authorization, buyer.Hints(hint)...)
+		outcome, err = g.finder.Find(ctx, authorization, hint)
 	}
 	jobs.Failed(ctx, "gateway_proof", err)
 	return outcome
@@ -193,7 +194,7 @@ func (g *Gateway) callSettle(ctx context.Context, r *run, payment *buyer.Payment
 		delay = settleInterval
 	}
 	watch := time.AfterFunc(delay, func() {
-		if poll(ctx, growing(g.ledgers.Interval(), timeout), func() bool { return g.find(ctx, payment, hint).Fate != landing.Pending }) == nil {
+		if poll(ctx, growing(g.ledgers.Interval(), timeout), func() bool { return g.find(ctx, payment, hint).Status != landing.Pending }) == nil {
 			time.AfterFunc(confirmTimeout, cancel)
 		}
 	})
@@ -201,7 +202,7 @@ func (g *Gateway) callSettle(ctx context.Context, r *run, payment *buyer.Payment
 	answer, listing, err := g.facilitator.Settle(ctx, r.queue.request(payment), r.SettleKey)
 	jobs.Failed(ctx, "gateway_settle", err)
 	logListing(ctx, r.Service, listing)
-	if buyer.Hints(answer.Transaction) != nil {
+	if stellar.IsHash(answer.Transaction) {
 		r.Transaction = answer.Transaction
 	}
 	// Quoting escapes what Postgres cannot store as text.

@@ -103,7 +103,7 @@ func TestJ13AnUncertainPaymentIsDecidedByTheChain(t *testing.T) {
 			})
 			c.run("it expires, and another payment of the same amount proves nothing", func(c fixture) {
 				c.interceptSettle(gatewaytest.LoseRequest)
-				payment, worked := c.signFor(c.Buyer.Key, gatewaytest.Price, 500), c.Upstream.Calls("/count")
+				payment, worked := c.signFor(c.Payer, gatewaytest.Price, 500), c.Upstream.Calls("/count")
 				ticket := c.startUncertain(payment)
 				_, err := c.Land(c.envelope(c.sign()))
 				c.check(err)
@@ -205,7 +205,7 @@ func TestJ13APaymentSentUnderAnInterimAPIKeyStillBuysItsJob(t *testing.T) {
 func TestP9OneTransferBuysOneJob(t *testing.T) {
 	c := newParallelFixture(t, options{Charge: jobapi.Upfront})
 	c.interceptSettle(refuse("settle_exact_stellar_transaction_failed"))
-	made, diverted := c.signFor(c.Buyer.Key, gatewaytest.Price, 500), c.signFor(c.Buyer.Key, gatewaytest.Price, 500)
+	made, diverted := c.signFor(c.Payer, gatewaytest.Price, 500), c.signFor(c.Payer, gatewaytest.Price, 500)
 	paid, unpaid := c.startUncertain(made), c.startUncertain(diverted)
 
 	a, err := diverted.Authorization()
@@ -222,11 +222,11 @@ func TestP9OneTransferBuysOneJob(t *testing.T) {
 	entries := []xdr.SorobanAuthorizationEntry{
 		c.envelope(made).Operations()[0].Body.InvokeHostFunctionOp.Auth[0],
 		c.envelope(diverted).Operations()[0].Body.InvokeHostFunctionOp.Auth[0],
-		soroban.Authorization{Address: payer, Call: own, Nonce: a.Nonce, Expiry: a.Expiration}.Sign(c.Passphrase(), c.Buyer.Key),
+		soroban.Authorization{Address: payer, Call: own, Nonce: a.Nonce, Expiry: a.Expiration}.Sign(c.Passphrase(), c.Payer),
 	}
 	c.wantPayments(1, func() {
 		_, err := c.Land(c.Sign(xdr.Transaction{
-			SourceAccount: xdr.MustMuxedAddress(c.Buyer.Key.Address()), Operations: []xdr.Operation{soroban.Operation(both, entries...)},
+			SourceAccount: xdr.MustMuxedAddress(c.Buyer.Signer.Address()), Operations: []xdr.Operation{soroban.Operation(both, entries...)},
 		}))
 		c.check(err)
 		c.await(paid, jobapi.Succeeded)

@@ -25,6 +25,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/outbound/outboundtest"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
@@ -33,7 +34,6 @@ import (
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 func TestMain(m *testing.M) {
@@ -96,7 +96,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 		option(w)
 	}
 	w.Sandbox = sandboxtest.Start(t, sandboxtest.LedgerTime(w.ledgerTime))
-	w.config.Treasury, w.config.RPC = w.NewAccount(0), must(stellarrpc.New(w.Passphrase(), w.URL))
+	w.config.Treasury, w.config.RPC = w.NewAccount(0), must(rpcqueue.NewClient(w.Passphrase(), w.URL))
 
 	payments := facilitator.Defaults(stellar.Testnet)
 	payments.Pool, payments.RPC, payments.Sponsor.Key, payments.Sponsor.Channels = w.db, w.config.RPC, w.NewAccount(0), 4
@@ -180,7 +180,7 @@ type user struct {
 }
 
 func (w *world) buyer(key *keypair.Full) *buyer.Buyer {
-	return &buyer.Buyer{Key: key, Max: "1", Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: w.config.RPC, Assets: []stellar.Asset{w.config.Asset}}}}
+	return &buyer.Buyer{Signer: buyer.KeySigner{Key: key}, Max: "1", Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: w.config.RPC, Assets: []stellar.Asset{w.config.Asset}}}}
 }
 
 // newUser returns a user with 100 dollars on chain, and this much in the ledger and the treasury.

@@ -13,9 +13,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/go-json-experiment/json"
-	"github.com/stellar/go-stellar-sdk/keypair"
-
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
@@ -30,7 +27,8 @@ type Chain struct {
 
 // A Buyer pays from one account. It is safe for concurrent use.
 type Buyer struct {
-	Key    *keypair.Full
+	// Signer may be nil for a buyer that only reads offers and confirms earlier payments.
+	Signer Signer
 	Chains []Chain
 	// Max is the most that one payment may cost, in its asset's units, such as "0.1".
 	Max string
@@ -124,7 +122,7 @@ func (b *Buyer) consider(network stellar.Network, option x402.Requirements) (Off
 	if err != nil {
 		return Offer{}, fmt.Errorf("the seller's payTo is %w", err)
 	}
-	if !Sponsored(option) {
+	if !option.FeesSponsored() {
 		return Offer{}, errors.New("the seller does not promise that fees are sponsored")
 	}
 	if option.MaxTimeoutSeconds <= 0 {
@@ -149,14 +147,6 @@ func (b *Buyer) listedAmount(option x402.Requirements) (most *big.Int, err error
 		return nil, fmt.Errorf("%w: to the payee %.70q, in %.60q on %s", ErrUnlisted, option.PayTo, option.Asset, option.Network)
 	}
 	return most, nil
-}
-
-// Sponsored reports whether an option promises that the payer pays no fee.
-func Sponsored(option x402.Requirements) bool {
-	var extra struct {
-		Sponsored bool `json:"areFeesSponsored"`
-	}
-	return json.Unmarshal(option.Extra, &extra, x402.Lenient) == nil && extra.Sponsored
 }
 
 func (b *Buyer) limit(asset stellar.Asset) (*big.Int, error) {

@@ -130,7 +130,7 @@ func newDeal(t *testing.T, network stellar.Network, options ...sandboxtest.Optio
 		t.Fatal(err)
 	}
 	d.Buyer, d.terms = on(network, rpc), terms(network, d.NewAccount(0).Address())
-	d.Key = d.NewAccount(1_000_000)
+	d.Signer = KeySigner{Key: d.NewAccount(1_000_000)}
 	return d
 }
 
@@ -189,7 +189,7 @@ func TestPaySaysPaidOnlyOfWhatIsOnChain(t *testing.T) {
 		d.CloseLedgers(int(a.Expiration - d.Latest().Sequence))
 		set(w, x402.HeaderPaymentResponse, x402.SettleResponse{Success: true, Transaction: earlier})
 	})
-	if purchase.Outcome.Fate != landing.Expired {
+	if purchase.Outcome.Status != landing.Expired {
 		t.Errorf("an earlier payment's receipt: got %+v", purchase.Outcome)
 	}
 }
@@ -214,7 +214,7 @@ func TestAFailureSaysWhatBecameOfTheMoney(t *testing.T) {
 			t.Errorf("got %v, want %q", err, says)
 		}
 	}
-	d.Key = d.NewAccount(1)
+	d.Signer = KeySigner{Key: d.NewAccount(1)}
 	if _, err := d.buyFrom(nil); err == nil || !strings.Contains(err.Error(), "balance is too low") {
 		t.Errorf("a poor payer: got %v", err)
 	}

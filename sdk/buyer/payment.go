@@ -45,8 +45,14 @@ func (b *Buyer) SignUnsimulated(ctx context.Context, offer Offer) (*Payment, err
 }
 
 func (b *Buyer) sign(ctx context.Context, offer Offer, simulate bool) (*Payment, error) {
+	if b.Signer == nil {
+		return nil, fmt.Errorf("%w to pay %s with", ErrNoKey, offer.Price)
+	}
 	transfer := offer.transfer
-	transfer.From = stellar.MustAddress(b.Key.Address())
+	transfer.From, _ = stellar.ParseAddress(b.Signer.Address())
+	if !transfer.From.IsAccount() && !transfer.From.IsContract() {
+		return nil, errors.New("the signer's address is not a G or C address")
+	}
 	if transfer.From == transfer.To.Base() {
 		return nil, errors.New("the payer's account is the seller's own")
 	}
@@ -57,8 +63,8 @@ func (b *Buyer) sign(ctx context.Context, offer Offer, simulate bool) (*Payment,
 	// V1 credentials are the kind that every facilitator reads.
 	entry := transfer.Authorization(stellar.CredentialsV1, random(),
 		health.LatestLedger+Lifetime(offer.Requirements.MaxTimeoutSeconds, health))
-	if err := offer.chain.Network.Sign(&entry, b.Key); err != nil {
-		return nil, err
+	if entry.Credentials.Address.Signature, err = b.Signer.SignAuthorization(ctx, offer.chain.Network, entry); err != nil {
+		return nil, fmt.Errorf("sign the payment: %w", err)
 	}
 	envelope := stellar.CallEnvelope(transfer.Call(), entry)
 	// The official facilitator throws without time bounds. These have no end: the authorization's expiry is what binds.
@@ -164,10 +170,10 @@ func (p *Payment) Authorization() (landing.Authorization, error) {
 	return found[0], nil
 }
 
-// Confirm returns what the chain proves of a payment, looking again for as long
-// as patience allows while it is pending. The hint, which may be empty, is the
-// hash that the seller claims; it only saves work.
-func (b *Buyer) Confirm(ctx context.Context, payment *Payment, hint string, patience time.Duration) (landing.Outcome, error) {
+// Confirm returns what the chain proves about a payment. While the payment is pending,
+// it looks again until the timeout; with a zero timeout it looks once. The hint, which
+// may be empty, is the transaction hash that the seller claims. It only saves work.
+func (b *Buyer) Confirm(ctx context.Context, payment *Payment, hint string, timeout time.Duration) (landing.Outcome, error) {
 	chain, err := b.chain(payment.Payload.Accepted.Network)
 	if err != nil {
 		return landing.Outcome{}, err
@@ -176,33 +182,16 @@ func (b *Buyer) Confirm(ctx context.Context, payment *Payment, hint string, pati
 	if err != nil {
 		return landing.Outcome{}, err
 	}
-	finder, deadline := landing.NewFinder(chain.RPC, chain.Network), time.Now().Add(patience)
+	finder, deadline := landing.NewFinder(chain.RPC, chain.Network), time.Now().Add(timeout)
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
-		outcome, err := finder.Find(ctx, authorization, Hints(hint)...)
-		if outcome.Fate != landing.Pending || !time.Now().Before(deadline) {
+		outcome, err := finder.Find(ctx, authorization, hint)
+		if outcome.Status != landing.Pending || !time.Now().Before(deadline) {
 			return outcome, err
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return outcome, err
+		select {
+		case <-ctx.Done():
+			return outcome, ctx.Err()
+		case <-time.After(pause):
 		}
-	}
-}
-
-// Hints returns a claimed transaction hash as a list for a [landing.Finder],
-// which is empty if an RPC would refuse to look it up.
-func Hints(hash string) []string {
-	if len(hash) != 64 || strings.Trim(hash, "0123456789abcdef") != "" {
-		return nil
-	}
-	return []string{hash}
-}
-
-// sleep waits, unless the context ends first.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
 	}
 }

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	// ConfirmPatience lets an RPC that lags the facilitator's catch up.
-	ConfirmPatience = 45 * time.Second
+	// ConfirmTimeout lets an RPC that lags the facilitator's catch up.
+	ConfirmTimeout = 45 * time.Second
 	// lostAnswers is how many answers may go missing from a seller who has not said
 	// that the payment is pending. Its 502 may be its own, and each try repeats the work.
 	lostAnswers = 3
@@ -36,9 +36,6 @@ func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentR
 	if u, err := url.Parse(from); offer.chain.Network == stellar.Pubnet && (err != nil || !httpclient.IsSecure(u)) {
 		return nil, offer, errors.New("a pubnet payment needs an https URL, since anyone on the way could change who is paid")
 	}
-	if b.Key == nil {
-		return nil, offer, fmt.Errorf("%w to pay %s with", ErrNoKey, offer.Price)
-	}
 	payment, err := b.Sign(ctx, offer)
 	if err != nil {
 		return nil, offer, err
@@ -55,14 +52,14 @@ type Purchase struct {
 }
 
 // Paid reports whether the transfer was found on chain.
-func (p *Purchase) Paid() bool { return p.Outcome.Fate == landing.Landed }
+func (p *Purchase) Paid() bool { return p.Outcome.Status == landing.Landed }
 
 // Standing says in words what became of the money.
-func (p *Purchase) Standing() string {
+func (p *Purchase) Summary() string {
 	switch {
 	case p.Paid():
 		return fmt.Sprintf("%s was paid in transaction %s", p.Offer.Price, p.Outcome.Hash)
-	case p.Payment == nil || p.Outcome.Fate != landing.Pending:
+	case p.Payment == nil || p.Outcome.Status != landing.Pending:
 		return "nothing was paid"
 	}
 	authorization, _ := p.Payment.Authorization()
@@ -97,21 +94,21 @@ func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
 	}
 
 	claim, err := b.present(ctx, request, purchase)
-	var patience time.Duration
+	var timeout time.Duration
 	if ctx.Err() != nil {
 		// Interrupting is how an endless stream is ended, and its buyer still needs to know what was paid.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastLookTimeout)
 		defer cancel()
 	} else if claim.Success || claim.Transaction != "" {
-		patience = ConfirmPatience
+		timeout = ConfirmTimeout
 	}
 	var unconfirmed error
-	purchase.Outcome, unconfirmed = b.Confirm(ctx, purchase.Payment, claim.Transaction, patience)
+	purchase.Outcome, unconfirmed = b.Confirm(ctx, purchase.Payment, claim.Transaction, timeout)
 	if err := purchase.fault(err); err != nil || unconfirmed == nil {
 		return purchase, err
 	}
-	return purchase, fmt.Errorf("%s (the chain cannot be read: %w)", purchase.Standing(), unconfirmed)
+	return purchase, fmt.Errorf("%s (the chain cannot be read: %w)", purchase.Summary(), unconfirmed)
 }
 
 // present sends a payment until the seller decides on it, and returns the last
@@ -124,7 +121,7 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 		p.Response, err = b.Send(ctx, request, p.Payment)
 		if giveUp.IsZero() {
 			// Counted from the first answer, which a settlement can delay past a short life.
-			giveUp = time.Now().Add(lifeOf(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmPatience)
+			giveUp = time.Now().Add(lifeOf(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmTimeout)
 		}
 		if p.Response != nil {
 			if latest := p.Response.Settlement(); latest.Success || latest.Transaction != "" {
@@ -143,8 +140,13 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 		case !mayLand || !p.Response.outage():
 			return claim, nil
 		}
-		if lost == lostAnswers && !wasPending || time.Now().After(giveUp) || sleep(ctx, pause) != nil {
+		if lost == lostAnswers && !wasPending || time.Now().After(giveUp) {
 			return claim, err
+		}
+		select {
+		case <-ctx.Done():
+			return claim, err
+		case <-time.After(pause):
 		}
 	}
 }
@@ -173,18 +175,18 @@ func isFacilitatorLost(reason string) bool {
 func (p *Purchase) fault(sendErr error) error {
 	switch {
 	case sendErr != nil && p.Response != nil:
-		return fmt.Errorf("%w; %s", sendErr, p.Standing())
+		return fmt.Errorf("%w; %s", sendErr, p.Summary())
 	case sendErr != nil:
-		return fmt.Errorf("the paid request got no answer (%w); %s", sendErr, p.Standing())
+		return fmt.Errorf("the paid request got no answer (%w); %s", sendErr, p.Summary())
 	case p.Response.Status == http.StatusPaymentRequired:
-		return fmt.Errorf("the seller refused the payment (%.200s); %s", cmp.Or(p.Response.Refusal(), "no reason given"), p.Standing())
+		return fmt.Errorf("the seller refused the payment (%.200s); %s", cmp.Or(p.Response.Refusal(), "no reason given"), p.Summary())
 	case p.Response.Status/100 == 3:
 		// The address may be all that was bought, so none of it is cut.
-		return fmt.Errorf("the seller redirects to %q, which is not followed; %s", p.Response.Header.Get("Location"), p.Standing())
+		return fmt.Errorf("the seller redirects to %q, which is not followed; %s", p.Response.Header.Get("Location"), p.Summary())
 	case p.Response.toolFailed:
-		return fmt.Errorf("the tool failed; %s", p.Standing())
+		return fmt.Errorf("the tool failed; %s", p.Summary())
 	case !p.Response.OK():
-		return fmt.Errorf("the seller answered HTTP %d; %s", p.Response.Status, p.Standing())
+		return fmt.Errorf("the seller answered HTTP %d; %s", p.Response.Status, p.Summary())
 	}
 	return nil
 }

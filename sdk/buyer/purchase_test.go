@@ -94,7 +94,7 @@ func TestAPaymentThatMayLandIsSentAgain(t *testing.T) {
 
 func TestResendingEndsSoonAfterThePaymentsLife(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		started, want := time.Now(), time.Minute+ConfirmPatience
+		started, want := time.Now(), time.Minute+ConfirmTimeout
 		(&script{answers: []int{stillPending, dropped}}).present(t)
 		if took := time.Since(started); took < want || took > want+5*time.Second {
 			t.Errorf("gave up after %v, want %v", took, want)
@@ -109,10 +109,11 @@ func (pauses trickle) RoundTrip(r *http.Request) (*http.Response, error) {
 	body, w := io.Pipe()
 	go func() {
 		for _, pause := range pauses {
-			if sleep(r.Context(), pause) != nil {
-				break
+			select {
+			case <-r.Context().Done():
+			case <-time.After(pause):
+				_, _ = w.Write([]byte("x"))
 			}
-			_, _ = w.Write([]byte("x"))
 		}
 		w.CloseWithError(context.Cause(r.Context()))
 	}()

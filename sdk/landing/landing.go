@@ -38,20 +38,20 @@ func (a Authorization) NonceKey() xdr.LedgerKey {
 	}}
 }
 
-// A Fate is what is proven of an authorization.
-type Fate int
+// A Status is what is proven of an authorization.
+type Status int
 
 // All but Pending are final.
 const (
-	Pending    Fate = iota // it may yet land
-	Landed                 // the transfer was made
-	Expired                // it lapsed unspent
-	Superseded             // its nonce was spent without making the transfer
+	Pending    Status = iota // it may yet land
+	Landed                   // the transfer was made
+	Expired                  // it lapsed unspent
+	Superseded               // its nonce was spent without making the transfer
 )
 
 // An Outcome is a fate with its evidence.
 type Outcome struct {
-	Fate   Fate
+	Status Status
 	Hash   string // of the transaction that spent the nonce, if one is known
 	Ledger uint32 // of that transaction, else the ledger that decided
 	// Transfers are the places, among that transaction's events, of those that
@@ -127,6 +127,9 @@ func (f *Finder) Resolve(ctx context.Context, a Authorization, nonce Nonce, hint
 		return Outcome{}, nil
 	}
 	for _, hash := range hints {
+		if !stellar.IsHash(hash) {
+			continue // A seller may claim anything, and an RPC would refuse to look it up.
+		}
 		tx, _, err := f.Lookup(ctx, min(nonce.Ledger, a.Expiration), hash)
 		if err != nil {
 			return Outcome{}, err
@@ -136,7 +139,7 @@ func (f *Finder) Resolve(ctx context.Context, a Authorization, nonce Nonce, hint
 		}
 	}
 	if !nonce.Spent && nonce.remembered {
-		return Outcome{Fate: Expired, Ledger: nonce.Ledger}, nil
+		return Outcome{Status: Expired, Ledger: nonce.Ledger}, nil
 	}
 
 	tx, err := f.search(ctx, a, nonce)
@@ -146,9 +149,9 @@ func (f *Finder) Resolve(ctx context.Context, a Authorization, nonce Nonce, hint
 	case tx != nil:
 		return f.judge(tx, a)
 	case !nonce.Spent:
-		return Outcome{Fate: Expired, Ledger: nonce.Ledger}, nil
+		return Outcome{Status: Expired, Ledger: nonce.Ledger}, nil
 	case nonce.spentIn <= a.Since || nonce.spentIn > a.Expiration:
-		return Outcome{Fate: Superseded, Ledger: nonce.Ledger}, nil
+		return Outcome{Status: Superseded, Ledger: nonce.Ledger}, nil
 	}
 	f.ledgers.Purge()
 	f.rpc.Rotate()

@@ -54,7 +54,7 @@ func (s *scene) land(p sandboxtest.Payment) string {
 func TestFind(t *testing.T) {
 	for name, tt := range map[string]struct {
 		play func(*scene) (hash string)
-		want landing.Fate
+		want landing.Status
 	}{
 		"a ledger is left":  {func(s *scene) string { s.CloseLedgers(2); return "" }, landing.Pending},
 		"no ledger is left": {func(s *scene) string { s.CloseLedgers(3); return "" }, landing.Expired},
@@ -92,7 +92,7 @@ func TestFind(t *testing.T) {
 			s := newScene(t)
 			hash := tt.play(s)
 			got, err := landing.NewFinder(s.rpc, stellar.Testnet).Find(t.Context(), s.Authorization)
-			if err != nil || got.Fate != tt.want || got.Hash != hash {
+			if err != nil || got.Status != tt.want || got.Hash != hash {
 				t.Errorf("got %+v, %v; want fate %d in %q", got, err, tt.want, hash)
 			}
 		})
@@ -141,7 +141,7 @@ func TestRewritingASpentNonceDoesNotHideItsTransfer(t *testing.T) {
 			}
 			for _, hints := range [][]string{nil, strangers} {
 				got, err := landing.NewFinder(s.rpc, stellar.Testnet).Find(t.Context(), s.Authorization, hints...)
-				if err != nil || got.Fate != landing.Landed || got.Hash != landed {
+				if err != nil || got.Status != landing.Landed || got.Hash != landed {
 					t.Errorf("with the hints %q got %+v, %v; want a landing in %s", hints, got, err, landed)
 				}
 			}

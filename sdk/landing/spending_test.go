@@ -59,7 +59,7 @@ func TestANonceSpentWithNoEventIsSuperseded(t *testing.T) {
 	s := newScene(t)
 	hash := s.divert([]int64{s.Nonce}, 0, s.Nonce)
 	got, err := landing.NewFinder(s.rpc, stellar.Testnet).Find(t.Context(), s.Authorization)
-	if err != nil || got.Fate != landing.Superseded || got.Hash != hash {
+	if err != nil || got.Status != landing.Superseded || got.Hash != hash {
 		t.Errorf("got %+v, %v; want it superseded in %s", got, err, hash)
 	}
 }
@@ -87,18 +87,18 @@ func TestOneTransferProvesOneAuthorization(t *testing.T) {
 	for name, tt := range map[string]struct {
 		diverted  []int64
 		transfers int
-		want      []landing.Fate // of the nonces 1, 2 and 3
+		want      []landing.Status // of the nonces 1, 2 and 3
 	}{
-		"one for three":   {[]int64{2, 3}, 1, []landing.Fate{paid, unpaid, unpaid}},
-		"two for three":   {[]int64{3}, 2, []landing.Fate{paid, paid, unpaid}},
-		"three for three": {nil, 3, []landing.Fate{paid, paid, paid}},
+		"one for three":   {[]int64{2, 3}, 1, []landing.Status{paid, unpaid, unpaid}},
+		"two for three":   {[]int64{3}, 2, []landing.Status{paid, paid, unpaid}},
+		"three for three": {nil, 3, []landing.Status{paid, paid, paid}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := newScene(t)
 			s.divert(tt.diverted, tt.transfers, 1, 2, 3)
 			for i, want := range tt.want {
 				s.Nonce = int64(i + 1)
-				if got, err := landing.NewFinder(s.rpc, stellar.Testnet).Find(t.Context(), s.Authorization); err != nil || got.Fate != want {
+				if got, err := landing.NewFinder(s.rpc, stellar.Testnet).Find(t.Context(), s.Authorization); err != nil || got.Status != want {
 					t.Errorf("nonce %d: got %+v, %v; want fate %d", s.Nonce, got, err, want)
 				}
 			}
@@ -116,7 +116,7 @@ func TestEntriesThatAStrangerAddsDoNotHideATransfer(t *testing.T) {
 		soroban.Operation(s.Call(), s.sign(lesser), misattributed, s.entry(s.Nonce), s.entry(1), s.entry(s.Nonce))))))
 	s.CloseLedger()
 	got, err := landing.NewFinder(s.rpc, stellar.Testnet).Find(t.Context(), s.Authorization)
-	if err != nil || got.Fate != landing.Landed || got.Hash != hash {
+	if err != nil || got.Status != landing.Landed || got.Hash != hash {
 		t.Errorf("got %+v, %v; want a landing in %s", got, err, hash)
 	}
 }

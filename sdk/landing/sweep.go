@@ -56,7 +56,7 @@ func (s Sweep) Judge(a Authorization, hash string) Outcome {
 		made, ok := TransferIn(DecodeEvent(info))
 		position, err := protocol.ParseCursor(info.ID)
 		if ok && err == nil && uint32(info.Ledger) > a.Since && SameTransfer(made, a.Transfer) {
-			return Outcome{Fate: Landed, Hash: hash, Ledger: uint32(info.Ledger), Transfers: []int{int(position.Event)}}
+			return Outcome{Status: Landed, Hash: hash, Ledger: uint32(info.Ledger), Transfers: []int{int(position.Event)}}
 		}
 	}
 	return Outcome{}

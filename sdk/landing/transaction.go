@@ -134,7 +134,7 @@ func (tx *Transaction) Judge(a Authorization) (Outcome, error) {
 	if !tx.Spends(a) {
 		return Outcome{}, nil
 	}
-	outcome := Outcome{Fate: Superseded, Hash: tx.Hash, Ledger: tx.Ledger}
+	outcome := Outcome{Status: Superseded, Hash: tx.Hash, Ledger: tx.Ledger}
 	// The host uses equal entries in order, so those ahead of a's have first claim on the
 	// transfers. A payer can carry more entries than that, and spend their nonces on something else.
 	ahead := slices.Index(tx.noncesFor(a.Transfer), a.Nonce)
@@ -151,7 +151,7 @@ func (tx *Transaction) Judge(a Authorization) (Outcome, error) {
 		}
 	}
 	if len(matching) > ahead {
-		outcome.Fate, outcome.Transfers = Landed, matching
+		outcome.Status, outcome.Transfers = Landed, matching
 	}
 	return outcome, nil
 }

@@ -7,6 +7,8 @@ import (
 	"math/big"
 	"slices"
 
+	"maps"
+
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
@@ -102,32 +104,32 @@ func (n Network) SignaturePayload(entry xdr.SorobanAuthorizationEntry) ([32]byte
 	return hash(&preimage)
 }
 
-// Sign sets the entry's signature in the form that a G account demands:
-// one {public_key, signature} map per signer, in rising key order.
+// AccountSignature returns ed25519 signatures, given by public key, in the form that
+// a G account requires: one {public_key, signature} map for each, in rising key order.
+func AccountSignature(signatures map[[32]byte][]byte) xdr.ScVal {
+	var items []xdr.ScVal
+	for _, key := range slices.SortedFunc(maps.Keys(signatures), func(a, b [32]byte) int { return bytes.Compare(a[:], b[:]) }) {
+		items = append(items, MapVal(
+			xdr.ScMapEntry{Key: SymbolVal("public_key"), Val: BytesVal(key[:])},
+			xdr.ScMapEntry{Key: SymbolVal("signature"), Val: BytesVal(signatures[key])},
+		))
+	}
+	return VecVal(items...)
+}
+
+// Sign sets an entry's signature to that of a G account with these signers.
 func (n Network) Sign(entry *xdr.SorobanAuthorizationEntry, signers ...*keypair.Full) error {
 	payload, err := n.SignaturePayload(*entry)
 	if err != nil {
 		return err
 	}
-	publicKey := func(signer *keypair.Full) []byte {
-		key := MustAddress(signer.Address()).Key()
-		return key[:]
-	}
-	signers = slices.SortedFunc(slices.Values(signers), func(a, b *keypair.Full) int {
-		return bytes.Compare(publicKey(a), publicKey(b))
-	})
-	signatures := make([]xdr.ScVal, len(signers))
-	for i, signer := range signers {
-		signature, err := signer.Sign(payload[:])
-		if err != nil {
+	signatures := map[[32]byte][]byte{}
+	for _, signer := range signers {
+		if signatures[MustAddress(signer.Address()).Key()], err = signer.Sign(payload[:]); err != nil {
 			return fmt.Errorf("sign authorization: %w", err)
 		}
-		signatures[i] = MapVal(
-			xdr.ScMapEntry{Key: SymbolVal("public_key"), Val: BytesVal(publicKey(signer))},
-			xdr.ScMapEntry{Key: SymbolVal("signature"), Val: BytesVal(signature)},
-		)
 	}
-	AddressCredentials(*entry).Signature = VecVal(signatures...)
+	AddressCredentials(*entry).Signature = AccountSignature(signatures)
 	return nil
 }
 

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"sync"
 
+	"strings"
+
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
 
@@ -50,3 +52,6 @@ func hash(value xdr.EncoderTo) ([32]byte, error) {
 	}
 	return sha256.Sum256(data), nil
 }
+
+// IsHash reports whether text is a transaction hash: 64 lower-case hexadecimal digits.
+func IsHash(text string) bool { return len(text) == 64 && strings.Trim(text, "0123456789abcdef") == "" }

@@ -1,8 +1,8 @@
 // Package stellarrpc talks to Stellar RPC nodes over plain HTTP.
 //
-// The SDK's own client lets one failed or hung call stall every other, so only
-// its types are used. Each node has a scheduler, through which every call to it
-// passes. A node's URL often holds a credential and never appears in an error.
+// It fails over between nodes, and waits when a node asks it to. The client in go-stellar-sdk
+// lets one failed or hung call stall every other, so only that package's types are used.
+// A node's URL often holds a credential, so it never appears in an error.
 package stellarrpc
 
 import (
@@ -35,7 +35,7 @@ type Error struct {
 func (e *Error) Error() string { return fmt.Sprintf("RPC node %d: %s: %v", e.Node, e.Method, e.Err) }
 func (e *Error) Unwrap() error { return e.Err }
 
-// A Client calls the first of its nodes that works, and stays with it.
+// A Client calls the first of its nodes that works, and keeps using that one. It is safe for concurrent use.
 type Client struct {
 	*cluster
 	atLeast uint32
@@ -47,9 +47,25 @@ type cluster struct {
 	preferred  atomic.Int32
 }
 
-// New returns a client for nodes of the network with this passphrase. A URL is
-// https, or http on a private network. No node is used before it has shown the passphrase.
+// A Scheduler decides when each call to one node may start. It lets a busy service limit and order its calls.
+type Scheduler interface {
+	// Acquire blocks until a call may start. firstTry is the same for all retries of one call.
+	// Unless Acquire fails, Release follows.
+	Acquire(ctx context.Context, firstTry time.Time) error
+	// Release reports how a call ended. After an [*OverloadError], no call may start for its RetryAfter.
+	Release(started time.Time, err error)
+	// FailWaiting makes every blocked Acquire return err, so that those calls can go to another node.
+	FailWaiting(err error)
+}
+
+// New returns a client for nodes of the network with this passphrase. A URL must be https,
+// or http on a private network. Each node's passphrase is checked before its first use.
 func New(passphrase string, urls ...string) (*Client, error) {
+	return NewScheduled(func() Scheduler { return nil }, passphrase, urls...)
+}
+
+// NewScheduled is New with a scheduler for each node.
+func NewScheduled(newScheduler func() Scheduler, passphrase string, urls ...string) (*Client, error) {
 	if len(urls) == 0 {
 		return nil, errors.New("no RPC URL is given")
 	}
@@ -59,34 +75,38 @@ func New(passphrase string, urls ...string) (*Client, error) {
 		if err != nil {
 			return nil, fmt.Errorf("RPC URL %d %w", i+1, err)
 		}
+		n.scheduler = newScheduler()
 		c.nodes = append(c.nodes, n)
 	}
 	return &Client{cluster: c}, nil
 }
 
 // AtLeast returns a view of c that takes answers only from nodes which have
-// reached this ledger. Use it wherever an absence is taken to mean something.
+// reached this ledger. Use it whenever "not found" will be taken as proof.
 func (c *Client) AtLeast(ledger uint32) *Client {
 	return &Client{cluster: c.cluster, atLeast: max(c.atLeast, ledger)}
 }
 
-// Rotate makes the next node the preferred one, for a caller that has found the
-// present one stalled or its answers incomplete.
+// Rotate makes the next node the preferred one. Call it on finding that the
+// current node has stalled or gives incomplete answers.
 func (c *Client) Rotate() { c.rotateFrom(int(c.preferred.Load())) }
 
 func (c *cluster) rotateFrom(index int) {
 	c.preferred.CompareAndSwap(int32(index), int32((index+1)%len(c.nodes)))
 }
 
-// reconsider prefers the first node that is within a ledger of the most current.
-// Nothing else would leave a node that works but runs late, or return to one that has recovered.
-func (c *cluster) reconsider(ctx context.Context) {
+// PreferCurrent asks every node for its latest ledger, and prefers the first that is at most one ledger
+// behind. Failover alone never leaves a node that works but runs late, nor returns to one that has recovered.
+func (c *Client) PreferCurrent(ctx context.Context) {
+	if len(c.nodes) == 1 {
+		return
+	}
 	ledgers := make([]uint32, len(c.nodes))
 	var asking sync.WaitGroup
 	for i, n := range c.nodes {
 		asking.Go(func() {
-			r := request[protocol.GetHealthResponse]{method: protocol.GetHealthMethodName, first: time.Now()}
-			if health, err := r.ask(ctx, &Client{cluster: c}, n); err == nil {
+			r := request[protocol.GetHealthResponse]{method: protocol.GetHealthMethodName, firstTry: time.Now()}
+			if health, err := r.tryNode(ctx, &Client{cluster: c.cluster}, n); err == nil {
 				ledgers[i] = health.LatestLedger
 			}
 		})
@@ -101,14 +121,12 @@ func (c *cluster) reconsider(ctx context.Context) {
 // network, or is unsafe to reach. A node that is down is checked when it is first used.
 func (c *Client) CheckNetwork(ctx context.Context) error {
 	for i, n := range c.nodes {
-		if err := n.identify(ctx, c.passphrase); errors.Is(err, ErrWrongNetwork) || errors.Is(err, ErrPlainHTTP) {
+		if err := n.checkNetwork(ctx, c.passphrase); errors.Is(err, ErrWrongNetwork) || errors.Is(err, ErrPlainHTTP) {
 			return &Error{Method: protocol.GetNetworkMethodName, Node: i + 1, Err: err}
 		}
 	}
 	return nil
 }
 
-// isRationed reports whether the preferred node has lately asked for a pause.
-func (c *cluster) isRationed() bool {
-	return time.Since(c.nodes[c.preferred.Load()].calls.pausedUntil()) < time.Minute
-}
+// PausedUntil returns the end of the last pause that the preferred node asked for, which may be long past.
+func (c *Client) PausedUntil() time.Time { return c.nodes[c.preferred.Load()].pausedUntil() }

@@ -8,12 +8,14 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
+
+	"sync/atomic"
+	"time"
 
 	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
@@ -184,22 +186,23 @@ func TestCloseTimeMayBeANumberOrAString(t *testing.T) {
 	}
 }
 
-func TestRateLimitDelaysCallsAndWastesFew(t *testing.T) {
+func TestAClientWithNoSchedulerWaitsOutRetryAfter(t *testing.T) {
 	t.Parallel()
-	s := sandboxtest.Start(t, sandboxtest.Manual)
-	client := connect(t, s.URL)
-	s.SetRateLimit(40)
-	var callers sync.WaitGroup
-	for range 160 {
-		callers.Go(func() {
-			if _, err := client.Health(t.Context()); err != nil {
-				t.Error(err)
-			}
-		})
-	}
-	callers.Wait()
-	if refused := s.Stats().Limited; refused == 0 || refused > 160 {
-		t.Errorf("160 calls drew %d refusals", refused)
+	var refusedAt atomic.Pointer[time.Time]
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		if refusedAt.CompareAndSwap(nil, new(time.Now())) {
+			w.Header().Set("Retry-After", "1")
+			w.WriteHeader(http.StatusTooManyRequests)
+			return
+		}
+		if waited := time.Since(*refusedAt.Load()); waited < time.Second {
+			t.Errorf("called again after %v", waited)
+		}
+		fmt.Fprintf(w, `{"result":{"passphrase":%q,"latestLedger":7}}`, stellar.Testnet.Passphrase)
+	}))
+	defer server.Close()
+	if _, err := connect(t, server.URL).Health(t.Context()); err != nil {
+		t.Error(err)
 	}
 }
 

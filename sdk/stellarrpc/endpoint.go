@@ -21,6 +21,9 @@ import (
 // anyone on the way could forge the proof of a payment.
 var ErrPlainHTTP = errors.New("must be https, unless its address is loopback or private")
 
+// idleConns is more than a scheduler keeps in flight, so that a burst reuses its connections.
+const idleConns = 128
+
 // newNode reads an RPC URL. Its fragment, which HTTP never sends, holds any headers
 // for that node alone, as in https://rpc.example.com#X-Api-Key=KEY.
 func newNode(text string) (*node, error) {
@@ -44,14 +47,15 @@ func newNode(text string) (*node, error) {
 		request.Header.Set(name, value)
 	}
 	request.Header.Set("Content-Type", "application/json")
-	// Every call is safe to repeat. This has net/http do so when a reused connection breaks, and is not sent.
+	// Every call is safe to repeat. With this header, which is not sent while it is nil,
+	// net/http retries a call by itself when a reused connection turns out to be closed.
 	request.Header["Idempotency-Key"] = nil
-	return &node{request: request, transport: newTransport(u), secrets: secretsOf(u), calls: scheduler{window: maxWindow}}, nil
+	return &node{request: request, transport: newTransport(u), secrets: secretsOf(u)}, nil
 }
 
 func newTransport(u *url.URL) http.RoundTripper {
 	options := httpclient.Options{
-		ConnectTimeout: callTimeout, IdleConnsPerHost: maxWindow + finishingSlots,
+		ConnectTimeout: callTimeout, IdleConnsPerHost: idleConns,
 		// HTTP/2 keeps a connection whose calls time out, so only a ping finds it dead.
 		Configure: func(t *http.Transport) {
 			t.HTTP2 = &http.HTTP2Config{SendPingTimeout: 2 * time.Second, PingTimeout: 3 * time.Second}
@@ -63,7 +67,7 @@ func newTransport(u *url.URL) http.RoundTripper {
 	return httpclient.New(options).Transport
 }
 
-// requirePrivate vets the very address that is dialled, whatever a name resolved to before.
+// requirePrivate checks the address that is actually dialled, since a name may resolve differently each time.
 func requirePrivate(_, address string, _ syscall.RawConn) error {
 	if dialled, err := netip.ParseAddrPort(address); err != nil || !isPrivate(dialled.Addr()) {
 		return ErrPlainHTTP
@@ -73,8 +77,8 @@ func requirePrivate(_, address string, _ syscall.RawConn) error {
 
 func isPrivate(address netip.Addr) bool { return address.IsLoopback() || address.IsPrivate() }
 
-// secretsOf hides each part of u that is long enough to be a credential,
-// since providers quote a key that they refuse.
+// secretsOf returns a replacer that hides each part of u that is long enough to be
+// a credential, since providers quote a rejected key in their error message.
 func secretsOf(u *url.URL) *strings.Replacer {
 	parts := strings.FieldsFunc(u.Fragment+" "+u.String(), func(r rune) bool { return strings.ContainsRune("/:@?&=# ", r) })
 	slices.SortFunc(parts, func(a, b string) int { return len(b) - len(a) })

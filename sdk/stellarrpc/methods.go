@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/big"
 	"strings"
+	"time"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -13,7 +14,10 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-// The answers of sendTransaction.
+// TargetInterval is the time between ledgers, unless the network sets another.
+const TargetInterval = 5 * time.Second
+
+// The statuses that sendTransaction answers with.
 const (
 	SendPending   = "PENDING"
 	SendDuplicate = "DUPLICATE"

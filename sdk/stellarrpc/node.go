@@ -32,18 +32,21 @@ const (
 
 // A node is one RPC URL.
 type node struct {
-	request    *http.Request // what all calls share
-	transport  http.RoundTripper
-	secrets    *strings.Replacer
-	identified atomic.Bool
-	calls      scheduler
+	request   *http.Request // a template with the URL and headers
+	transport http.RoundTripper
+	secrets   *strings.Replacer
+	onNetwork atomic.Bool
+	scheduler Scheduler    // nil if calls start at once
+	resumeAt  atomic.Int64 // the end of the last pause that the node asked for, in Unix nanoseconds
 }
 
-// redact makes a node's own words safe to log.
+func (n *node) pausedUntil() time.Time { return time.Unix(0, n.resumeAt.Load()) }
+
+// redact makes text from a node safe to log.
 func (n *node) redact(text string) string { return fmt.Sprintf("%.200q", n.secrets.Replace(text)) }
 
-func (n *node) identify(ctx context.Context, passphrase string) error {
-	if n.identified.Load() {
+func (n *node) checkNetwork(ctx context.Context, passphrase string) error {
+	if n.onNetwork.Load() {
 		return nil
 	}
 	var network protocol.GetNetworkResponse
@@ -52,7 +55,7 @@ func (n *node) identify(ctx context.Context, passphrase string) error {
 	}
 	switch network.Passphrase {
 	case passphrase:
-		n.identified.Store(true)
+		n.onNetwork.Store(true)
 		return nil
 	case "":
 		return errors.New("the answer names no network")
@@ -77,17 +80,17 @@ type rpcAnswer struct {
 }
 
 // Nodes of different versions write close times as numbers or as strings.
-func eitherNumberForm(text []byte, n *int64) (err error) {
+func unmarshalInt64(text []byte, n *int64) (err error) {
 	*n, err = strconv.ParseInt(string(bytes.Trim(text, `"`)), 10, 64)
 	return err
 }
 
-// The SDK's own method starts a second JSON decoder for this one word.
-func changeType(text []byte, kind *protocol.LedgerEntryChangeType) error {
+// The type's own UnmarshalJSON starts a second JSON decoder for this one word.
+func unmarshalChangeType(text []byte, kind *protocol.LedgerEntryChangeType) error {
 	return kind.Parse(string(bytes.Trim(text, `"`)))
 }
 
-var answerForms = json.WithUnmarshalers(json.JoinUnmarshalers(json.UnmarshalFunc(eitherNumberForm), json.UnmarshalFunc(changeType)))
+var answerOptions = json.WithUnmarshalers(json.JoinUnmarshalers(json.UnmarshalFunc(unmarshalInt64), json.UnmarshalFunc(unmarshalChangeType)))
 
 var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
@@ -104,11 +107,11 @@ func (n *node) post(ctx context.Context, method string, params, result any) erro
 	}
 
 	answer := rpcAnswer{Result: result}
-	switch err := json.Unmarshal(buffer.Bytes(), &answer, answerForms); {
+	switch err := json.Unmarshal(buffer.Bytes(), &answer, answerOptions); {
 	case err != nil:
 		return errors.New("the answer is not the expected JSON")
 	case answer.Error != nil:
-		return fmt.Errorf("error %d: %w", answer.Error.Code, n.failure(answer.Error.Message))
+		return fmt.Errorf("error %d: %w", answer.Error.Code, n.classify(answer.Error.Message))
 	}
 	return nil
 }
@@ -123,23 +126,29 @@ func (n *node) exchange(ctx context.Context, body []byte, answer *bytes.Buffer) 
 
 	response, err := n.transport.RoundTrip(request)
 	if err != nil {
-		return anonymous(err)
+		return withoutHost(err)
 	}
 	defer response.Body.Close()
 	if _, err := answer.ReadFrom(io.LimitReader(response.Body, maxAnswerBytes)); err != nil {
-		return anonymous(err)
+		return withoutHost(err)
 	}
 	if response.StatusCode == http.StatusOK {
 		return nil
 	}
 	err = fmt.Errorf("HTTP %d %s", response.StatusCode, http.StatusText(response.StatusCode))
-	switch asked := retryAfter(response.Header.Get("Retry-After"), time.Now()); response.StatusCode {
+	overload := &OverloadError{err: err, RetryAfter: retryAfter(response.Header.Get("Retry-After"), time.Now())}
+	switch response.StatusCode {
 	case http.StatusTooManyRequests:
-		return &overloadError{error: err, retryAfter: cmp.Or(asked, time.Second)}
+		overload.RetryAfter = cmp.Or(overload.RetryAfter, time.Second)
 	case http.StatusServiceUnavailable:
-		return &overloadError{error: err, retryAfter: asked, mayBeDown: true}
+		overload.mayBeDown = true
+	default:
+		return err
 	}
-	return err
+	if until := time.Now().Add(overload.RetryAfter); overload.RetryAfter > 0 && until.After(n.pausedUntil()) {
+		n.resumeAt.Store(until.UnixNano())
+	}
+	return overload
 }
 
 // retryAfter reads the header, which holds seconds or a date.
@@ -152,12 +161,15 @@ func retryAfter(header string, now time.Time) time.Duration {
 	return min(max(wait, 0), maxRetryAfter)
 }
 
-// An overloadError is a call that a node turned away for load.
-type overloadError struct {
-	error
-	retryAfter time.Duration // how long all calls to the node must pause
-	mayBeDown  bool          // a proxy with no node behind it answers alike
+// An OverloadError means that a node refused a call because of its load or its rate limit.
+type OverloadError struct {
+	RetryAfter time.Duration // how long all calls to the node must pause
+
+	err       error
+	mayBeDown bool // a proxy with no node behind it also answers 503
 }
+
+func (e *OverloadError) Error() string { return e.err.Error() }
 
 // A rangeError is a call for a ledger that the node does not hold.
 type rangeError struct {
@@ -165,17 +177,17 @@ type rangeError struct {
 	latest uint32
 }
 
-// stellar-rpc tells these failures from others only in words.
+// stellar-rpc has no error codes for these failures, so their messages are matched.
 var (
 	queueFull  = regexp.MustCompile(`preflight queue full|surpassed queue limit`)
 	outOfRange = regexp.MustCompile(`(?:within the ledger range: \d+ -|and the latest ledger:) (\d+)`)
 )
 
-// failure returns the error that a node has described.
-func (n *node) failure(message string) error {
+// classify turns a node's error message into a typed error.
+func (n *node) classify(message string) error {
 	err := errors.New(n.redact(message))
 	if queueFull.MatchString(message) {
-		return &overloadError{error: err}
+		return &OverloadError{err: err}
 	}
 	if match := outOfRange.FindStringSubmatch(message); match != nil {
 		latest, _ := strconv.ParseUint(match[1], 10, 32)
@@ -184,8 +196,8 @@ func (n *node) failure(message string) error {
 	return err
 }
 
-// anonymous keeps the cause of a network error and drops the host it names.
-func anonymous(err error) error {
+// withoutHost keeps the cause of a network error and drops the host it names.
+func withoutHost(err error) error {
 	for _, cause := range []error{context.Canceled, context.DeadlineExceeded} {
 		if errors.Is(err, cause) {
 			return fmt.Errorf("no answer: %w", cause)

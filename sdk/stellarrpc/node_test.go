@@ -78,3 +78,15 @@ func TestDeadHTTP2ConnectionIsReplaced(t *testing.T) {
 		return err == nil
 	})
 }
+
+func TestRetryAfterIsSecondsOrADate(t *testing.T) {
+	now := time.Unix(1_800_000_000, 0)
+	for header, want := range map[string]time.Duration{
+		"": 0, "soon": 0, "-1": 0, "2": 2 * time.Second, "999999": maxRetryAfter,
+		now.Add(7 * time.Second).UTC().Format(http.TimeFormat): 7 * time.Second, now.Add(-time.Hour).UTC().Format(http.TimeFormat): 0,
+	} {
+		if got := retryAfter(header, now); got != want {
+			t.Errorf("%q: got %v, want %v", header, got, want)
+		}
+	}
+}

@@ -1,26 +1,27 @@
 package x402
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
-	"strings"
+
+	"time"
 
 	"github.com/go-json-experiment/json"
+
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
-// maxAnswerBytes is where stock clients stop reading a facilitator's answer.
-const maxAnswerBytes = 1 << 20
+// defaultClient waits as long as stock sellers do.
+var defaultClient = httpclient.New(httpclient.Options{Timeout: 90 * time.Second})
 
 // A Client calls any x402 facilitator. An error means that no verdict arrived,
 // so after Settle the payment may still have landed.
 type Client struct {
 	URL    string
 	APIKey string       // sent as a bearer token when set
-	HTTP   *http.Client // http.DefaultClient when nil
+	HTTP   *http.Client // the default waits 90 s and follows no redirect
 }
 
 // A StatusError is an answer other than HTTP 200.
@@ -56,41 +57,19 @@ func (c *Client) Settle(ctx context.Context, request Request, idempotencyKey str
 }
 
 func (c *Client) call(ctx context.Context, method, path string, body any, idempotencyKey string, answer any) (http.Header, error) {
-	var encoded bytes.Buffer
-	if body != nil {
-		if err := json.MarshalWrite(&encoded, body); err != nil {
-			return nil, fmt.Errorf("encode %s request: %w", path, err)
-		}
-	}
-	req, err := http.NewRequestWithContext(ctx, method, strings.TrimSuffix(c.URL, "/")+path, &encoded)
-	if err != nil {
-		return nil, fmt.Errorf("build %s request: %w", path, err)
-	}
-	req.Header.Set("Content-Type", "application/json")
-	if c.APIKey != "" {
-		req.Header.Set("Authorization", "Bearer "+c.APIKey)
-	}
+	header := http.Header{}
 	if idempotencyKey != "" {
-		req.Header.Set(HeaderIdempotencyKey, idempotencyKey)
-		// With that header net/http would silently repeat the call after a dropped
-		// connection, and pass a second call's refusal off as the first's.
-		req.GetBody = nil
+		header.Set(HeaderIdempotencyKey, idempotencyKey)
 	}
-
-	resp, err := cmp.Or(c.HTTP, http.DefaultClient).Do(req)
+	got, err := httpclient.API{URL: c.URL, HTTP: cmp.Or(c.HTTP, defaultClient), Bearer: c.APIKey}.Send(ctx, method, path, header, body)
 	if err != nil {
 		return nil, fmt.Errorf("call the facilitator: %w", err)
 	}
-	defer resp.Body.Close()
-	data, err := io.ReadAll(io.LimitReader(resp.Body, maxAnswerBytes))
-	if err != nil {
-		return nil, fmt.Errorf("read the facilitator's answer: %w", err)
+	if got.Status != http.StatusOK {
+		return nil, &StatusError{Status: got.Status, Body: got.Body}
 	}
-	if resp.StatusCode != http.StatusOK {
-		return nil, &StatusError{Status: resp.StatusCode, Body: data}
-	}
-	if err := json.Unmarshal(data, answer); err != nil {
+	if err := json.Unmarshal(got.Body, answer); err != nil {
 		return nil, fmt.Errorf("decode the facilitator's answer: %w", err)
 	}
-	return resp.Header, nil
+	return got.Header, nil
 }

@@ -63,3 +63,11 @@ func (d *Demand) PaymentRequired() PaymentRequired {
 	}
 	return typed
 }
+
+// FeesSponsored reports whether an option promises that the payer pays no network fee.
+func (r Requirements) FeesSponsored() bool {
+	var extra struct {
+		Sponsored bool `json:"areFeesSponsored"`
+	}
+	return json.Unmarshal(r.Extra, &extra, Lenient) == nil && extra.Sponsored
+}

@@ -21,12 +21,12 @@ import (
 
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -217,11 +217,11 @@ func newReader(t *testing.T) *reader {
 
 // trade opens the sample sellers of souk dev, and returns the listing of the weather forecast.
 func (w *world) trade(t *testing.T, service string) *demo.Listing {
-	rpc, err := stellarrpc.New(stellar.Testnet.Passphrase, w.URL)
+	rpc, err := rpcqueue.NewClient(stellar.Testnet.Passphrase, w.URL)
 	must(t, err)
 	chain := buyer.Chain{Network: stellar.Testnet, RPC: rpc, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}
 	market := demo.Market{
-		URL: service, Out: io.Discard, Asset: w.USDC(), Buyer: &buyer.Buyer{Key: w.NewAccount(10 * sandbox.Unit), Max: "1", Chains: []buyer.Chain{chain}},
+		URL: service, Out: io.Discard, Asset: w.USDC(), Buyer: &buyer.Buyer{Signer: buyer.KeySigner{Key: w.NewAccount(10 * sandbox.Unit)}, Max: "1", Chains: []buyer.Chain{chain}},
 		Open: func(_ context.Context, account string) error { w.Mint(w.USDC(), account, 0); return nil },
 	}
 	listing, err := market.Trade(t.Context())

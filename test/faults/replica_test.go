@@ -20,9 +20,9 @@ import (
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // A replica is one life of a facilitator. It has its own connections to
@@ -71,7 +71,7 @@ func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
 	database.MaxConns, database.ConnConfig.Tracer, database.ConnConfig.DialFunc = 8, p, p.dial
 
 	config := facilitator.Defaults(stellar.Testnet)
-	config.Pool, config.RPC = must(pgxpool.NewWithConfig(p.life, database)), must(stellarrpc.New(r.network.Passphrase(), urls...))
+	config.Pool, config.RPC = must(pgxpool.NewWithConfig(p.life, database)), must(rpcqueue.NewClient(r.network.Passphrase(), urls...))
 	config.QueueWait, config.AnswerWait = 15*ledgerTime, 23*ledgerTime
 	config.Sponsor.Key, config.Sponsor.Channels = r.sponsor, r.channels
 	config.Sponsor.Fees.Ceiling = feeCeiling

@@ -30,12 +30,12 @@ import (
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/outbound/outboundtest"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/stellarfacts"
 )
@@ -104,7 +104,7 @@ func Open(t testing.TB, options ...func(*Settings)) *Market {
 	checks := origincheck.Config{Outbound: guard, PerHostPerMinute: m.settings.PerHostPerMinute, Terms: m.settings.Terms}
 	if m.settings.Facts {
 		m.Chain = sandboxtest.Start(t, sandboxtest.Manual)
-		rpc, err := stellarrpc.New(stellar.Testnet.Passphrase, m.Chain.URL)
+		rpc, err := rpcqueue.NewClient(stellar.Testnet.Passphrase, m.Chain.URL)
 		m.must(err)
 		facts := stellarfacts.New(m.Catalog, stellarfacts.Config{
 			Chains: []*stellarfacts.Chain{stellarfacts.NewChain(stellar.Testnet, rpc, nil)}, Outbound: guard, Manifests: m.settings.Manifests,

@@ -18,6 +18,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -63,7 +64,7 @@ func connect(t *testing.T) *chain {
 			t.Fatal("TEST_USDC_SECRET is not a Stellar secret key")
 		}
 	}
-	if c.rpc, err = stellarrpc.New(stellar.Testnet.Passphrase, c.url); err == nil {
+	if c.rpc, err = rpcqueue.NewClient(stellar.Testnet.Passphrase, c.url); err == nil {
 		err = c.rpc.Fund(t.Context(), c.issuer.Address())
 	}
 	if err != nil {

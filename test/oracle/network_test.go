@@ -172,7 +172,7 @@ func TestPubnetTransactionsProveNoPayment(t *testing.T) {
 				transfers++
 				for _, nonce := range noncesIn(tx.envelope) {
 					outcome, _ := decoded.Judge(landing.Authorization{Transfer: transfer, Nonce: nonce, Since: tx.ledger - 1, Expiration: tx.ledger})
-					if outcome.Fate == landing.Landed {
+					if outcome.Status == landing.Landed {
 						t.Errorf("%s is taken as proof of %+v", decoded.Hash, transfer)
 					}
 				}

@@ -305,7 +305,7 @@ func TestIdentity(t *testing.T) {
 		{"another manifest", 7, data(strings.Replace(file, ".json", ".old", 1)), s.PayTo, "", "I1", Fail},
 		{"another version", 7, data(strings.Replace(file, `"1"`, `"2"`, 1)), s.PayTo, "", "I1", Fail},
 		{"no such agent", 8, data(file), s.PayTo, "", "I2", Fail},
-		{"another wallet", 7, data(file), s.Buyer.Key.Address(), "", "I3", Fail},
+		{"another wallet", 7, data(file), s.Buyer.Signer.Address(), "", "I3", Fail},
 		{"no wallet", 7, data(file), "", "", "I3", Fail},
 	} {
 		t.Run(tt.rule+" "+tt.name, func(t *testing.T) {

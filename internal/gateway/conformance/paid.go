@@ -62,8 +62,8 @@ func (r *run) checkPaidCall(ctx context.Context) error {
 
 	job := r.finishJob(ctx, t)
 	t.Outcome, err = jobclient.Confirm(ctx, r.Buyer, t.Payment, job, r.Timeout)
-	if r.report.Payment = t.Standing(); err != nil {
-		return fmt.Errorf("the chain cannot be read (%w); %s", err, t.Standing())
+	if r.report.Payment = t.Summary(); err != nil {
+		return fmt.Errorf("the chain cannot be read (%w); %s", err, t.Summary())
 	}
 	if job != nil && r.checkOutcome(ctx, t, job) {
 		r.check = Recovery
@@ -116,7 +116,7 @@ func (r *run) finishJob(ctx context.Context, t *paidJob) *jobapi.Job {
 
 // checkOutcome reports whether the job succeeded and was paid for.
 func (r *run) checkOutcome(ctx context.Context, t *paidJob, job *jobapi.Job) bool {
-	if !r.must("S1", job.Status == jobapi.Succeeded, "the service's own example failed (%v); %s", job.Error, t.Standing()) {
+	if !r.must("S1", job.Status == jobapi.Succeeded, "the service's own example failed (%v); %s", job.Error, t.Summary()) {
 		return false
 	}
 	err := r.Manifests.Schemas.Validate(ctx, r.Manifests.Lane, t.service.OutputSchema, append([]byte{}, job.Output...))
@@ -129,14 +129,14 @@ func (r *run) checkOutcome(ctx context.Context, t *paidJob, job *jobapi.Job) boo
 	retention := time.Duration(min(cmp.Or(r.manifest.Jobs.RetentionSeconds, defaultRetention), 1<<31)) * time.Second
 	r.must("J15", !job.ExpiresAt.Before(job.CreatedAt.Add(retention-time.Second)), "the job expires at %s, sooner than jobs.retentionSeconds", job.ExpiresAt)
 
-	if !r.must("J16", t.Paid(), "the job succeeded, but %s", t.Standing()) ||
+	if !r.must("J16", t.Paid(), "the job succeeded, but %s", t.Summary()) ||
 		!r.must("J16", job.Charged == true && job.Payment != nil, "the job was paid for, but has no receipt or is not marked charged") {
 		return false
 	}
 	terms := t.Offer.Requirements
 	want := jobapi.Receipt{
 		Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
-		Payer: r.Buyer.Key.Address(), Transaction: job.Payment.Transaction, SettledAt: job.Payment.SettledAt,
+		Payer: r.Buyer.Signer.Address(), Transaction: job.Payment.Transaction, SettledAt: job.Payment.SettledAt,
 	}
 	r.must("J16", *job.Payment == want, "the receipt's network, asset, amount, payTo or payer is not what was paid")
 	r.must("J16", r.isHashOf(ctx, job.Payment.Transaction, t.Outcome), "the receipt names transaction %q, but the payment is in %s", job.Payment.Transaction, t.Outcome.Hash)

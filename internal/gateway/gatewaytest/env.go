@@ -23,6 +23,7 @@ import (
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -52,7 +53,7 @@ type Env struct {
 func NewEnv(t *testing.T) *Env {
 	t.Helper()
 	env := &Env{Sandbox: sandboxtest.Start(t, sandboxtest.LedgerTime(50*time.Millisecond))}
-	env.RPC = must(stellarrpc.New(env.Passphrase(), env.URL))
+	env.RPC = must(rpcqueue.NewClient(env.Passphrase(), env.URL))
 	config := facilitator.Defaults(stellar.Testnet)
 	config.Pool, config.RPC, config.Sponsor.Key, config.Sponsor.Channels = pgtest.Pool(t), env.RPC, keypair.MustRandom(), 4
 	config.ExpirationSlack = 100_000 // the pace of ledgers means little on a loaded machine

@@ -19,14 +19,15 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/gateway"
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // What the starter file's service costs, takes and gives.
@@ -58,6 +59,7 @@ type Seller struct {
 
 	ManifestURL, CreateURL, PayTo string
 	Buyer                         *buyer.Buyer
+	Payer                         *keypair.Full // the key that Buyer pays with
 	DB                            *pgxpool.Pool
 	// Gateway is nil if it runs in a process of its own.
 	Gateway *gateway.Gateway
@@ -93,8 +95,9 @@ func (env *Env) Open(t *testing.T, options Options) *Seller {
 	proxy.Transport, proxy.ErrorLog = &http.Transport{DisableKeepAlives: true}, log.New(io.Discard, "", 0)
 	s.Front, s.Facilitator, s.Upstream = newSpy(t, proxy), newSpy(t, env.facilitator), newSpy(t, http.HandlerFunc(countWords))
 	s.ManifestURL, s.CreateURL = s.Front.URL+jobapi.ManifestPath, s.Front.URL+"/services/word-count/jobs"
+	s.Payer = env.NewAccount(1000 * Price)
 	s.Buyer = &buyer.Buyer{
-		Key: env.NewAccount(1000 * Price), Max: "1",
+		Signer: buyer.KeySigner{Key: s.Payer}, Max: "1",
 		Chains: []buyer.Chain{{Network: stellar.Testnet, RPC: env.RPC, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}},
 	}
 	file := strings.NewReplacer(append(options.Edits,
@@ -128,7 +131,7 @@ func (s *Seller) Payments() float64 { return float64(s.Balance(s.USDC(), s.PayTo
 func (s settings) open(ctx context.Context, heartbeatTimeout time.Duration) *gateway.Gateway {
 	return must(gateway.New(ctx, gateway.Config{
 		Shop: must(gateway.Load(ctx, Schemas, s.File, nil)), Pool: must(postgres.Open(ctx, s.Database, "gateway", 4)),
-		RPC: must(stellarrpc.New(stellar.Testnet.Passphrase, s.RPC)), FacilitatorKey: s.FacilitatorKey,
+		RPC: must(rpcqueue.NewClient(stellar.Testnet.Passphrase, s.RPC)), FacilitatorKey: s.FacilitatorKey,
 		Hold: time.Duration(s.HoldMilliseconds) * time.Millisecond, HeartbeatTimeout: heartbeatTimeout,
 	}))
 }

@@ -14,7 +14,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -166,7 +165,7 @@ func (m *Manifest) CompareOptions(s *Service, accepts []x402.Requirements) error
 		{"payTo", got.PayTo, want.PayTo},
 		{"amount", got.Amount, want.Amount},
 		{"maxTimeoutSeconds", got.MaxTimeoutSeconds, want.MaxTimeoutSeconds},
-		{"extra.areFeesSponsored", buyer.Sponsored(got), true},
+		{"extra.areFeesSponsored", got.FeesSponsored(), true},
 	} {
 		if field.got != field.want {
 			return fmt.Errorf("the challenge's %s is %#v, and the manifest's %#v", field.name, field.got, field.want)

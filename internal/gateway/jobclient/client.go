@@ -87,13 +87,13 @@ func (c *Client) Buy(ctx context.Context, createURL string, input []byte, delive
 	if err := deliver(result); err != nil {
 		return o.explain(ctx, err)
 	}
-	if result.Job.Status == jobapi.Succeeded && o.Payment != nil && result.Outcome.Fate == landing.Pending {
+	if result.Job.Status == jobapi.Succeeded && o.Payment != nil && result.Outcome.Status == landing.Pending {
 		return o.explain(ctx, errors.New("the job succeeded"))
 	}
 	if err := o.forget(); err != nil || result.Job.Status == jobapi.Succeeded {
 		return err
 	}
-	return fmt.Errorf("job %s failed (%w); %s", o.ID, cmp.Or(result.Job.Error, &jobapi.Problem{Code: "no reason given"}), result.Standing())
+	return fmt.Errorf("job %s failed (%w); %s", o.ID, cmp.Or(result.Job.Error, &jobapi.Problem{Code: "no reason given"}), result.Summary())
 }
 
 func (o *order) readManifest(ctx context.Context) (err error) {
@@ -153,7 +153,7 @@ func Confirm(ctx context.Context, b *buyer.Buyer, payment *buyer.Payment, job *j
 	if job == nil || job.Payment == nil {
 		return b.Confirm(ctx, payment, "", 0)
 	}
-	return b.Confirm(ctx, payment, job.Payment.Transaction, min(timeout, buyer.ConfirmPatience))
+	return b.Confirm(ctx, payment, job.Payment.Transaction, min(timeout, buyer.ConfirmTimeout))
 }
 
 func progress(id string, job *jobapi.Job) string {
@@ -173,7 +173,7 @@ func (o *order) create(ctx context.Context) (*buyer.Response, error) {
 		if o.Payment != nil {
 			// A new payment is signed only if the old one is from an earlier run and can never land.
 			outcome, _ := o.Buyer.Confirm(ctx, o.Payment, "", 0)
-			if !o.payBy.IsZero() || outcome.Fate == landing.Pending || outcome.Fate == landing.Landed {
+			if !o.payBy.IsZero() || outcome.Status == landing.Pending || outcome.Status == landing.Landed {
 				return nil, fmt.Errorf("the provider refused the payment (%.200s)", response.Refusal())
 			}
 		}
@@ -271,5 +271,5 @@ func (o *order) explain(ctx context.Context, cause error) error {
 	purchase.Outcome, _ = o.Buyer.Confirm(ctx, o.Payment, "", 0) // if the chain cannot be read, the payment stays pending
 	// The cause is not wrapped, or a caller could match ErrNoService and pay again in another way.
 	return fmt.Errorf("%s; %s; the same command resumes job %s without paying twice (to abandon it, delete %s)",
-		cause.Error(), purchase.Standing(), o.ID, o.file.Name())
+		cause.Error(), purchase.Summary(), o.ID, o.file.Name())
 }

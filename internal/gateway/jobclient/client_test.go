@@ -122,10 +122,10 @@ func TestAnInterruptedPurchaseResumesWithoutPayingAgain(t *testing.T) {
 	if err := os.WriteFile(names[0], []byte(s.saved()[0]+`{"jobId":"torn`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	key := s.Client.Buyer.Key
-	s.Client.Buyer.Key = nil // the saved payment must do
+	key := s.Client.Buyer.Signer
+	s.Client.Buyer.Signer = nil // the saved payment must do
 	s.succeeds(2)
-	s.Client.Buyer.Key = key
+	s.Client.Buyer.Signer = key
 
 	if err := s.Buy(t.Context(), s.CreateURL, []byte(gatewaytest.Input), func(Result) error { return os.ErrClosed }); err == nil {
 		t.Error("an output that was not delivered passed")

@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 func TestOnlyABaseURLNamesAService(t *testing.T) {
@@ -52,7 +52,7 @@ func TestEachFailureNamesItsCause(t *testing.T) {
 	for path, want := range map[string]string{"/page": "not as Souk does", "/moved": "redirects to /page", "/no-route": "serves no Bazaar", "/other": "HTTP 404"} {
 		_ = expect(path, want)
 	}
-	refusal, _ := errors.AsType[*httpapi.Error](expect("/busy", "rate_limited: Wait."))
+	refusal, _ := errors.AsType[*httpclient.APIError](expect("/busy", "rate_limited: Wait."))
 	if refusal == nil || !refusal.Retryable || refusal.RetryAfter != 3*time.Second {
 		t.Errorf("got %+v", refusal)
 	}

@@ -1,3 +1,4 @@
+// Package apiclient calls a running Souk on behalf of a command, with errors that tell its user what to check.
 package apiclient
 
 import (
@@ -8,10 +9,10 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
-// A Service is the base URL of a Souk, as a user gave it with --url. Its errors say what to check.
+// A Service is the base URL of a Souk, as a user gave it with --url.
 type Service string
 
 // Check refuses anything but an http or https URL to which a route can be added.
@@ -23,7 +24,7 @@ func (s Service) Check() error {
 	return nil
 }
 
-// Get decodes the answer of a route. A refusal comes back as an *httpapi.Error.
+// Get decodes the answer of a route. A refusal comes back as an *httpclient.APIError.
 func (s Service) Get(ctx context.Context, path string, answer any) error {
 	return s.call(ctx, http.MethodGet, path, nil, answer)
 }
@@ -34,22 +35,26 @@ func (s Service) Post(ctx context.Context, path string, body, answer any) error 
 }
 
 func (s Service) call(ctx context.Context, method, path string, body, answer any) error {
-	err := Client{URL: string(s)}.Do(ctx, method, path, body, answer)
+	return s.Explain(httpclient.API{URL: string(s)}.Do(ctx, method, path, body, answer))
+}
+
+// Explain adds advice to the error of a call to the service, unless it is the service's own refusal.
+func (s Service) Explain(err error) error {
 	if failure, ok := errors.AsType[*url.Error](err); ok {
 		return fmt.Errorf("cannot reach %s (%w); start `souk dev` or `souk serve`, or check --url", s.redacted(), failure.Err)
 	}
-	switch refusal, refused := errors.AsType[*httpapi.Error](err); {
-	case errors.Is(err, errUnexpected):
+	switch refusal, refused := errors.AsType[*httpclient.APIError](err); {
+	case errors.Is(err, httpclient.ErrUnexpectedAnswer):
 		return s.Stranger()
-	case refused && strings.HasPrefix(refusal.Code, uncoded):
+	case refused && strings.HasPrefix(refusal.Code, "HTTP "):
 		return fmt.Errorf("%s answered %s (%s), and not as Souk does; check --url", s.redacted(), refusal.Code, refusal.Reason)
-	case refused && refusal.Code == httpapi.CodeNotFound:
+	case refused && refusal.Code == "not_found":
 		return fmt.Errorf("%s serves no Bazaar; check --url", s.redacted())
 	}
 	return err
 }
 
-// Stranger is the error for a successful answer that no Souk would give.
+// Stranger returns the error for a successful answer that Souk would never give.
 func (s Service) Stranger() error {
 	return fmt.Errorf("%s answered, but not as Souk does; check --url", s.redacted())
 }

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/gin-gonic/gin"
+
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 // Codes for faults of the request itself, on any route.
@@ -25,16 +27,8 @@ const (
 	CodeUnavailable          = "service_unavailable"
 )
 
-// An Error is a refusal that the caller may read.
-type Error struct {
-	Status     int           `json:"-"`
-	Code       string        `json:"code"`
-	Reason     string        `json:"reason"`    // says what to fix
-	Retryable  bool          `json:"retryable"` // the unchanged request may pass later
-	RetryAfter time.Duration `json:"-"`         // sent as a header when set
-}
-
-func (e *Error) Error() string { return e.Code + ": " + e.Reason }
+// An Error is a refusal that the caller may read. Servers and clients share the type.
+type Error = httpclient.APIError
 
 // BadRequest returns a 400 with the general code.
 func BadRequest(reason string) *Error {

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"strings"
 
-	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/prepaid/a2a"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 // A PriceError says why the gateway cannot sell at the price that it was given.
@@ -39,7 +39,7 @@ func (g *Gateway) checkCurrency(ctx context.Context) error {
 				Currency string `json:"settlement_currency"`
 			} `json:"fees"`
 		}
-		err := apiclient.Client{URL: registry, HTTP: g.http}.Do(ctx, http.MethodGet, a2a.RegistryCardPath, nil, &card)
+		err := httpclient.API{URL: registry, HTTP: g.http}.Do(ctx, http.MethodGet, a2a.RegistryCardPath, nil, &card)
 		switch currency := card.Fees.Currency; {
 		case err != nil || currency == "":
 			slog.WarnContext(ctx, "cannot check that a registry settles in the price's currency", "registry", registry, "currency", g.Price.Currency, "error", err)

@@ -21,7 +21,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/a2a"
@@ -182,7 +181,7 @@ func (g *Gateway) admit(r *http.Request, params jsontext.Value) (served, error) 
 }
 
 func (g *Gateway) verify(ctx context.Context, work served) (verdict a2a.Verification, err error) {
-	registry := apiclient.Client{URL: work.Issuer, HTTP: g.http}
+	registry := httpclient.API{URL: work.Issuer, HTTP: g.http}
 	err = registry.Do(ctx, http.MethodPost, a2a.RegistryPath+"/verify", a2a.VerifyRequest{Token: work.Token, Target: &g.DID}, &verdict)
 	return verdict, err
 }

@@ -16,11 +16,10 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 
-	"github.com/souk402/souk/internal/platform/apiclient"
-	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 const (
@@ -58,7 +57,7 @@ func ReadCard(ctx context.Context, client *http.Client, agentURL string) (card a
 	if strings.HasSuffix(agentURL, ".json") {
 		path = ""
 	}
-	if err = (apiclient.Client{URL: agentURL, HTTP: client}).Do(ctx, http.MethodGet, path, nil, &card); err != nil {
+	if err = (httpclient.API{URL: agentURL, HTTP: client}).Do(ctx, http.MethodGet, path, nil, &card); err != nil {
 		return nil, fmt.Errorf("cannot read the agent's card: %w", err)
 	}
 	if len(card.Endpoints()) == 0 {
@@ -162,7 +161,7 @@ func (w *Wallet) settle(ctx context.Context, tokenID string, request a2a.SettleR
 func insist(ctx context.Context, request func() error) (err error) {
 	_ = poll(ctx, func() (bool, error) {
 		err = request()
-		if refusal, ok := errors.AsType[*httpapi.Error](err); ok {
+		if refusal, ok := errors.AsType[*httpclient.APIError](err); ok {
 			return refusal.Status != http.StatusConflict && refusal.Status != http.StatusTooManyRequests && refusal.Status < http.StatusInternalServerError, nil
 		}
 		_, unreachable := errors.AsType[*url.Error](err)
@@ -234,7 +233,7 @@ func (a agent) call(ctx context.Context, method string, params map[string]any, p
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
 		answer, _ := io.ReadAll(io.LimitReader(resp.Body, maxErrorBytes))
-		return none, fmt.Errorf("the agent refused the call (%w)", apiclient.Refusal(resp.StatusCode, resp.Header, answer))
+		return none, fmt.Errorf("the agent refused the call (%w)", httpclient.ReadError(resp.StatusCode, resp.Header, answer))
 	}
 	return jsonrpc.Read(resp.Header.Get("Content-Type"), resp.Body)
 }

@@ -13,10 +13,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 
-	"github.com/souk402/souk/internal/platform/apiclient"
-	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
@@ -28,10 +27,11 @@ const creditPatience = time.Minute
 
 // A Wallet is an owner's session with the service that holds its balance.
 type Wallet struct {
-	apiclient.Client
+	httpclient.API
 	// Book is what the balance is kept in, by the buyer's own list of assets.
 	Book  prepaidapi.Book
 	buyer *buyer.Buyer
+	key   *keypair.Full
 }
 
 // CheckURL refuses a URL to which a token cannot safely be sent.
@@ -51,13 +51,14 @@ func SignIn(ctx context.Context, serviceURL string, b *buyer.Buyer) (*Wallet, er
 	if err := CheckURL(serviceURL); err != nil {
 		return nil, fmt.Errorf("cannot use the service's URL: %w", err)
 	}
-	if b.Key == nil {
+	signer, ok := b.Signer.(buyer.KeySigner) // Signing in takes a transaction's signature, which no other signer gives.
+	if !ok {
 		return nil, fmt.Errorf("%w to sign in with", buyer.ErrNoKey)
 	}
-	w := &Wallet{Client: apiclient.Client{URL: strings.TrimSuffix(serviceURL, "/"), HTTP: b.Client()}, buyer: b}
+	w := &Wallet{API: httpclient.API{URL: strings.TrimSuffix(serviceURL, "/"), HTTP: b.Client()}, buyer: b, key: signer.Key}
 	var terms prepaidapi.Terms
 	err := w.Do(ctx, http.MethodGet, prepaidapi.Path, nil, &terms)
-	if refusal, ok := errors.AsType[*httpapi.Error](err); ok && refusal.Status == http.StatusNotFound {
+	if refusal, ok := errors.AsType[*httpclient.APIError](err); ok && refusal.Status == http.StatusNotFound {
 		return nil, fmt.Errorf("%s does not keep prepaid balances; its operator turns them on with PREPAID_ENABLED", w.URL)
 	}
 	if unreachable, ok := errors.AsType[*url.Error](err); ok {
@@ -71,7 +72,7 @@ func SignIn(ctx context.Context, serviceURL string, b *buyer.Buyer) (*Wallet, er
 	}
 
 	var challenge prepaidapi.Challenge
-	if err := w.Do(ctx, http.MethodGet, prepaidapi.Path+"/auth?account="+b.Key.Address(), nil, &challenge); err != nil {
+	if err := w.Do(ctx, http.MethodGet, prepaidapi.Path+"/auth?account="+w.key.Address(), nil, &challenge); err != nil {
 		return nil, err
 	}
 	if challenge.Transaction, err = w.answer(challenge.Transaction, terms.SigningKey); err != nil {
@@ -106,7 +107,7 @@ func (w *Wallet) answer(challenge, signingKey string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if tx, err = tx.Sign(w.Book.Network.Passphrase, w.buyer.Key); err != nil {
+	if tx, err = tx.Sign(w.Book.Network.Passphrase, w.key); err != nil {
 		return "", err
 	}
 	return tx.Base64()
@@ -135,11 +136,11 @@ func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit prepaidapi
 	switch {
 	case purchase != nil && purchase.Paid():
 	case purchase != nil && purchase.Payment == nil && !purchase.Response.OK():
-		return deposit, apiclient.Refusal(purchase.Response.Status, purchase.Response.Header, purchase.Response.Body)
+		return deposit, httpclient.ReadError(purchase.Response.Status, purchase.Response.Header, purchase.Response.Body)
 	case err != nil:
 		return deposit, err
 	default:
-		return deposit, errors.New(purchase.Standing())
+		return deposit, errors.New(purchase.Summary())
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, creditPatience)
@@ -153,7 +154,7 @@ func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit prepaidapi
 		return deposit.Transaction != "", err
 	})
 	if err != nil {
-		return deposit, fmt.Errorf("%s, but the service has not shown it as credited yet: %w", purchase.Standing(), err)
+		return deposit, fmt.Errorf("%s, but the service has not shown it as credited yet: %w", purchase.Summary(), err)
 	}
 	return deposit, nil
 }
@@ -161,7 +162,7 @@ func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit prepaidapi
 // Withdraw asks for an amount to be paid to the account's address, and waits until it is paid or refunded.
 func (w *Wallet) Withdraw(ctx context.Context, amount string) (withdrawal prepaidapi.Withdrawal, err error) {
 	if err := w.Do(ctx, http.MethodPost, prepaidapi.Path+"/withdrawals", map[string]string{"amount": amount}, &withdrawal); err != nil {
-		refusal, answered := errors.AsType[*httpapi.Error](err)
+		refusal, answered := errors.AsType[*httpclient.APIError](err)
 		if answered && (refusal.Status < http.StatusInternalServerError || refusal.Status == http.StatusServiceUnavailable) {
 			return withdrawal, err
 		}

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 func TestAWithdrawalWithNoVerdictMayHaveStarted(t *testing.T) {
@@ -22,7 +22,7 @@ func TestAWithdrawalWithNoVerdictMayHaveStarted(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			service := httptest.NewServer(tt.answer)
 			defer service.Close()
-			_, err := (&Wallet{Client: apiclient.Client{URL: service.URL}}).Withdraw(t.Context(), "1")
+			_, err := (&Wallet{API: httpclient.API{URL: service.URL}}).Withdraw(t.Context(), "1")
 			if err == nil || strings.Contains(err.Error(), "may have started") != tt.uncertain {
 				t.Errorf("got %v", err)
 			}

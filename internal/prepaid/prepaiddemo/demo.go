@@ -20,12 +20,13 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/demo"
-	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 // Show prints the four steps as they succeed. It returns the URL of the sample
@@ -33,8 +34,8 @@ import (
 func Show(ctx context.Context, m *demo.Market, pool *pgxpool.Pool) (string, error) {
 	fmt.Fprintln(m.Out, "\nWith a prepaid balance, the buyer pays on chain once and then spends in milliseconds:")
 	seller := *m.Buyer
-	seller.Key = keypair.MustRandom()
-	if err := m.Open(ctx, seller.Key.Address()); err != nil {
+	seller.Signer = buyer.KeySigner{Key: keypair.MustRandom()}
+	if err := m.Open(ctx, seller.Signer.Address()); err != nil {
 		return "", err
 	}
 	buying, buyerErr := prepaidclient.SignIn(ctx, m.URL, m.Buyer)
@@ -48,7 +49,7 @@ func Show(ctx context.Context, m *demo.Market, pool *pgxpool.Pool) (string, erro
 	}
 	fmt.Fprintf(m.Out, "  Deposit: %s %s credited, transaction %.12s…\n", deposit.Amount, deposit.Currency, deposit.Transaction)
 
-	agentURL, err := openAgent(ctx, m.URL, selling.Book.DID(seller.Key.Address()), pool)
+	agentURL, err := openAgent(ctx, m.URL, selling.Book.DID(seller.Signer.Address()), pool)
 	if err != nil {
 		return "", err
 	}
@@ -170,7 +171,7 @@ func callTool(ctx context.Context, m *demo.Market, buyer *prepaidclient.Wallet) 
 	if err != nil {
 		return err
 	}
-	consumer := apiclient.Client{URL: m.URL, HTTP: buyer.HTTP, Bearer: key.Secret}
+	consumer := httpclient.API{URL: m.URL, HTTP: buyer.HTTP, Bearer: key.Secret}
 	var answer mcpbilling.Envelope
 	if err := consumer.Do(ctx, http.MethodPost, mcpbilling.ProxyPath, gin.H{"tool_name": "count_words", "input": passage{"pay once, call often"}}, &answer); err != nil {
 		return err

@@ -94,9 +94,9 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 	switch outcome, err := t.finder.Find(ctx, authorization); {
 	case err != nil:
 		return "", err
-	case outcome.Fate == landing.Landed:
+	case outcome.Status == landing.Landed:
 		return "", t.finish(ctx, w, prepaidapi.Paid, outcome.Hash)
-	case outcome.Fate != landing.Pending:
+	case outcome.Status != landing.Pending:
 		return "", t.finish(ctx, w, prepaidapi.Refunded, "")
 	}
 	if err := t.checkDebited(ctx, w); err != nil {

@@ -154,7 +154,7 @@ func (t *Treasury) checkTransfer(ctx context.Context, transfer stellar.Transfer)
 // sign returns the withdrawal's authorization, as it is stored.
 func (t *Treasury) sign(ctx context.Context, owner string, amount int64) ([]byte, error) {
 	payer := buyer.Buyer{
-		Key: t.config.Key, Max: t.Book.Decimal(amount),
+		Signer: buyer.KeySigner{Key: t.config.Key}, Max: t.Book.Decimal(amount),
 		Chains: []buyer.Chain{{Network: t.Book.Network, RPC: t.RPC, Assets: []stellar.Asset{t.Book.Asset}}},
 	}
 	offer, err := payer.Choose([]x402.Requirements{t.requirements(owner, amount)})

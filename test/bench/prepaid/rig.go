@@ -13,13 +13,13 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -60,7 +60,7 @@ func (r *rig) start(ctx context.Context) {
 	node := harness.Must(r.network.Listen(ctx, "127.0.0.1:0", ""))
 	r.chain = buyer.Chain{
 		Network: stellar.Testnet, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()},
-		RPC: harness.Must(stellarrpc.New(stellar.Testnet.Passphrase, node.URL)),
+		RPC: harness.Must(rpcqueue.NewClient(stellar.Testnet.Passphrase, node.URL)),
 	}
 	r.env = harness.Env{
 		"DATABASE_URL": r.database.URL(), "DATA_DIR": r.database.Dir, "TESTNET_RPC_URL": node.URL, "TESTNET_SPONSOR_SECRET": r.newKey(0).Seed(),
@@ -86,7 +86,7 @@ func serveTool(w http.ResponseWriter, req *http.Request) {
 
 func (r *rig) newAccount(ctx context.Context) *account {
 	owner := r.newKey(2000 * sandbox.Unit)
-	wallet := harness.Must(prepaidclient.SignIn(ctx, r.souk.URL, &buyer.Buyer{Key: owner, Max: "1", Chains: []buyer.Chain{r.chain}, HTTP: harness.Client}))
+	wallet := harness.Must(prepaidclient.SignIn(ctx, r.souk.URL, &buyer.Buyer{Signer: buyer.KeySigner{Key: owner}, Max: "1", Chains: []buyer.Chain{r.chain}, HTTP: harness.Client}))
 	harness.Must(wallet.Deposit(ctx, "1000"))
 	return &account{wallet, wallet.Book.DID(owner.Address()), harness.Must(wallet.NewKey(ctx, "consumer")).Secret}
 }

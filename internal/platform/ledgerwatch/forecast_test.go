@@ -1,9 +1,11 @@
-package stellarrpc
+package ledgerwatch
 
 import (
 	"math/rand/v2"
 	"testing"
 	"time"
+
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 // follow plays a follower against closes that come gap apart, on a clock of its own. Every
@@ -11,16 +13,16 @@ import (
 func follow(gap func() time.Duration, every uint32) (polls float64, delay time.Duration) {
 	const ledgers, settling = 600, 8
 	now := time.Unix(0, 0)
-	p, closes, awaited := newPace(TargetInterval, now), now.Add(1234*time.Millisecond), 0
+	f, closes, awaited := newForecast(stellarrpc.TargetInterval, now), now.Add(1234*time.Millisecond), 0
 	for ledger := uint32(1); ledger <= ledgers; ledger++ {
 		hurried, count, previous := ledger > settling && ledger%every == 0, 0, now
 		for ; count == 0 || now.Before(closes); count++ {
-			previous, now = now, now.Add(p.pause(now, hurried))
+			previous, now = now, now.Add(f.pause(now, hurried))
 		}
 		if hurried {
 			awaited, polls, delay = awaited+1, polls+float64(count), delay+now.Sub(closes)
 		}
-		p, closes = p.with(sighting{ledger: ledger, after: previous, by: now}), closes.Add(gap())
+		f, closes = f.with(observation{ledger: ledger, after: previous, by: now}), closes.Add(gap())
 	}
 	return polls / float64(awaited), delay / time.Duration(awaited)
 }
@@ -50,12 +52,12 @@ func TestClosesAreSeenSoonAndCheaply(t *testing.T) {
 
 func TestSlowSpellDoesNotHideTheClosesAfterIt(t *testing.T) {
 	now := time.Unix(0, 0)
-	p := newPace(TargetInterval, now)
-	for ledger := range uint32(paceWindow) {
+	f := newForecast(stellarrpc.TargetInterval, now)
+	for ledger := range uint32(forecastWindow) {
 		now = now.Add(time.Minute)
-		p = p.with(sighting{ledger: ledger, after: now.Add(-time.Second), by: now})
+		f = f.with(observation{ledger: ledger, after: now.Add(-time.Second), by: now})
 	}
-	if pause := p.pause(now, true); pause > 2*TargetInterval {
+	if pause := f.pause(now, true); pause > 2*stellarrpc.TargetInterval {
 		t.Errorf("the next poll is in %v", pause)
 	}
 }

@@ -1,4 +1,4 @@
-package stellarrpc_test
+package ledgerwatch
 
 import (
 	"context"
@@ -8,17 +8,28 @@ import (
 	"testing"
 	"time"
 
+	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
+
+func connect(t *testing.T, urls ...string) *stellarrpc.Client {
+	t.Helper()
+	client, err := rpcqueue.NewClient(stellar.Testnet.Passphrase, urls...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return client
+}
 
 func TestProbeStandsInForAPollUntilItFails(t *testing.T) {
 	t.Parallel()
 	// An hour a ledger, so that no close is ever overdue.
 	s := sandboxtest.Serve(t, sandbox.Config{LedgerTime: time.Hour})
-	follower, first := stellarrpc.NewFollower(connect(t, s.URL)), s.Latest().Sequence
+	follower, first := NewFollower(connect(t, s.URL)), s.Latest().Sequence
 	var broken atomic.Bool
 	follower.Probe = func(context.Context, uint32) (uint32, error) {
 		if broken.Load() {
@@ -44,7 +55,7 @@ func TestFollowerLeavesAStalledNodeAndNeverGoesBack(t *testing.T) {
 	t.Parallel()
 	s := sandboxtest.Start(t, sandboxtest.LedgerTime(30*time.Millisecond))
 	second, url := s.AddNode()
-	follower := stellarrpc.NewFollower(connect(t, s.URL, url))
+	follower := NewFollower(connect(t, s.URL, url))
 	if follower.Err() == nil {
 		t.Error("healthy before its first poll")
 	}
@@ -82,7 +93,7 @@ func TestFollowerLeavesANodeThatRunsLate(t *testing.T) {
 	_, current := s.AddNode()
 	s.SetLag(100)
 	client := connect(t, s.URL, current)
-	go stellarrpc.NewFollower(client).Run(t.Context())
+	go NewFollower(client).Run(t.Context())
 	waitfor.True(t, "the current node to be preferred", func() bool {
 		health, _ := client.Health(t.Context())
 		return health.LatestLedger+50 > s.Latest().Sequence
@@ -94,7 +105,7 @@ func TestWhoeverIsToldOfALedgerFindsTheFollowerHealthy(t *testing.T) {
 	client := connect(t, sandboxtest.Start(t, sandboxtest.Manual).URL)
 	for range 300 {
 		ctx, stop := context.WithCancel(t.Context())
-		follower := stellarrpc.NewFollower(client)
+		follower := NewFollower(client)
 		go follower.Run(ctx)
 		for follower.Latest() == 0 {
 			runtime.Gosched()

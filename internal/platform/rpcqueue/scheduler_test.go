@@ -1,4 +1,4 @@
-package stellarrpc
+package rpcqueue
 
 import (
 	"context"
@@ -9,20 +9,25 @@ import (
 	"testing/synctest"
 	"time"
 
+	"net/http/httptest"
+	"sync"
+
 	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
 func TestCallsWaitOutAPauseAndThenGoByPriorityAndInTurn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, began := &scheduler{window: maxWindow}, time.Now()
-		_ = s.acquire(t.Context(), began)
-		s.release(began, &overloadError{retryAfter: 3 * time.Second})
+		_ = s.Acquire(t.Context(), began)
+		s.Release(began, &stellarrpc.OverloadError{RetryAfter: 3 * time.Second})
 
 		started := make(chan string, 20)
 		wait := func(ctx context.Context, name string, priority Priority, subject string) {
 			time.Sleep(time.Millisecond)
 			go func() {
-				if s.acquire(WithPriority(ctx, priority, fair.Share{subject}), time.Now()) == nil {
+				if s.Acquire(WithPriority(ctx, priority, fair.Share{subject}), time.Now()) == nil {
 					started <- name
 				}
 			}()
@@ -43,7 +48,7 @@ func TestCallsWaitOutAPauseAndThenGoByPriorityAndInTurn(t *testing.T) {
 			if synctest.Wait(); len(started) > 0 || time.Since(began) < 3*time.Second {
 				t.Fatalf("%v started after %v, with %d more at once", order, time.Since(began), len(started))
 			}
-			s.release(time.Now(), errors.New("a failure that leaves the window as it is"))
+			s.Release(time.Now(), errors.New("a failure that leaves the window as it is"))
 		}
 		if order[0] != "proof" || slices.Index(order, "seller's verification") > 2 || order[7] != "flood's verification" {
 			t.Errorf("got %q", order)
@@ -58,11 +63,11 @@ func TestWindowShrinksForASlowNodeAndRecovers(t *testing.T) {
 			time.Sleep(time.Millisecond)
 			began, calls := time.Now(), int(s.window)
 			for range calls {
-				_ = s.acquire(t.Context(), began)
+				_ = s.Acquire(t.Context(), began)
 			}
 			time.Sleep(takes)
 			for range calls {
-				s.release(began, nil)
+				s.Release(began, nil)
 			}
 		}
 		if round(2 * slowCall); s.window != maxWindow/2 {
@@ -83,14 +88,50 @@ func TestWindowShrinksForASlowNodeAndRecovers(t *testing.T) {
 	})
 }
 
-func TestRetryAfterIsSecondsOrADate(t *testing.T) {
-	now := time.Unix(1_800_000_000, 0)
-	for header, want := range map[string]time.Duration{
-		"": 0, "soon": 0, "-1": 0, "2": 2 * time.Second, "999999": maxRetryAfter,
-		now.Add(7 * time.Second).UTC().Format(http.TimeFormat): 7 * time.Second, now.Add(-time.Hour).UTC().Format(http.TimeFormat): 0,
-	} {
-		if got := retryAfter(header, now); got != want {
-			t.Errorf("%q: got %v, want %v", header, got, want)
-		}
+func TestRateLimitDelaysCallsAndWastesFew(t *testing.T) {
+	t.Parallel()
+	s := sandboxtest.Start(t, sandboxtest.Manual)
+	client, err := NewClient(s.Passphrase(), s.URL)
+	if err != nil {
+		t.Fatal(err)
 	}
+	s.SetRateLimit(40)
+	var callers sync.WaitGroup
+	for range 160 {
+		callers.Go(func() {
+			if _, err := client.Health(t.Context()); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	callers.Wait()
+	if refused := s.Stats().Limited; refused == 0 || refused > 160 {
+		t.Errorf("160 calls drew %d refusals", refused)
+	}
+}
+
+func TestWaitingCallsLeaveAPausedNodeForAnother(t *testing.T) {
+	t.Parallel()
+	s := sandboxtest.Start(t, sandboxtest.Manual)
+	_, second := s.AddNode()
+	limited := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Retry-After", "30")
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
+	defer limited.Close()
+	client, err := NewClient(s.Passphrase(), limited.URL, second)
+	if err != nil {
+		t.Fatal(err)
+	}
+	ctx, cancel := context.WithTimeout(t.Context(), 25*time.Second) // ends before the pause does
+	defer cancel()
+	var callers sync.WaitGroup
+	for range 3 * maxWindow {
+		callers.Go(func() {
+			if _, err := client.Health(ctx); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	callers.Wait()
 }
