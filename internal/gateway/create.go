@@ -179,7 +179,7 @@ func (g *Gateway) admit(ctx context.Context, o *order, caller string) error {
 	if wait := g.callers.Take(caller, ratelimit.PerMinute(g.Shop.ratePerMinute), 1, time.Now()); wait > 0 {
 		return problem(jobapi.CodeRateLimited, "Nothing was charged.").retryAfter(wait)
 	}
-	err := o.inputs.Validate(ctx, o.input)
+	err := o.schemas.Validate(ctx, "input", o.InputSchema, o.input)
 	if err == nil {
 		_, err = o.upstream.target(o.input)
 	}

@@ -84,7 +84,7 @@ func TestQ2NothingIsSoldWhileTheAPIIsOutOfReach(t *testing.T) {
 	t.Parallel()
 	schemas := schemacheck.New()
 	defer schemas.Close()
-	s := &service{inputs: schemas.Own("input", []byte(`{}`)), upstream: &upstream{method: http.MethodPost, url: "http://api.invalid", header: http.Header{}}}
+	s := &service{schemas: schemas, Service: jobapi.Service{InputSchema: []byte(`{}`)}, upstream: &upstream{method: http.MethodPost, url: "http://api.invalid", header: http.Header{}}}
 	s.ExpectedDurationSeconds, s.Capacity = 1, &jobapi.Capacity{Concurrency: 2}
 	synctest.Test(t, func(t *testing.T) {
 		g := &Gateway{Config: Config{Shop: &Shop{}}, callers: ratelimit.New(), ledgers: ledgerwatch.NewFollower(nil)}

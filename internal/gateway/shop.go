@@ -45,12 +45,12 @@ type Shop struct {
 
 type service struct {
 	jobapi.Service
-	price           *big.Int
-	requirements    x402.Requirements
-	challenge       challenge
-	inputs, outputs *schemacheck.OwnSchema
-	upstream        *upstream
-	timeout         time.Duration
+	price        *big.Int
+	requirements x402.Requirements
+	challenge    challenge
+	schemas      *schemacheck.Checker
+	upstream     *upstream
+	timeout      time.Duration
 }
 
 // A loader turns a file into a shop.
@@ -99,8 +99,7 @@ func Load(ctx context.Context, schemas *schemacheck.Checker, text string, getenv
 	for i, described := range l.Manifest.Services {
 		s := l.services[described.Name]
 		s.requirements = l.Manifest.Requirements(&s.Service)
-		// A flood of slow inputs must not hold up the outputs of paid jobs.
-		s.inputs, s.outputs = schemas.Own("input", s.InputSchema), schemas.Own("output", s.OutputSchema)
+		s.schemas = schemas
 		if s.upstream.exampleURL, err = s.upstream.target(s.Examples[0].Input); err != nil {
 			l.tables[i].report("upstream", "example_input cannot fill it in: %v", err)
 		}

@@ -59,10 +59,11 @@ func (g *Gateway) attempt(ctx context.Context, r *run) (output []byte, timedOut 
 }
 
 // checkOutput gives the job its output if that fits the schema, and fails it if not [S1].
+// Outputs have a lane of their own, so that a flood of slow inputs cannot hold up paid jobs.
 func (r *run) checkOutput(ctx context.Context, output jsontext.Value) error {
 	var err error
 	_ = poll(ctx, every(time.Second), func() bool { // if ctx ends, err stays ErrBusy
-		err = r.queue.outputs.Validate(ctx, output)
+		err = r.queue.schemas.Validate(ctx, "output", r.queue.OutputSchema, output)
 		return !errors.Is(err, schemacheck.ErrBusy)
 	})
 	if failure, ok := errors.AsType[*schemacheck.Failure](err); ok {

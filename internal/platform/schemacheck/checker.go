@@ -3,7 +3,7 @@
 // A few hundred bytes of schema can keep a validator busy for hours, and the
 // validator cannot be cancelled. So a check that could be slow runs in a child
 // process of our own binary, which ends itself once the check has used its
-// budget. The budget is CPU time: a busy machine makes a check late, never wrong.
+// budget. The budget is CPU time, so a busy machine delays a verdict but does not change it.
 //
 // A program that uses the package calls [ServeIfChild] first thing in main.
 package schemacheck
@@ -27,9 +27,9 @@ const (
 	Budget = 250 * time.Millisecond
 
 	cachedVerdicts = 8192
-	// timeoutMemory is how long an overrun is remembered. It is the only
-	// verdict that depends on the machine, so it is not kept for good.
-	timeoutMemory = time.Minute
+	// timeoutTTL is how long a Timeout verdict is cached. It is the only
+	// verdict that depends on the machine, so it is the only one that expires.
+	timeoutTTL = time.Minute
 )
 
 // ErrBusy means that no verdict was reached. It says nothing about the
@@ -82,12 +82,12 @@ func fail(kind Kind, pointer, message string) *Failure {
 
 // A Checker runs checks and remembers their verdicts by digest.
 //
-// Each check names a lane, such as its network. A lane has its own children
-// and its own queue, so a backlog in one never delays another.
+// Each check names a lane, such as its network. A lane is a queue with its own
+// child processes, so a backlog in one lane never delays another.
 type Checker struct {
-	verdicts *lru.Cache[[sha256.Size]byte, verdict]
-	running  singleflight.Group
-	patience time.Duration
+	verdicts    *lru.Cache[[sha256.Size]byte, verdict]
+	running     singleflight.Group
+	waitTimeout time.Duration
 
 	mu     sync.Mutex
 	lanes  map[string]*lane
@@ -102,7 +102,7 @@ type verdict struct {
 // New returns a Checker. It starts no process until a check needs one.
 func New() *Checker {
 	verdicts, _ := lru.New[[sha256.Size]byte, verdict](cachedVerdicts) // fails only for a size below 1
-	return &Checker{verdicts: verdicts, patience: defaultPatience, lanes: map[string]*lane{}}
+	return &Checker{verdicts: verdicts, waitTimeout: defaultWaitTimeout, lanes: map[string]*lane{}}
 }
 
 // Close ends the children. New checks then return [ErrBusy].
@@ -123,8 +123,8 @@ func (c *Checker) Check(ctx context.Context, lane string, schema, info []byte) e
 	return c.run(ctx, lane, request{Schema: schema, Document: info, Bazaar: true})
 }
 
-// Validate judges a document of any size by JSON Schema 2020-12. With a nil
-// document it judges the schema alone. Its errors are those of [Checker.Check].
+// Validate checks a document of any size against a JSON Schema 2020-12. With a nil
+// document it checks only the schema. Its errors are those of [Checker.Check].
 func (c *Checker) Validate(ctx context.Context, lane string, schema, document []byte) error {
 	return c.run(ctx, lane, request{Schema: schema, Document: document, SchemaOnly: document == nil})
 }
@@ -166,7 +166,7 @@ func (c *Checker) judge(laneName string, req request) (*Failure, error) {
 	}
 	l := c.lanes[laneName]
 	if l == nil {
-		l = newLane(c.patience)
+		l = newLane(c.waitTimeout)
 		c.lanes[laneName] = l
 	}
 	c.mu.Unlock()
@@ -174,7 +174,7 @@ func (c *Checker) judge(laneName string, req request) (*Failure, error) {
 }
 
 func (v verdict) stale(now time.Time) bool {
-	return v.failure != nil && v.failure.Kind == Timeout && now.Sub(v.at) > timeoutMemory
+	return v.failure != nil && v.failure.Kind == Timeout && now.Sub(v.at) > timeoutTTL
 }
 
 func (v verdict) err() error {
@@ -184,14 +184,14 @@ func (v verdict) err() error {
 	return v.failure
 }
 
-// A request is what a child is asked.
+// A request is one check, as it is sent to a child process.
 type request struct {
 	Schema, Document []byte
 	SchemaOnly       bool
 	Bazaar           bool // follow the stock packages where they depart from JSON Schema
 }
 
-// A reply is what it answers.
+// A reply is a child process's answer to a request.
 type reply struct {
 	Failure *Failure
 }

@@ -139,9 +139,9 @@ func TestVerdictsNeedNoChildTheSecondTime(t *testing.T) {
 func TestOneLaneDoesNotDelayAnother(t *testing.T) {
 	t.Parallel()
 	c := newChecker(t)
-	testnet := newLane(defaultPatience)
+	testnet := newLane(defaultWaitTimeout)
 	c.lanes["testnet"] = testnet
-	testnet.turns.TryAcquire(childrenPerLane)
+	testnet.slots.TryAcquire(childrenPerLane)
 
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()

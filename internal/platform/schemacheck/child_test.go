@@ -47,11 +47,11 @@ func TestAChildThatNeverAnswersMeansBusy(t *testing.T) {
 		t.Fatal(err)
 	}
 	schema, info := []byte(doubling(2)), []byte(`{}`)
-	c.lanes["testnet"].patience = time.Millisecond
+	c.lanes["testnet"].waitTimeout = time.Millisecond
 	if err := c.Check(t.Context(), "testnet", schema, info); !errors.Is(err, ErrBusy) {
 		t.Fatalf("got %v, want ErrBusy", err)
 	}
-	c.lanes["testnet"].patience = defaultPatience
+	c.lanes["testnet"].waitTimeout = defaultWaitTimeout
 	if err := c.Check(t.Context(), "testnet", schema, info); err != nil {
 		t.Errorf("the next try: %v", err)
 	}
@@ -60,7 +60,7 @@ func TestAChildThatNeverAnswersMeansBusy(t *testing.T) {
 func TestWaitingChecksHoldBoundedMemory(t *testing.T) {
 	t.Parallel()
 	l := newLane(time.Minute)
-	l.turns.TryAcquire(childrenPerLane)
+	l.slots.TryAcquire(childrenPerLane)
 	const documents = 100 // of 1 MiB
 	document, ended := make([]byte, 1<<20), make(chan error, documents)
 	for range documents {

@@ -22,25 +22,25 @@ const (
 )
 
 // explain turns the library's error into problems that name their field.
-func explain(blame Kind, err error) *Failure {
+func explain(failed Kind, err error) *Failure {
 	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
 		err = invalid.Err
 	}
 	if tree, ok := errors.AsType[*jsonschema.ValidationError](err); ok {
-		return &Failure{Kind: blame, Problems: firstProblems(leaves(tree, nil))}
+		return &Failure{Kind: failed, Problems: firstProblems(leaves(tree, nil))}
 	}
 	if number, ok := errors.AsType[*json.SemanticError](err); ok {
-		return fail(blame, clip(string(number.JSONPointer)), "the number is too large for a double")
+		return fail(failed, clip(string(number.JSONPointer)), "the number is too large for a double")
 	}
 	if missing, ok := errors.AsType[*jsonschema.JSONPointerNotFoundError](err); ok {
-		return fail(blame, "", fmt.Sprintf(
+		return fail(failed, "", fmt.Sprintf(
 			"$ref %q points at nothing; references start from the outermost schema, so inline the definition or give its full path",
 			clip(strings.TrimPrefix(missing.URL, schemaURL))))
 	}
-	return fail(blame, "", clip(strings.ReplaceAll(err.Error(), schemaURL, "")))
+	return fail(failed, "", clip(strings.ReplaceAll(err.Error(), schemaURL, "")))
 }
 
-// A leaf is a fault that has not been put into words, which can take long.
+// A leaf is one validation error. Formatting its message can be slow, so that is done only for those that are reported.
 type leaf struct {
 	pointer string
 	fault   jsonschema.ErrorKind
@@ -64,7 +64,7 @@ func leaves(tree *jsonschema.ValidationError, found []leaf) []leaf {
 	return found
 }
 
-// firstProblems sorts, since the library walks maps, and its order changes from run to run.
+// firstProblems returns the first maxProblems in sorted order. The library iterates over maps, so its own order varies.
 func firstProblems(found []leaf) []Problem {
 	slices.SortFunc(found, func(a, b leaf) int { return strings.Compare(a.pointer, b.pointer) })
 	printer, problems := message.NewPrinter(language.English), map[Problem]bool{}

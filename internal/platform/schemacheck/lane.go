@@ -16,35 +16,35 @@ import (
 const (
 	// childrenPerLane lets good schemas pass one that is using up its budget.
 	childrenPerLane = 2
-	// queuePerLane bounds the memory held by checks that wait for a child. A
-	// check takes one place, and one more for each placeBytes of its document.
+	// queuePerLane bounds the memory held by checks that wait for a child. A check
+	// takes one place in the queue, and one more for each placeBytes of its document.
 	queuePerLane = 1024
 	placeBytes   = 64 << 10
-	// defaultPatience is how long, by the clock, a check waits for a child
+	// defaultWaitTimeout is how long, in wall-clock time, a check waits for a child
 	// and then for its answer.
-	defaultPatience = 15 * time.Second
-	// idleLife is how long a child is kept for the next check.
-	idleLife = time.Minute
+	defaultWaitTimeout = 15 * time.Second
+	// idleTimeout is how long a child is kept for the next check.
+	idleTimeout = time.Minute
 )
 
-// A lane is a few children and the checks waiting for them.
+// A lane is a few child processes and the checks waiting for them.
 type lane struct {
-	patience     time.Duration
-	queue, turns *semaphore.Weighted
-	life         context.Context // its end kills every child
+	waitTimeout  time.Duration
+	queue, slots *semaphore.Weighted
+	ctx          context.Context // cancelling it kills every child
 	close        context.CancelFunc
 
 	mu   sync.Mutex
 	idle []*child
 }
 
-func newLane(patience time.Duration) *lane {
+func newLane(waitTimeout time.Duration) *lane {
 	l := &lane{
-		patience: patience,
-		queue:    semaphore.NewWeighted(queuePerLane),
-		turns:    semaphore.NewWeighted(childrenPerLane),
+		waitTimeout: waitTimeout,
+		queue:       semaphore.NewWeighted(queuePerLane),
+		slots:       semaphore.NewWeighted(childrenPerLane),
 	}
-	l.life, l.close = context.WithCancel(context.Background())
+	l.ctx, l.close = context.WithCancel(context.Background())
 	return l
 }
 
@@ -54,27 +54,27 @@ func (l *lane) ask(req request) (*Failure, error) {
 		return nil, ErrBusy
 	}
 	defer l.queue.Release(places)
-	waiting, cancel := context.WithTimeout(l.life, l.patience)
+	waiting, cancel := context.WithTimeout(l.ctx, l.waitTimeout)
 	defer cancel()
-	if l.turns.Acquire(waiting, 1) != nil {
+	if l.slots.Acquire(waiting, 1) != nil {
 		return nil, ErrBusy
 	}
-	defer l.turns.Release(1)
+	defer l.slots.Release(1)
 
-	if isLight(weighSchema(req.Schema), req.Document) {
-		return judgeOnce(req), nil
+	if isCheap(weighSchema(req.Schema), req.Document) {
+		return compileAndValidate(req), nil
 	}
 	return l.askChild(waiting, req)
 }
 
 func (l *lane) askChild(waiting context.Context, req request) (*Failure, error) {
 	for {
-		c, warm, err := l.take()
+		c, reused, err := l.take()
 		if err != nil {
 			slog.Error("cannot start a schema validator", "error", err)
 			return nil, ErrBusy
 		}
-		failure, err := c.ask(req, l.patience)
+		failure, err := c.ask(req, l.waitTimeout)
 		switch {
 		case err == nil && (failure == nil || failure.Kind != Timeout):
 			l.mu.Lock()
@@ -86,8 +86,8 @@ func (l *lane) askChild(waiting context.Context, req request) (*Failure, error) 
 			return failure, nil
 		}
 		c.end()
-		// A warm child may have ended while idle; the next gets a try.
-		if !warm || waiting.Err() != nil {
+		// A reused child may have exited while it was idle, so try another.
+		if !reused || waiting.Err() != nil {
 			slog.Warn("a schema validator gave no answer", "error", err)
 			return nil, ErrBusy
 		}
@@ -95,7 +95,7 @@ func (l *lane) askChild(waiting context.Context, req request) (*Failure, error) 
 }
 
 // take returns the child used last, so that a quiet lane needs only one.
-func (l *lane) take() (c *child, warm bool, err error) {
+func (l *lane) take() (c *child, reused bool, err error) {
 	l.mu.Lock()
 	if last := len(l.idle) - 1; last >= 0 {
 		c, l.idle = l.idle[last], l.idle[:last]
@@ -104,7 +104,7 @@ func (l *lane) take() (c *child, warm bool, err error) {
 	if c != nil {
 		return c, true, nil
 	}
-	c, err = startChild(l.life)
+	c, err = startChild(l.ctx)
 	return c, false, err
 }
 
@@ -145,14 +145,14 @@ func startChild(ctx context.Context) (*child, error) {
 	// Wait closes the pipes, so it must not run before the last reply is read.
 	context.AfterFunc(ctx, func() { _ = cmd.Wait() })
 	return &child{
-		process: cmd.Process, end: end, deadline: time.AfterFunc(idleLife, end),
+		process: cmd.Process, end: end, deadline: time.AfterFunc(idleTimeout, end),
 		requests: gob.NewEncoder(stdin), replies: gob.NewDecoder(stdout),
 	}, nil
 }
 
-func (c *child) ask(req request, patience time.Duration) (*Failure, error) {
-	c.deadline.Reset(patience + req.budget())
-	defer c.deadline.Reset(idleLife)
+func (c *child) ask(req request, waitTimeout time.Duration) (*Failure, error) {
+	c.deadline.Reset(waitTimeout + req.budget())
+	defer c.deadline.Reset(idleTimeout)
 	if err := c.requests.Encode(req); err != nil {
 		return nil, fmt.Errorf("write to process %d: %w", c.process.Pid, err)
 	}

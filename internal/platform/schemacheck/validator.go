@@ -16,7 +16,7 @@ const (
 	compiledSchemas = 64
 )
 
-// A validator is the part of a child that judges.
+// A validator runs the checks inside a child process, and caches the schemas that it has compiled.
 type validator struct {
 	compiled *lru.Cache[string, *jsonschema.Schema]
 }
@@ -27,14 +27,14 @@ func newValidator() *validator {
 }
 
 func (v *validator) judge(req request) *Failure {
-	// A Bazaar schema comes with one document, whose verdict the parent keeps.
+	// A Bazaar schema is used with only one document, and the parent caches that verdict, so the compiled schema is not kept.
 	if req.Bazaar || req.SchemaOnly {
-		return judgeOnce(req)
+		return compileAndValidate(req)
 	}
 	schema, ok := v.compiled.Get(string(req.Schema))
 	if !ok {
 		var failure *Failure
-		if schema, failure = compile(req.Schema, false, compilePattern); failure != nil {
+		if schema, failure = compile(req.Schema, false); failure != nil {
 			return failure
 		}
 		v.compiled.Add(string(req.Schema), schema)
@@ -42,22 +42,22 @@ func (v *validator) judge(req request) *Failure {
 	return validate(schema, req.Document)
 }
 
-func judgeOnce(req request) *Failure {
-	schema, failure := compile(req.Schema, req.Bazaar, compilePattern)
+func compileAndValidate(req request) *Failure {
+	schema, failure := compile(req.Schema, req.Bazaar)
 	if failure != nil || req.SchemaOnly {
 		return failure
 	}
 	return validate(schema, req.Document)
 }
 
-func blamePanic(blame Kind, failure **Failure) {
+func recoverAs(failed Kind, failure **Failure) {
 	if cause := recover(); cause != nil {
-		*failure = fail(blame, "", clip(fmt.Sprintf("it cannot be evaluated: %v", cause)))
+		*failure = fail(failed, "", clip(fmt.Sprintf("it cannot be evaluated: %v", cause)))
 	}
 }
 
 func validate(schema *jsonschema.Schema, text []byte) (failure *Failure) {
-	defer blamePanic(DocumentInvalid, &failure)
+	defer recoverAs(DocumentInvalid, &failure)
 	document, err := decode(text)
 	if err == nil {
 		err = schema.Validate(document)
@@ -75,8 +75,8 @@ func decode(text []byte) (value any, err error) {
 	return value, err
 }
 
-func compile(text []byte, bazaar bool, patterns jsonschema.RegexpEngine) (schema *jsonschema.Schema, failure *Failure) {
-	defer blamePanic(SchemaInvalid, &failure)
+func compile(text []byte, bazaar bool) (schema *jsonschema.Schema, failure *Failure) {
+	defer recoverAs(SchemaInvalid, &failure)
 	document, err := decode(text)
 	if err != nil {
 		return nil, explain(SchemaInvalid, err)
@@ -84,7 +84,7 @@ func compile(text []byte, bazaar bool, patterns jsonschema.RegexpEngine) (schema
 	compiler := jsonschema.NewCompiler()
 	compiler.DefaultDraft(jsonschema.Draft2020)
 	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // the default reads files
-	compiler.UseRegexpEngine(patterns)
+	compiler.UseRegexpEngine(compilePattern)
 	if bazaar {
 		followStock(compiler, document)
 	}

@@ -26,8 +26,8 @@ func TestOnlyChecksThatCannotBeSlowRunInProcess(t *testing.T) {
 		{plain, `{"a":1e300}`, false},
 		{plain, `{"a":1` + strings.Repeat("0", 300) + `}`, false},
 		{`{"multipleOf":1E-300}`, `1`, false},
-		{plain, sized(lightBytes + 1), false},
-		{`{"allOf":` + list("{}", lightSchemaValues) + `}`, `1`, false},
+		{plain, sized(maxCheapBytes + 1), false},
+		{`{"allOf":` + list("{}", maxCheapSchemaValues) + `}`, `1`, false},
 		{`{"allOf":` + list("{}", 200) + `}`, list("1", 200), false},
 		{`{"pattern" : "a"}`, `"b"`, false},
 		{`{"\u0075niqueItems":true}`, `[1,1]`, false},
@@ -37,7 +37,7 @@ func TestOnlyChecksThatCannotBeSlowRunInProcess(t *testing.T) {
 	} {
 		schema, document := []byte(tt.schema), []byte(tt.document)
 		c := newChecker(t)
-		got, want := c.Validate(t.Context(), "input", schema, document), verdict{failure: judgeOnce(request{Schema: schema, Document: document})}.err()
+		got, want := c.Validate(t.Context(), "input", schema, document), verdict{failure: compileAndValidate(request{Schema: schema, Document: document})}.err()
 		if inProcess := !usedChild(c); inProcess != tt.inProcess || fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Errorf("%.60s with %.20s: got %v, in process: %v; want %v", tt.schema, tt.document, got, inProcess, want)
 		}
@@ -52,23 +52,23 @@ func BenchmarkSlowestLightChecks(b *testing.B) {
 	const long = "0.123456789012345678"
 	each := func(subschema string, count int) string { return `{"items":{"allOf":` + list(subschema, count) + `}}` }
 	for name, check := range map[string][2]string{
-		"subschemas": {`{"allOf":` + list("{}", lightSchemaValues-2) + `}`, `1`},
-		"bad ones":   {`{"allOf":` + list(`{"type":1}`, lightSchemaValues/2-2) + `}`, `1`},
+		"subschemas": {`{"allOf":` + list("{}", maxCheapSchemaValues-2) + `}`, `1`},
+		"bad ones":   {`{"allOf":` + list(`{"type":1}`, maxCheapSchemaValues/2-2) + `}`, `1`},
 		"failures":   {each("false", 125), list("1", 127)},
 		"arithmetic": {each(`{"multipleOf":`+long+`}`, 62), list("9876543210.123456789", 127)},
 		"enum":       {`{"items":{"enum":` + list(long, 125) + `}}`, list("9876543210.123456789", 127)},
-		"lengths":    {`{"allOf":` + list(`{"maxLength":1}`, 250) + `}`, `"` + strings.Repeat("é", lightBytes/2-1) + `"`},
+		"lengths":    {`{"allOf":` + list(`{"maxLength":1}`, 250) + `}`, `"` + strings.Repeat("é", maxCheapBytes/2-1) + `"`},
 		"quotations": {`{"items":{"enum":["` + strings.Repeat("x", 6000) + `"]}}`, list("1", 3000)},
 		"depth":      {`{"allOf":` + list(strings.Repeat(`{"not":`, 30)+"1"+strings.Repeat("}", 30), 16) + `}`, `1`},
 	} {
 		b.Run(name, func(b *testing.B) {
 			req := request{Schema: []byte(check[0]), Document: []byte(check[1])}
-			if !isLight(weighSchema(req.Schema), req.Document) {
+			if !isCheap(weighSchema(req.Schema), req.Document) {
 				b.Fatal("the check is not light")
 			}
 			b.ReportAllocs()
 			for b.Loop() {
-				_ = judgeOnce(req)
+				_ = compileAndValidate(req)
 			}
 		})
 	}
