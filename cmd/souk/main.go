@@ -5,7 +5,6 @@ import (
 	"github.com/alecthomas/kong"
 
 	"github.com/souk402/souk/internal/cli"
-	"github.com/souk402/souk/internal/platform/schemacheck"
 )
 
 type commands struct {
@@ -33,6 +32,5 @@ type commands struct {
 }
 
 func main() {
-	schemacheck.ServeIfChild()
 	cli.Main(new(commands))
 }

@@ -12,12 +12,10 @@ import (
 	"github.com/souk402/souk/docs"
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
-	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/setting"
 )
 
 func TestMain(m *testing.M) {
-	schemacheck.ServeIfChild()
 	pgtest.Main(m)
 }
 

@@ -45,7 +45,6 @@ var Schemas = schemacheck.New()
 
 // Main runs a package's tests.
 func Main(m *testing.M) {
-	schemacheck.ServeIfChild()
 	defer Schemas.Close()
 	pgtest.Main(m)
 }

@@ -36,7 +36,6 @@ var Schemas = schemacheck.New()
 
 // Main is the TestMain of a package that uses this one.
 func Main(m *testing.M) {
-	schemacheck.ServeIfChild()
 	slog.SetLogLoggerLevel(slog.LevelError)
 	serveIfGateway()
 	pgtest.Main(m)

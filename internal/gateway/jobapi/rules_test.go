@@ -6,7 +6,6 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -18,11 +17,6 @@ import (
 )
 
 var schemas = schemacheck.New()
-
-func TestMain(m *testing.M) {
-	schemacheck.ServeIfChild()
-	os.Exit(m.Run())
-}
 
 const (
 	at      = "https://shop.example" + ManifestPath

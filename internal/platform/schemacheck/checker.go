@@ -4,8 +4,6 @@
 // validator cannot be cancelled. So a check that could be slow runs in a child
 // process of our own binary, which ends itself once the check has used its
 // budget. The budget is CPU time, so a busy machine delays a verdict but does not change it.
-//
-// A program that uses the package calls [ServeIfChild] first thing in main.
 package schemacheck
 
 import (

@@ -10,11 +10,6 @@ import (
 	"testing"
 )
 
-func TestMain(m *testing.M) {
-	ServeIfChild()
-	os.Exit(m.Run())
-}
-
 func newChecker(t *testing.T) *Checker {
 	t.Helper()
 	c := New()

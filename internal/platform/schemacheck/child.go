@@ -18,12 +18,16 @@ const (
 	heavyCheck = 50 * time.Millisecond
 )
 
-// ServeIfChild returns at once, unless a [Checker] started this process. Then
-// it answers checks, and exits when its parent does.
-func ServeIfChild() {
-	if os.Getenv(childVariable) == "" {
-		return
+// A process that a [Checker] started serves checks from here, and never reaches main.
+// So any program or test that imports the package can be its own child.
+func init() {
+	if os.Getenv(childVariable) != "" {
+		serve()
 	}
+}
+
+// serve answers checks, and exits when the parent does.
+func serve() {
 	// Ctrl-C reaches the whole process group, and the parent needs us while it drains.
 	signal.Ignore(os.Interrupt, syscall.SIGTERM)
 	requests, replies := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)

@@ -118,9 +118,6 @@ type child struct {
 }
 
 func startChild(ctx context.Context) (*child, error) {
-	if os.Getenv(childVariable) != "" {
-		return nil, fmt.Errorf("%s is set: main must call ServeIfChild first", childVariable)
-	}
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
