@@ -12,6 +12,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -29,7 +30,7 @@ const (
 type Block struct {
 	Scope  Scope  `json:"scope"`
 	Target string `json:"target"`
-	// Reason is written in each listing's history, where it is public for good.
+	// Reason is written in each listing's history, where it is public permanently.
 	Reason    string    `json:"reason,omitzero"`
 	CreatedAt time.Time `json:"createdAt,omitzero"`
 }
@@ -48,13 +49,13 @@ func ParseBlock(text string) (Block, error) {
 	if id, err := uuid.Parse(text); err == nil {
 		return Block{Scope: ScopeListing, Target: id.String()}, nil
 	}
-	if owner, err := ownerOf(text); err == nil {
+	if owner, err := rules.OwnerOf(text); err == nil {
 		return Block{Scope: ScopeAccount, Target: owner}, nil
 	}
 	if !strings.Contains(text, "://") {
 		text = "https://" + strings.TrimPrefix(text, "*.")
 	}
-	location, err := Locate(text)
+	location, err := rules.Locate(text)
 	switch {
 	case err != nil || !strings.ContainsAny(location.Host, ".:") && !location.Loopback():
 		return Block{}, fmt.Errorf("not a listing's id, not a host such as example.com, and %w", stellar.ErrAddress)
@@ -65,7 +66,8 @@ func ParseBlock(text string) (Block, error) {
 }
 
 // covers holds the SQL condition under which a block of each scope applies to the listing l.
-// Each is served by an index. A host's subdomains lie between it and the next key, since / follows the dot.
+// Each is served by an index. Hosts are indexed in reverse, so a host and its subdomains are
+// the keys from "moc.elpmaxe." up to "moc.elpmaxe/", since the slash follows the dot in ASCII.
 var covers = map[Scope]string{
 	ScopeListing: `l.id = $1::uuid`,
 	ScopeAccount: `l.owner = $1`,
@@ -87,24 +89,24 @@ func queueIsBlocked(batch *pgx.Batch, host, account string, identity []byte, blo
 
 // Blocked reports whether blocks would keep an offer out of the catalog, whichever of its accounts were paid.
 func (c *Catalog) Blocked(ctx context.Context, offered Content) (bool, error) {
-	location, err := Locate(offered.Resource)
+	location, err := rules.Locate(offered.Resource)
 	if err != nil {
 		return false, err
 	}
 	var batch pgx.Batch
 	blocked := make([]bool, len(offered.Accepts))
 	for i, option := range offered.Accepts {
-		owner, _ := ownerOf(option.PayTo) // an offer has only well-formed options
+		owner, _ := rules.OwnerOf(option.PayTo) // an offer has only well-formed options
 		queueIsBlocked(&batch, location.Host, owner, Identity(option.Network, offered, owner), &blocked[i])
 	}
 	err = c.pool.SendBatch(ctx, &batch).Close()
 	return !slices.Contains(blocked, false), err
 }
 
-// Block keeps out all that the block covers, then withdraws each such listing and withholds its content in all
-// its versions. It returns the listings it withdrew. If it fails part of the way, calling it again does the rest.
+// Block stores a block, which keeps new listings out. It then withdraws each listing that the block covers, withholds the
+// content of all its versions, and returns their ids. If it fails part of the way, calling it again does the rest.
 func (c *Catalog) Block(ctx context.Context, block Block) (withdrawn []uuid.UUID, _ error) {
-	if err := c.inRound(ctx, func(r *round) error { return r.addBlock(ctx, block) }); err != nil {
+	if err := c.transact(ctx, func(tx *catalogTx) error { return tx.addBlock(ctx, block) }); err != nil {
 		return nil, err
 	}
 	rows, _ := c.pool.Query(ctx, `SELECT id FROM listings l WHERE `+covers[block.Scope]+` AND NOT blocked ORDER BY id`, block.Target)
@@ -112,10 +114,11 @@ func (c *Catalog) Block(ctx context.Context, block Block) (withdrawn []uuid.UUID
 	if err != nil {
 		return nil, err
 	}
-	// A few at a time, since a sale of one that is locked holds up the sales behind it.
-	for some := range slices.Chunk(covered, stepsPerRound) {
-		err := c.inRound(ctx, func(r *round) error {
-			ids, err := r.changeAll(ctx, block.withdraw, `id = ANY ($2) AND NOT blocked AND `+covers[block.Scope]+`
+	// Few listings are locked at a time, because their sales have to wait meanwhile.
+	const perTransaction = 64
+	for some := range slices.Chunk(covered, perTransaction) {
+		err := c.transact(ctx, func(tx *catalogTx) error {
+			ids, err := tx.updateWhere(ctx, block.withdraw, `id = ANY ($2) AND NOT blocked AND `+covers[block.Scope]+`
 				AND EXISTS (SELECT FROM catalog_blocks WHERE (scope, target) = ($3, $4) FOR SHARE)`, block.Target, some, block.Scope, block.Target)
 			withdrawn = append(withdrawn, ids...)
 			return err
@@ -127,23 +130,24 @@ func (c *Catalog) Block(ctx context.Context, block Block) (withdrawn []uuid.UUID
 	return withdrawn, nil
 }
 
-// addBlock waits for the admissions under way, so that every listing which did not see the block exists by its end.
-func (r *round) addBlock(ctx context.Context, block Block) error {
+// addBlock stores the block and takes the admission locks. Once it commits, every new listing has either seen the block or been committed before it.
+func (tx *catalogTx) addBlock(ctx context.Context, block Block) error {
 	if block.Scope == ScopeListing {
-		if tag, err := r.tx.Exec(ctx, `SELECT FROM listings WHERE id = $1`, block.Target); err != nil || tag.RowsAffected() == 0 {
+		if tag, err := tx.Exec(ctx, `SELECT FROM listings WHERE id = $1`, block.Target); err != nil || tag.RowsAffected() == 0 {
 			return cmp.Or(err, ErrNotFound)
 		}
 	}
-	r.batch.Queue(`INSERT INTO catalog_blocks (scope, target, reason, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
-		block.Scope, block.Target, block.Reason, r.catalog.Now())
+	tx.batch.Queue(`INSERT INTO catalog_blocks (scope, target, reason, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
+		block.Scope, block.Target, block.Reason, tx.catalog.Now())
 	for _, network := range everyNetwork {
-		queueAdmissionLock(&r.batch, network.ID)
+		tx.batch.Queue(admissionLock, network.ID)
 	}
 	return nil
 }
 
 func (b Block) withdraw(e *entry, now time.Time) error {
-	// A squatter's unconfirmed listing must not shut out the resource's real seller. It is withheld already.
+	// A blocked account may have paid for a listing of someone else's resource. If that listing was never published,
+	// it is not marked as blocked, so that it can still pass to the real seller. Its content is withheld anyway.
 	e.blocked = b.Scope != ScopeAccount || !e.publishedAt.IsZero()
 	return e.takeDown(BlockedProblem(), b.Reason, now)
 }
@@ -153,21 +157,21 @@ func (b Block) withdraw(e *entry, now time.Time) error {
 func (c *Catalog) Unblock(ctx context.Context, block Block) (freed []uuid.UUID, _ error) {
 	free := func(e *entry, now time.Time) error {
 		if e.blocked = false; e.check != nil {
-			e.schedule.ask(aPayment, now)
+			e.schedule.request(aPayment, now)
 		}
 		return nil
 	}
-	err := c.inRound(ctx, func(r *round) error {
-		// A block added meanwhile would pass over the listings that are about to be freed.
-		if _, err := r.tx.Exec(ctx, `LOCK TABLE catalog_blocks IN SHARE ROW EXCLUSIVE MODE`); err != nil {
+	err := c.transact(ctx, func(tx *catalogTx) error {
+		// A block added meanwhile would skip the listings that are about to be freed, since they are still marked as blocked.
+		if _, err := tx.Exec(ctx, `LOCK TABLE catalog_blocks IN SHARE ROW EXCLUSIVE MODE`); err != nil {
 			return err
 		}
-		tag, err := r.tx.Exec(ctx, `DELETE FROM catalog_blocks WHERE scope = $1 AND target = $2`, block.Scope, block.Target)
+		tag, err := tx.Exec(ctx, `DELETE FROM catalog_blocks WHERE scope = $1 AND target = $2`, block.Scope, block.Target)
 		if err != nil || tag.RowsAffected() == 0 {
 			return cmp.Or(err, ErrNotBlocked)
 		}
 		// An account's block withdraws a listing that was never published without marking it.
-		freed, err = r.changeAll(ctx, free, covers[block.Scope]+` AND (blocked OR published_at IS NULL) AND `+uncovered, block.Target)
+		freed, err = tx.updateWhere(ctx, free, covers[block.Scope]+` AND (blocked OR published_at IS NULL) AND `+uncovered, block.Target)
 		return err
 	})
 	return freed, err
@@ -176,7 +180,7 @@ func (c *Catalog) Unblock(ctx context.Context, block Block) (freed []uuid.UUID, 
 // Blocks returns the blocks in force, oldest first.
 func (c *Catalog) Blocks(ctx context.Context) ([]Block, error) {
 	rows, _ := c.pool.Query(ctx, `SELECT scope, target, reason, created_at FROM catalog_blocks ORDER BY created_at`)
-	blocks, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Block])
+	blocks, err := pgx.CollectRows(rows, pgx.RowToStructByName[Block])
 	if err != nil {
 		return nil, fmt.Errorf("list blocks: %w", err)
 	}

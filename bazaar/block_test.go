@@ -39,7 +39,7 @@ func TestABlockedListingIsWithheldAndStaysBlocked(t *testing.T) {
 
 	expectCode(t, m.Buy(sold), "rejected", bazaar.CodeBlocked)
 	expectCode(t, m.Buy(sold.PaidTo(market.Account())), "rejected", bazaar.CodeBlocked)
-	m.ExpectRefusal("/discovery/resources/"+id.String()+"/recheck", nil, http.StatusConflict, origincheck.CodeNotCheckable)
+	m.ExpectRefusal("/discovery/resources/"+id.String()+"/recheck", nil, http.StatusConflict, bazaar.CodeNotCheckable)
 	m.Advance(2 * day)
 	listing := m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byQuarantine)
 	why := m.Records(id)[2].Evidence

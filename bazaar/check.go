@@ -2,14 +2,15 @@ package bazaar
 
 import (
 	"context"
-	"errors"
+	"net/http"
 	"slices"
 	"time"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/rules"
+	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -21,12 +22,12 @@ const (
 	// Waiting means that no check has ended yet, or that a quota holds the listing back.
 	Waiting   Result = "waiting"
 	Confirmed Result = "confirmed"
-	// Unreachable means that nothing was learned, for a reason that may pass.
+	// Unreachable means a failure that may be temporary, and is retried.
 	Unreachable Result = "unreachable"
 	Refused     Result = "refused"
 )
 
-// A Check tells a seller what came of the last origin check, and when the next one is.
+// A Check tells a seller the result of the last origin check, and when the next one is.
 type Check struct {
 	Result Result `json:"result"`
 	Problem
@@ -50,7 +51,7 @@ type Purpose int
 const (
 	// FirstCheck is of a new listing.
 	FirstCheck Purpose = iota
-	// Proposed follows a payment that told of a change, or paid someone else.
+	// Proposed follows a payment that differed from the listing, or paid another account.
 	Proposed
 	// Routine is a retry or a six-hourly check.
 	Routine
@@ -58,136 +59,144 @@ const (
 	Requested
 )
 
-// A Claim is one worker's right, for a minute, to check a listing.
-type Claim struct {
-	Listing uuid.UUID
-	Network string
-	Kind    Kind
+// An Attempt is an origin check that a worker has begun.
+type Attempt struct {
+	CheckArgs
+	Kind Kind
 	// Operation is the method, or the tool's name.
 	Operation string
 	Purpose   Purpose
-	// Sender is who sent the payment that the listing is charged to.
+	// Sender is the API key or client address whose share of the quotas the listing uses.
 	Sender x402.Sender
-	// Probes are all to be sent. The first is the listing's own.
+	// Probes are the requests to send: the listing's own, and then its fallbacks.
 	Probes []Probe
 
-	token uuid.UUID
-	// leads names the rows that Probes[1:] came from, and twins those that repeat Probes[0].
-	leads, twins [][]byte
-	// moreLeads reports that others have never been tried.
-	moreLeads bool
-	first     bool
-	owner     string
+	// fallbacks holds the digests of Probes[1:], and duplicates those of fallbacks that equal Probes[0].
+	fallbacks, duplicates [][]byte
+	// moreFallbacks reports that the listing has untried fallbacks beyond those.
+	moreFallbacks bool
+
+	requestedBy    requester
+	neverConfirmed bool
+	owner          string
 }
 
-// A Finding is what came of one probe.
-type Finding struct {
+// A ProbeResult is what an origin answered to one probe.
+type ProbeResult struct {
 	// Check is Confirmed if there is an Offer, whoever it pays.
 	Check Check
-	Offer *Offer
+	Offer *rules.Offer
 	// Digest is of the payment demand as it was received, if there was one.
 	Digest logformat.Hash
 	// NeededExample reports that the resource demanded payment only when sent the probe's example.
 	NeededExample bool
 }
 
-// ErrNoOrigin means that a listing cannot be checked: it is blocked, or is a tool under mcp://.
-var ErrNoOrigin = errors.New("the listing has no origin that is checked")
+func (r ProbeResult) unreachable() bool { return r.Check.Result == Unreachable }
 
-// Recheck asks for a check, and for the facts, on behalf of anyone.
+var errNoOrigin = &httpapi.Error{Status: http.StatusConflict, Code: CodeNotCheckable,
+	Reason: "The listing is blocked, or is a tool under mcp://, which names no server to ask."}
+
+// Recheck requests a check of a listing, and a new reading of its facts. Anyone may ask. A refusal is an *httpapi.Error.
 func (c *Catalog) Recheck(ctx context.Context, id uuid.UUID) error {
-	return c.changeByID(ctx, id, func(e *entry, now time.Time) error {
+	return APIError(c.update(ctx, id, func(e *entry, now time.Time) error {
 		if e.check == nil || e.blocked {
-			return ErrNoOrigin
+			return errNoOrigin
 		}
-		e.schedule.ask(anyone, now)
+		e.schedule.request(anyone, now)
 		return nil
+	}))
+}
+
+// updateForCheck is update for the worker of a check. It does nothing if that check has already ended or was cancelled.
+func (tx *catalogTx) updateForCheck(ctx context.Context, job CheckArgs, change func(*entry) error) error {
+	return tx.update(ctx, job.Listing, func(e *entry, _ time.Time) error {
+		if e.schedule.number != job.Number || e.schedule.dueAt.IsZero() {
+			return nil
+		}
+		return change(e)
 	})
 }
 
-// BeginCheck claims a listing's check. It returns nil if none is due, or another worker has it.
-func (c *Catalog) BeginCheck(ctx context.Context, job CheckArgs) (*Claim, error) {
-	var (
-		claim *Claim
-		leads []lead
-	)
-	err := c.lanes[job.Network].changes.do(ctx, &step{
-		id:   job.Listing,
-		read: func(batch *pgx.Batch) { queueReadLeads(batch, job.Listing, &leads) },
-		decide: func(_ context.Context, r *round, e *entry) error {
-			token := uuid.New()
-			if claim = nil; !e.schedule.begin(token, r.now) {
-				return nil
+// BeginCheck returns what the job's worker must send, or nil if the job is out of date.
+func (c *Catalog) BeginCheck(ctx context.Context, job CheckArgs) (*Attempt, error) {
+	var attempt *Attempt
+	err := c.transact(ctx, func(tx *catalogTx) error {
+		return tx.updateForCheck(ctx, job, func(e *entry) error {
+			// This check answers all the requests so far.
+			e.schedule.requestedAgainBy = nobody
+			attempt = &Attempt{
+				CheckArgs: job, Kind: e.kind, Operation: e.operation, Purpose: e.purpose(tx.now), Sender: e.sender, Probes: []Probe{e.probe},
+				requestedBy: e.schedule.requestedBy, neverConfirmed: e.confirmedAt.IsZero(), owner: e.owner,
 			}
-			claim = &Claim{
-				Listing: e.id, Network: e.network, Kind: e.kind, Operation: e.operation, Purpose: e.purpose(r.now), Sender: e.sender,
-				Probes: []Probe{e.probe}, token: token, first: e.confirmedAt.IsZero(), owner: e.owner,
-			}
-			claim.addLeads(leads)
-			return r.save(e)
-		},
+			return tx.loadFallbacks(ctx, attempt)
+		})
 	})
 	if err != nil {
 		return nil, err
 	}
-	return claim, nil
+	return attempt, nil
 }
 
 func (e *entry) purpose(now time.Time) Purpose {
 	switch s := e.schedule; {
 	case e.check.CheckedAt.IsZero():
 		return FirstCheck
-	case s.asked == aPayment:
+	case s.requestedBy == aPayment:
 		return Proposed
-	case s.onPlan(now):
+	case s.plannedCheckDue(now):
 		return Routine
 	default:
 		return Requested
 	}
 }
 
-// Postpone gives a claim back without spending a retry.
-func (c *Catalog) Postpone(ctx context.Context, claim *Claim, until time.Time) error {
-	return c.lanes[claim.Network].changes.do(ctx, &step{id: claim.Listing, decide: func(_ context.Context, r *round, e *entry) error {
-		if e.schedule.claim != claim.token {
+// PostponeCheck ends an attempt that could not be sent, without using up a retry.
+func (c *Catalog) PostponeCheck(ctx context.Context, a *Attempt, until time.Time) error {
+	return c.transact(ctx, func(tx *catalogTx) error {
+		return tx.updateForCheck(ctx, a.CheckArgs, func(e *entry) error {
+			e.schedule.postpone(until)
 			return nil
-		}
-		e.schedule.postpone(until)
-		return r.save(e)
-	}})
+		})
+	})
 }
 
-// FinishCheck applies the findings of the claim's first probes, of which there must be at least one.
-// Probes beyond them are left for another check.
-func (c *Catalog) FinishCheck(ctx context.Context, claim *Claim, findings []Finding) error {
-	named := payees{}
-	read := func(batch *pgx.Batch) { named.queueLoad(batch, claim.Listing, findings) }
-	decide := func(ctx context.Context, r *round, e *entry) (err error) {
-		if e.schedule.claim != claim.token {
-			return nil
+// FinishCheck applies the results of the attempt's probes, in their order. There must be
+// at least one result. If there are fewer results than probes, another check sends the rest.
+func (c *Catalog) FinishCheck(ctx context.Context, a *Attempt, results []ProbeResult) error {
+	mayTransfer := slices.ContainsFunc(results, func(r ProbeResult) bool { return r.Offer != nil && !slices.Contains(r.Offer.Owners(), a.owner) })
+	return c.transact(ctx, func(tx *catalogTx) error {
+		// A first confirmation counts against the quotas. A transfer needs the lock
+		// too, or a block of the new owner that is being added now would miss this listing.
+		if a.neverConfirmed || mayTransfer {
+			tx.batch.Queue(admissionLock, a.Network)
 		}
-		v, formerOwner := e.weigh(claim.Probes, findings, named), e.owner
-		if v.owner != "" && claim.first {
-			if v.heldUntil, err = r.mayConfirm(ctx, e, v.owner); err != nil {
-				return err
-			}
-		}
-		if err := e.apply(v, r.now); err != nil {
-			return err
-		}
-		if err := claim.settleLeads(&r.batch, e, v, findings, r.now); err != nil {
-			return err
-		}
-		e.schedule.end(r.now)
-		if err := r.save(e); err != nil {
-			return err
-		}
-		if e.owner != formerOwner {
-			queueHandOver(&r.batch, e)
-		}
-		return nil
+		return tx.updateForCheck(ctx, a.CheckArgs, func(e *entry) error { return tx.applyResults(ctx, a, e, results) })
+	})
+}
+
+func (tx *catalogTx) applyResults(ctx context.Context, a *Attempt, e *entry, results []ProbeResult) error {
+	named, err := loadPayees(ctx, tx, e.id, results)
+	if err != nil {
+		return err
 	}
-	// A new block waits for admissions. It would miss a listing that was passing to its account in any other way.
-	mayMove := slices.ContainsFunc(findings, func(f Finding) bool { return f.Offer != nil && !slices.Contains(f.Offer.owners(), claim.owner) })
-	return c.lanes[claim.Network].changes.do(ctx, &step{id: claim.Listing, admits: claim.first || mayMove, read: read, decide: decide})
+	v, formerOwner := e.choose(a.Probes, results, named), e.owner
+	if v.owner != "" && a.neverConfirmed {
+		if v.quotaFullUntil, err = tx.quotaFullUntil(ctx, e, v.owner); err != nil {
+			return err
+		}
+	}
+	if err := e.apply(v, a.requestedBy, tx.now); err != nil {
+		return err
+	}
+	if e.owner != formerOwner {
+		if err := tx.resetForNewOwner(ctx, e); err != nil {
+			return err
+		}
+	}
+	if err := tx.queueUpdateFallbacks(a, e, v, results); err != nil {
+		return err
+	}
+	e.schedule.end(tx.now)
+	return nil
 }

@@ -2,11 +2,9 @@ package bazaar
 
 import (
 	"context"
-	"fmt"
 	"slices"
 
 	"github.com/google/uuid"
-	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/bazaar/timeline"
@@ -28,7 +26,7 @@ func (r Report) OtherWarnings() []Problem {
 	return slices.DeleteFunc(slices.Clone(r.Warnings), func(warning Problem) bool { return warning == r.Problem })
 }
 
-// A Status says where a listing stands.
+// A Status is a summary of a listing for its seller.
 type Status struct {
 	ID       uuid.UUID `json:"id"`
 	Network  string    `json:"network"`
@@ -42,7 +40,7 @@ type Status struct {
 	Recheck *Forecast `json:"recheck,omitzero"`
 }
 
-// Status returns where the listing stands.
+// Status returns the summary of the listing.
 func (l Listing) Status() Status {
 	return Status{
 		ID: l.ID, Network: l.Network, Resource: l.Content.Resource, Method: l.Content.Method, ToolName: l.Content.ToolName,
@@ -69,29 +67,28 @@ type Forecast struct {
 	Changes []timeline.Change `json:"changes,omitempty"`
 }
 
-// Forecast weighs a dry run's finding as a check of the listing would. It returns nil if that would change nothing.
-func (c *Catalog) Forecast(ctx context.Context, l Listing, finding Finding) (*Forecast, error) {
-	if l.Check == nil || l.Check.Code == CodeBlocked || finding.Check.Result == Unreachable {
+// Forecast says what a check of the listing would do with a dry run's result. It returns nil if it would change nothing.
+func (c *Catalog) Forecast(ctx context.Context, l Listing, result ProbeResult) (*Forecast, error) {
+	if l.Check == nil || l.Check.Code == CodeBlocked || result.unreachable() {
 		return nil, nil
 	}
-	var batch pgx.Batch
-	named, findings := payees{}, []Finding{finding}
-	named.queueLoad(&batch, l.ID, findings)
-	if err := c.pool.SendBatch(ctx, &batch).Close(); err != nil {
-		return nil, fmt.Errorf("read the claimants of %s: %w", l.ID, err)
+	results := []ProbeResult{result}
+	named, err := loadPayees(ctx, c.pool, l.ID, results)
+	if err != nil {
+		return nil, err
 	}
-	e := entry{resource: l.Content.Resource, kind: l.Content.Kind, standing: standing{owner: l.Owner, state: l.State, trust: l.Trust}}
-	return forecast(l, e.weigh([]Probe{{}}, findings, named))
+	e := entry{resource: l.Content.Resource, kind: l.Content.Kind, snapshot: snapshot{owner: l.Owner, state: l.State, trust: l.Trust}}
+	return forecast(l, e.choose([]Probe{{}}, results, named))
 }
 
 func forecast(l Listing, v verdict) (*Forecast, error) {
 	found := l.Content
 	if v.owner != "" {
-		found = v.Offer.paying(v.owner)
+		found = v.Offer.ContentFor(v.owner)
 	} else if v.Offer != nil {
 		found = v.Offer.Content
 	}
-	changes, describedAlike, err := compare(l, found)
+	changes, sameDescription, err := compare(l, found)
 	switch {
 	case err != nil:
 		return nil, err
@@ -107,28 +104,28 @@ func forecast(l Listing, v verdict) (*Forecast, error) {
 		return &Forecast{WouldPublish, "The resource is in order, so a recheck will publish the listing if the hourly quotas allow.", changes}, nil
 	case len(changes) > 0:
 		return &Forecast{WouldUpdate, "The resource's terms differ from the listing's. A recheck will update the listing.", changes}, nil
-	case !describedAlike:
+	case !sameDescription:
 		return &Forecast{WouldUpdate, "The resource's description differs from the listing's. A recheck will update the listing.", nil}, nil
 	}
 	return nil, nil
 }
 
-// compare returns the changes that move money, and whether the rest is alike.
-func compare(l Listing, found Content) (changes []timeline.Change, describedAlike bool, err error) {
+// compare returns the changes to the payment options, and whether the rest of the content is the same.
+func compare(l Listing, found Content) (changes []timeline.Change, sameDescription bool, err error) {
 	if l.ContentWithheld {
 		return nil, false, nil
 	}
 	var (
-		sides [2]logformat.Version
-		gists [2]logformat.Hash
+		sides        [2]logformat.Version
+		fingerprints [2]logformat.Hash
 	)
 	for i, content := range []Content{l.Content, found} {
 		if sides[i].Content, err = logformat.Canonical(Content{Accepts: content.Accepts, OtherOptions: content.OtherOptions}); err != nil {
 			return nil, false, err
 		}
-		if gists[i], err = content.gist(); err != nil {
+		if fingerprints[i], err = content.Fingerprint(); err != nil {
 			return nil, false, err
 		}
 	}
-	return timeline.Diff(sides[0], sides[1]), gists[0] == gists[1], nil
+	return timeline.Diff(sides[0], sides[1]), fingerprints[0] == fingerprints[1], nil
 }

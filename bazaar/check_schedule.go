@@ -1,104 +1,81 @@
 package bazaar
 
-import (
-	"time"
-
-	"github.com/google/uuid"
-)
+import "time"
 
 const (
-	// claimPeriod is how long a check belongs to one worker, or waits for its job to start.
-	claimPeriod = time.Minute
 	// refreshPeriod is how often a published listing's origin and facts are read again.
 	refreshPeriod = 6 * time.Hour
-	// healingPeriod is how long a listing that was withdrawn is asked daily whether it is back.
-	healingPeriod = 30 * day
-	day           = 24 * time.Hour
+	// recoveryPeriod is how long a withdrawn listing is still checked daily, in case its origin comes back.
+	recoveryPeriod = 30 * day
+	day            = 24 * time.Hour
 )
 
 var checkRetries = []time.Duration{time.Minute, 5 * time.Minute, 30 * time.Minute, 2 * time.Hour, 12 * time.Hour}
 
-// An asker is who wants a check ahead of the plan. A higher one absorbs a lower.
-type asker int16
+// A requester is who asked for a check before the planned one. Of two requests, the higher is kept.
+type requester int16
 
 const (
-	nobody asker = iota
+	nobody requester = iota
 	anyone
 	aPayment
 )
 
-// A schedule says when a listing's origin is next asked, and by which worker.
+// A schedule says when a listing's origin is next checked.
 //
-// The row is the truth, and a River job only a nudge to look at it. So a lost or
-// doubled job does no harm, and a request can neither be absorbed by a job in
-// backoff nor spend one of its attempts.
+// River decides which worker runs a check. The times are kept here, and not in a scheduled
+// job, because a request must be able to run a check early without using up one of its retries.
 type schedule struct {
-	// plannedAt is the next retry or routine check, and failures counts the planned ones that failed in a row.
+	// number identifies the next check, or the one that is running. It is part of the job's arguments,
+	// which River keeps unique. So a check has one job, and a job or a result for an earlier check is ignored.
+	number int
+	// plannedAt is the next retry or routine check. failures counts the planned checks that failed in a row.
 	plannedAt time.Time
 	failures  int
-	// asked wants the next check, and again one more after the check now running.
-	asked, again asker
-	dueAt        time.Time
-	// claim names the running check. Until heldUntil, it or a queued job keeps the sweep away.
-	claim     uuid.UUID
-	heldUntil time.Time
+	// dueAt is when the next check may start: at plannedAt, at a request, or when the host's budget has room.
+	dueAt time.Time
+	// requestedBy is who asked for this check. requestedAgainBy is who asked since it began, and will get another.
+	requestedBy, requestedAgainBy requester
 
-	jobWanted bool
+	wantsJob bool
 }
 
-func (s *schedule) running() bool { return s.claim != uuid.Nil }
-
-// ask requests a check as soon as the host's budget allows.
-func (s *schedule) ask(by asker, now time.Time) {
-	switch {
-	case s.running():
-		s.again = max(s.again, by)
-	case by > s.asked:
-		s.asked, s.dueAt = by, now
-		if !s.heldUntil.After(now) {
-			s.heldUntil, s.jobWanted = now.Add(claimPeriod), true
-		}
+// request asks for a check as soon as the host's budget allows.
+func (s *schedule) request(by requester, now time.Time) {
+	s.requestedAgainBy = max(s.requestedAgainBy, by)
+	if by > s.requestedBy {
+		s.requestedBy, s.dueAt, s.wantsJob = by, now, true
 	}
 }
 
-// begin claims the check, if one is due and nobody else has it.
-func (s *schedule) begin(claim uuid.UUID, now time.Time) bool {
-	due := s.asked != nobody || !s.dueAt.IsZero() && !s.dueAt.After(now)
-	if !due || s.running() && s.heldUntil.After(now) {
-		return false
-	}
-	s.asked, s.again = max(s.asked, s.again), nobody
-	s.claim, s.heldUntil = claim, now.Add(claimPeriod)
-	return true
-}
+// postpone ends a check that could not be sent. It keeps the requests, and uses up no retry.
+func (s *schedule) postpone(until time.Time) { s.number, s.dueAt = s.number+1, until }
 
-// postpone gives the claim back with nothing learned and no retry spent.
-func (s *schedule) postpone(until time.Time) {
-	*s = schedule{plannedAt: s.plannedAt, failures: s.failures, asked: max(s.asked, s.again), dueAt: until}
-}
-
-// end releases the claim, and starts the check that was asked for meanwhile.
+// end finishes a check, and starts another if one was requested while it ran.
 func (s *schedule) end(now time.Time) {
-	again := s.again
-	*s = schedule{plannedAt: s.plannedAt, failures: s.failures, dueAt: s.plannedAt}
-	s.ask(again, now)
+	again := s.requestedAgainBy
+	*s = schedule{number: s.number + 1, plannedAt: s.plannedAt, failures: s.failures, dueAt: s.plannedAt}
+	s.request(again, now)
 }
 
-// onPlan reports whether the running check is the planned one.
-func (s *schedule) onPlan(now time.Time) bool {
+// cancel drops the plan, the requests, and the result of any check that is running.
+func (s *schedule) cancel() { *s = schedule{number: s.number + 1} }
+
+// plannedCheckDue reports whether the time of the planned check has come.
+func (s *schedule) plannedCheckDue(now time.Time) bool {
 	return !s.plannedAt.IsZero() && !s.plannedAt.After(now)
 }
 
-// counts reports whether the running check's failure moves the plan on. A payment
-// may start the retries, but only time can use them up: otherwise a few requests
-// during a short outage would withdraw a listing.
-func (s *schedule) counts(now time.Time) bool {
-	return s.onPlan(now) || s.asked == aPayment && s.failures == 0
+// failureCounts reports whether a failure of this check uses up a retry. A check that a payment
+// requested can start the retries, but only planned checks continue them. Otherwise a few
+// requests during a short outage would withdraw a listing.
+func (s *schedule) failureCounts(by requester, now time.Time) bool {
+	return s.plannedCheckDue(now) || by == aPayment && s.failures == 0
 }
 
 func (s *schedule) retriesLeft() bool { return s.failures < len(checkRetries) }
 
-// retry plans the next attempt: by the retry schedule, and daily once that is used up.
+// retry plans the next attempt: by checkRetries, and daily once those are used up.
 func (s *schedule) retry(now time.Time) {
 	wait := day
 	if s.retriesLeft() {
@@ -107,5 +84,5 @@ func (s *schedule) retry(now time.Time) {
 	s.plannedAt, s.failures = now.Add(wait), s.failures+1
 }
 
-// plan starts afresh, with the next check at the given time, or none if it is zero.
+// plan resets the retries, and plans the next check for the given time, or no check if that is zero.
 func (s *schedule) plan(at time.Time) { s.plannedAt, s.failures = at, 0 }

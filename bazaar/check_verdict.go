@@ -5,40 +5,42 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/rules"
 )
 
-// A verdict is the finding that decides a check.
+// A verdict is the probe result that decides a check.
 type verdict struct {
-	Finding
+	ProbeResult
 	probe Probe
-	// owner is whom the listing is published for, or empty if the finding does not support it.
+	// owner is the account for which the listing is confirmed, or empty if no result confirms it.
 	owner string
-	// heldUntil is set when a quota keeps the listing back.
-	heldUntil time.Time
-	// undecided reports that some probe went unanswered.
+	// quotaFullUntil is set if a quota delays the listing's first confirmation.
+	quotaFullUntil time.Time
+	// undecided reports that at least one probe was unreachable.
 	undecided bool
 }
 
-// apply moves the listing and its plan as the verdict says.
-func (e *entry) apply(v verdict, now time.Time) error {
+// apply changes the listing as the verdict says, and plans its next check.
+func (e *entry) apply(v verdict, by requester, now time.Time) error {
 	e.check = &v.Check
 	e.check.CheckedAt = now
 	s := &e.schedule
 	switch {
-	case !v.heldUntil.IsZero():
+	case !v.quotaFullUntil.IsZero():
 		e.check.Result = Waiting
-		e.check.Problem = *problem(CodeRateLimited, "Nothing: it is published by itself at the next attempt.",
+		e.check.Problem = *rules.NewProblem(CodeRateLimited, "Nothing: it is published by itself at the next attempt.",
 			"The resource is in order, but an hourly quota of new listings is used up.")
 		e.probe = v.probe
-		s.plan(v.heldUntil)
+		s.plan(v.quotaFullUntil)
 	case v.owner != "":
-		return e.confirm(v, now)
+		return e.confirm(v, by, now)
 	case e.state == Quarantined:
-		if s.counts(now) {
-			e.planHealing(v, now)
+		if s.failureCounts(by, now) {
+			e.planRecovery(v, now)
 		}
-	case v.Check.Result == Unreachable && !s.counts(now):
-	case v.Check.Result == Unreachable && (s.retriesLeft() || e.kind == MCP && e.state == Published):
+	case v.unreachable() && !s.failureCounts(by, now):
+		// The planned check stays as it is.
+	case v.unreachable() && (s.retriesLeft() || e.kind == MCP && e.state == Published):
 		s.retry(now)
 	default:
 		why := logformat.Evidence{Origin: v.evidence(), Code: string(v.Check.Code), Reason: v.summary()}
@@ -47,25 +49,25 @@ func (e *entry) apply(v verdict, now time.Time) error {
 		}
 		s.plan(time.Time{})
 		if !e.publishedAt.IsZero() || v.Check.Result == Refused {
-			e.planHealing(v, now)
+			e.planRecovery(v, now)
 		}
 	}
 	return nil
 }
 
-// planHealing keeps asking after a listing that was once published, so that an
-// outage heals by itself. Any other is asked again only while an answer is owed.
-func (e *entry) planHealing(v verdict, now time.Time) {
+// planRecovery plans the next check of a withdrawn listing. One that was published before is checked for recoveryPeriod, so
+// that it returns by itself after an outage. One that never was is retried only while some probe is unreachable.
+func (e *entry) planRecovery(v verdict, now time.Time) {
 	s := &e.schedule
-	if !e.publishedAt.IsZero() && now.Sub(e.quarantinedAt) < healingPeriod || v.undecided && s.retriesLeft() {
+	if !e.publishedAt.IsZero() && now.Sub(e.quarantinedAt) < recoveryPeriod || v.undecided && s.retriesLeft() {
 		s.retry(now)
 	} else {
 		s.plan(time.Time{})
 	}
 }
 
-func (e *entry) confirm(v verdict, now time.Time) error {
-	next, err := standing{owner: v.owner, state: Published, trust: OriginVerified}.withContent(v.Offer.paying(v.owner))
+func (e *entry) confirm(v verdict, by requester, now time.Time) error {
+	next, err := snapshot{owner: v.owner, state: Published, trust: OriginVerified}.withContent(v.Offer.ContentFor(v.owner))
 	if err != nil {
 		return err
 	}
@@ -81,19 +83,19 @@ func (e *entry) confirm(v verdict, now time.Time) error {
 	if !v.NeededExample {
 		e.probe.Example = v.Offer.Example
 	}
-	// Routine facts wait for the sweep, which reads many listings' at once.
-	e.factsDueAt, e.factsWanted = now, e.schedule.asked == anyone
+	// A recheck reads the facts at once. After a routine check they wait for the sweep, which reads many listings' together.
+	e.factsDueAt, e.wantsFactsJob = now, by == anyone
 	e.schedule.plan(now.Add(refreshPeriod))
-	if next.equal(e.standing) {
+	if next.equal(e.snapshot) {
 		return nil
 	}
 	return e.makeVersion(next, cause, logformat.Evidence{Origin: v.evidence()}, now)
 }
 
-func (f Finding) evidence() *logformat.Origin {
-	origin := &logformat.Origin{Status: f.Check.Status, Digest: f.Digest}
-	if f.Offer != nil {
-		for _, option := range f.Offer.Content.Accepts {
+func (r ProbeResult) evidence() *logformat.Origin {
+	origin := &logformat.Origin{Status: r.Check.Status, Digest: r.Digest}
+	if r.Offer != nil {
+		for _, option := range r.Offer.Content.Accepts {
 			if !slices.Contains(origin.PayTo, option.PayTo) {
 				origin.PayTo = append(origin.PayTo, option.PayTo)
 			}
@@ -102,16 +104,16 @@ func (f Finding) evidence() *logformat.Origin {
 	return origin
 }
 
-// summary says why a listing is withdrawn, in words fit for the log: none of them comes from outside.
-func (f Finding) summary() string {
+// summary says why a listing is withdrawn, for the log. It quotes nothing from the origin, since the log can never be edited.
+func (r ProbeResult) summary() string {
 	switch {
-	case f.Check.Result == Unreachable:
+	case r.unreachable():
 		return "The resource stayed unreachable through every retry."
-	case f.Check.Code == CodeOwnerNotNamed:
+	case r.Check.Code == rules.CodeOwnerNotNamed:
 		return "The resource's payment demand does not pay the listing's owner."
-	case f.Check.Code == CodeExtensionMissing:
+	case r.Check.Code == rules.CodeExtensionMissing:
 		return "The resource's payment demand declares no bazaar extension."
-	case f.Digest != logformat.Hash{}:
+	case r.Digest != logformat.Hash{}:
 		return "The resource's payment demand does not describe what is listed."
 	default:
 		return "The resource did not ask to be paid."

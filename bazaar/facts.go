@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/bazaar/logformat"
@@ -74,7 +73,7 @@ type Standard struct {
 	ExpectedSeconds int    `json:"expectedDurationSeconds,omitzero"`
 }
 
-// CodeNotReceivable is a warning: the listing stands, but payments fail.
+// CodeNotReceivable is a warning: the resource stays listed, but payments to it fail.
 const CodeNotReceivable Code = "payto_not_receivable"
 
 // Warnings names the payment options that no buyer could pay.
@@ -91,14 +90,14 @@ func Warnings(options []OptionFacts) (warnings []Problem) {
 	return warnings
 }
 
-// A FactsClaim is one worker's right, for a minute, to read a published listing's facts.
-type FactsClaim struct {
+// DueFacts is a published listing whose facts are due to be read.
+type DueFacts struct {
 	Listing
 	// DueAt is when the facts were asked for. Anything read before then may be out of date.
 	DueAt time.Time
 }
 
-// A Reading is the result of a FactsClaim.
+// A Reading is the result of reading one listing's facts.
 type Reading struct {
 	Facts Facts
 	// TOML is the digest of the stellar.toml that the domain facts come from, if there was one.
@@ -107,64 +106,48 @@ type Reading struct {
 	Again time.Duration
 }
 
-// factsDue locks up to $3 listings of network $1 whose facts are due at $2, first those that have none.
-// Each half of the index is read by itself, and so only as far as $2.
-const factsDue = `SELECT id FROM (VALUES (false), (true)) half (known), LATERAL (
-	SELECT id FROM listings WHERE network = $1 AND (facts IS NOT NULL) = known AND facts_due_at <= $2 AND (facts_held_until > $2) IS NOT TRUE
-	ORDER BY facts_due_at LIMIT $3 FOR NO KEY UPDATE SKIP LOCKED) due LIMIT $3`
+// factsAreDue selects the listings l of network $1 whose facts are due at $2, and that have facts already or not, as $3 says.
+const factsAreDue = `l.network = $1 AND l.facts_due_at <= $2 AND (l.facts IS NOT NULL) = $3`
 
-// ClaimFacts claims up to limit listings whose facts are due, and enqueues a job for the rest.
-func (c *Catalog) ClaimFacts(ctx context.Context, network string, limit int) ([]FactsClaim, error) {
-	now := c.Now()
-	rows, _ := c.pool.Query(ctx, `
-		WITH l AS (UPDATE listings SET facts_held_until = $4 WHERE id = ANY (ARRAY(`+factsDue+`)) RETURNING *)
-		SELECT `+listingColumns+`, l.facts_due_at FROM l`+latestVersion,
-		network, now, limit, now.Add(claimPeriod))
-	claims, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (claim FactsClaim, err error) {
-		claim.Listing, err = scanListing(row, &claim.DueAt)
-		return claim, err
+// FactsDue returns up to limit listings for the job to read, starting with those that have waited longest.
+func (c *Catalog) FactsDue(ctx context.Context, job FactsArgs, limit int) ([]DueFacts, error) {
+	rows, _ := c.pool.Query(ctx, `SELECT `+listingColumns+`, l.facts_due_at`+withLatestVersion+`WHERE `+factsAreDue+` ORDER BY l.facts_due_at LIMIT $4`,
+		job.Network, c.Now(), job.Refresh, limit)
+	listings, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (due DueFacts, err error) {
+		due.Listing, err = scanListing(row, columns{"facts_due_at": &due.DueAt})
+		return due, err
 	})
-	if err == nil && len(claims) == limit {
-		_, err = c.jobs.Insert(ctx, FactsArgs{Network: network}, nil)
-	}
 	if err != nil {
-		return nil, fmt.Errorf("claim listings for their facts: %w", err)
+		return nil, fmt.Errorf("find listings whose facts are due: %w", err)
 	}
-	return claims, nil
+	return listings, nil
 }
 
 // RecordFacts stores a reading, and raises or lowers the listing's trust by its domain's claim.
-func (c *Catalog) RecordFacts(ctx context.Context, claim FactsClaim, reading Reading) error {
-	now := c.Now()
-	reading.Facts.CheckedAt = now
-	facts, err := json.Marshal(reading.Facts, lenient)
-	if err != nil {
-		return fmt.Errorf("encode the facts of %s: %w", claim.ID, err)
-	}
-	return c.lanes[claim.Network].changes.do(ctx, &step{id: claim.ID, decide: func(_ context.Context, r *round, e *entry) error {
-		if e.factsHeldUntil = (time.Time{}); e.version != claim.Version {
-			// The reading may be of another owner or other options. If the listing is still published, it is due again.
-			e.factsWanted = e.state == Published
-			return r.save(e)
+func (c *Catalog) RecordFacts(ctx context.Context, due DueFacts, reading Reading) error {
+	return c.update(ctx, due.ID, func(e *entry, now time.Time) error {
+		if e.version != due.Version {
+			// The reading may be about another owner or other options. If the listing is still published, its facts stay due.
+			return nil
 		}
-		e.newFacts = facts
-		if e.factsWanted = !e.factsDueAt.Equal(claim.DueAt); !e.factsWanted {
+		reading.Facts.CheckedAt = now
+		e.facts, e.factsChanged = &reading.Facts, true
+		// If the facts were requested again during the reading, they stay due.
+		if e.wantsFactsJob = !e.factsDueAt.Equal(due.DueAt); !e.wantsFactsJob {
 			e.factsDueAt = now.Add(cmp.Or(reading.Again, refreshPeriod))
 		}
-		if err := e.applyDomain(reading, r.now); err != nil {
-			return err
-		}
-		return r.save(e)
-	}})
+		return e.applyDomain(reading, now)
+	})
 }
 
-// applyDomain leaves an unconfirmed tool as it is: anyone can plant one under a claimed account.
+// applyDomain makes a version if the domain began or ceased to claim the owner. It leaves an
+// unconfirmed tool as it is, because any buyer can create one with another seller's host and account.
 func (e *entry) applyDomain(reading Reading, now time.Time) error {
 	domain := reading.Facts.Domain
 	if domain == nil || domain.Problem != "" || e.trust == Settled || domain.ClaimsOwner == (e.trust == DomainVerified) {
 		return nil
 	}
-	next := e.standing
+	next := e.snapshot
 	if next.trust = OriginVerified; domain.ClaimsOwner {
 		next.trust = DomainVerified
 	}

@@ -6,46 +6,57 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/rivertype"
 
 	"github.com/souk402/souk/internal/platform/jobs"
 )
 
-// queued gives each network a queue of its own, so that a backlog on one never delays the other.
-func queued(work, network string) *river.InsertOpts {
-	return &river.InsertOpts{Queue: work + "_" + strings.TrimPrefix(network, "stellar:"), MaxAttempts: 1}
+// queueName gives each network a queue of its own, so that a backlog on one never delays the other.
+func queueName(work, network string) string {
+	return work + "_" + strings.TrimPrefix(network, "stellar:")
 }
 
-// CheckArgs asks origincheck to look whether a listing's check is due. If the job fails, the sweep makes another.
+// uniqueJob returns the options of a job that River drops while another with the same arguments is
+// waiting or running. River does not retry it: the work stays due, so the next sweep inserts a new job.
+func uniqueJob(work, network string) river.InsertOpts {
+	return river.InsertOpts{Queue: queueName(work, network), MaxAttempts: 1, UniqueOpts: river.UniqueOpts{
+		ByArgs:  true,
+		ByState: []rivertype.JobState{rivertype.JobStateAvailable, rivertype.JobStatePending, rivertype.JobStateRunning, rivertype.JobStateScheduled},
+	}}
+}
+
+// CheckArgs asks origincheck to run one check of a listing.
 type CheckArgs struct {
 	Listing uuid.UUID `json:"listing"`
 	Network string    `json:"network"`
+	// Number tells the listing's checks apart.
+	Number int `json:"number"`
 }
 
 // Kind names the job.
 func (CheckArgs) Kind() string { return "origin_check" }
 
-// InsertOpts places the job in its network's queue.
-func (a CheckArgs) InsertOpts() river.InsertOpts { return *queued("origin", a.Network) }
-
-// FactsGather is how long a job for facts waits before it looks, so that a ledger's new listings share their reads.
-const FactsGather = 250 * time.Millisecond
+// InsertOpts makes the job unique, in its network's queue.
+func (a CheckArgs) InsertOpts() river.InsertOpts { return uniqueJob("origin", a.Network) }
 
 // FactsArgs asks stellarfacts to read the facts that are due on a network.
 type FactsArgs struct {
 	Network string `json:"network"`
+	// Refresh selects the listings that have facts already. New listings have a separate job, so that they never wait behind those.
+	Refresh bool `json:"refresh"`
 }
 
 // Kind names the job.
 func (FactsArgs) Kind() string { return "stellar_facts" }
 
-// InsertOpts places the job in its network's queue.
-func (a FactsArgs) InsertOpts() river.InsertOpts { return *queued("facts", a.Network) }
+// InsertOpts makes the job unique, in its network's queue.
+func (a FactsArgs) InsertOpts() river.InsertOpts { return uniqueJob("facts", a.Network) }
 
 // Register adds the catalog's own jobs to the plan.
 func (c *Catalog) Register(plan *jobs.Plan, load SaleLoader) {
 	river.AddWorker(plan.Workers, &saleWorker{catalog: c, load: load})
 	for _, network := range c.config.Networks {
-		plan.Queues[queued("catalog", network.ID).Queue] = river.QueueConfig{MaxWorkers: 2, FetchPollInterval: time.Second}
+		plan.Queues[queueName("catalog", network.ID)] = river.QueueConfig{MaxWorkers: 2, FetchPollInterval: time.Second}
 	}
 	plan.Every(c.config.SweepInterval, "catalog_sweep", c.Sweep)
 	plan.Every(time.Hour, "catalog_retention", c.Prune)

@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/market"
@@ -50,7 +51,7 @@ func TestAResourceIsWithheldUntilItsOwn402PublishesIt(t *testing.T) {
 	}
 }
 
-func TestRepeatsAreCountedOnceEachAndNeedNoJobOrCheck(t *testing.T) {
+func TestRepeatsAreCountedOnceEachAndNeedNoCheck(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t)
 	shop := m.Shop()
@@ -70,22 +71,20 @@ func TestRepeatsAreCountedOnceEachAndNeedNoJobOrCheck(t *testing.T) {
 	}
 
 	// The process dies between the payment's commit and its answer.
-	jobs := m.Count(`river_job WHERE kind = 'catalog_sale'`)
 	m.Commit(m.Catalog, m.Sale(sold))
-	jobs = m.Count(`river_job WHERE kind = 'catalog_sale'`) - jobs
-	if err := m.Replica().Sweep(t.Context()); err != nil || m.Listing(id).Settlements != 4 {
-		t.Errorf("after a crash there are %d settlements, %v", m.Listing(id).Settlements, err)
+	if runSaleJobs(t, m); m.Listing(id).Settlements != 4 {
+		t.Errorf("after a crash, and every sale's job, there are %d settlements", m.Listing(id).Settlements)
 	}
-	if asked := len(shop.Seen("/")); asked != 1 || jobs > 0 {
-		t.Errorf("repeats made %d origin requests and %d jobs", asked-1, jobs)
+	if asked := len(shop.Seen("/")); asked != 1 {
+		t.Errorf("repeats made %d origin requests", asked-1)
 	}
 
 	other := m.Sale(shop.Sell("/other", sold.Accepts[0].PayTo))
-	other.Transaction = sale.Transaction
+	other.ID = sale.ID
 	expectCode(t, m.Settle(other), "rejected", bazaar.CodeSettlementReused)
 }
 
-func TestEachRepeatOfALedgerGetsItsOwnListingsAnswer(t *testing.T) {
+func TestEverySaleInOneTransactionCounts(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t)
 	shop, seller := m.Shop(), market.Account()
@@ -98,14 +97,16 @@ func TestEachRepeatOfALedgerGetsItsOwnListingsAnswer(t *testing.T) {
 	m.AskAgain(ids[changed])
 
 	sales := []x402.Sale{m.Sale(changed), m.Sale(steady), m.Sale(other), m.Sale(steady)}
-	sales[2].Transaction = sales[1].Transaction
+	for i := range sales {
+		sales[i].Transaction = sales[0].Transaction
+	}
 	m.Commit(m.Catalog, sales...)
-	for i, want := range []bazaar.Code{bazaar.CodeAwaitingOrigin, bazaar.CodeRecorded, bazaar.CodeSettlementReused, bazaar.CodeRecorded} {
+	for i, want := range []bazaar.Code{bazaar.CodeAwaitingOrigin, bazaar.CodeRecorded, bazaar.CodeRecorded, bazaar.CodeRecorded} {
 		if got := m.Settle(sales[i]); got.Code != want {
 			t.Errorf("sale %d got %+v, want %s", i, got, want)
 		}
 	}
-	if a, b, c := m.Listing(ids[steady]), m.Listing(ids[changed]), m.Listing(ids[other]); a.Settlements != 4 || b.Settlements != 3 || c.Settlements != 2 {
+	if a, b, c := m.Listing(ids[steady]), m.Listing(ids[changed]), m.Listing(ids[other]); a.Settlements != 4 || b.Settlements != 3 || c.Settlements != 3 {
 		t.Errorf("the counts are %d, %d and %d", a.Settlements, b.Settlements, c.Settlements)
 	}
 }
@@ -263,7 +264,7 @@ func TestABuyerCannotMakeATemplateOfAPlainRoute(t *testing.T) {
 	m := market.Open(t)
 	sold := m.Shop().Sell("/weather", market.Account())
 	id := m.Buy(sold.With(func(g *goods) { g.Bazaar["routeTemplate"] = "/:anything" })).ListingID
-	if check := m.Expect(id, bazaar.Quarantined, bySale, byQuarantine).Check; check.Code != bazaar.CodeResourceMismatch {
+	if check := m.Expect(id, bazaar.Quarantined, bySale, byQuarantine).Check; check.Code != rules.CodeResourceMismatch {
 		t.Errorf("the check is %+v", check)
 	}
 }
@@ -298,7 +299,7 @@ func TestTheOriginDecidesWhoOwnsAListing(t *testing.T) {
 	// An account that was never paid takes nothing.
 	shop.Set("/weather", sold.PaidTo(market.Account()))
 	m.AskAgain(id)
-	if listing = m.Listing(id); listing.State != bazaar.Quarantined || listing.Owner != second || listing.Check.Code != bazaar.CodeOwnerNotNamed {
+	if listing = m.Listing(id); listing.State != bazaar.Quarantined || listing.Owner != second || listing.Check.Code != rules.CodeOwnerNotNamed {
 		t.Errorf("when the origin names neither, the listing is %+v", listing)
 	}
 }
@@ -315,8 +316,8 @@ func TestANewOwnerInheritsNoRepeatThatWasStillToBeCounted(t *testing.T) {
 	shop.Set("/weather", sold.PaidTo(heir))
 	m.Settle(m.Sale(sold.PaidTo(heir)))
 	waitfor.True(t, "the transfer", func() bool { return m.Listing(id).Owner == heir })
-	if err := m.Sweep(t.Context()); err != nil || m.Listing(id).Settlements != 1 {
-		t.Errorf("the new owner has %d settlements, %v", m.Listing(id).Settlements, err)
+	if runSaleJobs(t, m); m.Listing(id).Settlements != 1 {
+		t.Errorf("the new owner has %d settlements", m.Listing(id).Settlements)
 	}
 }
 
@@ -351,7 +352,7 @@ func TestASquatterLosesTheListingAndItsTextIsErased(t *testing.T) {
 	m.Settle(old)
 	stored(31 * day)
 	count := m.Listing(squatted).Settlements
-	if m.Record(t.Context(), old); m.Count("catalog_sales")+m.Count("listing_leads") != 0 || m.Listing(squatted).Settlements != count {
+	if m.Record(t.Context(), old); m.Count("catalog_sales")+m.Count("listing_fallbacks") != 0 || m.Listing(squatted).Settlements != count {
 		t.Error("a sale past its retention was kept, or counted again")
 	}
 }

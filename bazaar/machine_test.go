@@ -1,7 +1,6 @@
 package bazaar_test
 
 import (
-	"errors"
 	"slices"
 	"strings"
 	"testing"
@@ -11,8 +10,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/seeded"
-	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/market"
 )
@@ -32,15 +31,15 @@ type machine struct {
 
 	id      uuid.UUID
 	sales   []x402.Sale
-	running []flight
+	running []runningCheck
 	// settledOn is the version at which the seller's own path was first published.
 	settledOn int
 }
 
-// A flight is a check that has heard from the origin and has yet to report.
-type flight struct {
-	claim    *bazaar.Claim
-	findings []bazaar.Finding
+// A runningCheck is a check that has heard from the origin and has yet to report.
+type runningCheck struct {
+	attempt *bazaar.Attempt
+	results []bazaar.ProbeResult
 }
 
 func (m *machine) replica(t *rapid.T) *bazaar.Catalog {
@@ -85,27 +84,31 @@ func (m *machine) replay(t *rapid.T) {
 
 // begin reports whether a check was due.
 func (m *machine) begin(t *rapid.T, catalog *bazaar.Catalog) bool {
-	claim, err := catalog.BeginCheck(t.Context(), bazaar.CheckArgs{Listing: m.id, Network: stellar.Testnet.ID})
-	if err != nil && !errors.Is(err, bazaar.ErrNotFound) {
-		t.Fatal(err)
-	}
-	if claim == nil {
+	if m.Count(`listings WHERE id = $1 AND check_due_at <= $2`, m.id, m.Now()) == 0 {
 		return false
 	}
-	f := flight{claim: claim}
-	for _, probe := range claim.Probes {
-		finding := bazaar.Finding{Check: bazaar.Check{Result: bazaar.Refused, Status: 404}}
+	// Unlike River, this lets two workers run one check, as happens when a slow worker's job is rescued.
+	attempt, err := catalog.BeginCheck(t.Context(), m.NextCheck(m.id))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if attempt == nil {
+		return false
+	}
+	f := runningCheck{attempt: attempt}
+	for _, probe := range attempt.Probes {
+		result := bazaar.ProbeResult{Check: bazaar.Check{Result: bazaar.Refused, Status: 404}}
 		sold := map[string]*goods{m.shop.URL("/users/1"): m.honest(), m.shop.URL("/users/2"): user(m.shop, "2", m.tenant)}[probe.URL]
 		if m.down {
-			finding.Check = bazaar.Check{Result: bazaar.Unreachable, Status: 503}
+			result.Check = bazaar.Check{Result: bazaar.Unreachable, Status: 503}
 		} else if sold != nil {
-			subject := bazaar.Subject{Network: claim.Network, URL: probe.URL, Kind: claim.Kind, Operation: claim.Operation}
-			finding.Check = bazaar.Check{Result: bazaar.Confirmed, Status: 402}
-			if finding.Offer, err = catalog.ReadOffer(t.Context(), subject, market.JSON(sold.Demand())); err != nil {
+			subject := rules.Subject{Network: attempt.Network, URL: probe.URL, Kind: attempt.Kind, Operation: attempt.Operation}
+			result.Check = bazaar.Check{Result: bazaar.Confirmed, Status: 402}
+			if result.Offer, err = m.Validator.ReadOffer(t.Context(), subject, market.JSON(sold.Demand())); err != nil {
 				t.Fatal(err)
 			}
 		}
-		f.findings = append(f.findings, finding)
+		f.results = append(f.results, result)
 	}
 	m.running = append(m.running, f)
 	return true
@@ -114,7 +117,7 @@ func (m *machine) begin(t *rapid.T, catalog *bazaar.Catalog) bool {
 func (m *machine) finish(t *rapid.T, catalog *bazaar.Catalog, i int) {
 	f := m.running[i]
 	m.running = slices.Delete(m.running, i, i+1)
-	if err := catalog.FinishCheck(t.Context(), f.claim, f.findings); err != nil {
+	if err := catalog.FinishCheck(t.Context(), f.attempt, f.results); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -140,7 +143,7 @@ func (m *machine) step(t *rapid.T) {
 			t.Fatal(err)
 		}
 	case "wait":
-		// Long enough for a claim to lapse, and in all too short to use up the retries.
+		// Long enough for a retry to come due, and in all too short to use up the retries.
 		m.Skip(61 * time.Second)
 	case "crash":
 		m.replicas[0], m.running = m.Replica(), nil
@@ -187,7 +190,7 @@ func (m *machine) settle(t *rapid.T) {
 	for m.begin(t, m.replicas[1]) {
 		m.finish(t, m.replicas[1], len(m.running)-1)
 	}
-	// Workers that outlived their claims report last, with what is by now out of date.
+	// Workers that were presumed dead report last, with what is by now out of date.
 	for len(m.running) > 0 {
 		m.finish(t, m.replicas[0], 0)
 	}

@@ -2,95 +2,91 @@ package bazaar
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"slices"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/bazaar/rules"
 )
 
-// Identity is what makes two settlements the same listing. Nothing proves who
+// Identity is the key by which a payment finds its listing. Nothing proves who
 // runs an MCP server, so each owner has its own listing of a tool.
 func Identity(network string, c Content, owner string) []byte {
 	if c.Kind != MCP {
 		owner = ""
 	}
-	sum := digestOf([]byte(network), []byte(c.Kind), []byte(c.Resource), []byte(c.Operation()), []byte(owner))
+	sum := rules.Digest([]byte(network), []byte(c.Kind), []byte(c.Resource), []byte(c.Operation()), []byte(owner))
 	return sum[:]
 }
 
-// ownerOf returns the account that a payment to payTo credits.
-func ownerOf(payTo string) (string, error) {
-	address, err := stellar.ParseAddress(payTo)
-	if _, muxed := address.MuxedID(); muxed {
-		return address.Base().String(), nil
+// addClaimant records a payment for the listing's resource to an account other than its
+// owner. That account is now a claimant, and an origin check decides which of them owns the listing.
+func (tx *catalogTx) addClaimant(s proposedSale, e *entry) error {
+	tx.batch.Queue(`
+		INSERT INTO listing_claimants AS c (listing_id, owner, settlements, last_settled) VALUES ($1, $2, 1, $3)
+		ON CONFLICT (listing_id, owner) DO UPDATE SET settlements = c.settlements + 1, last_settled = greatest(c.last_settled, $3)`,
+		e.id, s.Owner, s.SettledAt)
+	return tx.requestCheck(s, e)
+}
+
+// A payee is what the catalog knows of an account that an origin's payment demand pays.
+type payee struct{ claimant, blocked bool }
+
+type querier interface {
+	Query(ctx context.Context, sql string, args ...any) (pgx.Rows, error)
+}
+
+// loadPayees looks up the accounts that the results' offers pay.
+func loadPayees(ctx context.Context, db querier, listing uuid.UUID, results []ProbeResult) (map[string]payee, error) {
+	var accounts []string
+	for _, result := range results {
+		accounts = append(accounts, result.Offer.Owners()...)
 	}
-	return payTo, err
-}
-
-// contest notes a payment to someone other than the owner, and lets the origin decide.
-func (r *recording) contest(round *round, e *entry) error {
-	r.result = outcomeOf(CodeOwnerConflict)
-	round.batch.Queue(`
-		INSERT INTO listing_rivals AS r (listing_id, owner, settlements, last_settled) VALUES ($1, $2, 1, $3)
-		ON CONFLICT (listing_id, owner) DO UPDATE SET settlements = r.settlements + 1, last_settled = greatest(r.last_settled, $3)`,
-		e.id, r.owner, r.sale.SettledAt)
-	return r.askOrigin(round, e)
-}
-
-// payees holds what is known of the accounts that an origin names.
-type payees map[string]payee
-
-type payee struct {
-	// rival is set for an account that has been paid for this resource and does not own its listing.
-	rival   bool
-	blocked bool
-}
-
-func (p payees) queueLoad(batch *pgx.Batch, listing uuid.UUID, findings []Finding) {
-	var named []string
-	for _, finding := range findings {
-		named = append(named, finding.Offer.owners()...)
-	}
-	batch.Queue(`
-		SELECT account, EXISTS (SELECT FROM listing_rivals WHERE listing_id = $1 AND owner = account),
+	rows, _ := db.Query(ctx, `
+		SELECT account, EXISTS (SELECT FROM listing_claimants WHERE listing_id = $1 AND owner = account),
 		       EXISTS (SELECT FROM catalog_blocks WHERE scope = 'account' AND target = account)
-		FROM unnest($2::text[]) account`, listing, named).Query(func(rows pgx.Rows) error {
-		var (
-			account string
-			known   payee
-		)
-		_, err := pgx.ForEachRow(rows, []any{&account, &known.rival, &known.blocked}, func() error {
-			p[account] = known
-			return nil
-		})
-		return err
+		FROM unnest($2::text[]) account`, listing, accounts)
+	var (
+		account string
+		known   payee
+		payees  = map[string]payee{}
+	)
+	_, err := pgx.ForEachRow(rows, []any{&account, &known.claimant, &known.blocked}, func() error {
+		payees[account] = known
+		return nil
 	})
+	if err != nil {
+		return nil, fmt.Errorf("read the claimants of %s: %w", listing, err)
+	}
+	return payees, nil
 }
 
-// weigh picks the finding that decides. The owner comes before any rival, so
-// nobody can take or withdraw a listing that its origin still supports.
-func (e *entry) weigh(probes []Probe, findings []Finding, named payees) verdict {
-	unanswered := func(f Finding) bool { return f.Check.Result == Unreachable }
-	// An outage at the confirmed URL is no opening for a rival on another path of the template. The owner is
-	// still heard, or a path or example that a buyer chose to fail for good would keep it out for good.
-	outage := unanswered(findings[0]) && !e.confirmedAt.IsZero()
-	for _, rivals := range []bool{false, !outage} {
-		for i, finding := range findings {
-			for _, account := range finding.Offer.owners() {
-				fits := account == e.owner || rivals && named[account].rival
-				if fits && !named[account].blocked && e.isSoldBy(finding.Offer) {
-					probe := Probe{URL: cmp.Or(finding.Check.URL, probes[i].URL), Example: probes[i].Example}
-					return verdict{Finding: finding, probe: probe, owner: account}
+// choose picks the result that decides a check. It looks for the owner in every result before it
+// looks for a claimant, so nobody can take over or withdraw a listing whose origin still pays the owner.
+func (e *entry) choose(probes []Probe, results []ProbeResult, named map[string]payee) verdict {
+	// While the URL that confirmed the listing is down, a claimant must not win by answering at another path of
+	// the template. A fallback can still confirm the owner, because that URL may be one that a buyer chose to fail.
+	outage := results[0].unreachable() && !e.confirmedAt.IsZero()
+	for _, acceptClaimants := range []bool{false, !outage} {
+		for i, result := range results {
+			for _, account := range result.Offer.Owners() {
+				eligible := account == e.owner || acceptClaimants && named[account].claimant
+				if eligible && !named[account].blocked && e.isSoldBy(result.Offer) {
+					probe := Probe{URL: cmp.Or(result.Check.URL, probes[i].URL), Example: probes[i].Example}
+					return verdict{ProbeResult: result, probe: probe, owner: account}
 				}
 			}
 		}
 	}
 
-	v := verdict{Finding: findings[0], undecided: slices.ContainsFunc(findings, unanswered)}
-	if v.undecided && e.trusted() && e.kind == HTTP {
-		v.Finding = findings[slices.IndexFunc(findings, unanswered)]
+	unreachable := slices.IndexFunc(results, ProbeResult.unreachable)
+	v := verdict{ProbeResult: results[0], undecided: unreachable >= 0}
+	// A verified listing is not withdrawn while a probe that might have confirmed it can be retried.
+	if v.undecided && e.verified() && e.kind == HTTP {
+		v.ProbeResult = results[unreachable]
 	}
 	if v.Offer != nil {
 		v.Check.Result, v.Check.Problem = Refused, *e.whyNot(v.Offer)
@@ -98,25 +94,24 @@ func (e *entry) weigh(probes []Probe, findings []Finding, named payees) verdict 
 	return v
 }
 
-func (e *entry) isSoldBy(offer *Offer) bool { return offer.Content.Resource == e.resource }
+func (e *entry) isSoldBy(offer *rules.Offer) bool { return offer.Content.Resource == e.resource }
 
-func (e *entry) whyNot(offer *Offer) *Problem {
-	switch owners := offer.owners(); {
+func (e *entry) whyNot(offer *rules.Offer) *Problem {
+	switch owners := offer.Owners(); {
 	case !e.isSoldBy(offer):
-		return problem(CodeResourceMismatch, "The next payment lists the resource under its present route.",
+		return rules.NewProblem(rules.CodeResourceMismatch, "The next payment lists the resource under its present route.",
 			"The resource now declares itself as %s.", offer.Content.Resource)
 	case slices.Contains(owners, e.owner):
 		return new(BlockedProblem())
 	default:
-		return problem(CodeOwnerNotNamed, "One payment to the new payTo moves the listing to it.",
+		return rules.NewProblem(rules.CodeOwnerNotNamed, "One payment to the new payTo moves the listing to it.",
 			"The payment demand pays %s, and not the listing's owner %s.", owners[0], e.owner)
 	}
 }
 
-// queueHandOver gives the listing its new owner's own record, and forgets what was known of the last one.
-func queueHandOver(batch *pgx.Batch, e *entry) {
-	batch.Queue(`UPDATE catalog_sales SET uncounted = false WHERE listing_id = $1 AND uncounted`, e.id)
-	batch.Queue(`
-		WITH won AS (DELETE FROM listing_rivals WHERE listing_id = $1 AND owner = $2 RETURNING settlements, last_settled)
-		UPDATE listings SET settlements = won.settlements, last_settled = won.last_settled, facts = NULL FROM won WHERE id = $1`, e.id, e.owner)
+// resetForNewOwner replaces the former owner's count of payments with the new owner's, and drops the facts, which were about the former owner.
+func (tx *catalogTx) resetForNewOwner(ctx context.Context, e *entry) error {
+	e.facts = nil
+	return tx.queryRow(ctx, `DELETE FROM listing_claimants WHERE listing_id = $1 AND owner = $2 RETURNING settlements, last_settled`,
+		[]any{e.id, e.owner}, &e.settlements, &e.lastSettled)
 }

@@ -6,53 +6,41 @@ import (
 	"math"
 	"time"
 
-	"github.com/jackc/pgx/v5"
+	"github.com/souk402/souk/bazaar/rules"
 )
 
-// Quotas bound the new listings of any one hour, on each network.
+// Quotas limit the number of new listings in any one hour, on each network.
 type Quotas struct {
-	// PerOwner is kept for each host, so that naming a seller's account elsewhere cannot use it up.
+	// PerOwner is counted separately for each host, so that naming a seller's account elsewhere cannot use it up.
 	PerOwner int
 	PerPayer int
 	// Total is shared between senders: see ceiling.
 	Total int
 }
 
-// queueAdmissionLock makes a network's new listings and first confirmations take
-// turns, which keeps the quotas exact. It is always taken before any listing's lock.
-func queueAdmissionLock(batch *pgx.Batch, network string) {
-	batch.Queue(`SELECT pg_advisory_xact_lock(hashtextextended('catalog admission ' || $1, 0))`, network)
-}
+// admissionLock makes the new listings and first confirmations of network $1 take turns, which
+// keeps the quotas exact. To avoid deadlocks, it is always taken before any listing's lock.
+const admissionLock = `SELECT pg_advisory_xact_lock(hashtextextended('catalog admission ' || $1, 0))`
 
-// confirmedLately counts the hour's first confirmations. That reads each of them, so a round does it once.
-func (r *round) confirmedLately(ctx context.Context, network string) (int, error) {
-	if r.confirmed == nil {
-		r.confirmed = new(int)
-		err := r.query(ctx, `SELECT count(*) FROM listings WHERE `+confirmedSince, []any{network, r.now.Add(-time.Hour)}, r.confirmed)
-		if err != nil {
-			return 0, fmt.Errorf("count confirmed listings: %w", err)
-		}
-	}
-	return *r.confirmed, nil
-}
-
-// recent is what each quota counts against a proposal. Tools that are
-// published with no server's word are counted apart from the rest.
-type recent struct {
+// usage is how much of each quota was used in the last hour, as it applies to one sale.
+// MCP tools that are published before any server confirms them are counted separately.
+type usage struct {
 	byOwner, byPayer, confirmed int
 	ownersTools, tools          int
 	// The sender's shares of confirmed and of tools.
 	share, toolsShare share
 }
 
-// admit returns the state in which a proposal becomes a listing. If a quota keeps it out, the problem says which.
+// admit returns the state in which a new listing starts, or the quota that refuses it.
 //
-// Anyone can make unconfirmed listings in any name. So they never count against the
-// catalog's quota, nor against their owner's once a check has failed to confirm them;
-// mayConfirm holds what is published to the same limits. Nor do one sender's count against
-// the owner in another's payments. Unconfirmed tools are published at once, and so
-// have to be bounded, but they only make another tool wait for its server.
-func (q Quotas) admit(kind Kind, hasServer bool, n recent) (State, *Problem) {
+// Anyone can make unconfirmed listings in any seller's name, so those must not use up an honest
+// seller's quota. They do not count against the catalog's total. They count against their owner only
+// in payments from the same sender, and only until a check fails. Instead, quotaFullUntil applies
+// both quotas again when a listing is first confirmed.
+//
+// Unconfirmed tools are published at once, so they need a limit too. They count only against other
+// tools: at the limit, a tool with a server starts as pending, and a tool with none is refused.
+func (q Quotas) admit(kind Kind, hasServer bool, n usage) (State, *Problem) {
 	withTools := n
 	withTools.byOwner, withTools.confirmed, withTools.share = n.byOwner+n.ownersTools, n.confirmed+n.tools, n.share.plus(n.toolsShare)
 	if kind == MCP && !hasServer {
@@ -61,14 +49,14 @@ func (q Quotas) admit(kind Kind, hasServer bool, n recent) (State, *Problem) {
 	const fix = "A later payment lists the resource."
 	switch {
 	case n.byOwner >= q.PerOwner:
-		return "", problem(CodeRateLimited, fix, "This payTo has made %d new listings on this host within an hour, which is the limit.", q.PerOwner)
+		return "", rules.NewProblem(CodeRateLimited, fix, "This payTo has made %d new listings on this host within an hour, which is the limit.", q.PerOwner)
 	case n.byPayer >= q.PerPayer:
-		return "", problem(CodeRateLimited, "A later payment, or one by another payer, lists the resource.",
+		return "", rules.NewProblem(CodeRateLimited, "A later payment, or one by another payer, lists the resource.",
 			"This payer has made %d new listings within an hour, which is the limit.", q.PerPayer)
 	case n.confirmed >= q.Total:
-		return "", problem(CodeRateLimited, fix, "The catalog has taken %d new listings within an hour, which is the limit.", q.Total)
+		return "", rules.NewProblem(CodeRateLimited, fix, "The catalog has taken %d new listings within an hour, which is the limit.", q.Total)
 	case n.confirmed >= q.ceiling(n.share):
-		return "", problem(CodeRateLimited, fix,
+		return "", rules.NewProblem(CodeRateLimited, fix,
 			"The catalog has taken %d of its %d new listings an hour, and keeps the rest for API keys and for callers who have made few.", n.confirmed, q.Total)
 	case kind == HTTP || withTools.byOwner >= q.PerOwner || withTools.confirmed >= q.ceiling(withTools.share):
 		return Pending, nil
@@ -76,60 +64,59 @@ func (q Quotas) admit(kind Kind, hasServer bool, n recent) (State, *Problem) {
 	return Published, nil
 }
 
-// ownersLately picks the listings of owner $4 on host $3 that were made or confirmed since $2, on network $1.
-const ownersLately = `owner = $4 AND host = $3 AND coalesce(confirmed_at, created_at) > $2 AND network = $1`
+// ownersSince picks the listings of owner $4 on host $3 that were made or confirmed since $2, on network $1.
+const ownersSince = `owner = $4 AND host = $3 AND coalesce(confirmed_at, created_at) > $2 AND network = $1`
 
-func (r *round) countRecent(ctx context.Context, p proposal) (n recent, err error) {
-	if n.confirmed, err = r.confirmedLately(ctx, p.network()); err != nil {
-		return n, err
-	}
-	err = r.query(ctx, `
+func (tx *catalogTx) quotaUsage(ctx context.Context, s proposedSale) (n usage, err error) {
+	err = tx.queryRow(ctx, `
 		SELECT count(*) FILTER (WHERE state = 'pending' AND check_result->>'result' = 'waiting' AND sender = $7 OR state = 'published' AND trust <> 'settled'),
 		       count(*) FILTER (WHERE state = 'published' AND trust = 'settled' AND sender = $7),
 		       (SELECT count(*) FROM listings WHERE network = $1 AND first_payer = $5 AND created_at > $2),
+		       (SELECT count(*) FROM listings WHERE `+confirmedSince+`),
 		       (SELECT count(*) FROM listings WHERE $6 AND `+toolsSince+`)
-		FROM listings WHERE `+ownersLately+` AND created_at > $2`,
-		[]any{p.network(), r.now.Add(-time.Hour), p.host, p.owner, p.sale.Payer, p.content.Kind == MCP, p.sale.Sender},
-		&n.byOwner, &n.ownersTools, &n.byPayer, &n.tools)
+		FROM listings WHERE `+ownersSince+` AND created_at > $2`,
+		[]any{s.network(), tx.now.Add(-time.Hour), s.Location.Host, s.Owner, s.Payer, s.Content.Kind == MCP, s.Sender},
+		&n.byOwner, &n.ownersTools, &n.byPayer, &n.confirmed, &n.tools)
 	if err != nil {
 		return n, fmt.Errorf("count new listings: %w", err)
 	}
-	if !r.catalog.config.Quotas.contended(n.confirmed + n.tools) {
+	if !tx.catalog.config.Quotas.contended(n.confirmed + n.tools) {
 		return n, nil
 	}
-	if n.share, err = r.shareOf(ctx, confirmedSince, p.network(), p.sale.Sender, p.owner); err == nil && n.tools > 0 {
-		n.toolsShare, err = r.shareOf(ctx, toolsSince, p.network(), p.sale.Sender, p.owner)
+	if n.share, err = tx.shareOf(ctx, confirmedSince, s.network(), s.Sender, s.Owner); err == nil && n.tools > 0 {
+		n.toolsShare, err = tx.shareOf(ctx, toolsSince, s.network(), s.Sender, s.Owner)
 	}
 	return n, err
 }
 
-// mayConfirm takes a place for a listing's first confirmation and returns zero, or returns when there will be one.
-func (r *round) mayConfirm(ctx context.Context, e *entry, owner string) (time.Time, error) {
-	confirmed, err := r.confirmedLately(ctx, e.network)
+// quotaFullUntil returns when the quotas will have room for a listing's first confirmation, or zero if they have room now.
+func (tx *catalogTx) quotaFullUntil(ctx context.Context, e *entry, owner string) (time.Time, error) {
+	var confirmed int
+	err := tx.queryRow(ctx, `SELECT count(*) FROM listings WHERE `+confirmedSince, []any{e.network, tx.now.Add(-time.Hour)}, &confirmed)
 	if err != nil {
-		return time.Time{}, err
+		return time.Time{}, fmt.Errorf("count confirmed listings: %w", err)
 	}
-	q := r.catalog.config.Quotas
+	q := tx.catalog.config.Quotas
 	var held share
 	if q.contended(confirmed) {
-		if held, err = r.shareOf(ctx, confirmedSince, e.network, e.sender, owner); err != nil {
+		if held, err = tx.shareOf(ctx, confirmedSince, e.network, e.sender, owner); err != nil {
 			return time.Time{}, err
 		}
 	}
 	ceiling := q.ceiling(held)
+	// With a limit of N, there is room an hour after the Nth latest confirmation. This finds it for both quotas.
 	var last time.Time
-	err = r.query(ctx, `
+	err = tx.queryRow(ctx, `
 		SELECT greatest(
 			(SELECT (array_agg(confirmed_at ORDER BY confirmed_at DESC) FILTER (WHERE confirmed_at IS NOT NULL))[$5]
-			 FROM listings WHERE `+ownersLately+` AND state <> 'quarantined'),
+			 FROM listings WHERE `+ownersSince+` AND state <> 'quarantined'),
 			(SELECT confirmed_at FROM listings WHERE $7 AND `+confirmedSince+` ORDER BY confirmed_at DESC OFFSET $6 LIMIT 1))`,
-		[]any{e.network, r.now.Add(-time.Hour), e.host, owner, min(q.PerOwner, math.MaxInt32), ceiling - 1, confirmed >= ceiling}, into(&last))
+		[]any{e.network, tx.now.Add(-time.Hour), e.host, owner, min(q.PerOwner, math.MaxInt32), ceiling - 1, confirmed >= ceiling}, nullable(&last))
 	if err != nil {
 		return time.Time{}, fmt.Errorf("count an owner's confirmed listings: %w", err)
 	}
 	if !last.IsZero() {
 		return last.Add(time.Hour), nil
 	}
-	*r.confirmed++
 	return time.Time{}, nil
 }

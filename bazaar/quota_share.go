@@ -22,11 +22,11 @@ func (s share) plus(other share) share {
 	return share{keyed: s.keyed, bySender: s.bySender + other.bySender, byPayee: s.byPayee + other.byPayee}
 }
 
-// ceiling returns the hour's total at which the holder of a share gets no more listings.
+// ceiling returns how many listings the whole catalog may have taken this hour before this sender is refused.
 //
-// The first half of the quota is open to anyone, and the rest is kept for those who
-// have used little. Addresses are cheap, so the last tenth is for API keys. Payees are
-// free, so a new one earns its address only a tenth more: enough for sellers behind one proxy.
+// The first half of the quota is open to anyone, and the rest is kept for senders who have used little.
+// Client addresses are cheap to get, so the last tenth is only for API keys. Payees cost nothing, so a busy
+// address with a new payee gets only one tenth more, which is meant for several sellers behind one proxy.
 func (q Quotas) ceiling(s share) int {
 	tenth := q.Total / 10
 	light, half := min(tenth, maxLightUse), q.Total-5*tenth
@@ -34,7 +34,7 @@ func (q Quotas) ceiling(s share) int {
 	case s.keyed && s.bySender < light:
 		return q.Total
 	case s.keyed:
-		// A key leaves as many places free as it holds.
+		// A key that has N listings must leave room for N more from other senders.
 		return max(half, q.Total-s.bySender)
 	case s.bySender < light:
 		return q.Total - tenth
@@ -45,17 +45,17 @@ func (q Quotas) ceiling(s share) int {
 	}
 }
 
-// The listings of network $1 that have taken a place since $2.
+// The listings of network $1 that count against the catalog's quota since $2: confirmed ones, and published unconfirmed tools.
 const (
 	confirmedSince = `network = $1 AND confirmed_at > $2`
 	toolsSince     = `network = $1 AND trust = 'settled' AND published_at > $2`
 )
 
 // shareOf counts what a sender holds of confirmedSince or toolsSince.
-func (r *round) shareOf(ctx context.Context, places, network string, sender x402.Sender, owner string) (share, error) {
+func (tx *catalogTx) shareOf(ctx context.Context, condition, network string, sender x402.Sender, owner string) (share, error) {
 	s := share{keyed: sender.Keyed()}
-	err := r.query(ctx, `SELECT count(*), count(*) FILTER (WHERE owner = $4) FROM listings WHERE sender = $3 AND `+places,
-		[]any{network, r.now.Add(-time.Hour), sender, owner}, &s.bySender, &s.byPayee)
+	err := tx.queryRow(ctx, `SELECT count(*), count(*) FILTER (WHERE owner = $4) FROM listings WHERE sender = $3 AND `+condition,
+		[]any{network, tx.now.Add(-time.Hour), sender, owner}, &s.bySender, &s.byPayee)
 	if err != nil {
 		return s, fmt.Errorf("count a sender's new listings: %w", err)
 	}
@@ -65,19 +65,19 @@ func (r *round) shareOf(ctx context.Context, places, network string, sender x402
 // contended reports whether an hour's total is high enough for shares to matter. Until then they are not counted.
 func (q Quotas) contended(total int) bool { return total >= q.Total/2 }
 
-// chargeLighterSender moves a listing that was never confirmed to this sale's sender, if that one has used less.
-// Otherwise a sender with no share left could hold a seller's resource back by proposing it first.
-func (r *recording) chargeLighterSender(ctx context.Context, round *round, e *entry) error {
-	if e.check == nil || !e.confirmedAt.IsZero() || e.sender == r.sale.Sender {
+// moveToLighterSender charges a listing that was never confirmed to this sale's sender, if that sender has more room
+// in the quota. Otherwise a sender with no share left could hold a seller's resource back by proposing it first.
+func (tx *catalogTx) moveToLighterSender(ctx context.Context, s proposedSale, e *entry) error {
+	if e.check == nil || !e.confirmedAt.IsZero() || e.sender == s.Sender {
 		return nil
 	}
-	present, err := round.shareOf(ctx, confirmedSince, e.network, e.sender, e.owner)
+	present, err := tx.shareOf(ctx, confirmedSince, e.network, e.sender, e.owner)
 	if err != nil {
 		return err
 	}
-	next, err := round.shareOf(ctx, confirmedSince, e.network, r.sale.Sender, r.owner)
-	if q := round.catalog.config.Quotas; q.ceiling(next) > q.ceiling(present) {
-		e.sender = r.sale.Sender
+	next, err := tx.shareOf(ctx, confirmedSince, e.network, s.Sender, s.Owner)
+	if q := tx.catalog.config.Quotas; q.ceiling(next) > q.ceiling(present) {
+		e.sender = s.Sender
 	}
 	return err
 }

@@ -7,22 +7,23 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
 
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/sdk/x402"
 )
 
 const (
-	previewWait = 250 * time.Millisecond
-	recordWait  = 2 * time.Second
-	// backstopDelay is how long the durable job leaves a sale to the request that settled it.
-	backstopDelay = 30 * time.Second
-	busyValidator = 5 * time.Second
+	previewTimeout = 250 * time.Millisecond
+	recordTimeout  = 2 * time.Second
+	// saleJobDelay is how long a sale's job waits, so that the request that settled the sale can catalog it first.
+	saleJobDelay = 30 * time.Second
+	// BusyValidatorDelay is how long to wait before retrying after schemacheck.ErrBusy.
+	BusyValidatorDelay = 5 * time.Second
 )
 
 var saleRetries = []time.Duration{10 * time.Second, time.Minute, 5 * time.Minute, 30 * time.Minute, 2 * time.Hour}
@@ -30,123 +31,73 @@ var saleRetries = []time.Duration{10 * time.Second, time.Minute, 5 * time.Minute
 // Preview returns the EXTENSION-RESPONSES header for a valid payment, or "" if
 // it has no bazaar extension. It never touches the database.
 func (c *Catalog) Preview(ctx context.Context, sale x402.Sale) string {
-	e, ok := readEcho(sale.Resource, sale.Extensions)
-	if !ok {
+	ctx, cancel := context.WithTimeout(ctx, previewTimeout)
+	defer cancel()
+	proposal, err := c.validator.Propose(ctx, sale)
+	if errors.Is(err, rules.ErrNoExtension) {
 		return ""
 	}
-	p, err := c.recall(sale, e)
-	if errors.Is(err, errNotJudged) {
-		ctx, cancel := context.WithTimeout(ctx, previewWait)
-		defer cancel()
-		p, err = c.propose(ctx, sale, e)
+	if problem, broken := errors.AsType[*Problem](err); broken {
+		return rejected(problem).header()
 	}
-	switch refusal, refused := errors.AsType[*Problem](err); {
-	case refused:
-		return rejected(refusal).header()
-	case err != nil:
-		return outcomeOf(CodeAwaitingSettlement).header()
-	case p.extraKept:
-		return p.preview
-	default:
-		return p.outcome(CodeAwaitingSettlement, false).header()
-	}
+	// If validation did not finish in time, it is done when the payment settles.
+	outcome := outcomeOf(CodeAwaitingSettlement)
+	outcome.Dropped = proposal.Dropped
+	return outcome.header()
 }
 
-// Enqueue makes sure that the sales are cataloged once tx, which records their success, commits.
-// It stores none of the buyers' text and waits for no lock, so it cannot fail or delay a payment.
+// Enqueue inserts a job for each sale in tx, the transaction that records their success. A job
+// holds only the payment's id and waits for no lock, so it cannot fail or delay the payment.
 func (c *Catalog) Enqueue(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) error {
-	var (
-		repeats []repeatSale
-		others  []x402.Sale
-	)
+	var saleJobs []river.InsertManyParams
 	for _, sale := range sales {
-		e, ok := readEcho(sale.Resource, sale.Extensions)
-		if !ok {
-			continue
+		if rules.HasExtension(sale) {
+			saleJobs = append(saleJobs, river.InsertManyParams{Args: saleArgs{Payment: sale.ID}, InsertOpts: &river.InsertOpts{
+				Queue: queueName("catalog", sale.Requirements.Network), ScheduledAt: c.Now().Add(saleJobDelay), MaxAttempts: len(saleRetries) + 1,
+			}})
 		}
-		p, err := c.recall(sale, e)
-		if _, refused := errors.AsType[*Problem](err); refused {
-			continue
-		}
-		if err == nil {
-			if known, ok := c.repeats.Get(p.key()); ok {
-				repeats = append(repeats, repeatSale{sale, known})
-				continue
-			}
-		}
-		others = append(others, sale)
 	}
-	outdated, err := c.noteRepeats(ctx, tx, repeats)
-	if err != nil {
-		return err
-	}
-	return c.enqueueBackstops(ctx, tx, append(others, outdated...))
-}
-
-func (c *Catalog) enqueueBackstops(ctx context.Context, tx pgx.Tx, sales []x402.Sale) error {
-	if len(sales) == 0 {
+	if len(saleJobs) == 0 {
 		return nil
 	}
-	backstops := make([]river.InsertManyParams, len(sales))
-	for i, sale := range sales {
-		opts := queued("catalog", sale.Requirements.Network)
-		opts.ScheduledAt, opts.MaxAttempts = c.Now().Add(backstopDelay), len(saleRetries)+1
-		backstops[i] = river.InsertManyParams{Args: saleArgs{Settlement: sale.ID}, InsertOpts: opts}
-	}
-	inserted, err := c.jobs.InsertManyTx(ctx, tx, backstops)
-	if err != nil {
+	if _, err := c.jobs.InsertManyTx(ctx, tx, saleJobs); err != nil {
 		return fmt.Errorf("enqueue cataloging: %w", err)
-	}
-	for _, result := range inserted {
-		// River does not promise its results in order, and deleting another sale's job could lose that sale.
-		var args saleArgs
-		if json.Unmarshal(result.Job.EncodedArgs, &args) == nil {
-			c.backstops.Add(args.Settlement, result.Job.ID)
-		}
 	}
 	return nil
 }
 
-// Record catalogs a settled sale and returns its EXTENSION-RESPONSES header, or ""
-// if it has no bazaar extension. Work that outlasts the wait goes on in the background.
+// Record catalogs a settled sale and returns its EXTENSION-RESPONSES header, or "" if it has no
+// bazaar extension. After recordTimeout it answers "in progress", and the work goes on in the background.
 func (c *Catalog) Record(ctx context.Context, sale x402.Sale) string {
-	if header, ok := c.noted.Peek(sale.ID); ok {
-		c.noted.Remove(sale.ID)
-		ctx, cancel := context.WithTimeout(ctx, recordWait)
-		defer cancel()
-		jobs.Failed(ctx, "catalog_tally", c.tally(ctx))
-		outcomes.WithLabelValues(string(CodeRecorded)).Inc()
-		return header
-	}
-	e, ok := readEcho(sale.Resource, sale.Extensions)
-	if !ok {
+	if !rules.HasExtension(sale) {
 		return ""
 	}
 	done := make(chan Outcome, 1)
 	go func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), backstopDelay)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), saleJobDelay)
 		defer cancel()
-		done <- c.recordInline(ctx, sale, e)
+		done <- c.tryCatalogSale(ctx, sale)
 	}()
 	outcome := outcomeOf(CodeInProgress)
 	select {
 	case outcome = <-done:
-	case <-time.After(recordWait):
+	case <-time.After(recordTimeout):
 	case <-ctx.Done():
 	}
 	outcomes.WithLabelValues(string(outcome.Code)).Inc()
 	return outcome.header()
 }
 
-func (c *Catalog) recordInline(ctx context.Context, sale x402.Sale, e echo) (outcome Outcome) {
-	// Nothing above this goroutine would catch a panic, and metadata must never stop payments.
+// tryCatalogSale turns a failure into an outcome for the seller. The sale's job will try again.
+func (c *Catalog) tryCatalogSale(ctx context.Context, sale x402.Sale) (outcome Outcome) {
+	// This runs in a goroutine of its own, where a panic would end the process and stop payments.
 	defer func() {
 		if cause := recover(); cause != nil {
-			slog.ErrorContext(ctx, "cataloging panicked", "settlement", sale.ID, "panic", cause)
+			slog.ErrorContext(ctx, "cataloging panicked", "payment", sale.ID, "panic", cause)
 			outcome = outcomeOf(CodeUnavailable)
 		}
 	}()
-	outcome, err := c.record(ctx, sale, e)
+	outcome, err := c.catalogSale(ctx, sale)
 	switch {
 	case errors.Is(err, schemacheck.ErrBusy):
 		return outcomeOf(CodeInProgress)
@@ -158,7 +109,7 @@ func (c *Catalog) recordInline(ctx context.Context, sale x402.Sale, e echo) (out
 }
 
 type saleArgs struct {
-	Settlement uuid.UUID `json:"settlement"`
+	Payment uuid.UUID `json:"settlement"`
 }
 
 func (saleArgs) Kind() string { return "catalog_sale" }
@@ -166,8 +117,8 @@ func (saleArgs) Kind() string { return "catalog_sale" }
 // A SaleLoader reads a settled payment by its id.
 type SaleLoader func(ctx context.Context, id uuid.UUID) (x402.Sale, error)
 
-// A saleWorker catalogs a sale whose own request did not: the process died, the
-// store or the validator was busy, or the payment landed with nobody waiting.
+// A saleWorker catalogs a sale if Record did not: because the process died, the
+// database or the validator was busy, or no request was waiting when the payment landed.
 type saleWorker struct {
 	river.WorkerDefaults[saleArgs]
 	catalog *Catalog
@@ -175,13 +126,19 @@ type saleWorker struct {
 }
 
 func (w *saleWorker) Work(ctx context.Context, job *river.Job[saleArgs]) error {
-	sale, err := w.load(ctx, job.Args.Settlement)
-	if err != nil {
-		return fmt.Errorf("load settlement %s: %w", job.Args.Settlement, err)
+	done, err := w.catalog.pool.Exec(ctx, `SELECT FROM catalog_sales WHERE payment_id = $1`, job.Args.Payment)
+	if err != nil || done.RowsAffected() > 0 {
+		return err
 	}
-	e, _ := readEcho(sale.Resource, sale.Extensions)
-	if _, err = w.catalog.record(ctx, sale, e); errors.Is(err, schemacheck.ErrBusy) {
-		return river.JobSnooze(busyValidator)
+	sale, err := w.load(ctx, job.Args.Payment)
+	if err != nil {
+		return fmt.Errorf("load payment %s: %w", job.Args.Payment, err)
+	}
+	switch _, err = w.catalog.catalogSale(ctx, sale); {
+	case errors.Is(err, schemacheck.ErrBusy):
+		return river.JobSnooze(BusyValidatorDelay)
+	case errors.Is(err, rules.ErrNoExtension):
+		return nil // The job is so late that the payment's metadata has been erased.
 	}
 	return err
 }

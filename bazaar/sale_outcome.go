@@ -2,12 +2,13 @@ package bazaar
 
 import (
 	"encoding/base64"
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
+
+	"github.com/souk402/souk/bazaar/rules"
 )
 
 // What a payment did to the catalog, when it was not rejected.
@@ -19,24 +20,13 @@ const (
 	CodeAwaitingOrigin     Code = "awaiting_origin_verification"
 )
 
-// Why a payment cataloged nothing.
+// Why a payment cataloged nothing, although its metadata passed the rules.
 const (
-	CodeUnsupportedVersion Code = "bazaar_unsupported_version"
-	CodeExtensionMalformed Code = "bazaar_extension_malformed"
-	CodeInfoUnsupported    Code = "bazaar_info_unsupported"
-	CodeSchemaTooLarge     Code = "bazaar_schema_too_large"
-	CodeSchemaExternal     Code = "bazaar_schema_external_reference"
-	CodeSchemaInvalid      Code = "bazaar_schema_invalid"
-	CodeInfoInvalid        Code = "bazaar_info_invalid"
-	CodeSchemaTimeout      Code = "bazaar_schema_timeout"
-	CodeResourceInvalid    Code = "bazaar_resource_invalid"
-	CodeResourceUnsafe     Code = "bazaar_resource_unsafe"
-	CodeSelfPayment        Code = "bazaar_self_payment"
-	CodeOwnerConflict      Code = "bazaar_owner_conflict"
-	CodeRateLimited        Code = "bazaar_rate_limited"
-	CodeSettlementReused   Code = "bazaar_settlement_reused"
-	CodeUnavailable        Code = "bazaar_catalog_unavailable"
-	CodeBlocked            Code = "bazaar_blocked"
+	CodeOwnerConflict    Code = "bazaar_owner_conflict"
+	CodeRateLimited      Code = "bazaar_rate_limited"
+	CodeSettlementReused Code = "bazaar_settlement_reused"
+	CodeUnavailable      Code = "bazaar_catalog_unavailable"
+	CodeBlocked          Code = "bazaar_blocked"
 )
 
 const (
@@ -56,7 +46,7 @@ type Outcome struct {
 	Dropped        []string  `json:"dropped,omitempty"`
 }
 
-// outcomeOf words the outcomes that need no detail.
+// outcomeOf returns the outcome for a code whose reason is always the same.
 func outcomeOf(code Code) Outcome {
 	switch code {
 	case CodeCataloged, CodeRecorded:
@@ -73,37 +63,23 @@ func outcomeOf(code Code) Outcome {
 	}
 }
 
-func (d *declaration) outcome(code Code, extraKept bool) Outcome {
-	outcome := outcomeOf(code)
-	outcome.Dropped = d.droppedWith(extraKept)
-	return outcome
-}
-
-func (d *declaration) droppedWith(extraKept bool) []string {
-	if extraKept {
-		return d.dropped
-	}
-	return append(slices.Clip(d.dropped), "extra")
-}
-
 var plainRejections = map[Code]string{
-	CodeSelfPayment:      "The payer is the payTo account. A resource is listed only when someone else pays for it.",
 	CodeOwnerConflict:    "The resource is listed under another payTo. It moves to this one if its own 402 names this payTo and no longer the other.",
 	CodeRateLimited:      "An hourly quota of new listings was used up. A later payment lists the resource.",
-	CodeSettlementReused: "This transaction has already been used to catalog another resource.",
+	CodeSettlementReused: "This payment has already been used to catalog another resource.",
 	CodeUnavailable:      "The catalog's store could not be reached. Souk tries again by itself, and so does any later payment.",
 	CodeBlocked:          "The operator of this catalog has blocked the listing, its host or its payTo account.",
 }
 
 func rejected(p *Problem) Outcome {
-	// The fix is what the seller needs most, so a long reason gives way to it.
+	// The fix is what the seller needs most, so a long reason is cut to make room for it.
 	room := max(maxReasonChars/2, maxReasonChars-len(p.Fix)-1)
-	return Outcome{Status: statusRejected, Code: p.Code, RejectedReason: strings.TrimSpace(clip(p.Reason, room) + " " + p.Fix)}
+	return Outcome{Status: statusRejected, Code: p.Code, RejectedReason: strings.TrimSpace(rules.Clip(p.Reason, room) + " " + p.Fix)}
 }
 
 // header encodes the outcome within the size that every HTTP client accepts.
 func (o Outcome) header() string {
-	o.Reason, o.RejectedReason = clip(o.Reason, maxReasonChars), clip(o.RejectedReason, maxReasonChars)
+	o.Reason, o.RejectedReason = rules.Clip(o.Reason, maxReasonChars), rules.Clip(o.RejectedReason, maxReasonChars)
 	if value := o.encode(); len(value) <= maxHeaderBytes {
 		return value
 	}
@@ -112,17 +88,6 @@ func (o Outcome) header() string {
 
 func (o Outcome) encode() string {
 	// Only invalid UTF-8 could fail here, and the option replaces it.
-	data, _ := json.Marshal(map[string]Outcome{extensionKey: o}, jsontext.AllowInvalidUTF8(true))
+	data, _ := json.Marshal(map[string]Outcome{rules.ExtensionKey: o}, jsontext.AllowInvalidUTF8(true))
 	return base64.StdEncoding.EncodeToString(data)
-}
-
-// clip cuts text to limit characters, the last of which then marks the cut.
-func clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	if chars := []rune(text); len(chars) > limit {
-		return string(chars[:limit-1]) + "…"
-	}
-	return text
 }

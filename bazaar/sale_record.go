@@ -2,7 +2,6 @@ package bazaar
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,169 +11,178 @@ import (
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// record catalogs a sale, at most once however often it is called. An error means that no outcome was reached.
-func (c *Catalog) record(ctx context.Context, sale x402.Sale, e echo) (Outcome, error) {
-	p, err := c.propose(ctx, sale, e)
-	if refusal, refused := errors.AsType[*Problem](err); refused {
-		c.noteRefusal(ctx, sale.Requirements.Network, e, rejected(refusal))
-		return rejected(refusal), nil
+// catalogSale is the one way in which a sale changes the catalog. Calling it again for the
+// same payment changes nothing, and returns the same outcome. After an error it may be retried.
+func (c *Catalog) catalogSale(ctx context.Context, sale x402.Sale) (Outcome, error) {
+	proposal, err := c.validator.Propose(ctx, sale)
+	if problem, broken := errors.AsType[*Problem](err); broken {
+		c.saveRefusal(ctx, sale, rejected(problem))
+		return rejected(problem), nil
 	} else if err != nil {
 		return Outcome{}, err
 	}
 
-	r := recording{proposal: p, identity: Identity(p.network(), p.content, p.owner)}
-	err = c.lanes[p.network()].sales.do(ctx, &step{identity: r.identity, admits: true, read: r.read, decide: r.decide})
-	if err != nil {
-		return Outcome{}, fmt.Errorf("catalog settlement %s: %w", sale.ID, err)
-	}
-	c.backstops.Remove(sale.ID)
-	if r.result.Status != statusRejected {
-		r.result.Dropped = p.droppedWith(p.extraKept)
-	} else if r.result.ListingID == uuid.Nil {
-		c.noteRefusal(ctx, p.network(), e, r.result)
-	}
-	if r.onlyCounted {
-		c.repeats.Add(p.key(), &repeat{listing: r.result.ListingID, version: r.result.Version, header: r.result.header()})
-	}
-	return r.result, nil
-}
-
-// A recording is the step that catalogs one sale.
-type recording struct {
-	proposal
-	identity []byte
-
-	earlier *earlierSale
-	blocked bool
-
-	result Outcome
-	// onlyCounted reports that the sale did nothing else, as will all like it until the next version.
-	onlyCounted bool
-}
-
-// An earlierSale is what a transaction has already done to the catalog.
-type earlierSale struct {
-	identity []byte
-	code     Code
-	listed   bool
-}
-
-func (r *recording) read(batch *pgx.Batch) {
-	r.earlier, r.onlyCounted = nil, false
-	batch.Queue(`SELECT identity, code, listing_id IS NOT NULL FROM catalog_sales WHERE transaction = $1 AND network = $2`,
-		r.sale.Transaction, r.network()).Query(func(rows pgx.Rows) error {
-		if !rows.Next() {
-			return rows.Err()
-		}
-		r.earlier = new(earlierSale)
-		return rows.Scan(&r.earlier.identity, &r.earlier.code, &r.earlier.listed)
+	s := proposedSale{Sale: sale, Proposal: proposal, identity: Identity(sale.Requirements.Network, proposal.Content, proposal.Owner)}
+	var outcome Outcome
+	err = c.transact(ctx, func(tx *catalogTx) (err error) {
+		outcome, err = tx.applySale(ctx, s)
+		return err
 	})
-	queueIsBlocked(batch, r.host, r.owner, r.identity, &r.blocked)
+	switch {
+	case err != nil:
+		return Outcome{}, fmt.Errorf("catalog payment %s: %w", sale.ID, err)
+	case outcome.Status != statusRejected:
+		outcome.Dropped = proposal.Dropped
+	case outcome.ListingID == uuid.Nil:
+		c.saveRefusal(ctx, sale, outcome)
+	}
+	return outcome, nil
 }
 
-func (r *recording) decide(ctx context.Context, round *round, e *entry) (err error) {
-	if job, ok := round.catalog.backstops.Peek(r.sale.ID); ok {
-		round.needlessJobs = append(round.needlessJobs, job)
-	}
-	switch earlier := cmp.Or(round.sales[r.sale.Transaction], r.earlier); {
-	case earlier != nil && bytes.Equal(earlier.identity, r.identity):
-		if r.result = outcomeOf(earlier.code); earlier.listed {
-			r.result.ListingID, r.result.Version = e.id, e.version
+// A proposedSale is a sale whose metadata passed every rule.
+type proposedSale struct {
+	x402.Sale
+	rules.Proposal
+	identity []byte
+}
+
+func (s proposedSale) network() string { return s.Requirements.Network }
+
+func (s proposedSale) probe() Probe { return Probe{URL: s.Location.String(), Example: s.Example} }
+
+// An earlierOutcome is what catalog_sales remembers of a payment that was already cataloged.
+type earlierOutcome struct {
+	Identity []byte
+	Code     Code
+	Listed   bool
+}
+
+// lockForSale locks the sale's listing, if it exists. It also returns the sale's earlier outcome, if any, and whether a block covers it.
+func (tx *catalogTx) lockForSale(ctx context.Context, s proposedSale) (e *entry, earlier *earlierOutcome, blocked bool, err error) {
+	// A new listing needs the admission lock, which must be taken first. Listings are never
+	// deleted, so the sales of one that exists skip that lock, and wait only for each other.
+	tx.batch.Queue(admissionLock+` WHERE NOT EXISTS (SELECT FROM listings WHERE identity = $2)`, s.network(), s.identity)
+	e = tx.queueLock("identity", s.identity)
+	tx.batch.Queue(`SELECT identity, code, listing_id IS NOT NULL AS listed FROM catalog_sales WHERE payment_id = $1`, s.ID).Query(func(rows pgx.Rows) (err error) {
+		if rows.Next() {
+			earlier, err = pgx.RowToAddrOfStructByName[earlierOutcome](rows)
 		}
-		return nil
-	// A sale that old can no longer be told from one that was cataloged and forgotten.
-	case earlier != nil || round.now.Sub(r.sale.SettledAt) > saleRetention:
-		r.result = outcomeOf(CodeSettlementReused)
-		return nil
-	case r.blocked:
-		r.result, e = outcomeOf(CodeBlocked), new(entry)
-	case e.version == 0:
-		err = r.create(ctx, round, e)
-	case e.owner != r.owner:
-		err = errors.Join(r.contest(round, e), r.chargeLighterSender(ctx, round, e))
+		return err
+	})
+	queueIsBlocked(&tx.batch, s.Location.Host, s.Owner, s.identity, &blocked)
+	err = tx.flush(ctx)
+	return e, earlier, blocked, err
+}
+
+func (tx *catalogTx) applySale(ctx context.Context, s proposedSale) (outcome Outcome, _ error) {
+	e, earlier, blocked, err := tx.lockForSale(ctx, s)
+	switch {
+	case err != nil:
+	case earlier != nil && bytes.Equal(earlier.Identity, s.identity):
+		if outcome = outcomeOf(earlier.Code); earlier.Listed {
+			outcome.ListingID, outcome.Version = e.id, e.version
+		}
+		return outcome, nil
+	// Past saleRetention, the payment may have been cataloged and its row pruned.
+	case earlier != nil || tx.now.Sub(s.SettledAt) > saleRetention:
+		return outcomeOf(CodeSettlementReused), nil
+	case blocked:
+		// The outcome names no listing, even if there is one.
+		outcome, e = outcomeOf(CodeBlocked), new(entry)
+	case !e.exists():
+		outcome, err = tx.createListing(ctx, s, e)
+	case e.owner != s.Owner:
+		outcome, err = outcomeOf(CodeOwnerConflict), tx.addClaimant(s, e)
 	default:
-		err = errors.Join(r.count(round, e), r.chargeLighterSender(ctx, round, e))
+		outcome, err = tx.countSale(s, e)
+	}
+	if err == nil && e.exists() {
+		err = tx.moveToLighterSender(ctx, s, e)
+		tx.save(e)
 	}
 	if err != nil {
-		return err
+		return Outcome{}, err
 	}
 
-	r.result.ListingID, r.result.Version = e.id, e.version
-	round.sales[r.sale.Transaction] = &earlierSale{identity: r.identity, code: r.result.Code, listed: e.version > 0}
-	round.batch.Queue(`INSERT INTO catalog_sales (network, transaction, identity, listing_id, code, settled_at) VALUES ($1, $2, $3, $4, $5, $6)`,
-		r.network(), r.sale.Transaction, r.identity, zeronull.UUID(e.id), r.result.Code, r.sale.SettledAt)
-	if e.version == 0 {
-		return nil
+	outcome.ListingID, outcome.Version = e.id, e.version
+	tx.batch.Queue(`INSERT INTO catalog_sales (payment_id, identity, listing_id, code, settled_at) VALUES ($1, $2, $3, $4, $5)`,
+		s.ID, s.identity, zeronull.UUID(e.id), outcome.Code, s.SettledAt)
+	if len(e.newVersions) == 0 {
+		// A listing's sales take turns at its lock, so they do not hold it while waiting for the disk.
+		// If Postgres crashes and loses this commit, the sale's job catalogs it again.
+		tx.batch.Queue(`SET LOCAL synchronous_commit = off`)
 	}
-	return round.save(e)
+	return outcome, nil
 }
 
-func (r *recording) create(ctx context.Context, round *round, e *entry) error {
-	lately, err := round.countRecent(ctx, r.proposal)
+// createListing fills in the entry, unless a quota refuses it.
+func (tx *catalogTx) createListing(ctx context.Context, s proposedSale, e *entry) (Outcome, error) {
+	used, err := tx.quotaUsage(ctx, s)
 	if err != nil {
-		return err
+		return Outcome{}, err
 	}
-	state, refusal := round.catalog.config.Quotas.admit(r.content.Kind, r.host != "", lately)
-	if refusal != nil {
-		r.result = rejected(refusal)
-		return nil
+	host := s.Location.Host
+	state, problem := tx.catalog.config.Quotas.admit(s.Content.Kind, host != "", used)
+	if problem != nil {
+		return rejected(problem), nil
+	}
+	first, err := snapshot{owner: s.Owner, state: state, trust: Settled}.withContent(s.Content)
+	if err != nil {
+		return Outcome{}, err
 	}
 
-	content, now := r.content, round.now
-	content.Accepts = []x402.Requirements{r.option}
-	first, err := standing{owner: r.owner, state: state, trust: Settled}.withContent(content)
-	if err != nil {
-		return err
-	}
 	*e = entry{
-		id: uuid.New(), network: r.network(), kind: content.Kind, resource: content.Resource, operation: content.Operation(),
-		identity: r.identity, host: r.host, probe: r.probe, firstPayer: r.sale.Payer, sender: r.sale.Sender,
+		id: uuid.New(), identity: s.identity, network: s.network(), kind: s.Content.Kind, resource: s.Content.Resource,
+		operation: s.Content.Operation(), host: host, probe: s.probe(), firstPayer: s.Payer, sender: s.Sender, createdAt: tx.now,
 	}
-	e.count(r.sale.SettledAt)
-	r.result = outcomeOf(CodeCataloged)
+	e.count(s.SettledAt)
+	outcome := outcomeOf(CodeCataloged)
 	if state == Pending {
-		e.expiresAt, r.result = now.Add(unconfirmedLifetime), outcomeOf(CodeAwaitingOrigin)
+		e.expiresAt, outcome = tx.now.Add(unconfirmedLifetime), outcomeOf(CodeAwaitingOrigin)
 	}
-	if e.host != "" {
+	if host != "" {
 		e.check = &Check{Result: Waiting}
-		e.schedule.ask(aPayment, now)
+		e.schedule.request(aPayment, tx.now)
 	}
+	// An auditor looks for this very transfer on the network.
 	paid := logformat.Settlement{
-		Transaction: r.sale.Transaction, Ledger: r.sale.Ledger, Asset: r.option.Asset, PayTo: r.option.PayTo, Amount: r.option.Amount,
+		Transaction: s.Transaction, Ledger: s.Ledger, Asset: s.Requirements.Asset, PayTo: s.Requirements.PayTo, Amount: s.Requirements.Amount,
 	}
-	return e.makeVersion(first, CauseSettlement, logformat.Evidence{Settlement: &paid}, now)
+	return outcome, e.makeVersion(first, CauseSettlement, logformat.Evidence{Settlement: &paid}, tx.now)
 }
 
-// count notes a payment to the owner, and asks the origin if the payment tells of a change.
-func (r *recording) count(round *round, e *entry) error {
-	e.count(r.sale.SettledAt)
+// countSale counts a payment to the listing's owner. It requests an origin
+// check if the payment differs from the listing, or the listing is not verified.
+func (tx *catalogTx) countSale(s proposedSale, e *entry) (Outcome, error) {
+	e.count(s.SettledAt)
 	var listed Content
-	if err := decodeColumn(e.content, &listed); err != nil {
-		return err
+	if err := asJSON(&listed).ScanBytes(e.content); err != nil {
+		return Outcome{}, err
 	}
-	same, err := r.matches(listed)
+	same, err := s.Matches(listed)
 	if err != nil {
-		return err
+		return Outcome{}, err
 	}
-	if r.result = outcomeOf(CodeRecorded); !same && e.kind == HTTP {
-		r.result = outcomeOf(CodeAwaitingOrigin)
+	outcome := outcomeOf(CodeRecorded)
+	if !same && e.kind == HTTP {
+		outcome = outcomeOf(CodeAwaitingOrigin)
 	}
-	if r.onlyCounted = e.check == nil || same && e.trusted(); r.onlyCounted {
-		return nil
+	if e.check == nil || same && e.verified() {
+		return outcome, nil
 	}
-	return r.askOrigin(round, e)
+	return outcome, tx.requestCheck(s, e)
 }
 
-// askOrigin requests a check. A listing that its origin stands by is judged only
-// where it was confirmed; any other may have been spoiled by an earlier buyer's
-// path or example, so this sale's are tried too.
-func (r *recording) askOrigin(round *round, e *entry) error {
-	e.schedule.ask(aPayment, round.now)
-	if e.trusted() || r.probe.equal(e.probe) {
+// requestCheck asks for an origin check on a sale's behalf. A verified listing is checked only with the probe that
+// confirmed it. Any other listing may have an earlier buyer's bad path or example, so this sale's probe is tried too.
+func (tx *catalogTx) requestCheck(s proposedSale, e *entry) error {
+	e.schedule.request(aPayment, tx.now)
+	if e.verified() || s.probe().equal(e.probe) {
 		return nil
 	}
-	return queueLead(&round.batch, e.id, r.probe, round.now)
+	return tx.queueAddFallback(e.id, s.probe())
 }

@@ -3,89 +3,54 @@ package bazaar
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/sdk/x402"
 )
 
-const (
-	// refusalInterval keeps a busy route that is always refused from costing a write for each payment.
-	refusalInterval = time.Minute
-	refusalTimeout  = 500 * time.Millisecond
-)
+// refusalInterval keeps a busy route that is always refused from costing a write for each payment.
+const refusalInterval = time.Minute
 
 // A Refusal says why the last payment for a resource made no listing. Anyone can pay
-// in any resource's name, so all of its words are Souk's own.
+// in any resource's name, so it quotes nothing from the payment.
 type Refusal struct {
 	Problem
 	Network   string    `json:"network"`
 	RefusedAt time.Time `json:"refusedAt"`
 }
 
-// brokenRules words the rules whose usual reasons quote the payment.
-var brokenRules = map[Code]string{
-	CodeUnsupportedVersion: "The payment was not x402 version 2.",
-	CodeExtensionMalformed: "The payment's bazaar extension was malformed.",
-	CodeInfoUnsupported:    "The payment's bazaar extension described no request that can be listed.",
-	CodeSchemaTooLarge:     "The schema or the example in the payment was too large.",
-	CodeSchemaExternal:     "The schema in the payment referred to another document.",
-	CodeSchemaInvalid:      "The schema in the payment was not valid.",
-	CodeInfoInvalid:        "The example in the payment did not satisfy its schema.",
-	CodeSchemaTimeout:      "The schema in the payment took too long to check.",
-	CodeResourceInvalid:    "The payment's resource.url cannot be listed.",
-	CodeResourceUnsafe:     "The payment's resource.url is not public.",
-}
-
 func refusalKey(url, operation string) []byte {
-	sum := digestOf([]byte(url), []byte(operation))
+	sum := rules.Digest([]byte(url), []byte(operation))
 	return sum[:]
 }
 
-// refusalKeys names the URL that was paid, and its route template if it has one.
-// The operation is empty if the extension does not give one.
-func (e echo) refusalKeys() [][]byte {
-	location, err := Locate(e.url)
-	if err != nil {
-		return nil
+// saveRefusal stores a rejection for the seller's next dry run. A failure is only logged, since it does not change the outcome.
+func (c *Catalog) saveRefusal(ctx context.Context, sale x402.Sale, outcome Outcome) {
+	const timeout = 500 * time.Millisecond
+	var keys [][]byte
+	operation, urls := rules.NamedBy(sale)
+	for _, url := range urls {
+		keys = append(keys, refusalKey(url, operation))
 	}
-	extension, input, malformed := readExtension(e.extension)
-	var operation string
-	if malformed == nil {
-		operation, _ = input.operation()
-	}
-	keys := [][]byte{refusalKey(location.String(), operation)}
-	if route := (Content{Kind: HTTP}); route.applyTemplate(textOf(extension.RouteTemplate), location) && route.Resource != location.String() {
-		keys = append(keys, refusalKey(route.Resource, operation))
-	}
-	return keys
-}
-
-// noteRefusal keeps a rejection for the seller's next check. The outcome stands even if that fails.
-func (c *Catalog) noteRefusal(ctx context.Context, network string, e echo, outcome Outcome) {
-	keys, now := e.refusalKeys(), c.Now()
-	if len(keys) == 0 {
-		return
-	}
-	route := [sha256.Size]byte(keys[0])
-	if last, ok := c.refusals.Get(route); ok && last.Code == outcome.Code && now.Sub(last.RefusedAt) < refusalInterval {
-		return
-	}
-	c.refusals.Add(route, Refusal{Problem: Problem{Code: outcome.Code}, RefusedAt: now})
-
-	reason := cmp.Or(brokenRules[outcome.Code], plainRejections[outcome.Code])
+	reason := cmp.Or(rules.Summary(outcome.Code), plainRejections[outcome.Code])
 	if outcome.Code == CodeRateLimited {
-		reason = outcome.RejectedReason // It says which quota, and quotes nothing.
+		reason = outcome.RejectedReason // It says which quota, and quotes nothing from the payment.
 	}
-	ctx, cancel := context.WithTimeout(ctx, refusalTimeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
+	// A refusal is dated by its payment, so that a sale's job, which runs later, does not replace a newer one.
 	_, err := c.pool.Exec(ctx, `
-		INSERT INTO catalog_refusals (subject, network, code, reason, refused_at) SELECT unnest($1::bytea[]), $2, $3, $4, $5
-		ON CONFLICT (subject) DO UPDATE SET network = $2, code = $3, reason = $4, refused_at = $5`, keys, network, outcome.Code, reason, now)
+		INSERT INTO catalog_refusals (subject, network, code, reason, refused_at)
+		SELECT key, $2, $3, $4, $5 FROM unnest($1::bytea[]) key WHERE NOT EXISTS (
+			SELECT FROM catalog_refusals WHERE subject = key AND (refused_at > $5 OR code = $3 AND refused_at > $6))
+		ON CONFLICT (subject) DO UPDATE SET network = $2, code = $3, reason = $4, refused_at = $5`,
+		keys, sale.Requirements.Network, outcome.Code, reason, sale.SettledAt, sale.SettledAt.Add(-refusalInterval))
 	jobs.Failed(ctx, "catalog_refusal", err)
 }
 

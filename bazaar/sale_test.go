@@ -11,6 +11,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/x402"
@@ -32,6 +33,13 @@ func hurry(t *testing.T, m *market.Market, condition string) {
 	waitfor.True(t, "the job to be "+condition, func() bool { return m.Count(`river_job WHERE kind = 'catalog_sale' AND `+condition) == 1 })
 }
 
+// runSaleJobs starts the jobs of all sales now, and waits until they are done.
+func runSaleJobs(t *testing.T, m *market.Market) {
+	t.Helper()
+	exec(t, m, `UPDATE river_job SET state = 'available', scheduled_at = now() WHERE kind = 'catalog_sale' AND state = 'scheduled'`)
+	waitfor.True(t, "the sales' jobs", func() bool { return m.Count(`river_job WHERE kind = 'catalog_sale' AND state <> 'completed'`) == 0 })
+}
+
 func TestTheJobCatalogsASaleWhoseRequestDied(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t)
@@ -50,20 +58,36 @@ func TestTheJobCatalogsASaleWhoseRequestDied(t *testing.T) {
 	}
 }
 
-func TestASalesJobGoesWithItsOutcomeAndNoOthers(t *testing.T) {
+func TestRepeatSalesDoNotWaitForNewListings(t *testing.T) {
 	t.Parallel()
+	const fullLedger = 240
 	m := market.Open(t, noWorker)
 	tool := market.NewTool("mcp://tool/t", "t", market.Account())
-	m.Settle(m.Sale(tool))
-	m.Settle(m.Sale(tool))
-	repeat, abandoned, answered := m.Sale(tool), m.Sale(tool.With(asTool("a"))), m.Sale(tool.With(asTool("b")))
-	m.Commit(m.Catalog, repeat, abandoned, answered)
-	m.Record(t.Context(), answered)
-	waitfor.True(t, "only the abandoned sale's job to be left", func() bool {
-		return m.Count(`river_job WHERE kind = 'catalog_sale'`) == 1 && m.Count(`river_job WHERE args->>'settlement' = $1`, abandoned.ID.String()) == 1
-	})
-	if m.Count(`catalog_sales WHERE uncounted`) != 1 {
-		t.Error("the repeat was not noted")
+	id := m.Settle(m.Sale(tool)).ListingID
+	holder, err := m.Pool.Begin(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = holder.Rollback(t.Context()) }()
+	if _, err := holder.Exec(t.Context(), bazaar.AdmissionLock, tool.Accepts[0].Network); err != nil {
+		t.Fatal(err)
+	}
+	counts := race(t, m, fullLedger, func(int) x402.Sale { return m.Sale(tool) })
+	if counts[bazaar.CodeRecorded] != fullLedger || m.Listing(id).Settlements != 1+fullLedger {
+		t.Errorf("a full ledger of repeats gave %v, and a count of %d", counts, m.Listing(id).Settlements)
+	}
+}
+
+func TestASalesJobDoesNotReplaceALaterRefusal(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	sold := market.NewGoods("https://api.example.com/a", market.Account())
+	m.Settle(m.Sale(sold.With(withSchema(object{"type": 7}))))
+	m.Skip(time.Second)
+	m.Record(t.Context(), m.Sale(sold.With(withSchema(object{"required": []string{"missing"}}))))
+	runSaleJobs(t, m)
+	if last, err := m.LastRefusal(t.Context(), "GET", sold.URL()); err != nil || last == nil || last.Code != rules.CodeInfoInvalid {
+		t.Errorf("the last refusal is %+v, %v", last, err)
 	}
 }
 
@@ -155,8 +179,8 @@ func TestALockedListingDoesNotHoldUpAPayment(t *testing.T) {
 	}
 	m.Commit(m.Catalog, m.Sale(tool))
 	m.Commit(m.Replica(), m.Sale(tool))
-	if m.Count(`catalog_sales WHERE uncounted`) != 1 {
-		t.Error("the repeat was not noted")
+	if jobs := m.Count(`river_job WHERE kind = 'catalog_sale'`); jobs != 4 {
+		t.Errorf("four sales have %d jobs", jobs)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/strkey"
 
 	"github.com/souk402/souk/bazaar"
-	"github.com/souk402/souk/origincheck"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/test/market"
 )
 
@@ -26,12 +26,12 @@ func TestTheLedgerSaysWhoSignsForAnOwner(t *testing.T) {
 	m.Chain.SetSigners(master.Address(), 11, map[string]byte{successor.Address(): 10, cosigner.Address(): 1, hashLock: 11})
 	id := m.Buy(market.NewTool("mcp://tool/t", "t", master.Address())).ListingID
 	path := "/discovery/resources/" + id.String() + "/withdraw"
-	by := func(key *keypair.Full) origincheck.Withdrawal {
+	by := func(key *keypair.Full) bazaar.Withdrawal {
 		signature, _ := key.Sign(bazaar.WithdrawalDigest(id, 1))
-		return origincheck.Withdrawal{Signature: signature}
+		return bazaar.Withdrawal{Signature: signature}
 	}
-	m.ExpectRefusal(path, by(master), http.StatusForbidden, origincheck.CodeBadSignature)
-	m.ExpectRefusal(path, by(cosigner), http.StatusForbidden, origincheck.CodeBadSignature)
+	m.ExpectRefusal(path, by(master), http.StatusForbidden, bazaar.CodeBadSignature)
+	m.ExpectRefusal(path, by(cosigner), http.StatusForbidden, bazaar.CodeBadSignature)
 	m.Post(path, by(successor))
 	m.Expect(id, bazaar.Quarantined, bySale, byQuarantine)
 }
@@ -40,19 +40,19 @@ func TestOnlyItsOwnerWithdrawsAnUnconfirmedTool(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t, withLedger)
 	owner := keypair.MustRandom()
-	signed := func(key *keypair.Full, id uuid.UUID, version int) (string, origincheck.Withdrawal) {
+	signed := func(key *keypair.Full, id uuid.UUID, version int) (string, bazaar.Withdrawal) {
 		signature, _ := key.Sign(bazaar.WithdrawalDigest(id, version))
-		return "/discovery/resources/" + id.String() + "/withdraw", origincheck.Withdrawal{Signature: signature}
+		return "/discovery/resources/" + id.String() + "/withdraw", bazaar.Withdrawal{Signature: signature}
 	}
-	refused := func(status int, code string) func(string, origincheck.Withdrawal) {
-		return func(path string, body origincheck.Withdrawal) { m.ExpectRefusal(path, body, status, code) }
+	refused := func(status int, code string) func(string, bazaar.Withdrawal) {
+		return func(path string, body bazaar.Withdrawal) { m.ExpectRefusal(path, body, status, code) }
 	}
 	forged := market.NewTool("mcp://tool/t", "t", owner.Address())
 	id := m.Buy(forged).ListingID
-	refused(http.StatusForbidden, origincheck.CodeBadSignature)(signed(keypair.MustRandom(), id, 1))
-	refused(http.StatusForbidden, origincheck.CodeBadSignature)(signed(owner, id, 2))
-	refused(http.StatusNotFound, origincheck.CodeListingNotFound)(signed(owner, uuid.New(), 1))
-	refused(http.StatusConflict, origincheck.CodeNotWithdrawable)(signed(owner, m.Buy(m.Shop().Sell("/a", owner.Address())).ListingID, 2))
+	refused(http.StatusForbidden, bazaar.CodeBadSignature)(signed(keypair.MustRandom(), id, 1))
+	refused(http.StatusForbidden, bazaar.CodeBadSignature)(signed(owner, id, 2))
+	refused(http.StatusNotFound, bazaar.CodeListingNotFound)(signed(owner, uuid.New(), 1))
+	refused(http.StatusConflict, bazaar.CodeNotWithdrawable)(signed(owner, m.Buy(m.Shop().Sell("/a", owner.Address())).ListingID, 2))
 
 	if answer := m.Post(signed(owner, id, 1)); answer.Code != http.StatusOK || !strings.Contains(answer.Body.String(), `"quarantined"`) {
 		t.Fatalf("the withdrawal answered %d %s", answer.Code, answer.Body)
@@ -67,15 +67,15 @@ func TestOnlyItsOwnerReplacesWhatTheFirstPayerSaidOfATool(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t, withLedger)
 	owner := keypair.MustRandom()
-	signed := func(key *keypair.Full, id uuid.UUID, version int, tool *goods) (string, origincheck.Description) {
+	signed := func(key *keypair.Full, id uuid.UUID, version int, tool *goods) (string, bazaar.Description) {
 		demand := market.JSON(tool.Demand())
 		signature, _ := key.Sign(bazaar.DescriptionDigest(id, version, demand))
-		return "/discovery/resources/" + id.String() + "/describe", origincheck.Description{Demand: demand, Signature: signature}
+		return "/discovery/resources/" + id.String() + "/describe", bazaar.Description{Demand: demand, Signature: signature}
 	}
-	refused := func(status int, code string) func(string, origincheck.Description) {
-		return func(path string, body origincheck.Description) { m.ExpectRefusal(path, body, status, code) }
+	refused := func(status int, code string) func(string, bazaar.Description) {
+		return func(path string, body bazaar.Description) { m.ExpectRefusal(path, body, status, code) }
 	}
-	badSignature, impossible := refused(http.StatusForbidden, origincheck.CodeBadSignature), refused(http.StatusConflict, origincheck.CodeNotDescribable)
+	badSignature, impossible := refused(http.StatusForbidden, bazaar.CodeBadSignature), refused(http.StatusConflict, bazaar.CodeNotDescribable)
 	genuine := market.NewTool("mcp://tool/t", "t", owner.Address())
 	forged := genuine.Described("Forged").With(priced("1"))
 	id := m.Buy(forged).ListingID
@@ -84,8 +84,8 @@ func TestOnlyItsOwnerReplacesWhatTheFirstPayerSaidOfATool(t *testing.T) {
 	path, swapped := signed(owner, id, 1, genuine)
 	swapped.Demand = market.JSON(forged.Demand())
 	badSignature(path, swapped)
-	refused(http.StatusUnprocessableEntity, string(bazaar.CodeOwnerNotNamed))(signed(owner, id, 1, genuine.PaidTo(market.Account())))
-	refused(http.StatusUnprocessableEntity, string(bazaar.CodeResourceMismatch))(signed(owner, id, 1, genuine.With(asTool("other"))))
+	refused(http.StatusUnprocessableEntity, string(rules.CodeOwnerNotNamed))(signed(owner, id, 1, genuine.PaidTo(market.Account())))
+	refused(http.StatusUnprocessableEntity, string(rules.CodeResourceMismatch))(signed(owner, id, 1, genuine.With(asTool("other"))))
 	impossible(signed(owner, m.Buy(m.Shop().Sell("/a", owner.Address())).ListingID, 2, genuine))
 
 	m.Post(signed(owner, id, 1, genuine.PaidTo(market.Account(), owner.Address())))

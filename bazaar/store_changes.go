@@ -14,17 +14,17 @@ import (
 const ChangesChannel = "souk_listings"
 
 // A Cursor is a reader's place among the catalog's changes. The zero Cursor is
-// before them all. It is good only in this process's memory.
+// before them all. It is valid only in this process's memory.
 //
 // Transactions commit out of order, so no counter can mark the place. A Postgres
 // snapshot can: the next pass reads the rows whose writers it did not yet see.
 type Cursor struct {
 	// database identifies the history of transaction ids that the snapshots belong to.
 	database string
-	// seen is the snapshot that began the last finished pass, and passing the
-	// one that began the pass under way.
-	seen, passing string
-	// oldestWriter is the oldest transaction that was still running for passing.
+	// A pass reads all the changes so far, a page at a time. seen is the snapshot from the
+	// start of the last finished pass, and current is the one from the start of this pass.
+	seen, current string
+	// oldestWriter is the oldest transaction that was still running for current.
 	oldestWriter uint64
 	// afterWriter and afterID are where the next page starts.
 	afterWriter uint64
@@ -62,15 +62,15 @@ func Changes(ctx context.Context, db *pgxpool.Pool, cursor Cursor, limit int) (P
 	if cursor.database != database {
 		page.Restarted, *next = cursor.database != "", Cursor{database: database}
 	}
-	if next.passing == "" {
-		next.passing, next.oldestWriter = snapshot, oldestWriter
+	if next.current == "" {
+		next.current, next.oldestWriter = snapshot, oldestWriter
 	}
 
 	where, args := ``, []any{next.afterWriter, next.afterID, limit}
 	if next.seen != "" {
-		// The upper bound leaves out rows restored from another server, whose ids lie in our future.
+		// The upper bound leaves out rows restored from another server, whose transaction ids this server has not reached.
 		where = `AND l.changed < pg_snapshot_xmax($5::text::pg_snapshot) AND NOT pg_visible_in_snapshot(l.changed, $4::text::pg_snapshot)`
-		args = append(args, next.seen, next.passing)
+		args = append(args, next.seen, next.current)
 	} else {
 		page.Listings = make([]Listing, 0, limit) // the pages of a first pass are full
 	}
@@ -78,7 +78,7 @@ func Changes(ctx context.Context, db *pgxpool.Pool, cursor Cursor, limit int) (P
 		WHERE (l.changed, l.id) > ($1, $2) `+where+` ORDER BY l.changed, l.id LIMIT $3`, args...)
 	var err error
 	page.Listings, err = pgx.AppendRows(page.Listings, rows, func(row pgx.CollectableRow) (Listing, error) {
-		l, err := scanListing(row, &next.afterWriter)
+		l, err := scanListing(row, columns{"changed": &next.afterWriter})
 		next.afterID = l.ID
 		return l, err
 	})
@@ -86,7 +86,7 @@ func Changes(ctx context.Context, db *pgxpool.Pool, cursor Cursor, limit int) (P
 		return Page{}, fmt.Errorf("read catalog changes: %w", err)
 	}
 	if page.More = len(page.Listings) == limit; !page.More {
-		*next = Cursor{database: database, seen: next.passing, afterWriter: next.oldestWriter}
+		*next = Cursor{database: database, seen: next.current, afterWriter: next.oldestWriter}
 	}
 	return page, nil
 }

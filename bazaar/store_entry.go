@@ -1,159 +1,144 @@
 package bazaar
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype/zeronull"
+	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// An entry is a listing while a transaction holds its lock. Its methods decide
-// and do no I/O; queueWrite stores what they decided.
+// An entry is a listing's row while a transaction holds its lock. Its methods
+// change it in memory and do no I/O; catalogTx.save writes it back.
 type entry struct {
 	id                                 uuid.UUID
 	identity                           []byte
 	network, resource, operation, host string
 	kind                               Kind
-	// sender is whose share of the quotas the listing uses.
+	firstPayer                         string
+	// sender is the API key or client address whose share of the quotas the listing uses.
 	sender x402.Sender
 
-	standing
+	snapshot
 	version int
+	// leaf is the latest version's record, as the log has it.
 	leaf    []byte
 	blocked bool
 
-	updatedAt, publishedAt, confirmedAt, quarantinedAt, expiresAt time.Time
+	settlements int64
+	lastSettled time.Time
+
+	createdAt, updatedAt, publishedAt, confirmedAt, quarantinedAt, expiresAt time.Time
 
 	probe Probe
 	// check is nil for a listing with no origin to ask.
-	check                      *Check
-	schedule                   schedule
-	factsDueAt, factsHeldUntil time.Time
-	lastSettled                time.Time
+	check      *Check
+	schedule   schedule
+	facts      *Facts
+	factsDueAt time.Time
 
-	// The rest is still to be written. firstPayer is set only on a listing that has no row yet.
-	firstPayer string
-	unsaved    []storedVersion
-	newSales   int
-	newFacts   []byte
-	// factsWanted asks for the facts now, and not at the next sweep.
-	factsWanted bool
+	// stored is false for a listing that has no row yet.
+	stored bool
+	// The remaining fields tell save what has happened since the row was read.
+	newVersions   []storedVersion
+	counted       bool
+	factsChanged  bool
+	wantsFactsJob bool
 }
 
-// trusted reports whether the listing stands as its origin last described it.
-func (e *entry) trusted() bool { return e.state == Published && e.trust != Settled }
+func (e *entry) exists() bool { return e.version > 0 }
+
+// verified reports whether the listing is published with content that its origin confirmed.
+func (e *entry) verified() bool { return e.state == Published && e.trust != Settled }
 
 // count adds a payment to the owner.
 func (e *entry) count(settledAt time.Time) {
-	if e.newSales++; settledAt.After(e.lastSettled) {
+	e.settlements++
+	e.counted = true
+	if settledAt.After(e.lastSettled) {
 		e.lastSettled = settledAt
 	}
 }
 
-// changingColumns are those that an entry both reads and writes, in the order of its fields method.
-const changingColumns = `version, owner, state, trust, blocked, updated_at, published_at, confirmed_at, quarantined_at, expires_at,
-	probe_url, probe_example, check_result, check_failures, check_asked, check_again, check_claim, check_planned_at, check_due_at, check_held_until,
-	facts_due_at, facts_held_until, last_settled, sender`
+// fixedColumns are the columns of listings that are written only when the row is inserted.
+func (e *entry) fixedColumns() columns {
+	return columns{
+		"id": (*[16]byte)(&e.id), "identity": &e.identity, "network": &e.network, "kind": &e.kind, "resource": &e.resource,
+		"operation": &e.operation, "host": &e.host, "first_payer": &e.firstPayer, "created_at": &e.createdAt,
+	}
+}
 
-const changingValues = `$3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22, $23, $24, $25, $26`
-
-func (e *entry) fields(example, result *[]byte) []any {
+// changingColumns are the columns of listings that every save writes.
+func (e *entry) changingColumns() columns {
 	s := &e.schedule
-	return []any{
-		&e.version, &e.owner, &e.state, &e.trust, &e.blocked, &e.updatedAt, into(&e.publishedAt), into(&e.confirmedAt), into(&e.quarantinedAt), into(&e.expiresAt),
-		&e.probe.URL, example, result, &s.failures, &s.asked, &s.again, (*zeronull.UUID)(&s.claim), into(&s.plannedAt), into(&s.dueAt), into(&s.heldUntil),
-		into(&e.factsDueAt), into(&e.factsHeldUntil), &e.lastSettled, &e.sender,
+	return columns{
+		"version": &e.version, "owner": &e.owner, "state": &e.state, "trust": &e.trust, "blocked": &e.blocked, "sender": &e.sender,
+		"settlements": &e.settlements, "last_settled": &e.lastSettled,
+
+		"updated_at": &e.updatedAt, "published_at": nullable(&e.publishedAt), "confirmed_at": nullable(&e.confirmedAt),
+		"quarantined_at": nullable(&e.quarantinedAt), "expires_at": nullable(&e.expiresAt),
+
+		"probe_url": &e.probe.URL, "probe_example": asJSON(&e.probe.Example), "check_result": asJSON(&e.check),
+		"check_number": &s.number, "check_failures": &s.failures, "check_asked": &s.requestedBy, "check_again": &s.requestedAgainBy,
+		"check_planned_at": nullable(&s.plannedAt), "check_due_at": nullable(&s.dueAt),
+
+		"facts": asJSON(&e.facts), "facts_due_at": nullable(&e.factsDueAt),
 	}
 }
 
-// queueLocks queues the statements that lock and read the steps' listings, and returns an entry for each step.
-// The steps go all by id, or all by identity under the admission lock, so no listing appears between the statements.
-func queueLocks(batch *pgx.Batch, steps []*step) []*entry {
-	var (
-		entries    []*entry
-		byKey      = map[string]*entry{}
-		ids        [][16]byte
-		identities [][]byte
-	)
-	for _, s := range steps {
-		key := cmp.Or(string(s.identity), string(s.id[:]))
-		if byKey[key] == nil {
-			byKey[key], ids, identities = new(entry), append(ids, s.id), append(identities, s.identity)
-		}
-		entries = append(entries, byKey[key])
-	}
-	column, keys := "id", any(ids)
-	if steps[0].identity != nil {
-		column, keys = "identity", identities
-	}
-	// A join that waited for the lock would miss the version just made, so the lock comes first.
-	batch.Queue(`SELECT FROM listings WHERE `+column+` = ANY ($1) ORDER BY id FOR NO KEY UPDATE`, keys)
-	batch.Queue(`
-		SELECT id, identity, network, kind, resource, operation, host, record, content, `+changingColumns+` FROM listings l
-		JOIN LATERAL (SELECT record, content FROM listing_versions WHERE (listing_id, version) = (l.id, l.version) LIMIT 1) v ON true
-		WHERE `+column+` = ANY ($1)`, keys).Query(func(rows pgx.Rows) error {
-		for rows.Next() {
-			var e entry
-			if err := e.scan(rows); err != nil {
-				return err
-			}
-			*cmp.Or(byKey[string(e.identity)], byKey[string(e.id[:])]) = e
-		}
-		return rows.Err()
-	})
-	return entries
-}
+func (e *entry) columns() columns { return e.fixedColumns().with(e.changingColumns()) }
 
-func (e *entry) scan(row pgx.Row) error {
-	var example, result []byte
-	fixed := []any{(*[16]byte)(&e.id), &e.identity, &e.network, &e.kind, &e.resource, &e.operation, &e.host, &e.leaf, &e.content}
-	if err := row.Scan(append(fixed, e.fields(&example, &result)...)...); err != nil {
+var (
+	selectEntry = `SELECT v.record, v.content, ` + new(entry).columns().list("l.%s") + withLatestVersion
+	insertEntry = `INSERT INTO listings (` + new(entry).columns().list("%s") + `) VALUES (` + new(entry).columns().list("@%s") + `)`
+	updateEntry = `UPDATE listings SET ` + new(entry).changingColumns().list("%[1]s = @%[1]s") + `,
+		changed = CASE WHEN @visible THEN pg_current_xact_id() ELSE changed END WHERE id = @id`
+)
+
+// queueLock queues the statements that lock and read the listing with this id or identity.
+// The next flush fills in the returned entry, unless there is no such listing.
+func (tx *catalogTx) queueLock(column string, value any) *entry {
+	e := new(entry)
+	// The lock is a statement of its own. A join that had waited for the lock would not see the version that its holder added.
+	tx.batch.Queue(`SELECT FROM listings WHERE `+column+` = $1 FOR NO KEY UPDATE`, value)
+	tx.batch.Queue(selectEntry+`WHERE l.`+column+` = $1`, value).Query(func(rows pgx.Rows) error {
+		tx.now = tx.catalog.Now()
+		if e.stored = rows.Next(); !e.stored {
+			return rows.Err()
+		}
+		if err := e.columns().with(columns{"record": &e.leaf, "content": &e.content}).scan(rows); err != nil {
+			return err
+		}
+		record, err := logformat.ParseRecord(e.leaf)
+		e.digest = record.ContentDigest
 		return err
-	}
-	record, err := logformat.ParseRecord(e.leaf)
-	e.digest = record.ContentDigest
-	return errors.Join(err, decodeColumn(example, &e.probe.Example), decodeColumn(result, &e.check))
+	})
+	return e
 }
 
-// into makes the zero time and NULL stand for each other.
-func into(t *time.Time) *zeronull.Timestamptz { return (*zeronull.Timestamptz)(t) }
-
-// queueWrite queues all that the entry's methods have decided since it was last written.
-func (e *entry) queueWrite(batch *pgx.Batch) error {
-	example, err := json.Marshal(e.probe.Example)
-	var result []byte
-	if err == nil && e.check != nil {
-		result, err = json.Marshal(e.check, lenient)
-	}
-	if err != nil {
-		return fmt.Errorf("encode the check of %s: %w", e.id, err)
-	}
-	// The batch reads its arguments when it is sent, and the entry may have changed again by then.
-	row := *e
-	args := append([]any{[16]byte(e.id), e.newSales}, row.fields(&example, &result)...)
-	if e.firstPayer != "" {
-		batch.Queue(`
-			INSERT INTO listings (id, settlements, `+changingColumns+`, identity, network, kind, resource, operation, host, first_payer, created_at)
-			VALUES ($1, $2, `+changingValues+`, $27, $28, $29, $30, $31, $32, $33, $8)`,
-			append(args, e.identity, e.network, e.kind, e.resource, e.operation, e.host, e.firstPayer)...)
+// save queues the writes and the jobs for an entry, which must not be changed afterwards.
+func (tx *catalogTx) save(e *entry) {
+	notify := len(e.newVersions) > 0 || e.factsChanged
+	if e.stored {
+		tx.batch.Queue(updateEntry, pgx.NamedArgs(e.columns().with(columns{"visible": notify || e.counted})))
 	} else {
-		batch.Queue(`
-			UPDATE listings SET settlements = settlements + $2, (`+changingColumns+`) = (`+changingValues+`), facts = coalesce($27, facts),
-				changed = CASE WHEN $28 THEN pg_current_xact_id() ELSE changed END
-			WHERE id = $1`, append(args, e.newFacts, len(e.unsaved) > 0 || e.newSales > 0 || e.newFacts != nil)...)
+		tx.batch.Queue(insertEntry, pgx.NamedArgs(e.columns()))
 	}
-	for _, v := range e.unsaved {
-		batch.Queue(`INSERT INTO listing_versions (listing_id, version, record, content, withheld) VALUES ($1, $2, $3, $4, $5)`,
-			[16]byte(e.id), v.number, v.leaf, v.content, v.withheld)
+	for _, v := range e.newVersions {
+		tx.batch.Queue(`INSERT INTO listing_versions (listing_id, version, record, content, withheld) VALUES ($1, $2, $3, $4, $5)`,
+			e.id, v.number, v.leaf, v.content, v.withheld)
+		tx.causes = append(tx.causes, v.cause)
 	}
-	e.firstPayer, e.unsaved, e.newSales, e.newFacts = "", nil, 0, nil
-	return nil
+	if notify {
+		tx.batch.Queue(`SELECT pg_notify('` + ChangesChannel + `', '')`)
+	}
+	if e.schedule.wantsJob {
+		tx.checkJobs = append(tx.checkJobs, river.InsertManyParams{Args: CheckArgs{Listing: e.id, Network: e.network, Number: e.schedule.number}})
+	}
+	if e.wantsFactsJob {
+		tx.factsJobs = append(tx.factsJobs, FactsArgs{Network: e.network, Refresh: e.facts != nil})
+	}
 }

@@ -6,12 +6,11 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgtype"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/bazaar/rules"
 )
 
 // ErrNotFound means that no listing has the id.
@@ -19,47 +18,39 @@ var ErrNotFound = errors.New("no such listing")
 
 const listingColumns = `
 	l.id, l.network, l.owner, l.state, l.trust, l.version, l.kind, l.resource, l.operation,
-	CASE WHEN NOT (v.withheld OR l.blocked) THEN v.content END,
+	CASE WHEN NOT (v.withheld OR l.blocked) THEN v.content END AS content,
 	l.settlements, l.created_at, l.published_at, l.updated_at, l.last_settled,
-	CASE WHEN NOT l.blocked THEN l.facts END`
+	CASE WHEN NOT l.blocked THEN l.facts END AS facts`
 
-// latestVersion is a lookup by the whole key. As a plain join it may be planned as a walk of all the listing's versions.
-const latestVersion = ` JOIN LATERAL (SELECT * FROM listing_versions WHERE (listing_id, version) = (l.id, l.version) LIMIT 1) v ON true `
+// withLatestVersion joins each listing l to its latest version v. With a plain join, Postgres may plan to read all of a listing's versions.
+const withLatestVersion = ` FROM listings l JOIN LATERAL (SELECT * FROM listing_versions WHERE (listing_id, version) = (l.id, l.version) LIMIT 1) v ON true `
 
-const withLatestVersion = ` FROM listings l` + latestVersion
-
-// hostKey is how the index of hosts spells one.
+// hostKey is the expression by which the index listings_host is ordered.
 const hostKey = `reverse('.' || l.host)`
 
-// scanListing reads listingColumns, and any further columns into more.
-func scanListing(row pgx.Row, more ...any) (Listing, error) {
+// scanListing reads listingColumns, and the further columns of the query into more.
+func scanListing(row pgx.CollectableRow, more columns) (Listing, error) {
 	var (
 		l                   Listing
 		kind                Kind
 		resource, operation string
-		content, facts      pgtype.DriverBytes
+		content             *Content
 	)
-	columns := append([]any{
-		(*[16]byte)(&l.ID), &l.Network, &l.Owner, &l.State, &l.Trust, &l.Version, &kind, &resource, &operation, &content,
-		&l.Settlements, &l.CreatedAt, into(&l.PublishedAt), &l.UpdatedAt, &l.LastSettled, &facts,
-	}, more...)
-	if err := row.Scan(columns...); err != nil {
-		return Listing{}, err
-	}
+	err := columns{
+		"id": (*[16]byte)(&l.ID), "network": &l.Network, "owner": &l.Owner, "state": &l.State, "trust": &l.Trust, "version": &l.Version,
+		"kind": &kind, "resource": &resource, "operation": &operation, "content": asJSON(&content), "facts": asJSON(&l.Facts),
+		"settlements": &l.Settlements, "last_settled": &l.LastSettled,
+		"created_at": &l.CreatedAt, "published_at": nullable(&l.PublishedAt), "updated_at": &l.UpdatedAt,
+	}.with(more).scan(row)
 	for _, t := range []*time.Time{&l.CreatedAt, &l.PublishedAt, &l.UpdatedAt, &l.LastSettled} {
 		*t = t.UTC()
 	}
-	l.Content, l.ContentWithheld = outline(kind, resource, operation), content == nil
-	return l, errors.Join(decodeColumn(content, &l.Content), decodeColumn(facts, &l.Facts))
-}
-
-// decodeColumn reads a JSON column, and leaves v alone if the column is NULL.
-func decodeColumn(column []byte, v any) error {
-	if column == nil {
-		return nil
+	if l.ContentWithheld = content == nil; l.ContentWithheld {
+		l.Content = rules.Outline(kind, resource, operation)
+	} else {
+		l.Content = *content
 	}
-	// We wrote it, and looking for repeated names is a quarter of the work.
-	return json.Unmarshal(column, v, jsontext.AllowDuplicateNames(true))
+	return l, err
 }
 
 // Get returns a listing in any state, with the status of its origin check.
@@ -78,7 +69,7 @@ func Get(ctx context.Context, db *pgxpool.Pool, id uuid.UUID) (Listing, error) {
 // Published ones come first, and confirmed ones first of those. Its error is a *Problem if the URL could never be listed.
 func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) {
 	const limit = 50
-	location, err := Locate(url)
+	location, err := rules.Locate(url)
 	if err != nil {
 		return nil, err
 	}
@@ -93,23 +84,22 @@ func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) 
 	return listings, nil
 }
 
+// selectChecked returns the listings l that meet an SQL condition, with their Check and Example.
 func selectChecked(ctx context.Context, db *pgxpool.Pool, where string, args ...any) ([]Listing, error) {
-	rows, _ := db.Query(ctx, `SELECT `+listingColumns+`, l.check_result, l.probe_example, l.check_due_at, l.check_asked <> 0 OR l.check_again <> 0`+
+	rows, _ := db.Query(ctx, `SELECT `+listingColumns+`, l.check_result, l.probe_example, l.check_due_at, l.check_asked <> 0 AS queued`+
 		withLatestVersion+`WHERE `+where, args...)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Listing, error) {
 		var (
-			result, example []byte
-			due             time.Time
-			queued          bool
+			check   *Check
+			example rules.Example
+			due     time.Time
+			queued  bool
 		)
-		l, err := scanListing(row, &result, &example, into(&due), &queued)
-		if err == nil {
-			err = errors.Join(decodeColumn(result, &l.Check), decodeColumn(example, &l.Example))
-		}
-		if l.Check != nil {
-			l.Check.NextAttempt, l.Check.Queued = due.UTC(), queued
+		l, err := scanListing(row, columns{"check_result": asJSON(&check), "probe_example": asJSON(&example), "check_due_at": nullable(&due), "queued": &queued})
+		if l.Check, l.Example = check, example; check != nil {
+			check.NextAttempt, check.Queued = due.UTC(), queued
 			if l.Facts != nil {
-				l.Check.Warnings = append(l.Check.Warnings, Warnings(l.Facts.Options)...)
+				check.Warnings = append(check.Warnings, Warnings(l.Facts.Options)...)
 			}
 		}
 		return l, err

@@ -9,9 +9,9 @@ import (
 )
 
 const (
-	// unconfirmedLifetime is how long a buyer's echo is kept for an origin to confirm.
+	// unconfirmedLifetime is how long the content that a buyer proposed is kept while no origin confirms it.
 	unconfirmedLifetime = 7 * day
-	// saleRetention is how long a settlement is remembered as cataloged.
+	// saleRetention is how long a payment is remembered as cataloged.
 	saleRetention = 30 * day
 )
 
@@ -33,8 +33,8 @@ func (c *Catalog) Prune(ctx context.Context) error {
 		return fmt.Errorf("erase senders' addresses: %w", err)
 	}
 	return errors.Join(
-		postgres.Prune(ctx, c.pool, "listing_leads", `paid_at <= $1`, now.Add(-unconfirmedLifetime)),
+		postgres.Prune(ctx, c.pool, "listing_fallbacks", `paid_at <= $1`, now.Add(-unconfirmedLifetime)),
 		postgres.Prune(ctx, c.pool, "catalog_refusals", `refused_at <= $1`, now.Add(-saleRetention)),
-		postgres.Prune(ctx, c.pool, "listing_rivals", `last_settled <= $1`, now.Add(-healingPeriod)),
-		postgres.Prune(ctx, c.pool, "catalog_sales", `settled_at < $1 AND NOT uncounted`, now.Add(-saleRetention)))
+		postgres.Prune(ctx, c.pool, "listing_claimants", `last_settled <= $1`, now.Add(-recoveryPeriod)),
+		postgres.Prune(ctx, c.pool, "catalog_sales", `settled_at < $1`, now.Add(-saleRetention)))
 }

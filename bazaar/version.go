@@ -19,8 +19,8 @@ const (
 	CauseDomain     Cause = "domain_verification"
 )
 
-// standing is all that a version fixes.
-type standing struct {
+// A snapshot is the part of a listing that is versioned.
+type snapshot struct {
 	owner string
 	state State
 	trust Trust
@@ -29,14 +29,14 @@ type standing struct {
 	digest  logformat.Hash
 }
 
-func (s standing) withContent(content Content) (standing, error) {
+func (s snapshot) withContent(content Content) (snapshot, error) {
 	var err error
 	s.content, err = logformat.Canonical(content)
 	s.digest = logformat.Digest(s.content)
 	return s, err
 }
 
-func (s standing) equal(other standing) bool {
+func (s snapshot) equal(other snapshot) bool {
 	return s.owner == other.owner && s.state == other.state && s.trust == other.trust && s.digest == other.digest
 }
 
@@ -48,7 +48,7 @@ type storedVersion struct {
 }
 
 // makeVersion is the only way in which a listing's content, owner, trust or state changes.
-func (e *entry) makeVersion(next standing, cause Cause, evidence logformat.Evidence, now time.Time) error {
+func (e *entry) makeVersion(next snapshot, cause Cause, evidence logformat.Evidence, now time.Time) error {
 	record := logformat.Record{
 		Listing: e.id.String(), Network: e.network, Version: e.version + 1, CreatedAt: now, Cause: string(cause),
 		Owner: next.owner, Trust: string(next.trust), State: string(next.state), ContentDigest: next.digest, Evidence: evidence,
@@ -74,10 +74,10 @@ func (e *entry) makeVersion(next standing, cause Cause, evidence logformat.Evide
 	case next.state != Published:
 		e.factsDueAt = time.Time{}
 	case cause != CauseDomain:
-		e.factsDueAt, e.factsWanted = now, true
+		e.factsDueAt, e.wantsFactsJob = now, true
 	}
-	e.standing, e.version, e.leaf, e.updatedAt = next, record.Version, leaf, now
-	e.unsaved = append(e.unsaved, storedVersion{
+	e.snapshot, e.version, e.leaf, e.updatedAt = next, record.Version, leaf, now
+	e.newVersions = append(e.newVersions, storedVersion{
 		number: e.version, leaf: leaf, content: next.content, cause: cause,
 		withheld: next.trust == Settled && next.state != Published,
 	})
@@ -85,14 +85,15 @@ func (e *entry) makeVersion(next standing, cause Cause, evidence logformat.Evide
 }
 
 func (e *entry) quarantine(evidence logformat.Evidence, now time.Time) error {
-	next := e.standing
+	next := e.snapshot
 	next.state = Quarantined
 	return e.makeVersion(next, CauseQuarantine, evidence, now)
 }
 
-// takeDown withdraws a listing on someone's word, and stops asking its origin. The log gets the public reason.
+// takeDown withdraws a listing at its owner's or the operator's request, and stops checking its origin. Only publicReason goes in the log.
 func (e *entry) takeDown(why Problem, publicReason string, now time.Time) error {
-	if e.schedule = (schedule{}); e.check != nil {
+	e.schedule.cancel()
+	if e.check != nil {
 		e.check = &Check{Result: Refused, Problem: why, CheckedAt: now}
 	}
 	return e.quarantine(logformat.Evidence{Code: string(why.Code), Reason: publicReason}, now)

@@ -15,6 +15,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 )
 
 // A Request names a resource for a dry run.
@@ -24,9 +25,9 @@ type Request struct {
 	Method string `json:"method,omitzero"`
 	// ToolName makes the URL that of an MCP server.
 	ToolName string `json:"toolName,omitzero"`
-	// Example is sent if the bare probe draws no usable demand. The URL's own query takes the place of its query. It
+	// Example is sent if the empty request draws no usable demand. The URL's own query takes the place of its query. It
 	// never comes from a caller of the service, who could otherwise have Souk post anything anywhere.
-	Example bazaar.Example `json:"-"`
+	Example rules.Example `json:"-"`
 
 	// servesTools is set if the catalog has tools at the URL.
 	servesTools bool
@@ -36,7 +37,7 @@ func (r Request) operation() string {
 	return cmp.Or(r.ToolName, strings.ToUpper(strings.TrimSpace(r.Method)), http.MethodGet)
 }
 
-func (r Request) example() bazaar.Example {
+func (r Request) example() rules.Example {
 	if typed, err := url.Parse(strings.TrimSpace(r.URL)); err == nil && typed.RawQuery != "" {
 		r.Example.Query, _ = json.Marshal(typed.Query(), jsontext.AllowInvalidUTF8(true)) // strings always encode
 	}
@@ -54,7 +55,7 @@ func (p *Prober) DryRun(ctx context.Context, request Request) (bazaar.Report, er
 type blockList func(context.Context, bazaar.Content) (bool, error)
 
 // dryRun also returns what it found on each network.
-func (p *Prober) dryRun(ctx context.Context, request Request, blocked blockList) (bazaar.Report, map[string]bazaar.Finding, error) {
+func (p *Prober) dryRun(ctx context.Context, request Request, blocked blockList) (bazaar.Report, map[string]bazaar.ProbeResult, error) {
 	q, networks, problem := p.admit(request)
 	if len(networks) == 0 {
 		return bazaar.Report{Check: bazaar.Check{Result: bazaar.Refused, Problem: *problem, CheckedAt: p.config.Now().UTC()}}, nil, nil
@@ -67,11 +68,12 @@ func (p *Prober) dryRun(ctx context.Context, request Request, blocked blockList)
 	if report.CheckedAt = p.config.Now().UTC(); r.answer.demand == nil {
 		report.Fix = request.advise(report.Check)
 	}
-	return report, r.findings, err
+	return report, r.results, err
 }
 
-// probeAsPaid ends with the example that the resource declares, if it needs one, since that is what a payment will bring.
-func (p *Prober) probeAsPaid(ctx context.Context, q inquiry, networks []string) (reading, error) {
+// probeAsPaid probes as the check after a payment would. If the resource needs an example, the
+// result is for the example that the resource declares, since that is the one that a payment carries.
+func (p *Prober) probeAsPaid(ctx context.Context, q target, networks []string) (reading, error) {
 	if err := p.spend(1, q); err != nil {
 		return reading{}, err
 	}
@@ -80,10 +82,10 @@ func (p *Prober) probeAsPaid(ctx context.Context, q inquiry, networks []string) 
 		return r, err
 	}
 	tried := q.example
-	q.example = bazaar.DeclaredExample(r.answer.demand)
+	q.example = rules.DeclaredExample(r.answer.demand)
 	_, hasExample := withExample(q)
-	// A route that prices its input may demand nothing for an empty one.
-	needsExample := r.usable() && r.answer.neededExample || hasExample && r.best().Check.Code == bazaar.CodeNoPaymentOption
+	// A route that prices its input may offer no payment option for an empty input.
+	needsExample := r.usable() && r.answer.neededExample || hasExample && r.best().Check.Code == rules.CodeNoPaymentOption
 	if !needsExample || q.example.Equal(tried) {
 		return r, nil
 	}
@@ -98,11 +100,11 @@ func (p *Prober) report(ctx context.Context, r reading, blocked blockList) (baza
 	report := bazaar.Report{Check: r.best().Check}
 	var problems []bazaar.Problem // one for each offer, and empty for one that passes
 	for _, network := range r.networks {
-		finding := r.findings[network]
-		if finding.Offer == nil {
+		result := r.results[network]
+		if result.Offer == nil {
 			continue
 		}
-		t, paid := p.try(ctx, finding), finding.Offer.Content
+		t, paid := p.try(ctx, result), result.Offer.Content
 		if len(t.payable) > 0 {
 			paid.Accepts = t.payable
 		}
@@ -112,7 +114,7 @@ func (p *Prober) report(ctx context.Context, r reading, blocked blockList) (baza
 			problems = append(problems, bazaar.BlockedProblem())
 			continue
 		}
-		report.Offers, problems = append(report.Offers, finding.Offer.Content), append(problems, t.problem)
+		report.Offers, problems = append(report.Offers, result.Offer.Content), append(problems, t.problem)
 		for _, warning := range t.warnings {
 			if !slices.Contains(report.Warnings, warning) {
 				report.Warnings = append(report.Warnings, warning)
@@ -125,7 +127,7 @@ func (p *Prober) report(ctx context.Context, r reading, blocked blockList) (baza
 	return report, nil
 }
 
-// advise returns the fix for a resource that gave no demand, knowing that the request itself may be at fault.
+// advise returns the fix for a resource that gave no demand. Unlike in an origin check, the caller may have asked wrongly.
 func (r Request) advise(check bazaar.Check) string {
 	mayServeTools := r.servesTools || slices.Contains([]string{"mcp", "sse"}, path.Base(check.URL)) || check.Status == http.StatusNotAcceptable
 	switch {
@@ -139,23 +141,23 @@ func (r Request) advise(check bazaar.Check) string {
 
 // admit returns what to ask, and the networks on which such a URL can be listed.
 // If there are none, the problem says why.
-func (p *Prober) admit(request Request) (q inquiry, networks []string, problem *bazaar.Problem) {
+func (p *Prober) admit(request Request) (q target, networks []string, problem *bazaar.Problem) {
 	q.purpose, q.example = bazaar.Requested, request.example()
 	if q.Kind, q.Operation = bazaar.HTTP, request.operation(); request.ToolName != "" {
 		q.Kind = bazaar.MCP
-	} else if !bazaar.ValidMethod(q.Operation) {
+	} else if !rules.ValidMethod(q.Operation) {
 		return q, nil, &bazaar.Problem{
-			Code: bazaar.CodeInfoUnsupported, Reason: fmt.Sprintf("The method is %.20q.", q.Operation), Fix: "Use GET, HEAD, DELETE, POST, PUT or PATCH.",
+			Code: rules.CodeInfoUnsupported, Reason: fmt.Sprintf("The method is %.20q.", q.Operation), Fix: "Use GET, HEAD, DELETE, POST, PUT or PATCH.",
 		}
 	}
-	if location, err := bazaar.Locate(strings.TrimSpace(request.URL)); err == nil && location.Scheme == "mcp" {
+	if location, err := rules.Locate(strings.TrimSpace(request.URL)); err == nil && location.Scheme == "mcp" {
 		return q, nil, &bazaar.Problem{
-			Code: bazaar.CodeResourceInvalid, Reason: "An mcp:// URL names no server to ask.",
+			Code: rules.CodeResourceInvalid, Reason: "An mcp:// URL names no server to ask.",
 			Fix: "Check the https:// URL of the tool's server, with the tool's name. If the tool declares that URL as its resource.url, Souk keeps its listing up to date.",
 		}
 	}
 	for _, network := range p.config.Networks {
-		location, err := p.rules.Admit(network.ID, q.Kind, strings.TrimSpace(request.URL))
+		location, err := p.validator.Admit(network.ID, q.Kind, strings.TrimSpace(request.URL))
 		if refusal, refused := errors.AsType[*bazaar.Problem](err); refused {
 			problem = cmp.Or(problem, refusal)
 			continue

@@ -7,9 +7,10 @@ import (
 	"strings"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 )
 
-// DryRun is the prober's, with what the catalog knows: the example of the URL's listing, blocks, how its
+// DryRun is [Prober.DryRun] plus what the catalog knows: the example of the URL's listing, blocks, how its
 // listings differ from the answer, and the last refusal. A request that must wait gets an *httpapi.Error.
 func (c *Checker) DryRun(ctx context.Context, request Request) (bazaar.Report, error) {
 	listings, err := c.listingsOf(ctx, request.URL)
@@ -21,15 +22,15 @@ func (c *Checker) DryRun(ctx context.Context, request Request) (bazaar.Report, e
 		request.Example = listings[i].Example
 	}
 	request.servesTools = slices.ContainsFunc(listings, func(l bazaar.Listing) bool { return l.Content.Kind == bazaar.MCP })
-	report, findings, err := c.dryRun(ctx, request, c.catalog.Blocked)
+	report, results, err := c.dryRun(ctx, request, c.catalog.Blocked)
 	if err != nil {
-		return bazaar.Report{}, c.coded(err)
+		return bazaar.Report{}, c.apiError(err)
 	}
 
 	for _, listing := range listings {
 		status := listing.Status()
-		if finding, ok := findings[listing.Network]; ok && asked(listing) && request.speaksFor(listing, finding) {
-			if status.Recheck, err = c.catalog.Forecast(ctx, listing, finding); err != nil {
+		if result, ok := results[listing.Network]; ok && asked(listing) && request.appliesTo(listing, result) {
+			if status.Recheck, err = c.catalog.Forecast(ctx, listing, result); err != nil {
 				return bazaar.Report{}, err
 			}
 		}
@@ -38,7 +39,7 @@ func (c *Checker) DryRun(ctx context.Context, request Request) (bazaar.Report, e
 	if slices.ContainsFunc(listings, asked) {
 		return report, nil
 	}
-	return report, c.addWhatPaymentsDid(ctx, &report, request, findings)
+	return report, c.explainMissingListing(ctx, &report, request, results)
 }
 
 // listingsOf finds none for a URL that could never be listed, which the dry run explains.
@@ -50,29 +51,29 @@ func (c *Checker) listingsOf(ctx context.Context, url string) ([]bazaar.Listing,
 	return listings, err
 }
 
-// speaksFor reports whether a check of the listing would find the same. A failure at
-// another path of its template, or with the caller's own query, says nothing of that.
-func (r Request) speaksFor(l bazaar.Listing, finding bazaar.Finding) bool {
-	if finding.Offer != nil && finding.Offer.Content.Resource == l.Content.Resource {
+// appliesTo reports whether a check of the listing would get the dry run's result. It may
+// not, if the dry run failed at another path of the template, or with the caller's own query.
+func (r Request) appliesTo(l bazaar.Listing, result bazaar.ProbeResult) bool {
+	if result.Offer != nil && result.Offer.Content.Resource == l.Content.Resource {
 		return true
 	}
-	return l.Check != nil && l.Check.URL == finding.Check.URL && (finding.Offer != nil || r.example().Equal(l.Example))
+	return l.Check != nil && l.Check.URL == result.Check.URL && (result.Offer != nil || r.example().Equal(l.Example))
 }
 
-// addWhatPaymentsDid explains a resource with no listing at its URL: it may be a tool that is listed under another, or have been refused.
-func (c *Checker) addWhatPaymentsDid(ctx context.Context, report *bazaar.Report, request Request, findings map[string]bazaar.Finding) error {
-	location, unlistable := bazaar.Locate(strings.TrimSpace(request.URL))
+// explainMissingListing explains a resource with no listing at its URL: it may be a tool that is listed under another, or have been refused.
+func (c *Checker) explainMissingListing(ctx context.Context, report *bazaar.Report, request Request, results map[string]bazaar.ProbeResult) error {
+	location, unlistable := rules.Locate(strings.TrimSpace(request.URL))
 	if unlistable != nil {
 		return nil //nolint:nilerr // The report says so already.
 	}
 	urls := []string{location.String()}
 	for _, network := range c.config.Networks {
-		offer := findings[network.ID].Offer
+		offer := results[network.ID].Offer
 		if offer == nil {
 			continue
 		}
 		urls = append(urls, offer.Content.Resource)
-		declared, unlistable := bazaar.Locate(offer.DeclaredURL)
+		declared, unlistable := rules.Locate(offer.DeclaredURL)
 		if unlistable != nil || declared.String() == urls[0] {
 			continue
 		}
@@ -81,7 +82,9 @@ func (c *Checker) addWhatPaymentsDid(ctx context.Context, report *bazaar.Report,
 		if err != nil {
 			return err
 		}
-		if i := slices.IndexFunc(elsewhere, offer.Describes); i >= 0 {
+		if i := slices.IndexFunc(elsewhere, func(l bazaar.Listing) bool {
+			return l.Network == network.ID && l.Content.Operation() == offer.Content.Operation() && slices.Contains(offer.Owners(), l.Owner)
+		}); i >= 0 {
 			report.Listings = append(report.Listings, elsewhere[i].Status())
 			return nil
 		}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -20,10 +21,10 @@ const (
 	CodeToolElsewhere bazaar.Code = "tool_listed_elsewhere"
 )
 
-// payeeWait keeps a slow RPC from holding up a dry run.
-const payeeWait = 3 * time.Second
+// payeeTimeout keeps a slow RPC from holding up a dry run.
+const payeeTimeout = 3 * time.Second
 
-// A trial is what would come of paying for an offer.
+// A trial is what would happen if a buyer paid for an offer.
 type trial struct {
 	// payable holds the options whose terms the facilitator accepts.
 	payable []x402.Requirements
@@ -32,12 +33,12 @@ type trial struct {
 	warnings []bazaar.Problem
 }
 
-// try follows a buyer who pays the first option that this facilitator takes.
-func (p *Prober) try(ctx context.Context, finding bazaar.Finding) (t trial) {
+// try predicts the payment of a buyer who picks the first option that this facilitator accepts.
+func (p *Prober) try(ctx context.Context, result bazaar.ProbeResult) (t trial) {
 	fail := func(problem bazaar.Problem) {
 		t.problem = cmp.Or(t.problem, problem)
 	}
-	for _, option := range finding.Offer.Terms {
+	for _, option := range result.Offer.Terms {
 		if refusal := p.config.Terms(option); refusal != nil {
 			t.warnings = append(t.warnings, *refusal)
 		} else {
@@ -62,10 +63,10 @@ func (p *Prober) try(ctx context.Context, finding bazaar.Finding) (t trial) {
 	}
 
 	// Headers that are too large for Node stop every stock buyer.
-	if i := slices.IndexFunc(finding.Check.Warnings, func(w bazaar.Problem) bool { return w.Code == CodeHeaderOversized }); i >= 0 {
-		fail(finding.Check.Warnings[i])
+	if i := slices.IndexFunc(result.Check.Warnings, func(w bazaar.Problem) bool { return w.Code == CodeHeaderOversized }); i >= 0 {
+		fail(result.Check.Warnings[i])
 	}
-	if problem, fatal := p.misplacedTool(finding.Offer); problem != nil {
+	if problem, fatal := p.misplacedTool(result.Offer); problem != nil {
 		if t.warnings = append(t.warnings, *problem); fatal {
 			fail(*problem)
 		}
@@ -77,19 +78,19 @@ func (p *Prober) readPayees(ctx context.Context, options []x402.Requirements) (f
 	if p.config.Payees == nil || len(options) == 0 {
 		return facts, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, payeeWait)
+	ctx, cancel := context.WithTimeout(ctx, payeeTimeout)
 	defer cancel()
 	facts.Options, err = p.config.Payees(ctx, options[0].Network, options)
 	return facts, err
 }
 
 // misplacedTool explains a tool whose demand names another URL than the server that was asked, since a payment lists it under that one.
-func (p *Prober) misplacedTool(offer *bazaar.Offer) (problem *bazaar.Problem, fatal bool) {
+func (p *Prober) misplacedTool(offer *rules.Offer) (problem *bazaar.Problem, fatal bool) {
 	if offer.Content.Kind != bazaar.MCP {
 		return nil, false
 	}
 	fix := "Set the tool's resource.url to " + offer.Content.Resource + "."
-	declared, err := p.rules.Admit(offer.Terms[0].Network, bazaar.MCP, offer.DeclaredURL)
+	declared, err := p.validator.Admit(offer.Terms[0].Network, bazaar.MCP, offer.DeclaredURL)
 	if refusal, refused := errors.AsType[*bazaar.Problem](err); refused {
 		return &bazaar.Problem{Code: refusal.Code, Reason: refusal.Reason, Fix: fix}, true
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/sdk/stellar"
@@ -141,7 +142,7 @@ func TestADryRunShowsTheLastRefusalWithoutTheBuyersText(t *testing.T) {
 	if !strings.Contains(outcome.RejectedReason, "planted") {
 		t.Fatalf("the payment got %+v", outcome)
 	}
-	expect(bazaar.CodeInfoInvalid, "did not satisfy its schema")
+	expect(rules.CodeInfoInvalid, "did not satisfy its schema")
 	m.Buy(shop.Sell("/first", seller))
 	m.Buy(user("1"))
 	expect(bazaar.CodeRateLimited, "on this host")
@@ -174,11 +175,11 @@ func TestADryRunOfAToolSaysWhereAPaymentListsIt(t *testing.T) {
 		t.Errorf("with no tool's name the report is %+v", report.Check)
 	}
 	report = dryRun(m, origincheck.Request{URL: stock.URL(), ToolName: "weather"})
-	expectCheck(t, &report.Check, bazaar.Refused, bazaar.CodeResourceInvalid, "URL of the tool's server")
+	expectCheck(t, &report.Check, bazaar.Refused, rules.CodeResourceInvalid, "URL of the tool's server")
 
 	shop.Set("/mcp", streamable(0, paywall(market.NewTool("http://localhost:4022/mcp", "weather", seller))))
 	report = dryRun(m, request)
-	expectCheck(t, &report.Check, bazaar.Refused, bazaar.CodeResourceUnsafe, request.URL)
+	expectCheck(t, &report.Check, bazaar.Refused, rules.CodeResourceUnsafe, request.URL)
 }
 
 func TestTheExampleIsTriedWheneverTheEmptyProbeDrawsNoUsableDemand(t *testing.T) {
@@ -215,6 +216,6 @@ func TestTheExampleIsTriedWheneverTheEmptyProbeDrawsNoUsableDemand(t *testing.T)
 		}
 		serve(sold.With(func(g *goods) { g.Accepts[0].Network = stellar.Pubnet.ID }))
 		m.AskAgain(id)
-		expectCheck(t, m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byQuarantine).Check, bazaar.Refused, bazaar.CodeNoPaymentOption, "")
+		expectCheck(t, m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byQuarantine).Check, bazaar.Refused, rules.CodeNoPaymentOption, "")
 	}
 }

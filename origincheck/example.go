@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"slices"
 
-	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -17,26 +17,26 @@ type call struct {
 	body                     []byte
 }
 
-func bare(method, url string) call {
-	if bazaar.HasBody(method) {
+func emptyCall(method, url string) call {
+	if rules.HasBody(method) {
 		return call{method: method, url: url, contentType: "application/json", body: []byte("{}")}
 	}
 	return call{method: method, url: url}
 }
 
-// withExample reports false if the example adds nothing to the bare probe.
-func withExample(q inquiry) (call, bool) {
-	plain := bare(q.Operation, q.URL)
+// withExample reports false if the example adds nothing to the empty probe.
+func withExample(q target) (call, bool) {
+	plain := emptyCall(q.Operation, q.URL)
 	c := plain
-	if query := x402.FormValues(q.example.Query, bazaar.MaxExampleBytes).Encode(); query != "" {
+	if query := x402.FormValues(q.example.Query, rules.MaxExampleBytes).Encode(); query != "" {
 		c.url += "?" + query
 	}
 	switch body := q.example.Body; {
-	case !bazaar.HasBody(c.method) || len(body) == 0:
+	case !rules.HasBody(c.method) || len(body) == 0:
 	case q.example.BodyType == "text":
 		c.contentType, c.body = "text/plain; charset=utf-8", []byte(x402.PlainText(body))
 	case q.example.BodyType == "form-data":
-		c.contentType, c.body = multipartForm(x402.FormValues(body, bazaar.MaxExampleBytes))
+		c.contentType, c.body = multipartForm(x402.FormValues(body, rules.MaxExampleBytes))
 	default:
 		c.body = body
 	}
@@ -53,7 +53,7 @@ func multipartForm(values url.Values) (contentType string, body []byte) {
 		}
 	}
 	_ = form.Close()
-	if buffer.Len() > bazaar.MaxExampleBytes {
+	if buffer.Len() > rules.MaxExampleBytes {
 		return form.FormDataContentType(), nil
 	}
 	return form.FormDataContentType(), buffer.Bytes()

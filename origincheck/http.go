@@ -12,6 +12,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -37,9 +38,9 @@ const (
 	paywallFirstFix = "Run the payment middleware before input validation and authentication."
 )
 
-// askBare sends the request with no input.
-func (p *Prober) askBare(ctx context.Context, q inquiry) answer {
-	a := p.send(ctx, bare(q.Operation, q.URL))
+// askEmpty sends the request with no input.
+func (p *Prober) askEmpty(ctx context.Context, q target) answer {
+	a := p.send(ctx, emptyCall(q.Operation, q.URL))
 	if a.demand == nil && q.location.Scheme == "http" {
 		return p.tryHTTPS(ctx, q, a)
 	}
@@ -47,14 +48,14 @@ func (p *Prober) askBare(ctx context.Context, q inquiry) answer {
 }
 
 // tryHTTPS explains the failure of an http:// URL that a site behind a TLS proxy gave as its own.
-func (p *Prober) tryHTTPS(ctx context.Context, q inquiry, a answer) answer {
+func (p *Prober) tryHTTPS(ctx context.Context, q target, a answer) answer {
 	suspect := a.problem.Code == CodeRedirect || a.problem.Code == CodeUnreachable
 	if !suspect || q.location.Origin != "http://"+q.location.Host || p.spend(1, q) != nil {
 		return a
 	}
 	secure := "https://" + q.location.Host + q.location.Path
-	if p.send(ctx, bare(q.Operation, secure)).demand != nil {
-		a.problem = bazaar.Problem{Code: CodeHTTPSOnly, Fix: bazaar.ProxyFix,
+	if p.send(ctx, emptyCall(q.Operation, secure)).demand != nil {
+		a.problem = bazaar.Problem{Code: CodeHTTPSOnly, Fix: rules.ProxyFix,
 			Reason: "The resource's URL starts with http://, but it asks for payment only at " + secure + "."}
 	}
 	return a
@@ -79,7 +80,7 @@ func (p *Prober) send(ctx context.Context, c call) answer {
 	return answered(resp.StatusCode, resp.Header)
 }
 
-// failed words a request that got no answer. It quotes no error, since those can name our own network's addresses.
+// failed explains a request that got no answer. It quotes no error, since those can name our own network's addresses.
 func failed(err error) answer {
 	const reachFix = "Make the resource reachable from the internet, and let the user agent souk-origin-check through."
 	_, badName := errors.AsType[*net.DNSError](err)
@@ -93,43 +94,43 @@ func failed(err error) answer {
 	case badCertificate:
 		return unsent(CodeUnreachable, "Serve a current certificate for this name, with its whole chain.", "The host's TLS certificate is not valid.")
 	case netErr != nil && netErr.Timeout():
-		return silence(0, CodeUnreachable, "Answer an unpaid request before doing any slow work.",
+		return transientFailure(0, CodeUnreachable, "Answer an unpaid request before doing any slow work.",
 			"The resource did not answer in time: %v over HTTP, %v over MCP.", httpTimeout, mcpTimeout)
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return unsent(CodeUnreachable, "Start the server, and check the port.", "The host refused the connection.")
 	case strings.Contains(err.Error(), "response headers exceeded"):
-		return refusal(0, CodeHeaderOversized, headerFix, "The answer's headers are over %d bytes.", maxHeaderBytes)
+		return finalFailure(0, CodeHeaderOversized, headerFix, "The answer's headers are over %d bytes.", maxHeaderBytes)
 	default:
-		return silence(0, CodeUnreachable, reachFix, "The connection to the host failed.")
+		return transientFailure(0, CodeUnreachable, reachFix, "The connection to the host failed.")
 	}
 }
 
 func unsent(code bazaar.Code, fix, reason string) answer {
-	a := silence(0, code, fix, "%s", reason)
+	a := transientFailure(0, code, fix, "%s", reason)
 	a.unsent = true
 	return a
 }
 
-// answered decides what a status means. Failures that may pass are transient; any other is final.
+// answered decides what a status means. A failure that may be temporary is retried; any other is final.
 func answered(status int, header http.Header) answer {
 	switch {
 	case status == http.StatusPaymentRequired:
 		return demanded(header)
 	case status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= 500:
-		return silence(status, CodeUnavailable, "See the server's log for the user agent souk-origin-check.", "The resource answered %d.", status)
+		return transientFailure(status, CodeUnavailable, "See the server's log for the user agent souk-origin-check.", "The resource answered %d.", status)
 	case status == http.StatusNotFound || status == http.StatusGone || status == http.StatusMethodNotAllowed:
-		return refusal(status, CodeGone, "If it is still for sale, check its path and its method.", "The resource answered %d.", status)
+		return finalFailure(status, CodeGone, "If it is still for sale, check its path and its method.", "The resource answered %d.", status)
 	case status == http.StatusBadRequest || status == http.StatusUnsupportedMediaType || status == http.StatusUnprocessableEntity:
-		return refusal(status, CodeProbeRefused, paywallFirstFix+" Or declare an example that passes it.",
+		return finalFailure(status, CodeProbeRefused, paywallFirstFix+" Or declare an example that passes it.",
 			"The resource answered %d before it asked for payment.", status)
 	case status >= 300 && status < 400:
-		return refusal(status, CodeRedirect, "Souk follows no redirect: make resource.url the final URL.",
+		return finalFailure(status, CodeRedirect, "Souk follows no redirect: make resource.url the final URL.",
 			"The resource answered %d, pointing to %.200q.", status, header.Get("Location"))
 	case status >= 200 && status < 300:
-		return refusal(status, CodeNoPaymentAsked, "Put the payment middleware in front of this path and method.",
+		return finalFailure(status, CodeNoPaymentAsked, "Put the payment middleware in front of this path and method.",
 			"The resource answered %d without asking for payment.", status)
 	default:
-		return refusal(status, CodeNoPaymentAsked, paywallFirstFix+" Let the user agent souk-origin-check past any bot filter.",
+		return finalFailure(status, CodeNoPaymentAsked, paywallFirstFix+" Let the user agent souk-origin-check past any bot filter.",
 			"The resource answered %d instead of 402.", status)
 	}
 }
@@ -138,20 +139,20 @@ func demanded(header http.Header) answer {
 	const status = http.StatusPaymentRequired
 	value := header.Get(x402.HeaderPaymentRequired)
 	if value == "" {
-		return refusal(status, bazaar.CodeDemandMalformed, "Use x402 version 2, which puts the demand in that header, and let it through any proxy.",
+		return finalFailure(status, rules.CodeDemandMalformed, "Use x402 version 2, which puts the demand in that header, and let it through any proxy.",
 			"The 402 has no PAYMENT-REQUIRED header.")
 	}
 	a := answer{status: status}
 	if demand, err := x402.DecodeBase64(value); err == nil {
 		a.demand = demand
 	} else {
-		a = refusal(status, bazaar.CodeDemandMalformed, "Encode the JSON in standard base64.", "The PAYMENT-REQUIRED header is not base64.")
+		a = finalFailure(status, rules.CodeDemandMalformed, "Encode the JSON in standard base64.", "The PAYMENT-REQUIRED header is not base64.")
 	}
 	a.digest = logformat.Digest([]byte(value))
 
 	var written bytes.Buffer
 	if _ = header.Write(&written); written.Len() > nodeHeaderBytes {
-		a.warnings = append(a.warnings, refusal(status, CodeHeaderOversized, headerFix,
+		a.warnings = append(a.warnings, finalFailure(status, CodeHeaderOversized, headerFix,
 			"The 402's headers are %d bytes. Node clients fail past %d with UND_ERR_HEADERS_OVERFLOW.", written.Len(), nodeHeaderBytes).problem)
 	}
 	return a

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -71,17 +72,17 @@ func TestAnAnswerThatDoesNotSellWithdrawsTheListingAndSaysWhy(t *testing.T) {
 		{always(market.Status(410)), origincheck.CodeGone, "410"},
 		{always(market.Status(400)), origincheck.CodeProbeRefused, "before input validation"},
 		{always(withHeader(302, "Location", "/followed")), origincheck.CodeRedirect, "/followed"},
-		{always(market.Status(402)), bazaar.CodeDemandMalformed, "PAYMENT-REQUIRED"},
-		{always(withHeader(402, x402.HeaderPaymentRequired, "{}")), bazaar.CodeDemandMalformed, "base64"},
-		{always(demanding(object{"x402Version": 2})), bazaar.CodeDemandMalformed, "accepts"},
-		{always(demanding(object{"x402Version": 1, "accepts": []any{}})), bazaar.CodeUnsupportedVersion, "version 2"},
+		{always(market.Status(402)), rules.CodeDemandMalformed, "PAYMENT-REQUIRED"},
+		{always(withHeader(402, x402.HeaderPaymentRequired, "{}")), rules.CodeDemandMalformed, "base64"},
+		{always(demanding(object{"x402Version": 2})), rules.CodeDemandMalformed, "accepts"},
+		{always(demanding(object{"x402Version": 1, "accepts": []any{}})), rules.CodeUnsupportedVersion, "version 2"},
 		{always(withHeader(402, x402.HeaderPaymentRequired, strings.Repeat("A", 200<<10))), origincheck.CodeHeaderOversized, "131072"},
-		{edited(func(g *goods) { delete(g.Extensions, "bazaar") }), bazaar.CodeExtensionMissing, "declareDiscoveryExtension"},
-		{edited(func(g *goods) { g.Bazaar["schema"] = object{"$ref": "#/$defs/A"} }), bazaar.CodeSchemaInvalid, "wrapped"},
-		{edited(func(g *goods) { g.Input["method"] = "DELETE" }), bazaar.CodeResourceMismatch, "DELETE"},
-		{edited(func(g *goods) { g.Resource["url"] = g.URL() + "/other" }), bazaar.CodeResourceMismatch, "/other"},
-		{edited(func(g *goods) { g.Resource["url"] = strings.Replace(g.URL(), "https", "http", 1) }), bazaar.CodeResourceMismatch, "X-Forwarded-Proto"},
-		{edited(func(g *goods) { g.Accepts[0].Network = stellar.Pubnet.ID }), bazaar.CodeNoPaymentOption, "stellar:testnet"},
+		{edited(func(g *goods) { delete(g.Extensions, "bazaar") }), rules.CodeExtensionMissing, "declareDiscoveryExtension"},
+		{edited(func(g *goods) { g.Bazaar["schema"] = object{"$ref": "#/$defs/A"} }), rules.CodeSchemaInvalid, "wrapped"},
+		{edited(func(g *goods) { g.Input["method"] = "DELETE" }), rules.CodeResourceMismatch, "DELETE"},
+		{edited(func(g *goods) { g.Resource["url"] = g.URL() + "/other" }), rules.CodeResourceMismatch, "/other"},
+		{edited(func(g *goods) { g.Resource["url"] = strings.Replace(g.URL(), "https", "http", 1) }), rules.CodeResourceMismatch, "X-Forwarded-Proto"},
+		{edited(func(g *goods) { g.Accepts[0].Network = stellar.Pubnet.ID }), rules.CodeNoPaymentOption, "stellar:testnet"},
 	} {
 		path := fmt.Sprint("/", i)
 		sold := shop.Sell(path, market.Account())
@@ -241,7 +242,7 @@ func TestOnlyCheckedPublicAddressesAreDialled(t *testing.T) {
 		}
 	}
 	report := dryRun(m, origincheck.Request{URL: "https://10.1.2.3/a"})
-	expectCheck(t, &report.Check, bazaar.Refused, bazaar.CodeResourceUnsafe, "public")
+	expectCheck(t, &report.Check, bazaar.Refused, rules.CodeResourceUnsafe, "public")
 	if dialled := m.Dialled(); len(dialled) != 0 {
 		t.Errorf("dialled %v", dialled)
 	}
@@ -294,13 +295,13 @@ func TestADryRunShowsWhatWouldBeListedAndWhatWouldStopBuyers(t *testing.T) {
 		t.Errorf("the warnings are %+v, and %v were dropped", w, report.Dropped)
 	}
 	report = dryRun(m, origincheck.Request{URL: shop.URL("/fine"), Method: "POST"})
-	expectCheck(t, &report.Check, bazaar.Refused, bazaar.CodeResourceMismatch, "bodyType")
+	expectCheck(t, &report.Check, bazaar.Refused, rules.CodeResourceMismatch, "bodyType")
 	report = dryRun(m, origincheck.Request{URL: shop.URL("/fine"), Method: "TRACE"})
-	expectCheck(t, &report.Check, bazaar.Refused, bazaar.CodeInfoUnsupported, "TRACE")
+	expectCheck(t, &report.Check, bazaar.Refused, rules.CodeInfoUnsupported, "TRACE")
 
 	m.ExpectRefusal("/discovery/check", object{}, http.StatusBadRequest, "bad_request")
 	m.ExpectRefusal("/discovery/check", object{"url": 7}, http.StatusBadRequest, "bad_request")
-	m.ExpectRefusal("/discovery/resources/7/recheck", nil, http.StatusNotFound, origincheck.CodeListingNotFound)
+	m.ExpectRefusal("/discovery/resources/7/recheck", nil, http.StatusNotFound, bazaar.CodeListingNotFound)
 	if m.Count("listings") != 0 {
 		t.Error("a dry run made a listing")
 	}

@@ -27,34 +27,34 @@ const (
 const maxToolPages = 10
 
 // askTool finds the tool in tools/list, then calls it once without paying.
-// Only a plain denial is a refusal. Whatever else goes wrong is silence.
-func (p *Prober) askTool(ctx context.Context, q inquiry) answer {
+// Only a clear answer, such as a missing or a free tool, is a final failure. Any other failure is retried.
+func (p *Prober) askTool(ctx context.Context, q target) answer {
 	ctx, cancel := context.WithTimeout(ctx, mcpTimeout)
 	defer cancel()
 	endpoint, err := url.Parse(q.URL)
 	if err != nil {
 		return failed(err)
 	}
-	watched := &witness{RoundTripper: p.mcp.Transport, ctx: ctx, endpoint: endpoint}
+	observed := &observer{RoundTripper: p.mcp.Transport, ctx: ctx, endpoint: endpoint}
 	client := *p.mcp
-	client.Transport = watched
+	client.Transport = observed
 
 	session, err := x402mcp.Connect(ctx, &client, "souk-origin-check", q.URL, q.example.Transport, func() int {
-		status, _ := watched.last()
+		status, _ := observed.last()
 		return status
 	})
 	if err != nil {
-		return watched.explain(err)
+		return observed.explain(err)
 	}
 	defer session.Close()
 
 	switch listed, complete, err := lists(ctx, session, q.Operation); {
 	case err != nil:
-		return watched.explain(err)
+		return observed.explain(err)
 	case !listed && complete:
-		return refusal(http.StatusOK, CodeToolNotListed, "Register the tool under that very name.", "The server's tools/list does not have the tool.")
+		return finalFailure(http.StatusOK, CodeToolNotListed, "Register the tool under that very name.", "The server's tools/list does not have the tool.")
 	case !listed:
-		return silence(http.StatusOK, CodeToolInconclusive, "List more tools on each page.", "The tool is not in the first %d pages of tools/list.", maxToolPages)
+		return transientFailure(http.StatusOK, CodeToolInconclusive, "List more tools on each page.", "The tool is not in the first %d pages of tools/list.", maxToolPages)
 	}
 
 	arguments := q.example.Body
@@ -62,7 +62,7 @@ func (p *Prober) askTool(ctx context.Context, q inquiry) answer {
 		arguments = jsontext.Value("{}")
 	}
 	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: q.Operation, Arguments: arguments})
-	a := readCall(result, err, watched)
+	a := readCall(result, err, observed)
 	a.neededExample = string(arguments) != "{}"
 	return a
 }
@@ -82,27 +82,27 @@ func lists(ctx context.Context, session *mcp.ClientSession, name string) (listed
 	return false, false, nil
 }
 
-// readCall judges what an unpaid call of the tool returned.
-func readCall(result *mcp.CallToolResult, err error, watched *witness) answer {
+// readCall interprets what an unpaid call of the tool returned.
+func readCall(result *mcp.CallToolResult, err error, observed *observer) answer {
 	demand := x402mcp.FindDemand(result, err)
 	_, isWireErr := errors.AsType[*jsonrpc.Error](err)
-	switch status, header := watched.last(); {
+	switch status, header := observed.last(); {
 	case err != nil && status == http.StatusPaymentRequired && header.Get(x402.HeaderPaymentRequired) != "":
 		return demanded(header)
 	case demand != nil:
 		return answer{status: http.StatusOK, demand: demand, digest: logformat.Digest(demand)}
 	case err != nil && (!isWireErr || status >= 300 || status == 0):
-		return watched.explain(err)
+		return observed.explain(err)
 	case err == nil && !result.NeedsInput() && !result.IsError:
-		return refusal(http.StatusOK, CodeNoPaymentAsked, "Wrap the tool's handler in the x402 payment wrapper.", "The tool ran without asking for payment.")
+		return finalFailure(http.StatusOK, CodeNoPaymentAsked, "Wrap the tool's handler in the x402 payment wrapper.", "The tool ran without asking for payment.")
 	}
-	return silence(http.StatusOK, CodeToolInconclusive, "Declare example arguments that the tool accepts.",
+	return transientFailure(http.StatusOK, CodeToolInconclusive, "Declare example arguments that the tool accepts.",
 		"The unpaid call failed, with no payment demand of at most %d bytes.", x402mcp.MaxDemandBytes)
 }
 
-// A witness sees the HTTP exchanges that the SDK reports only as text. It also
-// keeps them to the listed server, and ends them all with the probe.
-type witness struct {
+// An observer is an HTTP transport that records the last exchange, which the MCP SDK reports only as
+// text. It also refuses requests to any other server, and cancels all requests when the probe ends.
+type observer struct {
 	http.RoundTripper
 	ctx      context.Context
 	endpoint *url.URL
@@ -116,7 +116,7 @@ type witness struct {
 
 var errOtherServer = errors.New("the MCP server pointed to another")
 
-func (w *witness) RoundTrip(req *http.Request) (*http.Response, error) {
+func (w *observer) RoundTrip(req *http.Request) (*http.Response, error) {
 	if req.URL.Scheme != w.endpoint.Scheme || req.URL.Host != w.endpoint.Host {
 		return nil, errOtherServer
 	}
@@ -136,14 +136,14 @@ func (w *witness) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, err
 }
 
-func (w *witness) last() (int, http.Header) {
+func (w *observer) last() (int, http.Header) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	return w.status, w.header
 }
 
-// explain words a failure of the SDK by the last exchange.
-func (w *witness) explain(err error) answer {
+// explain describes a failure of the SDK by the last exchange.
+func (w *observer) explain(err error) answer {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	var a answer
@@ -155,7 +155,7 @@ func (w *witness) explain(err error) answer {
 	case !w.served && (w.status == http.StatusNotFound || w.status == http.StatusGone):
 		return answered(w.status, w.header)
 	default:
-		a = refusal(w.status, CodeToolInconclusive, "Let initialize and tools/list through without payment or login.",
+		a = finalFailure(w.status, CodeToolInconclusive, "Let initialize and tools/list through without payment or login.",
 			"The server did not complete an MCP exchange: %.200q.", err.Error())
 	}
 	a.transient = true

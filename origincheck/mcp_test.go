@@ -14,6 +14,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/test/market"
 )
@@ -153,7 +154,7 @@ func TestADenialWithdrawsAToolAndSilenceLeavesIt(t *testing.T) {
 	}{
 		{streamable(3, nil), bazaar.Refused, origincheck.CodeToolNotListed},
 		{streamable(0, returning(&mcp.CallToolResult{}, nil)), bazaar.Refused, origincheck.CodeNoPaymentAsked},
-		{streamable(0, paywall(tool.PaidTo(market.Account()))), bazaar.Refused, bazaar.CodeOwnerNotNamed},
+		{streamable(0, paywall(tool.PaidTo(market.Account()))), bazaar.Refused, rules.CodeOwnerNotNamed},
 		{market.Status(http.StatusNotFound), bazaar.Refused, origincheck.CodeGone},
 		{market.Status(http.StatusUnauthorized), bazaar.Unreachable, origincheck.CodeToolInconclusive},
 		{market.Text("<html>"), bazaar.Unreachable, origincheck.CodeToolInconclusive},

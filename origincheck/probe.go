@@ -9,31 +9,31 @@ import (
 	"github.com/souk402/souk/bazaar"
 )
 
-// A reading is one answer, judged on each network.
+// A reading is one answer, with its result on each network.
 type reading struct {
 	answer answer
-	// networks has first those that the demand names, which are the likeliest to be meant.
+	// networks starts with those that the demand names, since the seller most likely meant them.
 	networks []string
-	findings map[string]bazaar.Finding
+	results  map[string]bazaar.ProbeResult
 }
 
-// best returns the first finding with an offer, or else the first.
-func (r reading) best() bazaar.Finding {
-	i := slices.IndexFunc(r.networks, func(network string) bool { return r.findings[network].Offer != nil })
-	return r.findings[r.networks[max(i, 0)]]
+// best returns the first result with an offer, or else the first.
+func (r reading) best() bazaar.ProbeResult {
+	i := slices.IndexFunc(r.networks, func(network string) bool { return r.results[network].Offer != nil })
+	return r.results[r.networks[max(i, 0)]]
 }
 
 func (r reading) usable() bool { return r.best().Offer != nil }
 
-// find probes a resource on its inquiry's network.
-func (p *Prober) find(ctx context.Context, q inquiry) (bazaar.Finding, error) {
+// find probes a resource on its target's network.
+func (p *Prober) find(ctx context.Context, q target) (bazaar.ProbeResult, error) {
 	r, err := p.probe(ctx, q, []string{q.Network})
-	return r.findings[q.Network], err
+	return r.results[q.Network], err
 }
 
-// probe sends the bare request, which the caller has spent, and then the example if that drew no usable demand.
-// It fails with an *OverBudget, or if it reached no verdict; anything the origin does is a reading.
-func (p *Prober) probe(ctx context.Context, q inquiry, networks []string) (reading, error) {
+// probe sends the empty request, for which the caller has taken budget, and then the example if that drew no usable
+// demand. Whatever the origin does is a reading. The error is an *OverBudget, or means that validation did not finish.
+func (p *Prober) probe(ctx context.Context, q target, networks []string) (reading, error) {
 	if q.Kind == bazaar.MCP {
 		return p.read(ctx, q, networks, p.askTool(ctx, q))
 	}
@@ -42,7 +42,7 @@ func (p *Prober) probe(ctx context.Context, q inquiry, networks []string) (readi
 	var first reading
 	if !hasExample || !p.awaitingExample.Remove(key) {
 		var err error
-		if first, err = p.read(ctx, q, networks, p.askBare(ctx, q)); err != nil || first.usable() || !hasExample || first.answer.unsent {
+		if first, err = p.read(ctx, q, networks, p.askEmpty(ctx, q)); err != nil || first.usable() || !hasExample || first.answer.unsent {
 			return first, err
 		}
 		if err := p.spend(1, q); err != nil {
@@ -53,17 +53,17 @@ func (p *Prober) probe(ctx context.Context, q inquiry, networks []string) (readi
 	second := p.send(ctx, example)
 	second.neededExample = true
 	r, err := p.read(ctx, q, networks, second)
-	if err != nil || r.usable() || first.findings == nil {
+	if err != nil || r.usable() || first.results == nil {
 		return r, err
 	}
 	return p.read(ctx, q, networks, failureOf(first.answer, second))
 }
 
-// failureOf picks which of two failures to report. A demand for the example is the last word.
-// Short of that, a failure that may pass comes first, so that an outage withdraws nothing.
-func failureOf(bare, example answer) answer {
-	a := bare
-	if example.demand != nil || example.transient && !bare.transient {
+// failureOf picks which of two failures to report. If the example drew a demand, it is that demand's
+// problem. Otherwise a temporary failure is preferred to a final one, so that an outage withdraws nothing.
+func failureOf(empty, example answer) answer {
+	a := empty
+	if example.demand != nil || example.transient && !empty.transient {
 		a = example
 	}
 	switch {
@@ -78,15 +78,15 @@ func failureOf(bare, example answer) answer {
 	return a
 }
 
-func (p *Prober) read(ctx context.Context, q inquiry, networks []string, a answer) (r reading, err error) {
+func (p *Prober) read(ctx context.Context, q target, networks []string, a answer) (r reading, err error) {
 	// A request that our own shutdown cut short says nothing about the origin.
 	if ctx.Err() != nil {
 		return reading{}, ctx.Err()
 	}
-	r = reading{answer: a, findings: map[string]bazaar.Finding{}}
+	r = reading{answer: a, results: map[string]bazaar.ProbeResult{}}
 	var unnamed []string
 	for _, q.Network = range networks {
-		if r.findings[q.Network], err = p.judge(ctx, q.Subject, a); err != nil {
+		if r.results[q.Network], err = p.resultOf(ctx, q.Subject, a); err != nil {
 			return reading{}, err
 		}
 		if bytes.Contains(a.demand, []byte(q.Network)) {

@@ -1,6 +1,6 @@
 // Package origincheck asks a listed resource what it sells.
 //
-// A buyer can forge whatever a payment echoes, so a listing is confirmed only
+// A buyer can forge all of a payment's metadata, so a listing is confirmed only
 // by the resource's own payment demand. The origin is untrusted too: requests
 // go through the outbound guard, and each host has a budget of them. What an
 // answer means for a listing is for package bazaar to say.
@@ -18,6 +18,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -44,8 +45,6 @@ type Config struct {
 	Terms func(x402.Requirements) *bazaar.Problem
 	// Payees, if set, tells a dry run which options cannot be paid.
 	Payees func(ctx context.Context, network string, options []x402.Requirements) ([]bazaar.OptionFacts, error)
-	// Signers is needed to serve owners' signed requests.
-	Signers bazaar.Signers
 	// Now defaults to the system's clock.
 	Now func() time.Time
 }
@@ -53,16 +52,16 @@ type Config struct {
 // A Prober sends unpaid requests to resources. It needs no database.
 type Prober struct {
 	config    Config
-	rules     *bazaar.Rules
+	validator *rules.Validator
 	http, mcp *http.Client
 	budget    *budget
-	// awaitingExample holds the requests whose bare form failed just as the
-	// budget ran out. Without it, they could use up every minute's budget on the first half.
+	// awaitingExample holds the probes whose empty request failed when no budget was left for the
+	// example. Their next check starts with the example, or a small budget would never reach it.
 	awaitingExample *lru.Cache[string, struct{}]
 }
 
-// NewProber returns a prober that judges answers by the rules.
-func NewProber(rules *bazaar.Rules, config Config) *Prober {
+// NewProber returns a prober that validates payment demands with the validator.
+func NewProber(validator *rules.Validator, config Config) *Prober {
 	if config.Now == nil {
 		config.Now = time.Now
 	}
@@ -73,7 +72,7 @@ func NewProber(rules *bazaar.Rules, config Config) *Prober {
 	}
 	awaitingExample, _ := lru.New[string, struct{}](1024) // fails only for a size below 1
 	return &Prober{
-		config: config, rules: rules, http: client(httpTimeout), mcp: client(mcpTimeout), awaitingExample: awaitingExample,
+		config: config, validator: validator, http: client(httpTimeout), mcp: client(mcpTimeout), awaitingExample: awaitingExample,
 		budget: newBudget(config.PerHostPerMinute, slices.Contains(config.Networks, stellar.Pubnet)),
 	}
 }
@@ -84,7 +83,7 @@ type answer struct {
 	// demand is the JSON of a payment demand, and digest is of the form it arrived in.
 	demand []byte
 	digest logformat.Hash
-	// problem is set if there is no demand, and transient if it may pass.
+	// problem is set if there is no demand, and transient if it may be temporary.
 	problem   bazaar.Problem
 	transient bool
 	// unsent reports that the request never reached the server.
@@ -94,48 +93,48 @@ type answer struct {
 	neededExample bool
 }
 
-func refusal(status int, code bazaar.Code, fix, format string, args ...any) answer {
+func finalFailure(status int, code bazaar.Code, fix, format string, args ...any) answer {
 	return answer{status: status, problem: bazaar.Problem{Code: code, Reason: fmt.Sprintf(format, args...), Fix: fix}}
 }
 
-func silence(status int, code bazaar.Code, fix, format string, args ...any) answer {
-	a := refusal(status, code, fix, format, args...)
+func transientFailure(status int, code bazaar.Code, fix, format string, args ...any) answer {
+	a := finalFailure(status, code, fix, format, args...)
 	a.transient = true
 	return a
 }
 
-// An inquiry is one probe of one resource.
-type inquiry struct {
-	bazaar.Subject
-	location bazaar.Location
-	example  bazaar.Example
+// A target is one probe of one resource.
+type target struct {
+	rules.Subject
+	location rules.Location
+	example  rules.Example
 	purpose  bazaar.Purpose
 	sender   x402.Sender
 }
 
-func (p *Prober) spend(requests int, q inquiry) error {
+func (p *Prober) spend(requests int, q target) error {
 	return p.budget.spend(requests, q.location.Host, q.Network, q.purpose, q.sender, p.config.Now())
 }
 
-// judge reads the answer's demand, if it has one. An error means that no verdict was reached.
-func (p *Prober) judge(ctx context.Context, subject bazaar.Subject, a answer) (bazaar.Finding, error) {
-	finding := bazaar.Finding{
+// resultOf validates the answer's demand, if it has one. An error means that validation did not finish.
+func (p *Prober) resultOf(ctx context.Context, subject rules.Subject, a answer) (bazaar.ProbeResult, error) {
+	result := bazaar.ProbeResult{
 		Check:  bazaar.Check{Result: bazaar.Refused, Problem: a.problem, URL: subject.URL, Status: a.status, Warnings: a.warnings},
 		Digest: a.digest, NeededExample: a.neededExample,
 	}
 	if a.transient {
-		finding.Check.Result = bazaar.Unreachable
+		result.Check.Result = bazaar.Unreachable
 	}
 	if a.demand == nil {
-		return finding, nil
+		return result, nil
 	}
-	offer, err := p.rules.ReadOffer(ctx, subject, a.demand)
+	offer, err := p.validator.ReadOffer(ctx, subject, a.demand)
 	if problem, refused := errors.AsType[*bazaar.Problem](err); refused {
-		finding.Check.Problem = *problem
-		return finding, nil
+		result.Check.Problem = *problem
+		return result, nil
 	} else if err != nil {
-		return bazaar.Finding{}, err
+		return bazaar.ProbeResult{}, err
 	}
-	finding.Offer, finding.Check.Result, finding.Check.Dropped = offer, bazaar.Confirmed, offer.Dropped
-	return finding, nil
+	result.Offer, result.Check.Result, result.Check.Dropped = offer, bazaar.Confirmed, offer.Dropped
+	return result, nil
 }

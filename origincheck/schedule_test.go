@@ -11,8 +11,10 @@ import (
 	"time"
 
 	"github.com/google/uuid"
+	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/sdk/stellar"
@@ -150,28 +152,41 @@ func TestARequestDuringACheckRunsAfterIt(t *testing.T) {
 	}
 }
 
-func TestADeadWorkersClaimLapsesAfterAMinute(t *testing.T) {
+func TestADeadWorkersCheckRunsAgainOnceRiverGivesUpItsJob(t *testing.T) {
 	t.Parallel()
 	m := market.Open(t)
 	shop := m.Shop()
 	id := m.Buy(shop.Sell("/a", market.Account())).ListingID
-	waitfor.True(t, "the sweep that River starts with", func() bool {
-		return m.Count(`river_job WHERE kind = 'catalog_sweep' AND state = 'completed'`) == 1 && m.Count(`river_job WHERE kind = 'origin_check' AND state <> 'completed'`) == 0
-	})
+	exec := func(sql string) {
+		if _, err := m.Pool.Exec(t.Context(), sql); err != nil {
+			t.Fatal(err)
+		}
+	}
+	// A worker takes the routine check's job, and is not heard from again.
+	job := m.NextCheck(id)
+	queue, err := jobs.NewClient(m.Pool)
+	if err == nil {
+		_, err = queue.Insert(t.Context(), job, &river.InsertOpts{Pending: true})
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	exec(`UPDATE river_job SET state = 'running', attempt = 1, attempted_at = now() WHERE state = 'pending'`)
 	m.Skip(6 * time.Hour)
-	job := bazaar.CheckArgs{Listing: id, Network: stellar.Testnet.ID}
 	dead, err := m.BeginCheck(t.Context(), job)
 	if dead == nil {
-		t.Fatalf("the due check was not claimed: %v", err)
+		t.Fatalf("the due check did not begin: %v", err)
 	}
-	m.Skip(59 * time.Second)
-	if second, err := m.Replica().BeginCheck(t.Context(), job); second != nil || err != nil {
-		t.Fatalf("the check was claimed twice: %v", err)
+	if err := m.Replica().Sweep(t.Context()); err != nil || m.Count(`river_job WHERE kind = 'origin_check' AND args->'number' = '1'`) != 1 {
+		t.Fatalf("the check has a second job: %v", err)
 	}
-	if m.Advance(time.Second); len(shop.Seen("/")) != 2 {
-		t.Fatalf("%d requests, want one more after the claim lapsed", len(shop.Seen("/")))
+
+	// This is what River's rescuer does with a job that has no attempts left.
+	exec(`UPDATE river_job SET state = 'discarded', finalized_at = now() WHERE kind = 'origin_check' AND args->'number' = '1'`)
+	if m.Rest(); len(shop.Seen("/")) != 2 {
+		t.Fatalf("%d requests, want one more after the job was given up", len(shop.Seen("/")))
 	}
-	if err := m.FinishCheck(t.Context(), dead, []bazaar.Finding{{Check: bazaar.Check{Result: bazaar.Refused}}}); err != nil {
+	if err := m.FinishCheck(t.Context(), dead, []bazaar.ProbeResult{{Check: bazaar.Check{Result: bazaar.Refused}}}); err != nil {
 		t.Fatal(err)
 	}
 	m.Expect(id, bazaar.Published, bySale, byOrigin)
@@ -290,7 +305,7 @@ func TestABuyersExampleThatStopsWorkingWithdrawsNothing(t *testing.T) {
 	shop.Set("/a", accepting("today"))
 	m.Advance(6 * time.Hour)
 	m.Expect(id, bazaar.Published, bySale, byOrigin)
-	if m.Count("listing_leads") != 0 {
+	if m.Count("listing_fallbacks") != 0 {
 		t.Error("the origin's example has not taken the buyer's place")
 	}
 }

@@ -9,17 +9,15 @@ import (
 	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 )
 
-const (
-	// workersPerNetwork is far above what one host's budget can occupy, so a slow host delays no other.
-	workersPerNetwork = 256
-	busyValidator     = 5 * time.Second
-)
+// workersPerNetwork is far above what one host's budget can occupy, so a slow host delays no other.
+const workersPerNetwork = 256
 
-// A Checker runs the catalog's origin checks and serves sellers' requests for them.
+// A Checker runs the catalog's origin checks and serves dry runs.
 type Checker struct {
 	*Prober
 	catalog *bazaar.Catalog
@@ -27,9 +25,9 @@ type Checker struct {
 }
 
 // New returns a checker for the catalog's networks, on its clock. It reads listings through the pool.
-func New(catalog *bazaar.Catalog, pool *pgxpool.Pool, config Config) *Checker {
+func New(catalog *bazaar.Catalog, validator *rules.Validator, pool *pgxpool.Pool, config Config) *Checker {
 	config.Networks, config.Now = catalog.Networks(), catalog.Now
-	return &Checker{Prober: NewProber(catalog.Rules, config), catalog: catalog, pool: pool}
+	return &Checker{Prober: NewProber(validator, config), catalog: catalog, pool: pool}
 }
 
 // Register adds the checks to the plan.
@@ -43,63 +41,64 @@ func (c *Checker) Register(plan *jobs.Plan) {
 }
 
 func (c *Checker) check(ctx context.Context, job bazaar.CheckArgs) error {
-	claim, err := c.catalog.BeginCheck(ctx, job)
-	if claim == nil {
+	attempt, err := c.catalog.BeginCheck(ctx, job)
+	if attempt == nil {
 		return err
 	}
-	findings, err := c.probeAll(ctx, claim)
-	if len(findings) > 0 {
-		checks.WithLabelValues(claim.Network, string(findings[0].Check.Result)).Inc()
-		return c.catalog.FinishCheck(ctx, claim, findings)
+	results, err := c.probeAll(ctx, attempt)
+	if len(results) > 0 {
+		checks.WithLabelValues(attempt.Network, string(results[0].Check.Result)).Inc()
+		return c.catalog.FinishCheck(ctx, attempt, results)
 	}
 
 	var until time.Time
 	if over, ok := errors.AsType[*OverBudget](err); ok {
 		until = over.Until
 	} else if errors.Is(err, schemacheck.ErrBusy) {
-		until = c.catalog.Now().Add(busyValidator)
+		until = c.catalog.Now().Add(bazaar.BusyValidatorDelay)
 	} else {
 		return err
 	}
-	checks.WithLabelValues(claim.Network, "postponed").Inc()
-	return c.catalog.Postpone(ctx, claim, until)
+	checks.WithLabelValues(attempt.Network, "postponed").Inc()
+	return c.catalog.PostponeCheck(ctx, attempt, until)
 }
 
-// probeAll returns the findings it reached, and what kept it from the next.
-func (c *Checker) probeAll(ctx context.Context, claim *bazaar.Claim) (findings []bazaar.Finding, err error) {
-	probes := claim.Probes[:min(len(claim.Probes), c.budget.limit)]
-	// Only the first offer is moved, which keeps a check within its claim.
-	moved := false
+// probeAll sends the attempt's probes in order. If one cannot be sent, it returns the results so far with the error.
+func (c *Checker) probeAll(ctx context.Context, attempt *bazaar.Attempt) (results []bazaar.ProbeResult, err error) {
+	probes := attempt.Probes[:min(len(attempt.Probes), c.budget.limit)]
+	// Only the first offer is tried at its preferred URL, so that a check ends within its job's timeout.
+	triedPreferred := false
 	for i, probe := range probes {
-		q := inquiry{
-			Subject: bazaar.Subject{Network: claim.Network, URL: probe.URL, Kind: claim.Kind, Operation: claim.Operation},
-			example: probe.Example, purpose: claim.Purpose, sender: claim.Sender,
+		q := target{
+			Subject: rules.Subject{Network: attempt.Network, URL: probe.URL, Kind: attempt.Kind, Operation: attempt.Operation},
+			example: probe.Example, purpose: attempt.Purpose, sender: attempt.Sender,
 		}
-		// All are paid for at once, or a host's waiting checks could each spend every minute on their first.
-		if q.location, err = bazaar.Locate(probe.URL); err == nil && i == 0 {
+		// The budget for all the probes is taken at once. Otherwise a host's waiting checks
+		// could use up each minute's budget on their first probes, and never reach the others.
+		if q.location, err = rules.Locate(probe.URL); err == nil && i == 0 {
 			err = c.spend(len(probes), q)
 		}
 		if err != nil {
-			return findings, err
+			return results, err
 		}
-		finding, err := c.find(ctx, q)
+		result, err := c.find(ctx, q)
 		if err != nil {
-			return findings, err
+			return results, err
 		}
-		if !moved && finding.Offer != nil {
-			finding, moved = c.atPreferredURL(ctx, q, finding), true
+		if !triedPreferred && result.Offer != nil {
+			result, triedPreferred = c.atPreferredURL(ctx, q, result), true
 		}
-		findings = append(findings, finding)
+		results = append(results, result)
 	}
-	return findings, nil
+	return results, nil
 }
 
-// atPreferredURL moves a template's finding from the path that a buyer chose to the
-// seller's own example, if the same is sold there. If not, or not now, the finding stands.
-func (p *Prober) atPreferredURL(ctx context.Context, q inquiry, found bazaar.Finding) bazaar.Finding {
+// atPreferredURL probes a template at the seller's own example path, in place of the path that a buyer chose.
+// It returns that result if the same is sold there, and otherwise the result it was given.
+func (p *Prober) atPreferredURL(ctx context.Context, q target, found bazaar.ProbeResult) bazaar.ProbeResult {
 	var err error
 	q.URL = found.Offer.PreferredURL()
-	if q.location, err = bazaar.Locate(q.URL); err != nil || p.spend(1, q) != nil {
+	if q.location, err = rules.Locate(q.URL); err != nil || p.spend(1, q) != nil {
 		return found
 	}
 	if preferred, err := p.find(ctx, q); err == nil && found.Offer.SellsTheSame(preferred.Offer) {

@@ -49,7 +49,7 @@ func (c *Chain) Options(ctx context.Context, options []x402.Requirements) ([]baz
 
 // A view is what one batch of listings needs to know of the ledger.
 type view struct {
-	// tokens lacks those that could not be read.
+	// tokens leaves out those that could not be read.
 	tokens map[string]token
 	// entries has a key for all that was asked, with nil where the ledger has nothing.
 	entries map[holding]*stellarrpc.Entry
@@ -117,7 +117,7 @@ func (t token) holdingOf(option x402.Requirements) holding {
 }
 
 // options returns one fact for each distinct token and payee. Where the view
-// could not read a token, what was known before stands.
+// could not read a token, the earlier fact is kept.
 func (v view) options(options []x402.Requirements, before *bazaar.Facts) (facts []bazaar.OptionFacts) {
 	for _, option := range options {
 		if slices.ContainsFunc(facts, func(f bazaar.OptionFacts) bool { return f.Asset == option.Asset && f.PayTo == option.PayTo }) {

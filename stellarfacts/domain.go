@@ -13,8 +13,8 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/sync/singleflight"
 
-	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/outbound"
 )
 
@@ -25,8 +25,8 @@ const (
 	tomlLifetime = 15 * time.Second
 )
 
-// A claim is what a host's stellar.toml said.
-type claim struct {
+// A tomlFile is what a host's stellar.toml said.
+type tomlFile struct {
 	Accounts
 	digest logformat.Hash
 	// problem is set if the read failed, and transient if trying again may help.
@@ -38,20 +38,20 @@ type claim struct {
 // domains reads hosts' SEP-1 files.
 type domains struct {
 	client  *http.Client
-	recent  *lru.Cache[string, claim]
+	recent  *lru.Cache[string, tomlFile]
 	reading singleflight.Group
 	now     func() time.Time
 }
 
 func newDomains(guard outbound.Config, now func() time.Time) *domains {
 	guard.Timeout, guard.MaxBodyBytes = tomlTimeout, maxTOMLBytes
-	recent, _ := lru.New[string, claim](512) // fails only for a size below 1
+	recent, _ := lru.New[string, tomlFile](512) // fails only for a size below 1
 	return &domains{client: outbound.NewClient(guard), recent: recent, now: now}
 }
 
 // tomlURL is where SEP-1 puts a host's file. On loopback, which only a developer's
 // setting admits, nobody can serve port 443, so it is on the resource's own origin.
-func tomlURL(location bazaar.Location) string {
+func tomlURL(location rules.Location) string {
 	const path = "/.well-known/stellar.toml"
 	switch {
 	case location.Loopback():
@@ -63,7 +63,7 @@ func tomlURL(location bazaar.Location) string {
 	}
 }
 
-func (d *domains) claimAt(ctx context.Context, url string) claim {
+func (d *domains) read(ctx context.Context, url string) tomlFile {
 	shared, _, _ := d.reading.Do(url, func() (any, error) {
 		now := d.now()
 		c, ok := d.recent.Get(url)
@@ -74,12 +74,12 @@ func (d *domains) claimAt(ctx context.Context, url string) claim {
 		}
 		return c, nil
 	})
-	return shared.(claim)
+	return shared.(tomlFile)
 }
 
-// fetch tells a host that claims nobody from one that could not be read.
-func (d *domains) fetch(ctx context.Context, url string) claim {
-	unreachable := claim{problem: url + " could not be fetched.", transient: true}
+// fetch returns no accounts and no problem if the host has no such file, and a problem if it could not be read.
+func (d *domains) fetch(ctx context.Context, url string) tomlFile {
+	unreachable := tomlFile{problem: url + " could not be fetched.", transient: true}
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
 	if err != nil {
 		return unreachable
@@ -91,26 +91,26 @@ func (d *domains) fetch(ctx context.Context, url string) claim {
 	defer resp.Body.Close()
 	switch status := resp.StatusCode; {
 	case status == http.StatusNotFound || status == http.StatusGone:
-		return claim{}
+		return tomlFile{}
 	case status != http.StatusOK:
 		transient := status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= 500
-		return claim{problem: fmt.Sprintf("%s answered %d; it must answer 200, with no redirect.", url, status), transient: transient}
+		return tomlFile{problem: fmt.Sprintf("%s answered %d; it must answer 200, with no redirect.", url, status), transient: transient}
 	}
 
 	file, err := io.ReadAll(resp.Body)
 	if errors.Is(err, outbound.ErrTooLarge) {
-		return claim{problem: fmt.Sprintf("%s is over %d bytes.", url, maxTOMLBytes)}
+		return tomlFile{problem: fmt.Sprintf("%s is over %d bytes.", url, maxTOMLBytes)}
 	} else if err != nil {
 		return unreachable
 	}
 	accounts, err := ParseAccounts(file)
 	switch {
 	case err == nil:
-		return claim{Accounts: accounts, digest: logformat.Digest(file)}
+		return tomlFile{Accounts: accounts, digest: logformat.Digest(file)}
 	case bytes.HasPrefix(bytes.TrimSpace(file), []byte("<")):
 		// Many sites answer every unknown path with a page.
-		return claim{}
+		return tomlFile{}
 	default:
-		return claim{problem: fmt.Sprintf("%s is not valid: %.200q.", url, err.Error())}
+		return tomlFile{problem: fmt.Sprintf("%s is not valid: %.200q.", url, err.Error())}
 	}
 }

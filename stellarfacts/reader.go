@@ -2,7 +2,7 @@
 // listing: its tokens, whether its payees can hold them, and its domain's claim.
 //
 // Listings are read in batches, which share every read. A read that fails
-// changes nothing: what was known stands until the source says otherwise.
+// changes nothing: the facts from the last successful read are kept.
 package stellarfacts
 
 import (
@@ -16,6 +16,7 @@ import (
 	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/sdk/stellar"
@@ -23,10 +24,13 @@ import (
 )
 
 const (
-	batchSize         = 100
-	workersPerNetwork = 16
-	chainTimeout      = 15 * time.Second
-	// A failed read of the ledger, which is ours, is retried sooner than one of a seller's host.
+	batchSize = 100
+	// gatherTime is the wait before each batch, so that a ledger's new listings share their reads.
+	gatherTime = 250 * time.Millisecond
+	// maxJobTime leaves the last batch time to end before River's timeout of a minute.
+	maxJobTime   = 20 * time.Second
+	chainTimeout = 15 * time.Second
+	// A failed read of the operator's RPC is retried sooner than one of a seller's host.
 	chainRetry = time.Minute
 	hostRetry  = 30 * time.Minute
 )
@@ -46,80 +50,79 @@ type Config struct {
 type Reader struct {
 	catalog *bazaar.Catalog
 	config  Config
-	lanes   map[string]*lane
+	chains  map[string]*Chain
 	domains *domains
-}
-
-// A lane is one network's work.
-type lane struct {
-	*Chain
-	// gathering is held by the job that will take the next batch.
-	gathering sync.Mutex
 }
 
 // New returns a reader on the catalog's clock.
 func New(catalog *bazaar.Catalog, config Config) *Reader {
-	r := &Reader{catalog: catalog, config: config, lanes: map[string]*lane{}, domains: newDomains(config.Outbound, catalog.Now)}
+	r := &Reader{catalog: catalog, config: config, chains: map[string]*Chain{}, domains: newDomains(config.Outbound, catalog.Now)}
 	for _, chain := range config.Chains {
 		chain.now = catalog.Now
-		r.lanes[chain.network.ID] = &lane{Chain: chain}
+		r.chains[chain.network.ID] = chain
 	}
 	return r
 }
 
 // Options reads the facts of payment options on one of the reader's networks.
 func (r *Reader) Options(ctx context.Context, network string, options []x402.Requirements) ([]bazaar.OptionFacts, error) {
-	return r.lanes[network].Options(ctx, options)
+	return r.chains[network].Options(ctx, options)
 }
 
 // Register adds the reading of facts to the plan.
 func (r *Reader) Register(plan *jobs.Plan) {
 	river.AddWorker(plan.Workers, river.WorkFunc(func(ctx context.Context, job *river.Job[bazaar.FactsArgs]) error {
-		return r.readBatch(ctx, r.lanes[job.Args.Network])
+		return r.work(ctx, job.Args)
 	}))
-	for network := range r.lanes {
-		plan.Queues[bazaar.FactsArgs{Network: network}.InsertOpts().Queue] = river.QueueConfig{MaxWorkers: workersPerNetwork, FetchPollInterval: time.Second}
+	for network := range r.chains {
+		// One worker for new listings, and one for refreshes.
+		plan.Queues[bazaar.FactsArgs{Network: network}.InsertOpts().Queue] = river.QueueConfig{MaxWorkers: 2, FetchPollInterval: time.Second}
 	}
 }
 
-func (r *Reader) readBatch(ctx context.Context, l *lane) error {
-	if !l.gathering.TryLock() {
-		// The holder has yet to look, and will find what this job was made for.
-		return nil
+// work reads batches until none is due, or until maxJobTime. The next sweep inserts a job for any that are left.
+func (r *Reader) work(ctx context.Context, job bazaar.FactsArgs) error {
+	for start := time.Now(); time.Since(start) < maxJobTime; {
+		select {
+		case <-time.After(gatherTime):
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+		listings, err := r.catalog.FactsDue(ctx, job, batchSize)
+		if len(listings) == 0 {
+			return err
+		}
+		if err := r.readBatch(ctx, r.chains[job.Network], listings); err != nil {
+			return err
+		}
 	}
-	select {
-	case <-time.After(bazaar.FactsGather):
-	case <-ctx.Done():
-	}
-	l.gathering.Unlock()
-	claims, err := r.catalog.ClaimFacts(ctx, l.network.ID, batchSize)
-	if len(claims) == 0 {
-		return err
-	}
+	return nil
+}
 
-	ledger := sync.OnceValue(func() view { return l.readFor(ctx, claims) })
-	errs := make([]error, len(claims))
+func (r *Reader) readBatch(ctx context.Context, chain *Chain, listings []bazaar.DueFacts) error {
+	ledger := chain.readFor(ctx, listings)
+	errs := make([]error, len(listings))
 	var group sync.WaitGroup
-	for i, claim := range claims {
+	for i, listing := range listings {
 		// Each is recorded as soon as its own host has answered.
-		group.Go(func() { errs[i] = r.catalog.RecordFacts(ctx, claim, r.read(ctx, claim, ledger)) })
+		group.Go(func() { errs[i] = r.catalog.RecordFacts(ctx, listing, r.read(ctx, listing, ledger)) })
 	}
 	group.Wait()
 	return errors.Join(errs...)
 }
 
 // readFor returns an empty view if the ledger cannot be read.
-func (l *lane) readFor(ctx context.Context, claims []bazaar.FactsClaim) view {
+func (c *Chain) readFor(ctx context.Context, listings []bazaar.DueFacts) view {
 	var (
 		options []x402.Requirements
 		owners  []stellar.Address
 	)
-	for _, claim := range claims {
-		options, owners = append(options, claim.Content.Accepts...), append(owners, ownerOf(claim))
+	for _, listing := range listings {
+		options, owners = append(options, listing.Content.Accepts...), append(owners, ownerOf(listing))
 	}
 	ctx, cancel := context.WithTimeout(ctx, chainTimeout)
 	defer cancel()
-	v, err := l.read(ctx, options, owners)
+	v, err := c.read(ctx, options, owners)
 	if err != nil {
 		jobs.Failed(ctx, bazaar.FactsArgs{}.Kind(), err)
 		return view{}
@@ -127,8 +130,8 @@ func (l *lane) readFor(ctx context.Context, claims []bazaar.FactsClaim) view {
 	return v
 }
 
-func ownerOf(claim bazaar.FactsClaim) stellar.Address {
-	owner, _ := stellar.ParseAddress(claim.Owner) // an owner has been paid, so it is an address
+func ownerOf(listing bazaar.DueFacts) stellar.Address {
+	owner, _ := stellar.ParseAddress(listing.Owner) // an owner has been paid, so it is an address
 	return owner
 }
 
@@ -144,56 +147,55 @@ func (n *reading) againIn(wait time.Duration) {
 	}
 }
 
-func (r *Reader) read(ctx context.Context, claim bazaar.FactsClaim, ledger func() view) bazaar.Reading {
+func (r *Reader) read(ctx context.Context, listing bazaar.DueFacts, v view) bazaar.Reading {
 	var next reading
-	if claim.Facts != nil {
-		next.before = *claim.Facts
+	if listing.Facts != nil {
+		next.before = *listing.Facts
 	}
-	v := ledger()
-	next.Facts.Options = v.options(claim.Content.Accepts, claim.Facts)
-	if slices.ContainsFunc(claim.Content.Accepts, func(o x402.Requirements) bool { _, read := v.tokens[o.Asset]; return !read }) {
+	next.Facts.Options = v.options(listing.Content.Accepts, listing.Facts)
+	if slices.ContainsFunc(listing.Content.Accepts, func(o x402.Requirements) bool { _, read := v.tokens[o.Asset]; return !read }) {
 		next.againIn(chainRetry)
 	}
-	// Anyone can plant an unconfirmed tool under a claimed account and host, so it gets no word of their claim.
-	if location, err := bazaar.Locate(claim.Content.Resource); err == nil && claim.Trust != bazaar.Settled {
-		r.readDomain(ctx, claim, location, v, &next)
-		r.readManifest(ctx, claim, &next)
+	// Any buyer can create an unconfirmed tool with another seller's host and account, so such a tool gets no domain facts.
+	if location, err := rules.Locate(listing.Content.Resource); err == nil && listing.Trust != bazaar.Settled {
+		r.readDomain(ctx, listing, location, v, &next)
+		r.readManifest(ctx, listing, &next)
 	}
 	return next.Reading
 }
 
-func (r *Reader) readDomain(ctx context.Context, claim bazaar.FactsClaim, location bazaar.Location, v view, next *reading) {
-	said, owner := r.domains.claimAt(ctx, tomlURL(location)), ownerOf(claim)
-	if slices.Contains(said.Misplaced, claim.Owner) && !slices.Contains(said.Claimed, claim.Owner) {
-		said.problem = "stellar.toml lists the owner inside a [TABLE]. Move ACCOUNTS above the first one."
+func (r *Reader) readDomain(ctx context.Context, listing bazaar.DueFacts, location rules.Location, v view, next *reading) {
+	file, owner := r.domains.read(ctx, tomlURL(location)), ownerOf(listing)
+	if slices.Contains(file.Misplaced, listing.Owner) && !slices.Contains(file.Claimed, listing.Owner) {
+		file.problem = "stellar.toml lists the owner inside a [TABLE]. Move ACCOUNTS above the first one."
 	}
 	var domain bazaar.DomainFacts
 	if next.before.Domain != nil {
 		domain = *next.before.Domain
 	}
-	if domain.Host, domain.Problem = location.Host, said.problem; said.problem == "" {
-		domain.ClaimsOwner, next.TOML = owner.IsAccount() && slices.Contains(said.Claimed, claim.Owner), said.digest
+	if domain.Host, domain.Problem = location.Host, file.problem; file.problem == "" {
+		domain.ClaimsOwner, next.TOML = owner.IsAccount() && slices.Contains(file.Claimed, listing.Owner), file.digest
 	}
 	if home, read := v.homeDomain(owner); read {
 		domain.HomeDomainMatches = new(strings.EqualFold(strings.TrimSuffix(home, "."), location.Host))
 	}
 	next.Facts.Domain = &domain
 
-	if said.transient {
+	if file.transient {
 		next.againIn(hostRetry)
 	}
-	if said.at.Before(claim.DueAt) {
+	if file.at.Before(listing.DueAt) {
 		// The seller may have changed the file since, and be waiting to see it.
 		next.againIn(tomlLifetime)
 	}
 }
 
-func (r *Reader) readManifest(ctx context.Context, claim bazaar.FactsClaim, next *reading) {
-	if r.config.Manifests == nil || claim.Content.Kind != bazaar.HTTP {
+func (r *Reader) readManifest(ctx context.Context, listing bazaar.DueFacts, next *reading) {
+	if r.config.Manifests == nil || listing.Content.Kind != bazaar.HTTP {
 		return
 	}
 	var err error
-	if next.Facts.Standard, err = r.config.Manifests(ctx, claim.Content.Resource, claim.Content.Accepts); err != nil {
+	if next.Facts.Standard, err = r.config.Manifests(ctx, listing.Content.Resource, listing.Content.Accepts); err != nil {
 		next.Facts.Standard = next.before.Standard
 		next.againIn(hostRetry)
 	}

@@ -13,18 +13,18 @@ import (
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
-// Signers returns the keys that speak for an account now: its heaviest signers. That leaves out a
-// retired master key and a lesser co-signer. An account that is not on the ledger has its own key, and a contract none.
+// Signers returns the keys that may sign for an account now: its heaviest signers. That leaves out a
+// retired master key and a lesser co-signer. For an account that is not on the ledger it is the account's own key. A contract has none.
 func (r *Reader) Signers(ctx context.Context, network, account string) ([]string, error) {
-	l := r.lanes[network]
-	if l == nil {
+	chain := r.chains[network]
+	if chain == nil {
 		return nil, fmt.Errorf("%s is not served here", network)
 	}
 	address, err := stellar.ParseAddress(account)
 	if err != nil || !address.IsAccount() {
 		return nil, err
 	}
-	entries, err := l.entries(ctx, []xdr.LedgerKey{stellarrpc.AccountKey(address)})
+	entries, err := chain.entries(ctx, []xdr.LedgerKey{stellarrpc.AccountKey(address)})
 	switch {
 	case err != nil:
 		return nil, err

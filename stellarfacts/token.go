@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -90,8 +91,8 @@ func instanceKey(contract stellar.Address) xdr.LedgerKey {
 	}}
 }
 
-// readToken takes a Stellar Asset Contract's facts from its instance, where the host
-// itself keeps them. Any other contract can store what it likes there, so it is asked.
+// readToken takes a Stellar Asset Contract's facts from its instance storage, which the Soroban
+// host writes. Any other contract can store what it likes there, so its functions are called.
 func (c *Chain) readToken(ctx context.Context, contract stellar.Address, instance xdr.ScVal) (token, error) {
 	if t, ok := c.assetContract(contract, instance); ok {
 		return t, nil
@@ -147,10 +148,10 @@ func (c *Chain) assetContract(contract stellar.Address, value xdr.ScVal) (token,
 // so a name that reads like a known asset's is hidden on every contract but that asset's.
 func presentable(t bazaar.Token, contract string, known []stellar.Asset) bazaar.Token {
 	// Other scripts have letters that look like Latin ones.
-	if !bazaar.PrintableASCII(t.Symbol, maxSymbolChars) {
+	if !rules.PrintableASCII(t.Symbol, maxSymbolChars) {
 		t.Symbol = ""
 	}
-	if !bazaar.PrintableASCII(t.Name, maxNameChars) {
+	if !rules.PrintableASCII(t.Name, maxNameChars) {
 		t.Name = ""
 	}
 	usdc := known[0]
@@ -173,7 +174,7 @@ func presentable(t bazaar.Token, contract string, known []stellar.Asset) bazaar.
 
 var confusable = strings.NewReplacer("5", "S", "$", "S", "0", "O", "1", "I", "L", "I", "V", "U", "8", "B", "(", "C")
 
-// skeleton is equal for names that a hurried reader takes for the same.
+// skeleton is equal for names that look alike, such as USDC and U5DC.
 func skeleton(name string) string {
 	return strings.Map(func(r rune) rune {
 		if unicode.IsLetter(r) || unicode.IsDigit(r) {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -89,7 +90,7 @@ func SeedListings(ctx context.Context, pool *pgxpool.Pool, listings ...Listing) 
 
 func (l Listing) rows(id uuid.UUID) (row []any, versions [][]any, err error) {
 	content := l.Content
-	location, err := bazaar.Locate(content.Resource)
+	location, err := rules.Locate(content.Resource)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/x402"
@@ -33,7 +34,7 @@ func inputArguments(item discovery.Item, c contract) (_ []argument, replaceWith 
 		always = append(always, argument{flag: "--server", variable: variable{"MCP_URL", "the address of the seller’s server, which the listing does not give"}})
 	}
 	example := slices.Concat(c.headers.given("--header"), pathArguments(item), c.query.given("--query"), c.query.missing("--query"))
-	if bazaar.HasBody(item.Souk.Method) || item.Type == bazaar.MCP {
+	if rules.HasBody(item.Souk.Method) || item.Type == bazaar.MCP {
 		example = append(example, c.bodyArguments()...)
 	}
 	length := 0

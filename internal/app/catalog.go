@@ -8,6 +8,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/gateway/manifestfacts"
 	"github.com/souk402/souk/internal/platform/outbound"
@@ -79,11 +80,12 @@ func (s *Service) addCatalog(ctx context.Context) error {
 		config.Networks = append(config.Networks, chain.Network)
 		chains = append(chains, stellarfacts.NewChain(chain.Network, chain.RPC, chain.Assets))
 	}
-	s.catalog = bazaar.New(pool, s.jobs, bazaar.NewRules(schemas, guard.Policy), config)
+	validator := rules.NewValidator(schemas, guard.Policy)
+	s.catalog = bazaar.New(pool, s.jobs, validator, config)
 	facts := stellarfacts.New(s.catalog, stellarfacts.Config{Chains: chains, Outbound: guard, Manifests: manifestfacts.Finder(guard, schemas)})
-	s.checker = origincheck.New(s.catalog, s.db.Pool, origincheck.Config{
+	s.checker = origincheck.New(s.catalog, validator, s.db.Pool, origincheck.Config{
 		Outbound: guard, PerHostPerMinute: int(settings.ChecksPerHost),
-		Terms: TermsCheck(terms), Payees: facts.Options, Signers: facts.Signers,
+		Terms: TermsCheck(terms), Payees: facts.Options,
 	})
 
 	s.catalog.Register(s.plan, func(ctx context.Context, id uuid.UUID) (x402.Sale, error) {
@@ -92,6 +94,7 @@ func (s *Service) addCatalog(ctx context.Context) error {
 	s.checker.Register(s.plan)
 	facts.Register(s.plan)
 	if s.has(RoleDiscovery) {
+		s.catalog.Routes(s.routes, facts.Signers)
 		s.checker.Routes(s.routes)
 	}
 	return nil

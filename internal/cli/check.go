@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/httpapi"
@@ -98,7 +99,7 @@ func (c *Check) askService(ctx context.Context, path string, body, answer any) e
 }
 
 func (c *Check) dryRun(ctx context.Context) (report bazaar.Report, err error) {
-	request := origincheck.Request{URL: c.Resource, Method: c.Method, ToolName: c.Tool, Example: bazaar.Example{Body: jsontext.Value(c.Data)}}
+	request := origincheck.Request{URL: c.Resource, Method: c.Method, ToolName: c.Tool, Example: rules.Example{Body: jsontext.Value(c.Data)}}
 	switch {
 	case c.Data != "" && !request.Example.Body.IsValid():
 		return report, setting.Errorf("--data", "it is not JSON")
@@ -130,7 +131,7 @@ func (c *Check) dryRun(ctx context.Context) (report bazaar.Report, err error) {
 		Terms: app.TermsCheck(terms), Payees: c.payees,
 		Outbound: outbound.Config{Policy: outbound.Policy{AllowLoopback: true}},
 	}
-	return origincheck.NewProber(bazaar.NewRules(schemas, config.Outbound.Policy), config).DryRun(ctx, request)
+	return origincheck.NewProber(rules.NewValidator(schemas, config.Outbound.Policy), config).DryRun(ctx, request)
 }
 
 func (c *Check) payees(ctx context.Context, id string, options []x402.Requirements) ([]bazaar.OptionFacts, error) {

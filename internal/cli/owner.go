@@ -10,7 +10,6 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/platform/setting"
-	"github.com/souk402/souk/origincheck"
 )
 
 // ownerFlags are shared by the commands that an owner signs for an MCP tool.
@@ -30,7 +29,7 @@ func (c *Withdraw) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.send(ctx, "/withdraw", origincheck.Withdrawal{Signature: signature}, "Withdrew")
+	return c.send(ctx, "/withdraw", bazaar.Withdrawal{Signature: signature}, "Withdrew")
 }
 
 type Describe struct {
@@ -48,7 +47,7 @@ func (c *Describe) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return c.send(ctx, "/describe", origincheck.Description{Demand: demand, Signature: signature}, "Described")
+	return c.send(ctx, "/describe", bazaar.Description{Demand: demand, Signature: signature}, "Described")
 }
 
 func (f ownerFlags) path() string { return "/discovery/resources/" + f.ID.id.String() }

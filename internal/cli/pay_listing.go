@@ -15,6 +15,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/buyer"
@@ -98,7 +99,7 @@ func (c *Pay) requestToListing(listing listedResource, in input) (none buyer.Req
 
 // bodyType is empty for a method that has no body.
 func (l listedResource) bodyType() string {
-	if !bazaar.HasBody(l.Souk.Method) {
+	if !rules.HasBody(l.Souk.Method) {
 		return ""
 	}
 	return cmp.Or(x402.PlainText(l.declared.BodyType), bodyJSON)

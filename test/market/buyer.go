@@ -74,18 +74,18 @@ func (m *Market) Listing(id uuid.UUID) bazaar.Listing {
 }
 
 // Records returns a listing's history, having checked that it is gapless, chained,
-// true to the content it shows, and ends where the listing stands.
+// true to the content it shows, and ends at the listing's current state.
 func (m *Market) Records(id uuid.UUID) (records []logformat.Record) {
 	m.t.Helper()
 	var (
 		leaf, content []byte
 		previous      logformat.Hash
-		standing      string
+		current       string
 	)
 	rows, _ := m.Pool.Query(m.t.Context(), `
 		SELECT record, content, concat_ws(' ', l.version, owner, state, trust) FROM public_versions v JOIN listings l ON id = listing_id
 		WHERE id = $1 ORDER BY v.version`, id)
-	_, err := pgx.ForEachRow(rows, []any{&leaf, &content, &standing}, func() error {
+	_, err := pgx.ForEachRow(rows, []any{&leaf, &content, &current}, func() error {
 		record, err := logformat.ParseRecord(leaf)
 		if record.Version != len(records)+1 || record.Previous != previous || content != nil && logformat.Digest(content) != record.ContentDigest {
 			return fmt.Errorf("version %d is out of place: %s", len(records)+1, leaf)
@@ -97,8 +97,8 @@ func (m *Market) Records(id uuid.UUID) (records []logformat.Record) {
 	if len(records) == 0 {
 		m.t.Fatalf("there is no listing %s", id)
 	}
-	if last := records[len(records)-1]; fmt.Sprint(last.Version, " ", last.Owner, " ", last.State, " ", last.Trust) != standing {
-		m.t.Fatalf("the listing is %s, and its last version %+v", standing, last)
+	if last := records[len(records)-1]; fmt.Sprint(last.Version, " ", last.Owner, " ", last.State, " ", last.Trust) != current {
+		m.t.Fatalf("the listing is %s, and its last version %+v", current, last)
 	}
 	return records
 }

@@ -25,6 +25,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/outbound"
@@ -53,7 +54,7 @@ func Main(m *testing.M) {
 type Settings struct {
 	Quotas           bazaar.Quotas
 	PerHostPerMinute int
-	Schemas          bazaar.SchemaChecker
+	Schemas          rules.SchemaChecker
 	// Pubnet serves both networks.
 	Pubnet bool
 	// Facts reads facts from a sandbox. Otherwise none are read.
@@ -72,6 +73,8 @@ type Market struct {
 	Chain   *sandboxtest.Sandbox
 	DNS     outboundtest.Internet
 	Checker *origincheck.Checker
+	// Validator is the one that the checker uses.
+	Validator *rules.Validator
 	// API serves the sellers' routes.
 	API http.Handler
 
@@ -101,6 +104,7 @@ func Open(t testing.TB, options ...func(*Settings)) *Market {
 	m.Catalog = m.Replica()
 	guard, plan := m.serveHosts(), jobs.NewPlan()
 	checks := origincheck.Config{Outbound: guard, PerHostPerMinute: m.settings.PerHostPerMinute, Terms: m.settings.Terms}
+	var signers bazaar.Signers
 	if m.settings.Facts {
 		m.Chain = sandboxtest.Start(t, sandboxtest.Manual)
 		rpc, err := rpcqueue.NewClient(stellar.Testnet.Passphrase, m.Chain.URL)
@@ -109,12 +113,14 @@ func Open(t testing.TB, options ...func(*Settings)) *Market {
 			Chains: []*stellarfacts.Chain{stellarfacts.NewChain(stellar.Testnet, rpc, nil)}, Outbound: guard, Manifests: m.settings.Manifests,
 		})
 		facts.Register(plan)
-		checks.Payees, checks.Signers = facts.Options, facts.Signers
+		checks.Payees, signers = facts.Options, facts.Signers
 	}
-	m.Checker = origincheck.New(m.Catalog, m.Pool, checks)
+	m.Validator = rules.NewValidator(m.settings.Schemas, outbound.Policy{})
+	m.Checker = origincheck.New(m.Catalog, m.Validator, m.Pool, checks)
 	m.Checker.Register(plan)
 	router := httpapi.NewRouter()
 	m.Checker.Routes(router)
+	m.Routes(router, signers)
 	m.API = router
 	m.Register(plan, func(_ context.Context, id uuid.UUID) (x402.Sale, error) {
 		if sale, ok := m.sales.Load(id); ok {
@@ -141,7 +147,7 @@ func (m *Market) Replica() *bazaar.Catalog {
 	if m.settings.Pubnet {
 		config.Networks = append(config.Networks, stellar.Pubnet)
 	}
-	return bazaar.New(m.Pool, queue, bazaar.NewRules(m.settings.Schemas, outbound.Policy{}), config)
+	return bazaar.New(m.Pool, queue, rules.NewValidator(m.settings.Schemas, outbound.Policy{}), config)
 }
 
 func (m *Market) must(err error) {
@@ -212,12 +218,20 @@ func (m *Market) Advance(d time.Duration) {
 func (m *Market) Rest() {
 	m.t.Helper()
 	waitfor.True(m.t, "the catalog to come to rest", func() bool {
-		if m.Count(`listings WHERE check_due_at <= $1 OR check_claim IS NOT NULL OR $2 AND facts_due_at <= $1`, m.Now(), m.settings.Facts) == 0 {
+		if m.Count(`listings WHERE check_due_at <= $1 OR $2 AND facts_due_at <= $1`, m.Now(), m.settings.Facts) == 0 {
 			return true
 		}
 		m.must(m.Sweep(m.t.Context()))
 		return false
 	})
+}
+
+// NextCheck returns the job for the listing's next check.
+func (m *Market) NextCheck(id uuid.UUID) bazaar.CheckArgs {
+	m.t.Helper()
+	job := bazaar.CheckArgs{Listing: id}
+	m.must(m.Pool.QueryRow(m.t.Context(), `SELECT network, check_number FROM listings WHERE id = $1`, id).Scan(&job.Network, &job.Number))
+	return job
 }
 
 // Count counts the rows of a table, or of anything else that can follow FROM.

@@ -1,4 +1,4 @@
-package bazaar
+package rules
 
 import (
 	"bytes"
@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	extensionKey     = "bazaar"
+	// ExtensionKey is the name of the extension in x402 messages.
+	ExtensionKey     = "bazaar"
 	maxToolNameChars = 128
 	// MaxExampleBytes bounds the example that is sent to an origin.
 	MaxExampleBytes = 16 << 10
@@ -34,14 +35,14 @@ func HasBody(method string) bool { return slices.Contains(bodyMethods, method) }
 // ValidMethod reports whether a resource can be listed under this method.
 func ValidMethod(method string) bool { return HasBody(method) || slices.Contains(queryMethods, method) }
 
-// extensionFields is a bazaar extension before any type is trusted.
+// extensionFields is a bazaar extension whose fields may be of any JSON type.
 type extensionFields struct {
 	Info          jsontext.Value `json:"info"`
 	Schema        jsontext.Value `json:"schema"`
 	RouteTemplate jsontext.Value `json:"routeTemplate"`
 }
 
-// inputFields is its info.input.
+// inputFields is the extension's info.input, whose fields may be of any JSON type.
 type inputFields struct {
 	Type        jsontext.Value `json:"type"`
 	Method      jsontext.Value `json:"method"`
@@ -65,16 +66,16 @@ func readExtension(raw jsontext.Value) (extensionFields, inputFields, *Problem) 
 	)
 	repaired, err := jsontext.AppendFormat(nil, raw, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
-		return extension, input, problem(CodeExtensionMalformed, declareFix, "extensions.bazaar repeats a key in one of its objects.")
+		return extension, input, NewProblem(CodeExtensionMalformed, declareFix, "extensions.bazaar repeats a key in one of its objects.")
 	}
 	if json.Unmarshal(repaired, &extension) != nil || extension.Info.Kind() != '{' || extension.Schema.Kind() != '{' {
-		return extension, input, problem(CodeExtensionMalformed, declareFix, "extensions.bazaar must be an object that holds the objects info and schema.")
+		return extension, input, NewProblem(CodeExtensionMalformed, declareFix, "extensions.bazaar must be an object that holds the objects info and schema.")
 	}
 	if json.Unmarshal(extension.Info, &info) != nil || info.Input.Kind() != '{' || json.Unmarshal(info.Input, &input) != nil {
-		return extension, input, problem(CodeInfoUnsupported, declareFix, "info.input must be an object.")
+		return extension, input, NewProblem(CodeInfoUnsupported, declareFix, "info.input must be an object.")
 	}
 	if fault := input.structuralFault(); fault != "" {
-		return extension, input, problem(CodeInfoUnsupported, declareFix, "info.input.%s.", fault)
+		return extension, input, NewProblem(CodeInfoUnsupported, declareFix, "info.input.%s.", fault)
 	}
 	return extension, input, nil
 }
@@ -107,7 +108,7 @@ func (in inputFields) operation() (string, *Problem) {
 	switch name := textOf(in.ToolName); {
 	case Kind(textOf(in.Type)) == MCP:
 		if !PrintableASCII(name, maxToolNameChars) || strings.Contains(name, " ") {
-			return "", problem(CodeInfoUnsupported, "Rename the tool.",
+			return "", NewProblem(CodeInfoUnsupported, "Rename the tool.",
 				"info.input.toolName must be 1 to %d visible ASCII characters, without spaces.", maxToolNameChars)
 		}
 		return name, nil
@@ -130,7 +131,7 @@ type Example struct {
 	Transport string `json:"transport,omitzero"`
 }
 
-// Equal reports whether two examples are written alike.
+// Equal reports whether two examples are identical, byte for byte.
 func (e Example) Equal(other Example) bool {
 	return e.BodyType == other.BodyType && e.Transport == other.Transport && bytes.Equal(e.Query, other.Query) && bytes.Equal(e.Body, other.Body)
 }
@@ -152,29 +153,29 @@ func DeclaredExample(demand []byte) Example {
 	if err != nil {
 		return Example{}
 	}
-	e, _ := readEcho(fields.Resource, fields.Extensions)
-	_, input, _ := readExtension(e.extension)
+	m, _ := readMetadata(fields.Resource, fields.Extensions)
+	_, input, _ := readExtension(m.extension)
 	return input.example()
 }
 
-// schemaProblem words the validator's verdict. It passes on any other error, which is no verdict.
+// schemaProblem turns a schemacheck.Failure into a *Problem. It returns any other error unchanged.
 func schemaProblem(err error, schema jsontext.Value) error {
 	failure, ok := errors.AsType[*schemacheck.Failure](err)
 	if !ok {
 		return err
 	}
-	detail := clip(failure.Error(), maxDescriptionChars)
+	detail := Clip(failure.Error(), maxDescriptionChars)
 	switch failure.Kind {
 	case schemacheck.TooLarge:
-		return problem(CodeSchemaTooLarge, "Shorten the schemas or the examples.", "%s.", detail)
+		return NewProblem(CodeSchemaTooLarge, "Shorten the schemas or the examples.", "%s.", detail)
 	case schemacheck.ExternalReference:
-		return problem(CodeSchemaExternal, "Souk fetches no schemas.", "schema%s.", detail)
+		return NewProblem(CodeSchemaExternal, "Souk fetches no schemas.", "schema%s.", detail)
 	case schemacheck.SchemaInvalid:
-		return problem(CodeSchemaInvalid, cmp.Or(referenceFix(schema), "Write it as JSON Schema 2020-12."), "schema does not compile: %s.", detail)
+		return NewProblem(CodeSchemaInvalid, cmp.Or(referenceFix(schema), "Write it as JSON Schema 2020-12."), "schema does not compile: %s.", detail)
 	case schemacheck.DocumentInvalid:
 		fix := cmp.Or(referenceFix(schema), "Give examples that satisfy your schemas, with every required field.")
-		return problem(CodeInfoInvalid, fix, "info does not satisfy schema: %s.", detail)
+		return NewProblem(CodeInfoInvalid, fix, "info does not satisfy schema: %s.", detail)
 	default:
-		return problem(CodeSchemaTimeout, "Simplify its patterns and nested references.", "schema took over %v to check.", schemacheck.Budget)
+		return NewProblem(CodeSchemaTimeout, "Simplify its patterns and nested references.", "schema took over %v to check.", schemacheck.Budget)
 	}
 }

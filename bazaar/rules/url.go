@@ -1,4 +1,4 @@
-package bazaar
+package rules
 
 import (
 	"fmt"
@@ -46,7 +46,7 @@ func (l Location) Loopback() bool {
 }
 
 // Admit canonicalizes a URL under which a resource of this kind may be listed. Its error is a *Problem.
-func (r *Rules) Admit(network string, kind Kind, url string) (Location, error) {
+func (v *Validator) Admit(network string, kind Kind, url string) (Location, error) {
 	location, err := Locate(url)
 	switch {
 	case err != nil:
@@ -54,12 +54,12 @@ func (r *Rules) Admit(network string, kind Kind, url string) (Location, error) {
 	case location.Scheme == "mcp" && kind == MCP:
 		return location, nil
 	case location.Scheme == "mcp":
-		return Location{}, problem(CodeResourceInvalid, urlFix, "resource.url uses mcp://, which is for MCP tools only.")
+		return Location{}, NewProblem(CodeResourceInvalid, urlFix, "resource.url uses mcp://, which is for MCP tools only.")
 	case location.Scheme == "http" && network != stellar.Testnet.ID:
-		return Location{}, problem(CodeResourceInvalid, ProxyFix, "resource.url uses http://, and %s lists only https://.", network)
+		return Location{}, NewProblem(CodeResourceInvalid, ProxyFix, "resource.url uses http://, and %s lists only https://.", network)
 	}
-	if err := r.hosts.CheckHost(location.Host); err != nil {
-		return Location{}, problem(CodeResourceUnsafe, "Serve it under a public name, and pass the Host header through any proxy.", "resource.url is %v.", err)
+	if err := v.hosts.CheckHost(location.Host); err != nil {
+		return Location{}, NewProblem(CodeResourceUnsafe, "Serve it under a public name, and pass the Host header through any proxy.", "resource.url is %v.", err)
 	}
 	return location, nil
 }
@@ -71,19 +71,19 @@ func Locate(raw string) (Location, error) {
 	}
 	parsed, err := urlParser.Parse(raw)
 	if err != nil {
-		return Location{}, problem(CodeResourceInvalid, urlFix, "resource.url is not an absolute URL.")
+		return Location{}, NewProblem(CodeResourceInvalid, urlFix, "resource.url is not an absolute URL.")
 	}
 	l := Location{Scheme: parsed.Scheme(), Origin: parsed.Scheme() + "://" + parsed.Host(), Path: normalizeEscapes(parsed.Pathname())}
 	switch {
 	case l.Scheme != "https" && l.Scheme != "http" && l.Scheme != "mcp":
-		return Location{}, problem(CodeResourceInvalid, urlFix, "resource.url has the scheme %q.", clip(l.Scheme, 32))
+		return Location{}, NewProblem(CodeResourceInvalid, urlFix, "resource.url has the scheme %q.", Clip(l.Scheme, 32))
 	case parsed.Username() != "" || parsed.Password() != "":
-		return Location{}, problem(CodeResourceInvalid, "Remove them.", "resource.url holds credentials.")
+		return Location{}, NewProblem(CodeResourceInvalid, "Remove them.", "resource.url holds credentials.")
 	case len(l.Origin)+len(l.Path) > maxURLChars:
-		return Location{}, problem(CodeResourceInvalid, "Shorten it.", "resource.url is over %d characters once percent-encoded.", maxURLChars)
+		return Location{}, NewProblem(CodeResourceInvalid, "Shorten it.", "resource.url is over %d characters once percent-encoded.", maxURLChars)
 	}
 	if l.Host, err = hostName(parsed.Hostname()); err != nil {
-		return Location{}, problem(CodeResourceInvalid, urlFix, "The host of resource.url is not a valid DNS name.")
+		return Location{}, NewProblem(CodeResourceInvalid, urlFix, "The host of resource.url is not a valid DNS name.")
 	}
 	if l.Scheme == "mcp" {
 		l.Host = ""
@@ -97,19 +97,19 @@ func Locate(raw string) (Location, error) {
 func checkURLText(raw string) *Problem {
 	switch {
 	case raw == "":
-		return problem(CodeResourceInvalid, "The 402 must carry resource.url, and the buyer's SDK must copy resource into its payment.",
+		return NewProblem(CodeResourceInvalid, "The 402 must carry resource.url, and the buyer's SDK must copy resource into its payment.",
 			"resource.url is missing.")
 	case utf8.RuneCountInString(raw) > maxURLChars:
-		return problem(CodeResourceInvalid, "Shorten it.", "resource.url has %d characters; the limit is %d.", utf8.RuneCountInString(raw), maxURLChars)
+		return NewProblem(CodeResourceInvalid, "Shorten it.", "resource.url has %d characters; the limit is %d.", utf8.RuneCountInString(raw), maxURLChars)
 	case strings.ContainsFunc(raw, unicode.IsControl) || !utf8.ValidString(raw):
-		return problem(CodeResourceInvalid, "Percent-encode them.", "resource.url holds control characters.")
+		return NewProblem(CodeResourceInvalid, "Percent-encode them.", "resource.url holds control characters.")
 	}
 	return nil
 }
 
 var isHostName = syntax(`^[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
 
-// hostName gives every spelling of a host the one name that quotas and blocks go by.
+// hostName returns a host's canonical name, which quotas and blocks use.
 func hostName(host string) (string, error) {
 	if addr, err := netip.ParseAddr(strings.Trim(host, "[]")); err == nil {
 		return addr.String(), nil
@@ -121,8 +121,8 @@ func hostName(host string) (string, error) {
 	return name, err
 }
 
-// normalizeEscapes gives a path its one spelling under RFC 3986: unreserved characters
-// bare, the delimiters that a path may hold as they came, and all else escaped in upper case.
+// normalizeEscapes normalizes a path as RFC 3986 does. Unreserved characters are unescaped, the
+// delimiters that a path may hold stay as they were written, and the rest are escaped in upper case.
 func normalizeEscapes(path string) string {
 	const hexDigits = "0123456789ABCDEF"
 	var out strings.Builder

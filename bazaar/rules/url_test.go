@@ -1,23 +1,20 @@
-package bazaar_test
+package rules_test
 
 import (
 	"context"
 	"errors"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 	"testing"
-	"unicode/utf8"
 
 	"pgregory.net/rapid"
 
-	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/seeded"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/market"
 )
 
@@ -38,7 +35,7 @@ var canonicalURLs = map[string]string{
 
 func TestLocate(t *testing.T) {
 	for raw, want := range canonicalURLs {
-		if got, err := bazaar.Locate(raw); err != nil || got.String() != want {
+		if got, err := rules.Locate(raw); err != nil || got.String() != want {
 			t.Errorf("Locate(%q) = %q, %v; want %q", raw, got, err, want)
 		}
 	}
@@ -64,7 +61,7 @@ func TestEverySpellingOfAURLHasOneCanonicalForm(t *testing.T) {
 			}
 		}
 		spelled += either("", "?a=/../b") + either("", "#c")
-		if got, err := bazaar.Locate(spelled); err != nil || got.String() != want {
+		if got, err := rules.Locate(spelled); err != nil || got.String() != want {
 			t.Fatalf("Locate(%q) = %q, %v; want %q", spelled, got, err, want)
 		}
 	})
@@ -76,15 +73,15 @@ func FuzzLocate(f *testing.F) {
 	}
 	f.Add("http://0{/")
 	f.Fuzz(func(t *testing.T, raw string) {
-		location, err := bazaar.Locate(raw)
+		location, err := rules.Locate(raw)
 		if err != nil {
-			if _, coded := errors.AsType[*bazaar.Problem](err); !coded {
+			if _, coded := errors.AsType[*rules.Problem](err); !coded {
 				t.Fatalf("uncoded error %v", err)
 			}
 			return
 		}
 		canonical := location.String()
-		if again, err := bazaar.Locate(canonical); err != nil || again != location {
+		if again, err := rules.Locate(canonical); err != nil || again != location {
 			t.Fatalf("%q became %q, and then %q, %v", raw, canonical, again, err)
 		}
 		// The HTTP client must go where the catalog thinks it does.
@@ -95,7 +92,7 @@ func FuzzLocate(f *testing.F) {
 	})
 }
 
-func TestATemplateMustBeSoundAndDescribeThePath(t *testing.T) {
+func TestATemplateMustBeValidAndMatchThePath(t *testing.T) {
 	for _, tt := range []struct {
 		template, path string
 		want           bool
@@ -111,7 +108,7 @@ func TestATemplateMustBeSoundAndDescribeThePath(t *testing.T) {
 		{"/a%00/:id", "/a%00/1", false},
 		{"/a%2F/:id", "/a%2F/1", false},
 	} {
-		if got := bazaar.ValidTemplate(tt.template) && bazaar.Describes(tt.template, tt.path); got != tt.want {
+		if got := rules.ValidTemplate(tt.template) && rules.TemplateMatches(tt.template, tt.path); got != tt.want {
 			t.Errorf("%s for %s is %v", tt.template, tt.path, got)
 		}
 	}
@@ -121,11 +118,11 @@ func FuzzTemplate(f *testing.F) {
 	f.Add("/users/:id", "/users/42")
 	f.Add("/a/%2e%2e/:b", "/a/x/y")
 	f.Fuzz(func(t *testing.T, template, path string) {
-		paid, err := bazaar.Locate("https://example.com/" + strings.TrimPrefix(path, "/"))
-		if err != nil || !bazaar.ValidTemplate(template) || !bazaar.Describes(template, paid.Path) {
+		paid, err := rules.Locate("https://example.com/" + strings.TrimPrefix(path, "/"))
+		if err != nil || !rules.ValidTemplate(template) || !rules.TemplateMatches(template, paid.Path) {
 			return
 		}
-		route, err := bazaar.Locate(paid.Origin + template)
+		route, err := rules.Locate(paid.Origin + template)
 		if err == nil && (route.Origin != paid.Origin || strings.Count(route.Path, "/") != strings.Count(paid.Path, "/")) {
 			t.Fatalf("the template %q leads from %s to %s", template, paid, route)
 		}
@@ -138,18 +135,18 @@ type anySchema struct{}
 func (anySchema) Check(context.Context, string, []byte, []byte) error { return nil }
 
 func FuzzDemand(f *testing.F) {
-	sold := market.NewGoods("https://example.com/users/1", market.Account()).With(func(g *goods) {
+	sold := market.NewGoods("https://example.com/users/1", market.Account()).With(func(g *market.Goods) {
 		g.Bazaar["routeTemplate"], g.Resource["tags"], g.Resource["iconUrl"] = "/users/:id", []string{"a"}, "https://example.com/i.png"
-		g.Input["queryParams"] = object{"n": "HUGE"}
+		g.Input["queryParams"] = market.Object{"n": "HUGE"}
 	})
 	seed := string(market.JSON(sold.Demand()))
 	f.Add(seed)
 	f.Add(strings.Replace(seed, `"HUGE"`, "1e999999", 1))
-	rules := bazaar.NewRules(anySchema{}, outbound.Policy{})
+	validator := rules.NewValidator(anySchema{}, outbound.Policy{})
 	f.Fuzz(func(t *testing.T, demand string) {
-		subject := bazaar.Subject{Network: stellar.Testnet.ID, URL: sold.URL(), Kind: bazaar.HTTP, Operation: "GET"}
-		offer, err := rules.ReadOffer(t.Context(), subject, []byte(demand))
-		if _, refused := errors.AsType[*bazaar.Problem](err); refused {
+		subject := rules.Subject{Network: stellar.Testnet.ID, URL: sold.URL(), Kind: rules.HTTP, Operation: "GET"}
+		offer, err := validator.ReadOffer(t.Context(), subject, []byte(demand))
+		if _, refused := errors.AsType[*rules.Problem](err); refused {
 			return
 		}
 		if err == nil {
@@ -159,39 +156,4 @@ func FuzzDemand(f *testing.F) {
 			t.Fatalf("neither refused nor storable: %v", err)
 		}
 	})
-}
-
-func TestTheHeaderIsBounded(t *testing.T) {
-	read := func(outcome bazaar.Outcome) bazaar.Outcome {
-		var responses map[string]bazaar.Outcome
-		header := bazaar.Header(outcome)
-		if err := x402.DecodeHeader(header, &responses); err != nil || len(header) > 4096 {
-			t.Fatalf("a header of %d bytes: %v", len(header), err)
-		}
-		return responses["bazaar"]
-	}
-	long := bazaar.Outcome{Status: "rejected", Code: bazaar.CodeInfoInvalid, RejectedReason: "\xff" + strings.Repeat("\x01🌧", 5000), Version: 3}
-	if got := read(long); utf8.RuneCountInString(got.RejectedReason) != 300 {
-		t.Errorf("the reason has %d characters", utf8.RuneCountInString(got.RejectedReason))
-	}
-	long.Dropped = slices.Repeat([]string{"description"}, 300)
-	if got := read(long); got.Code != long.Code || got.Version != 3 || got.RejectedReason != "" || got.Dropped != nil {
-		t.Errorf("the reduced outcome is %+v", got)
-	}
-}
-
-func BenchmarkPreviewOfARepeat(b *testing.B) {
-	m := market.Open(b, noWorker)
-	sale := m.Sale(market.NewGoods("https://api.example.com/weather?city=Oslo", market.Account()).With(func(g *goods) {
-		properties := object{}
-		for i := range 12 {
-			properties[fmt.Sprint("field", i)] = object{"type": "string", "description": "One of the fields of a request."}
-		}
-		g.Bazaar["schema"].(object)["properties"] = properties
-	}))
-	m.Settle(sale)
-	b.ReportAllocs()
-	for b.Loop() {
-		m.Preview(b.Context(), sale)
-	}
 }

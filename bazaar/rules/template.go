@@ -1,4 +1,4 @@
-package bazaar
+package rules
 
 import (
 	"net/url"
@@ -12,7 +12,7 @@ import (
 
 var isTemplate = syntax(`^/[a-zA-Z0-9_/:.\-~%]+$`)
 
-// validTemplate is the stock check of a route template, and refuses a few more that hide a traversal.
+// validTemplate is the stock check of a route template, made stricter: it also refuses encoded forms of path traversal.
 func validTemplate(template string) bool {
 	const maxDecodings = 5
 	if !isTemplate(template) {
@@ -31,8 +31,8 @@ func validTemplate(template string) bool {
 	return false
 }
 
-// describes reports whether a template stands for a canonical path.
-func describes(template, path string) bool {
+// templateMatches reports whether a canonical path is one of a template's.
+func templateMatches(template, path string) bool {
 	wanted, paid := strings.Split(template, "/"), strings.Split(path, "/")
 	if len(wanted) != len(paid) {
 		return false
@@ -53,9 +53,9 @@ func describes(template, path string) bool {
 	return true
 }
 
-// applyTemplate makes the content stand for a whole route, if the template is sound and fits the path paid.
+// applyTemplate makes the content describe the whole route, if the template is valid and matches the path that was paid for.
 func (c *Content) applyTemplate(template string, paid Location) bool {
-	if c.Kind != HTTP || len(paid.Origin)+len(template) > maxURLChars || !validTemplate(template) || !describes(template, paid.Path) {
+	if c.Kind != HTTP || len(paid.Origin)+len(template) > maxURLChars || !validTemplate(template) || !templateMatches(template, paid.Path) {
 		return false
 	}
 	c.Bazaar.RouteTemplate = template
@@ -92,8 +92,8 @@ func exampleAt(schema jsontext.Value, path ...string) string {
 }
 
 // PreferredURL is the URL of a template with the examples that the seller's schema gives
-// for its parameters, or "" if that changes nothing. The seller has no other say in it:
-// stock middleware overwrites info.input.pathParams with whatever path was asked for.
+// for its parameters, or "" if that is the ExampleURL already. The examples come from the schema
+// because stock middleware overwrites info.input.pathParams with whatever path was asked for.
 func (o *Offer) PreferredURL() string {
 	if o == nil || o.Content.ExampleURL == "" {
 		return ""
@@ -118,5 +118,5 @@ func (o *Offer) PreferredURL() string {
 
 // SellsTheSame reports whether another offer, which may be nil, is of the same resource and pays the same accounts.
 func (o *Offer) SellsTheSame(other *Offer) bool {
-	return other != nil && other.Content.Resource == o.Content.Resource && slices.Equal(other.owners(), o.owners())
+	return other != nil && other.Content.Resource == o.Content.Resource && slices.Equal(other.Owners(), o.Owners())
 }

@@ -1,6 +1,7 @@
-package bazaar
+package rules
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/go-json-experiment/json"
@@ -75,31 +76,41 @@ func listable(named []x402.Requirements) []x402.Requirements {
 	return options[:min(len(options), maxOptions)]
 }
 
+// sameOption compares two options that cleanOption returned.
+func sameOption(a, b x402.Requirements) bool {
+	return a.Scheme == b.Scheme && a.Network == b.Network && a.Asset == b.Asset && a.PayTo == b.PayTo &&
+		a.Amount == b.Amount && a.MaxTimeoutSeconds == b.MaxTimeoutSeconds && bytes.Equal(a.Extra, b.Extra)
+}
+
+// OwnerOf returns the account that a payment to payTo credits: for a muxed address, its base account.
+func OwnerOf(payTo string) (string, error) {
+	address, err := stellar.ParseAddress(payTo)
+	if _, muxed := address.MuxedID(); muxed {
+		return address.Base().String(), nil
+	}
+	return payTo, err
+}
+
 func pays(option x402.Requirements, owner string) bool {
-	paid, _ := ownerOf(option.PayTo)
+	paid, _ := OwnerOf(option.PayTo)
 	return paid == owner
 }
 
-// owners returns the accounts that the offer pays, in its own order. It may be called on nil.
-func (o *Offer) owners() (owners []string) {
+// Owners returns the accounts that the offer pays, in the order of its options. It may be called on nil.
+func (o *Offer) Owners() (owners []string) {
 	if o == nil {
 		return nil
 	}
 	for _, option := range o.Content.Accepts {
-		if owner, _ := ownerOf(option.PayTo); !slices.Contains(owners, owner) {
+		if owner, _ := OwnerOf(option.PayTo); !slices.Contains(owners, owner) {
 			owners = append(owners, owner)
 		}
 	}
 	return owners
 }
 
-// Describes reports whether the offer is of the listing's method or tool, and pays its owner on its network.
-func (o *Offer) Describes(l Listing) bool {
-	return l.Content.Operation() == o.Content.Operation() && l.Network == o.Content.Accepts[0].Network && slices.Contains(o.owners(), l.Owner)
-}
-
-// paying returns the content that the owner's listing would have.
-func (o *Offer) paying(owner string) Content {
+// ContentFor returns the content of the listing if the given account owns it.
+func (o *Offer) ContentFor(owner string) Content {
 	content := o.Content
 	content.Accepts = slices.DeleteFunc(slices.Clone(content.Accepts), func(option x402.Requirements) bool { return !pays(option, owner) })
 	for position, option := range o.named {

@@ -1,6 +1,7 @@
-package bazaar_test
+package rules_test
 
 import (
+	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -8,8 +9,10 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
+	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/sharedtest"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/market"
 )
 
@@ -37,7 +40,7 @@ type extracted struct {
 	IconURL     string   `json:"iconUrl,omitempty"`
 }
 
-func extract(c bazaar.Content) string {
+func extract(c rules.Content) string {
 	return string(market.JSON(extracted{c.Resource, c.Method, c.ToolName, c.Bazaar.RouteTemplate, c.Description, c.MimeType, c.ServiceName, c.Tags, c.IconURL}))
 }
 
@@ -56,19 +59,20 @@ func TestAgreesWithTheStockPackages(t *testing.T) {
 		t.Fatal(err)
 	}
 	type fields = map[string]jsontext.Value
-	m, departed := market.Open(t, noWorker), 0
+	validator, departed := rules.NewValidator(market.Schemas, outbound.Policy{}), 0
+	defer market.Schemas.Close()
 	for _, vector := range decode[[]fields](t, file) {
 		name, input, stock := decode[string](t, vector["name"]), vector["input"], vector["stock_result"]
 		var got, want string
 		switch kind, _, _ := strings.Cut(name, "/"); kind {
 		case "route_template":
-			got, want = string(market.JSON(bazaar.ValidTemplate(decode[string](t, input)))), string(stock)
+			got, want = string(market.JSON(rules.ValidTemplate(decode[string](t, input)))), string(stock)
 		case "structural":
-			got, want = string(market.JSON(bazaar.StructureOK(decode[fields](t, input)["info"]))), string(decode[fields](t, stock)["valid"])
+			got, want = string(market.JSON(rules.StructureOK(decode[fields](t, input)["info"]))), string(decode[fields](t, stock)["valid"])
 		case "service_metadata":
-			got, want = extract(bazaar.Metadata(input)), string(market.JSON(decode[extracted](t, stock)))
+			got, want = extract(rules.Metadata(input)), string(market.JSON(decode[extracted](t, stock)))
 		case "declared":
-			got, want = declare(t, m, decode[fields](t, input)), string(market.JSON(decode[struct {
+			got, want = declare(t, validator, decode[fields](t, input)), string(market.JSON(decode[struct {
 				Extracted extracted `json:"extracted"`
 			}](t, stock).Extracted))
 			want = strings.Replace(want, "{}", "refused", 1)
@@ -88,18 +92,16 @@ func TestAgreesWithTheStockPackages(t *testing.T) {
 	}
 }
 
-// declare catalogs a declaration, and returns what was stored.
-func declare(t *testing.T, m *market.Market, input map[string]jsontext.Value) string {
-	exec(t, m, `UPDATE listings SET identity = uuid_send(id)`) // many vectors share a URL
-	sale := m.Sale(market.NewGoods("", market.Account()))
-	sale.Resource, sale.Extensions = input["resource"], market.JSON(object{"bazaar": input["bazaar"]})
-	outcome := m.Settle(sale)
-	if outcome.Status == "rejected" {
+// declare returns the listing that a payment with this metadata proposes.
+func declare(t *testing.T, validator *rules.Validator, input map[string]jsontext.Value) string {
+	proposal, err := validator.Propose(t.Context(), x402.Sale{
+		Version: x402.Version, Requirements: market.Option(market.Account()),
+		Resource: input["resource"], Extensions: market.JSON(market.Object{"bazaar": input["bazaar"]}),
+	})
+	if _, broken := errors.AsType[*rules.Problem](err); broken {
 		return "refused"
-	}
-	var content []byte
-	if err := m.Pool.QueryRow(t.Context(), `SELECT content FROM listing_versions WHERE listing_id = $1`, outcome.ListingID).Scan(&content); err != nil {
+	} else if err != nil {
 		t.Fatal(err)
 	}
-	return extract(decode[bazaar.Content](t, content))
+	return extract(proposal.Content)
 }

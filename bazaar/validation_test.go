@@ -7,10 +7,12 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -76,39 +78,39 @@ func TestEachRuleRejectsWithItsCodeAndNamesTheFault(t *testing.T) {
 		code     bazaar.Code
 		mentions string
 	}{
-		{func(g *goods) { g.Extensions["bazaar"] = "yes" }, bazaar.CodeExtensionMalformed, "extensions.bazaar"},
-		{func(g *goods) { g.Bazaar["info"] = []any{} }, bazaar.CodeExtensionMalformed, "info"},
-		{withSchema(true), bazaar.CodeExtensionMalformed, "schema"},
-		{func(g *goods) { g.Bazaar["info"] = object{} }, bazaar.CodeInfoUnsupported, "info.input"},
-		{func(g *goods) { g.Input["method"] = "get" }, bazaar.CodeInfoUnsupported, "upper case"},
-		{func(g *goods) { g.Input["bodyType"] = "json" }, bazaar.CodeInfoUnsupported, "POST"},
-		{asTool("two words"), bazaar.CodeInfoUnsupported, "toolName"},
-		{asTool(strings.Repeat("t", 129)), bazaar.CodeInfoUnsupported, "128"},
-		{withSchema(object{"title": strings.Repeat("x", 32<<10)}), bazaar.CodeSchemaTooLarge, "32768"},
-		{func(g *goods) { g.Input["body"] = strings.Repeat("x", 32<<10) }, bazaar.CodeSchemaTooLarge, "info is"},
-		{withSchema(deep), bazaar.CodeSchemaTooLarge, "32 levels"},
-		{withSchema(object{"$ref": "https://example.com/schema.json"}), bazaar.CodeSchemaExternal, "$ref"},
-		{withSchema(object{"$id": "urn:mine"}), bazaar.CodeSchemaExternal, "$id"},
-		{withSchema(object{"type": 7}), bazaar.CodeSchemaInvalid, "2020-12"},
-		{withSchema(object{"$ref": "#/$defs/lost"}), bazaar.CodeSchemaInvalid, "inline it."},
-		{withSchema(wrapping("body")), bazaar.CodeSchemaInvalid, "#/properties/input/properties/body"},
-		{withSchema(wrapping("queryParams")), bazaar.CodeSchemaInvalid, "#/properties/input/properties/queryParams"},
-		{withSchema(object{"required": []string{"output"}}), bazaar.CodeInfoInvalid, "output"},
-		{withSchema(slowSchema()), bazaar.CodeSchemaTimeout, "250ms"},
-		{func(g *goods) { g.Resource = nil }, bazaar.CodeResourceInvalid, "SDK"},
-		{badURL, bazaar.CodeResourceInvalid, "absolute"},
-		{at("ftp://example.com/a"), bazaar.CodeResourceInvalid, "ftp"},
-		{at("mcp://tool/weather"), bazaar.CodeResourceInvalid, "MCP tools only"},
-		{at("https://me:pw@example.com/a"), bazaar.CodeResourceInvalid, "credentials"},
-		{at("https://api.example.com/weather?a=\x00"), bazaar.CodeResourceInvalid, "control"},
-		{at("https://api.example.com/weather?" + strings.Repeat("a", 2048)), bazaar.CodeResourceInvalid, "2048"},
-		{both(onPubnet, at("http://api.example.com/a")), bazaar.CodeResourceInvalid, "X-Forwarded-Proto"},
+		{func(g *goods) { g.Extensions["bazaar"] = "yes" }, rules.CodeExtensionMalformed, "extensions.bazaar"},
+		{func(g *goods) { g.Bazaar["info"] = []any{} }, rules.CodeExtensionMalformed, "info"},
+		{withSchema(true), rules.CodeExtensionMalformed, "schema"},
+		{func(g *goods) { g.Bazaar["info"] = object{} }, rules.CodeInfoUnsupported, "info.input"},
+		{func(g *goods) { g.Input["method"] = "get" }, rules.CodeInfoUnsupported, "upper case"},
+		{func(g *goods) { g.Input["bodyType"] = "json" }, rules.CodeInfoUnsupported, "POST"},
+		{asTool("two words"), rules.CodeInfoUnsupported, "toolName"},
+		{asTool(strings.Repeat("t", 129)), rules.CodeInfoUnsupported, "128"},
+		{withSchema(object{"title": strings.Repeat("x", 32<<10)}), rules.CodeSchemaTooLarge, "32768"},
+		{func(g *goods) { g.Input["body"] = strings.Repeat("x", 32<<10) }, rules.CodeSchemaTooLarge, "info is"},
+		{withSchema(deep), rules.CodeSchemaTooLarge, "32 levels"},
+		{withSchema(object{"$ref": "https://example.com/schema.json"}), rules.CodeSchemaExternal, "$ref"},
+		{withSchema(object{"$id": "urn:mine"}), rules.CodeSchemaExternal, "$id"},
+		{withSchema(object{"type": 7}), rules.CodeSchemaInvalid, "2020-12"},
+		{withSchema(object{"$ref": "#/$defs/lost"}), rules.CodeSchemaInvalid, "inline it."},
+		{withSchema(wrapping("body")), rules.CodeSchemaInvalid, "#/properties/input/properties/body"},
+		{withSchema(wrapping("queryParams")), rules.CodeSchemaInvalid, "#/properties/input/properties/queryParams"},
+		{withSchema(object{"required": []string{"output"}}), rules.CodeInfoInvalid, "output"},
+		{withSchema(slowSchema()), rules.CodeSchemaTimeout, "250ms"},
+		{func(g *goods) { g.Resource = nil }, rules.CodeResourceInvalid, "SDK"},
+		{badURL, rules.CodeResourceInvalid, "absolute"},
+		{at("ftp://example.com/a"), rules.CodeResourceInvalid, "ftp"},
+		{at("mcp://tool/weather"), rules.CodeResourceInvalid, "MCP tools only"},
+		{at("https://me:pw@example.com/a"), rules.CodeResourceInvalid, "credentials"},
+		{at("https://api.example.com/weather?a=\x00"), rules.CodeResourceInvalid, "control"},
+		{at("https://api.example.com/weather?" + strings.Repeat("a", 2048)), rules.CodeResourceInvalid, "2048"},
+		{both(onPubnet, at("http://api.example.com/a")), rules.CodeResourceInvalid, "X-Forwarded-Proto"},
 
 		// The first failure in the specified order is the one reported.
-		{both(badURL, func(g *goods) { g.Input["type"] = "ws"; g.Bazaar["schema"] = object{"type": 7} }), bazaar.CodeInfoUnsupported, "type"},
-		{both(asTool("two words"), withSchema(object{"type": 7})), bazaar.CodeSchemaInvalid, "compile"},
-		{both(asTool("two words"), badURL), bazaar.CodeInfoUnsupported, "toolName"},
-		{both(onPubnet, at("http://localhost/a")), bazaar.CodeResourceInvalid, "https://"},
+		{both(badURL, func(g *goods) { g.Input["type"] = "ws"; g.Bazaar["schema"] = object{"type": 7} }), rules.CodeInfoUnsupported, "type"},
+		{both(asTool("two words"), withSchema(object{"type": 7})), rules.CodeSchemaInvalid, "compile"},
+		{both(asTool("two words"), badURL), rules.CodeInfoUnsupported, "toolName"},
+		{both(onPubnet, at("http://localhost/a")), rules.CodeResourceInvalid, "https://"},
 	} {
 		// A good payment comes first, so that a verdict remembered under too loose a key would show.
 		m.Preview(t.Context(), m.Sale(good.With(at("https://api.example.com/weather?a=1"))))
@@ -117,7 +119,7 @@ func TestEachRuleRejectsWithItsCodeAndNamesTheFault(t *testing.T) {
 		if outcome.Status != "rejected" || outcome.Code != tt.code || !strings.Contains(outcome.RejectedReason, tt.mentions) {
 			t.Errorf("got %+v, want %s mentioning %q", outcome, tt.code, tt.mentions)
 		}
-		if preview := m.Outcome(m.Preview(t.Context(), sale)); preview.Code != tt.code && tt.code != bazaar.CodeSchemaTimeout {
+		if preview := m.Outcome(m.Preview(t.Context(), sale)); preview.Code != tt.code && tt.code != rules.CodeSchemaTimeout {
 			t.Errorf("the preview is %+v, want %s", preview, tt.code)
 		}
 	}
@@ -126,19 +128,19 @@ func TestEachRuleRejectsWithItsCodeAndNamesTheFault(t *testing.T) {
 		"localhost", "a.localhost", "printer.local", "db.internal", "nas.home.arpa", "tv.lan", "intranet", "LOCALHOST.", "10.0.0.1", "127.1", "0x7f000001",
 		"100.64.0.1", "169.254.0.1", "192.0.2.1", "198.18.0.1", "224.0.0.1", "240.0.0.1", "[::1]", "[fd00::1]", "[fe80::1]", "[2001:db8::1]", "[::ffff:10.0.0.1]",
 	} {
-		expectCode(t, m.Settle(m.Sale(good.With(at("https://"+host+"/a")))), "rejected", bazaar.CodeResourceUnsafe)
+		expectCode(t, m.Settle(m.Sale(good.With(at("https://"+host+"/a")))), "rejected", rules.CodeResourceUnsafe)
 	}
 
 	sale := m.Sale(good)
 	sale.Version = 1
-	expectCode(t, m.Settle(sale), "rejected", bazaar.CodeUnsupportedVersion)
+	expectCode(t, m.Settle(sale), "rejected", rules.CodeUnsupportedVersion)
 	sale = m.Sale(good)
 	sale.Extensions = jsontext.Value(`{"bazaar":{"info":{},"info":{},"schema":{}}}`)
-	expectCode(t, m.Settle(sale), "rejected", bazaar.CodeExtensionMalformed)
+	expectCode(t, m.Settle(sale), "rejected", rules.CodeExtensionMalformed)
 	sale = m.Sale(good)
 	sale.Payer = sale.Requirements.PayTo
 	sale.Requirements.PayTo = muxed(sale.Payer, 7)
-	expectCode(t, m.Settle(sale), "rejected", bazaar.CodeSelfPayment)
+	expectCode(t, m.Settle(sale), "rejected", rules.CodeSelfPayment)
 
 	if n := m.Count("listings"); n != 0 || len(m.Dialled()) != 0 {
 		t.Errorf("rejected sales made %d listings and dialled %v", n, m.Dialled())
@@ -280,4 +282,39 @@ func TestRepeatsOfADeclarationAreNotValidatedAgainAndPreviewsNeedNoDatabase(t *t
 func wrapping(input string) object {
 	own := object{"$defs": object{"a": object{}}, "items": object{"$ref": "#/$defs/a"}}
 	return object{"properties": object{"input": object{"properties": object{input: own}}}}
+}
+
+func TestTheHeaderIsBounded(t *testing.T) {
+	read := func(outcome bazaar.Outcome) bazaar.Outcome {
+		var responses map[string]bazaar.Outcome
+		header := bazaar.Header(outcome)
+		if err := x402.DecodeHeader(header, &responses); err != nil || len(header) > 4096 {
+			t.Fatalf("a header of %d bytes: %v", len(header), err)
+		}
+		return responses["bazaar"]
+	}
+	long := bazaar.Outcome{Status: "rejected", Code: rules.CodeInfoInvalid, RejectedReason: "\xff" + strings.Repeat("\x01🌧", 5000), Version: 3}
+	if got := read(long); utf8.RuneCountInString(got.RejectedReason) != 300 {
+		t.Errorf("the reason has %d characters", utf8.RuneCountInString(got.RejectedReason))
+	}
+	long.Dropped = slices.Repeat([]string{"description"}, 300)
+	if got := read(long); got.Code != long.Code || got.Version != 3 || got.RejectedReason != "" || got.Dropped != nil {
+		t.Errorf("the reduced outcome is %+v", got)
+	}
+}
+
+func BenchmarkPreviewOfARepeat(b *testing.B) {
+	m := market.Open(b, noWorker)
+	sale := m.Sale(market.NewGoods("https://api.example.com/weather?city=Oslo", market.Account()).With(func(g *goods) {
+		properties := object{}
+		for i := range 12 {
+			properties[fmt.Sprint("field", i)] = object{"type": "string", "description": "One of the fields of a request."}
+		}
+		g.Bazaar["schema"].(object)["properties"] = properties
+	}))
+	m.Settle(sale)
+	b.ReportAllocs()
+	for b.Loop() {
+		m.Preview(b.Context(), sale)
+	}
 }

@@ -1,4 +1,4 @@
-package bazaar
+package rules
 
 import (
 	"context"
@@ -25,14 +25,14 @@ type Offer struct {
 	Dropped []string
 	// Terms are the well-formed options as a facilitator would get them, with all of their extra.
 	Terms []x402.Requirements
-	// DeclaredURL is the demand's resource.url, which a payment echoes. A tool's need not be its server's.
+	// DeclaredURL is the demand's resourcm.url, which a buyer copies into its payment. For a tool, it may differ from the server's URL.
 	DeclaredURL string
 
 	// named has every entry that names a payee on the network, even one that is not listable.
 	named []x402.Requirements
 }
 
-// A Subject is what a payment demand was asked about.
+// A Subject is the request that a payment demand answered.
 type Subject struct {
 	Network string
 	// URL is the canonical URL that was requested.
@@ -42,28 +42,28 @@ type Subject struct {
 	Operation string
 }
 
-// ReadOffer judges the JSON of a payment demand by the rules that a payment is judged by.
-// Its error is a *Problem, unless no verdict was reached.
-func (r *Rules) ReadOffer(ctx context.Context, subject Subject, demand []byte) (*Offer, error) {
+// ReadOffer validates the JSON of a payment demand by the same rules as a payment's metadata. It returns
+// a *Problem for a broken rule. Any other error means that validation did not finish, and may be retried.
+func (v *Validator) ReadOffer(ctx context.Context, subject Subject, demand []byte) (*Offer, error) {
 	fields, err := x402.ReadDemand(demand)
 	if err != nil {
-		return nil, problem(CodeDemandMalformed, "Let stock x402 middleware write it.",
+		return nil, NewProblem(CodeDemandMalformed, "Let stock x402 middleware write it.",
 			"The payment demand is not a JSON object with a numeric x402Version and an accepts array.")
 	}
 	if fields.Version != x402.Version {
 		return nil, unsupportedVersion(fields.Version)
 	}
-	e, ok := readEcho(fields.Resource, fields.Extensions)
+	m, ok := readMetadata(fields.Resource, fields.Extensions)
 	if !ok {
-		return nil, problem(CodeExtensionMissing, "To be listed, add declareDiscoveryExtension from @x402/extensions/bazaar to the route's extensions.",
+		return nil, NewProblem(CodeExtensionMissing, "To be listed, add declareDiscoveryExtension from @x402/extensions/bazaar to the route's extensions.",
 			"The payment demand declares no bazaar extension.")
 	}
-	declaredURL := e.url
+	declaredURL := m.url
 	if subject.Kind == MCP {
-		// Stock servers call every tool mcp://tool/NAME. This one has just answered at the URL.
-		e.url = subject.URL
+		// Stock servers name every tool mcp://tool/NAME, so use the URL at which this one answered.
+		m.url = subject.URL
 	}
-	d, err := r.declare(ctx, subject.Network, e)
+	d, err := v.validateCached(ctx, subject.Network, m)
 	if err != nil {
 		return nil, err
 	}
@@ -72,33 +72,33 @@ func (r *Rules) ReadOffer(ctx context.Context, subject Subject, demand []byte) (
 	}
 
 	written := readOptions(fields.Accepts, subject.Network)
-	offer := &Offer{Content: d.content, Example: d.probe.Example, Terms: listable(written), DeclaredURL: declaredURL}
+	offer := &Offer{Content: d.content, Example: d.example, Terms: listable(written), DeclaredURL: declaredURL}
 	var extraKept bool
 	offer.named, extraKept = cleanOptions(written)
 	if offer.Content.Accepts = listable(offer.named); len(offer.Content.Accepts) == 0 {
-		return nil, problem(CodeNoPaymentOption,
+		return nil, NewProblem(CodeNoPaymentOption,
 			"An option needs a C… asset, a G…, C… or M… payTo, a positive amount as a string of digits, and a positive whole maxTimeoutSeconds.",
 			"None of the %d entries in accepts is a well-formed option on %s.", len(fields.Accepts), subject.Network)
 	}
-	offer.Dropped = d.droppedWith(extraKept)
+	offer.Dropped = d.droppedFields(extraKept)
 	return offer, nil
 }
 
 func (s Subject) mismatch(d *declaration) *Problem {
-	declared := d.probe.URL
+	declared := d.location.String()
 	switch {
 	case d.content.Kind != s.Kind || d.content.Operation() != s.Operation:
 		fix := "Declare what the route serves."
 		if HasBody(s.Operation) && !HasBody(d.content.Method) {
 			fix = `Give declareDiscoveryExtension a bodyType, such as "json": without one it declares GET.`
 		}
-		return problem(CodeResourceMismatch, fix, "Asked about %s %s, the resource declared %s %s.", s.Kind, s.Operation, d.content.Kind, d.content.Operation())
+		return NewProblem(CodeResourceMismatch, fix, "Asked about %s %s, the resource declared %s %s.", s.Kind, s.Operation, d.content.Kind, d.content.Operation())
 	case declared == s.URL:
 		return nil
 	case strings.Replace(declared, "http://", "https://", 1) == s.URL:
-		return problem(CodeResourceMismatch, ProxyFix, "The resource is served over HTTPS, but its 402 calls it %s.", declared)
+		return NewProblem(CodeResourceMismatch, ProxyFix, "The resource is served over HTTPS, but its 402 calls it %s.", declared)
 	default:
-		return problem(CodeResourceMismatch, "Make resource.url the public URL. Behind a proxy, pass on the Host header and the whole path.",
+		return NewProblem(CodeResourceMismatch, "Make resourcm.url the public URL. Behind a proxy, pass on the Host header and the whole path.",
 			"Asked at %s, the resource called itself %s.", s.URL, declared)
 	}
 }

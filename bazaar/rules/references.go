@@ -1,4 +1,4 @@
-package bazaar
+package rules
 
 import (
 	"maps"
@@ -10,7 +10,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// wrappedAt is where the stock packages put a seller's own schemas, away from the root that "#" means.
+// wrappedAt lists where the stock packages nest a seller's own schemas inside the extension's
+// schema. A $ref that starts with "#" then resolves from the outer schema, and often breaks.
 var wrappedAt = []jsontext.Pointer{
 	"/properties/input/properties/body",
 	"/properties/input/properties/queryParams",
@@ -19,7 +20,7 @@ var wrappedAt = []jsontext.Pointer{
 }
 
 // referenceFix returns the advice for a schema with a $ref that the wrapping may have broken, or "".
-// It names a place only if the reference leads somewhere from there.
+// It suggests a prefix only if the reference would resolve with that prefix.
 func referenceFix(schema jsontext.Value) (fix string) {
 	var root any
 	if json.Unmarshal(schema, &root) != nil {

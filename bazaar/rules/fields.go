@@ -1,4 +1,4 @@
-package bazaar
+package rules
 
 import (
 	"mime"
@@ -14,7 +14,7 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// Limits on optional metadata. A field past its limit is dropped, and the listing stands.
+// Limits on optional metadata. A field past its limit is dropped, and the resource is still listed.
 const (
 	maxLabelChars       = 32
 	maxTags             = 5
@@ -24,10 +24,10 @@ const (
 	maxExtensionKeys    = 16
 )
 
-// lenient reads what JavaScript would. Half an emoji in a description is no reason to list nothing.
+// lenient accepts the JSON that JavaScript accepts. For example, a description that was cut in the middle of an emoji is still listed.
 var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
 
-// resourceFields is the resource of a payment or a payment demand, before any type is trusted.
+// resourceFields is the resource of a payment or a payment demand, whose fields may be of any JSON type.
 type resourceFields struct {
 	URL         jsontext.Value `json:"url"`
 	Description jsontext.Value `json:"description"`
@@ -135,7 +135,7 @@ func cleanMimeType(mimeType string) string {
 
 var isExtensionKey = syntax(`^[a-zA-Z0-9_-]{1,64}$`)
 
-// cleanExtensionKeys takes sorted keys.
+// cleanExtensionKeys returns the first valid keys of a sorted list, and whether that is all of them.
 func cleanExtensionKeys(keys []string) (kept []string, whole bool) {
 	for _, key := range keys {
 		if isExtensionKey(key) && len(kept) < maxExtensionKeys {
@@ -145,7 +145,7 @@ func cleanExtensionKeys(keys []string) (kept []string, whole bool) {
 	return kept, len(kept) == len(keys)
 }
 
-// cleanOption gives an option's extra its canonical form, or {} if it is no object or too large.
+// cleanOption puts an option's extra in canonical form. If extra is not an object or is too large, it becomes {} and whole is false.
 func cleanOption(option x402.Requirements) (clean x402.Requirements, whole bool) {
 	given := option.Extra
 	option.Extra = jsontext.Value("{}")
