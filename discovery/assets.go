@@ -52,8 +52,8 @@ func (a Assets) price(option x402.Requirements) string {
 	return asset.Format(units)
 }
 
-// goesBy reports whether a contract or symbol names the asset.
-func goesBy(asset stellar.Asset, name string) bool {
+// isNamed reports whether a contract or symbol names the asset.
+func isNamed(asset stellar.Asset, name string) bool {
 	return asset.Contract == name || strings.EqualFold(asset.Symbol, name)
 }
 
@@ -61,7 +61,7 @@ func goesBy(asset stellar.Asset, name string) bool {
 // It is zero when the price is in another currency.
 func ceiling(asset stellar.Asset, price *query.Price) amount {
 	inDollars := price.Asset == "" && IsDollar(asset.Symbol)
-	if !inDollars && (price.Asset == "" || !goesBy(asset, price.Asset)) {
+	if !inDollars && (price.Asset == "" || !isNamed(asset, price.Asset)) {
 		return amount{}
 	}
 	units := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(asset.Decimals)), nil)
@@ -72,11 +72,11 @@ func ceiling(asset stellar.Asset, price *query.Price) amount {
 // An amount is a count of base units in a form that is quick to compare.
 type amount struct{ high, low uint64 }
 
-var beyondAnyAmount = amount{math.MaxUint64, math.MaxUint64}
+var unlimited = amount{math.MaxUint64, math.MaxUint64}
 
 func amountOf(units *big.Int) amount {
 	if units.BitLen() > 128 {
-		return beyondAnyAmount
+		return unlimited
 	}
 	var b [16]byte
 	units.FillBytes(b[:])

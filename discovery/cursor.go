@@ -9,27 +9,26 @@ import (
 	"time"
 )
 
-// Cursors hold all their state, so any replica can continue them and none
-// remembers them. They grant nothing that the routes do not give anyone,
-// which is why a checksum does where a signature would need a shared secret.
+// A cursor holds all of its own state, so any replica can continue it. It gives access only to what
+// is public, so a checksum protects it well enough, and replicas need no shared signing key.
 const (
 	maxCursorLength = 512
 	checksumSize    = 8
 	cursorLifetime  = 15 * time.Minute
 
-	// maxMarks is as many marks as fit in a cursor.
-	maxMarks = 120
-	markSize = 3
+	// maxRecent is how many key prefixes fit in a cursor.
+	maxRecent     = 120
+	keyPrefixSize = 3
 )
 
 var cursorEncoding = base64.RawURLEncoding.Strict()
 
-// seal encodes a cursor's state for use in the given scope only.
-func seal(scope string, state []byte) string {
+// encodeCursor encodes a cursor's state for use in the given scope only.
+func encodeCursor(scope string, state []byte) string {
 	return cursorEncoding.EncodeToString(append(state, checksum(scope, state)...))
 }
 
-func unseal(scope, cursor string) (state []byte, ok bool) {
+func decodeCursor(scope, cursor string) (state []byte, ok bool) {
 	if len(cursor) > maxCursorLength {
 		return nil, false
 	}
@@ -50,45 +49,45 @@ func checksum(scope string, state []byte) []byte {
 const positionScope = "position"
 
 func (p position) cursor() string {
-	return seal(positionScope, append(binary.BigEndian.AppendUint64(nil, uint64(p.published)), p.key[:]...))
+	return encodeCursor(positionScope, append(binary.BigEndian.AppendUint64(nil, uint64(p.published)), p.key[:]...))
 }
 
 func parsePosition(cursor string) (position, bool) {
-	state, ok := unseal(positionScope, cursor)
+	state, ok := decodeCursor(positionScope, cursor)
 	if !ok || len(state) != 8+len(resourceKey{}) {
 		return position{}, false
 	}
 	return position{published: int64(binary.BigEndian.Uint64(state)), key: resourceKey(state[8:])}, true
 }
 
-// A mark is the start of a resource's key: enough to know it again among one search's results.
-type mark [markSize]byte
+// A keyPrefix is the start of a resource's key: enough to recognize it among one search's results.
+type keyPrefix [keyPrefixSize]byte
 
 // A progress is what a search has shown so far.
 //
 // Ranks shift when the catalog changes or a replica ranks without the model,
-// so an offset would skip and repeat. The latest results are remembered by
-// mark instead, and only those too early to fit are counted.
+// so an offset would skip and repeat. So the cursor names the most recent
+// results by key prefix, and only counts the earlier ones, which no longer fit in it.
 type progress struct {
 	earlier int
-	marks   []mark
+	recent  []keyPrefix
 }
 
-func (p progress) shown() int { return p.earlier + len(p.marks) }
+func (p progress) shown() int { return p.earlier + len(p.recent) }
 
 // unseen returns the ranked entries that no earlier page held.
 func (p progress) unseen(ranked []*entry) []*entry {
-	ranked = slices.DeleteFunc(ranked, func(e *entry) bool { return slices.Contains(p.marks, mark(e.resource.key[:])) })
+	ranked = slices.DeleteFunc(ranked, func(e *entry) bool { return slices.Contains(p.recent, keyPrefix(e.resource.key[:])) })
 	return ranked[min(p.earlier, len(ranked)):]
 }
 
 func (p progress) after(page []*entry) progress {
-	marks := slices.Clone(p.marks)
+	recent := slices.Clone(p.recent)
 	for _, e := range page {
-		marks = append(marks, mark(e.resource.key[:]))
+		recent = append(recent, keyPrefix(e.resource.key[:]))
 	}
-	excess := max(0, len(marks)-maxMarks)
-	return progress{earlier: p.earlier + excess, marks: marks[excess:]}
+	excess := max(0, len(recent)-maxRecent)
+	return progress{earlier: p.earlier + excess, recent: recent[excess:]}
 }
 
 const progressHeaderSize = 8 + 2
@@ -98,26 +97,26 @@ func (p progress) cursor(scope string, now time.Time) string {
 	expiry := now.Add(cursorLifetime + time.Minute).Truncate(time.Minute)
 	state := binary.BigEndian.AppendUint64(nil, uint64(expiry.Unix()))
 	state = binary.BigEndian.AppendUint16(state, uint16(p.earlier))
-	for _, m := range p.marks {
+	for _, m := range p.recent {
 		state = append(state, m[:]...)
 	}
-	return seal(scope, state)
+	return encodeCursor(scope, state)
 }
 
 func parseProgress(scope, cursor string, now time.Time) (progress, error) {
 	if cursor == "" {
 		return progress{}, nil
 	}
-	state, ok := unseal(scope, cursor)
-	if !ok || len(state) < progressHeaderSize || (len(state)-progressHeaderSize)%markSize != 0 {
+	state, ok := decodeCursor(scope, cursor)
+	if !ok || len(state) < progressHeaderSize || (len(state)-progressHeaderSize)%keyPrefixSize != 0 {
 		return progress{}, errInvalidCursor
 	}
 	if now.Unix() > int64(binary.BigEndian.Uint64(state)) {
 		return progress{}, errCursorExpired
 	}
 	p := progress{earlier: int(binary.BigEndian.Uint16(state[8:]))}
-	for m := range slices.Chunk(state[progressHeaderSize:], markSize) {
-		p.marks = append(p.marks, mark(m))
+	for m := range slices.Chunk(state[progressHeaderSize:], keyPrefixSize) {
+		p.recent = append(p.recent, keyPrefix(m))
 	}
 	return p, nil
 }

@@ -19,7 +19,7 @@ import (
 // A resource is what one item shows: the same thing for sale, on however many networks.
 type resource struct {
 	position
-	// entries are in the order of precedence. Withdrawn ones stay, to hold the position.
+	// entries are sorted by byPrecedence. Withdrawn ones are kept, so that the resource keeps its position.
 	entries []*entry
 	moving  bool // its offers are being replaced
 }
@@ -53,12 +53,12 @@ func (p position) compare(q position) int {
 // An entry is a listing that has been published at some time.
 type entry struct {
 	summary
-	resource *resource
-	slot     uint32 // in mirror.entries, and its id in the search index
-	epoch    uint32 // the mirror's, when the catalog last sent it
+	resource   *resource
+	slot       uint32 // in catalogIndex.entries, and its id in the search index
+	generation uint32 // the index's generation when the catalog last sent this listing
 
 	// The rest is zero while the listing is withdrawn.
-	record   record
+	record   *record
 	offers   []offer
 	indexed  indexed
 	embedded bool
@@ -70,7 +70,7 @@ type summary struct {
 	settlements                     int64
 	published, updated, lastSettled int64
 	version                         int32
-	trust                           uint8 // its rank
+	trust                           uint8 // an index into trusts
 	pubnet                          bool
 }
 
@@ -92,9 +92,9 @@ type indexed struct {
 
 var fieldsSeed = maphash.MakeSeed()
 
-func indexedOf(d search.Document) indexed {
+func indexedOf(d search.Document, text string) indexed {
 	fields := [...]string{d.Name, d.Tool, d.Description, strings.Join(d.Tags, " "), d.Resource, d.Schema, d.Owner}
-	return indexed{text: sha256.Sum256([]byte(d.Text())), fields: maphash.Comparable(fieldsSeed, fields)}
+	return indexed{text: sha256.Sum256([]byte(text)), fields: maphash.Comparable(fieldsSeed, fields)}
 }
 
 type digest = [sha256.Size]byte
@@ -108,8 +108,8 @@ func (e *entry) shows(shown func(*offer) bool) bool {
 	return false
 }
 
-// byStanding breaks ties in search: trust, then age, then id. Repeat payments buy none of them.
-func byStanding(a, b *entry) int {
+// byTrustThenAge breaks ties in search: trust, then age, then id. A seller cannot improve any of these by paying itself.
+func byTrustThenAge(a, b *entry) int {
 	switch {
 	case a.trust != b.trust:
 		return cmp.Compare(b.trust, a.trust)
@@ -127,19 +127,20 @@ func byPrecedence(a, b *entry) int {
 		}
 		return 1
 	}
-	return byStanding(a, b)
+	return byTrustThenAge(a, b)
 }
 
-// A change is a listing made ready for the mirror, so that little is left to do under its lock.
+// A change is a listing made ready for the index, so that little is left to do under its lock.
 type change struct {
 	summary
 	key resourceKey
 
 	// The rest is zero for a listing that is not to be shown.
-	record   record
+	record   *record
 	offers   []offer
 	terms    []terms // parallels offers
 	document *search.Analysis
+	text     string // what the model embeds
 	indexed  indexed
 }
 
@@ -168,7 +169,8 @@ func newChange(l *bazaar.Listing, accepted Assets) (change, error) {
 		return hidden, err
 	}
 	document := Document(&l.Content, l.Owner)
-	c.document, c.indexed = document.Analyze(), indexedOf(document)
+	c.document, c.text = document.Analyze(), document.Text()
+	c.indexed = indexedOf(document, c.text)
 	return c, nil
 }
 

@@ -41,7 +41,7 @@ func badRequest(code, reason string) *httpapi.Error {
 	return &httpapi.Error{Status: http.StatusBadRequest, Code: code, Reason: reason}
 }
 
-// InvalidParameter refuses a parameter for breaking a rule, which reads on from its name.
+// InvalidParameter refuses a parameter for breaking a rule. The rule continues a sentence, as in "must be a number".
 // The value is never quoted: it may be a secret pasted by mistake.
 func InvalidParameter(name, rule string) error {
 	return badRequest(CodeInvalidParameter, fmt.Sprintf("The parameter %.64q %s.", name, rule))

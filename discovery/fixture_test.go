@@ -156,9 +156,9 @@ func (r replica) catchUp() {
 	const sum = `SELECT coalesce(sum(version), 0) FROM listings WHERE published_at IS NOT NULL`
 	must(0, r.db.QueryRow(r.t.Context(), sum).Scan(&revision))
 	waitfor.True(r.t, "the replica to catch up", func() bool {
-		r.mirror.mu.RLock()
-		defer r.mirror.mu.RUnlock()
-		return r.mirror.revision == revision && r.syncedAt.Load() != 0
+		r.index.mu.RLock()
+		defer r.index.mu.RUnlock()
+		return r.index.revision == revision && r.syncedAt.Load() != 0
 	})
 }
 

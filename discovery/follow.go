@@ -6,8 +6,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/platform/postgres"
 )
@@ -15,14 +13,13 @@ import (
 const (
 	// pollInterval catches what no notification announces, such as settlement counts.
 	pollInterval = 400 * time.Millisecond
-	// restBetweenPasses gathers a burst of changes into one pass.
-	restBetweenPasses = 15 * time.Millisecond
-	// changesPerPage bounds how long readers wait while the mirror is written.
+	// minInterval is the least time between two reads, so that one read takes a whole burst of changes.
+	minInterval = 15 * time.Millisecond
+	// changesPerPage bounds how long readers wait while the index is written.
 	changesPerPage = 200
-	pagesAtOnce    = 4
 )
 
-// follow applies the catalog's changes to the mirror until ctx ends.
+// follow applies the catalog's changes to the index until ctx ends.
 func (s *Service) follow(ctx context.Context) {
 	changed := newSignal()
 	var listener sync.WaitGroup
@@ -46,18 +43,17 @@ func (s *Service) follow(ctx context.Context) {
 			slog.WarnContext(ctx, "cannot follow the catalog; discovery answers from what it last read", "error", err)
 		}
 		failing = err != nil
-		sleep(ctx, restBetweenPasses)
-		changed.wait(ctx, pollInterval)
+		time.Sleep(minInterval)
+		select {
+		case <-changed:
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+		}
 	}
 }
 
-// catchUp prepares several pages at once while it reads the next, and applies them in order.
+// catchUp applies every change after the cursor, a page at a time, and moves the cursor past them.
 func (s *Service) catchUp(ctx context.Context, cursor *bazaar.Cursor) error {
-	var tasks errgroup.Group
-	tasks.SetLimit(pagesAtOnce)
-	defer func() { _ = tasks.Wait() }() // no task fails
-	turn := newSignal()
-	turn.raise()
 	for {
 		bounded, cancel := context.WithTimeout(ctx, readTimeout)
 		page, err := bazaar.Changes(bounded, s.db, *cursor, changesPerPage)
@@ -69,18 +65,8 @@ func (s *Service) catchUp(ctx context.Context, cursor *bazaar.Cursor) error {
 			// Reading a large catalog again after a failover must not make every replica unready.
 			s.syncedAt.Store(time.Now().UnixNano())
 		}
-		mine, next := turn, newSignal()
-		turn = next
-		tasks.Go(func() error {
-			changes := s.prepare(ctx, page.Listings)
-			<-mine
-			defer next.raise()
-			s.mirror.apply(changes, page.Restarted, !page.More)
-			if len(changes) > 0 {
-				s.vectors.wanted.raise()
-			}
-			return nil
-		})
+		s.index.apply(s.prepare(ctx, page.Listings), page.Restarted, !page.More)
+		s.embedder.wanted.raise()
 		if *cursor = page.Next; !page.More {
 			return nil
 		}
@@ -93,7 +79,7 @@ func (s *Service) prepare(ctx context.Context, listings []bazaar.Listing) []chan
 		if listings[i].PublishedAt.IsZero() {
 			continue
 		}
-		c, err := newChange(&listings[i], s.mirror.accepted)
+		c, err := newChange(&listings[i], s.index.accepted)
 		if err != nil {
 			slog.ErrorContext(ctx, "a listing cannot be shown", "listing", c.id, "error", err)
 		}

@@ -36,7 +36,7 @@ func (s *Service) listPage(ctx context.Context, r ListRequest) (*page, error) {
 		return nil, err
 	}
 	p := newPage("items")
-	pagination := s.mirror.list(p, r, resume, time.Now())
+	pagination := s.index.list(p, r, resume, time.Now())
 	if err := p.finish(map[string]any{"pagination": pagination}); err != nil {
 		return nil, err
 	}
@@ -45,30 +45,30 @@ func (s *Service) listPage(ctx context.Context, r ListRequest) (*page, error) {
 	return p, nil
 }
 
-func (m *mirror) list(p *page, r ListRequest, resume *position, now time.Time) ListPagination {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
+func (ix *catalogIndex) list(p *page, r ListRequest, resume *position, now time.Time) ListPagination {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
 
 	// The catalog's clock may be ahead of this replica's, and what is published must show.
-	c, asOf := criteriaOf(r.Filter), time.UnixMicro(max(now.UnixMicro(), m.newest))
+	c, asOf := criteriaOf(r.Filter), time.UnixMicro(max(now.UnixMicro(), ix.newest))
 	if !r.AsOf.IsZero() && r.AsOf.Before(asOf) {
 		c.asOf, asOf = r.AsOf, r.AsOf
 	}
-	selected := m.selection(c)
-	leads := selected.leads
-	result := ListPagination{Limit: min(cmp.Or(r.Limit, defaultListLimit), maxListLimit), Offset: r.Offset, Total: len(leads), AsOf: asOf.UTC()}
+	selected := ix.selection(c)
+	firstOffers := selected.firstOffers
+	result := ListPagination{Limit: min(cmp.Or(r.Limit, defaultListLimit), maxListLimit), Offset: r.Offset, Total: len(firstOffers), AsOf: asOf.UTC()}
 	if resume != nil {
-		result.Offset, _ = slices.BinarySearch(leads, uint32(after(m.offers, *resume)))
+		result.Offset, _ = slices.BinarySearch(firstOffers, uint32(after(ix.offers, *resume)))
 	}
-	leads = leads[min(result.Offset, len(leads)):]
-	for _, lead := range leads[:min(result.Limit, len(leads))] {
-		if !p.add(m.offers[lead].resource, selected.admits) {
+	firstOffers = firstOffers[min(result.Offset, len(firstOffers)):]
+	for _, first := range firstOffers[:min(result.Limit, len(firstOffers))] {
+		if !p.add(ix.offers[first].resource, selected.matches) {
 			result.Limit = p.items
 			break
 		}
 	}
-	if p.items < len(leads) {
-		result.Cursor = new(m.offers[leads[p.items-1]].resource.cursor())
+	if p.items < len(firstOffers) {
+		result.Cursor = new(ix.offers[firstOffers[p.items-1]].resource.cursor())
 	}
 	return result
 }
@@ -80,7 +80,7 @@ func (s *Service) Get(ctx context.Context, id string) (Item, error) {
 	if err != nil {
 		return Item{}, err
 	}
-	record, err := newRecord(&listing, s.mirror.accepted)
+	record, err := newRecord(&listing, s.index.accepted)
 	if err != nil {
 		return Item{}, err
 	}

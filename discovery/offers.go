@@ -16,11 +16,11 @@ type offer struct {
 	payTo, payee unique.Handle[stellar.Address] // payee is payTo's base account
 	amount       amount
 	published    int64  // Unix microseconds
-	entry        uint32 // slot in mirror.entries
-	terms        uint32 // slot in mirror.terms
+	entry        uint32 // slot in catalogIndex.entries
+	terms        uint32 // slot in catalogIndex.terms
 }
 
-// terms are what many offers have in common. A filter judges each set of terms once.
+// terms are the fields that many offers have in common, so that a filter need test each distinct set only once.
 type terms struct {
 	kind, scheme, network, asset string
 	extensions                   string // ",key,key,"

@@ -21,7 +21,6 @@ type page struct {
 	// tagged is how much of the body its ETag covers.
 	tagged int
 
-	records unpacker
 	// The arrays of the item being written, each element followed by a comma.
 	accepts, listings, options, others []byte
 }
@@ -52,12 +51,12 @@ func (p *page) add(r *resource, shown func(*offer) bool) bool {
 	return true
 }
 
-// writeItem writes an Item of the entries that have an offer to show, or of all
-// when shown is nil. The first describes it.
+// writeItem merges a resource's entries into one Item, with the offers for which shown is true, or all if it is nil.
+// The description is that of the first entry that has such an offer.
 func (p *page) writeItem(entries []*entry, shown func(*offer) bool) {
 	var (
-		lead        = true
-		call        string
+		first       = true
+		call        []byte
 		trust       uint8
 		settlements int64
 		updated     int64
@@ -67,20 +66,19 @@ func (p *page) writeItem(entries []*entry, shown func(*offer) bool) {
 		if shown != nil && !e.shows(shown) {
 			continue
 		}
-		lines := p.records.open(e.record)
-		if lead {
-			p.body = append(append(p.body, '{'), members(lines.about())...)
-			lead, call, trust, settlements = false, string(members(lines.call())), e.trust, e.settlements
+		if first {
+			p.body = append(append(p.body, '{'), members(e.record.about)...)
+			first, call, trust, settlements = false, members(e.record.call), e.trust, e.settlements
 		}
 		trust, settlements, updated = min(trust, e.trust), min(settlements, e.settlements), max(updated, e.updated)
-		p.listings = append(append(p.listings, lines.facts()...), ',')
-		if others := members(lines.others()); len(others) > 0 {
+		p.listings = append(append(p.listings, e.record.facts...), ',')
+		if others := members(e.record.otherOptions); len(others) > 0 {
 			p.others = append(append(p.others, others...), ',')
 		}
 		for i := range e.offers {
 			if shown == nil || shown(&e.offers[i]) {
-				p.accepts = append(append(p.accepts, lines.accept(i)...), ',')
-				p.options = append(append(p.options, lines.option(i)...), ',')
+				p.accepts = append(append(p.accepts, e.record.accepts[i]...), ',')
+				p.options = append(append(p.options, e.record.options[i]...), ',')
 			}
 		}
 	}
@@ -122,6 +120,7 @@ func decodePage[T any](p *page, err error) (T, error) {
 	return decoded, json.Unmarshal(p.body, &decoded)
 }
 
+// members returns what is between the brackets of a JSON object or array.
 func members(object []byte) []byte { return object[1 : len(object)-1] }
 
 func appendArray(b, elements []byte) []byte {

@@ -117,10 +117,10 @@ func TestListingAndSearchShowExactlyTheOptionsThatMeetTheFilter(t *testing.T) {
 	})
 }
 
-// A world is a catalog that changes at random, and a mirror that follows it.
+// A world is a catalog that changes at random, and an index that follows it.
 type world struct {
 	listings map[uuid.UUID]*bazaar.Listing
-	mirror   *mirror
+	index    *catalogIndex
 	now      time.Time
 }
 
@@ -139,24 +139,24 @@ func (w *world) change(t *rapid.T) {
 		l.Trust = pick(t, "trust", bazaar.OriginVerified, bazaar.DomainVerified)
 		changes = append(changes, must(newChange(l, accepted)))
 	}
-	w.mirror.apply(changes, false, true)
+	w.index.apply(changes, false, true)
 }
 
-func listFrom(m *mirror, r ListRequest, now time.Time) Listed {
+func listFrom(ix *catalogIndex, r ListRequest, now time.Time) Listed {
 	var resume *position
 	if p, ok := parsePosition(r.Cursor); ok {
 		resume = &p
 	}
 	p := newPage("items")
-	return must(decodePage[Listed](p, p.finish(map[string]any{"pagination": m.list(p, r, resume, now)})))
+	return must(decodePage[Listed](p, p.finish(map[string]any{"pagination": ix.list(p, r, resume, now)})))
 }
 
 func (w *world) shown(f Filter) []string {
-	return strings.Fields(names(listFrom(w.mirror, ListRequest{Filter: f, Limit: 100}, w.now).Items))
+	return strings.Fields(names(listFrom(w.index, ListRequest{Filter: f, Limit: 100}, w.now).Items))
 }
 
 func newWorld(t *rapid.T) *world {
-	w := &world{listings: map[uuid.UUID]*bazaar.Listing{}, mirror: newMirror(accepted), now: time.Unix(1e9, 0)}
+	w := &world{listings: map[uuid.UUID]*bazaar.Listing{}, index: newCatalogIndex(accepted), now: time.Unix(1e9, 0)}
 	for range 4 {
 		w.change(t)
 	}
@@ -170,7 +170,7 @@ func TestTheCursorNeverSkipsOrRepeatsWhileTheCatalogChanges(t *testing.T) {
 		request := ListRequest{Filter: Filter{Network: pick(t, "filter", "", testnet, pubnet)}, Limit: pick(t, "limit", 1, 2, 5)}
 		throughout, seen := w.shown(request.Filter), map[string]int{}
 		for {
-			page := listFrom(w.mirror, request, w.now)
+			page := listFrom(w.index, request, w.now)
 			for name := range strings.FieldsSeq(names(page.Items)) {
 				if seen[name]++; seen[name] > 1 {
 					t.Fatalf("%s came twice", name)
@@ -192,25 +192,25 @@ func TestTheCursorNeverSkipsOrRepeatsWhileTheCatalogChanges(t *testing.T) {
 	})
 }
 
-func TestAMirrorDependsOnlyOnTheListings(t *testing.T) {
+func TestAnIndexDependsOnlyOnTheListings(t *testing.T) {
 	t.Parallel()
 	seeded.Check(t, func(t *rapid.T) {
 		w := newWorld(t)
 		listings := slices.SortedFunc(maps.Values(w.listings), func(a, b *bazaar.Listing) int { return a.PublishedAt.Compare(b.PublishedAt) })
-		// A restore sends the first mirror the listings that are left, and a new one reads them in another order.
+		// A restore sends the first index the listings that are left, and a new one reads them in another order.
 		listings = listings[:rapid.IntRange(1, len(listings)).Draw(t, "kept")]
-		fresh := newMirror(accepted)
+		fresh := newCatalogIndex(accepted)
 		for i, l := range rapid.Permutation(listings).Draw(t, "order") {
-			w.mirror.apply([]change{must(newChange(listings[i], accepted))}, i == 0, i == len(listings)-1)
+			w.index.apply([]change{must(newChange(listings[i], accepted))}, i == 0, i == len(listings)-1)
 			fresh.apply([]change{must(newChange(l, accepted))}, false, true)
 		}
-		state := func(m *mirror) string {
+		state := func(ix *catalogIndex) string {
 			p := newPage("items")
-			m.list(p, ListRequest{Limit: 100}, nil, w.now)
-			m.search(p, inquiry{text: "weather", limit: 50}, SearchFacts{}, w.now)
-			return fmt.Sprintln(m.revision, len(m.byID), len(m.resources), len(m.terms.slotOf), len(m.fresh), m.index.Len(), string(p.body))
+			ix.list(p, ListRequest{Limit: 100}, nil, w.now)
+			ix.search(p, resolvedSearch{text: "weather", limit: 50}, SearchFacts{}, w.now)
+			return fmt.Sprintln(ix.revision, len(ix.byID), len(ix.resources), len(ix.terms.slotOf), len(ix.newTexts), ix.ranker.Len(), string(p.body))
 		}
-		if got, want := state(w.mirror), state(fresh); got != want {
+		if got, want := state(w.index), state(fresh); got != want {
 			t.Fatalf("followed: %s\nfresh: %s", got, want)
 		}
 	})

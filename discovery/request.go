@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -22,12 +21,12 @@ const (
 	defaultSearchLimit = 10
 	maxSearchLimit     = 50
 	maxQueryLength     = 500
-	// maxQueryParameter is the length past which a query is not taken for one at all.
+	// maxQueryParameter is the length past which a query is an invalid parameter, and not just too long.
 	maxQueryParameter = 2000
 	maxExtensions     = 10
 )
 
-// A Filter narrows a listing or a search. An empty field admits everything,
+// A Filter narrows a listing or a search. An empty field matches everything,
 // and one payment option must meet all the others together.
 type Filter struct {
 	Type    string
@@ -63,18 +62,12 @@ type SearchRequest struct {
 }
 
 var (
-	wordForm      = form(`^[a-z][a-z0-9_-]{0,31}$`)
-	networkForm   = form(`^[-a-z0-9]{3,8}:[-_a-zA-Z0-9]{1,64}$`)
-	extensionForm = form(`^[a-zA-Z0-9_-]{1,64}$`)
-	symbolForm    = form(`^[a-zA-Z0-9]{1,12}$`)
-	priceForm     = form(`^\d{1,15}(\.\d{1,18})?$`)
+	wordForm      = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,31}$`).MatchString
+	networkForm   = regexp.MustCompile(`^[-a-z0-9]{3,8}:[-_a-zA-Z0-9]{1,64}$`).MatchString
+	extensionForm = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`).MatchString
+	symbolForm    = regexp.MustCompile(`^[a-zA-Z0-9]{1,12}$`).MatchString
+	priceForm     = regexp.MustCompile(`^\d{1,15}(\.\d{1,18})?$`).MatchString
 )
-
-// form returns a test for a parameter's form, which is compiled when that parameter is first used.
-func form(expression string) func(string) bool {
-	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
-	return func(value string) bool { return value != "" && compiled().MatchString(value) }
-}
 
 func (f Filter) validate() error {
 	_, badPayTo := stellar.ParseAddress(f.PayTo)

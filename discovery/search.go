@@ -14,7 +14,7 @@ import (
 	"github.com/souk402/souk/internal/platform/embedding"
 )
 
-// maxUnranked is how deep a query with only constraints goes. Listing goes further.
+// maxUnranked is the most results of a query that has only constraints. The list route has no such limit.
 const maxUnranked = 1000
 
 // Search returns a page of the resources that fit a query, best first. Its refusals are *httpapi.Error.
@@ -22,14 +22,14 @@ func (s *Service) Search(ctx context.Context, r SearchRequest) (Found, error) {
 	return decodePage[Found](s.searchPage(ctx, r))
 }
 
-// An inquiry is a search as the mirror runs it.
-type inquiry struct {
+// A resolvedSearch is a request with its filters, text, vector and cursor worked out.
+type resolvedSearch struct {
 	criteria
 	text   string
 	vector embedding.Vector
 	seen   progress
 	limit  int
-	// scope is what a cursor is bound to.
+	// scope is the query and filters. A cursor is valid only with the same ones.
 	scope string
 }
 
@@ -37,7 +37,7 @@ func (s *Service) searchPage(ctx context.Context, r SearchRequest) (*page, error
 	if err := r.validate(); err != nil {
 		return nil, err
 	}
-	q := inquiry{
+	q := resolvedSearch{
 		limit: min(cmp.Or(r.Limit, defaultSearchLimit), maxSearchLimit),
 		scope: fmt.Sprintf("%q %q", strings.TrimSpace(r.Query), r.Filter),
 	}
@@ -49,22 +49,22 @@ func (s *Service) searchPage(ctx context.Context, r SearchRequest) (*page, error
 	if err := s.awaitCatalog(ctx); err != nil {
 		return nil, err
 	}
-	turn, err := s.gate.enter(ctx)
+	waited, err := s.running.acquire(ctx)
 	if err != nil {
 		searchesCounter.WithLabelValues("shed", string(Overloaded)).Inc()
 		return nil, err
 	}
-	defer turn.leave()
+	defer s.running.release()
 
 	words := query.Parse(r.Query, s.symbols)
 	facts := SearchFacts{Method: FilterOnly}
 	q.criteria = facts.constrain(criteriaOf(r.Filter), words)
 	if words.Text != "" {
-		facts.Method, facts.Degraded = s.understand(ctx, &q, words.Text, turn.crowded)
+		facts.Method, facts.Degraded = s.prepareText(ctx, &q, words.Text, waited > degradeAfter)
 	}
 	searchesCounter.WithLabelValues(string(facts.Method), string(facts.Degraded)).Inc()
 	p := newPage("resources")
-	return p, p.finish(s.mirror.search(p, q, facts, time.Now()))
+	return p, p.finish(s.index.search(p, q, facts, time.Now()))
 }
 
 // constrain adds the constraints in a query's words to those that parameters left open, and notes what became of each.
@@ -99,17 +99,17 @@ func (f *SearchFacts) constrain(c criteria, words query.Query) criteria {
 	return c
 }
 
-// understand sets the inquiry's text and, if the model can be had, its vector.
-func (s *Service) understand(ctx context.Context, q *inquiry, text string, crowded bool) (Method, Degradation) {
-	model, why := s.vectors.model()
+// prepareText sets the text, with typing mistakes corrected, and the vector if the model is available.
+func (s *Service) prepareText(ctx context.Context, q *resolvedSearch, text string, overloaded bool) (Method, Degradation) {
+	model, why := s.embedder.model()
 	if model == nil {
-		q.text = s.mirror.respell(text, nil)
+		q.text = s.index.respell(text, nil)
 		return Lexical, why
 	}
-	q.text = s.mirror.respell(text, model.Knows)
-	var remembered bool
-	if q.vector, remembered = s.vectors.queries.Get(q.text); !remembered {
-		if crowded {
+	q.text = s.index.respell(text, model.Knows)
+	var cached bool
+	if q.vector, cached = s.embedder.queries.Get(q.text); !cached {
+		if overloaded {
 			return Lexical, Overloaded
 		}
 		var err error
@@ -117,36 +117,36 @@ func (s *Service) understand(ctx context.Context, q *inquiry, text string, crowd
 			slog.ErrorContext(ctx, "cannot embed a query", "error", err)
 			return Lexical, ModelUnavailable
 		}
-		s.vectors.queries.Add(q.text, q.vector)
+		s.embedder.queries.Add(q.text, q.vector)
 	}
-	// One batch is a moment's work, and no different from a change still on its way.
-	if s.mirror.lackingVectors() > embedBatch {
+	// A backlog of one batch is gone in a moment, so it does not count as degraded.
+	if s.index.lackingVectors() > embedBatch {
 		return Hybrid, Indexing
 	}
 	return Hybrid, ""
 }
 
-func (m *mirror) respell(text string, isWord func(string) bool) string {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	return m.index.Respell(text, isWord)
+func (ix *catalogIndex) respell(text string, isWord func(string) bool) string {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	return ix.ranker.Respell(text, isWord)
 }
 
-func (m *mirror) search(p *page, q inquiry, facts SearchFacts, now time.Time) SearchOutcome {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	selected, order := m.selection(q.criteria), m.rank
+func (ix *catalogIndex) search(p *page, q resolvedSearch, facts SearchFacts, now time.Time) SearchOutcome {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	selected, order := ix.selection(q.criteria), ix.rank
 	if facts.Method == FilterOnly {
-		order = m.orderByStanding
+		order = ix.orderByTrust
 	}
 	ranked, more := order(q, selected, q.seen.shown()+q.limit+1)
 	unseen := q.seen.unseen(ranked)
 	for _, e := range unseen[:min(q.limit, len(unseen))] {
-		if !p.add(e.resource, selected.admits) {
+		if !p.add(e.resource, selected.matches) {
 			break
 		}
 	}
-	facts.Revision = m.revision
+	facts.Revision = ix.revision
 	outcome := SearchOutcome{PartialResults: facts.Degraded != "", Pagination: SearchPagination{Limit: p.items}, Souk: facts}
 	if p.items < len(unseen) {
 		outcome.Pagination.Cursor = new(q.seen.after(unseen[:p.items]).cursor(q.scope, now))
@@ -157,11 +157,11 @@ func (m *mirror) search(p *page, q inquiry, facts SearchFacts, now time.Time) Se
 }
 
 // rank returns the best entries, one for each resource, and whether more fit.
-func (m *mirror) rank(q inquiry, selected *selection, depth int) (ranked []*entry, more bool) {
-	entries := m.entries.values
-	result := m.index.Search(search.Query{
-		Text: q.text, Vector: q.vector, Limit: min(depth, search.MaxResults), Among: selected.leaders(),
-		Compare: func(a, b uint32) int { return byStanding(entries[a], entries[b]) },
+func (ix *catalogIndex) rank(q resolvedSearch, selected *selection, depth int) (ranked []*entry, more bool) {
+	entries := ix.entries.values
+	result := ix.ranker.Search(search.Query{
+		Text: q.text, Vector: q.vector, Limit: min(depth, search.MaxResults), Among: selected.entrySlots(),
+		Compare: func(a, b uint32) int { return byTrustThenAge(entries[a], entries[b]) },
 	})
 	for _, hit := range result.Hits {
 		ranked = append(ranked, entries[hit.ID])
@@ -169,14 +169,14 @@ func (m *mirror) rank(q inquiry, selected *selection, depth int) (ranked []*entr
 	return ranked, result.More
 }
 
-// orderByStanding is rank for a query with no text: most trusted first, and then in listing order.
-func (m *mirror) orderByStanding(_ inquiry, selected *selection, depth int) (ranked []*entry, more bool) {
+// orderByTrust is rank for a query with no text: most trusted first, and then in listing order.
+func (ix *catalogIndex) orderByTrust(_ resolvedSearch, selected *selection, depth int) (ranked []*entry, more bool) {
 	depth = min(depth, maxUnranked)
-	byTrust, total := make([][]*entry, len(trusts)), len(selected.leads)
-	for _, lead := range selected.leads {
-		o := &m.offers[lead]
-		if peers := &byTrust[m.terms.values[o.terms].trust]; len(*peers) < depth {
-			*peers = append(*peers, m.entries.values[o.entry])
+	byTrust, total := make([][]*entry, len(trusts)), len(selected.firstOffers)
+	for _, first := range selected.firstOffers {
+		o := &ix.offers[first]
+		if peers := &byTrust[ix.terms.values[o.terms].trust]; len(*peers) < depth {
+			*peers = append(*peers, ix.entries.values[o.entry])
 		}
 	}
 	slices.Reverse(byTrust)

@@ -16,7 +16,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-// criteria are a valid Filter, with the price's currency made plain.
+// criteria are a valid Filter with its price parsed.
 type criteria struct {
 	Filter
 	price *query.Price
@@ -31,7 +31,7 @@ func criteriaOf(f Filter) criteria {
 	return c
 }
 
-// ceiling returns the least amount that the criteria refuse on these terms.
+// ceiling returns the lowest amount that is too high for an offer with these terms. It is zero if the terms themselves do not match.
 func (c criteria) ceiling(t terms, accepted Assets) amount {
 	asset, known := accepted.Find(t.network, t.asset)
 	lacks := func(key string) bool { return !strings.Contains(t.extensions, ","+key+",") }
@@ -39,14 +39,14 @@ func (c criteria) ceiling(t terms, accepted Assets) amount {
 	case cmp.Or(c.Type, t.kind) != t.kind,
 		cmp.Or(c.Scheme, t.scheme) != t.scheme,
 		cmp.Or(c.Network, t.network) != t.network,
-		c.Asset != "" && !goesBy(asset, c.Asset),
+		c.Asset != "" && !isNamed(asset, c.Asset),
 		c.price != nil && !known,
 		slices.ContainsFunc(c.Extensions, lacks):
 		return amount{}
 	case c.price != nil:
 		return ceiling(asset, c.price)
 	default:
-		return beyondAnyAmount
+		return unlimited
 	}
 }
 
@@ -58,30 +58,31 @@ func (c criteria) key() string {
 	return key
 }
 
-// rememberedSelections is how many the mirror keeps until its offers change. Each takes up to four bytes a listing.
-const rememberedSelections = 16
+// cachedSelections is how many selections the index keeps until its offers change. Each takes up to four bytes a listing.
+const cachedSelections = 16
 
-// A selection is what some criteria admit, in one state of the mirror.
+// A selection is the offers that match some criteria. It is valid until the index's offers change.
 type selection struct {
 	ceilings []amount // by slot of terms
 	anyPayTo bool
 	payTo    unique.Handle[stellar.Address]
 	asOf     int64
 
-	// leads are the places in mirror.offers of each resource's first admitted offer, whose listing describes the item.
-	leads []uint32
-	// leaders returns the slots of those listings.
-	leaders func() search.Set
+	// firstOffers has, for each matching resource, the position in catalogIndex.offers of its first matching offer.
+	// That offer's listing describes the item.
+	firstOffers []uint32
+	// entrySlots returns the slots of those listings.
+	entrySlots func() search.Set
 }
 
-func (m *mirror) selection(c criteria) *selection {
+func (ix *catalogIndex) selection(c criteria) *selection {
 	key := c.key()
-	if s, ok := m.selections.Get(key); ok {
+	if s, ok := ix.selections.Get(key); ok {
 		return s
 	}
-	s := &selection{ceilings: make([]amount, len(m.terms.values)), anyPayTo: c.PayTo == "", asOf: math.MaxInt64}
-	for slot, held := range m.terms.values {
-		s.ceilings[slot] = c.ceiling(held.terms, m.accepted)
+	s := &selection{ceilings: make([]amount, len(ix.terms.values)), anyPayTo: c.PayTo == "", asOf: math.MaxInt64}
+	for slot, held := range ix.terms.values {
+		s.ceilings[slot] = c.ceiling(held.terms, ix.accepted)
 	}
 	if !s.anyPayTo {
 		s.payTo = unique.Make(stellar.MustAddress(c.PayTo))
@@ -90,22 +91,22 @@ func (m *mirror) selection(c criteria) *selection {
 		s.asOf = c.asOf.UnixMicro()
 	}
 	var last *resource
-	for i := range m.offers {
-		if o := &m.offers[i]; s.admits(o) && o.resource != last {
-			last, s.leads = o.resource, append(s.leads, uint32(i))
+	for i := range ix.offers {
+		if o := &ix.offers[i]; s.matches(o) && o.resource != last {
+			last, s.firstOffers = o.resource, append(s.firstOffers, uint32(i))
 		}
 	}
-	s.leaders = sync.OnceValue(func() search.Set {
-		set := search.NewSet(len(m.entries.values))
-		for _, lead := range s.leads {
-			set.Add(m.offers[lead].entry)
+	s.entrySlots = sync.OnceValue(func() search.Set {
+		set := search.NewSet(len(ix.entries.values))
+		for _, first := range s.firstOffers {
+			set.Add(ix.offers[first].entry)
 		}
 		return set
 	})
-	m.selections.Add(key, s)
+	ix.selections.Add(key, s)
 	return s
 }
 
-func (s *selection) admits(o *offer) bool {
+func (s *selection) matches(o *offer) bool {
 	return (s.anyPayTo || o.payTo == s.payTo || o.payee == s.payTo) && o.published <= s.asOf && o.amount.less(s.ceilings[o.terms])
 }

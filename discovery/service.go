@@ -1,7 +1,7 @@
 // Package discovery lets anyone list and search the catalog.
 //
-// Each replica answers from a mirror of the published listings that it keeps
-// in memory and updates one change at a time. The mirror holds nothing that
+// Each replica answers from an index of the published listings that it keeps
+// in memory and updates one change at a time. The index holds nothing that
 // Postgres does not, and nothing about any caller.
 package discovery
 
@@ -19,9 +19,9 @@ import (
 )
 
 const (
-	// loadPatience is how long a request waits for a replica that is still reading the catalog.
-	loadPatience = 2 * time.Second
-	readTimeout  = 5 * time.Second
+	// loadTimeout is how long a request waits for a replica that is still reading the catalog.
+	loadTimeout = 2 * time.Second
+	readTimeout = 5 * time.Second
 	// staleAfter is how long a replica stays ready without hearing from the catalog.
 	staleAfter = 15 * time.Second
 )
@@ -35,20 +35,20 @@ type Config struct {
 
 // A Service answers reads of the catalog.
 type Service struct {
-	db      *pgxpool.Pool
-	symbols []string
-	mirror  *mirror
-	gate    *gate
-	vectors *vectors
+	db       *pgxpool.Pool
+	symbols  []string
+	index    *catalogIndex
+	running  semaphore
+	embedder *embedder
 
-	loaded   chan struct{} // closed once the mirror has held the whole catalog
+	loaded   chan struct{} // closed once the index has held the whole catalog
 	syncedAt atomic.Int64  // Unix nanoseconds
 }
 
 // New returns a Service, which has nothing to list until Run has read the catalog.
 func New(db *pgxpool.Pool, config Config) *Service {
-	s := &Service{db: db, symbols: config.Assets.Symbols(), mirror: newMirror(config.Assets), gate: newGate(), loaded: make(chan struct{})}
-	s.vectors = newVectors(db, s.mirror, s.gate, config.LoadModel)
+	s := &Service{db: db, symbols: config.Assets.Symbols(), index: newCatalogIndex(config.Assets), running: newSemaphore(), loaded: make(chan struct{})}
+	s.embedder = newEmbedder(db, s.index, s.running, config.LoadModel)
 	return s
 }
 
@@ -56,7 +56,7 @@ func New(db *pgxpool.Pool, config Config) *Service {
 func (s *Service) Run(ctx context.Context) error {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { s.follow(ctx) })
-	tasks.Go(func() { s.vectors.run(ctx, s.loaded) })
+	tasks.Go(func() { s.embedder.run(ctx, s.loaded) })
 	tasks.Wait()
 	return nil
 }
@@ -69,10 +69,10 @@ func (s *Service) Ready(context.Context) httpapi.Status {
 	case time.Since(time.Unix(0, synced)) > staleAfter:
 		return httpapi.Status{Detail: "out of touch with the catalog"}
 	}
-	if model, why := s.vectors.model(); model == nil {
+	if model, why := s.embedder.model(); model == nil {
 		return httpapi.Status{OK: true, Detail: fmt.Sprintf("%s: %s", Lexical, why)}
 	}
-	if waiting := s.mirror.lackingVectors(); waiting > 0 {
+	if waiting := s.index.lackingVectors(); waiting > 0 {
 		return httpapi.Status{OK: true, Detail: fmt.Sprintf("%s: %s, %d to go", Hybrid, Indexing, waiting)}
 	}
 	return httpapi.Status{OK: true, Detail: string(Hybrid)}
@@ -86,7 +86,7 @@ func (s *Service) awaitCatalog(ctx context.Context) error {
 	select {
 	case <-s.loaded:
 		return nil
-	case <-time.After(loadPatience):
+	case <-time.After(loadTimeout):
 	case <-ctx.Done():
 	}
 	return errUnavailable
@@ -103,14 +103,3 @@ func (s signal) raise() {
 	default:
 	}
 }
-
-// wait returns when the signal is raised, the time is up or ctx ends. A nil signal is never raised.
-func (s signal) wait(ctx context.Context, longest time.Duration) {
-	select {
-	case <-s:
-	case <-time.After(longest):
-	case <-ctx.Done():
-	}
-}
-
-func sleep(ctx context.Context, d time.Duration) { signal(nil).wait(ctx, d) }

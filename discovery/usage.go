@@ -14,7 +14,7 @@ type Usage struct {
 	LastSettled time.Time `json:"lastSettled,omitzero"`
 }
 
-// usageFilter reads the network that usage routes need: counts from a free network must not mix with real ones.
+// usageFilter reads the required network parameter. Testnet's payments are free, so they are never added to pubnet's.
 func usageFilter(rawQuery, payTo string) (Filter, error) {
 	f := Filter{PayTo: payTo}
 	if _, err := (parameters{"network": &f.Network}).read(rawQuery); err != nil {
@@ -52,19 +52,19 @@ func (s *Service) sellerUsage(ctx context.Context, payTo, rawQuery string) (Usag
 	if err := s.awaitCatalog(ctx); err != nil {
 		return Usage{}, err
 	}
-	return s.mirror.usage(f), nil
+	return s.index.usage(f), nil
 }
 
-func (m *mirror) usage(f Filter) Usage {
-	m.mu.RLock()
-	defer m.mu.RUnlock()
-	leads, lastSettled := m.selection(criteriaOf(f)).leads, int64(0)
-	usage := Usage{X402Version: x402Version, Network: f.Network, Listings: len(leads)}
-	for _, lead := range leads {
-		e := m.entries.values[m.offers[lead].entry]
+func (ix *catalogIndex) usage(f Filter) Usage {
+	ix.mu.RLock()
+	defer ix.mu.RUnlock()
+	firstOffers, lastSettled := ix.selection(criteriaOf(f)).firstOffers, int64(0)
+	usage := Usage{X402Version: x402Version, Network: f.Network, Listings: len(firstOffers)}
+	for _, first := range firstOffers {
+		e := ix.entries.values[ix.offers[first].entry]
 		usage.Settlements, lastSettled = usage.Settlements+e.settlements, max(lastSettled, e.lastSettled)
 	}
-	if len(leads) > 0 {
+	if len(firstOffers) > 0 {
 		usage.LastSettled = time.UnixMicro(lastSettled).UTC()
 	}
 	return usage

@@ -30,8 +30,8 @@ func Routes(r gin.IRouter, catalog *discovery.Service, version string) {
 	server := sync.OnceValue(func() *mcp.Server { return newServer(catalog, version) })
 	handler := mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server() }, &mcp.StreamableHTTPOptions{
 		Stateless: true, JSONResponse: true, PropagateRequestCancellation: true,
-		// The protection refuses a proxy on the same machine. It guards private
-		// servers, and this one gives only what any web page may already read.
+		// The SDK's guard against DNS rebinding would refuse a reverse proxy on the same machine.
+		// It is for private servers, and this one gives only what any web page may already read.
 		DisableLocalhostProtection: true,
 	})
 	methods := []string{http.MethodPost, http.MethodGet, http.MethodDelete, http.MethodOptions}

@@ -119,6 +119,7 @@ func TestTools(t *testing.T) {
 		{"search_resources", `{"query":"weather","maxPrice":"0.009"}`, `"resources":[]`, false},
 		{"search_resources", `{"query":"weather mcp tools"}`, `"unconfirmed":true`, false},
 		{"search_resources", `{"query":"weather","limit":1}`, `"nextCursor":"`, false},
+		{"search_resources", `{"query":"weather under 0.01"}`, `"reason":"no_currency"`, false},
 		{"list_resources", `{}`, `"total":2`, false},
 		{"list_resources", `{}`, stranger, false},
 		{"search_resources", `{"query":"weather","payTo":"` + stellar.AccountAddress([32]byte{1}).String() + `"}`, stranger, false},

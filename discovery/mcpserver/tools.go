@@ -54,9 +54,10 @@ func newPageOutput(items []discovery.Item, cursor *string) pageOutput {
 
 type searchOutput struct {
 	pageOutput
-	Method         discovery.Method `json:"method" jsonschema:"hybrid, lexical or filter"`
-	Recognised     []string         `json:"recognised" jsonschema:"the filters that were read from the query's words"`
-	PartialResults bool             `json:"partialResults" jsonschema:"results may be missing, because ranking was degraded or cut short"`
+	Method         discovery.Method    `json:"method" jsonschema:"hybrid, lexical or filter"`
+	Recognised     []string            `json:"recognised" jsonschema:"the filters that were read from the query's words"`
+	Ignored        []discovery.Ignored `json:"ignored,omitempty" jsonschema:"constraints in the query's words that filter nothing, and why"`
+	PartialResults bool                `json:"partialResults" jsonschema:"results may be missing, because ranking was degraded or cut short"`
 }
 
 func (t tools) search(ctx context.Context, in searchInput) (searchOutput, error) {
@@ -65,7 +66,7 @@ func (t tools) search(ctx context.Context, in searchInput) (searchOutput, error)
 	})
 	return searchOutput{
 		pageOutput: newPageOutput(found.Resources, found.Pagination.Cursor),
-		Method:     found.Souk.Method, Recognised: found.Souk.Recognised, PartialResults: found.PartialResults,
+		Method:     found.Souk.Method, Recognised: found.Souk.Recognised, Ignored: found.Souk.Ignored, PartialResults: found.PartialResults,
 	}, err
 }
 

@@ -18,12 +18,12 @@ const (
 	maxPathOnCard = 160
 )
 
-// A card is an item as the catalog and its own page introduce it.
+// A card is the summary of an item, in the catalog and at the top of its own page.
 type card struct {
 	discovery.Item
 	Name, Initial string
 	Colour        uint32
-	// Host stands apart from the rest of the URL: it is the one part that a seller cannot invent.
+	// Host is shown apart from the rest of the URL, because it is the one part that a seller cannot invent.
 	Scheme, Host, Path string
 	// ShownPath is Path, shortened if it is too long for a card.
 	ShownPath string

@@ -30,7 +30,7 @@ type catalogPage struct {
 	Problem string
 
 	Cards []card
-	// From and To are the places of the first and last card. Total is zero if it is not known.
+	// From and To are the positions of the first and last card. Total is zero if it is not known.
 	From, To, Total int
 	// Truncated marks the last page of a ranking that was cut.
 	Truncated bool
@@ -41,7 +41,7 @@ type catalogPage struct {
 	BaseURL    string
 }
 
-// A note tells of something that the search did not do. Its link, if it has one, does it.
+// A note tells the visitor of something that the search did not do. It may link to a search that does.
 type note struct{ Text, Action, Link string }
 
 func (s *site) catalog(c *gin.Context) error {

@@ -12,19 +12,19 @@ import (
 
 // Dev is what commands need in order to work as pasted under `souk dev`. It is zero anywhere else.
 type Dev struct {
-	// Program is the shell's words that run souk.
+	// Program is the shell command that runs souk.
 	Program string
 	// RPCURL is the sandbox's, and PayerFile holds the key of a funded buyer.
 	RPCURL, PayerFile string
 }
 
-// A payCommand buys a listing with its seller's example. Its Text is empty if no option is in a token that is known by name.
+// A payCommand buys a listing with its seller's example. Its Text is empty if no option is in an accepted asset.
 type payCommand struct {
 	Text string
 	// Variables are those that the visitor must set. The shell runs nothing without them.
 	Variables []variable
 	NeedsKey  bool
-	// InputFlag is set if the example is not spelled out, and is the flag that replaces it.
+	// InputFlag is set if the example is not in the command, and is the flag that replaces it.
 	InputFlag string
 }
 

@@ -15,19 +15,19 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// maxInputLength is the most of a seller's example that a command spells out.
+// maxInputLength is the most of a seller's example that a command includes.
 const maxInputLength = 2000
 
 // An argument is a flag of `souk pay`. Its value is some text, followed by a variable's value if it names one.
 type argument struct {
 	flag, text string
 	variable   variable
-	// unfit marks a value that is too long, or that `souk pay` would not read as it is meant.
-	unfit bool
+	// unusable marks a value that is too long, or that `souk pay` would not read as it is meant.
+	unusable bool
 }
 
-// inputArguments spells out the example, so that the visitor can edit it. One that cannot be spelled is left out
-// whole, for `souk pay` to read from the listing; replaceWith is then a flag that would replace it.
+// inputArguments turns the seller's example into flags that the visitor can edit. If any part cannot be quoted, the whole
+// example is left out, and `souk pay` reads it from the listing. replaceWith is then the flag with which to send other input.
 func inputArguments(item discovery.Item, c contract) (_ []argument, replaceWith string) {
 	always := c.headers.missing("--header")
 	if strings.HasPrefix(item.Resource, "mcp://") {
@@ -39,7 +39,7 @@ func inputArguments(item discovery.Item, c contract) (_ []argument, replaceWith 
 	}
 	length := 0
 	for _, a := range example {
-		if length += len(a.text); length > maxInputLength || !a.spellable() {
+		if length += len(a.text); length > maxInputLength || !a.quotable() {
 			return always, example[len(example)-1].flag
 		}
 	}
@@ -53,13 +53,13 @@ func named(flag, name, value string) argument {
 		separator = ": "
 	}
 	// A form's field called "a=@path" would upload the buyer's file.
-	return argument{flag: flag, text: name + separator + value, unfit: name == "" || strings.Contains(name, separator[:1])}
+	return argument{flag: flag, text: name + separator + value, unusable: name == "" || strings.Contains(name, separator[:1])}
 }
 
-// spellable reports whether the text survives a page, and any shell's single quotes.
+// quotable reports whether the text is unchanged by being shown on a page and pasted, in single quotes, into any shell.
 // Shells disagree on quotes, and on a backslash before another or before the closing quote.
-func (a argument) spellable() bool {
-	return !a.unfit && terminal.Text(a.text) == a.text && !strings.ContainsAny(a.text, "'‘’‚‛") && !strings.Contains(a.text+`\`, `\\`)
+func (a argument) quotable() bool {
+	return !a.unusable && terminal.Text(a.text) == a.text && !strings.ContainsAny(a.text, "'‘’‚‛") && !strings.Contains(a.text+`\`, `\\`)
 }
 
 func (a argument) String() string {
@@ -99,7 +99,7 @@ func pathArguments(item discovery.Item) (arguments []argument) {
 func (in input) given(flag string) (arguments []argument) {
 	values := x402.FormValues(jsontext.Value(in.example), maxInputLength)
 	if values == nil && in.example.kind() == '{' {
-		return []argument{{flag: flag, unfit: true}}
+		return []argument{{flag: flag, unusable: true}}
 	}
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		if flag == "--form-string" && in.schema.property(name).isFile() {
@@ -122,11 +122,11 @@ func (in input) missing(flag string) (arguments []argument) {
 		a := named(flag, name, suggested)
 		if flag == "--form-string" && declared.isFile() {
 			a = upload(name)
-		} else if suggested == "" || !a.spellable() {
+		} else if suggested == "" || !a.quotable() {
 			a = named(flag, name, "")
 			a.variable = inputVariable(name, "your value for "+name+", which is required and has no example")
 		}
-		if given[name] == nil && a.spellable() {
+		if given[name] == nil && a.quotable() {
 			arguments = append(arguments, a)
 		}
 	}

@@ -63,7 +63,7 @@ func readContract(extension bazaar.Extension) contract {
 		if c.BodyType != "text" && c.body.isObject() {
 			c.Inputs.addMembers("", "body", c.body, maxFieldDepth)
 		} else {
-			// Text, an array or a lone value has no member to stand for it.
+			// Text, an array or a lone value has no members, so the body itself is the field.
 			c.Inputs.add(field{Name: "body", Required: true}, input{schema: c.body.schema}, maxFieldDepth)
 		}
 	}
@@ -85,7 +85,7 @@ func (l *fieldList) add(f field, value input, depth int) {
 	f.Description = clip(value.schema.first("description"), 2*maxValueLength)
 	at := len(l.Fields)
 	l.Fields = append(l.Fields, f)
-	// An example alone adds no inner field: it reads better whole.
+	// Inner fields are listed only if a schema declares them. An example with no schema reads better in one piece.
 	if len(value.schema.parts) > 0 {
 		l.addMembers(f.Name, f.In, value, depth-1)
 	}

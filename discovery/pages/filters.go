@@ -31,7 +31,7 @@ type menu struct {
 
 type choice struct{ Value, Label string }
 
-// newMenu selects the choice that the value spells, in any case, or else adds one for it.
+// newMenu selects the choice that equals the value, ignoring case, or else adds one for it.
 func newMenu(name, label, value string, values []string, show func(string) string) menu {
 	m := menu{Name: name, Label: label, Value: value, Unknown: value != ""}
 	for _, known := range values {
@@ -52,7 +52,7 @@ func (s *site) readForm(values url.Values) (searchForm, error) {
 	symbols := s.Assets.Symbols()
 	f := searchForm{Query: field("q"), Filter: discovery.Filter{Asset: field("asset"), MaxPrice: field("maxPrice"), PayTo: field("payTo")}}
 	err := f.readPrice(symbols)
-	kind := newMenu("type", "Kind", field("type"), []string{string(bazaar.HTTP), string(bazaar.MCP)}, word)
+	kind := newMenu("type", "Kind", field("type"), []string{string(bazaar.HTTP), string(bazaar.MCP)}, displayName)
 	network := newMenu("network", "Network", field("network"), slices.Sorted(maps.Keys(s.Assets)), networkName)
 	asset := newMenu("asset", "Asset", f.Asset, symbols, func(symbol string) string { return symbol })
 	f.Type, f.Network, f.Asset, f.Menus = kind.Value, network.Value, asset.Value, []menu{kind, network, asset}
@@ -121,5 +121,5 @@ func describeFilter(name, value string) string {
 	case "payTo":
 		return "paid to " + shortAddress(value)
 	}
-	return word(value)
+	return displayName(value)
 }

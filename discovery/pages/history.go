@@ -66,24 +66,24 @@ func (s *site) history(ctx context.Context, listing discovery.ListingFacts, last
 	var narrator timeline.Narrator
 	for _, v := range versions {
 		if e := narrator.Next(v); v.Version > page.Older {
-			page.Events = append(page.Events, present(e, s.pricesOn(listing.Network)))
+			page.Events = append(page.Events, newEvent(e, s.pricesOn(listing.Network)))
 		}
 	}
 	slices.Reverse(page.Events)
 	return page, nil
 }
 
-func present(told timeline.Event, price func(asset, amount string) string) event {
-	e := event{Event: told, Observed: told.Observations(func(address string) string { return "`" + shortAddress(address) + "`" })}
-	if paid := told.Evidence.Settlement; paid != nil {
+func newEvent(narrated timeline.Event, price func(asset, amount string) string) event {
+	e := event{Event: narrated, Observed: narrated.Observations(func(address string) string { return "`" + shortAddress(address) + "`" })}
+	if paid := narrated.Evidence.Settlement; paid != nil {
 		e.Paid = price(paid.Asset, paid.Amount)
 	}
 	var others []change
-	for _, c := range told.Changes {
+	for _, c := range narrated.Changes {
 		shown := showChange(c, price)
 		switch {
-		case c.Kind == timeline.Payee && len(e.Shown) > 0 && told.Changes[0].Kind == timeline.Owner &&
-			bytes.Equal(told.Changes[0].From, c.From) && bytes.Equal(told.Changes[0].To, c.To):
+		case c.Kind == timeline.Payee && len(e.Shown) > 0 && narrated.Changes[0].Kind == timeline.Owner &&
+			bytes.Equal(narrated.Changes[0].From, c.From) && bytes.Equal(narrated.Changes[0].To, c.To):
 			e.Shown[0].Label = "owner and payee"
 		case shown.MovesMoney:
 			e.Shown = append(e.Shown, shown)
@@ -102,7 +102,7 @@ func showChange(c timeline.Change, price func(asset, amount string) string) chan
 	from, to := c.Sides(price)
 	switch {
 	case c.Field == "/state" || c.Field == "/trust":
-		from, to = word(from), word(to)
+		from, to = displayName(from), displayName(to)
 	case terminal.Text(from) == terminal.Text(to):
 		// Only a type, a kind of space or a control character differs, which escaped JSON shows.
 		from, to = escaped(node(c.From)), escaped(node(c.To))

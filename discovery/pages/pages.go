@@ -38,7 +38,7 @@ type Sellers interface {
 type site struct{ Config }
 
 // Routes serves the pages, and answers a browser that asks for a path with no route.
-// The limits run before each page. Assets are exempt, so that a page which tells of a limit has its style.
+// The limits run before each page. Assets are exempt, so that the page that reports a rate limit can load its style sheet.
 func Routes(router *gin.Engine, config Config, limits ...gin.HandlerFunc) {
 	s := &site{config}
 	r := router.Group("", showErrors).Group("", limits...)

@@ -20,7 +20,7 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
-	"github.com/souk402/souk/discovery/history/historytest"
+	"github.com/souk402/souk/discovery/historyapi/historytest"
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/docs"
 	"github.com/souk402/souk/internal/platform/httpapi"

@@ -129,7 +129,7 @@ func readReference(openAPI []byte) (reference, error) {
 	return r, nil
 }
 
-// verifyFirst orders routes by name, but for the one that a payment starts with.
+// verifyFirst orders routes by name, except that /verify comes first, since a payment starts with it.
 func verifyFirst(a, b string) int {
 	return cmp.Compare(strings.TrimPrefix(a, "/verify"), strings.TrimPrefix(b, "/verify"))
 }

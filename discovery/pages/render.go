@@ -22,7 +22,7 @@ const contentPolicy = "default-src 'none'; style-src 'self'; img-src 'self'; for
 //go:embed templates assets
 var files embed.FS
 
-// A frame is a page with what the layout around it needs.
+// A frame is the data for layout.html: the title, the current section of the menu, and the page inside.
 type frame struct {
 	Title   string
 	Section string
@@ -32,16 +32,16 @@ type frame struct {
 var functions = template.FuncMap{
 	"asset": func(name string) string { return "/assets/" + name + "?v=" + assets()[name].version },
 	// Escaping stops markup, but not a direction override that makes text read as other text.
-	"text":    terminal.Text,
-	"short":   shortAddress,
-	"network": networkName,
-	"date":    func(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04 UTC") },
-	"iso":     func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
-	"count":   count,
-	"elide":   elide,
-	"word":    func(term any) string { return word(fmt.Sprint(term)) },
-	"split":   strings.Split,
-	"odd":     func(n int) bool { return n%2 == 1 },
+	"text":        terminal.Text,
+	"short":       shortAddress,
+	"network":     networkName,
+	"date":        func(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04 UTC") },
+	"iso":         func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
+	"count":       count,
+	"elide":       elide,
+	"displayName": func(term any) string { return displayName(fmt.Sprint(term)) },
+	"split":       strings.Split,
+	"odd":         func(n int) bool { return n%2 == 1 },
 }
 
 // A view is a page's template, parsed when it is first shown.

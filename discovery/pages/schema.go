@@ -13,7 +13,7 @@ import (
 // maxSchemaParts bounds how many references and alternatives make up one schema.
 const maxSchemaParts = 16
 
-// A schema is a seller's JSON Schema of one value, with its local references followed and its allOf, anyOf and oneOf unfolded.
+// A schema is a seller's JSON Schema of one value, with its local references followed and its allOf, anyOf and oneOf flattened into parts.
 type schema struct {
 	root  any // the document that "#" means
 	parts []schemaPart

@@ -15,14 +15,14 @@ import (
 // refreshSeconds is how often a page reloads for a visitor who is waiting for a recheck.
 const refreshSeconds = "2"
 
-// A status is where a listing stands with its origin and the operator.
+// A status says whether a listing is withdrawn, blocked, failing its checks or waiting for one.
 type status struct {
 	// Withdrawal is the version that took the listing out of the catalog, if it is out.
 	Withdrawal *logformat.Version
 	Blocked    bool
 	// Failing reports that the listing is published, though its latest check did not pass.
 	Failing bool
-	// Check is nil if there is no origin to ask, or the operator has stopped the asking.
+	// Check is nil if there is no origin to ask, or the listing is blocked.
 	Check *bazaar.Check
 	// AskedAt is the version at which this visitor asked for a recheck, or zero.
 	AskedAt int
@@ -32,7 +32,7 @@ func (s *site) status(c *gin.Context, item discovery.Item) (status, error) {
 	listing := item.Souk.Listings[0]
 	st := status{Check: item.Souk.Check}
 	if item.State == bazaar.Quarantined {
-		// Nothing but a return to the catalog, or a further reason to be out, follows a withdrawal.
+		// The latest version of a withdrawn listing is always the one that says why it is withdrawn.
 		versions, _, err := s.History.Versions(c.Request.Context(), listing.ID, listing.Version, listing.Version)
 		if err != nil {
 			return st, err

@@ -11,14 +11,14 @@ import (
 	"github.com/souk402/souk/bazaar"
 )
 
-// visitorsWords stand for the API's states, trust levels and kinds on every page.
-var visitorsWords = map[string]string{
+// displayNames are what pages call the API's states, trust levels and kinds.
+var displayNames = map[string]string{
 	string(bazaar.Pending): "Not listed yet", string(bazaar.Published): "Listed", string(bazaar.Quarantined): "Withdrawn",
 	string(bazaar.Settled): "Unconfirmed", string(bazaar.OriginVerified): "Origin verified", string(bazaar.DomainVerified): "Domain verified",
 	string(bazaar.HTTP): "HTTP API", string(bazaar.MCP): "MCP tool",
 }
 
-func word(term string) string { return cmp.Or(visitorsWords[term], term) }
+func displayName(term string) string { return cmp.Or(displayNames[term], term) }
 
 func networkName(id string) string { return strings.TrimPrefix(id, "stellar:") }
 

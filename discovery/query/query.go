@@ -39,7 +39,7 @@ func Parse(text string, symbols []string) Query {
 	p := parser{text: strings.Join(strings.Fields(text), " "), symbols: symbols}
 	whole := p.text
 	var q Query
-	// Matching costs as much as a small catalog's ranking, and most queries have no word that a phrase needs.
+	// The patterns are slow, so each runs only if the query has a word that it needs.
 	lower := strings.ToLower(whole)
 	mentions := func(cues ...string) bool {
 		return slices.ContainsFunc(cues, func(cue string) bool { return strings.Contains(lower, strings.ToLower(cue)) })

@@ -21,21 +21,21 @@ const (
 	stuffingPenalty = 0.7
 
 	// A seller's listings past the first few each lose crowdingPenalty more than the last.
-	uncrowded       = 3
+	freeListings    = 3
 	crowdingPenalty = 0.04
 	// A listing also loses copyPenalty for each better one that it nearly copies.
 	copyPenalty = 0.1
 	// copyOverlap is the share of their stems that near-copies have in common.
 	copyOverlap = 0.75
 
-	// Past this many candidates, a search passes over each seller that has had its first
-	// few. Those few, from this many sellers, also end the turn of their owner or site.
-	patience = 1000
-	// A listing is compared with this many of the best.
+	// floodThreshold bounds the work that a flood of listings can cause. Once a search has seen this many candidates,
+	// it skips the rest from any seller that has had freeListings. It also skips an owner or a site against which this many have counted.
+	floodThreshold = 1000
+	// maxCompared is how many of a group's best listings a candidate is compared with, to find what it copies.
 	maxCompared = 20
 )
 
-// stuffing returns what a document loses when a field has too few distinct
+// stuffing returns the penalty for keyword stuffing, which is when a field has too few distinct
 // stems for its length. Capping repeats is not enough: they also pull the
 // embedding towards the repeated words.
 func (f *field) stuffing(length, distinct int) float64 {
@@ -43,10 +43,10 @@ func (f *field) stuffing(length, distinct int) float64 {
 	return stuffingPenalty * max(expected-float64(distinct), 0) / max(expected, 1)
 }
 
-// A sketch has one bit set for each of a document's first stems.
+// A sketch is a fingerprint for finding near-copies. It has one bit set for each of a document's first stems.
 type sketch [4]uint64
 
-// maxSketched is how many. More would fill the bits and make long texts look alike.
+// maxSketched is how many stems a sketch takes. More would fill the bits and make long texts look alike.
 const maxSketched = 96
 
 // A sketchBit is a stem's bit. One with digits has none, because numbering copies does not make them differ.
@@ -87,7 +87,7 @@ func sellerOf(owner string, address *url.URL) seller {
 }
 
 // site is the part of a URL that costs money to get. Subdomains and ports are
-// free, and loopback or a scheme such as mcp:// is nobody's.
+// free, and loopback or a scheme such as mcp:// has no site.
 func site(address *url.URL) string {
 	if address.Scheme != "http" && address.Scheme != "https" {
 		return ""
@@ -103,20 +103,20 @@ func site(address *url.URL) string {
 	return domain
 }
 
-// A crowd keeps one seller from filling a page. It sees candidates best first.
+// A diversifier keeps one seller from filling a page. It is given candidates best first, and returns a penalty for each.
 //
-// A listing loses to better ones with its owner or on its site, and to no
-// others, or a copy could bury its original. A stranger can name any owner and
-// sites have tenants, so only a seller's first few count against its neighbours.
-type crowd struct {
-	queues   map[seller]*queue
+// Only better listings with the same owner or site cause a penalty. If any near-copy did, a stranger could bury a
+// listing by copying it. A stranger can still name your account as the payee, or rent a subdomain of your site,
+// so only the first freeListings of each seller count against other sellers with that owner or site.
+type diversifier struct {
+	groups   map[seller]*group
 	admitted int
-	// full are the owners and sites whose turn has ended.
+	// full holds the owners and sites that have reached floodThreshold.
 	full []seller
 }
 
-// A queue is the candidates seen so far of a seller, an owner or a site.
-type queue struct {
+// A group is the candidates seen so far of a seller, an owner or a site.
+type group struct {
 	seen, distinct int
 	originals      []original
 }
@@ -126,48 +126,48 @@ type original struct {
 	copies int
 }
 
-// admit returns what a candidate loses.
-func (c *crowd) admit(candidate *record) float32 {
+// admit counts a candidate, and returns its penalty.
+func (c *diversifier) admit(candidate *record) float32 {
 	c.admitted++
-	groups := make([]seller, 0, 2)
+	shared := make([]seller, 0, 2)
 	if candidate.owner != unknown {
-		groups = append(groups, seller{owner: candidate.owner})
+		shared = append(shared, seller{owner: candidate.owner})
 	}
 	if candidate.site != unknown {
-		groups = append(groups, seller{site: candidate.site})
+		shared = append(shared, seller{site: candidate.site})
 	}
-	if len(groups) == 0 {
+	if len(shared) == 0 {
 		return 0
 	}
 	penalty, repeated := c.place(candidate.seller, &candidate.sketch, true)
-	counts := repeated == nil && c.queues[candidate.seller].distinct <= uncrowded
-	for _, group := range groups {
-		shared, _ := c.place(group, &candidate.sketch, counts)
-		penalty = max(penalty, shared)
+	counts := repeated == nil && c.groups[candidate.seller].distinct <= freeListings
+	for _, key := range shared {
+		other, _ := c.place(key, &candidate.sketch, counts)
+		penalty = max(penalty, other)
 	}
 	return penalty
 }
 
-// shuts reports whether a candidate is to be passed over, which bounds the work that a flood can cause.
-func (c *crowd) shuts(candidate *record) bool {
-	if c.admitted < patience {
+// skips reports whether a candidate is left out of the ranking; see floodThreshold.
+func (c *diversifier) skips(candidate *record) bool {
+	if c.admitted < floodThreshold {
 		return false
 	}
-	own := c.queues[candidate.seller]
-	return own != nil && own.seen >= uncrowded || slices.ContainsFunc(c.full, func(full seller) bool {
+	own := c.groups[candidate.seller]
+	return own != nil && own.seen >= freeListings || slices.ContainsFunc(c.full, func(full seller) bool {
 		return full == seller{owner: candidate.owner} || full == seller{site: candidate.site}
 	})
 }
 
-// place returns what a candidate loses to a queue, and the original that it
+// place returns a candidate's penalty within a group, and the original that it
 // nearly copies, if any. With join, it then counts against later candidates.
-func (c *crowd) place(key seller, s *sketch, join bool) (penalty float32, repeated *original) {
-	q := c.queues[key]
+func (c *diversifier) place(key seller, s *sketch, join bool) (penalty float32, repeated *original) {
+	q := c.groups[key]
 	if q == nil {
-		q = new(queue)
-		c.queues[key] = q
+		q = new(group)
+		c.groups[key] = q
 	}
-	penalty = float32(crowdingPenalty * float32(max(q.distinct+1-uncrowded, 0)))
+	penalty = float32(crowdingPenalty * float32(max(q.distinct+1-freeListings, 0)))
 	if at := slices.IndexFunc(q.originals, func(o original) bool { return o.sketch.copies(s) }); at >= 0 {
 		repeated = &q.originals[at]
 		penalty += float32(copyPenalty * float32(repeated.copies+1))
@@ -175,7 +175,7 @@ func (c *crowd) place(key seller, s *sketch, join bool) (penalty float32, repeat
 	if !join {
 		return penalty, repeated
 	}
-	if q.seen++; q.seen == patience {
+	if q.seen++; q.seen == floodThreshold {
 		c.full = append(c.full, key)
 	}
 	if repeated != nil {

@@ -15,13 +15,13 @@ import (
 const MaxID = 1<<(32-impactBits) - 1
 
 // An Index holds documents under small, dense ids that the caller chooses and
-// may reuse. Any number of goroutines may read it at once, but a write needs it
-// alone. A write takes microseconds, at any size.
+// may reuse. Any number of goroutines may read it at once, but a write needs exclusive
+// access. A write takes microseconds, at any size.
 type Index struct {
 	lexicon   lexicon
 	vectors   *embedding.Table
 	documents []record
-	standings []standing // apart from documents, because every search reads them all
+	statuses  []status // apart from documents, because every search reads them all
 	count     int
 	embedded  int // how many documents have a vector
 	scratch   sync.Pool
@@ -33,7 +33,7 @@ type record struct {
 	sketch sketch
 }
 
-type standing struct {
+type status struct {
 	present, embedded bool
 	stuffing          uint8 // in hundredths of a score
 }
@@ -59,10 +59,10 @@ func (ix *Index) Put(id uint32, document *Analysis) {
 	ix.Remove(id)
 	if missing := int(id) + 1 - len(ix.documents); missing > 0 {
 		ix.documents = append(ix.documents, make([]record, missing)...)
-		ix.standings = append(ix.standings, make([]standing, missing)...)
+		ix.statuses = append(ix.statuses, make([]status, missing)...)
 	}
-	record, stuffing := ix.lexicon.enter(id, document)
-	ix.documents[id], ix.standings[id] = record, standing{present: true, stuffing: uint8(100 * stuffing)}
+	record, stuffing := ix.lexicon.add(id, document)
+	ix.documents[id], ix.statuses[id] = record, status{present: true, stuffing: uint8(100 * stuffing)}
 	ix.count++
 }
 
@@ -71,11 +71,11 @@ func (ix *Index) SetVector(id uint32, vector embedding.Vector) {
 	if !ix.has(id) {
 		return
 	}
-	standing := &ix.standings[id]
-	if standing.embedded {
+	status := &ix.statuses[id]
+	if status.embedded {
 		ix.embedded--
 	}
-	if standing.embedded = ix.vectors.Set(int(id), vector); standing.embedded {
+	if status.embedded = ix.vectors.Set(int(id), vector); status.embedded {
 		ix.embedded++
 	}
 }
@@ -86,11 +86,11 @@ func (ix *Index) Remove(id uint32) {
 		return
 	}
 	ix.SetVector(id, nil)
-	ix.lexicon.withdraw(id, ix.documents[id].words)
-	ix.documents[id], ix.standings[id] = record{}, standing{}
+	ix.lexicon.remove(id, ix.documents[id].words)
+	ix.documents[id], ix.statuses[id] = record{}, status{}
 	ix.count--
 }
 
 func (ix *Index) has(id uint32) bool {
-	return int(id) < len(ix.standings) && ix.standings[id].present
+	return int(id) < len(ix.statuses) && ix.statuses[id].present
 }

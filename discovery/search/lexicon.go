@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// A posting packs a document's id above the impact of a term in that document,
+// A posting packs a document's id above a term's impact (its BM25F weight in that document),
 // so postings sort by id.
 type posting uint32
 
@@ -23,7 +23,7 @@ type lexicon struct {
 	numbers map[string]uint32
 	entries []entry
 	free    []uint32
-	tallies []tally // of the document being entered
+	counts  []termCount // of the document being entered
 }
 
 type entry struct {
@@ -33,7 +33,7 @@ type entry struct {
 	uses     uint32    // of a word: the documents that have it
 
 	sketchBit  sketchBit
-	tallyPlace uint16
+	countIndex uint16
 }
 
 // use counts a word for one more document.
@@ -69,8 +69,8 @@ func (l *lexicon) post(stem, id uint32, impact uint8) {
 	e.postings = slices.Insert(e.postings, at, p)
 }
 
-// withdraw undoes enter for a document's words.
-func (l *lexicon) withdraw(id uint32, words []uint32) {
+// remove undoes add for a document's words.
+func (l *lexicon) remove(id uint32, words []uint32) {
 	touched := slices.Clone(words)
 	for _, word := range words {
 		l.entries[word].uses--

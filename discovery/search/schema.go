@@ -75,7 +75,7 @@ func (r *schemaReader) readObject(keys naming) error {
 		if err != nil {
 			return err
 		}
-		if keys != noNames && !framesEverySchema(key) {
+		if keys != noNames && !isEnvelopeKey(key) {
 			names = append(names, spaced(unquote(key)))
 		}
 		switch string(key) {
@@ -108,7 +108,8 @@ func (r *schemaReader) readDescription(place int) error {
 	return err
 }
 
-func framesEverySchema(key jsontext.Value) bool {
+// isEnvelopeKey reports whether a key belongs to the bazaar extension itself, and so says nothing about a resource.
+func isEnvelopeKey(key jsontext.Value) bool {
 	switch string(key[1 : len(key)-1]) {
 	case "input", "output", "type", "method", "queryParams", "pathParams", "body", "bodyType", "headers",
 		"example", "format", "toolName", "inputSchema", "transport":

@@ -12,26 +12,26 @@ const (
 	lexicalWeight = 0.27
 
 	// unrelated is a low cosine for two texts with nothing in common. Lower
-	// ones say no more, and are raised to it.
+	// cosines carry no more information, and are raised to it.
 	unrelated = 0.45
 	// related stands in for the cosine of a document that has every word of the
 	// query, when either has no vector.
 	related = 0.7
-	// lowestScore is as far as stuffing takes a document.
+	// lowestScore is the floor under the stuffing penalty.
 	lowestScore = unrelated / 2
 
-	// There is an answer when the best document reaches a bar. The more documents
+	// There is an answer when the best document reaches a threshold. The more documents
 	// are searched, the higher the luckiest unrelated one scores, and the likelier it
-	// is that a question has a close match. So the bar rises from loneBar, for one
-	// document, to typicalBar at typicalCatalog, and then by barPerDecade with each
+	// is that a question has a close match. So the threshold rises from singleThreshold, for one
+	// document, to typicalThreshold at typicalCatalog, and then by thresholdPerDecade with each
 	// factor of ten. At every size it turns away under 5% of answerable queries.
-	loneBar, typicalBar = 0.54, 0.63
-	typicalCatalog      = 200
-	barPerDecade        = 0.008
-	// lexicalBar is for a query that has no vector.
-	lexicalBar = 0.5
+	singleThreshold, typicalThreshold = 0.54, 0.63
+	typicalCatalog                    = 200
+	thresholdPerDecade                = 0.008
+	// lexicalThreshold is for a query that has no vector.
+	lexicalThreshold = 0.5
 
-	// Others are shown with it if they are within maxGap of it. That line stays
+	// Other documents are shown if they score within maxGap of the best. That cut-off stays
 	// between minShown and alwaysShown, so no high score can hide a good match.
 	maxGap      = 0.22
 	minShown    = 0.58
@@ -64,7 +64,7 @@ func (ix *Index) matchWords(s *scratch, text string) int {
 
 	weights, squares := make([]float64, len(stems)), 0.0
 	for i, stem := range stems {
-		weights[i] = ix.rarity(len(ix.lexicon.find(stem).postings))
+		weights[i] = ix.idf(len(ix.lexicon.find(stem).postings))
 		squares += float64(weights[i] * weights[i])
 	}
 	s.matches = resized(s.matches, len(ix.documents))
@@ -81,30 +81,30 @@ func (ix *Index) matchWords(s *scratch, text string) int {
 	return len(stems)
 }
 
-// rarity is BM25's inverse document frequency. A small catalog says little
+// idf is BM25's inverse document frequency. A small catalog says little
 // about which words are common, so it is counted as part of a larger one.
-func (ix *Index) rarity(documents int) float64 {
+func (ix *Index) idf(documents int) float64 {
 	return math.Log(float64(max(ix.count, typicalCatalog)+1) / (float64(documents) + 0.5))
 }
 
-// A survey sums up the documents that a search may show.
-type survey struct {
+// totals sums up the documents that a search may show.
+type totals struct {
 	documents   int
 	best        float32
 	anyComplete bool
 }
 
 // fuse scores the documents of a set.
-func (ix *Index) fuse(s *scratch, among Set) (all survey) {
-	s.scores = resized(s.scores, len(ix.standings))
-	for id := range among.below(len(ix.standings)) {
-		standing, m := ix.standings[id], s.matches[id]
-		if standing.present {
+func (ix *Index) fuse(s *scratch, among Set) (all totals) {
+	s.scores = resized(s.scores, len(ix.statuses))
+	for id := range among.below(len(ix.statuses)) {
+		status, m := ix.statuses[id], s.matches[id]
+		if status.present {
 			all.documents++
 		}
 		var cosine float32
 		switch {
-		case standing.embedded && s.semantic():
+		case status.embedded && s.semantic():
 			cosine = s.cosines[id]
 		case m.coverage > 0:
 			cosine = unrelated + float32((related-unrelated)*m.coverage)
@@ -113,13 +113,13 @@ func (ix *Index) fuse(s *scratch, among Set) (all survey) {
 			continue
 		}
 		score := atLeast(cosine, unrelated) + float32(lexicalWeight*m.strength)
-		score = atLeast(score-float32(0.01*float32(standing.stuffing)), lowestScore)
+		score = atLeast(score-float32(0.01*float32(status.stuffing)), lowestScore)
 		s.scores[id], all.best, all.anyComplete = score, atLeast(all.best, score), all.anyComplete || m.complete()
 	}
 	return all
 }
 
-// atLeast is max without its slow care for NaN.
+// atLeast is max without the handling of NaN, which is slow.
 func atLeast(value, least float32) float32 {
 	if value < least {
 		return least
@@ -129,29 +129,29 @@ func atLeast(value, least float32) float32 {
 
 func (s *scratch) semantic() bool { return len(s.cosines) > 0 }
 
-// complete reports whether a document has every word of the query. It then
-// fits whatever the model thinks, which knows nothing of names and codes.
+// complete reports whether a document has every word of the query. Such a document
+// is always shown, even with a low cosine, because the model knows nothing of names and codes.
 func (m match) complete() bool { return m.coverage > 0.999 }
 
-// answerBar is the score that the best document needs for there to be an answer.
-func answerBar(semantic bool, documents int) float32 {
+// answerThreshold is the score that the best document needs for there to be an answer.
+func answerThreshold(semantic bool, documents int) float32 {
 	decades := math.Log10(float64(max(documents, 1)) / typicalCatalog)
 	switch {
 	case !semantic:
-		return lexicalBar
+		return lexicalThreshold
 	case decades < 0:
-		return typicalBar + float32((typicalBar-loneBar)*decades/math.Log10(typicalCatalog))
+		return typicalThreshold + float32((typicalThreshold-singleThreshold)*decades/math.Log10(typicalCatalog))
 	}
-	return typicalBar + float32(barPerDecade*decades)
+	return typicalThreshold + float32(thresholdPerDecade*decades)
 }
 
-// leastShown is the score that a document needs to be shown beside the best.
-func leastShown(semantic bool, best, bar float32) float32 {
+// minScoreShown is the score that a document needs to be shown beside the best.
+func minScoreShown(semantic bool, best, threshold float32) float32 {
 	if !semantic {
 		return lowestScore
 	}
-	return min(max(best-maxGap, min(bar, minShown)), alwaysShown)
+	return min(max(best-maxGap, min(threshold, minShown)), alwaysShown)
 }
 
-// resized returns a slice of the given length whose contents are left over.
+// resized returns a slice of the given length without clearing its contents.
 func resized[T any](buffer []T, length int) []T { return slices.Grow(buffer[:0], length)[:length] }

@@ -62,8 +62,8 @@ func (ix *Index) Search(query Query) Result {
 		query.Compare = cmp.Compare[uint32]
 	}
 	all := ix.fuse(s, query.Among)
-	bar := answerBar(s.semantic(), all.documents)
-	confidence := all.best - bar
+	threshold := answerThreshold(s.semantic(), all.documents)
+	confidence := all.best - threshold
 	if all.anyComplete {
 		confidence = max(confidence, 0)
 	}
@@ -71,20 +71,20 @@ func (ix *Index) Search(query Query) Result {
 		return Result{Confidence: confidence}
 	}
 	limit := min(max(query.Limit, 0), MaxResults)
-	hits := ix.choose(s, query, leastShown(s.semantic(), all.best, bar), limit+1)
+	hits := ix.choose(s, query, minScoreShown(s.semantic(), all.best, threshold), limit+1)
 	return Result{Hits: hits[:min(len(hits), limit)], More: len(hits) > limit, Confidence: confidence}
 }
 
-// choose walks the documents from the top, until it is settled which are best after their penalties.
+// choose walks the documents from the top, until it is certain which are best after their penalties.
 func (ix *Index) choose(s *scratch, query Query, least float32, count int) (hits []Hit) {
-	crowd := crowd{queues: map[seller]*queue{}}
-	shutOut := func(hit Hit) bool { return crowd.shuts(&ix.documents[hit.ID]) }
-	for candidate := range s.bestFirst(query, least, shutOut) {
+	diversifier := diversifier{groups: map[seller]*group{}}
+	skipped := func(hit Hit) bool { return diversifier.skips(&ix.documents[hit.ID]) }
+	for candidate := range s.bestFirst(query, least, skipped) {
 		// Penalties only lower a score, so nothing from here on can enter a full ranking.
 		if len(hits) == count && candidate.Score <= hits[count-1].Score {
 			break
 		}
-		candidate.Score -= crowd.admit(&ix.documents[candidate.ID])
+		candidate.Score -= diversifier.admit(&ix.documents[candidate.ID])
 		hits = insert(hits, candidate, count)
 	}
 	return hits

@@ -3,7 +3,6 @@ package search
 import (
 	"regexp"
 	"strings"
-	"sync"
 )
 
 const (
@@ -18,14 +17,14 @@ const (
 	greekLetters    = "αβγδεζηθικλμνξοπρστυφχψω"
 )
 
-var typedWord = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`[\pL\pM\pN]+`) })
+var typedWord = regexp.MustCompile(`[\pL\pM\pN]+`)
 
 // Respell corrects typing mistakes in a query. A word that no document has in
 // any form becomes the catalog's commonest word one edit away, unless isWord
-// vouches for it. isWord may be nil. Embed and search the text that comes back.
+// knows it. isWord may be nil. Embed and search the text that comes back.
 func (ix *Index) Respell(text string, isWord func(string) bool) string {
 	tried := 0
-	return typedWord().ReplaceAllStringFunc(text, func(typed string) string {
+	return typedWord.ReplaceAllStringFunc(text, func(typed string) string {
 		word := fold(plain(typed))
 		letters, alphabet := []rune(word), alphabetOf(word)
 		if len(letters) < minRespeltLetters || len(letters) > maxRespeltLetters || alphabet == "" || tried == maxRespelt ||

@@ -19,7 +19,7 @@ import (
 // maxWordBytes cuts hashes and other blobs. Their start still matches.
 const maxWordBytes = 64
 
-// stopWords are English function words and the courtesies of a request.
+// stopWords are English function words and polite words such as "please".
 var stopWords = sync.OnceValue(func() map[string]bool {
 	set := map[string]bool{}
 	for word := range strings.FieldsSeq(`a about also am an and any are as at be been being but by can could d did do does for from
@@ -83,7 +83,7 @@ func appendForm(found []string, form string) []string {
 	return append(found, form)
 }
 
-// appendGrams stands in for a dictionary with every pair of neighbours. A
+// appendGrams adds every pair of adjacent characters, since there is no dictionary to split such text into words. A
 // Chinese character or a Korean syllable can be a word, so it also counts alone.
 func appendGrams(found []string, run []rune) []string {
 	for i, r := range run {

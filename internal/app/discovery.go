@@ -3,8 +3,6 @@ package app
 import (
 	"context"
 
-	"github.com/gin-gonic/gin"
-
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/discovery/mcpserver"
 	"github.com/souk402/souk/internal/platform/embedding"
@@ -42,7 +40,6 @@ func (s *Service) addDiscovery(ctx context.Context) error {
 	s.discovery = discovery.New(pool, config)
 	s.discovery.Routes(s.routes)
 	mcpserver.Routes(s.routes, s.discovery, Version())
-	s.paymentRoutes.Use(func(*gin.Context) { s.discovery.NotePayment() })
 	s.ready.Add("search", s.discovery.Ready)
 	s.background(s.discovery.Run)
 	return nil

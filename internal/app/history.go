@@ -9,7 +9,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/history"
-	historyroutes "github.com/souk402/souk/discovery/history"
+	"github.com/souk402/souk/discovery/historyapi"
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/docs"
 	"github.com/souk402/souk/internal/platform/httpapi"
@@ -65,7 +65,7 @@ func (s *Service) addHistory(ctx context.Context) error {
 		return nil
 	}
 	log := history.NewReader(s.db.Pool)
-	historyroutes.Routes(s.routes.Group("", httpapi.AllowAnyOrigin), log)
+	historyapi.Routes(s.routes.Group("", httpapi.AllowAnyOrigin), log)
 	config := pages.Config{Catalog: s.discovery, History: log, Sellers: sellers{s}, Assets: map[string][]stellar.Asset{}, OpenAPI: docs.OpenAPI}
 	config.Dev = s.settings.Dev
 	for _, chain := range s.chains {

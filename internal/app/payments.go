@@ -73,7 +73,7 @@ func (s *Service) addPayments(ctx context.Context) (err error) {
 	if s.facilitator, err = facilitator.New(config); err != nil {
 		return err
 	}
-	s.facilitator.Routes(s.paymentRoutes)
+	s.facilitator.Routes(s.routes)
 	facilitator.Lookups{Pool: s.db.Pool}.Routes(s.routes)
 	s.facilitator.AddChecks(&s.ready)
 	s.background(s.facilitator.Run)

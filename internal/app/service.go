@@ -38,8 +38,8 @@ type Service struct {
 	meter     *access.Meter
 	ready     httpapi.Readiness
 	router    *gin.Engine
-	// routes identifies and rate-limits callers; paymentRoutes adds what must see each payment.
-	routes, paymentRoutes *gin.RouterGroup
+	// routes identifies and rate-limits callers.
+	routes *gin.RouterGroup
 
 	tasks   []func(context.Context) error
 	closers []func()
@@ -115,7 +115,6 @@ func (s *Service) addAccess(ctx context.Context) error {
 	}
 	s.background(s.gate.Run)
 	s.routes = s.router.Group("", facilitator.ProtocolErrors, s.gate.Handle, httpapi.LimitBody(int64(s.settings.BodyLimitBytes)))
-	s.paymentRoutes = s.routes.Group("")
 
 	s.meter = access.NewMeter(pool)
 	s.meter.Register(s.plan)

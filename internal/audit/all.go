@@ -14,7 +14,7 @@ import (
 
 const entriesPerPage = 1000
 
-// All audits every entry of the log, and holds the whole catalog to it.
+// All audits every entry of the log, and compares the whole catalog with it.
 func All(ctx context.Context, config Config) (*Report, error) {
 	return run(ctx, config, func(a *auditor) error {
 		if trusted, err := a.trustHead(ctx); !trusted {
@@ -64,28 +64,28 @@ func (w *walk) readLog(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	w.nameMisplaced()
+	w.reportMisplaced()
 	if w.tree.size != size || w.tree.root() != w.report.Checkpoint.Root {
-		w.find(CodeLogDamaged, "", "The %d entries served do not hash to the root that was signed.", w.tree.size)
+		w.fail(CodeLogDamaged, "", "The %d entries served do not hash to the root that was signed.", w.tree.size)
 	}
 	return nil
 }
 
-// entry takes the service's word for the leaf hash, which the root then proves.
-// That tells which entries were changed, and not only that some were.
+// entry builds the tree from the leaf hashes that the service gives, which the signed root then confirms.
+// Comparing each record with its confirmed hash shows which entries were changed, and not only that some were.
 func (w *walk) entry(entry logformat.Entry) {
 	index := w.tree.size
 	w.tree.add(entry.Hash)
 	if entry.Declaration != nil {
 		// Otherwise a version could be passed off as a declaration, and so hidden.
 		if !slices.Contains(w.next.Epochs, entry.Hash) {
-			w.find(CodeLogDamaged, "", "Entry %d is served as a declaration of an epoch, and is not one.", index)
+			w.fail(CodeLogDamaged, "", "Entry %d is served as a declaration of an epoch, and is not one.", index)
 		}
 		return
 	}
 	record, err := logformat.ParseRecord(entry.Record)
 	if err != nil || uuid.Validate(record.Listing) != nil {
-		w.find(CodeVersionDeleted, "", "The version that the log holds at entry %d is gone or unreadable.", index)
+		w.fail(CodeVersionDeleted, "", "The version that the log holds at entry %d is gone or unreadable.", index)
 		return
 	}
 	c := w.chain(record.Listing)
@@ -104,23 +104,23 @@ func (w *walk) chain(id string) *chain {
 	return w.chains[id]
 }
 
-// nameMisplaced tells records that were moved from records that were changed.
-func (w *walk) nameMisplaced() {
+// reportMisplaced tells records that were moved from records that were changed.
+func (w *walk) reportMisplaced() {
 	belongs := map[logformat.Hash]int64{}
 	for _, m := range w.misplaced {
 		belongs[m.logged] = m.index
 	}
 	for _, m := range w.misplaced {
 		if index, moved := belongs[m.read]; moved {
-			w.find(CodeVersionsReordered, m.record.Listing, "Version %d was logged at entry %d and is served at entry %d.", m.record.Version, index, m.index)
+			w.fail(CodeVersionsReordered, m.record.Listing, "Version %d was logged at entry %d and is served at entry %d.", m.record.Version, index, m.index)
 		} else {
-			w.find(CodeVersionEdited, m.record.Listing, "Version %d is not what the log holds at entry %d.", m.record.Version, m.index)
+			w.fail(CodeVersionEdited, m.record.Listing, "Version %d is not what the log holds at entry %d.", m.record.Version, m.index)
 		}
 	}
 }
 
 // readCatalog compares what is listed with where each chain ends. The catalog
-// keeps changing meanwhile, so a listing that disagrees is asked about alone.
+// keeps changing meanwhile, so a listing that disagrees is fetched again before it is reported.
 func (w *walk) readCatalog(ctx context.Context) error {
 	listed, err := w.listed(ctx)
 	if err != nil {
@@ -140,9 +140,9 @@ func (w *walk) readCatalog(ctx context.Context) error {
 			}
 		}
 		// A replica's list may trail the log, but only by showing an earlier version as it was.
-		// That cannot be told of a version whose content is withheld by now.
+		// An earlier version cannot be compared once its content is withheld, so it passes.
 		shown, isListed := listed[id]
-		trails := shown.version < c.version && (c.erased != 0 || slices.Contains(c.marks, shown.mark()))
+		trails := shown.version < c.version && (c.erased != 0 || slices.Contains(c.fingerprints, shown.fingerprint()))
 		switch {
 		case isListed && c.version > 0 && shown.version <= c.version && !trails:
 			err = w.compare(ctx, c, shown)
@@ -156,21 +156,22 @@ func (w *walk) readCatalog(ctx context.Context) error {
 	return nil
 }
 
+// reconcile fetches the status of a listing on which the list and the log disagree, and reports what a recent change cannot explain.
 func (w *walk) reconcile(ctx context.Context, c *chain, listed offer) error {
 	s, err := w.await(ctx, c.id)
 	switch {
 	case err != nil && !refusedAs(err, codeNoListing):
 		return err
 	case s.latest == 0 && c.version == 0:
-		w.find(CodeNotLogged, c.id, "The catalog lists it, and it has no history.")
+		w.fail(CodeNotLogged, c.id, "The catalog lists it, and it has no history.")
 	case s.latest < listed.version:
-		w.find(CodeListingDiffers, c.id, "The catalog lists version %d, and the history ends at version %d.", listed.version, s.latest)
+		w.fail(CodeListingDiffers, c.id, "The catalog lists version %d, and the history ends at version %d.", listed.version, s.latest)
 	case s.latest <= c.version:
 		return w.compare(ctx, c, s.shown)
 	case s.shown.version == 0:
-		w.find(CodeHistoryTruncated, c.id, "%s missing from the end of the history.", versionsAre(c.version+1, s.latest))
+		w.fail(CodeHistoryTruncated, c.id, "%s missing from the end of the history.", versionsAre(c.version+1, s.latest))
 	case !s.logged:
-		w.find(CodeNotLogged, c.id, "Version %d is not in the log.", s.latest)
+		w.fail(CodeNotLogged, c.id, "Version %d is not in the log.", s.latest)
 	}
 	return nil
 }
@@ -191,7 +192,7 @@ func (w *walk) listed(ctx context.Context) (map[string]offer, error) {
 		known := len(listed)
 		for _, item := range page.Items {
 			if len(item.Souk.Listings) == 0 {
-				w.find(CodeNotLogged, "", "The catalog lists %.120q under no listing.", item.Resource)
+				w.fail(CodeNotLogged, "", "The catalog lists %.120q under no listing.", item.Resource)
 			}
 			maps.Copy(listed, item.offers(published))
 		}
@@ -201,7 +202,7 @@ func (w *walk) listed(ctx context.Context) (map[string]offer, error) {
 			maps.DeleteFunc(listed, func(id string, _ offer) bool {
 				malformed := uuid.Validate(id) != nil
 				if malformed {
-					w.find(CodeNotLogged, "", "The catalog lists %.40q, which is no listing's id.", id)
+					w.fail(CodeNotLogged, "", "The catalog lists %.40q, which is no listing's id.", id)
 				}
 				return malformed
 			})

@@ -1,5 +1,5 @@
 // Package audit verifies a Souk's history from outside, through its public
-// routes, believing nothing that the log's key has not signed.
+// routes, trusting nothing that the log's key has not signed.
 package audit
 
 import (
@@ -34,20 +34,20 @@ const (
 	CodeSettlementDisputed Code = "audit_settlement_disputed"
 )
 
-// Config says what to audit, and what the auditor already believes.
+// Config says what to audit, and what the auditor already trusts.
 type Config struct {
 	URL string
-	// Memory is what earlier audits saw. Only an audit that passes updates it.
-	Memory *Memory
-	// Key, if set, is the only key to believe. Otherwise Memory's is, or on first use the service's.
+	// State is what earlier audits saw. Only an audit that passes updates it.
+	State *State
+	// Key, if set, is the only key to trust. Otherwise the key in State is trusted, or on the first audit the service's own.
 	Key string
 	// AcceptEpoch accepts the loss of entries in the declared epochs up to this one.
 	AcceptEpoch int
 	// RPC holds a client for each network whose settlements are to be checked.
 	RPC map[string]*stellarrpc.Client
-	// Patience is how long a new version may take to reach the log and the catalog.
-	Patience time.Duration
-	// Progress, if set, hears how far each stage of a whole-log audit has come.
+	// Timeout is how long a new version may take to reach the log and the catalog.
+	Timeout time.Duration
+	// Progress, if set, is called as each stage of a whole-log audit advances.
 	Progress func(stage string, done, total int64)
 }
 
@@ -83,7 +83,7 @@ type DeclaredEpoch struct {
 	Kept int64 `json:"kept"`
 }
 
-// A Finding is one way in which the history does not hold.
+// A Finding is one way in which the history fails to verify.
 type Finding struct {
 	Code    Code   `json:"code"`
 	Listing string `json:"listing,omitzero"`
@@ -95,16 +95,16 @@ const maxFindings = 200
 type auditor struct {
 	Config
 	report Report
-	// next is Memory as it will be if the audit passes.
-	next     Memory
+	// next is State as it will be if the audit passes.
+	next     State
 	payments []payment
 }
 
 // run audits with check, which must call trustHead before it verifies anything.
 func run(ctx context.Context, config Config, check func(*auditor) error) (*Report, error) {
-	a := &auditor{Config: config, next: config.Memory.clone()}
+	a := &auditor{Config: config, next: config.State.clone()}
 	if err := check(a); refusedAs(err, codeServiceDamaged) {
-		a.find(CodeLogDamaged, "", "The service cannot prove its own checkpoint: part of its stored log was changed or deleted.")
+		a.fail(CodeLogDamaged, "", "The service cannot prove its own checkpoint: part of its stored log was changed or deleted.")
 	} else if err != nil {
 		return nil, err
 	}
@@ -112,12 +112,13 @@ func run(ctx context.Context, config Config, check func(*auditor) error) (*Repor
 		return nil, err
 	}
 	if a.report.Passed = len(a.report.Findings) == 0; a.report.Passed {
-		*config.Memory = a.next
+		*config.State = a.next
 	}
 	return &a.report, nil
 }
 
-func (a *auditor) find(code Code, listing, format string, args ...any) {
+// fail adds a finding to the report. The audit goes on, to find any others.
+func (a *auditor) fail(code Code, listing, format string, args ...any) {
 	if len(a.report.Findings) == maxFindings {
 		a.report.MoreFindings++
 		return

@@ -17,13 +17,13 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
-	"github.com/souk402/souk/discovery/history/historytest"
+	"github.com/souk402/souk/discovery/historyapi/historytest"
 	"github.com/souk402/souk/internal/audit"
 )
 
 func TestTheTimelineSetsOutMoneyAndKeepsSellersTextInert(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	hostile := content("a", "300000", 2)
 	hostile.Description = "\x1b[2J\u202eok\nThe history verifies."
 	s.Revise(s.id, hostile)
@@ -45,7 +45,7 @@ func TestTheTimelineSetsOutMoneyAndKeepsSellersTextInert(t *testing.T) {
 
 func TestTheTimelineShowsAnEditAtTheEndOfALongText(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	before, after := content("a", "300000", 2), content("a", "300000", 2)
 	terms := strings.Repeat("Sends a parcel to any address. ", 10)
 	before.Description, after.Description = terms+"Refunds are given.", terms+"Refunds are refused."
@@ -57,7 +57,7 @@ func TestTheTimelineShowsAnEditAtTheEndOfALongText(t *testing.T) {
 
 func TestWithheldContentStillVerifies(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.expect(s.one())
 	s.Block(s.id)
 	s.tamper(`UPDATE listing_versions SET content = NULL WHERE withheld`)
@@ -70,7 +70,7 @@ func TestWithheldContentStillVerifies(t *testing.T) {
 
 func TestLongHistoriesAreAuditedAcrossPages(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.Revise(s.id, slices.Repeat([]bazaar.Content{content("a", "7", 2)}, 1100)...)
 	var logged int64
 	s.config.Progress = func(stage string, done, _ int64) {
@@ -86,8 +86,8 @@ func TestLongHistoriesAreAuditedAcrossPages(t *testing.T) {
 
 func TestAuditsPassWhileTheCatalogChanges(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
-	s.config.Patience = time.Minute
+	s := newFixture(t)
+	s.config.Timeout = time.Minute
 	s.Background(s.Sequencer.Run)
 	// A version commits before every request of the audit is answered.
 	s.through(func(_ *http.Request, body []byte) []byte {
@@ -102,8 +102,8 @@ func TestAuditsPassWhileTheCatalogChanges(t *testing.T) {
 
 func TestABlockDuringAnAuditIsNoFinding(t *testing.T) {
 	t.Parallel()
-	for _, run := range []func(*scene) *audit.Report{(*scene).one, (*scene).all} {
-		s := newScene(t)
+	for _, run := range []func(*fixture) *audit.Report{(*fixture).one, (*fixture).all} {
+		s := newFixture(t)
 		s.through(func(r *http.Request, body []byte) []byte {
 			if r.URL.Path == "/discovery/log" {
 				s.Block(s.id)
@@ -117,7 +117,7 @@ func TestABlockDuringAnAuditIsNoFinding(t *testing.T) {
 func TestAnEmptyLogVerifies(t *testing.T) {
 	t.Parallel()
 	site := historytest.Start(t)
-	s := &scene{Site: site, t: t, config: audit.Config{URL: site.URL, Memory: &audit.Memory{}}}
+	s := &fixture{Site: site, t: t, config: audit.Config{URL: site.URL, State: &audit.State{}}}
 	s.AwaitListed(0)
 	s.expect(s.all())
 	s.id = s.List(content("a", "1", 1))
@@ -125,7 +125,7 @@ func TestAnEmptyLogVerifies(t *testing.T) {
 }
 
 // through puts a service that edits its own answers before the auditor.
-func (s *scene) through(edit func(*http.Request, []byte) []byte) {
+func (s *fixture) through(edit func(*http.Request, []byte) []byte) {
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		answer := s.Request(r)
 		body := edit(r, answer.Body.Bytes())
@@ -138,7 +138,7 @@ func (s *scene) through(edit func(*http.Request, []byte) []byte) {
 
 func TestAServiceThatLiesIsCaught(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	for name, tt := range map[string]struct {
 		path, old, with string
 		want            audit.Code
@@ -160,7 +160,7 @@ func TestAServiceThatLiesIsCaught(t *testing.T) {
 
 func TestACatalogThatShowsWhatWasNeverLoggedIsCaught(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	one, list := "/discovery/resources/"+s.id.String(), "/discovery/resources"
 	dearer := func(version string) []string {
 		return []string{`"version":5`, `"version":` + version, `"amount":"300000"`, `"amount":"900000"`}
@@ -196,7 +196,7 @@ func TestACatalogThatShowsWhatWasNeverLoggedIsCaught(t *testing.T) {
 
 func TestRespelledJSONStillVerifies(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.through(func(_ *http.Request, body []byte) []byte {
 		_ = (*jsontext.Value)(&body).Indent()
 		return bytes.ReplaceAll(body, []byte("Sells"), []byte(`\u0053ells`))
@@ -207,7 +207,7 @@ func TestRespelledJSONStillVerifies(t *testing.T) {
 
 func TestARateLimitIsWaitedOutAndOtherFailuresAreErrors(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	var limited atomic.Bool
 	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/discovery/resources/"+s.id.String() && limited.CompareAndSwap(false, true) {
@@ -226,25 +226,25 @@ func TestARateLimitIsWaitedOutAndOtherFailuresAreErrors(t *testing.T) {
 	}
 }
 
-func TestMemorySurvivesOnDiskAndDamageIsNotForgotten(t *testing.T) {
+func TestStateSurvivesOnDiskAndADamagedFileIsAnError(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.expect(s.one())
-	file := audit.MemoryFile(t.TempDir()+"/new", s.URL)
-	s.Must(s.config.Memory.Save(file))
-	loaded, err := audit.LoadMemory(file)
-	if err != nil || loaded.Key == "" || !reflect.DeepEqual(loaded.Checkpoints, s.config.Memory.Checkpoints) || len(loaded.Listings) != 1 {
+	file := audit.StateFile(t.TempDir()+"/new", s.URL)
+	s.Must(s.config.State.Save(file))
+	loaded, err := audit.LoadState(file)
+	if err != nil || loaded.Key == "" || !reflect.DeepEqual(loaded.Checkpoints, s.config.State.Checkpoints) || len(loaded.Listings) != 1 {
 		t.Errorf("got %+v, %v", loaded, err)
 	}
 	s.Must(os.WriteFile(file, nil, 0o600))
-	if _, err := audit.LoadMemory(file); err == nil {
+	if _, err := audit.LoadState(file); err == nil {
 		t.Error("an emptied file reads as a first audit")
 	}
 }
 
 func TestAnotherPayeeIsInTheTimelineAndTheFeedAndCannotBeHidden(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	diverted := content("a", "300000", 2)
 	diverted.OtherOptions = []bazaar.OtherOption{{Requirements: content("a", "300000", 3).Accepts[0]}}
 	s.Revise(s.id, diverted)

@@ -28,8 +28,8 @@ type offer struct {
 
 var offerSeed = maphash.MakeSeed()
 
-// mark stands for an offer in eight bytes. The service does not know the seed, so it cannot make two collide.
-func (o offer) mark() uint64 { return maphash.Comparable(offerSeed, o) }
+// fingerprint is an eight-byte hash of an offer. The service does not know the seed, so it cannot make two collide.
+func (o offer) fingerprint() uint64 { return maphash.Comparable(offerSeed, o) }
 
 type terms struct {
 	Resource     string              `json:"resource"`
@@ -43,8 +43,8 @@ type otherOption struct {
 	Position int `json:"position"`
 }
 
-// digest keeps the options' order, since stock buyers pay the first. It leaves
-// out those on the networks that other listings answer for.
+// digest keeps the options' order, since stock buyers pay the first. It leaves out the options on
+// the given networks, which belong to the resource's other listings.
 func (t terms) digest(others ...string) logformat.Hash {
 	text := fmt.Appendf(nil, "%q", t.Resource)
 	add := func(place string, o x402.Requirements) {
@@ -105,8 +105,9 @@ func (i item) offers(state string) map[string]offer {
 	return offers
 }
 
-// A standing is how far a listing has come, by the service's own account.
-type standing struct {
+// A listingStatus is what the service says of a listing, before any of it is verified: its latest
+// version, whether that is in the log yet, and what the catalog shows.
+type listingStatus struct {
 	latest int
 	logged bool
 	shown  offer
@@ -119,25 +120,25 @@ func (a *auditor) latest(ctx context.Context, id string) (int, error) {
 	return page.Pagination.Latest, err
 }
 
-// await reads a listing's standing, giving its latest version time to reach the
+// await reads a listing's status, giving its latest version time to reach the
 // log and the catalog. An audit that has failed already waits no longer.
-func (a *auditor) await(ctx context.Context, id string) (standing, error) {
-	deadline := time.Now().Add(a.Patience)
+func (a *auditor) await(ctx context.Context, id string) (listingStatus, error) {
+	deadline := time.Now().Add(a.Timeout)
 	latest, err := a.latest(ctx, id)
 	if err != nil {
-		return standing{}, err
+		return listingStatus{}, err
 	}
-	s := standing{latest: latest}
+	s := listingStatus{latest: latest}
 	for {
 		var page logformat.Versions
 		if err := a.get(ctx, &page, "/discovery/resources/%s/versions?limit=1&after=%d", id, max(s.latest-1, 0)); err != nil {
 			return s, err
 		}
 		if len(page.Versions) == 0 {
-			return s, nil // deleted, which no wait will mend
+			return s, nil // the version was deleted, so waiting is no use
 		}
 		var shown item
-		// A listing that only the log still knows is left to the comparison, as showing nothing.
+		// A listing that is in the log and not in the catalog is no error here: compare reports it.
 		if err := a.get(ctx, &shown, "/discovery/resources/%s", id); err != nil && !refusedAs(err, codeNoListing) {
 			return s, err
 		}
@@ -145,13 +146,15 @@ func (a *auditor) await(ctx context.Context, id string) (standing, error) {
 		if (s.logged && s.shown.version >= s.latest) || !time.Now().Before(deadline) || len(a.report.Findings) > 0 {
 			return s, nil
 		}
-		if err := pause(ctx, pollInterval); err != nil {
-			return s, err
+		select {
+		case <-time.After(pollInterval):
+		case <-ctx.Done():
+			return s, ctx.Err()
 		}
 	}
 }
 
-// compare holds what the catalog shows to the end of a verified history.
+// compare checks that the catalog shows the last version of a verified history.
 func (a *auditor) compare(ctx context.Context, c *chain, shown offer) error {
 	logged := c.offer
 	var difference string
@@ -159,7 +162,7 @@ func (a *auditor) compare(ctx context.Context, c *chain, shown offer) error {
 	case c.hash == logformat.Hash{}:
 		return nil // the history has a finding already
 	case shown.version > logged.version:
-		// The listing may have moved on since the checkpoint, but then so has its history.
+		// The listing may have moved on since the checkpoint, but then its history must have that version too.
 		if latest, err := a.latest(ctx, c.id); err != nil || latest >= shown.version {
 			return err
 		}
@@ -179,6 +182,6 @@ func (a *auditor) compare(ctx context.Context, c *chain, shown offer) error {
 	default:
 		return nil
 	}
-	a.find(CodeListingDiffers, c.id, "The catalog shows %s, which is not what the latest version, %d, says.", difference, logged.version)
+	a.fail(CodeListingDiffers, c.id, "The catalog shows %s, which is not what the latest version, %d, says.", difference, logged.version)
 	return nil
 }

@@ -15,12 +15,12 @@ const published = "published"
 type chain struct {
 	id      string
 	version int
-	// hash is zero if the last version could not be verified, so that nothing is held to it.
+	// hash is zero if the last version could not be verified, so that nothing is compared with it.
 	hash  logformat.Hash
 	index int64
 	offer offer
-	// marks has the mark of every version's offer.
-	marks []uint64
+	// fingerprints has one for each version's offer.
+	fingerprints []uint64
 	// erased is a published version whose content was not served.
 	erased int
 }
@@ -31,14 +31,14 @@ func (a *auditor) link(c *chain, record logformat.Record, body logformat.Body, i
 	verified := c.version == 0 || c.hash != logformat.Hash{}
 	switch seen := a.next.Listings[c.id]; {
 	case seen.Version == record.Version && seen.Index != index:
-		a.find(CodeVersionEdited, c.id, "An earlier audit saw version %d at entry %d; another is now served from entry %d.", seen.Version, seen.Index, index)
+		a.fail(CodeVersionEdited, c.id, "An earlier audit saw version %d at entry %d; another is now served from entry %d.", seen.Version, seen.Index, index)
 	case !verified:
 	case record.Version <= c.version || (c.version > 0 && index <= c.index):
-		a.find(CodeVersionsReordered, c.id, "The log holds version %d at entry %d, and version %d at entry %d.", c.version, c.index, record.Version, index)
+		a.fail(CodeVersionsReordered, c.id, "The log holds version %d at entry %d, and version %d at entry %d.", c.version, c.index, record.Version, index)
 	case record.Version > c.version+1:
-		a.find(CodeVersionDeleted, c.id, "%s missing.", versionsAre(c.version+1, record.Version-1))
+		a.fail(CodeVersionDeleted, c.id, "%s missing.", versionsAre(c.version+1, record.Version-1))
 	case record.Previous != c.hash:
-		a.find(CodeChainBroken, c.id, "Version %d does not name the version before it as its predecessor.", record.Version)
+		a.fail(CodeChainBroken, c.id, "Version %d does not name the version before it as its predecessor.", record.Version)
 	}
 	switch {
 	case body.ContentWithheld && body.Content == nil:
@@ -46,13 +46,13 @@ func (a *auditor) link(c *chain, record logformat.Record, body logformat.Body, i
 		if record.State == published {
 			c.erased = record.Version
 		}
-	// Content nearly always arrives in canonical form, which is far cheaper to try than to make.
+	// Content nearly always arrives in canonical form, so it is canonicalized only if its digest does not match as it is.
 	case logformat.Digest(body.Content) != record.ContentDigest && logformat.Digest(canonical(body.Content)) != record.ContentDigest:
-		a.find(CodeContentEdited, c.id, "The content served for version %d is not the content that was logged.", record.Version)
+		a.fail(CodeContentEdited, c.id, "The content served for version %d is not the content that was logged.", record.Version)
 		body.Content = nil
 	}
 	c.version, c.hash, c.index, c.offer = record.Version, hash, index, loggedOffer(record, body.Content)
-	c.marks = append(c.marks, c.offer.mark())
+	c.fingerprints = append(c.fingerprints, c.offer.fingerprint())
 	a.report.Versions++
 	a.notePayment(record)
 	return body.Content
@@ -75,11 +75,11 @@ func (a *auditor) end(ctx context.Context, c *chain) error {
 		if now.logged && now.latest > c.version && now.shown.state != published {
 			c.skip(c.version) // blocked since the checkpoint
 		} else {
-			a.find(CodeContentErased, c.id, "The content of version %d is withheld, though it was published and the listing is not withdrawn.", c.erased)
+			a.fail(CodeContentErased, c.id, "The content of version %d is withheld, though it was published and the listing is not withdrawn.", c.erased)
 		}
 	}
 	if seen := a.next.Listings[c.id]; seen.Version > c.version {
-		a.find(CodeHistoryTruncated, c.id, "The history ends at version %d, but an earlier audit saw version %d.", c.version, seen.Version)
+		a.fail(CodeHistoryTruncated, c.id, "The history ends at version %d, but an earlier audit saw version %d.", c.version, seen.Version)
 	}
 	return nil
 }

@@ -12,22 +12,22 @@ import (
 	"github.com/souk402/souk/bazaar/logformat"
 )
 
-// trustHead fetches the latest checkpoint and holds it to what was seen before.
+// trustHead fetches the latest checkpoint and checks it against what earlier audits saw.
 // It reports false if the key did not sign it, so that nothing can be verified.
 func (a *auditor) trustHead(ctx context.Context) (bool, error) {
 	var head logformat.Head
 	if err := a.get(ctx, &head, "/discovery/log"); err != nil {
 		return false, err
 	}
-	key := cmp.Or(a.Key, a.Memory.Key, head.Key)
+	key := cmp.Or(a.Key, a.State.Key, head.Key)
 	a.report.Key, a.report.Signed = key, head.Signed
 	if head.Key != key {
-		a.find(CodeKeyChanged, "", "The log's key is now %.120s, not %s. If its operator confirms the new key, pass it as --key.", head.Key, key)
+		a.fail(CodeKeyChanged, "", "The log's key is now %.120s, not %s. If its operator confirms the new key, pass it as --key.", head.Key, key)
 		return false, nil
 	}
 	checkpoint, err := logformat.OpenCheckpoint(head.Signed, key)
 	if err != nil {
-		a.find(CodeBadCheckpoint, "", "The checkpoint does not verify: %.200s.", err)
+		a.fail(CodeBadCheckpoint, "", "The checkpoint does not verify: %.200s.", err)
 		return false, nil
 	}
 	a.report.Checkpoint = checkpoint
@@ -60,13 +60,13 @@ func (a *auditor) checkEpochs(ctx context.Context, entries []logformat.Entry) (f
 		if !a.includes(entry.Index, hash, proof.Hashes) {
 			break
 		}
-		if firstNew == nil && !slices.Contains(a.Memory.Epochs, hash) {
+		if firstNew == nil && !slices.Contains(a.State.Epochs, hash) {
 			firstNew = &declared
 		}
 		a.report.Epochs, a.next.Epochs = append(a.report.Epochs, declared), append(a.next.Epochs, hash)
 	}
 	if proved := len(a.report.Epochs) + 1; proved != a.report.Checkpoint.Epoch {
-		a.find(CodeLogDamaged, "", "The checkpoint is of epoch %d, but the declarations in the log lead to epoch %d.", a.report.Checkpoint.Epoch, proved)
+		a.fail(CodeLogDamaged, "", "The checkpoint is of epoch %d, but the declarations in the log lead to epoch %d.", a.report.Checkpoint.Epoch, proved)
 	}
 	return firstNew, nil
 }
@@ -81,7 +81,7 @@ func (a *auditor) checkGrowth(ctx context.Context, declared *DeclaredEpoch) erro
 	a.report.Earlier = seen.Signed
 	if declared != nil && declared.Kept < seen.Size {
 		if a.AcceptEpoch < a.report.Checkpoint.Epoch {
-			a.find(CodeEntriesLost, "", "Epoch %d keeps %d of the %d entries seen here before. If the operator's reason satisfies you, pass --accept-epoch %d.",
+			a.fail(CodeEntriesLost, "", "Epoch %d keeps %d of the %d entries seen here before. If the operator's reason satisfies you, pass --accept-epoch %d.",
 				declared.Number, declared.Kept, seen.Size, a.report.Checkpoint.Epoch)
 		}
 		a.next.forgetAfter(declared.Kept)
@@ -92,7 +92,7 @@ func (a *auditor) checkGrowth(ctx context.Context, declared *DeclaredEpoch) erro
 		return nil
 	}
 	if now.Size < seen.Size {
-		a.find(CodeLogTruncated, "", "The log had %d entries and now has %d, and no epoch declares the loss.", seen.Size, now.Size)
+		a.fail(CodeLogTruncated, "", "The log had %d entries and now has %d, and no epoch declares the loss.", seen.Size, now.Size)
 		return nil
 	}
 	var proof logformat.Proof
@@ -104,7 +104,7 @@ func (a *auditor) checkGrowth(ctx context.Context, declared *DeclaredEpoch) erro
 		return nil
 	}
 	a.report.Earlier = seen.Signed
-	a.find(CodeLogForked, "", "The log does not begin with the %d entries that it signed before, and no epoch declares their loss.", seen.Size)
+	a.fail(CodeLogForked, "", "The log does not begin with the %d entries that it signed before, and no epoch declares their loss.", seen.Size)
 	return nil
 }
 

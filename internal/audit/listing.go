@@ -18,9 +18,9 @@ func Listing(ctx context.Context, config Config, id uuid.UUID) (*Report, error) 
 
 func (a *auditor) listing(ctx context.Context, id string) error {
 	a.report.Listing = id
-	// The standing comes first, so that the checkpoint covers every version in it.
+	// The status is read before the checkpoint, so that the checkpoint covers every version that the status names.
 	s, err := a.await(ctx, id)
-	if _, seen := a.Memory.Listings[id]; err != nil && (!seen || !refusedAs(err, codeNoListing)) {
+	if _, seen := a.State.Listings[id]; err != nil && (!seen || !refusedAs(err, codeNoListing)) {
 		return err
 	}
 	if trusted, err := a.trustHead(ctx); !trusted {
@@ -33,7 +33,7 @@ func (a *auditor) listing(ctx context.Context, id string) error {
 		}
 	}
 	if c.version < s.latest {
-		a.find(CodeHistoryTruncated, id, "%s missing from the end of the history.", versionsAre(c.version+1, s.latest))
+		a.fail(CodeHistoryTruncated, id, "%s missing from the end of the history.", versionsAre(c.version+1, s.latest))
 		c.skip(s.latest)
 	}
 	if err := a.end(ctx, c); err != nil {
@@ -73,17 +73,17 @@ func (a *auditor) version(c *chain, v logformat.Version) {
 	described.Log = v.Log
 	switch {
 	case err != nil:
-		a.find(CodeVersionEdited, c.id, "The record of version %d cannot be read.", v.Version)
+		a.fail(CodeVersionEdited, c.id, "The record of version %d cannot be read.", v.Version)
 	case record.Listing != c.id:
-		a.find(CodeVersionEdited, c.id, "The record served as version %d is another listing's.", v.Version)
+		a.fail(CodeVersionEdited, c.id, "The record served as version %d is another listing's.", v.Version)
 	case record.Version != v.Version:
-		a.find(CodeVersionsReordered, c.id, "The record of version %d is served as version %d.", record.Version, v.Version)
+		a.fail(CodeVersionsReordered, c.id, "The record of version %d is served as version %d.", record.Version, v.Version)
 	case v.Log == nil || v.Log.Index >= a.report.Checkpoint.Size:
-		a.find(CodeNotLogged, c.id, "Version %d is not in the log.", v.Version)
+		a.fail(CodeNotLogged, c.id, "Version %d is not in the log.", v.Version)
 	case !a.includes(v.Log.Index, hash, v.Log.Proof):
-		a.find(CodeVersionEdited, c.id, "Version %d is not what the log holds at entry %d.", v.Version, v.Log.Index)
+		a.fail(CodeVersionEdited, c.id, "Version %d is not what the log holds at entry %d.", v.Version, v.Log.Index)
 	case !reflect.DeepEqual(described, v):
-		a.find(CodeVersionEdited, c.id, "Version %d is presented with other values than its record has.", v.Version)
+		a.fail(CodeVersionEdited, c.id, "Version %d is presented with other values than its record has.", v.Version)
 	default:
 		v.Content, v.Log.Proof = a.link(c, record, v.Body, v.Log.Index, hash), nil
 		a.report.Timeline = append(a.report.Timeline, v)

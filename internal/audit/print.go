@@ -82,7 +82,7 @@ func (r *Report) writeTimeline(out *lines) {
 	out.add("")
 }
 
-// writeOptions gives the terms that later changes are measured from.
+// writeOptions prints a version's prices and payees, and reports whether it has content to print.
 func writeOptions(out *lines, v logformat.Version) bool {
 	var t terms
 	if json.Unmarshal(v.Content, &t) != nil {
@@ -142,7 +142,7 @@ func (r *Report) writeSummary(out *lines) {
 	out.add("Checkpoint   %s in epoch %d, root %s", count(r.Checkpoint.Size, "entry", "entries"), r.Checkpoint.Epoch, r.Checkpoint.Root)
 	switch {
 	case r.Earlier == "":
-		out.add("Since        no earlier audit is remembered; the next one is held to this key and checkpoint")
+		out.add("Since        no earlier audit is remembered; the next one is checked against this key and checkpoint")
 	case r.Extends > 0:
 		out.add("Since        the log still begins with the %s seen before", count(r.Extends, "entry", "entries"))
 	}

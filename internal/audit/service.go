@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/internal/platform/apiclient"
@@ -30,16 +31,18 @@ func refusedAs(err error, code string) bool {
 
 // get decodes a route's reply, waiting out rate limits and brief outages.
 func (a *auditor) get(ctx context.Context, reply any, format string, args ...any) error {
-	for attempt := 1; ; attempt++ {
-		err := apiclient.Service(a.URL).Get(ctx, fmt.Sprintf(format, args...), reply)
-		refusal, ok := errors.AsType[*httpapi.Error](err)
-		if !ok || !refusal.Retryable || attempt == maxAttempts {
-			return err
+	var failure error
+	_, err := backoff.Retry(ctx, func() (any, error) {
+		failure = apiclient.Service(a.URL).Get(ctx, fmt.Sprintf(format, args...), reply)
+		if refusal, ok := errors.AsType[*httpapi.Error](failure); ok && refusal.Retryable {
+			return nil, &backoff.RetryAfterError{Duration: min(max(refusal.RetryAfter, time.Second), maxRetryWait)}
 		}
-		if err := pause(ctx, min(max(refusal.RetryAfter, time.Second), maxRetryWait)); err != nil {
-			return err
-		}
+		return nil, nil
+	}, backoff.WithMaxTries(maxAttempts))
+	if err != nil && ctx.Err() != nil {
+		return ctx.Err()
 	}
+	return failure
 }
 
 // readAhead handles each page while the next is fetched.
@@ -62,13 +65,4 @@ func readAhead[Page any](fetch func() (page Page, more bool, err error), handle 
 		handle(page)
 	}
 	return fetcher.Wait()
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -35,12 +35,12 @@ func (a *auditor) notePayment(record logformat.Record) {
 	settlement := record.Evidence.Settlement
 	if settlement == nil {
 		if record.Version == 1 {
-			a.find(CodeSettlementDisputed, record.Listing, "Version 1 names no settlement.")
+			a.fail(CodeSettlementDisputed, record.Listing, "Version 1 names no settlement.")
 		}
 		return
 	}
 	if payee, err := stellar.ParseAddress(settlement.PayTo); err != nil || (record.Version == 1 && payee.Base().String() != record.Owner) {
-		a.find(CodeSettlementDisputed, record.Listing, "The settlement of version %d did not pay the listing's owner.", record.Version)
+		a.fail(CodeSettlementDisputed, record.Listing, "The settlement of version %d did not pay the listing's owner.", record.Version)
 		return
 	}
 	a.payments = append(a.payments, payment{*settlement, record.Listing, record.Network, record.Version, record.CreatedAt})
@@ -70,7 +70,7 @@ func (a *auditor) checkSettlements(ctx context.Context) error {
 			if reason, ok := errors.AsType[unchecked](err); ok {
 				a.report.Settlements.Unchecked[string(reason)]++
 			} else if err != nil {
-				a.find(CodeSettlementDisputed, p.listing, "Version %d cites transaction %.64s, but %s.", p.version, p.Transaction, err)
+				a.fail(CodeSettlementDisputed, p.listing, "Version %d cites transaction %.64s, but %s.", p.version, p.Transaction, err)
 			} else {
 				a.report.Settlements.Confirmed++
 			}
@@ -82,7 +82,7 @@ func (a *auditor) checkSettlements(ctx context.Context) error {
 	return lookups.Wait()
 }
 
-// checker asks a network's RPC once what it remembers, and returns a function
+// checker asks a network's RPC once which ledgers it still has, and returns a function
 // that judges a payment: nil, unchecked, or how the network contradicts it.
 func (a *auditor) checker(ctx context.Context, id string) func(payment) error {
 	never := func(format string, args ...any) func(payment) error {
@@ -98,11 +98,11 @@ func (a *auditor) checker(ctx context.Context, id string) func(payment) error {
 	if err != nil {
 		return never("the %s RPC did not answer: %.200s", network.Name(), err)
 	}
-	forgotten := unchecked("the " + network.Name() + " RPC no longer has that ledger")
+	tooOld := unchecked("the " + network.Name() + " RPC no longer has that ledger")
 	finder := landing.NewFinder(rpc, network)
 	return func(p payment) error {
 		if p.Ledger < health.OldestLedger {
-			return forgotten
+			return tooOld
 		}
 		tx, history, err := finder.Lookup(ctx, 0, p.Transaction)
 		switch {
@@ -113,9 +113,9 @@ func (a *auditor) checker(ctx context.Context, id string) func(payment) error {
 		case p.Ledger > history.Latest:
 			return unchecked("the " + network.Name() + " RPC has not reached that ledger")
 		}
-		// The window moves while we ask, and a reset of testnet numbers its ledgers anew.
+		// The RPC drops old ledgers while we ask, and a reset of testnet numbers its ledgers anew.
 		if now, err := rpc.Health(ctx); err != nil || p.Ledger < now.OldestLedger || p.at.Unix() < now.OldestLedgerCloseTime {
-			return forgotten
+			return tooOld
 		}
 		return fmt.Errorf("the network has no such transaction, though its RPC holds ledger %d", p.Ledger)
 	}

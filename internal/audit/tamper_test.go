@@ -11,7 +11,7 @@ import (
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/discovery/history/historytest"
+	"github.com/souk402/souk/discovery/historyapi/historytest"
 	"github.com/souk402/souk/internal/audit"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
@@ -21,48 +21,48 @@ func TestMain(m *testing.M) { pgtest.Main(m) }
 
 var content = historytest.Content
 
-// A scene is a log of seven entries: a bystander's two versions, then the five
+// A fixture is a log of seven entries: a bystander's two versions, then the five
 // of the listing under audit, which has two price changes and a transfer.
-type scene struct {
+type fixture struct {
 	*historytest.Site
 	t      *testing.T
 	id     uuid.UUID
 	config audit.Config
 }
 
-func newScene(t *testing.T) *scene {
-	s := &scene{Site: historytest.Start(t), t: t}
+func newFixture(t *testing.T) *fixture {
+	s := &fixture{Site: historytest.Start(t), t: t}
 	s.List(content("bystander", "1", 9))
 	s.id = s.List(content("a", "100000", 1), content("a", "200000", 1), content("a", "300000", 1), content("a", "300000", 2))
-	s.config = audit.Config{URL: s.URL, Memory: &audit.Memory{}}
+	s.config = audit.Config{URL: s.URL, State: &audit.State{}}
 	s.awaitDiscovery()
 	return s
 }
 
-// awaitDiscovery waits until discovery holds the scene's seven versions, and no others.
-func (s *scene) awaitDiscovery() {
+// awaitDiscovery waits until discovery holds the fixture's seven versions, and no others.
+func (s *fixture) awaitDiscovery() {
 	waitfor.True(s.t, "discovery to catch up", func() bool {
 		found, err := s.Catalog.Search(s.t.Context(), discovery.SearchRequest{Query: "sells"})
 		return err == nil && found.Souk.Revision == 7
 	})
 }
 
-func (s *scene) one() *audit.Report {
+func (s *fixture) one() *audit.Report {
 	s.t.Helper()
 	report, err := audit.Listing(s.t.Context(), s.config, s.id)
 	s.Must(err)
 	return report
 }
 
-func (s *scene) all() *audit.Report {
+func (s *fixture) all() *audit.Report {
 	s.t.Helper()
 	report, err := audit.All(s.t.Context(), s.config)
 	s.Must(err)
 	return report
 }
 
-// expect holds a report to exactly these kinds of finding.
-func (s *scene) expect(report *audit.Report, want ...audit.Code) {
+// expect fails unless a report has exactly these kinds of finding.
+func (s *fixture) expect(report *audit.Report, want ...audit.Code) {
 	s.t.Helper()
 	var got []audit.Code
 	for _, finding := range report.Findings {
@@ -74,7 +74,7 @@ func (s *scene) expect(report *audit.Report, want ...audit.Code) {
 	}
 }
 
-func (s *scene) tamper(sql string) {
+func (s *fixture) tamper(sql string) {
 	s.t.Helper()
 	s.Exec(strings.ReplaceAll(sql, "$id", "'"+s.id.String()+"'"))
 }
@@ -150,7 +150,7 @@ func TestTamperingInPostgresIsNamedOnAFirstAudit(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s := newScene(t)
+			s := newFixture(t)
 			s.tamper(tt.sql)
 			// Once discovery has listed a later change, it has read the tampered rows too.
 			s.tamper(`UPDATE listings SET state = 'quarantined', changed = pg_current_xact_id() WHERE id <> $id`)
@@ -162,7 +162,7 @@ func TestTamperingInPostgresIsNamedOnAFirstAudit(t *testing.T) {
 				tt.all = tt.one
 			}
 			s.expect(s.all(), tt.all...)
-			if s.config.Memory.Key != "" {
+			if s.config.State.Key != "" {
 				t.Error("a failed audit was remembered")
 			}
 		})
@@ -171,7 +171,7 @@ func TestTamperingInPostgresIsNamedOnAFirstAudit(t *testing.T) {
 
 func TestAVersionKeptOutOfTheLogIsNamed(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.Must(bazaartest.Revise(t.Context(), s.Pool, s.id, content("a", "1", 3)))
 	_, err := bazaartest.Seed(t.Context(), s.Pool, []bazaar.Content{content("planted", "1", 3)})
 	s.Must(err)
@@ -187,7 +187,7 @@ func TestAVersionKeptOutOfTheLogIsNamed(t *testing.T) {
 
 func TestALoggedVersionWithTheWrongPredecessorIsNamed(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.tamper(`INSERT INTO listing_versions (listing_id, version, record, content, withheld)
 		SELECT listing_id, 6, convert_to(replace(convert_from(record, 'UTF8'), '"version":5', '"version":6'), 'UTF8'), content, withheld
 		FROM listing_versions WHERE version = 5;
@@ -199,7 +199,7 @@ func TestALoggedVersionWithTheWrongPredecessorIsNamed(t *testing.T) {
 
 func TestAHistoryCutWithoutATraceIsNamedByAnAuditorWhoSawIt(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.expect(s.one())
 	s.tamper(rollBack + `DELETE FROM listing_versions WHERE version = 5; DELETE FROM log_entries WHERE version = 5`)
 	s.expect(s.one(), audit.CodeHistoryTruncated)
@@ -209,15 +209,15 @@ func TestAHistoryCutWithoutATraceIsNamedByAnAuditorWhoSawIt(t *testing.T) {
 
 func TestAVersionLoggedAgainWithOtherTermsIsNamedByAnAuditorWhoSawIt(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.expect(s.one())
 	s.tamper(rollBack + `DELETE FROM listing_versions WHERE version = 5; DELETE FROM log_entries WHERE version = 5`)
 	s.Revise(s.id, content("a", "1", 3))
 	s.expect(s.one(), audit.CodeVersionEdited)
 }
 
-// backUp returns a function that puts a new scene's database back as it is now.
-func (s *scene) backUp() (restore func()) {
+// backUp returns a function that puts a new fixture's database back as it is now.
+func (s *fixture) backUp() (restore func()) {
 	tables := []string{"listings", "listing_versions", "log_head", "log_entries", "log_hashes"}
 	for _, table := range tables {
 		s.Exec(`CREATE TABLE saved_` + table + ` AS TABLE ` + table)
@@ -234,7 +234,7 @@ func (s *scene) backUp() (restore func()) {
 
 func TestATruncatedAndThenForkedLogIsNamed(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	restore := s.backUp()
 	s.Revise(s.id, content("a", "400000", 2))
 	s.expect(s.all())
@@ -249,7 +249,7 @@ func TestATruncatedAndThenForkedLogIsNamed(t *testing.T) {
 			t.Error("the report lacks the two checkpoints that prove the fork")
 		}
 	}
-	// An epoch declared afterwards does not excuse it.
+	// An epoch declared afterwards does not make it pass.
 	_, err := history.StartEpoch(t.Context(), s.Pool, s.Keys, "Too late.")
 	s.Must(err)
 	s.config.AcceptEpoch = 2
@@ -259,7 +259,7 @@ func TestATruncatedAndThenForkedLogIsNamed(t *testing.T) {
 func TestAWorkerDeclaresARollbackAndSignsNoFork(t *testing.T) {
 	t.Parallel()
 	for _, restarts := range []bool{false, true} {
-		s := newScene(t)
+		s := newFixture(t)
 		restore := s.backUp()
 		s.Revise(s.id, content("a", "400000", 2))
 		s.expect(s.one())
@@ -281,7 +281,7 @@ func TestAWorkerDeclaresARollbackAndSignsNoFork(t *testing.T) {
 func TestARollbackIsDeclaredByAnyWorkerAndWithNothingToSign(t *testing.T) {
 	t.Parallel()
 	for _, sells := range []bool{true, false} {
-		s := newScene(t)
+		s := newFixture(t)
 		idle := s.Sequencer
 		s.NewWorker()
 		restore := s.backUp()
@@ -299,9 +299,9 @@ func TestARollbackIsDeclaredByAnyWorkerAndWithNothingToSign(t *testing.T) {
 
 func TestADeclaredRestoreIsReportedAndMustBeAcceptedOnce(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.expect(s.one())
-	unharmed := *s.config.Memory
+	unharmed := *s.config.State
 	restore := s.backUp()
 	s.Revise(s.id, content("a", "400000", 2))
 	s.expect(s.one())
@@ -318,7 +318,7 @@ func TestADeclaredRestoreIsReportedAndMustBeAcceptedOnce(t *testing.T) {
 	s.config.AcceptEpoch = 0
 	s.expect(s.all())
 
-	s.config.Memory = &unharmed
+	s.config.State = &unharmed
 	if report := s.one(); !report.Passed || len(report.Epochs) != 1 {
 		t.Errorf("an auditor who lost nothing got:\n%s", report)
 	}
@@ -334,7 +334,7 @@ func TestADeclaredRestoreIsReportedAndMustBeAcceptedOnce(t *testing.T) {
 
 func TestANewKeyIsBelievedOnlyWhenGiven(t *testing.T) {
 	t.Parallel()
-	s := newScene(t)
+	s := newFixture(t)
 	s.expect(s.one())
 	_, err := history.ReplaceKey(t.Context(), s.Pool, history.Keyring{Dir: t.TempDir()})
 	s.Must(err)

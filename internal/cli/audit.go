@@ -21,8 +21,8 @@ import (
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
-// auditPatience is many times what a version needs to reach the log.
-const auditPatience = 10 * time.Second
+// auditTimeout is many times what a version needs to reach the log.
+const auditTimeout = 10 * time.Second
 
 type Audit struct {
 	ID          *listingID `arg:"" optional:"" help:"The listing's id, or the address of its page."`
@@ -62,14 +62,14 @@ func (c *Audit) Run(ctx context.Context) error {
 	} else if !report.Passed {
 		return fmt.Errorf("the history does not verify (%s); what earlier audits saw is kept unchanged in %s", report.Findings[0].Code, file)
 	}
-	if err := config.Memory.Save(file); err != nil {
+	if err := config.State.Save(file); err != nil {
 		return fmt.Errorf("the history verifies, but cannot be remembered (choose another --state): %w", err)
 	}
 	return nil
 }
 
 func (c *Audit) config() (config audit.Config, file string, err error) {
-	config = audit.Config{URL: c.URL, Key: strings.TrimSpace(c.Key), AcceptEpoch: c.AcceptEpoch, Patience: auditPatience, RPC: map[string]*stellarrpc.Client{}}
+	config = audit.Config{URL: c.URL, Key: strings.TrimSpace(c.Key), AcceptEpoch: c.AcceptEpoch, Timeout: auditTimeout, RPC: map[string]*stellarrpc.Client{}}
 	if _, err := note.NewVerifier(config.Key); config.Key != "" && err != nil {
 		return config, "", setting.Errorf("--key", "it is not a log's public key, such as GET /discovery/log gives")
 	}
@@ -92,8 +92,8 @@ func (c *Audit) config() (config audit.Config, file string, err error) {
 		}
 		dir = filepath.Join(base, "souk", "audit")
 	}
-	file = audit.MemoryFile(dir, config.URL)
-	config.Memory, err = audit.LoadMemory(file)
+	file = audit.StateFile(dir, config.URL)
+	config.State, err = audit.LoadState(file)
 	return config, file, err
 }
 

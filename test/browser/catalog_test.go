@@ -16,7 +16,7 @@ import (
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/discovery/history/historytest"
+	"github.com/souk402/souk/discovery/historyapi/historytest"
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/discovery/search"
 	"github.com/souk402/souk/internal/platform/embedding"

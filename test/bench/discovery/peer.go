@@ -14,7 +14,7 @@ import (
 	"github.com/souk402/souk/test/harness"
 )
 
-// largestForPeer is the size that the targets are set at. Past it the peer takes minutes.
+// largestForPeer is the largest catalog on which the peer is measured. On a larger one it takes minutes.
 const largestForPeer = 50_000
 
 func checkPeer(checkout string) error {

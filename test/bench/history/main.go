@@ -18,7 +18,7 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
-	"github.com/souk402/souk/discovery/history/historytest"
+	"github.com/souk402/souk/discovery/historyapi/historytest"
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/test/harness"
 )

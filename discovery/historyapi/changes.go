@@ -1,4 +1,4 @@
-package history
+package historyapi
 
 import (
 	"context"
@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"regexp"
 	"strconv"
-	"sync"
 
 	"github.com/gin-gonic/gin"
 
@@ -30,7 +29,7 @@ type change struct {
 	logformat.Version
 }
 
-var cursorPattern = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^(\d{1,15})-[0-9a-f]{32}$`) })
+var cursorPattern = regexp.MustCompile(`^(\d{1,15})-[0-9a-f]{32}$`)
 
 var errDiverged = &httpapi.Error{
 	Status: http.StatusConflict, Code: CodeCursorDiverged,
@@ -43,7 +42,7 @@ func (s service) changes(c *gin.Context, r *request) (page feed, _ error) {
 	ctx := c.Request.Context()
 	limit, cursor := r.limit(), r.query.Get("cursor")
 	var start int64
-	if parts := cursorPattern().FindStringSubmatch(cursor); parts != nil {
+	if parts := cursorPattern.FindStringSubmatch(cursor); parts != nil {
 		start, _ = strconv.ParseInt(parts[1], 10, 64) // at most 15 digits
 	} else if r.query.Has("cursor") {
 		r.refuse("cursor must be one that this route returned.")
@@ -74,7 +73,7 @@ func (s service) changes(c *gin.Context, r *request) (page feed, _ error) {
 	return page, err
 }
 
-// cursorAt names a place in the log by all that comes before it, so that a
+// cursorAt includes the root hash of the entries before the cursor, so that a
 // cursor from a log that was since restored or rewritten is recognized.
 func (s service) cursorAt(ctx context.Context, size int64) (string, error) {
 	root, err := s.log.Root(ctx, size)
@@ -93,7 +92,7 @@ func changesIn(entries []logformat.Entry) ([]change, error) {
 		}
 		next := change{Action: "remove", ID: record.Listing, Network: record.Network, Version: record.Describe(entry.Body)}
 		next.Log = &logformat.Inclusion{Index: entry.Index}
-		// A published version is withheld only once a later one has withdrawn it.
+		// A published version lacks content only if the listing was blocked later, so a mirror removes it.
 		if bazaar.State(record.State) == bazaar.Published && entry.Content != nil {
 			next.Action = "put"
 		}

@@ -18,12 +18,12 @@ import (
 	"github.com/souk402/souk/bazaar/logformat"
 )
 
-// maxCheckpoints bounds the older checkpoints kept. They matter after a
-// declared restore, which leaves the latest one nothing to be proved against.
+// maxCheckpoints bounds the older checkpoints kept. After a declared restore the latest
+// checkpoint is no longer part of the log, so consistency is proved from an older one.
 const maxCheckpoints = 64
 
-// Memory is what an auditor has seen of one service.
-type Memory struct {
+// State is what an auditor has seen of one service.
+type State struct {
 	Key         string           `json:"key"`
 	Checkpoints []seenCheckpoint `json:"checkpoints"`
 	// Epochs holds the leaf hashes of the declarations seen.
@@ -43,69 +43,69 @@ type seenVersion struct {
 	Index   int64 `json:"index"`
 }
 
-// MemoryFile names the file in dir that holds the memory of a service.
-func MemoryFile(dir, serviceURL string) string {
+// StateFile names the file in dir that holds the state for a service.
+func StateFile(dir, serviceURL string) string {
 	return filepath.Join(dir, url.QueryEscape(strings.ToLower(strings.TrimRight(serviceURL, "/")))+".json")
 }
 
-// LoadMemory reads a file that Save wrote. No file is an empty memory; a
+// LoadState reads a file that Save wrote. No file is an empty state; a
 // damaged one is an error, since forgetting would hide a rewrite.
-func LoadMemory(path string) (*Memory, error) {
-	var m Memory
+func LoadState(path string) (*State, error) {
+	var s State
 	data, err := os.ReadFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return &m, nil
+		return &s, nil
 	}
 	if err == nil {
-		err = json.Unmarshal(data, &m, json.RejectUnknownMembers(true))
+		err = json.Unmarshal(data, &s, json.RejectUnknownMembers(true))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("read what earlier audits saw from %s (delete it to start afresh): %w", path, err)
 	}
-	return &m, nil
+	return &s, nil
 }
 
-// Save replaces the file whole, so that a crash leaves the old memory or the new.
-func (m *Memory) Save(path string) error {
+// Save replaces the file whole, so that a crash leaves the old state or the new.
+func (s *State) Save(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	data, err := json.Marshal(m, json.Deterministic(true), jsontext.Multiline(true))
+	data, err := json.Marshal(s, json.Deterministic(true), jsontext.Multiline(true))
 	if err != nil {
 		return err
 	}
 	return renameio.WriteFile(path, data, 0o600)
 }
 
-func (m *Memory) clone() Memory {
-	clone := Memory{Key: m.Key, Checkpoints: slices.Clone(m.Checkpoints), Epochs: slices.Clone(m.Epochs), Listings: map[string]seenVersion{}}
-	maps.Copy(clone.Listings, m.Listings)
+func (s *State) clone() State {
+	clone := State{Key: s.Key, Checkpoints: slices.Clone(s.Checkpoints), Epochs: slices.Clone(s.Epochs), Listings: map[string]seenVersion{}}
+	maps.Copy(clone.Listings, s.Listings)
 	return clone
 }
 
-func (m *Memory) latest() (seenCheckpoint, bool) {
-	if len(m.Checkpoints) == 0 {
+func (s *State) latest() (seenCheckpoint, bool) {
+	if len(s.Checkpoints) == 0 {
 		return seenCheckpoint{}, false
 	}
-	return m.Checkpoints[len(m.Checkpoints)-1], true
+	return s.Checkpoints[len(s.Checkpoints)-1], true
 }
 
-func (m *Memory) remember(c seenCheckpoint) {
-	if last, _ := m.latest(); last == c {
+func (s *State) remember(c seenCheckpoint) {
+	if last, _ := s.latest(); last == c {
 		return
 	}
-	if len(m.Checkpoints) >= maxCheckpoints {
+	if len(s.Checkpoints) >= maxCheckpoints {
 		// Dropping every other one keeps some of every age.
 		for i := range maxCheckpoints / 2 {
-			m.Checkpoints[i] = m.Checkpoints[2*i+1]
+			s.Checkpoints[i] = s.Checkpoints[2*i+1]
 		}
-		m.Checkpoints = m.Checkpoints[:maxCheckpoints/2]
+		s.Checkpoints = s.Checkpoints[:maxCheckpoints/2]
 	}
-	m.Checkpoints = append(m.Checkpoints, c)
+	s.Checkpoints = append(s.Checkpoints, c)
 }
 
 // forgetAfter drops all that was seen beyond the first kept entries.
-func (m *Memory) forgetAfter(kept int64) {
-	m.Checkpoints = slices.DeleteFunc(m.Checkpoints, func(c seenCheckpoint) bool { return c.Size > kept })
-	maps.DeleteFunc(m.Listings, func(_ string, v seenVersion) bool { return v.Index >= kept })
+func (s *State) forgetAfter(kept int64) {
+	s.Checkpoints = slices.DeleteFunc(s.Checkpoints, func(c seenCheckpoint) bool { return c.Size > kept })
+	maps.DeleteFunc(s.Listings, func(_ string, v seenVersion) bool { return v.Index >= kept })
 }

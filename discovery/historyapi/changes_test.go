@@ -1,4 +1,4 @@
-package history_test
+package historyapi_test
 
 import (
 	"fmt"
@@ -16,7 +16,7 @@ import (
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/bazaar/logformat"
-	"github.com/souk402/souk/discovery/history/historytest"
+	"github.com/souk402/souk/discovery/historyapi/historytest"
 )
 
 // A mirror follows the feed as docs/auditing.md says to.

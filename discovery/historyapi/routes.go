@@ -1,6 +1,6 @@
-// Package history serves the catalog's past: each listing's versions and their
+// Package historyapi serves the catalog's past: each listing's versions and their
 // differences, the log with its proofs, and a feed of changes for mirrors.
-package history
+package historyapi
 
 import (
 	"errors"
@@ -50,7 +50,7 @@ func Routes(r gin.IRouter, log *history.Reader) {
 
 type service struct{ log *history.Reader }
 
-// A request reads query parameters, and keeps the first fault it finds in them.
+// A request reads query parameters, and keeps the first error it finds in them.
 type request struct {
 	query url.Values
 	id    string
@@ -64,7 +64,7 @@ func route[Reply any](answer func(*gin.Context, *request) (Reply, error), known 
 			fail(c, err)
 			return
 		}
-		// Content may be withheld at any moment, so no copy is to be trusted later.
+		// Content may be withheld at any moment, so caches must ask again each time.
 		c.Header("Cache-Control", "no-cache")
 		httpapi.JSON(c, http.StatusOK, reply)
 	}
@@ -126,12 +126,12 @@ func (r *request) optional(name string, least, fallback int64) int64 {
 	return r.number(name, least)
 }
 
-// version narrows a number to an int that is still past every real version.
+// version converts a number to an int. One that is too large becomes a version that no listing has.
 func version(n int64) int { return int(min(n, math.MaxInt32)) }
 
 func (r *request) limit() int64 { return min(r.optional("limit", 1, defaultLimit), maxLimit) }
 
-// listing returns the id in the path, or the request's first fault.
+// listing returns the id in the path, or the request's first error.
 func (r *request) listing() (uuid.UUID, error) {
 	id, err := uuid.Parse(r.id)
 	if r.err == nil && (err != nil || id.String() != r.id) {

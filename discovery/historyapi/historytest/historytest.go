@@ -18,7 +18,7 @@ import (
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/discovery"
-	routes "github.com/souk402/souk/discovery/history"
+	"github.com/souk402/souk/discovery/historyapi"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
@@ -73,7 +73,7 @@ func StartWith(t testing.TB, config discovery.Config) *Site {
 	s.NewWorker()
 	s.Catalog = discovery.New(s.Pool, config)
 	s.Catalog.Routes(s.Router)
-	routes.Routes(s.Router, history.NewReader(s.Pool))
+	historyapi.Routes(s.Router, history.NewReader(s.Pool))
 	s.Background(s.Catalog.Run)
 	server := httptest.NewServer(s.Router)
 	t.Cleanup(server.Close)
