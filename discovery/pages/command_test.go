@@ -31,8 +31,8 @@ func costing(amount, asset string) x402.Requirements {
 	return x402.Requirements{Network: stellar.Testnet.ID, Asset: asset, Amount: amount}
 }
 
-func selling(resource string, options ...x402.Requirements) discovery.Item {
-	return discovery.Item{About: discovery.About{Resource: resource}, Accepts: options, Souk: discovery.Facts{
+func selling(options ...x402.Requirements) discovery.Item {
+	return discovery.Item{About: discovery.About{Resource: "https://a.example/"}, Accepts: options, Souk: discovery.Facts{
 		Call: discovery.Call{Method: "POST"}, Listings: make([]discovery.ListingFacts, 1),
 	}}
 }
@@ -55,7 +55,7 @@ func TestACardShowsItsLowestPrice(t *testing.T) {
 		"0.05 EURC":                {unknown, costing("40", euro.Contract), inEuros},
 		"1 units of CCW67T…SJMI75": {unknown},
 	} {
-		if c := prices.cards(selling("https://a.example/", options...))[0]; c.Price != want || c.MorePrices != (len(options) > 1) {
+		if c := prices.cards(selling(options...))[0]; c.Price != want || c.MorePrices != (len(options) > 1) {
 			t.Errorf("got %q (more: %v), want %q", c.Price, c.MorePrices, want)
 		}
 	}
@@ -69,7 +69,7 @@ func TestPayCommand(t *testing.T) {
 		"TESTNET_ASSETS=" + euro.Contract + ":EURC:2 souk pay ID --url http://s --max 0.05": {inEuros},
 		"": {unknown},
 	} {
-		if got := oneLine(prices.payCommand("http://s", selling("https://a.example/", options...), contract{})); got != want {
+		if got := oneLine(prices.payCommand("http://s", selling(options...), contract{})); got != want {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	}
@@ -92,7 +92,7 @@ func TestPayCommandCarriesTheExample(t *testing.T) {
 		{"https://a.example/users/:id", `{}`, ``, `--param='id=a b'`},
 		{"mcp://tool/rhyme", `{"inputSchema":{},"example":{"word":"a"}}`, ``, `--data='{"word":"a"}' --server="${MCP_URL:?}"`},
 	} {
-		item := selling("https://a.example/", inUSDC)
+		item := selling(inUSDC)
 		if tt.resource != "" {
 			item.Resource, item.Souk.ExampleURL = tt.resource, "https://a.example/users/a%20b"
 		}
@@ -110,7 +110,7 @@ func TestAShellReadsSellersTextAsOneWord(t *testing.T) {
 	seeded.Check(t, func(t *rapid.T) {
 		name, value := "n"+strings.ReplaceAll(text.Draw(t, "name"), "=", ""), text.Draw(t, "value")
 		input, _ := json.Marshal(map[string]any{"queryParams": map[string]string{name: value}, "bodyType": "text", "body": value})
-		command := prices.payCommand("http://s", selling("https://a.example/", inUSDC), declaring(string(input), ""))
+		command := prices.payCommand("http://s", selling(inUSDC), declaring(string(input), ""))
 		// PATH is empty, so a command that escaped its quotes could start no program.
 		output, err := exec.Command("/bin/sh", "-c", `PATH=; souk() { printf '%s\0' "$@"; }; `+command.Text).CombinedOutput()
 		want := []string{"pay", uuid.Nil.String(), "--url", "http://s", "--max", "0.01"}

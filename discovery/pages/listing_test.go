@@ -2,6 +2,7 @@ package pages_test
 
 import (
 	"fmt"
+	"net/http"
 	"net/http/httptest"
 	"strings"
 	"testing"
@@ -78,7 +79,7 @@ func TestARecheckIsShownUntilItLeadsToItsResult(t *testing.T) {
 	s.Exec(timedOut, id)
 	asked := s.Request(post(fmt.Sprintf("/listings/%s/recheck", id), nil)).Header().Get("Location")
 	reloads := func(path string) bool {
-		return s.Request(httptest.NewRequest("GET", path, nil)).Header().Get("Refresh") != ""
+		return s.Request(httptest.NewRequest(http.MethodGet, path, nil)).Header().Get("Refresh") != ""
 	}
 
 	s.Exec(`UPDATE listings SET check_asked = 1 WHERE id = $1`, id)

@@ -87,12 +87,12 @@ func (l *lexicon) add(id uint32, a *Analysis) (r record, stuffing float64) {
 		distinct := 0
 		for _, text := range p.words {
 			word := l.intern(text)
-			if t := l.termCount(word); !t.used {
+			if t := l.countOf(word); !t.used {
 				t.used, used = true, used+1
 				l.use(word)
 			}
 			stem := l.entries[word].stem
-			t := l.termCount(stem)
+			t := l.countOf(stem)
 			if t.repeats++; t.repeats == 1 {
 				distinct++
 			}
@@ -117,9 +117,9 @@ func (l *lexicon) add(id uint32, a *Analysis) (r record, stuffing float64) {
 	return r, stuffing
 }
 
-// termCount finds an entry's termCount without a map. The entry's countIndex may be left over
+// countOf finds an entry's termCount without a map. The entry's countIndex may be left over
 // from an earlier document, so it is trusted only if the termCount at that index is for this entry.
-func (l *lexicon) termCount(number uint32) *termCount {
+func (l *lexicon) countOf(number uint32) *termCount {
 	place := &l.entries[number].countIndex
 	if int(*place) >= len(l.counts) || l.counts[*place].number != number {
 		*place, l.counts = uint16(len(l.counts)), append(l.counts, termCount{number: number})

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
@@ -14,9 +13,7 @@ import (
 // keys, so give it canonical JSON, as the catalog stores. A document that is
 // not JSON adds nothing.
 func SchemaText(documents ...[]byte) string {
-	r, _ := schemaReaders.Get().(*schemaReader)
-	defer schemaReaders.Put(r)
-	r.parts = r.parts[:0]
+	var r schemaReader
 	for _, document := range documents {
 		before := len(r.parts)
 		r.decoder.Reset(bytes.NewBuffer(document), jsontext.AllowDuplicateNames(true))
@@ -36,8 +33,6 @@ type schemaReader struct {
 	decoder jsontext.Decoder
 	parts   []string
 }
-
-var schemaReaders = sync.Pool{New: func() any { return new(schemaReader) }}
 
 // A naming says whether an object's keys are the names of parameters.
 type naming int

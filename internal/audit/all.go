@@ -44,25 +44,19 @@ type misplacement struct {
 }
 
 func (w *walk) readLog(ctx context.Context) error {
-	size, start := w.report.Checkpoint.Size, int64(0)
-	fetch := func() (page logformat.Entries, more bool, err error) {
-		if size == 0 {
-			return page, false, nil
+	size := w.report.Checkpoint.Size
+	for w.tree.size < size {
+		var page logformat.Entries
+		if err := w.get(ctx, &page, "/discovery/log/entries?start=%d&limit=%d", w.tree.size, min(size-w.tree.size, entriesPerPage)); err != nil {
+			return err
 		}
-		err = w.get(ctx, &page, "/discovery/log/entries?start=%d&limit=%d", start, min(size-start, entriesPerPage))
-		if start += int64(len(page.Entries)); err == nil && len(page.Entries) == 0 {
-			err = errNoProgress
+		if len(page.Entries) == 0 {
+			return errNoProgress
 		}
-		return page, start < size, err
-	}
-	err := readAhead(fetch, func(page logformat.Entries) {
 		for _, entry := range page.Entries {
 			w.entry(entry)
 		}
 		w.progress("Log", w.tree.size, size)
-	})
-	if err != nil {
-		return err
 	}
 	w.reportMisplaced()
 	if w.tree.size != size || w.tree.root() != w.report.Checkpoint.Root {

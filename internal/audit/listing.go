@@ -50,20 +50,22 @@ func (a *auditor) readVersions(ctx context.Context, c *chain, latest int) error 
 	if size := a.report.Checkpoint.Size; size > 0 {
 		proofs = "&treeSize=" + strconv.FormatInt(size, 10)
 	}
-	fetch := func() (page logformat.Versions, more bool, err error) {
-		err = a.get(ctx, &page, "/discovery/resources/%s/versions?after=%d&limit=%d%s", c.id, after, latest-after, proofs)
-		next := page.Pagination.Next
-		if err == nil && next != 0 && next <= after {
-			err = errNoProgress
+	for {
+		var page logformat.Versions
+		if err := a.get(ctx, &page, "/discovery/resources/%s/versions?after=%d&limit=%d%s", c.id, after, latest-after, proofs); err != nil {
+			return err
 		}
-		after = next
-		return page, next != 0 && next < latest, err
-	}
-	return readAhead(fetch, func(page logformat.Versions) {
+		next := page.Pagination.Next
+		if next != 0 && next <= after {
+			return errNoProgress
+		}
 		for _, v := range page.Versions {
 			a.version(c, v)
 		}
-	})
+		if after = next; next == 0 || next >= latest {
+			return nil
+		}
+	}
 }
 
 func (a *auditor) version(c *chain, v logformat.Version) {

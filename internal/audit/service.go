@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
-	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/platform/httpapi"
@@ -43,26 +42,4 @@ func (a *auditor) get(ctx context.Context, reply any, format string, args ...any
 		return ctx.Err()
 	}
 	return failure
-}
-
-// readAhead handles each page while the next is fetched.
-func readAhead[Page any](fetch func() (page Page, more bool, err error), handle func(Page)) error {
-	pages := make(chan Page, 1)
-	var fetcher errgroup.Group
-	fetcher.Go(func() error {
-		defer close(pages)
-		for {
-			page, more, err := fetch()
-			if err != nil {
-				return err
-			}
-			if pages <- page; !more {
-				return nil
-			}
-		}
-	})
-	for page := range pages {
-		handle(page)
-	}
-	return fetcher.Wait()
 }

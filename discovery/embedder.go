@@ -46,13 +46,13 @@ func newEmbedder(db *pgxpool.Pool, ix *catalogIndex, running semaphore, load fun
 }
 
 // model returns the model, or why there is none.
-func (v *embedder) model() (*embedding.Model, Degradation) {
-	switch model := v.ready.Load(); {
+func (e *embedder) model() (*embedding.Model, Degradation) {
+	switch model := e.ready.Load(); {
 	case model != nil:
 		return model, ""
-	case v.load == nil:
+	case e.load == nil:
 		return nil, EmbeddingsOff
-	case v.failed.Load():
+	case e.failed.Load():
 		return nil, ModelUnavailable
 	default:
 		return nil, ModelLoading
@@ -67,8 +67,8 @@ type embedTask struct {
 	digest digest
 }
 
-func (v *embedder) run(ctx context.Context, catalogLoaded <-chan struct{}) {
-	model := v.loadModel(ctx)
+func (e *embedder) run(ctx context.Context, catalogLoaded <-chan struct{}) {
+	model := e.loadModel(ctx)
 	if model == nil {
 		return
 	}
@@ -80,24 +80,24 @@ func (v *embedder) run(ctx context.Context, catalogLoaded <-chan struct{}) {
 	var unchecked, backlog []embedTask
 	for failing := false; ctx.Err() == nil; {
 		var err error
-		switch unchecked = append(unchecked, v.index.takeNewTexts()...); {
+		switch unchecked = append(unchecked, e.index.takeNewTexts()...); {
 		case len(unchecked) > 0:
 			from := max(0, len(unchecked)-lookupBatch)
 			var missing []embedTask
-			if missing, err = v.attachStored(ctx, v.db, model, unchecked[from:]); err == nil {
+			if missing, err = e.attachStored(ctx, e.db, model, unchecked[from:]); err == nil {
 				unchecked, backlog = slices.Delete(unchecked, from, len(unchecked)), append(backlog, missing...)
 			}
 		case len(backlog) > 0:
-			v.ready.Store(model)
+			e.ready.Store(model)
 			from := max(0, len(backlog)-embedBatch)
-			if err = v.compute(ctx, model, backlog[from:]); err == nil {
+			if err = e.compute(ctx, model, backlog[from:]); err == nil {
 				backlog = slices.Delete(backlog, from, len(backlog))
 			}
 		default:
-			v.ready.Store(model)
+			e.ready.Store(model)
 			unchecked, backlog = nil, nil
 			select {
-			case <-v.wanted:
+			case <-e.wanted:
 			case <-ctx.Done():
 			}
 		}
@@ -115,15 +115,15 @@ func (v *embedder) run(ctx context.Context, catalogLoaded <-chan struct{}) {
 }
 
 // loadModel retries until it has the model. It returns nil if there is none to load, or ctx ends first.
-func (v *embedder) loadModel(ctx context.Context) *embedding.Model {
-	if v.load == nil {
+func (e *embedder) loadModel(ctx context.Context) *embedding.Model {
+	if e.load == nil {
 		return nil
 	}
-	model, _ := backoff.Retry(ctx, func() (*embedding.Model, error) { return v.load(ctx) },
+	model, _ := backoff.Retry(ctx, func() (*embedding.Model, error) { return e.load(ctx) },
 		backoff.WithBackOff(&backoff.ExponentialBackOff{InitialInterval: firstModelRetry, Multiplier: 2, MaxInterval: lastModelRetry}),
 		backoff.WithMaxElapsedTime(0),
 		backoff.WithNotify(func(err error, wait time.Duration) {
-			v.failed.Store(true)
+			e.failed.Store(true)
 			slog.WarnContext(ctx, "the search model is unavailable; search is lexical meanwhile", "error", err, "retry_in", wait.String())
 		}))
 	return model
@@ -134,7 +134,7 @@ type querier interface {
 }
 
 // attachStored finishes the tasks whose vector is in Postgres already, and returns the others.
-func (v *embedder) attachStored(ctx context.Context, db querier, model *embedding.Model, tasks []embedTask) ([]embedTask, error) {
+func (e *embedder) attachStored(ctx context.Context, db querier, model *embedding.Model, tasks []embedTask) ([]embedTask, error) {
 	digests := make([][]byte, len(tasks))
 	for i := range tasks {
 		digests[i] = tasks[i].digest[:]
@@ -151,20 +151,20 @@ func (v *embedder) attachStored(ctx context.Context, db querier, model *embeddin
 	if err != nil {
 		return nil, fmt.Errorf("read stored vectors: %w", err)
 	}
-	return v.index.attach(tasks, stored), nil
+	return e.index.attach(tasks, stored), nil
 }
 
 // compute embeds and stores the texts that no replica has embedded. It holds an advisory lock meanwhile, so that no two replicas do the same work.
-func (v *embedder) compute(ctx context.Context, model *embedding.Model, tasks []embedTask) error {
+func (e *embedder) compute(ctx context.Context, model *embedding.Model, tasks []embedTask) error {
 	made := map[digest]embedding.Vector{}
-	err := pgx.BeginFunc(ctx, v.db, func(tx pgx.Tx) error {
+	err := pgx.BeginFunc(ctx, e.db, func(tx pgx.Tx) error {
 		// The timeout releases the lock if this replica freezes.
 		const lock = `SELECT set_config('idle_in_transaction_session_timeout', '30s', true),
 			pg_advisory_xact_lock(hashtextextended('search_vectors', 0))`
 		if _, err := tx.Exec(ctx, lock); err != nil {
 			return err
 		}
-		missing, err := v.attachStored(ctx, tx, model, tasks)
+		missing, err := e.attachStored(ctx, tx, model, tasks)
 		if err != nil {
 			return err
 		}
@@ -173,7 +173,7 @@ func (v *embedder) compute(ctx context.Context, model *embedding.Model, tasks []
 			if made[n.digest] != nil {
 				continue
 			}
-			if made[n.digest], err = v.embed(ctx, model, n.text); err != nil {
+			if made[n.digest], err = e.embed(ctx, model, n.text); err != nil {
 				return err
 			}
 			embeddedCounter.Inc()
@@ -187,15 +187,15 @@ func (v *embedder) compute(ctx context.Context, model *embedding.Model, tasks []
 	if err != nil {
 		return fmt.Errorf("embed listings: %w", err)
 	}
-	v.index.attach(tasks, made)
+	e.index.attach(tasks, made)
 	return nil
 }
 
 // embed competes with searches for the CPU, so that a backlog adds nothing to what they may use.
-func (v *embedder) embed(ctx context.Context, model *embedding.Model, text string) (embedding.Vector, error) {
-	if _, err := v.running.acquire(ctx); err != nil {
+func (e *embedder) embed(ctx context.Context, model *embedding.Model, text string) (embedding.Vector, error) {
+	if _, err := e.running.acquire(ctx); err != nil {
 		return nil, err
 	}
-	defer v.running.release()
+	defer e.running.release()
 	return model.Embed(text)
 }
