@@ -42,19 +42,23 @@ func authorizationOf(envelope xdr.TransactionEnvelope) authorization {
 // A payment is one signed authorization, and all that is known of it.
 type payment struct {
 	// These are set before the first call.
-	story   string
-	id      authorization
-	request x402.Request
-	expiry  uint32
+	scenario string
+	id       authorization
+	request  x402.Request
+	expiry   uint32
+	// caller is who its seller is to the facilitator. See identify.
+	caller string
 	// key is its seller's Idempotency-Key, if it has one.
-	key      string
-	hopeless bool
-	onSent   func(xdr.TransactionEnvelope)
-	// censor is the fault of every attempt to send it.
-	censor sandbox.Fault
+	key       string
+	unpayable bool
+	onSent    func(xdr.TransactionEnvelope)
+	// sendFault strikes every attempt to send it.
+	sendFault sandbox.Fault
 
 	// These are guarded by the chain.
-	published time.Time
+	sentAt time.Time
+	// sentAfter is how many payments had been sent before it.
+	sentAfter int
 	answers   []answer
 }
 
@@ -68,8 +72,8 @@ type answer struct {
 	ledger uint32
 }
 
-// isLast reports whether the answer states how a sent payment ended.
-func (a answer) isLast() bool {
+// isFinal reports whether the answer states how a sent payment ended.
+func (a answer) isFinal() bool {
 	return a.err == nil && a.Transaction != "" && a.ErrorReason != facilitator.CodePending
 }
 
@@ -83,7 +87,9 @@ type inclusion struct {
 	ledger                uint32
 	closedAt              time.Time
 	successful, sponsored bool
-	feeOffered            int64
+	// lackedRent is set if it failed because its refundable fee was too low.
+	lackedRent bool
+	feeOffered int64
 }
 
 // The chain is the evidence: what was offered, sent, included and answered.
@@ -95,6 +101,7 @@ type chain struct {
 	inclusions map[claim][]inclusion
 	sources    map[string]bool
 	failovers  []failover
+	sent       int
 }
 
 func newChain(sponsor string) *chain {
@@ -113,6 +120,12 @@ func (c *chain) count() int {
 	return len(c.payments)
 }
 
+func (c *chain) countSent() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.sent
+}
+
 func (c *chain) all() []*payment {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -125,13 +138,14 @@ func (c *chain) note(p *payment, a answer) {
 	p.answers = append(p.answers, a)
 }
 
-// publish notes that a node has seen a transaction, whatever it then did with it.
-func (c *chain) publish(envelope xdr.TransactionEnvelope) (p *payment, first bool) {
+// markSent notes that a node has seen a transaction, whatever it then did with it.
+func (c *chain) markSent(envelope xdr.TransactionEnvelope) (p *payment, first bool) {
 	id := authorizationOf(envelope)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if p = c.payments[id]; p != nil && p.published.IsZero() {
-		p.published, first = time.Now(), true
+	if p = c.payments[id]; p != nil && p.sentAt.IsZero() {
+		p.sentAt, p.sentAfter, first = time.Now(), c.sent, true
+		c.sent++
 	}
 	return p, first
 }
@@ -147,6 +161,9 @@ func (c *chain) read(transactions []sandbox.Transaction) {
 		if in.authorization == (authorization{}) {
 			continue
 		}
+		if results, _ := tx.Result.OperationResults(); len(results) > 0 && results[0].Tr != nil {
+			in.lackedRent = results[0].Tr.InvokeHostFunctionResult.Code == xdr.InvokeHostFunctionResultCodeInvokeHostFunctionInsufficientRefundableFee
+		}
 		if tx.Envelope.IsFeeBump() {
 			in.feeOffered = tx.Envelope.FeeBumpFee()
 		}
@@ -157,7 +174,7 @@ func (c *chain) read(transactions []sandbox.Transaction) {
 	}
 }
 
-// channels are the accounts that the sponsor has been seen to send through.
+// channels are the channel accounts that the sponsor has been seen to send through.
 func (c *chain) channels() []string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -183,7 +200,7 @@ type history struct {
 	payment
 	inclusions []inclusion
 	failovers  []failover
-	// spent is the transaction that used the nonce, and landed is the same if it made this payment.
+	// spent is the transaction that used the nonce. landed is the same one, if it carried this very authorization.
 	spent, landed *inclusion
 }
 
@@ -210,13 +227,13 @@ func (h history) canLandAfter(sequence uint32) bool {
 // isOpen reports whether a payment may be on record and is undecided.
 func (c *chain) isOpen(p *payment, latest uint32) bool {
 	h := c.history(p)
-	refused := h.published.IsZero() && !slices.ContainsFunc(h.answers, func(a answer) bool { return !a.isRefusal() })
+	refused := h.sentAt.IsZero() && !slices.ContainsFunc(h.answers, func(a answer) bool { return !a.isRefusal() })
 	// The margin is for a ledger that has closed and is not yet read.
 	return !refused && h.canLandAfter(latest-1)
 }
 
 func (c *chain) isOwedAnswer(p *payment) bool {
 	h := c.history(p)
-	taken := !h.published.IsZero() || slices.ContainsFunc(h.answers, func(a answer) bool { return a.Transaction != "" })
-	return taken && !slices.ContainsFunc(h.answers, func(a answer) bool { return a.isLast() && a.ErrorReason != facilitator.CodeAlreadySettled })
+	taken := !h.sentAt.IsZero() || slices.ContainsFunc(h.answers, func(a answer) bool { return a.Transaction != "" })
+	return taken && !slices.ContainsFunc(h.answers, func(a answer) bool { return a.isFinal() && a.ErrorReason != facilitator.CodeAlreadySettled })
 }

@@ -21,12 +21,12 @@ type failover struct {
 // failOver promotes the standby, which if lossy has missed the last few ledgers' commits.
 func (r *run) failOver(ctx context.Context, random *rand.Rand, lossy bool) {
 	r.database.Follow()
-	r.spell(ctx, random, 10)
+	r.pause(ctx, random, 10)
 	f, name := failover{}, "fault: Postgres failover"
 	if lossy {
 		f.cut, name = time.Now(), name+" with loss"
 		r.database.Cut()
-		r.spell(ctx, random, 10)
+		r.pause(ctx, random, 10)
 	}
 	f.stopped = time.Now()
 	r.database.Failover()
@@ -36,14 +36,14 @@ func (r *run) failOver(ctx context.Context, random *rand.Rand, lossy bool) {
 	var state postgres.State
 	read := func() bool {
 		var err error
-		state, err = postgres.ReadState(context.WithoutCancel(ctx), r.book.pool)
+		state, err = postgres.ReadState(context.WithoutCancel(ctx), r.pool)
 		return err == nil
 	}
 	waitfor.True(r.t, "the new primary", read)
 	f.noticed = state.NoticedAt
 	r.chain.addFailover(f)
 	r.tally.add(name)
-	// A crash before the decision would move that time.
+	// Wait until the replicas have decided whether commits were lost. A crash before that would change NoticedAt.
 	for !read() || state.Undecided {
 		if !r.wait(ctx, 5) {
 			return
@@ -63,22 +63,22 @@ func (c *chain) hasFailedOver() bool {
 	return len(c.failovers) > 0
 }
 
-// Below is all that a failover may cost, as the manual states it. It excuses no second
-// success, no false success or failure, and nothing of a payment that it did not touch.
+// The functions below name all that a failover may cost, as the manual states it. None of them allows
+// a second success, a false success or failure, or any harm to a payment that the failover did not touch.
 
 // lostBetween reports whether commits were lost after the first call for this payment, and before a time.
 func (h history) lostBetween(until time.Time) bool {
 	return slices.ContainsFunc(h.failovers, func(f failover) bool {
 		return !f.cut.IsZero() && (until.IsZero() || f.cut.Before(until)) &&
 			slices.ContainsFunc(h.answers, func(a answer) bool {
-				return a.began.Before(f.promoted) && (!h.published.IsZero() || a.ended.After(f.cut))
+				return a.began.Before(f.promoted) && (!h.sentAt.IsZero() || a.ended.After(f.cut))
 			})
 	})
 }
 
 // mayBeForgotten reports whether the claim may have been among lost commits. Unless a
 // caller was still waiting, nothing is then left to show that the payment was sent.
-func (h history) mayBeForgotten() bool { return h.lostBetween(h.published) }
+func (h history) mayBeForgotten() bool { return h.lostBetween(h.sentAt) }
 
 // mayBeSentAnew reports whether a transaction that cost a fee may have been among lost commits.
 func (h history) mayBeSentAnew() bool {

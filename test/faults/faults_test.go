@@ -1,8 +1,8 @@
 // Package faults settles payments through several replicas while everything
-// around them fails, and checks the five invariants about money.
+// around them fails, and checks the six invariants about money.
 //
 // The evidence is the sandbox's ledger, what reached its RPC, and what callers
-// were told. The facilitator's own tables are never read. A seed fixes the
+// were told. No SQL here reads the facilitator's tables. A seed fixes the
 // payments and the odds of each fault, but not how goroutines interleave.
 package faults
 
@@ -19,8 +19,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
+	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
@@ -53,17 +56,19 @@ func TestMain(m *testing.M) {
 
 func TestInvariantsHoldThroughFaults(t *testing.T) {
 	t.Parallel()
-	r := start(t, limits{buyers: min(500, *payments/2+1), channels: min(500, *payments/4+1)})
+	r := start(t, limits{buyers: min(500, *payments/2+1), channels: min(500, *payments/4+1), callers: []string{localSeller, localSeller, "key:a", "key:b"}})
 	r.trade(*payments)
 	r.checkChannels()
+	r.checkFairness()
+	r.drain()
 	r.check()
 	r.requireVariety()
 }
 
 func TestBudgetHoldsThroughFaults(t *testing.T) {
 	t.Parallel()
-	// Enough for about 30 of the 100 payments.
-	r := start(t, limits{buyers: 50, channels: 20, hourlyBudget: 1_000_000})
+	// Enough for about 23 of the 100 payments.
+	r := start(t, limits{buyers: 50, channels: 20, hourlyBudget: 1_000_000, callerPercent: 100, callers: []string{"key:a", "key:b", "key:c"}})
 	r.trade(100)
 	r.check()
 	if offered := r.chain.offered(); offered < r.hourlyBudget/10 {
@@ -71,9 +76,21 @@ func TestBudgetHoldsThroughFaults(t *testing.T) {
 	}
 }
 
+func TestOneCallerCannotSpendTheBudgetThroughFaults(t *testing.T) {
+	t.Parallel()
+	r := start(t, limits{buyers: 50, channels: 20, hourlyBudget: 3_000_000, callers: []string{localSeller}})
+	r.trade(150)
+	r.check()
+	r.checkBudgetIsShared()
+}
+
 type limits struct {
 	buyers, channels int
 	hourlyBudget     int64
+	// callers are those whom the sellers call as, chosen at random for each scenario.
+	callers []string
+	// callerPercent is the default unless it is set.
+	callerPercent int64
 }
 
 // A run is one network, one database, and the replicas and buyers that use them.
@@ -84,13 +101,16 @@ type run struct {
 	database *pgtest.Pair
 	sponsor  *keypair.Full
 	sellers  []*keypair.Full
-	// doors holds the handlers of the live replicas and their nodes, all served at url.
-	doors    sync.Map
+	// handlers holds the handlers of the live replicas and their nodes, all served at url.
+	handlers sync.Map
 	url      string
 	replicas [replicas]atomic.Pointer[replica]
 	chain    *chain
-	book     *book
-	weather  *weather
+	pool     *pgxpool.Pool
+	catalog  *unreliableCatalog
+	// sales caches the transaction of each payment that the facilitator has recorded as settled.
+	sales    map[uuid.UUID]string
+	injector *injector
 	tally    tally
 	// ledgers is held to keep the next ledger from closing.
 	ledgers sync.Mutex
@@ -105,17 +125,19 @@ func must[Value any](value Value, err error) Value {
 }
 
 func start(t *testing.T, limits limits) *run {
-	r := &run{limits: limits, t: t, database: pgtest.NewPair(t)}
-	r.book = newBook(t, r.database.URL)
+	r := &run{limits: limits, t: t, database: pgtest.NewPair(t), sales: map[uuid.UUID]string{}}
+	r.pool = must(postgres.Open(t.Context(), r.database.URL, "faults", 2))
+	t.Cleanup(r.pool.Close)
+	r.catalog = newCatalog(t, r.pool)
 
-	// Nothing runs this network, so its ledgers close only in closeLedgers. Each has room for every channel.
+	// Nothing runs this network, so its ledgers close only in closeLedgers. Each has room for a payment from every channel account.
 	r.network = sandboxtest.Serve(t, sandbox.Config{LedgerTime: ledgerTime, Retention: retention, LedgerBytes: max(266_240, 1200*limits.channels)})
 	r.sponsor = r.network.NewAccount(0)
 	r.network.Mint(r.network.XLM(), r.sponsor.Address(), 1_000_000*sandbox.Unit)
 	for range sellers {
 		r.sellers = append(r.sellers, r.network.NewAccount(0))
 	}
-	r.chain, r.weather = newChain(r.sponsor.Address()), newWeather(r)
+	r.chain, r.injector = newChain(r.sponsor.Address()), newInjector(r)
 
 	server := httptest.NewServer(r)
 	r.url = server.URL
@@ -129,8 +151,8 @@ func start(t *testing.T, limits limits) *run {
 	return r
 }
 
-// closeLedgers waits in slices, and after each goes to the back of the line for
-// the CPU. So on a busy machine ledgers slow down with everything else.
+// closeLedgers sleeps in slices, and yields the CPU after each. So on a
+// busy machine ledgers slow down with everything else.
 func (r *run) closeLedgers(ctx context.Context) {
 	const slices = 20
 	for ctx.Err() == nil {
@@ -155,8 +177,8 @@ func (r *run) wait(ctx context.Context, ledgers int) bool {
 	return ctx.Err() == nil
 }
 
-// spell waits for up to so many ledgers, and part of another, so that faults strike at any point of one.
-func (r *run) spell(ctx context.Context, random *rand.Rand, ledgers int) bool {
+// pause waits for up to so many ledgers, and part of another, so that faults strike at any point of one.
+func (r *run) pause(ctx context.Context, random *rand.Rand, ledgers int) bool {
 	alive := r.wait(ctx, random.IntN(ledgers))
 	time.Sleep(time.Duration(random.Int64N(int64(ledgerTime))))
 	return alive
@@ -168,29 +190,36 @@ func (r *run) awaitReplicas() {
 	}
 }
 
-// trade makes payments in bad weather, and then in calm asks after every one that is undecided.
+func (r *run) liveNodes() (nodes []*sandbox.Node) {
+	for i := range r.replicas {
+		nodes = append(nodes, r.replicas[i].Load().nodes...)
+	}
+	return nodes
+}
+
+// trade makes payments while faults are injected. Then it ends the faults, and asks about each undecided payment.
 func (r *run) trade(count int) {
 	started := time.Now()
-	storm, calm := context.WithCancel(r.t.Context())
-	var storming sync.WaitGroup
-	storming.Go(func() { r.weather.rage(storm) })
+	faults, endFaults := context.WithCancel(r.t.Context())
+	var injecting sync.WaitGroup
+	injecting.Go(func() { r.injector.inject(faults) })
 
-	var stories atomic.Uint64
+	var scenarios atomic.Uint64
 	var buyers sync.WaitGroup
 	for range r.buyers {
 		buyers.Go(func() {
 			for r.chain.count() < count || r.hourlyBudget == 0 && !r.chain.hasFailedOver() {
-				number := stories.Add(1)
+				number := scenarios.Add(1)
 				if number%5000 == 0 {
 					r.t.Logf("%d payments after %s", r.chain.count(), time.Since(started).Round(time.Second))
 				}
-				r.tell(rand.New(rand.NewPCG(*seed, number)))
+				r.runScenario(rand.New(rand.NewPCG(*seed, number)))
 			}
 		})
 	}
 	buyers.Wait()
-	calm()
-	storming.Wait()
+	endFaults()
+	injecting.Wait()
 	r.awaitReplicas()
 	r.drain()
 	r.t.Logf("seed %d: %d payments in %s", *seed, r.chain.count(), time.Since(started).Round(time.Second))
@@ -211,7 +240,7 @@ func (r *run) drain() {
 		turns <- struct{}{}
 		askers.Go(func() {
 			defer func() { <-turns }()
-			r.lastWord(p, rand.New(rand.NewPCG(*seed, uint64(i))))
+			r.askForResult(p, rand.New(rand.NewPCG(*seed, uint64(i))))
 		})
 	}
 	askers.Wait()

@@ -17,13 +17,14 @@ import (
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
 // shownViolations is how many of each kind are printed in full.
 const shownViolations = 3
 
-// violations lists what a payment's history says against invariants 1 to 4.
+// violations lists what a payment's history says against the invariants.
 func (h history) violations() []string {
 	found := slices.Concat(h.checkFees(), h.checkSuccesses(), h.checkSending())
 	for _, a := range h.answers {
@@ -34,19 +35,27 @@ func (h history) violations() []string {
 }
 
 func (h history) checkFees() (found []string) {
-	fees := 0
+	fees, rentFailures := 0, 0
 	for _, in := range h.inclusions {
 		if in.sponsored {
 			fees++
+		}
+		if in.sponsored && in.lackedRent {
+			rentFailures++
 		}
 		if in.sponsored && in.feeOffered > feeCeiling {
 			found = append(found, "4: a fee is above the ceiling")
 		}
 	}
-	if fees > 2 || fees == 2 && !h.mayBeSentAnew() {
+	// A claim pays one fee, and a second only after a failure for want of rent. A failover can lose the first claim.
+	claims := 1
+	if fees > 1 && h.mayBeSentAnew() {
+		claims++
+	}
+	if fees > claims+min(rentFailures, claims) {
 		found = append(found, "1: the sponsor paid twice for one authorization")
 	}
-	if h.hopeless && !h.published.IsZero() {
+	if h.unpayable && !h.sentAt.IsZero() {
 		found = append(found, "4: a payment that could never land was sent")
 	}
 	return found
@@ -82,13 +91,13 @@ func (h history) checkSuccesses() []string {
 }
 
 func (h history) checkSending() []string {
-	if h.published.IsZero() {
+	if h.sentAt.IsZero() {
 		return nil
 	}
-	if !slices.ContainsFunc(h.answers, func(a answer) bool { return !a.isRefusal() && a.began.Before(h.published) }) {
+	if !slices.ContainsFunc(h.answers, func(a answer) bool { return !a.isRefusal() && a.began.Before(h.sentAt) }) {
 		return []string{"3: it was sent though every caller so far had been refused"}
 	}
-	if h.successes() == 0 && !slices.ContainsFunc(h.answers, answer.isLast) && !h.mayBeForgotten() {
+	if h.successes() == 0 && !slices.ContainsFunc(h.answers, answer.isFinal) && !h.mayBeForgotten() {
 		return []string{"3: it was sent and never got a final answer"}
 	}
 	return nil
@@ -105,14 +114,16 @@ func (h history) checkAnswer(a answer) string {
 		if h.landed == nil || h.landed.hash != a.Transaction || h.landed.ledger > a.ledger {
 			return "3: success was stated without the transaction that made this payment"
 		}
+	case a.ErrorReason == facilitator.CodePayToRateLimited:
+		return "6: a seller was locked out, though no seller here makes a payment fail"
 	case a.ErrorReason == facilitator.CodePending:
 		if a.Transaction == "" {
 			return "3: a pending answer has no hash"
 		}
-	case a.isLast() && undecided:
+	case a.isFinal() && undecided:
 		return "3: failure was stated while the payment could still land"
-	// The last code says that the fault is ours, and nothing about the payment.
-	case a.isRefusal() && undecided && !h.published.IsZero() && h.published.Before(a.began) && a.ErrorReason != facilitator.CodeUnexpectedSettle:
+	// CodeUnexpectedSettle says only that the fault is the facilitator's, and nothing about the payment.
+	case a.isRefusal() && undecided && !h.sentAt.IsZero() && h.sentAt.Before(a.began) && a.ErrorReason != facilitator.CodeUnexpectedSettle:
 		if !h.mayBeForgotten() {
 			return "3: a payment that had been sent was refused as if it had not"
 		}
@@ -122,7 +133,7 @@ func (h history) checkAnswer(a answer) string {
 
 func (h history) String() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%q from %s, nonce %d, expiry %d, sent at %s", h.story, h.id.payer, h.id.nonce, h.expiry, h.published.Format(time.StampMilli))
+	fmt.Fprintf(&text, "%q from %s, nonce %d, expiry %d, sent at %s", h.scenario, h.id.payer, h.id.nonce, h.expiry, h.sentAt.Format(time.StampMilli))
 	for _, in := range h.inclusions {
 		fmt.Fprintf(&text, "\n  ledger %d: %.8s successful=%v sponsored=%v same authorization=%v", in.ledger, in.hash, in.successful, in.sponsored, in.authorization == h.id)
 	}
@@ -139,7 +150,29 @@ func (a answer) outcome() string {
 	return cmp.Or(a.ErrorReason, "success")
 }
 
-// checkFinishedUnasked waits for every landed payment to be credited while no caller is asking.
+// countSales returns how many settled payments each transaction has, found the way that prepaid finds its sales.
+func (r *run) countSales() (map[string]int, error) {
+	counts := map[string]int{}
+	for _, seller := range r.sellers {
+		ids, _, err := facilitator.SalesTo(r.t.Context(), r.pool, facilitator.SalesQuery{Network: stellar.Testnet.ID, Asset: r.network.USDC(), Recipient: seller.Address()})
+		if err != nil {
+			return nil, err
+		}
+		for _, id := range ids {
+			if r.sales[id] == "" {
+				sale, err := facilitator.LoadSale(r.t.Context(), r.pool, id)
+				if err != nil {
+					return nil, err
+				}
+				r.sales[id] = sale.Transaction
+			}
+			counts[r.sales[id]]++
+		}
+	}
+	return counts, nil
+}
+
+// checkFinishedUnasked waits for every landed payment to be recorded as settled while no caller is asking.
 func (r *run) checkFinishedUnasked(all []*payment) {
 	var missing []history
 	for _, p := range all {
@@ -148,24 +181,24 @@ func (r *run) checkFinishedUnasked(all []*payment) {
 		}
 	}
 	for deadline := time.Now().Add(time.Minute); len(missing) > 0 && time.Now().Before(deadline); time.Sleep(ledgerTime) {
-		deposits, _ := r.book.count(r.t.Context(), "deposit") // Postgres may still be starting.
-		missing = slices.DeleteFunc(missing, func(h history) bool { return deposits[h.landed.hash] > 0 })
+		sales, _ := r.countSales() // Postgres may still be starting.
+		missing = slices.DeleteFunc(missing, func(h history) bool { return sales[h.landed.hash] > 0 })
 	}
 	for _, h := range missing[:min(len(missing), shownViolations)] {
 		r.t.Errorf("invariant 3: one of %d payments landed and was not finished in the background: %s", len(missing), h)
 	}
 }
 
-// checkChannels holds the ledger back until one payment for each channel is queued. It is calm
-// now, so all of them must succeed, whatever their metadata does to the catalog.
+// checkChannels holds the ledger back until one payment for each channel account is queued. The faults
+// have ended, so all of them must succeed, whatever their metadata does to the catalog.
 func (r *run) checkChannels() {
 	var burst []*payment
 	random := rand.New(rand.NewPCG(*seed, 1<<63))
 	for deadline, full := time.Now().Add(time.Minute), false; !full; {
 		if time.Now().After(deadline) {
-			r.t.Fatalf("a channel is stranded: %d payments never fit in one ledger", r.channels)
+			r.t.Fatalf("a channel account is stranded: %d payments never fit in one ledger", r.channels)
 		}
-		// A channel can take a few more ledgers to come back, or be found to have been used by an outsider.
+		// A channel account can take a few more ledgers to come back, or be found to have been used by an outsider.
 		burst, full = r.fillChannels(random)
 	}
 	for _, p := range burst {
@@ -180,15 +213,15 @@ func (r *run) fillChannels(random *rand.Rand) (burst []*payment, full bool) {
 	var callers sync.WaitGroup
 	r.ledgers.Lock()
 	for range r.channels {
-		s := r.newStory("one for each channel", rand.New(rand.NewPCG(random.Uint64(), 0)))
+		s := r.newScenario("one for each channel account", rand.New(rand.NewPCG(random.Uint64(), 0)))
 		p := s.sign()
 		p.onSent = func(xdr.TransactionEnvelope) { sent.Add(1) }
 		burst = append(burst, p)
 		callers.Go(func() {
-			for !s.settle(r.t.Context(), p, p.key, s.random).isLast() && r.network.Latest().Sequence <= p.expiry {
+			for !s.settle(r.t.Context(), p, p.key, s.random).isFinal() && r.network.Latest().Sequence <= p.expiry {
 				time.Sleep(ledgerTime)
 			}
-			r.lastWord(p, s.random)
+			r.askForResult(p, s.random)
 		})
 	}
 	for progress, seen := time.Now(), int64(0); !full && time.Since(progress) < 5*ledgerTime; time.Sleep(ledgerTime / 10) {
@@ -203,25 +236,25 @@ func (r *run) fillChannels(random *rand.Rand) (burst []*payment, full bool) {
 }
 
 func (r *run) check() {
-	var deposits, jobs map[string]int
-	waitfor.True(r.t, "the book is read", func() bool {
-		var depositsErr, jobsErr error
-		deposits, depositsErr = r.book.count(r.t.Context(), "deposit")
-		jobs, jobsErr = r.book.count(r.t.Context(), "job")
-		return depositsErr == nil && jobsErr == nil
+	var sales, jobs map[string]int
+	waitfor.True(r.t, "the sales and jobs are read", func() bool {
+		var salesErr, jobsErr error
+		sales, salesErr = r.countSales()
+		jobs, jobsErr = r.catalog.countJobs(r.t.Context())
+		return salesErr == nil && jobsErr == nil
 	})
 	kinds := map[string]int{}
 	for _, p := range r.chain.all() {
 		h := r.chain.history(p)
 		r.count(h)
-		for _, violation := range append(h.violations(), h.checkBook(deposits, jobs)...) {
+		for _, violation := range append(h.violations(), h.checkRecords(sales, jobs)...) {
 			if kinds[violation]++; kinds[violation] <= shownViolations {
 				r.t.Errorf("invariant %s: %s", violation, h)
 			}
 		}
 	}
-	if len(deposits) > 0 {
-		r.t.Errorf("invariant 3: %d deposits were credited for no payment", len(deposits))
+	if len(sales) > 0 {
+		r.t.Errorf("invariant 3: %d sales were recorded for no payment", len(sales))
 	}
 	if offered := r.chain.offered(); r.hourlyBudget > 0 && offered > r.hourlyBudget {
 		r.t.Errorf("invariant 4: fees of %d were offered on a budget of %d", offered, r.hourlyBudget)
@@ -235,20 +268,20 @@ func (r *run) check() {
 	r.t.Log(report.String())
 }
 
-// checkBook also takes the payment's deposit out, so that those of no payment remain.
-func (h history) checkBook(deposits, jobs map[string]int) (found []string) {
+// checkRecords also takes the payment's sale out of the map, so that only those of no payment remain.
+func (h history) checkRecords(sales, jobs map[string]int) (found []string) {
 	if h.landed == nil {
 		return nil
 	}
 	resource := h.request.Payload.Resource
 	once := func(count int) bool { return count == 1 || count == 0 && h.mayBeForgotten() }
-	if !once(deposits[h.landed.hash]) {
+	if !once(sales[h.landed.hash]) {
 		found = append(found, "2: the success was not recorded exactly once")
 	}
 	if !bytes.Equal(resource, failingResource) && !bytes.Equal(resource, panickingResource) && !once(jobs[h.landed.hash]) {
 		found = append(found, "5: the catalog job was not enqueued exactly once")
 	}
-	delete(deposits, h.landed.hash)
+	delete(sales, h.landed.hash)
 	return found
 }
 
@@ -267,10 +300,13 @@ func (r *run) count(h history) {
 		r.tally.add(landedByUs)
 	case h.landed != nil:
 		r.tally.add(landedByStranger)
-	case h.published.IsZero():
+	case h.sentAt.IsZero():
 		r.tally.add("payment: never sent")
 	default:
 		r.tally.add(sentNotLanded)
+	}
+	if slices.ContainsFunc(h.inclusions, func(in inclusion) bool { return in.sponsored && in.lackedRent }) {
+		r.tally.add("payment: failed once for want of rent")
 	}
 	switch {
 	case h.landed == nil || h.successes() > 0:
@@ -287,7 +323,9 @@ func (r *run) count(h history) {
 func (r *run) requireVariety() {
 	counts := r.tally.snapshot()
 	crashed := slices.ContainsFunc(slices.Collect(maps.Keys(counts)), func(name string) bool { return strings.HasPrefix(name, "crash ") })
-	if !crashed || counts["fault: Postgres crash"] == 0 || counts[landedByStranger] == 0 || counts[sentNotLanded] == 0 || counts[landedByUs] < r.chain.count()/5 {
+	missed := slices.ContainsFunc([]string{"fault: Postgres crash", faultLimitedPool, faultNeighbour, landedByStranger, sentNotLanded},
+		func(name string) bool { return counts[name] == 0 })
+	if !crashed || missed || counts[landedByUs] < r.chain.count()/5 {
 		r.t.Error("too little happened for the run to prove anything")
 	}
 }

@@ -25,7 +25,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-// A replica is one life of a facilitator. It has its own connections to
+// A replica is one facilitator, from its start to its crash. It has its own connections to
 // callers, Postgres and two RPC nodes, and dies by losing them all at once:
 // from outside, that is kill -9.
 type replica struct {
@@ -75,35 +75,35 @@ func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
 	config.QueueWait, config.AnswerWait = 15*ledgerTime, 23*ledgerTime
 	config.Sponsor.Key, config.Sponsor.Channels = r.sponsor, r.channels
 	config.Sponsor.Fees.Ceiling = feeCeiling
-	config.Sponsor.Budget.Hourly, config.Sponsor.Budget.CallerPercent = r.hourlyBudget, 100
-	f := must(facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{config}, Catalog: r.book}))
-	f.OnSuccess(r.book.deposit)
+	config.Sponsor.Budget.Hourly, config.Sponsor.Budget.CallerPercent = r.hourlyBudget, cmp.Or(r.callerPercent, config.Sponsor.Budget.CallerPercent)
+	f := must(facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{config}, Catalog: r.catalog}))
 
 	var readiness httpapi.Readiness
 	f.AddChecks(&readiness)
 	router := httpapi.NewRouter()
+	router.Use(identify)
 	f.Routes(router)
 	router.GET("/ready", readiness.Handle)
 	p.url = p.open(p.answerWhileAlive(router))
 	return f, config.Pool
 }
 
-// open serves a handler for as long as the replica lives. All lives share one port, each under
+// open serves a handler for as long as the replica lives. All replicas share one port, each under
 // a path of its own, since a port that one gave up could pass to another while still being called.
 func (p *replica) open(handler http.Handler) (url string) {
 	name := rand.Text()
-	p.run.doors.Store(name, http.StripPrefix("/"+name, handler))
-	context.AfterFunc(p.life, func() { p.run.doors.Delete(name) })
+	p.run.handlers.Store(name, http.StripPrefix("/"+name, handler))
+	context.AfterFunc(p.life, func() { p.run.handlers.Delete(name) })
 	return p.run.url + "/" + name
 }
 
 func (r *run) ServeHTTP(w http.ResponseWriter, request *http.Request) {
 	name, _, _ := strings.Cut(request.URL.Path[1:], "/")
-	door, open := r.doors.Load(name)
+	handler, open := r.handlers.Load(name)
 	if !open {
 		panic(http.ErrAbortHandler)
 	}
-	door.(http.Handler).ServeHTTP(w, request)
+	handler.(http.Handler).ServeHTTP(w, request)
 }
 
 func (p *replica) answerWhileAlive(handler http.Handler) http.HandlerFunc {
@@ -145,12 +145,12 @@ func (p *replica) ready(ctx context.Context) bool {
 	return response.StatusCode == http.StatusOK
 }
 
-// pass is a step at which the replica may crash or freeze. It reports whether it is still alive.
+// pass marks a step at which the replica may crash or freeze. It reports whether it is still alive.
 func (p *replica) pass(step string) bool {
 	if p.dead.Load() {
 		return false
 	}
-	crash, freeze := p.run.weather.atStep(p.number, step)
+	crash, freeze := p.run.injector.atStep(p.number, step)
 	if crash {
 		p.kill()
 	}
@@ -164,11 +164,11 @@ func (p *replica) atRPC(request sandbox.Request) sandbox.Fault {
 	}
 	var fault sandbox.Fault
 	if request.Method == "sendTransaction" {
-		fault = p.run.overhear(request)
+		fault = p.run.observeSend(request)
 	}
 	// A crash here leaves the call to take effect, with nobody to hear the answer.
 	p.pass("during " + request.Method)
-	return cmp.Or(fault, p.run.weather.atRPC())
+	return cmp.Or(fault, p.run.injector.atRPC())
 }
 
 func (p *replica) dial(ctx context.Context, network, address string) (net.Conn, error) {
@@ -191,7 +191,7 @@ func (c *databaseConn) Write(data []byte) (int, error) {
 		return 0, errDead
 	}
 	n, err := c.Conn.Write(data)
-	if c.replica.run.weather.cutsConnection(bytes.Contains(data, []byte("commit\x00"))) {
+	if c.replica.run.injector.cutsConnection(bytes.Contains(data, []byte("commit\x00"))) {
 		c.Close()
 	}
 	return n, err
