@@ -9,7 +9,6 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/scval"
@@ -74,7 +73,7 @@ type answer struct {
 
 // isFinal reports whether the answer states how a sent payment ended.
 func (a answer) isFinal() bool {
-	return a.err == nil && a.Transaction != "" && a.ErrorReason != facilitator.CodePending
+	return a.err == nil && a.Transaction != "" && a.ErrorReason != x402.CodePending
 }
 
 // isRefusal reports whether the answer says that nothing was sent.
@@ -235,5 +234,5 @@ func (c *chain) isOpen(p *payment, latest uint32) bool {
 func (c *chain) isOwedAnswer(p *payment) bool {
 	h := c.history(p)
 	taken := !h.sentAt.IsZero() || slices.ContainsFunc(h.answers, func(a answer) bool { return a.Transaction != "" })
-	return taken && !slices.ContainsFunc(h.answers, func(a answer) bool { return a.isFinal() && a.ErrorReason != facilitator.CodeAlreadySettled })
+	return taken && !slices.ContainsFunc(h.answers, func(a answer) bool { return a.isFinal() && a.ErrorReason != x402.CodeAlreadySettled })
 }

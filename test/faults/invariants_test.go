@@ -110,20 +110,20 @@ func (h history) checkAnswer(a answer) string {
 		if _, isStatus := errors.AsType[*x402.StatusError](a.err); isStatus {
 			return "3: a verdict was not HTTP 200"
 		}
-	case a.Success || a.ErrorReason == facilitator.CodeAlreadySettled:
+	case a.Success || a.ErrorReason == x402.CodeAlreadySettled:
 		if h.landed == nil || h.landed.hash != a.Transaction || h.landed.ledger > a.ledger {
 			return "3: success was stated without the transaction that made this payment"
 		}
-	case a.ErrorReason == facilitator.CodePayToRateLimited:
+	case a.ErrorReason == x402.CodePayToRateLimited:
 		return "6: a seller was locked out, though no seller here makes a payment fail"
-	case a.ErrorReason == facilitator.CodePending:
+	case a.ErrorReason == x402.CodePending:
 		if a.Transaction == "" {
 			return "3: a pending answer has no hash"
 		}
 	case a.isFinal() && undecided:
 		return "3: failure was stated while the payment could still land"
 	// CodeUnexpectedSettle says only that the fault is the facilitator's, and nothing about the payment.
-	case a.isRefusal() && undecided && !h.sentAt.IsZero() && h.sentAt.Before(a.began) && a.ErrorReason != facilitator.CodeUnexpectedSettle:
+	case a.isRefusal() && undecided && !h.sentAt.IsZero() && h.sentAt.Before(a.began) && a.ErrorReason != x402.CodeUnexpectedSettle:
 		if !h.mayBeForgotten() {
 			return "3: a payment that had been sent was refused as if it had not"
 		}

@@ -9,10 +9,10 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // A caller is named by its API key's subject or, if it has no key, by its address.
@@ -82,7 +82,7 @@ func (r *run) quietSale(caller, beside string, random *rand.Rand) (h history, ov
 	p, before := s.sign(), r.chain.countSent()
 	for done := false; !done && r.network.Latest().Sequence <= p.expiry; {
 		a := r.settle(r.t.Context(), p, p.key, random)
-		if done = a.isFinal() || a.ErrorReason == facilitator.CodeCallerBudgetExhausted; !done {
+		if done = a.isFinal() || a.ErrorReason == x402.CodeCallerBudgetExhausted; !done {
 			r.pause(r.t.Context(), random, 1)
 		}
 	}
@@ -141,7 +141,7 @@ func (r *run) checkRPCIsShared(random *rand.Rand) {
 
 // checkBudgetIsShared expects that localSeller has spent all that it may.
 func (r *run) checkBudgetIsShared() {
-	if r.tally.snapshot()["answer: "+facilitator.CodeCallerBudgetExhausted] == 0 {
+	if r.tally.snapshot()["answer: "+x402.CodeCallerBudgetExhausted] == 0 {
 		r.t.Error("no caller reached its share of the budget, so the run proves nothing")
 	}
 	random := rand.New(rand.NewPCG(*seed, 1<<62))

@@ -17,7 +17,6 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -156,7 +155,7 @@ func (r *run) askForResult(p *payment, random *rand.Rand) {
 		return
 	}
 	for deadline := time.Now().Add(time.Minute); time.Now().Before(deadline); r.pause(r.t.Context(), random, 3) {
-		if a := r.settle(r.t.Context(), p, p.key, random); a.err == nil && a.ErrorReason != facilitator.CodePending && a.ErrorReason != facilitator.CodeUnexpectedSettle {
+		if a := r.settle(r.t.Context(), p, p.key, random); a.err == nil && a.ErrorReason != x402.CodePending && a.ErrorReason != x402.CodeUnexpectedSettle {
 			return
 		}
 	}

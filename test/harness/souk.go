@@ -71,17 +71,17 @@ func build() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// A lasting path lets test packages share one link.
+	// With a fixed path, the binary is linked once for all test packages. The lock keeps two from linking it at once.
 	dir := cacheDir()
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", err
 	}
-	turn, err := os.Open(dir)
+	lock, err := os.Open(dir)
 	if err != nil {
 		return "", err
 	}
-	defer turn.Close()
-	if err := syscall.Flock(int(turn.Fd()), syscall.LOCK_EX); err != nil {
+	defer lock.Close()
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
 		return "", err
 	}
 	path := filepath.Join(dir, "souk")

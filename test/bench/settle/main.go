@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -32,10 +31,11 @@ const (
 )
 
 var scenarios = []struct {
-	name    string
-	network stellar.Network
-	config  sandbox.Config
-	run     func(*rig)
+	name     string
+	network  stellar.Network
+	config   sandbox.Config
+	settings harness.Env
+	run      func(*rig)
 }{
 	{name: "testnet", network: stellar.Testnet, run: func(r *rig) {
 		plain := r.burst("200 at once, testnet defaults", r.payments(burstSize, false))
@@ -64,10 +64,26 @@ var scenarios = []struct {
 		r.target(func() { harness.AtLeast("Of 200 at once on pubnet's defaults, settled", burst.successes, burstSize) })
 	}},
 	{name: "sustained", network: stellar.Testnet, run: (*rig).sustain},
+	{name: "bursts", network: stellar.Testnet, run: func(r *rig) {
+		paid := r.burstOf((*measurement).verifyAndSettle, "200 at once, verified and then settled", r.payments(burstSize, false))
+		r.SetWorkers(2, 10*time.Millisecond)
+		large := r.burst("600 at once, on a node with two cores", r.payments(3*burstSize, false))
+		r.target(func() {
+			harness.AtMost("Upstream calls per paid call, 200 at once", paid.calls, 2.5)
+			harness.AtLeast("Of 600 at once, settled", large.successes, 3*burstSize)
+		})
+	}},
+	{name: "neighbours", network: stellar.Testnet, run: func(r *rig) {
+		r.besideUnfundedVerifications()
+		r.besideLaggingPool()
+		r.besideSettlementFlood()
+	}},
+	{name: "budget", network: stellar.Testnet, settings: harness.Env{"TESTNET_MAX_SPONSOR_SPEND_XLM_PER_HOUR": "10"}, run: (*rig).besideSpentBudget},
+	{name: "idle", network: stellar.Testnet, run: (*rig).idle},
 }
 
 func main() {
-	only := flag.String("only", "", "a pattern for the scenarios to run: testnet, foreign, pubnet, sustained")
+	only := flag.String("only", "", "a pattern for the scenarios to run: testnet, foreign, pubnet, sustained, bursts, neighbours, budget, idle")
 	flag.Parse()
 	if err := run(regexp.MustCompile(*only)); err != nil {
 		log.Fatal(err)
@@ -78,18 +94,25 @@ func run(only *regexp.Regexp) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
 	defer stop()
 	harness.Table("Case", "Answers", "Transactions", "Ledgers", "After close, p50", "p95", "Calls each", "KB each", "CPU each, Souk", "Postgres")
+	var quietRows [][]any
 	var targets []func()
 	for _, scenario := range scenarios {
 		if !only.MatchString(scenario.name) {
 			continue
 		}
-		err := withRig(ctx, scenario.network, scenario.config, func(r *rig) {
+		err := withRig(ctx, scenario.network, scenario.config, scenario.settings, func(r *rig) {
 			scenario.run(r)
-			targets = append(targets, r.targets...)
+			quietRows, targets = append(quietRows, r.quietRows...), append(targets, r.targets...)
 		})
 		if err != nil {
 			return fmt.Errorf("%s: %w", scenario.name, err)
 		}
+	}
+	if len(quietRows) > 0 {
+		harness.Table("Quiet seller", "Answers", "Whole sale, p50", "p95")
+	}
+	for _, row := range quietRows {
+		harness.Row(row...)
 	}
 	for _, report := range targets {
 		report()
@@ -97,7 +120,7 @@ func run(only *regexp.Regexp) error {
 	return nil
 }
 
-// target keeps a report until the table has ended.
+// target postpones a report until the table has ended.
 func (r *rig) target(report func()) { r.targets = append(r.targets, report) }
 
 func (r *rig) awaitMidLedger() {
@@ -107,11 +130,15 @@ func (r *rig) awaitMidLedger() {
 
 // burst sends all the payments halfway through a ledger, each once.
 func (r *rig) burst(name string, payments []x402.Request) result {
+	return r.burstOf((*measurement).settle, name, payments)
+}
+
+func (r *rig) burstOf(call func(*measurement, x402.Request), name string, payments []x402.Request) result {
 	r.awaitMidLedger()
 	m := r.measure()
 	var callers sync.WaitGroup
 	for _, payment := range payments {
-		callers.Go(func() { m.settle(payment) })
+		callers.Go(func() { call(m, payment) })
 	}
 	callers.Wait()
 	return m.report(name)
@@ -148,6 +175,23 @@ func (r *rig) sustain() {
 	landed := slices.DeleteFunc(r.sponsored(m.ledger+1), func(tx sandbox.Transaction) bool { return !tx.Successful || tx.Ledger.Sequence > last })
 	r.target(func() {
 		harness.AtLeast("Sustained, % of a ledger's ceiling", 100*harness.Ratio(len(landed), sustainedFor*(ledgerBytes/plainTransferBytes)), 90)
-		harness.AtMost("Sustained, callers told pending", m.answers[facilitator.CodePending], 0)
+		harness.AtMost("Sustained, callers told pending", m.answers[x402.CodePending], 0)
 	})
+}
+
+// idle finds the busiest minute of a replica that has no payments, while a load balancer asks /ready every second.
+func (r *rig) idle() {
+	const minute, watchFor = 60, 75 // seconds
+	for range 2 {
+		<-r.NextClose() // The calls that opened the channel accounts end.
+	}
+	var totals []int
+	busiest := 0
+	for second := 0; second <= watchFor && r.ctx.Err() == nil; second++ {
+		harness.Get(r.souk.URL + "/ready")
+		totals = append(totals, r.Stats().Total())
+		busiest = max(busiest, totals[second]-totals[max(0, second-minute)])
+		time.Sleep(time.Second)
+	}
+	r.target(func() { harness.AtMost("Upstream calls in an idle replica's busiest minute", busiest, 3) })
 }

@@ -34,17 +34,39 @@ func (r *rig) measure() *measurement {
 	}
 }
 
+const noVerdict = "no verdict"
+
+func answerName(code string, err error) string {
+	if err != nil {
+		return noVerdict
+	}
+	return cmp.Or(strings.TrimPrefix(code, "settle_exact_stellar_"), "success")
+}
+
+// summary lists how often each answer was given.
+func summary(answers map[string]int) string {
+	var counts []string
+	for _, answer := range slices.Sorted(maps.Keys(answers)) {
+		counts = append(counts, fmt.Sprint(answers[answer], " ", answer))
+	}
+	return strings.Join(counts, ", ")
+}
+
 func (m *measurement) settle(request x402.Request) {
 	response, _, err := m.client.Settle(m.ctx, request, "")
-	now, answer := time.Now(), cmp.Or(strings.TrimPrefix(response.ErrorReason, "settle_exact_stellar_"), "success")
-	if err != nil {
-		answer = "no verdict"
-	}
+	now, answer := time.Now(), answerName(response.ErrorReason, err)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.answers[answer]++; response.Success {
 		m.answered[response.Transaction] = now
 	}
+}
+
+func (m *measurement) verifyAndSettle(request x402.Request) {
+	if verdict, err := m.client.Verify(m.ctx, request); err != nil || !verdict.IsValid {
+		panic(fmt.Sprintf("a sound payment was not verified: %+v, %v", verdict, err))
+	}
+	m.settle(request)
 }
 
 // A result is what targets are set for.
@@ -63,12 +85,8 @@ func (m *measurement) report(name string) result {
 			delays = append(delays, at.Sub(tx.Ledger.ClosedAt))
 		}
 	}
-	var answers []string
-	for _, answer := range slices.Sorted(maps.Keys(m.answers)) {
-		answers = append(answers, fmt.Sprint(m.answers[answer], " ", answer))
-	}
 	if len(delays) == 0 || len(delays) != m.answers["success"] {
-		panic(fmt.Sprintf("%s: %s, and %d are on the chain", name, strings.Join(answers, ", "), len(delays)))
+		panic(fmt.Sprintf("%s: %s, and %d are on the chain", name, summary(m.answers), len(delays)))
 	}
 	n := len(delays)
 	r := result{
@@ -77,6 +95,6 @@ func (m *measurement) report(name string) result {
 	}
 	kilobytes := float64(stats.BytesIn+stats.BytesOut-m.stats.BytesIn-m.stats.BytesOut) / 1000
 	cpu := usage.Since(m.usage).Per(n)
-	harness.Row(name, strings.Join(answers, ", "), r.transactions, r.ledgers, delays.Median(), r.p95, r.calls, kilobytes/float64(n), cpu.Own.CPU, cpu.Postgres.CPU)
+	harness.Row(name, summary(m.answers), r.transactions, r.ledgers, delays.Median(), r.p95, r.calls, kilobytes/float64(n), cpu.Own.CPU, cpu.Postgres.CPU)
 	return r
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"fmt"
-	"math/big"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/stellar/go-stellar-sdk/keypair"
-	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/sandbox"
@@ -43,13 +41,16 @@ type rig struct {
 	payers  []*keypair.Full
 	offers  []x402.PaymentRequired
 	souk    *harness.Server
+	env     harness.Env
 	client  x402.Client
 	closers []func()
-	targets []func()
+	// These are printed once the first table has ended.
+	quietRows [][]any
+	targets   []func()
 }
 
 // withRig builds a rig, uses it, and takes it down even after a panic.
-func withRig(ctx context.Context, network stellar.Network, config sandbox.Config, use func(*rig)) error {
+func withRig(ctx context.Context, network stellar.Network, config sandbox.Config, settings harness.Env, use func(*rig)) error {
 	harness.Binary()
 	config.Passphrase, config.LedgerTime, config.Latency = network.Passphrase, ledgerTime, rpcLatency
 	ctx, cancel := context.WithCancel(ctx)
@@ -70,7 +71,7 @@ func withRig(ctx context.Context, network stellar.Network, config sandbox.Config
 	}
 	r.closers = append(r.closers, func() { _ = os.RemoveAll(dir) })
 	prefix, certificate := strings.ToUpper(network.Name())+"_", ""
-	own := harness.Env{"DATA_DIR": dir, "NETWORKS": network.ID, prefix + "SPONSOR_SECRET": r.sponsor.Seed(), "DISCOVERY_ALLOW_LOOPBACK": "true"}
+	own := harness.Env{"DATA_DIR": dir, "NETWORKS": network.ID, prefix + "SPONSOR_SECRET": r.sponsor.Seed(), "DISCOVERY_ALLOW_LOOPBACK": "true"}.With(settings)
 	if network == stellar.Pubnet {
 		certificate = filepath.Join(dir, "rpc.pem")
 		own = own.With(harness.Env{
@@ -84,12 +85,13 @@ func withRig(ctx context.Context, network stellar.Network, config sandbox.Config
 	}
 	r.closers = append(r.closers, rpc.Close)
 	own[prefix+"RPC_URL"] = rpc.URL
+	r.env = own
 	if r.souk, err = harness.Serve(own); err != nil {
 		return err
 	}
 	r.closers = append(r.closers, r.souk.Stop)
 	r.client = x402.Client{URL: r.souk.URL, HTTP: harness.Client}
-	if err := r.souk.Await("all channels", r.hasAllChannels); err != nil {
+	if err := r.souk.Await("all channel accounts", r.hasAllChannels); err != nil {
 		return err
 	}
 	use(r)
@@ -149,20 +151,10 @@ func (r *rig) payments(count int, listed bool) []x402.Request {
 	requests := make([]x402.Request, count)
 	for i := range requests {
 		payer, offer := r.payers[rand.IntN(len(r.payers))], r.offers[rand.IntN(len(r.offers))]
-		terms := offer.Accepts[0]
-		transfer := stellar.Transfer{
-			Asset: stellar.MustAddress(terms.Asset), From: stellar.MustAddress(payer.Address()), To: stellar.MustAddress(terms.PayTo), Amount: big.NewInt(price),
+		if !listed {
+			offer.Extensions = nil
 		}
-		entry := transfer.Authorization(stellar.CredentialsV1, rand.Int64(), r.Latest().Sequence+60)
-		harness.Check(r.network.Sign(&entry, payer))
-		payload := x402.Payload{
-			Version: x402.Version, Accepted: terms, Resource: harness.Must(json.Marshal(offer.Resource)),
-			Payload: x402.ExactPayload{Transaction: harness.Must(xdr.MarshalBase64(stellar.CallEnvelope(transfer.Call(), entry)))},
-		}
-		if listed {
-			payload.Extensions = offer.Extensions
-		}
-		requests[i] = x402.Request{Version: x402.Version, Payload: payload, Requirements: terms}
+		requests[i] = harness.Pay(r.Network, offer, payer.Address(), payer)
 	}
 	return requests
 }
