@@ -87,8 +87,8 @@ func await(t *testing.T, what string, condition func() bool) {
 	}
 }
 
-// ask repeats a call while the RPC fails, since a public one may for a moment.
-func ask[Answer any](t *testing.T, call func() (Answer, error)) (answer Answer) {
+// retry repeats a call while the RPC fails, as a public one does now and then.
+func retry[Answer any](t *testing.T, call func() (Answer, error)) (answer Answer) {
 	t.Helper()
 	await(t, "the RPC", func() bool {
 		var err error
@@ -101,7 +101,7 @@ func ask[Answer any](t *testing.T, call func() (Answer, error)) (answer Answer) 
 }
 
 func (c *chain) latest(t *testing.T) uint32 {
-	return ask(t, func() (protocol.GetHealthResponse, error) { return c.rpc.Health(t.Context()) }).LatestLedger
+	return retry(t, func() (protocol.GetHealthResponse, error) { return c.rpc.Health(t.Context()) }).LatestLedger
 }
 
 // catchUp waits until every node behind the URL is likely to have the ledger.
@@ -122,22 +122,22 @@ func accountKey(key *keypair.Full) xdr.LedgerKey {
 }
 
 func (c *chain) entry(t *testing.T, key xdr.LedgerKey) *stellarrpc.Entry {
-	return ask(t, func() ([]*stellarrpc.Entry, error) {
+	return retry(t, func() ([]*stellarrpc.Entry, error) {
 		entries, _, err := c.rpc.Entries(t.Context(), key)
 		return entries, err
 	})[0]
 }
 
 func (c *chain) simulate(t *testing.T, envelope xdr.TransactionEnvelope) protocol.SimulateTransactionResponse {
-	return ask(t, func() (protocol.SimulateTransactionResponse, error) { return c.rpc.Simulate(t.Context(), envelope, "") })
+	return retry(t, func() (protocol.SimulateTransactionResponse, error) { return c.rpc.Simulate(t.Context(), envelope, "") })
 }
 
 func (c *chain) lookUp(t *testing.T, hash string) protocol.GetTransactionResponse {
-	return ask(t, func() (protocol.GetTransactionResponse, error) { return c.rpc.Transaction(t.Context(), hash) })
+	return retry(t, func() (protocol.GetTransactionResponse, error) { return c.rpc.Transaction(t.Context(), hash) })
 }
 
 func (c *chain) send(t *testing.T, envelope xdr.TransactionEnvelope) protocol.SendTransactionResponse {
-	return ask(t, func() (protocol.SendTransactionResponse, error) {
+	return retry(t, func() (protocol.SendTransactionResponse, error) {
 		return c.rpc.Send(t.Context(), ledger.Base64(&envelope))
 	})
 }

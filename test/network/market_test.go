@@ -77,7 +77,9 @@ func (w *world) gateway(t *testing.T, _, payee *keypair.Full) {
 	if w.usdcHolder == nil {
 		t.Skip("the gateway sells only for USDC: set TEST_USDC_SECRET to the key of an account that holds 0.01")
 	}
-	w.issue(t, []*keypair.Full{payee}, trust(payee, txnbuild.CreditAsset{Code: "USDC", Issuer: stellar.Testnet.USDCIssuer}))
+	usdc := txnbuild.CreditAsset{Code: "USDC", Issuer: stellar.Testnet.USDCIssuer}
+	w.deploy(t, harness.Must(usdc.ToXDR()))
+	w.issue(t, []*keypair.Full{payee}, trust(payee, usdc))
 	const output = `{"words":2}`
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, output) }))
 	defer api.Close()

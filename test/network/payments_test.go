@@ -144,15 +144,18 @@ func (w *world) copies(t *testing.T, payer, payee *keypair.Full) {
 
 // stranger has the payee land the authorization while Souk's own transaction is on its way.
 func (w *world) stranger(t *testing.T, payer, payee *keypair.Full) {
-	w.awaitChannels(t)
+	w.awaitChannelAccounts(t)
 	request := w.payment(t, payer, payee.Address())
 	held, landed, answered := make(chan struct{}), make(chan struct{}), make(chan x402.SettleResponse, 1)
 	release := sync.OnceFunc(func() { close(landed) })
 	defer release()
+	// Souk sends again when it gets no answer, so every attempt is held.
+	hold := sync.OnceFunc(func() { close(held) })
 	w.relay.beforeSend.Store(new(func() {
-		close(held)
+		hold()
 		<-landed
 	}))
+	defer w.relay.beforeSend.Store(nil)
 	go func() { answered <- w.settle(t, request, "") }()
 	select {
 	case <-held:
@@ -169,7 +172,7 @@ func (w *world) stranger(t *testing.T, payer, payee *keypair.Full) {
 }
 
 func (w *world) burst(t *testing.T, payer, payee *keypair.Full) {
-	w.awaitChannels(t)
+	w.awaitChannelAccounts(t)
 	requests := w.payments(t, *burstSize, payer.Address(), payer, payee.Address(), price)
 	calls, began := w.relay.calls.Load(), time.Now()
 	answers := w.settleAll(t, requests, "")
@@ -187,7 +190,7 @@ func (w *world) burst(t *testing.T, payer, payee *keypair.Full) {
 
 func (w *world) crash(t *testing.T, payer, payee *keypair.Full) {
 	const count = 20
-	w.awaitChannels(t)
+	w.awaitChannelAccounts(t)
 	requests, secret := w.payments(t, count, payer.Address(), payer, payee.Address(), price), rand.Text()
 	sends := w.relay.sends.Load()
 	var first sync.WaitGroup

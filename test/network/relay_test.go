@@ -26,7 +26,7 @@ type relay struct {
 	secureURL, certificateFile string
 
 	calls, sends atomic.Int64
-	// beforeSend is called once, while the next transaction is held back.
+	// beforeSend, if set, is called before each transaction is passed on.
 	beforeSend atomic.Pointer[func()]
 }
 
@@ -42,7 +42,7 @@ func newRelay(t *testing.T, rpcURL string) *relay {
 		request.Body = io.NopCloser(bytes.NewReader(body))
 		r.calls.Add(int64(bytes.Count(body, []byte(`"method"`))))
 		if bytes.Contains(body, []byte(`"sendTransaction"`)) {
-			if act := r.beforeSend.Swap(nil); act != nil {
+			if act := r.beforeSend.Load(); act != nil {
 				(*act)()
 			}
 			defer r.sends.Add(1)

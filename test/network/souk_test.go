@@ -38,7 +38,9 @@ type world struct {
 	sponsor, treasury *keypair.Full
 	// client is the settings of a buyer or a seller, and service those of the operator.
 	client, service harness.Env
-	server          *harness.Server
+	// server is the last of those that were started.
+	server  *harness.Server
+	started []*harness.Server
 }
 
 // A scenario has two new accounts to itself.
@@ -72,7 +74,7 @@ func TestSouk(t *testing.T) {
 	for i, s := range alone {
 		run(s, accounts[2*(len(together)+i):])
 	}
-	t.Run("closing channels", w.closeChannels)
+	t.Run("closing channel accounts", w.closeChannelAccounts)
 }
 
 func (w *world) start(t *testing.T) {
@@ -91,12 +93,14 @@ func (w *world) start(t *testing.T) {
 		"PREPAID_ENABLED": "true", "PREPAID_ASSET": symbol, "PREPAID_TREASURY_SECRET": w.treasury.Seed(),
 		"RECEIPT_SIGNING_SECRET": rand.Text() + rand.Text(),
 	})
-	w.serve(t)
 	t.Cleanup(func() {
-		if w.server.Stop(); t.Failed() {
-			t.Log(w.server.Output())
+		for _, server := range w.started {
+			if server.Stop(); t.Failed() {
+				t.Log(server.Output())
+			}
 		}
 	})
+	w.serve(t)
 }
 
 func (w *world) serve(t *testing.T) {
@@ -104,7 +108,7 @@ func (w *world) serve(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	w.server = server
+	w.server, w.started = server, append(w.started, server)
 }
 
 // souk runs a command, which must succeed and print the text.
@@ -122,23 +126,23 @@ func (w *world) dev(t *testing.T) {
 	souk(t, harness.Env{"PORT": harness.FreePort(), "TESTNET_RPC_URL": w.relay.url}, "paid 0.01 XLM", "dev", "--testnet", "--exit")
 }
 
-func (w *world) awaitChannels(t *testing.T) {
+func (w *world) awaitChannelAccounts(t *testing.T) {
 	// Each has locked 1 XLM of the sponsor's.
-	await(t, fmt.Sprint(channels, " channels"), func() bool { return w.sponsorXLM(t) <= (1000-channels)*sandbox.Unit })
+	await(t, fmt.Sprint(channels, " channel accounts"), func() bool { return w.sponsorXLM(t) <= (1000-channels)*sandbox.Unit })
 }
 
 func (w *world) sponsorXLM(t *testing.T) int64 {
 	return int64(w.entry(t, accountKey(w.sponsor)).Data.Account.Balance)
 }
 
-func (w *world) closeChannels(t *testing.T) {
-	w.awaitChannels(t)
+func (w *world) closeChannelAccounts(t *testing.T) {
+	w.awaitChannelAccounts(t)
 	w.server.Stop()
 	before := w.sponsorXLM(t)
 	souk(t, w.service, "", "channels", "close", "--all")
 	w.catchUp(t, w.latest(t))
 	// The difference is the fees of closing them.
 	if returned := w.sponsorXLM(t) - before; returned > channels*sandbox.Unit || returned < (channels-1)*sandbox.Unit {
-		t.Errorf("closing %d channels returned %d stroops", channels, returned)
+		t.Errorf("closing %d channel accounts returned %d stroops", channels, returned)
 	}
 }
