@@ -9,7 +9,6 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/access"
-	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -43,31 +42,40 @@ func TestSuccessIsKeptForTheKeyThatSentThePayment(t *testing.T) {
 	r.uncollected(request, seller, "")
 
 	for _, other := range []access.Caller{{}, {Subject: "key:stranger"}} {
-		r.callAs(w.rebuilt(request), other, "").expect(CodeIdempotencyConflict)
+		r.callAs(w.rebuilt(request), other, "").expect(x402.CodeIdempotencyConflict)
 	}
 	r.callAs(request, seller, "").expect("")
 }
 
-// A lateCatalog holds up its replica's answers, as a slower node or a busy machine would.
-type lateCatalog struct{}
+// A stuckCatalog holds up its replica's answers until it is closed.
+type stuckCatalog chan struct{}
 
-func (lateCatalog) Preview(context.Context, x402.Sale) string           { return "" }
-func (lateCatalog) Enqueue(context.Context, pgx.Tx, ...x402.Sale) error { return nil }
-func (lateCatalog) Record(context.Context, x402.Sale) string {
-	time.Sleep(100 * time.Millisecond)
+func (stuckCatalog) Preview(context.Context, x402.Sale) string           { return "" }
+func (stuckCatalog) Enqueue(context.Context, pgx.Tx, ...x402.Sale) error { return nil }
+func (c stuckCatalog) Record(context.Context, x402.Sale) string {
+	<-c
 	return ""
 }
 
 func TestCopyDoesNotOvertakeTheCallThatSentThePayment(t *testing.T) {
-	w, late := begin(t, func(c *Config, _ *NetworkConfig) { c.Catalog = lateCatalog{} })
-	quick, request := w.start(), w.guessable()
-	seller := access.Caller{Address: "192.0.2.1"}
-	first := late.callAs(request, seller, "")
+	stuck := make(stuckCatalog)
+	w, slow := begin(t, func(c *Config, _ *NetworkConfig) { c.Catalog = stuck })
+	quick := w.start(with(func(c *NetworkConfig) { c.HeadStart, c.AnswerWait = time.Hour, 100*time.Millisecond }))
+	request, seller := w.guessable(), access.Caller{Address: "192.0.2.1"}
+	first := slow.callAs(request, seller, "")
 	w.untilQueued(1)
-	direct, throughTheSeller := quick.callAs(request, access.Caller{Address: "192.0.2.2"}, ""), quick.callAs(request, seller, "")
-	first.finish("")
-	direct.expect(CodeAlreadySettled)
-	throughTheSeller.expect(CodeAlreadySettled)
+	w.untilSettled(1)
+
+	// The success is there for the taking, and the copies leave it.
+	copiers := []access.Caller{seller, {Address: "192.0.2.2"}}
+	for _, caller := range copiers {
+		quick.callAs(request, caller, "").expect(x402.CodePending)
+	}
+	close(stuck)
+	first.expect("")
+	for _, caller := range copiers {
+		quick.callAs(request, caller, "").expect(x402.CodeAlreadySettled)
+	}
 }
 
 func TestKeylessRetryGoesBeforeAnotherAddress(t *testing.T) {
@@ -79,7 +87,7 @@ func TestKeylessRetryGoesBeforeAnotherAddress(t *testing.T) {
 	other := r.callAs(request, access.Caller{Address: "192.0.2.2"}, "")
 	w.untilSettled(1)
 	r.callAs(request, seller, "").expect("")
-	other.expect(CodeAlreadySettled)
+	other.expect(x402.CodeAlreadySettled)
 }
 
 func TestKeylessSellerCollectsFromAnotherAddress(t *testing.T) {
@@ -96,7 +104,7 @@ func (r *replica) uncollected(request *x402.Request, caller access.Caller, idemp
 	lost := r.callAs(request, caller, idempotencyKey)
 	r.world.untilQueued(1)
 	lost.hangUp()
-	lost.expect(CodePending)
+	lost.expect(x402.CodePending)
 	r.world.untilSettled(1)
 }
 
@@ -108,9 +116,9 @@ func TestAnotherAddressMustKnowWhatWasBought(t *testing.T) {
 
 	guess := w.rebuilt(request)
 	guess.Payload.Resource = nil
-	r.callAs(guess, other, "").expect(CodeIdempotencyConflict)
+	r.callAs(guess, other, "").expect(x402.CodeIdempotencyConflict)
 	r.callAs(request, other, "").expect("")
-	r.callAs(guess, other, "").expect(CodeAlreadySettled)
+	r.callAs(guess, other, "").expect(x402.CodeAlreadySettled)
 }
 
 func TestPaymentIdentifierKeepsASuccessEvenFromTheSellersAddress(t *testing.T) {
@@ -125,12 +133,12 @@ func TestPaymentIdentifierKeepsASuccessEvenFromTheSellersAddress(t *testing.T) {
 	for _, extensions := range [][]byte{nil, identified("pay_0000000000000000")} {
 		guess := w.rebuilt(request)
 		guess.Payload.Extensions = extensions
-		r.verifies(guess, rules.CodeNonceUsed)
-		r.call(guess).expect(CodeIdempotencyConflict)
+		r.verifies(guess, x402.CodeNonceUsed)
+		r.call(guess).expect(x402.CodeIdempotencyConflict)
 	}
 	r.call(request).expect("")
 	// The buyer chose it, so it earns no second answer.
-	r.call(request).expect(CodeAlreadySettled)
+	r.call(request).expect(x402.CodeAlreadySettled)
 }
 
 func TestSuccessIsKeptForTheIdempotencyKeyThatSentThePayment(t *testing.T) {
@@ -138,7 +146,7 @@ func TestSuccessIsKeptForTheIdempotencyKeyThatSentThePayment(t *testing.T) {
 	request := w.guessable()
 	r.uncollected(request, access.Caller{}, "secret")
 	for _, key := range []string{"", "another"} {
-		r.callAs(w.rebuilt(request), access.Caller{}, key).expect(CodeAlreadySettled)
+		r.callAs(w.rebuilt(request), access.Caller{}, key).expect(x402.CodeAlreadySettled)
 	}
 	if c := r.callAs(request, access.Caller{}, "secret").expect(""); c.extensions != "" {
 		t.Error("the first success is marked as a repeat")
@@ -153,10 +161,10 @@ func TestSuccessThatNobodyHeardIsNotCalledHandedOut(t *testing.T) {
 	// The caller leaves while its success is being taken, and Postgres then fails to put it back.
 	w.exec(`
 		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE EXCEPTION ''no''; END';
-		CREATE TRIGGER broken BEFORE UPDATE ON settlements FOR EACH ROW WHEN (NEW.collector IS NULL) EXECUTE FUNCTION refuse()`)
+		CREATE TRIGGER broken BEFORE UPDATE ON payments FOR EACH ROW WHEN (NEW.collector IS NULL) EXECUTE FUNCTION refuse()`)
 	tx, err := w.db.Begin(t.Context())
 	w.check(err)
-	_, err = tx.Exec(t.Context(), `SELECT FROM settlements FOR UPDATE`)
+	_, err = tx.Exec(t.Context(), `SELECT FROM payments FOR UPDATE`)
 	w.check(err)
 	left := r.call(request)
 	waitfor.True(t, "the collection to start", func() bool {
@@ -164,12 +172,12 @@ func TestSuccessThatNobodyHeardIsNotCalledHandedOut(t *testing.T) {
 	})
 	left.hangUp()
 	w.check(tx.Commit(t.Context()))
-	left.expect(CodePending)
+	left.expect(x402.CodePending)
 
 	r.config.AnswerWait = 0
-	r.call(request).expect(CodePending)
+	r.call(request).expect(x402.CodePending)
 	r.config.AnswerWait = time.Minute
-	w.exec(`DROP TRIGGER broken ON settlements`)
+	w.exec(`DROP TRIGGER broken ON payments`)
 	r.call(request).expect("")
 }
 
@@ -179,13 +187,13 @@ func TestSuccessBeingPutBackDoesNotGoToAStranger(t *testing.T) {
 	request, seller := w.guessable(), access.Caller{Address: "192.0.2.1"}
 	request.Payload.Resource = []byte(`{"url":"https://seller.test/report?id=7"}`)
 	r.uncollected(request, seller, "")
-	id := w.settlement(request).id
-	w.exec(`UPDATE settlements SET collector = 'unheard', collected_at = now()`)
-	r.untold.Store(id, "unheard")
+	id := w.record(request).ID
+	w.exec(`UPDATE payments SET collector = 'unheard', collected_at = now()`)
+	r.collector.undelivered.Store(id, "unheard")
 
 	guess := w.rebuilt(request)
 	guess.Payload.Resource = nil
-	r.callAs(guess, access.Caller{Address: "192.0.2.2"}, "").expect(CodeAlreadySettled)
+	r.callAs(guess, access.Caller{Address: "192.0.2.2"}, "").expect(x402.CodeAlreadySettled)
 	r.callAs(request, seller, "").expect("")
 }
 
@@ -196,9 +204,9 @@ func TestVerifyRefusesASuccessThatItsCallerCannotCollect(t *testing.T) {
 		key, resource    string
 		code             string
 	}{
-		"sent with an idempotency key": {key: "the buyer's", code: rules.CodeNonceUsed},
-		"sent for another resource":    {sender: access.Caller{Address: "192.0.2.2"}, resource: "other", code: rules.CodeNonceUsed},
-		"sent with another API key":    {sender: access.Caller{Subject: "key:buyer"}, verifier: access.Caller{Subject: "key:seller"}, code: rules.CodeNonceUsed},
+		"sent with an idempotency key": {key: "the buyer's", code: x402.CodeNonceUsed},
+		"sent for another resource":    {sender: access.Caller{Address: "192.0.2.2"}, resource: "other", code: x402.CodeNonceUsed},
+		"sent with another API key":    {sender: access.Caller{Subject: "key:buyer"}, verifier: access.Caller{Subject: "key:seller"}, code: x402.CodeNonceUsed},
 		"sent from another address":    {sender: access.Caller{Address: "192.0.2.2"}},
 		"an API key for /settle alone": {sender: access.Caller{Subject: "key:seller"}},
 	} {

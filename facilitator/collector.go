@@ -1,76 +1,159 @@
 package facilitator
 
 import (
-	"bytes"
-	"cmp"
-	"crypto/rand"
-	"crypto/sha256"
+	"context"
+	"errors"
+	"sync"
 	"time"
 
-	"github.com/souk402/souk/facilitator/access"
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5"
+
+	"github.com/souk402/souk/facilitator/scheme"
+	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
 )
-
-// A collector is one call to Settle, which hopes for the payment's one success.
-type collector struct {
-	access.Caller
-	keyed    bool      // it came with an idempotency key
-	token    []byte    // what it takes the success under
-	deadline time.Time // for the wait
-}
-
-func newCollector(caller access.Caller, idempotencyKey string, deadline time.Time) collector {
-	// With no key, a secret for this call alone lets it retry a lost commit.
-	token := sha256.Sum256([]byte(caller.Subject + "\n" + cmp.Or(idempotencyKey, rand.Text())))
-	return collector{caller, idempotencyKey != "", token[:], deadline}
-}
-
-// reservation returns the only token that may collect a payment which this call sends, or nil for any.
-func (c collector) reservation() []byte {
-	if c.keyed {
-		return c.token
-	}
-	return nil
-}
-
-// client returns what tells one caller with no API key from another.
-func (c collector) client() string {
-	if c.Subject != access.Public {
-		return ""
-	}
-	return c.Address
-}
-
-// A rank is how many head starts a caller gives away before it may collect. An
-// envelope is no secret, since most can be rebuilt from what the network has seen.
-type rank int
 
 const (
-	sender    rank = 0  // the very call that sent the payment
-	sameParty rank = 1  // another call with its API key or, if it had none, from its address
-	elsewhere rank = 3  // a seller with no API key may call from several addresses
-	barred    rank = -1 // it may hear the outcome, and never collects
+	// These two may run past a call's deadline.
+	catalogGrace      = 400 * time.Millisecond
+	minCollectTimeout = 1500 * time.Millisecond
+	// repairTimeout is how long a write that no caller waits for is retried. It outlasts a failover.
+	repairTimeout = 10 * time.Minute
 )
 
-var errConflict = rules.Refuse(CodeIdempotencyConflict,
-	"This payer and nonce were sent in another request, or with another API key. Repeat that request exactly.")
+// A collector gives each settled payment's one success to one caller.
+type collector struct {
+	store     store.Store
+	witness   *postgres.Witness
+	rpc       *stellarrpc.Client
+	catalog   safeCatalog
+	headStart time.Duration
 
-// rankOf returns errConflict for a call that is no repeat of the one that sent r.
-func (r *record) rankOf(p *rules.Payment, c collector) (rank, error) {
-	switch {
-	case !r.isCopy(p), r.subject != access.Public && r.subject != c.Subject:
-		return 0, errConflict
-	case r.justSent, bytes.Equal(r.collector, c.token):
-		return sender, nil
-	case r.collector != nil && !r.collected:
-		return barred, nil // It is reserved for another idempotency key.
-	case r.subject == c.Subject && r.client == c.client():
-		return sameParty, nil
-	case r.sale.Resource == nil || bytes.Equal(r.sale.Resource, p.Sale().Resource):
-		// The chain does not show the resource, and whoever knows it could as well ask through the seller.
-		return elsewhere, nil
-	case r.collected:
-		return barred, nil // Should it be put back, it is still not this caller's.
+	// undelivered maps a payment's id to a token, as a string, that may have collected it for a caller who was never told.
+	undelivered sync.Map
+	closeTime   knownCloseTime
+}
+
+func newCollector(c NetworkConfig, catalog safeCatalog) *collector {
+	return &collector{store: store.Store{Pool: c.Pool}, witness: postgres.NewWitness(c.Pool), rpc: c.RPC, catalog: catalog, headStart: c.HeadStart}
+}
+
+// collect gives a success to this call, unless another has had it. Taking it is
+// the last step before the answer, so that a crash is unlikely to lose it.
+func (c *collector) collect(ctx context.Context, call *settleCall, record *store.Payment, order precedence) result {
+	if order == never {
+		return alreadySettled(record)
 	}
-	return 0, errConflict
+	success := result{transaction: record.TransactionHash}
+	if !record.Collected {
+		if !c.awaitTurn(ctx, record, order, call.deadline) {
+			return pending(record.TransactionHash)
+		}
+		cataloging, cancel := context.WithDeadline(ctx, call.deadline.Add(catalogGrace))
+		success.extensions = c.catalog.header(cataloging, Catalog.Record, saleOf(record))
+		cancel()
+	}
+	if ctx.Err() != nil {
+		return pending(record.TransactionHash)
+	}
+
+	var taken store.Collection
+	var retried, callerLeft bool
+	// Giving up could leave the success taken and nobody told, so this uses all the time that the caller has.
+	err := retryWithin(context.WithoutCancel(ctx), max(minCollectTimeout, time.Until(call.deadline)), func(limited context.Context) error {
+		state, err := c.witness.State(limited)
+		if err == nil {
+			err = c.checkCollectable(limited, state, record, call.token)
+		}
+		if err != nil {
+			return err
+		}
+		taken, err = c.take(limited, state, record.ID, call.token)
+		if callerLeft = ctx.Err() != nil; err == nil && taken.Granted && !callerLeft {
+			err = c.witness.Remember(state, store.StillCollected, record.ID, call.token)
+		}
+		retried = retried || err != nil
+		return err
+	})
+	switch {
+	case errors.Is(err, errWithheld):
+		return c.withhold(ctx, record, call.token)
+	case err != nil || taken.Granted && callerLeft:
+		// A seller with an idempotency key needs no help to get the success again.
+		if !call.hasIdempotencyKey {
+			c.undo(context.WithoutCancel(ctx), record.ID, call.token)
+		}
+		return pending(record.TransactionHash)
+	case !taken.Settled:
+		return pending(record.TransactionHash)
+	case !taken.Granted:
+		return alreadySettled(record)
+	case taken.Repeat && !retried:
+		success.repeat, success.extensions = true, repeatHeader(record)
+	}
+	return success
+}
+
+// awaitTurn lets calls of a higher precedence go first. It reports false if the deadline comes sooner.
+func (c *collector) awaitTurn(ctx context.Context, record *store.Payment, order precedence, deadline time.Time) bool {
+	// The database's clock dated the success, and may be ahead of ours.
+	wait := time.Duration(order)*c.headStart - max(time.Since(*record.FinishedAt), 0)
+	if wait <= 0 {
+		return true
+	}
+	ctx, cancel := context.WithDeadline(ctx, deadline)
+	defer cancel()
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(wait):
+		return true
+	}
+}
+
+// take asks for the success, provided that the database is still in the state that was checked.
+func (c *collector) take(ctx context.Context, state postgres.State, id uuid.UUID, token []byte) (store.Collection, error) {
+	// A stock seller repeats a pending call at once, and must not find its own earlier call in the way.
+	if earlier, ok := c.undelivered.Load(id); ok {
+		if err := c.uncollect(ctx, id, earlier.(string)); err != nil {
+			return store.Collection{}, err
+		}
+	}
+	var batch pgx.Batch
+	taken := store.Collect(&batch, id, token)
+	err := c.witness.Send(ctx, c.store.Pool, state, &batch)
+	return *taken, err
+}
+
+// undo frees, in the background, a success that this token may have taken for a caller who will not be told.
+func (c *collector) undo(ctx context.Context, id uuid.UUID, token []byte) {
+	c.undelivered.LoadOrStore(id, string(token))
+	go func() {
+		defer c.undelivered.CompareAndDelete(id, string(token))
+		jobs.Failed(ctx, "settlement", retryWithin(ctx, repairTimeout, func(ctx context.Context) error { return c.uncollect(ctx, id, string(token)) }))
+	}()
+}
+
+func (c *collector) uncollect(ctx context.Context, id uuid.UUID, token string) error {
+	err := c.store.Uncollect(ctx, id, []byte(token))
+	if err == nil {
+		c.undelivered.CompareAndDelete(id, token)
+	}
+	return err
+}
+
+func alreadySettled(record *store.Payment) result {
+	refusal := scheme.Refuse(x402.CodeAlreadySettled, "This payment has settled, and its one success belongs to another call.")
+	return result{refusal: refusal, transaction: record.TransactionHash, repeat: true}
+}
+
+func repeatHeader(record *store.Payment) string {
+	header, _ := x402.EncodeHeader(map[string]any{
+		"souk": map[string]any{"settlement": map[string]any{"repeat": true, "settledBy": record.SettledBy()}},
+	})
+	return header
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -20,7 +20,7 @@ const defaultSettleTimeout = 55 * time.Second
 
 // NetworkConfig describes one network. Start from Defaults.
 type NetworkConfig struct {
-	rules.Policy
+	scheme.Policy
 	Pool    *pgxpool.Pool // for this network's payments alone
 	RPC     *stellarrpc.Client
 	Sponsor sponsor.Config
@@ -41,10 +41,10 @@ type NetworkConfig struct {
 
 // Defaults returns a network's settings, all but Pool, RPC, the sponsor's key
 // and, on pubnet, the hourly budget.
-func Defaults(network stellar.Network) NetworkConfig {
+func Defaults(network stellar.Network, schemes ...scheme.Scheme) NetworkConfig {
 	config := NetworkConfig{
-		Policy: rules.Policy{
-			Network: network, Assets: []stellar.Asset{network.DefaultAsset()},
+		Policy: scheme.Policy{
+			Network: network, Schemes: schemes, Assets: []stellar.Asset{network.DefaultAsset()},
 			MinTimeoutSeconds: 10, MaxLifetimeSeconds: 3600, ExpirationMargin: 1, ExpirationSlack: 8,
 		},
 		Sponsor: sponsor.Config{
@@ -108,7 +108,7 @@ func (c *NetworkConfig) Validate() error {
 		{c.MinTimeoutSeconds < 1, "TIMEOUT_MIN_SECONDS", "it must be at least 1"},
 		{c.MaxLifetimeSeconds < c.MinTimeoutSeconds, "TIMEOUT_MAX_SECONDS", "it may not be below TIMEOUT_MIN_SECONDS"},
 		{c.MaxLifetimeSeconds > 3600, "TIMEOUT_MAX_SECONDS", "it may not be above 3600, since a payment can stay pending that long"},
-		{pubnet && budget.Hourly <= 0, "MAX_SPONSOR_SPEND_XLM_PER_HOUR", "set the most that fees may cost in an hour; 10 XLM covers about 3,000 payments"},
+		{pubnet && budget.Hourly <= 0, "MAX_SPONSOR_SPEND_XLM_PER_HOUR", "set the most that fees may cost in an hour; 10 XLM covers about 2,300 payments"},
 		{percent(budget.CallerPercent), "CALLER_BUDGET_PERCENT", "choose from 1 to 100"},
 		{percent(budget.CostlyPercent), "COSTLY_BUDGET_PERCENT", "choose from 1 to 100"},
 		{pubnet && c.Sponsor.MinBalance <= 0, "MIN_SPONSOR_BALANCE_XLM", "it must be above 0, or an empty sponsor would raise no alarm"},

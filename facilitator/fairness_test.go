@@ -6,11 +6,11 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/facilitator/access"
-	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/platform/fair"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 func from(address string) access.Caller {
@@ -61,18 +61,18 @@ func TestQuietSellerGetsItsTurnBesideAFlood(t *testing.T) {
 }
 
 func TestFullQueueRefusesOnlyThoseWhoFillIt(t *testing.T) {
-	var tickets []*ticket
+	var tickets []*queuedPayment
 	for i := range maxQueued + 10 {
 		share := fair.Share{access.Public, "flood", fmt.Sprint(i)}
 		if i >= maxQueued {
 			share[1] = "quiet"
 		}
-		tickets = append(tickets, &ticket{share: share, answered: make(chan struct{})})
+		tickets = append(tickets, &queuedPayment{share: share, done: make(chan struct{})})
 	}
 	shed(tickets)
 	for i, waiting := range tickets {
-		if want := i >= maxQueued/2 && i < maxQueued; waiting.isAnswered() != want {
-			t.Fatalf("ticket %d of %v: refused is %v", i, waiting.share, !want)
+		if want := i >= maxQueued/2 && i < maxQueued; waiting.isDone() != want {
+			t.Fatalf("queuedPayment %d of %v: refused is %v", i, waiting.share, !want)
 		}
 	}
 }
@@ -108,7 +108,7 @@ func TestFloodOfWorthlessPaymentsLeavesTheRPCToOthers(t *testing.T) {
 func TestKeylessCallerCannotSpendEveryonesBudget(t *testing.T) {
 	w, r := begin(t, channels(30), with(func(c *NetworkConfig) { c.Sponsor.Budget.Hourly = 2_000_000 }))
 	codes := w.burst(30, from("192.0.2.1"), func() sandboxtest.Payment { return sandboxtest.Payment{To: w.NewAccount(0).Address()} })
-	if codes[""] < 10 || codes[CodeCallerBudgetExhausted] < 5 {
+	if codes[""] < 10 || codes[x402.CodeCallerBudgetExhausted] < 5 {
 		t.Errorf("got %v", codes)
 	}
 	r.callAs(w.payment(), from("192.0.2.2"), "").finish("")
@@ -120,7 +120,7 @@ func TestFailureThatTheNodeDoesNotExplainLocksNobodyOut(t *testing.T) {
 	fickle := w.NewAccount(0).Address()
 	c := r.send(w.request(sandboxtest.Payment{To: fickle, Expiry: w.Latest().Sequence + 4}))
 	w.SetLimit(w.USDC(), fickle, 1)
-	c.finish(CodeTransactionFailed)
+	c.finish(x402.CodeTransactionFailed)
 	r.pay(w.payment())
 }
 
@@ -133,13 +133,13 @@ func TestLongAuthorizationDoesNotHoldAChannel(t *testing.T) {
 		t.Errorf("the transaction is valid until ledger %d", bound)
 	}
 	w.CloseLedgers(sendWindow)
-	waitfor.True(t, "the channel", func() bool { return w.count(`channels WHERE settlement_id IS NULL`) == 1 })
+	waitfor.True(t, "the channel", func() bool { return w.count(`channels WHERE transaction_id IS NULL`) == 1 })
 	w.SetFaults(func(sandbox.Request) sandbox.Fault { return sandbox.NoFault })
 	r.pay(w.payment())
 
 	// Anyone can still land it, so it has not failed.
-	r.verifies(request, CodeInProgress)
+	r.verifies(request, x402.CodeInProgress)
 	w.land(request)
 	c.finish("")
-	r.verifies(request, rules.CodeNonceUsed)
+	r.verifies(request, x402.CodeNonceUsed)
 }

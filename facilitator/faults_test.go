@@ -7,10 +7,11 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -28,7 +29,7 @@ func (r *replica) sendNowhere(request *x402.Request) *call {
 // stored returns the latest submission, which anyone who has seen it can pass on.
 func (w *world) stored() (envelope xdr.TransactionEnvelope) {
 	var raw []byte
-	w.check(w.db.QueryRow(w.t.Context(), `SELECT envelope FROM submissions ORDER BY settlement_id DESC, attempt DESC LIMIT 1`).Scan(&raw))
+	w.check(w.db.QueryRow(w.t.Context(), `SELECT envelope FROM transactions ORDER BY id DESC, attempt DESC LIMIT 1`).Scan(&raw))
 	w.check(xdr.SafeUnmarshal(raw, &envelope))
 	return envelope
 }
@@ -40,16 +41,18 @@ func (w *world) land(request *x402.Request) string {
 	return hash
 }
 
-func (w *world) settlement(request *x402.Request) Settlement {
+func (w *world) record(request *x402.Request) *store.Payment {
 	w.t.Helper()
-	p, err := w.replicas[0].policy.Check(request, w.replicas[0].sponsor.Owns)
+	p, err := w.replicas[0].config.Check(request, w.replicas[0].sponsor.Owns)
 	w.check(err)
-	found, err := querySettlements(w.t.Context(), w.db, `payer = $1 AND nonce = $2`, p.Payer, p.Nonce)
-	if len(found) != 1 {
-		w.t.Fatalf("%d settlements on record: %v", len(found), err)
+	record, err := store.Store{Pool: w.db}.Find(w.t.Context(), stellar.Testnet.ID, p.Payer, p.Nonce)
+	if record == nil {
+		w.t.Fatalf("the payment is not on record: %v", err)
 	}
-	return found[0]
+	return record
 }
+
+func (w *world) settlement(request *x402.Request) Settlement { return settlementOf(*w.record(request)) }
 
 func TestFaultyCallsOnlyDelayAPayment(t *testing.T) {
 	for name, fault := range map[string]sandbox.Fault{
@@ -84,7 +87,7 @@ func TestAnswerForAnotherHashIsNoProof(t *testing.T) {
 		t.Fatalf("answered %+v", c.SettleResponse)
 	}
 	w.SetFaults(failing("sendTransaction", sandbox.Swallowed))
-	c.finish(CodeTransactionExpired)
+	c.finish(x402.CodeTransactionExpired)
 	w.expectLedger(1, 1)
 }
 
@@ -95,14 +98,14 @@ func TestFailureIsStatedOnlyAtExpiry(t *testing.T) {
 	for range 3 {
 		w.step()
 	}
-	if state := w.settlement(request).State; state != Pending {
+	if state := w.settlement(request).State; state != store.Pending {
 		t.Fatalf("%s with a ledger still to go", state)
 	}
-	if c.finish(CodeTransactionExpired); c.Transaction == "" {
+	if c.finish(x402.CodeTransactionExpired); c.Transaction == "" {
 		t.Error("the hash is lost")
 	}
-	r.call(request).expect(CodeTransactionExpired)
-	r.verifies(request, CodeTransactionExpired)
+	r.call(request).expect(x402.CodeTransactionExpired)
+	r.verifies(request, x402.CodeTransactionExpired)
 
 	w.SetFaults(nil)
 	r.pay(w.payment())
@@ -146,7 +149,7 @@ func TestOurOwnEarlierBidIsNotCreditedToAStranger(t *testing.T) {
 	request := w.payment()
 	c := r.sendNowhere(request)
 	first := w.stored()
-	w.stepUntil("a higher bid", func() bool { return w.count(`submissions`) > 1 })
+	w.stepUntil("a higher bid", func() bool { return w.count(`transactions`) > 1 })
 	hash, err := w.Submit(first)
 	w.check(err)
 	if c.finish(""); c.Transaction != hash || w.settlement(request).SettledBy != "souk" {
@@ -162,7 +165,7 @@ func TestFailureOnChainDoesNotEndThePayment(t *testing.T) {
 		c := r.send(request)
 		w.Mint(w.USDC(), w.buyer.Address(), -w.Balance(w.USDC(), w.buyer.Address()))
 		w.untilChannelsAreFree()
-		if s := w.settlement(request); s.State != Pending || s.ErrorReason != "" || c.isDone() {
+		if s := w.settlement(request); s.State != store.Pending || s.ErrorReason != "" || c.isDone() {
 			t.Fatalf("got %+v while the authorization is usable", s)
 		}
 		return w, request, c
@@ -170,7 +173,7 @@ func TestFailureOnChainDoesNotEndThePayment(t *testing.T) {
 	t.Run("it lapses", func(t *testing.T) {
 		w, _, c := failOnChain(t)
 		w.Mint(w.USDC(), w.buyer.Address(), price)
-		if c.finish(rules.CodeInsufficientFunds); c.Transaction != w.sponsored()[0].Hash {
+		if c.finish(x402.CodeInsufficientFunds); c.Transaction != w.sponsored()[0].Hash {
 			t.Errorf("told %s", c.Transaction)
 		}
 		w.expectLedger(0, 1)
@@ -198,7 +201,7 @@ func TestEqualPaymentsNeverShareATransfer(t *testing.T) {
 	w.check(err)
 
 	usedCall.finish("")
-	carriedCall.finish(CodeTransactionExpired)
+	carriedCall.finish(x402.CodeTransactionExpired)
 	w.expectLedger(1, 0)
 }
 
@@ -208,7 +211,7 @@ func TestNonceSpentOnSomethingElseIsNoSuccess(t *testing.T) {
 	w.land(w.request(sandboxtest.Payment{Nonce: 7, Amount: 1, To: w.NewAccount(0).Address()}))
 	// An equal payment in the same ledger must not be mistaken for it.
 	w.land(w.payment())
-	c.finish(rules.CodeNonceUsed)
+	c.finish(x402.CodeNonceUsed)
 	w.untilChannelsAreFree()
 }
 
@@ -226,7 +229,7 @@ func TestOutcomeIsFoundAfterTheNonceIsForgotten(t *testing.T) {
 	if c := r.call(landed).expect(""); c.Transaction != hash {
 		t.Errorf("told %s, not %s", c.Transaction, hash)
 	}
-	r.call(lapsed).expect(CodeTransactionExpired)
+	r.call(lapsed).expect(x402.CodeTransactionExpired)
 	w.untilChannelsAreFree()
 }
 
@@ -246,7 +249,7 @@ func TestLaggingNodeIsNoProofOfAbsence(t *testing.T) {
 	})
 	w.CloseLedgers(3)
 	waitfor.True(t, "the lagging node to be asked", func() bool { return lagging.Stats().Calls["getLedgerEntries"] > 2 })
-	if state := w.settlement(request).State; state != Pending {
+	if state := w.settlement(request).State; state != store.Pending {
 		t.Fatalf("%s on the word of a lagging node", state)
 	}
 	lagging.SetLag(0)
@@ -286,7 +289,7 @@ func TestNodeWithoutEventsStillConfirmsABurst(t *testing.T) {
 
 func TestBidFollowsTheMarket(t *testing.T) {
 	bids := func(w *world) (offered []int64) {
-		w.check(w.db.QueryRow(w.t.Context(), `SELECT array_agg(bid ORDER BY settlement_id, attempt) FROM submissions`).Scan(&offered))
+		w.check(w.db.QueryRow(w.t.Context(), `SELECT array_agg(bid ORDER BY id, attempt) FROM transactions`).Scan(&offered))
 		return offered
 	}
 	t.Run("it opens above the going rate", func(t *testing.T) {
@@ -316,7 +319,7 @@ func TestBidFollowsTheMarket(t *testing.T) {
 		w, r := begin(t)
 		c := r.send(w.expiringIn(12))
 		w.SetMinimumBid(r.sponsor.Fees.Cap + 1)
-		c.finish(CodeTransactionExpired)
+		c.finish(x402.CodeTransactionExpired)
 		w.expectLedger(0, 0)
 	})
 }
@@ -336,7 +339,7 @@ func TestTakenSequenceNumberDoesNotPinAChannel(t *testing.T) {
 			w.EditAccount(r.sponsor.Signers()[1], func(account *xdr.AccountEntry) { account.SeqNum += xdr.SequenceNumber(change) })
 			before := w.Latest().Sequence
 			c := r.call(w.payment())
-			waitfor.True(t, "a submission", func() bool { return w.count(`submissions`) > 0 })
+			waitfor.True(t, "a submission", func() bool { return w.count(`transactions`) > 0 })
 			c.finish("")
 			if took := w.Latest().Sequence - before; took > 20 {
 				t.Errorf("took %d ledgers", took)
@@ -384,24 +387,24 @@ func TestPostgresRestartLosesNothing(t *testing.T) {
 func TestPaymentThatCannotBeStoredIsNotSent(t *testing.T) {
 	w, r := begin(t, with(func(c *NetworkConfig) { c.QueueWait = 2 * time.Second }))
 	request, sent := w.payment(), w.Stats().Calls["sendTransaction"]
-	w.exec(`ALTER TABLE submissions ADD CONSTRAINT broken CHECK (false)`)
-	r.call(request).expect(CodeSigningFailed)
+	w.exec(`ALTER TABLE transactions ADD CONSTRAINT broken CHECK (false)`)
+	r.call(request).expect(x402.CodeSigningFailed)
 
 	// When it is the commit that fails, nobody can be sure.
 	w.exec(`
-		ALTER TABLE submissions DROP CONSTRAINT broken;
+		ALTER TABLE transactions DROP CONSTRAINT broken;
 		CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE EXCEPTION ''no''; END';
-		CREATE CONSTRAINT TRIGGER broken AFTER INSERT ON submissions INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION refuse()`)
+		CREATE CONSTRAINT TRIGGER broken AFTER INSERT ON transactions INITIALLY DEFERRED FOR EACH ROW EXECUTE FUNCTION refuse()`)
 	waitfor.True(t, "a pending answer", func() bool {
 		c := r.call(request)
 		<-c.done
 		// Time can also run out between two commits, and then the refusal is sure.
-		return c.ErrorReason != CodeSigningFailed && c.expect(CodePending).Transaction != ""
+		return c.ErrorReason != x402.CodeSigningFailed && c.expect(x402.CodePending).Transaction != ""
 	})
-	if w.Stats().Calls["sendTransaction"] != sent || w.count(`settlements`)+w.count(`channels WHERE settlement_id IS NOT NULL`) != 0 {
+	if w.Stats().Calls["sendTransaction"] != sent || w.count(`payments`)+w.count(`channels WHERE transaction_id IS NOT NULL`) != 0 {
 		t.Error("something was sent or kept")
 	}
-	w.exec(`DROP TRIGGER broken ON submissions`)
+	w.exec(`DROP TRIGGER broken ON transactions`)
 	r.pay(request)
 }
 
@@ -420,12 +423,12 @@ func TestTransactionDroppedAtTheCapIsNotLeftBanned(t *testing.T) {
 	}
 }
 
-// lastReceipt is that of the replica's only payment.
-func (r *replica) lastReceipt() (last receipt) {
+// lastSend is that of the replica's only payment.
+func (r *replica) lastSend() (last sendResult) {
 	r.tracker.mu.Lock()
 	defer r.tracker.mu.Unlock()
 	for _, w := range r.tracker.watches {
-		last = w.receipt
+		last = w.lastSend
 	}
 	return last
 }
@@ -441,8 +444,8 @@ func TestReplacementDroppedWithItsSlotIsNotLeftBanned(t *testing.T) {
 			waitfor.True(t, "a look at the payment", func() bool { return r.isIdle(ledger) })
 		}
 		waitfor.True(t, status, func() bool {
-			last := r.lastReceipt()
-			return last.status == status && w.count(`submissions WHERE attempt = $1 AND hash = $2`, attempt, last.hash) == 1
+			last := r.lastSend()
+			return last.status == status && w.count(`transactions WHERE attempt = $1 AND hash = $2`, attempt, last.hash) == 1
 		})
 	}
 	closeUntil(2, 2, stellarrpc.SendPending)

@@ -13,6 +13,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/facilitator/access"
+	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/waitfor"
@@ -38,11 +39,11 @@ type world struct {
 	sponsor  *keypair.Full
 	buyer    *keypair.Full
 	seller   string
-	hook     Hook // for replicas started from now on
 	replicas []*replica
 }
 
 type replica struct {
+	*Facilitator
 	*network
 	world *world
 	stop  func()
@@ -95,7 +96,7 @@ func (w *world) check(err error) {
 func (w *world) launch(options ...option) *replica {
 	w.t.Helper()
 	var config Config
-	own := Defaults(stellar.Testnet)
+	own := Defaults(stellar.Testnet, exact.Scheme{})
 	own.Pool, own.Sponsor.Key, own.Sponsor.Channels = pgtest.Open(w.t, w.database), w.sponsor, 2
 	own.QueueWait, own.AnswerWait = time.Minute, time.Minute
 	// Ledgers closed by hand have no pace to judge an authorization's lifetime by.
@@ -106,14 +107,11 @@ func (w *world) launch(options ...option) *replica {
 	config.Networks = []NetworkConfig{own}
 	f, err := New(config)
 	w.check(err)
-	if w.hook != nil {
-		f.OnSuccess(w.hook)
-	}
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { _ = f.Run(ctx) })
-	r := &replica{network: f.networks[0], world: w}
+	r := &replica{Facilitator: f, network: f.networks[0], world: w}
 	r.stop = func() {
 		cancel()
 		running.Wait()
@@ -129,7 +127,7 @@ func (w *world) start(options ...option) *replica {
 	w.t.Helper()
 	r := w.launch(options...)
 	waitfor.True(w.t, "channels", func() bool {
-		census, _ := r.sponsor.Census(w.t.Context())
+		census, _ := r.sponsor.CountChannels(w.t.Context())
 		_, funded := r.sponsor.Spendable()
 		if census.Open < r.sponsor.Channels && w.Queued() > 0 {
 			w.CloseLedger()
@@ -156,7 +154,7 @@ func (r *replica) isIdle(ledger uint32) bool {
 	r.tracker.mu.Lock()
 	defer r.tracker.mu.Unlock()
 	for _, w := range r.tracker.watches {
-		if w.busy || w.ours && !w.ended && w.examined < ledger {
+		if w.busy || w.ours && !w.ended && w.checked < ledger {
 			return false
 		}
 	}
@@ -167,7 +165,7 @@ func (r *replica) isIdle(ledger uint32) bool {
 func (r *replica) waiting() int {
 	r.queue.mu.Lock()
 	defer r.queue.mu.Unlock()
-	return r.queue.queued
+	return r.queue.length
 }
 
 // stepUntil closes ledgers until the condition holds.
@@ -315,10 +313,10 @@ func (w *world) exec(statement string, args ...any) {
 
 func (w *world) untilChannelsAreFree() {
 	w.t.Helper()
-	w.stepUntil("free channels", func() bool { return w.count(`channels WHERE settlement_id IS NOT NULL`) == 0 })
+	w.stepUntil("free channels", func() bool { return w.count(`channels WHERE transaction_id IS NOT NULL`) == 0 })
 }
 
 func (w *world) untilSettled(count int) {
 	w.t.Helper()
-	w.stepUntil("settled payments", func() bool { return w.count(`settlements WHERE state = 'settled'`) == count })
+	w.stepUntil("settled payments", func() bool { return w.count(`payments WHERE state = 'settled'`) == count })
 }

@@ -6,12 +6,12 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/access"
-	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sandbox/soroban"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // burst settles payments at once, over the replicas, and counts the answers by code.
@@ -52,9 +52,9 @@ func TestBudgetIsNeverOvershotAndNobodySpendsItAll(t *testing.T) {
 	}
 
 	for range 20 {
-		r.call(forged(t, w.payment())).expect(rules.CodeInvalidSignature)
+		r.call(forged(t, w.payment())).expect(x402.CodeInvalidSignature)
 	}
-	if codes := w.burst(12, access.Caller{}, ordinary); codes[""] < 2 || codes[""]+codes[CodeCallerBudgetExhausted] != 12 || offered() > hourly/2 {
+	if codes := w.burst(12, access.Caller{}, ordinary); codes[""] < 2 || codes[""]+codes[x402.CodeCallerBudgetExhausted] != 12 || offered() > hourly/2 {
 		t.Errorf("keyless callers got %v for %d stroops", codes, offered())
 	}
 	before := offered()
@@ -62,7 +62,7 @@ func TestBudgetIsNeverOvershotAndNobodySpendsItAll(t *testing.T) {
 		t.Errorf("a key with a small budget got %v for %d stroops", codes, offered()-before)
 	}
 	large := access.Caller{Subject: "key:large", HourlyFeeBudget: 10 * hourly}
-	if codes := w.burst(12, large, ordinary); codes[""] < 2 || codes[""]+codes[CodeCallerBudgetExhausted] != 12 || offered() > hourly {
+	if codes := w.burst(12, large, ordinary); codes[""] < 2 || codes[""]+codes[x402.CodeCallerBudgetExhausted] != 12 || offered() > hourly {
 		t.Errorf("a key with a large budget got %v, and %d stroops are offered", codes, offered())
 	}
 
@@ -73,7 +73,7 @@ func TestBudgetIsNeverOvershotAndNobodySpendsItAll(t *testing.T) {
 func TestCostlyPaymentsLeaveRoomForOthers(t *testing.T) {
 	w, r := begin(t, channels(10), with(func(c *NetworkConfig) { c.Sponsor.Budget.Hourly = 2_000_000 }))
 	codes := w.burst(5, access.Caller{}, func() sandboxtest.Payment { return sandboxtest.Payment{To: w.NewSmartAccount(w.seller)} })
-	if codes[""] < 1 || codes[""] > 2 || codes[""]+codes[CodeCallerBudgetExhausted] != 5 {
+	if codes[""] < 1 || codes[""] > 2 || codes[""]+codes[x402.CodeCallerBudgetExhausted] != 5 {
 		t.Errorf("got %v", codes)
 	}
 	r.pay(w.payment())
@@ -88,7 +88,7 @@ func TestSponsorKeepsItsReserve(t *testing.T) {
 	w.EditAccount(w.sponsor.Address(), func(account *xdr.AccountEntry) { account.Balance = 6*sponsor.XLM + 10_000 })
 	w.stepUntil("the balance to be read", func() bool { return !r.sponsor.FundsReady(t.Context()).OK })
 	refused := w.payment()
-	r.call(refused).expect(CodeSponsorUnavailable)
+	r.call(refused).expect(x402.CodeSponsorUnavailable)
 	r.call(landed).expect("")
 
 	w.Mint(w.XLM(), w.sponsor.Address(), 100*sponsor.XLM)
@@ -101,7 +101,7 @@ func TestPayerCannotSpendOneBalanceManyTimes(t *testing.T) {
 	w.start(channels(10))
 	payer := w.NewAccount(3 * price)
 	codes := w.burst(10, access.Caller{}, func() sandboxtest.Payment { return sandboxtest.Payment{Payer: payer} })
-	if codes[""] != 3 || codes[CodePayerRateLimited] != 7 {
+	if codes[""] != 3 || codes[x402.CodePayerRateLimited] != 7 {
 		t.Errorf("got %v", codes)
 	}
 	w.expectLedger(3, 3)
@@ -121,11 +121,11 @@ func TestPartyThatFailsOnChainIsRefused(t *testing.T) {
 			r.send(w.request(treacherous))
 			w.untilChannelsAreFree()
 		}
-		r.call(w.request(treacherous)).expect(CodePayerCooldown)
+		r.call(w.request(treacherous)).expect(x402.CodePayerCooldown)
 		r.pay(w.payment())
 		w.expectLedger(1, 3)
 
-		w.exec(`UPDATE settlements SET blamed_at = blamed_at - interval '61 minutes'`)
+		w.exec(`UPDATE payments SET blamed_at = blamed_at - interval '61 minutes'`)
 		r.send(w.request(treacherous))
 	})
 	t.Run("recipient", func(t *testing.T) {
@@ -137,7 +137,7 @@ func TestPartyThatFailsOnChainIsRefused(t *testing.T) {
 			w.untilChannelsAreFree()
 			w.SetLimit(w.USDC(), fickle.To, 10*price)
 		}
-		r.call(w.request(fickle)).expect(CodePayToRateLimited)
+		r.call(w.request(fickle)).expect(x402.CodePayToRateLimited)
 		r.pay(w.payment())
 	})
 }
@@ -155,9 +155,9 @@ func TestPayerThatSpendsItsNonceElsewhereIsRefused(t *testing.T) {
 	w, r := begin(t, with(func(c *NetworkConfig) { c.FailureLimit = 1 }))
 	c := r.sendNowhere(w.request(sandboxtest.Payment{Nonce: 7}))
 	w.land(w.request(sandboxtest.Payment{Nonce: 7, Amount: 1, To: w.NewAccount(0).Address()}))
-	c.finish(rules.CodeNonceUsed)
+	c.finish(x402.CodeNonceUsed)
 	w.untilChannelsAreFree()
-	r.call(w.payment()).finish(CodePayerCooldown)
+	r.call(w.payment()).finish(x402.CodePayerCooldown)
 }
 
 func TestNoMoreIsSentThanALedgerHolds(t *testing.T) {
@@ -169,8 +169,8 @@ func TestNoMoreIsSentThanALedgerHolds(t *testing.T) {
 	}
 	for _, sent := range []int{3, 3, 2} {
 		w.untilQueued(sent)
-		waitfor.True(t, "the rest to wait", func() bool { return r.waiting()+w.count(`settlements`) == len(calls) })
-		if w.count(`settlements`) != len(w.sponsored())+sent {
+		waitfor.True(t, "the rest to wait", func() bool { return r.waiting()+w.count(`payments`) == len(calls) })
+		if w.count(`payments`) != len(w.sponsored())+sent {
 			t.Fatal("the sponsor's transactions compete for a ledger")
 		}
 		w.CloseLedger()
@@ -192,5 +192,5 @@ func TestStuckPaymentGivesUpItsShareOfTheLedger(t *testing.T) {
 	r.call(w.payment())
 	waitfor.True(t, "the second to wait", func() bool { return r.waiting() == 1 })
 	w.CloseLedgers(2)
-	waitfor.True(t, "both to be in flight", func() bool { return w.count(`settlements WHERE state = 'pending'`) == 2 })
+	waitfor.True(t, "both to be in flight", func() bool { return w.count(`payments WHERE state = 'pending'`) == 2 })
 }

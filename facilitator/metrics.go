@@ -5,7 +5,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/souk402/souk/facilitator/access"
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/scheme"
 )
 
 var (
@@ -31,24 +31,24 @@ var (
 	}, []string{"network"})
 	paymentsQueued = promauto.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "souk_payments_queued",
-		Help: "Payments that wait for a channel on this replica.",
+		Help: "Payments that wait for a channel account on this replica.",
 	}, []string{"network"})
 )
 
 // count records one answer in the metrics and in the caller's usage.
-func (n *network) count(caller access.Caller, p *rules.Payment, operation, outcome, reason string) {
+func (f *Facilitator) count(caller access.Caller, p *scheme.Payment, operation, outcome, reason string) {
 	counter := verificationsTotal
 	if operation == "settle" {
 		counter = settlementsTotal
 	}
-	counter.WithLabelValues(n.id, outcome, reason).Inc()
-	if n.meter == nil {
+	counter.WithLabelValues(p.Network.ID, outcome, reason).Inc()
+	if f.meter == nil {
 		return
 	}
-	usage := access.Usage{Subject: caller.Subject, Network: n.id, Operation: operation, Outcome: outcome, Asset: p.Token}
+	usage := access.Usage{Subject: caller.Subject, Network: p.Network.ID, Operation: operation, Outcome: outcome, Asset: p.Asset.String()}
 	if outcome == "success" {
-		n.meter.Record(usage, p.Amount)
+		f.meter.Record(usage, p.Amount)
 	} else {
-		n.meter.Record(usage, nil)
+		f.meter.Record(usage, nil)
 	}
 }

@@ -7,13 +7,13 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 func TestFreshSponsorBecomesReadyThroughAnOutage(t *testing.T) {
@@ -79,7 +79,7 @@ func (w *world) during(work func() error) {
 func TestChannelsGrowAndCloseUnderARunningReplica(t *testing.T) {
 	w, r := begin(t)
 	ctx := t.Context()
-	operator := sponsor.New(stellar.Testnet, w.db, r.rpc, r.sponsor.Config)
+	operator := sponsor.New(stellar.Testnet, w.db, r.config.RPC, r.sponsor.Config)
 	w.during(func() error { return operator.Grow(ctx, 25) })
 
 	var calls []*call
@@ -102,7 +102,7 @@ func TestChannelsGrowAndCloseUnderARunningReplica(t *testing.T) {
 	r.pay(w.payment())
 	report, err := operator.Report(ctx)
 	w.check(err)
-	if report.Channels != (sponsor.Census{Wanted: 1, Open: 1}) || w.Account(r.sponsor.Signers()[2]) != nil {
+	if report.Channels != (sponsor.ChannelCounts{Wanted: 1, Open: 1}) || w.Account(r.sponsor.Signers()[2]) != nil {
 		t.Errorf("got %+v", report.Channels)
 	}
 	for _, finding := range operator.Findings(report) {
@@ -131,12 +131,12 @@ func TestRetentionKeepsWhatIsOpen(t *testing.T) {
 	r.sendNowhere(open)
 
 	for _, tt := range []struct{ days, rows, withMetadata int }{{6, 2, 2}, {8, 2, 1}, {91, 1, 1}} {
-		w.check(prune(t.Context(), w.db, time.Now().AddDate(0, 0, tt.days)))
-		if rows, with := w.count(`settlements`), w.count(`settlements WHERE resource IS NOT NULL`); rows != tt.rows || with != tt.withMetadata {
+		w.check(r.store.Prune(t.Context(), time.Now().AddDate(0, 0, tt.days)))
+		if rows, with := w.count(`payments`), w.count(`payments WHERE resource IS NOT NULL`); rows != tt.rows || with != tt.withMetadata {
 			t.Errorf("after %d days: %d rows, %d with metadata", tt.days, rows, with)
 		}
 	}
-	r.call(settled).expect(rules.CodeNonceUsed)
+	r.call(settled).expect(x402.CodeNonceUsed)
 }
 
 func TestUnsafeSettingsAreNamed(t *testing.T) {
@@ -171,10 +171,10 @@ func TestUnsafeSettingsAreNamed(t *testing.T) {
 func TestLongHistoryIsNotRead(t *testing.T) {
 	const history = 5000
 	w, r := begin(t)
-	w.exec(`ALTER TABLE settlements SET (autovacuum_enabled = false); ALTER TABLE submissions SET (autovacuum_enabled = false)`)
+	w.exec(`ALTER TABLE payments SET (autovacuum_enabled = false); ALTER TABLE transactions SET (autovacuum_enabled = false)`)
 	// Postgres may keep a statement's plan from its sixth run. Here it keeps the first, made while the tables are tiny.
 	w.exec(`DO $$ BEGIN EXECUTE format('ALTER DATABASE %I SET plan_cache_mode = force_generic_plan', current_database()); END $$`)
-	r.pool.Reset()
+	r.store.Pool.Reset()
 	work := func() {
 		for range 6 {
 			c := r.pay(w.payment())
@@ -184,11 +184,12 @@ func TestLongHistoryIsNotRead(t *testing.T) {
 	work()
 	w.exec(`
 		WITH past AS (
-		    INSERT INTO settlements (id, network, payer, nonce, digest, asset, pay_to, recipient, amount, simulated_ledger, expiration_ledger,
-		                             subject, subject_budget, max_timeout_seconds, state, transaction, transfer_index, ledger, finished_at)
-		    SELECT lpad(to_hex(i), 32, '0')::uuid, $1, $2, i, '', $3, $4, $4, 1, i, i, 'public', 0, 60, 'settled', i::text, 0, i + 1, now()
-		    FROM generate_series(1, $5::integer) AS i RETURNING id, transaction)
-		INSERT INTO submissions SELECT id, 1, transaction, transaction, 1, 1, 1, '' FROM past`,
+		    INSERT INTO payments (id, network, payer, nonce, digest, asset, pay_to, recipient, amount, simulated_ledger, expiration_ledger,
+		                             subject, subject_budget, max_timeout_seconds, scheme, state, transaction_hash, transfer_index, ledger, finished_at)
+		    SELECT lpad(to_hex(i), 32, '0')::uuid, $1, $2, i, '', $3, $4, $4, 1, i, i, 'public', 0, 60, 'exact', 'settled', i::text, 0, i + 1, now()
+		    FROM generate_series(1, $5::integer) AS i RETURNING id, transaction_hash),
+		links AS (INSERT INTO payment_transactions SELECT id, id FROM past)
+		INSERT INTO transactions SELECT id, 1, transaction_hash, transaction_hash, 1, 1, 1, '' FROM past`,
 		stellar.Testnet.ID, w.buyer.Address(), w.USDC(), w.seller, history)
 	work()
 	w.exec(`ANALYZE`)
@@ -199,12 +200,12 @@ func TestLongHistoryIsNotRead(t *testing.T) {
 
 	// A backend reports its counts as it ends.
 	r.stop()
-	r.pool.Close()
+	r.store.Pool.Close()
 	w.db.Reset()
 	waitfor.True(t, "the backends to end", func() bool { return w.count(`pg_stat_activity WHERE datname = current_database()`) == 1 })
 	var read int
 	w.check(w.db.QueryRow(t.Context(), `
-		SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables WHERE relname IN ('settlements', 'submissions')`).Scan(&read))
+		SELECT sum(seq_tup_read + idx_tup_fetch) FROM pg_stat_user_tables WHERE relname IN ('payments', 'payment_transactions', 'transactions')`).Scan(&read))
 	// The foreign key reads each seeded row once.
 	if read -= history; read <= 0 || read > history/2 {
 		t.Errorf("twelve payments and their lookups read %d rows", read)

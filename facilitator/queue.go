@@ -8,82 +8,91 @@ import (
 	"sync"
 	"time"
 
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/internal/platform/ledgerwatch"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 const (
 	maxBatch = 64
-	// recheckInterval finds channels that other replicas have released.
+	// recheckInterval finds channel accounts that other replicas have released.
 	recheckInterval = 100 * time.Millisecond
 )
 
-// errClaimed tells a caller that a copy of its payment is on record.
-var errClaimed = errors.New("the authorization is claimed already")
+var (
+	errNoChannel = scheme.Refuse(x402.CodeChannelUnavailable,
+		"No channel account or room in a ledger came free in time, and the payment was not sent. Send the same request again.")
+	// errClaimed tells a caller that a copy of its payment is on record.
+	errClaimed = errors.New("the authorization is claimed already")
+)
 
-// A doubtfulCommit is an admission that Postgres may or may not have stored. If
-// it did, the payment will be sent, so the caller must not be told otherwise.
-type doubtfulCommit struct{ hash string }
+// An unknownCommitError means that Postgres may or may not have stored a payment.
+// If it did, the tracker will send it, so the caller must be told that it is pending.
+type unknownCommitError struct{ hash string }
 
-func (*doubtfulCommit) Error() string { return "the outcome of a commit is unknown" }
+func (*unknownCommitError) Error() string { return "the outcome of a commit is unknown" }
 
-// A ticket is a simulated payment that waits for a channel.
-type ticket struct {
-	*rules.Payment
-	*assessment
-	caller  collector
-	draft   sponsor.Draft
-	share   fair.Share
-	waiting context.Context // once this ends, the payment is never signed
+// A queuedPayment has been simulated, and waits for a channel account.
+type queuedPayment struct {
+	*scheme.Payment
+	record     *store.Payment
+	simulation *simulation
+	draft      sponsor.Draft
+	share      fair.Share
+	waiting    context.Context // once this ends, the payment is never signed
 
-	excuse   error // why it is still waiting, if not for want of a channel
-	answered chan struct{}
-	record   *record
-	err      error
+	// These say why earlier tries to admit it failed. An unknown commit outranks any other error.
+	unknownCommit, lastErr error
+
+	done chan struct{} // closed once one of these is set
+	sent *sponsor.Submission
+	err  error
 }
 
-func (t *ticket) answer(r *record, err error) {
-	t.record, t.err = r, err
-	close(t.answered)
+func (p *queuedPayment) finish(sent *sponsor.Submission, err error) {
+	p.sent, p.err = sent, err
+	close(p.done)
 }
 
-// doubt returns the excuse if it is a doubtfulCommit. A claim may then be this
-// ticket's own, and its caller must hear pending even should the record prove unreadable.
-func (t *ticket) doubt() error {
-	if doubt, ok := errors.AsType[*doubtfulCommit](t.excuse); ok {
-		return doubt
-	}
-	return nil
-}
-
-func (t *ticket) isAnswered() bool {
+func (p *queuedPayment) isDone() bool {
 	select {
-	case <-t.answered:
+	case <-p.done:
 		return true
 	default:
 		return false
 	}
 }
 
-// A queue hands channels to payments, each caller in turn. Its one goroutine
-// admits all that are waiting in one transaction, so a burst costs few commits.
+// A queue hands channel accounts to payments, each caller in turn. Its one goroutine
+// admits many payments in one database transaction, so a burst costs few commits.
 type queue struct {
-	*network
-	wake chan struct{}
+	policy       scheme.Policy
+	failureLimit int
+	store        store.Store
+	follower     *ledgerwatch.Follower
+	sponsor      *sponsor.Sponsor
+	tracker      *tracker
+	log          *errorLog
+	wake         chan struct{}
 
 	// What run last told the other replicas.
 	announced   int
 	announcedAt time.Time
 
 	mu       sync.Mutex
-	arrivals []*ticket
-	queued   int // not counting arrivals
-	running  bool
+	arrivals []*queuedPayment
+	length   int // not counting arrivals
+	stopped  bool
 }
 
-func newQueue(n *network) *queue {
-	return &queue{network: n, wake: make(chan struct{}, 1), running: true}
+func newQueue(c NetworkConfig, follower *ledgerwatch.Follower, sponsor *sponsor.Sponsor, tracker *tracker) *queue {
+	return &queue{
+		policy: c.Policy, failureLimit: c.FailureLimit, store: store.Store{Pool: c.Pool}, follower: follower, sponsor: sponsor, tracker: tracker,
+		log: newErrorLog(c.Network.ID), wake: make(chan struct{}, 1),
+	}
 }
 
 func signal(c chan<- struct{}) {
@@ -93,90 +102,87 @@ func signal(c chan<- struct{}) {
 	}
 }
 
-var errNoChannel = rules.Refuse(CodeChannelUnavailable, "No channel or room in a ledger came free in time, and the payment was not sent. Send the same request again.")
-
-// wait returns the record of the payment once it has been sent. Only the queue
-// ends the wait, even after ctx has ended: it may be committing this very payment.
-func (q *queue) wait(ctx context.Context, p *rules.Payment, a *assessment, caller collector) (*record, error) {
-	draft, err := q.sponsor.Draft(p.Envelope().V1.Tx.Operations[0], a.resources)
+// wait stores the record and returns the payment's transaction, once that is being sent. Only
+// the queue ends the wait, even after ctx has ended, since it may be committing this very payment.
+func (q *queue) wait(ctx context.Context, p *scheme.Payment, record *store.Payment, simulated *simulation, share fair.Share) (*sponsor.Submission, error) {
+	draft, err := q.sponsor.Draft(p.Envelope().V1.Tx.Operations[0], simulated.resources)
 	if err != nil {
 		return nil, err
 	}
-	t := &ticket{
-		Payment: p, assessment: a, caller: caller, draft: draft, share: shareOf(caller.Caller, p),
-		waiting: ctx, answered: make(chan struct{}),
-	}
+	queued := &queuedPayment{Payment: p, record: record, simulation: simulated, draft: draft, share: share, waiting: ctx, done: make(chan struct{})}
 	q.mu.Lock()
-	open := q.running
-	if open {
-		q.arrivals = append(q.arrivals, t)
+	stopped := q.stopped
+	if !stopped {
+		q.arrivals = append(q.arrivals, queued)
 	}
 	q.mu.Unlock()
-	if !open {
+	if stopped {
 		return nil, errNoChannel
 	}
 	signal(q.wake)
-	<-t.answered
-	return t.record, t.err
+	<-queued.done
+	return queued.sent, queued.err
 }
 
 func (q *queue) run(ctx context.Context) {
-	var tickets []*ticket
-	for starved := false; ; {
+	var waiting []*queuedPayment
+	// full is set while payments were left over for want of a channel account or of room in the ledger.
+	for full := false; ; {
 		var recheck <-chan time.Time
-		if len(tickets) > 0 {
+		if len(waiting) > 0 {
 			recheck = time.After(recheckInterval)
 		}
 		select {
 		case <-ctx.Done():
 		case <-q.wake:
+		case <-q.tracker.released:
 		case <-recheck:
 		}
 
+		stopping := ctx.Err() != nil
 		q.mu.Lock()
-		tickets, q.arrivals = append(tickets, q.arrivals...), nil
-		q.queued, q.running = len(tickets), ctx.Err() == nil
-		running := q.running
+		waiting, q.arrivals = append(waiting, q.arrivals...), nil
+		q.length, q.stopped = len(waiting), stopping
 		q.mu.Unlock()
 
-		if tickets = q.dismiss(tickets, !running); !running {
+		if waiting = q.refuseOverdue(waiting, stopping); stopping {
 			return
 		}
-		next := inTurn(tickets, new(sponsor.Competition), lookahead)
-		if len(next) > 0 && (!starved || q.sponsor.HasRoom(ctx, q.follower.Latest(), next[0].draft.Size)) {
+		next := inFairOrder(waiting, new(sponsor.Demand), lookahead)
+		if len(next) > 0 && (!full || q.sponsor.HasCapacity(ctx, q.follower.Latest(), next[0].draft.Size)) {
 			batch := next[:min(len(next), maxBatch)]
 			err := q.admit(ctx, batch)
-			q.report(ctx, "admission", err)
-			starved = err == nil && slices.ContainsFunc(batch, func(t *ticket) bool { return !t.isAnswered() })
-			if tickets = q.keep(tickets); err == nil && !starved && len(tickets) > 0 {
+			q.log.report(ctx, "admission", err)
+			full = err == nil && slices.ContainsFunc(batch, func(p *queuedPayment) bool { return !p.isDone() })
+			if waiting = q.dropDone(waiting); err == nil && !full && len(waiting) > 0 {
 				signal(q.wake)
 			}
 		}
-		if starved || q.announced > 0 {
-			q.announce(ctx, slices.DeleteFunc(next, (*ticket).isAnswered))
+		if full || q.announced > 0 {
+			q.announce(ctx, slices.DeleteFunc(next, (*queuedPayment).isDone))
 		}
 	}
 }
 
-// dismiss refuses the tickets that can wait no longer, and returns the rest.
-func (q *queue) dismiss(tickets []*ticket, all bool) []*ticket {
+// refuseOverdue refuses the payments that can wait no longer, and returns the rest.
+func (q *queue) refuseOverdue(waiting []*queuedPayment, all bool) []*queuedPayment {
 	latest := q.follower.Latest()
-	for _, t := range tickets {
-		if err := q.policy.CheckTimeLeft(t.Payment, latest); err != nil || all || t.waiting.Err() != nil {
-			t.answer(nil, cmp.Or(t.excuse, err, error(errNoChannel)))
+	for _, p := range waiting {
+		if err := q.policy.CheckTimeLeft(p.Payment, latest); err != nil || all || p.waiting.Err() != nil {
+			p.finish(nil, cmp.Or(p.unknownCommit, p.lastErr, err, error(errNoChannel)))
 		}
 	}
-	tickets = slices.DeleteFunc(tickets, (*ticket).isAnswered)
-	shed(tickets)
-	return q.keep(tickets)
+	waiting = slices.DeleteFunc(waiting, (*queuedPayment).isDone)
+	shed(waiting)
+	return q.dropDone(waiting)
 }
 
-// keep returns the tickets that are still waiting, and counts them.
-func (q *queue) keep(tickets []*ticket) []*ticket {
-	tickets = slices.DeleteFunc(tickets, (*ticket).isAnswered)
-	paymentsQueued.WithLabelValues(q.id).Set(float64(len(tickets)))
+// dropDone returns the payments that are still waiting, and counts them.
+func (q *queue) dropDone(waiting []*queuedPayment) []*queuedPayment {
+	waiting = slices.DeleteFunc(waiting, (*queuedPayment).isDone)
+	paymentsQueued.WithLabelValues(q.policy.Network.ID).Set(float64(len(waiting)))
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.queued = len(tickets)
-	return tickets
+	q.length = len(waiting)
+	return waiting
 }

@@ -6,7 +6,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -40,7 +40,7 @@ type wireRequirements struct {
 // parseRequest returns errors that are fit for httpapi.Fail.
 func parseRequest(body []byte) (*x402.Request, error) {
 	var wire wireRequest
-	if err := json.Unmarshal(body, &wire, rules.Lenient); err != nil {
+	if err := json.Unmarshal(body, &wire, scheme.Lenient); err != nil {
 		return nil, httpapi.BadJSON(err)
 	}
 	payload := &wire.Payload

@@ -2,35 +2,27 @@ package facilitator
 
 import (
 	"context"
-	"math/rand/v2"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
-// persist calls work until it succeeds or is refused, or patience runs out. It
-// carries a request across a Postgres restart or a node's bad moment.
-func persist(ctx context.Context, patience time.Duration, work func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	return retry(ctx, patience, work)
+// retry calls work until it succeeds or returns a refusal, and returns its last error. It starts no call
+// after the window has passed. This carries a request across a Postgres restart or a node's bad moment.
+func retry(ctx context.Context, window time.Duration, work func(context.Context) error) (last error) {
+	pauses := &backoff.ExponentialBackOff{InitialInterval: 20 * time.Millisecond, Multiplier: 2, MaxInterval: 1500 * time.Millisecond, RandomizationFactor: 0.3}
+	_, _ = backoff.Retry(ctx, func() (any, error) {
+		if last = work(ctx); refusalIn(last) != nil {
+			return nil, backoff.Permanent(last)
+		}
+		return nil, last
+	}, backoff.WithBackOff(pauses), backoff.WithMaxElapsedTime(window))
+	return last
 }
 
-// retry is persist that lets the last call run past its patience.
-func retry(ctx context.Context, patience time.Duration, work func(context.Context) error) error {
-	deadline := time.Now().Add(patience)
-	for pause := 25 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		err := work(ctx)
-		if err == nil || refusalIn(err) != nil {
-			return err
-		}
-		// A burst that failed together must not come back all at once.
-		wait := pause/2 + rand.N(pause/2)
-		if wait > time.Until(deadline) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return err
-		case <-time.After(wait):
-		}
-	}
+// retryWithin is retry that also cancels the last call when the time is up.
+func retryWithin(ctx context.Context, timeout time.Duration, work func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	return retry(ctx, timeout, work)
 }

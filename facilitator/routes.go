@@ -22,12 +22,14 @@ func (f *Facilitator) Routes(r gin.IRouter) {
 // Supported returns what the facilitator settles, and the accounts it signs with.
 func (f *Facilitator) Supported() x402.Supported {
 	supported := x402.Supported{Extensions: []string{}, Signers: map[string][]string{}}
-	if f.catalog != nil {
+	if f.catalog.isEnabled() {
 		supported.Extensions = append(supported.Extensions, "bazaar")
 	}
 	for _, n := range f.networks {
 		extra := fmt.Sprintf(`{"areFeesSponsored":true,"maxTransactionFeeStroops":%d}`, n.sponsor.Fees.Ceiling)
-		supported.Kinds = append(supported.Kinds, x402.Kind{Version: x402.Version, Scheme: x402.SchemeExact, Network: n.id, Extra: jsontext.Value(extra)})
+		for _, s := range n.config.Schemes {
+			supported.Kinds = append(supported.Kinds, x402.Kind{Version: x402.Version, Scheme: s.Name(), Network: n.id, Extra: jsontext.Value(extra)})
+		}
 		supported.Signers["stellar:*"] = append(supported.Signers["stellar:*"], n.sponsor.Signers()...)
 	}
 	return supported
@@ -41,7 +43,7 @@ func (f *Facilitator) readRequest(c *gin.Context, caller access.Caller) *x402.Re
 		request, err = parseRequest(body)
 	}
 	if err == nil {
-		if n, _ := f.networkFor(&request.Requirements); n != nil {
+		if n := f.network(request.Requirements.Network); n != nil {
 			err = caller.Admit(n.id, n.config.RequireKey)
 		}
 	}

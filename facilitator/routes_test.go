@@ -7,7 +7,6 @@ import (
 	"net/http/httptest"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/gin-gonic/gin"
@@ -15,7 +14,9 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/facilitator/access"
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/exact"
+	"github.com/souk402/souk/facilitator/scheme"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -28,7 +29,7 @@ func (r *replica) ask(caller access.Caller, path, body string, answer any) *http
 	router := httpapi.NewRouter()
 	router.Use(ProtocolErrors, func(c *gin.Context) { access.SetCaller(c, caller) })
 	r.Routes(router)
-	Lookups{Pool: r.pool}.Routes(router)
+	Lookups{Store: r.store}.Routes(router)
 
 	request := httptest.NewRequest(http.MethodGet, path, nil)
 	if body != "" {
@@ -44,7 +45,7 @@ func (r *replica) ask(caller access.Caller, path, body string, answer any) *http
 }
 
 func bodyOf(t testing.TB, request *x402.Request) string {
-	body, err := json.Marshal(request, rules.Lenient)
+	body, err := json.Marshal(request, scheme.Lenient)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -69,15 +70,15 @@ func TestBadRequestsGetTheirCodes(t *testing.T) {
 		{edit(`"x402Version":2`, `"x402Version":2.5`), 400, "invalid_payload"},
 		{edit(`"scheme":"exact"`, `"scheme":null`), 400, "invalid_payload"},
 		{edit(`"payload":{`, `"payload":null,"other":{`), 400, "invalid_payload"},
-		{edit(`stellar:testnet`, `eip155:1\u0000`), 200, rules.CodeInvalidNetwork},
-		{edit(`"exact"`, `"upto"`), 200, rules.CodeUnsupportedScheme},
-		{edit(`"x402Version":2`, `"x402Version":1`), 200, rules.CodeInvalidVersion},
-		{edit(`"amount":"10000"`, `"amount":10000`), 200, rules.CodeInvalidAmount},
-		{edit(`"payTo":`, `"payTo":{},"other":`), 200, rules.CodeInvalidPayTo},
-		{edit(`"maxTimeoutSeconds":300`, `"maxTimeoutSeconds":"300"`), 200, rules.CodeTimeoutOutOfRange},
-		{edit(`"maxTimeoutSeconds":300`, `"maxTimeoutSeconds":-1e300`), 200, rules.CodeTimeoutOutOfRange},
-		{edit(`{"areFeesSponsored":true}`, `null`), 200, rules.CodeFeesNotSponsored},
-		{edit(`"transaction":`, `"transaction":7,"other":`), 200, rules.CodeMalformed},
+		{edit(`stellar:testnet`, `eip155:1\u0000`), 200, x402.CodeInvalidNetwork},
+		{edit(`"exact"`, `"upto"`), 200, x402.CodeUnsupportedScheme},
+		{edit(`"x402Version":2`, `"x402Version":1`), 200, x402.CodeInvalidVersion},
+		{edit(`"amount":"10000"`, `"amount":10000`), 200, x402.CodeInvalidAmount},
+		{edit(`"payTo":`, `"payTo":{},"other":`), 200, x402.CodeInvalidPayTo},
+		{edit(`"maxTimeoutSeconds":300`, `"maxTimeoutSeconds":"300"`), 200, x402.CodeTimeoutOutOfRange},
+		{edit(`"maxTimeoutSeconds":300`, `"maxTimeoutSeconds":-1e300`), 200, x402.CodeTimeoutOutOfRange},
+		{edit(`{"areFeesSponsored":true}`, `null`), 200, x402.CodeFeesNotSponsored},
+		{edit(`"transaction":`, `"transaction":7,"other":`), 200, x402.CodeMalformed},
 	} {
 		var verified x402.VerifyResponse
 		if got := r.ask(keyless, "/verify", tt.body, &verified); got.Code != tt.status || verified.InvalidReason != tt.code || verified.InvalidMessage == "" {
@@ -96,7 +97,7 @@ func FuzzRequest(f *testing.F) {
 	w.buyer, w.seller = w.NewAccount(price), w.NewAccount(0).Address()
 	f.Add(bodyOf(f, w.payment()))
 	f.Add(`{"x402Version":2,"paymentPayload":{"x402Version":2e0,"accepted":{"scheme":"","network":"\ud800"},"payload":{}}}`)
-	policy := Defaults(stellar.Testnet).Policy
+	policy := Defaults(stellar.Testnet, exact.Scheme{}).Policy
 	f.Fuzz(func(t *testing.T, body string) {
 		request, err := parseRequest([]byte(body))
 		if err != nil {
@@ -125,7 +126,7 @@ func TestKeysAreDemandedAndUsageIsMetered(t *testing.T) {
 	c := r.callAs(request, holder, "")
 	w.untilQueued(1)
 	c.finish("")
-	r.callAs(request, holder, "").expect(CodeAlreadySettled)
+	r.callAs(request, holder, "").expect(x402.CodeAlreadySettled)
 
 	waitfor.True(t, "usage", func() bool { return w.count(`usage_days`) >= 3 })
 	const want = `usage_days WHERE subject = 'key:1' AND requests = 1 AND (outcome, settled_amount) IN (('valid', 0), ('success', $1::int), ('repeat', 0))`
@@ -166,9 +167,9 @@ func TestMetadataIsKeptAsSentAndChangesNothing(t *testing.T) {
 			t.Fatalf("%.40s: %s", metadata, got.Body)
 		}
 
-		found, err := querySettlements(t.Context(), w.db, `transaction = $1`, settled.Transaction)
+		found, err := r.store.ByHash(t.Context(), settled.Transaction)
 		w.check(err)
-		sale, err := LoadSale(t.Context(), w.db, found[0].id)
+		sale, err := LoadSale(t.Context(), w.db, found[0].ID)
 		if err != nil || string(sale.Resource) != metadata || string(sale.Extensions) != metadata || sale.Ledger != w.Latest().Sequence {
 			t.Errorf("%.40s came back as %.40s, %v", metadata, sale.Resource, err)
 		}
@@ -194,24 +195,6 @@ func TestBrokenCatalogChangesNothing(t *testing.T) {
 	}
 }
 
-func TestHookCommitsOnceWithTheSuccess(t *testing.T) {
-	w := newWorld(t)
-	w.exec(`CREATE TABLE credits (sale uuid)`)
-	var calls atomic.Int32
-	w.hook = func(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) error {
-		if _, err := tx.Exec(ctx, `INSERT INTO credits VALUES ($1)`, sales[0].ID); err != nil || calls.Add(1) > 3 {
-			return err
-		}
-		return errors.New("not yet")
-	}
-	first, second, request := w.start(), w.start(), w.payment()
-	first.send(request).hangUp()
-	second.call(request).finish("")
-	if got := w.count(`credits JOIN settlements ON id = sale`); got != 1 || calls.Load() != 4 {
-		t.Errorf("%d credits from %d calls", got, calls.Load())
-	}
-}
-
 func TestSupportedNamesTheSigners(t *testing.T) {
 	w, r := begin(t)
 	var supported x402.Supported
@@ -220,7 +203,7 @@ func TestSupportedNamesTheSigners(t *testing.T) {
 	if len(signers) != 3 || signers[0] != w.sponsor.Address() || w.Account(signers[2]) == nil || !strings.Contains(got.Body.String(), `"extensions":[]`) {
 		t.Errorf("got %s", got.Body)
 	}
-	r.verifies(w.request(sandboxtest.Payment{From: signers[2]}), rules.CodeFacilitatorIsPayer)
+	r.verifies(w.request(sandboxtest.Payment{From: signers[2]}), x402.CodeFacilitatorIsPayer)
 }
 
 func TestSettlementsCanBeFound(t *testing.T) {
@@ -235,8 +218,8 @@ func TestSettlementsCanBeFound(t *testing.T) {
 	for _, hash := range []string{tx.Hash, tx.InnerHash, strings.ToUpper(tx.Hash)} {
 		var s Settlement
 		got := r.ask(keyless, "/settlements/"+hash, "", &s)
-		if s.State != Settled || s.Transaction != tx.Hash || s.Ledger != tx.Ledger.Sequence || s.Nonce != -1 || s.Amount != strconv.Itoa(price) ||
-			s.Submissions[0] != (Submission{tx.Hash, tx.InnerHash, tx.Envelope.FeeBumpFee()}) || strings.Contains(got.Body.String(), "private") {
+		if s.State != store.Settled || s.Transaction != tx.Hash || s.Ledger != tx.Ledger.Sequence || s.Nonce != -1 || s.Amount != strconv.Itoa(price) ||
+			s.Submissions[0] != (store.Attempt{Hash: tx.Hash, InnerHash: tx.InnerHash, MaxFee: tx.Envelope.FeeBumpFee()}) || strings.Contains(got.Body.String(), "private") {
 			t.Errorf("got %s", got.Body)
 		}
 	}

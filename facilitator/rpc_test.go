@@ -4,11 +4,11 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 func TestSettleReusesOnlyAFreshSimulationOfTheSameCall(t *testing.T) {
@@ -86,7 +86,7 @@ func TestLaggingPoolRefusesNoPaymentAndDelaysNoProof(t *testing.T) {
 		for range 10 {
 			calls = append(calls, r.call(w.request(sandboxtest.Payment{Payer: payer})))
 		}
-		waitfor.True(t, "the claims", func() bool { return w.count(`settlements`) == 10*round })
+		waitfor.True(t, "the claims", func() bool { return w.count(`payments`) == 10*round })
 		w.untilQueued(1)
 		w.stepUntil("the transfers", func() bool { return len(w.sponsored()) == 10*round })
 		for _, c := range calls {
@@ -124,7 +124,7 @@ func TestSettledPaymentIsNotValidOnALaggingNode(t *testing.T) {
 	r.pay(request)
 	w.step()
 	w.SetLag(3)
-	r.verifies(request, rules.CodeNonceUsed)
+	r.verifies(request, x402.CodeNonceUsed)
 }
 
 func TestRentThatFallsDueFailsNoGoodPayment(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
+	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/stellar"
@@ -83,8 +84,8 @@ func (s Settings) sponsorSettings(network stellar.Network) SponsorSettings {
 }
 
 // DefaultTerms returns Defaults for a network that accepts these assets.
-func DefaultTerms(network stellar.Network, assets []stellar.Asset) NetworkConfig {
-	c := Defaults(network)
+func DefaultTerms(network stellar.Network, assets []stellar.Asset, schemes []scheme.Scheme) NetworkConfig {
+	c := Defaults(network, schemes...)
 	if c.Assets = assets; network == stellar.Pubnet {
 		c.Assets = WithMinimums(assets)
 	}
@@ -92,8 +93,8 @@ func DefaultTerms(network stellar.Network, assets []stellar.Asset) NetworkConfig
 }
 
 // Terms returns the part of a network's configuration that says which payments are accepted. It needs no secret, and validates nothing.
-func (s Settings) Terms(network stellar.Network, assets []stellar.Asset) NetworkConfig {
-	own, c := s.sponsorSettings(network), DefaultTerms(network, assets)
+func (s Settings) Terms(network stellar.Network, assets []stellar.Asset, schemes []scheme.Scheme) NetworkConfig {
+	own, c := s.sponsorSettings(network), DefaultTerms(network, assets, schemes)
 	c.MinTimeoutSeconds, c.MaxLifetimeSeconds = int(own.TimeoutMinSeconds), int(own.TimeoutMaxSeconds)
 	c.ExpirationMargin, c.ExpirationSlack = uint32(own.ExpirationMarginLedgers), uint32(own.ExpirationSlackLedgers)
 	return c
@@ -102,7 +103,7 @@ func (s Settings) Terms(network stellar.Network, assets []stellar.Asset) Network
 // NetworkConfig returns all of a network's configuration but its pool, or a setting.Error if the
 // settings are unsafe. It calls testnetKey only if the network is testnet and no sponsor is set.
 func (s Settings) NetworkConfig(
-	network stellar.Network, rpc *stellarrpc.Client, assets []stellar.Asset, testnetKey func() (*keypair.Full, error),
+	network stellar.Network, rpc *stellarrpc.Client, assets []stellar.Asset, schemes []scheme.Scheme, testnetKey func() (*keypair.Full, error),
 ) (c NetworkConfig, err error) {
 	own, pubnet := s.sponsorSettings(network), network == stellar.Pubnet
 	switch {
@@ -111,7 +112,7 @@ func (s Settings) NetworkConfig(
 	case s.SettleTimeoutSeconds < 20 || s.SettleTimeoutSeconds > 85:
 		return c, setting.Errorf("SETTLE_TIMEOUT_SECONDS", "choose from 20 to 85")
 	}
-	c = s.Terms(network, assets)
+	c = s.Terms(network, assets, schemes)
 	c.AnswerWithin(time.Duration(s.SettleTimeoutSeconds) * time.Second)
 	c.RPC, c.RequireKey, c.FailureLimit = rpc, own.RequireAPIKey != nil && *own.RequireAPIKey, int(own.FailuresPerHour)
 	c.Sponsor = sponsor.Config{

@@ -5,181 +5,186 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"time"
 
 	"github.com/souk402/souk/facilitator/access"
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/scheme"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// simulationPatience is how long a settlement retries an RPC that is failing.
-const simulationPatience = 10 * time.Second
+const (
+	// settleRetryWindow is how long Settle retries a simulation while the RPC is failing.
+	settleRetryWindow = 10 * time.Second
+	// databaseTimeout outlasts a Postgres restart.
+	databaseTimeout = 5 * time.Second
+)
 
-// An answer is a settlement's result for one caller.
-type answer struct {
-	refusal     *rules.Refusal // nil for a success
+// A result is what one call to Settle is told.
+type result struct {
+	refusal     *scheme.Refusal // nil for a success
 	transaction string
 	extensions  string
-	repeat      bool
+	repeat      bool // the payment had been answered before
+}
+
+var errPending = scheme.Refuse(x402.CodePending,
+	"The payment has been sent and may still land. Send the same request again to learn the result; do not sign another.")
+
+func pending(hash string) result { return result{refusal: errPending, transaction: hash} }
+
+// outcome is the result's label in metrics and usage.
+func (r result) outcome() string {
+	switch {
+	case r.repeat:
+		return "repeat"
+	case r.refusal == nil:
+		return "success"
+	case r.refusal == errPending:
+		return "pending"
+	}
+	return "failure"
 }
 
 // Settle lands a payment, and returns the EXTENSION-RESPONSES header too. Of all
 // the calls for one authorization, on any replica, only one is told of success,
 // unless the caller repeats a secret idempotency key of its own.
 func (f *Facilitator) Settle(ctx context.Context, request *x402.Request, caller access.Caller, idempotencyKey string) (x402.SettleResponse, string) {
-	n, refusal := f.networkFor(&request.Requirements)
-	if refusal != nil {
+	n := f.network(request.Requirements.Network)
+	if n == nil {
 		// Sellers copy this answer into a header, so it must stay small.
 		asked := fmt.Sprintf("%.80s", request.Requirements.Network)
-		return x402.SettleResponse{ErrorReason: refusal.Code, ErrorMessage: refusal.Reason, Network: asked}, ""
+		return x402.SettleResponse{ErrorReason: errUnknownNetwork.Code, ErrorMessage: errUnknownNetwork.Reason, Network: asked}, ""
 	}
 	caller.Subject = cmp.Or(caller.Subject, access.Public)
-	p, err := n.check(request)
-	var a answer
+	p, err := f.check(n, request)
+	var r result
 	if err == nil {
-		a, err = n.settle(ctx, p, caller, idempotencyKey)
+		r, err = n.settle(ctx, newSettleCall(p, caller, idempotencyKey, time.Now().Add(n.config.AnswerWait)))
 	}
 	if err != nil {
-		a = answer{refusal: n.explain(ctx, err, CodeUnexpectedSettle)}
+		r = result{refusal: n.log.refusalFor(ctx, err, x402.CodeUnexpectedSettle)}
 	}
 
-	response := x402.SettleResponse{Success: a.refusal == nil, Payer: p.Payer, Transaction: a.transaction, Network: n.id}
-	if a.refusal != nil {
-		response.ErrorReason, response.ErrorMessage = a.refusal.Code, a.refusal.Reason
+	response := x402.SettleResponse{Success: r.refusal == nil, Payer: p.Payer, Transaction: r.transaction, Network: n.id}
+	if r.refusal != nil {
+		response.ErrorReason, response.ErrorMessage = r.refusal.Code, r.refusal.Reason
 	}
-	n.count(caller, p, "settle", a.outcome(), response.ErrorReason)
-	return response, a.extensions
+	f.count(caller, p, "settle", r.outcome(), response.ErrorReason)
+	return response, r.extensions
 }
 
-func (a answer) outcome() string {
-	switch {
-	case a.repeat:
-		return "repeat"
-	case a.refusal == nil:
-		return "success"
-	case a.refusal.Code == CodePending:
-		return "pending"
+func (n *network) settle(ctx context.Context, call *settleCall) (result, error) {
+	p, sendBy := call.payment, time.Now().Add(n.config.QueueWait)
+	// The record comes first, so that a repeat is answered even after expiry or in an RPC outage.
+	record, err := n.find(ctx, p, databaseTimeout)
+	if err == nil && record == nil {
+		n.collector.waitOutFailoverSecond(ctx)
+		record, err = n.send(ctx, call, sendBy)
 	}
-	return "failure"
-}
-
-func (n *network) settle(ctx context.Context, p *rules.Payment, caller access.Caller, idempotencyKey string) (answer, error) {
-	started := time.Now()
-	c := newCollector(caller, idempotencyKey, started.Add(n.config.AnswerWait))
-	// The record comes first, so that a repeat is answered even after expiry or in an outage.
-	r, err := n.find(ctx, p)
-	if err == nil && r == nil {
-		n.awaitNotice(ctx)
-		r, err = n.start(ctx, p, c, started.Add(n.config.QueueWait))
+	if unknown, ok := errors.AsType[*unknownCommitError](err); ok {
+		return pending(unknown.hash), nil
 	}
-	if doubt, ok := errors.AsType[*doubtfulCommit](err); ok {
-		return pending(doubt.hash), nil
-	}
-	if hash, sent := n.sent.Get(claimOf(p.Authorization)); sent && err != nil && refusalIn(err) == nil {
-		// The database is away, and the payment may land meanwhile.
-		if r, _ = n.findWithin(ctx, p, time.Until(c.deadline)); r == nil {
+	if hash, sent := n.tracker.recentHash(claimOf(p.Authorization)); sent && err != nil && refusalIn(err) == nil {
+		// The database is down, and the payment may land meanwhile.
+		if record, _ = n.find(ctx, p, time.Until(call.deadline)); record == nil {
 			return pending(hash), nil
 		}
 	} else if err != nil {
-		return answer{}, err
+		return result{}, err
 	}
-	turn, conflict := r.rankOf(p, c)
+	order, conflict := call.precedenceFor(record)
 	if conflict != nil {
-		return answer{}, cmp.Or(n.policy.CheckSignature(p), conflict)
+		// A forged request must not learn that the nonce is in use.
+		return result{}, cmp.Or(p.CheckSignature(), conflict)
 	}
 
-	a := n.awaitAnswer(ctx, p, r, c, turn)
-	if r.justSent && a.outcome() == "pending" && n.reclaim(ctx, p, r, c) {
-		a = n.awaitAnswer(ctx, p, r, c, turn)
+	r := n.awaitResult(ctx, call, record, order)
+	if call.sent != nil && r.refusal == errPending && n.reclaim(ctx, call, record) {
+		r = n.awaitResult(ctx, call, record, order)
 	}
-	return a, nil
+	return r, nil
 }
 
-func (n *network) awaitAnswer(ctx context.Context, p *rules.Payment, r *record, c collector, turn rank) answer {
-	switch final := n.await(ctx, p, r, time.Until(c.deadline)); {
-	case final.sale.ID != r.sale.ID:
-		return pending(r.hash()) // A failover lost the claim, and another call has taken its nonce.
-	case final.state == Settled:
-		return n.handOut(ctx, final, c, turn)
-	case final.state == Failed:
-		return answer{refusal: &final.failure, transaction: final.hash()}
-	default:
-		return pending(final.hash())
-	}
-}
-
-func pending(hash string) answer {
-	return answer{transaction: hash, refusal: rules.Refuse(CodePending,
-		"The payment has been sent and may still land. Send the same request again to learn the result; do not sign another.")}
-}
-
-// start assesses a payment and waits until it is sent. It returns the record of
-// whichever copy won the claim.
-func (n *network) start(ctx context.Context, p *rules.Payment, caller collector, deadline time.Time) (*record, error) {
-	unsigned, cancel := context.WithDeadline(ctx, deadline)
+// send simulates a payment and waits until it is sent. It returns the record of whichever copy won the claim.
+func (n *network) send(ctx context.Context, call *settleCall, deadline time.Time) (*store.Payment, error) {
+	p := call.payment
+	sending, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	var failure error
-	a := n.reuse(p)
-	if a == nil {
-		simulating := rpcqueue.WithPriority(unsigned, rpcqueue.Starting, shareOf(caller.Caller, p))
-		failure = retry(simulating, simulationPatience, func(ctx context.Context) (err error) {
-			a, err = n.assess(ctx, p)
+	simulated := n.simulator.reuse(p)
+	if simulated == nil {
+		failure = retry(rpcqueue.WithPriority(sending, rpcqueue.Starting, call.share()), settleRetryWindow, func(ctx context.Context) (err error) {
+			simulated, err = n.simulator.simulate(ctx, p)
 			return err
 		})
 	}
 	if failure == nil {
-		var r *record
-		if r, failure = n.queue.wait(unsigned, p, a, caller); r != nil {
-			return r, nil
+		record := call.record()
+		if call.sent, failure = n.queue.wait(sending, p, record, simulated, call.share()); failure == nil {
+			return record, nil
 		}
 	}
 	// A copy may have been sent meanwhile, and may be the very cause of this refusal.
-	r, err := n.find(ctx, p)
-	if r != nil {
-		return r, nil
+	record, err := n.find(ctx, p, databaseTimeout)
+	if record != nil {
+		return record, nil
 	}
-	if _, doubtful := errors.AsType[*doubtfulCommit](failure); doubtful {
+	if _, unknown := errors.AsType[*unknownCommitError](failure); unknown {
 		return nil, failure
 	}
 	return nil, cmp.Or(err, failure)
 }
 
-// await returns r once it is final, or as it stands when the wait is over.
-func (n *network) await(ctx context.Context, p *rules.Payment, r *record, patience time.Duration) *record {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (n *network) awaitResult(ctx context.Context, call *settleCall, record *store.Payment, order precedence) result {
+	switch final := n.await(ctx, call.payment, record, time.Until(call.deadline)); {
+	case final.ID != record.ID:
+		return pending(record.Hash()) // A failover lost the claim, and another call has taken its nonce.
+	case final.State == store.Settled:
+		return n.collector.collect(ctx, call, final, order)
+	case final.State == store.Failed:
+		return result{refusal: failureOf(final), transaction: final.Hash()}
+	default:
+		return pending(final.Hash())
+	}
+}
+
+func failureOf(record *store.Payment) *scheme.Refusal {
+	return &scheme.Refusal{Code: record.FailureCode, Reason: record.FailureReason}
+}
+
+// await returns a payment's record once it is no longer pending, or as it stands at the timeout.
+func (n *network) await(ctx context.Context, p *scheme.Payment, record *store.Payment, timeout time.Duration) *store.Payment {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	n.sent.Add(claimOf(p.Authorization), r.hash())
-	for r.state == Pending && ctx.Err() == nil {
-		w := n.tracker.watch(claimOf(p.Authorization))
+	key := claimOf(p.Authorization)
+	n.tracker.rememberHash(key, record.Hash())
+	for record.State == store.Pending && ctx.Err() == nil {
+		w := n.tracker.watch(key)
 		select {
 		case <-ctx.Done():
 		case <-w.done:
 			if w.final != nil {
 				return w.final
 			}
-			found, _ := n.findWithin(ctx, p, patience)
+			found, _ := n.find(ctx, p, timeout)
 			if found == nil {
-				return r
+				return record
 			}
-			if r = found; r.state == Pending {
-				n.tracker.forget(claimOf(p.Authorization), w)
+			if record = found; record.State == store.Pending {
+				n.tracker.forget(key, w)
 			}
 		}
 	}
-	return r
+	return record
 }
 
-// askCatalog keeps even a panic in the catalog from touching a payment.
-func (f *Facilitator) askCatalog(ctx context.Context, ask func(Catalog, context.Context, x402.Sale) string, sale x402.Sale) string {
-	if f.catalog == nil {
-		return ""
-	}
-	defer func() {
-		if value := recover(); value != nil {
-			slog.ErrorContext(ctx, "the catalog panicked", "error", fmt.Sprint(value))
-		}
-	}()
-	return ask(f.catalog, ctx, sale)
+// find returns the record of a payment's authorization, or nil. It waits this long for a database that is down.
+func (n *network) find(ctx context.Context, p *scheme.Payment, timeout time.Duration) (record *store.Payment, err error) {
+	err = retryWithin(ctx, timeout, func(ctx context.Context) (err error) {
+		record, err = n.store.Find(ctx, n.id, p.Payer, p.Nonce)
+		return err
+	})
+	return record, err
 }

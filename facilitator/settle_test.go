@@ -9,7 +9,6 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/access"
-	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -89,7 +88,7 @@ func TestCopiesOnSeveralReplicasCostOneFeeAndGetOneSuccess(t *testing.T) {
 		if c.Success {
 			successes++
 		} else {
-			c.expect(CodeAlreadySettled)
+			c.expect(x402.CodeAlreadySettled)
 		}
 		if c.Transaction != w.sponsored()[0].Hash {
 			t.Errorf("a copy was told the hash %q", c.Transaction)
@@ -100,7 +99,7 @@ func TestCopiesOnSeveralReplicasCostOneFeeAndGetOneSuccess(t *testing.T) {
 	}
 	w.expectLedger(1, 1)
 	w.untilChannelsAreFree()
-	second.verifies(request, rules.CodeNonceUsed)
+	second.verifies(request, x402.CodeNonceUsed)
 }
 
 func TestBurstIsConfirmedWithNoCallForEachPayment(t *testing.T) {
@@ -140,7 +139,7 @@ func TestUnsignedPaymentIsNeverSent(t *testing.T) {
 	holder := r.send(w.payment())
 
 	timedOut := w.payment()
-	if c := impatient.call(timedOut).expect(CodeChannelUnavailable); c.Transaction != "" {
+	if c := impatient.call(timedOut).expect(x402.CodeChannelUnavailable); c.Transaction != "" {
 		t.Errorf("a payment that was not sent has the hash %q", c.Transaction)
 	}
 	left := r.call(w.payment())
@@ -158,21 +157,21 @@ func TestRetryAfterPendingCollectsTheSuccess(t *testing.T) {
 	w, r := begin(t)
 	hasty := w.start(with(func(c *NetworkConfig) { c.AnswerWait = time.Millisecond }))
 	request := w.payment()
-	first := hasty.call(request).expect(CodePending)
-	hasty.verifies(request, CodeInProgress)
+	first := hasty.call(request).expect(x402.CodePending)
+	hasty.verifies(request, x402.CodeInProgress)
 
 	w.untilQueued(1)
 	w.untilSettled(1)
 	// However late the retry, and though the authorization has expired.
 	w.CloseLedgers(70)
 	r.verifies(request, "")
-	r.verifies(rewrapped(t, request), rules.CodeNonceUsed)
-	r.call(rewrapped(t, request)).expect(CodeIdempotencyConflict)
+	r.verifies(rewrapped(t, request), x402.CodeNonceUsed)
+	r.call(rewrapped(t, request)).expect(x402.CodeIdempotencyConflict)
 	if c := r.call(request).expect(""); c.Transaction != first.Transaction {
 		t.Errorf("pending in %q, settled in %q", first.Transaction, c.Transaction)
 	}
-	r.verifies(request, rules.CodeNonceUsed)
-	hasty.call(request).expect(CodeAlreadySettled)
+	r.verifies(request, x402.CodeNonceUsed)
+	hasty.call(request).expect(x402.CodeAlreadySettled)
 	w.expectLedger(1, 1)
 }
 
@@ -181,12 +180,12 @@ func TestUncollectedPaymentVerifiesForTenMinutes(t *testing.T) {
 	request := w.payment()
 	c := r.send(request)
 	c.hangUp()
-	c.expect(CodePending)
+	c.expect(x402.CodePending)
 	w.untilSettled(1)
-	w.exec(`UPDATE settlements SET finished_at = now() - interval '9 minutes'`)
+	w.exec(`UPDATE payments SET finished_at = now() - interval '9 minutes'`)
 	r.verifies(request, "")
-	w.exec(`UPDATE settlements SET finished_at = now() - interval '11 minutes'`)
-	r.verifies(request, rules.CodeNonceUsed)
+	w.exec(`UPDATE payments SET finished_at = now() - interval '11 minutes'`)
+	r.verifies(request, x402.CodeNonceUsed)
 	r.call(request).expect("")
 }
 
@@ -196,11 +195,11 @@ func TestAnotherReplicaFinishesAfterACrash(t *testing.T) {
 	calls := []*call{crashed.send(landed)}
 	w.SetFaults(failing("sendTransaction", sandbox.LostRequest))
 	calls = append(calls, crashed.call(unsent))
-	waitfor.True(t, "both to be stored", func() bool { return w.count(`submissions`) == 2 })
+	waitfor.True(t, "both to be stored", func() bool { return w.count(`transactions`) == 2 })
 	crashed.stop()
 	for _, c := range calls {
 		c.hangUp()
-		c.expect(CodePending)
+		c.expect(x402.CodePending)
 	}
 	w.SetFaults(nil)
 	w.CloseLedger()
@@ -231,17 +230,17 @@ func TestIdempotencyKeyRepeatsTheAnswerToItsOwnerAlone(t *testing.T) {
 	if again.SettleResponse != first.SettleResponse || marked["souk"]["settlement"]["repeat"] != true || first.extensions != "" {
 		t.Errorf("first %+v, then %+v with %v", first.SettleResponse, again.SettleResponse, marked)
 	}
-	r.callAs(request, seller, "another").expect(CodeAlreadySettled)
-	r.callAs(request, seller, "").expect(CodeAlreadySettled)
-	r.callAs(request, access.Caller{Subject: "key:stranger"}, "secret").expect(CodeIdempotencyConflict)
+	r.callAs(request, seller, "another").expect(x402.CodeAlreadySettled)
+	r.callAs(request, seller, "").expect(x402.CodeAlreadySettled)
+	r.callAs(request, access.Caller{Subject: "key:stranger"}, "secret").expect(x402.CodeIdempotencyConflict)
 }
 
 func TestRivalThatWasNeverSentLeavesNoConflict(t *testing.T) {
 	w, r := begin(t)
-	r.call(w.request(sandboxtest.Payment{Nonce: 7, Amount: 1_000_000 * price})).expect(rules.CodeInsufficientFunds)
+	r.call(w.request(sandboxtest.Payment{Nonce: 7, Amount: 1_000_000 * price})).expect(x402.CodeInsufficientFunds)
 	r.pay(w.request(sandboxtest.Payment{Nonce: 7}))
 
-	r.call(w.request(sandboxtest.Payment{Nonce: 7, Amount: 2 * price})).expect(CodeIdempotencyConflict)
+	r.call(w.request(sandboxtest.Payment{Nonce: 7, Amount: 2 * price})).expect(x402.CodeIdempotencyConflict)
 	w.expectLedger(1, 1)
 }
 
@@ -255,7 +254,7 @@ func TestRepeatIsAnsweredDuringAnOutage(t *testing.T) {
 	r.verifies(request, "")
 	r.call(request).expect("")
 
-	if response := r.verifies(w.payment(), CodeUnexpectedVerify); !strings.Contains(response.InvalidMessage, "RPC") {
+	if response := r.verifies(w.payment(), x402.CodeUnexpectedVerify); !strings.Contains(response.InvalidMessage, "RPC") {
 		t.Errorf("the message does not name the RPC: %s", response.InvalidMessage)
 	}
 }

@@ -6,8 +6,13 @@ import (
 	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
+	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/internal/platform/ledgerwatch"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
@@ -15,56 +20,84 @@ import (
 )
 
 const (
-	// retryInterval is how soon a failed look is repeated if no ledger closes first.
+	// retryInterval is how soon a failed check is repeated if no ledger closes first.
 	retryInterval = 300 * time.Millisecond
 	quickRetries  = 3
-	// followTimeout bounds one look at a group of flights. What it has read of the chain is kept.
-	followTimeout = time.Minute
+	// checkTimeout bounds one check of a group of payments. What it has read of the chain stays cached.
+	checkTimeout = time.Minute
+	// rememberedHashes is five minutes of full ledgers.
+	rememberedHashes = 1 << 14
 )
 
-// A watch is what one replica remembers of a flight. Losing it costs only time.
-type watch struct {
-	done  chan struct{} // closed when the settlement is no longer pending
-	final *record       // set before done closes, if this replica recorded the end
-
-	// Guarded by the tracker's mutex.
-	ended    bool
-	ours     bool // sent from here, or awaited here
-	busy     bool
-	examined uint32 // the ledger of the last look
-	failures int    // of looks, in a row
-	receipt  receipt
-	awaited  *stellar.Transfer // while it is ours and our transaction may land
-	sweep    landing.Sweep     // the probe's latest that looked for it
-
-	// Only the goroutine that set busy touches the rest.
-
-	// swept is the ledger through which the events have been seen not to hold its transfer.
-	swept uint32
-	// takenAt is the ledger at which the channel's sequence number was first seen to be gone.
-	takenAt uint32
-	// olderSince is the same for a sequence number below ours.
-	olderSince uint32
-}
-
-// A tracker looks at the open settlements once per ledger. It takes those of
-// this replica at once, and those of others when they are overdue, which is
-// how a crashed replica's work gets finished.
+// A tracker checks each open payment once per ledger. It takes this replica's payments at once, and
+// other replicas' when they are overdue, which is how a crashed replica's work gets finished.
 type tracker struct {
-	*network
-	wake  chan struct{}
-	tasks sync.WaitGroup
+	policy    scheme.Policy
+	store     store.Store
+	rpc       *stellarrpc.Client
+	finder    *landing.Finder
+	follower  *ledgerwatch.Follower
+	sponsor   *sponsor.Sponsor
+	simulator *simulator
+	catalog   safeCatalog
+	log       *errorLog
 
-	mu      sync.Mutex
+	hashes   *lru.Cache[claim, string] // of recent payments from any replica, for when the database is down
+	released chan struct{}             // signalled when a channel account has been freed
+	wake     chan struct{}
+	checks   sync.WaitGroup
+
+	mu      sync.Mutex // guards the map, and every watch in it
 	watches map[claim]*watch
 }
 
-func newTracker(n *network) *tracker {
-	return &tracker{network: n, wake: make(chan struct{}, 1), watches: map[claim]*watch{}}
+func newTracker(c NetworkConfig, follower *ledgerwatch.Follower, sponsor *sponsor.Sponsor, simulator *simulator, catalog safeCatalog) *tracker {
+	hashes, _ := lru.New[claim, string](rememberedHashes) // It fails only on a size below 1.
+	return &tracker{
+		policy: c.Policy, store: store.Store{Pool: c.Pool}, rpc: c.RPC, finder: landing.NewFinder(c.RPC, c.Network),
+		follower: follower, sponsor: sponsor, simulator: simulator, catalog: catalog, log: newErrorLog(c.Network.ID),
+		hashes: hashes, released: make(chan struct{}, 1), wake: make(chan struct{}, 1), watches: map[claim]*watch{},
+	}
 }
 
-// entry needs the mutex.
-func (t *tracker) entry(c claim) *watch {
+// A claim identifies an authorization on one network.
+type claim struct {
+	payer stellar.Address
+	nonce int64
+}
+
+func claimOf(a landing.Authorization) claim { return claim{a.From, a.Nonce} }
+
+func (t *tracker) rememberHash(c claim, hash string) { t.hashes.Add(c, hash) }
+
+func (t *tracker) recentHash(c claim) (string, bool) { return t.hashes.Get(c) }
+
+// A watch is what this replica remembers of an open payment. Losing it costs only time.
+type watch struct {
+	done  chan struct{}  // closed when the payment is no longer pending
+	final *store.Payment // set before done closes, if this replica recorded the outcome
+	ended bool
+
+	ours     bool   // it was sent from here, or a caller waits for it here
+	busy     bool   // a check is running
+	checked  uint32 // the ledger of the last check
+	failures int    // of checks, in a row
+
+	awaited  *stellar.Transfer // what probe looks for, while it is ours and our transaction may land
+	sweep    landing.Sweep     // the latest events that probe has fetched for it
+	lastSend sendResult
+	progress progress
+}
+
+func (w *watch) end(final *store.Payment) {
+	if !w.ended {
+		w.ended, w.final = true, final
+		close(w.done)
+	}
+}
+
+// watchLocked returns a payment's watch, and makes one if there is none.
+func (t *tracker) watchLocked(c claim) *watch {
 	w := t.watches[c]
 	if w == nil {
 		w = &watch{done: make(chan struct{})}
@@ -73,19 +106,11 @@ func (t *tracker) entry(c claim) *watch {
 	return w
 }
 
-// end needs the mutex.
-func (w *watch) end(final *record) {
-	if !w.ended {
-		w.ended, w.final = true, final
-		close(w.done)
-	}
-}
-
-// watch makes a pending settlement this replica's concern.
+// watch has a pending payment checked from this replica at every ledger.
 func (t *tracker) watch(c claim) *watch {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	w := t.entry(c)
+	w := t.watchLocked(c)
 	if !w.ours {
 		w.ours = true
 		signal(t.wake)
@@ -94,7 +119,7 @@ func (t *tracker) watch(c claim) *watch {
 	return w
 }
 
-// forget drops a watch that has ended though its settlement is pending, as after a failover.
+// forget drops a watch that has ended though its payment is pending, as after a failover.
 func (t *tracker) forget(c claim, w *watch) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -103,30 +128,30 @@ func (t *tracker) forget(c claim, w *watch) {
 	}
 }
 
-// launch sends a submission that has just been stored.
-func (t *tracker) launch(ctx context.Context, a landing.Authorization, submission sponsor.Submission, share fair.Share, ledger uint32) {
+// start sends a payment's first transaction, which has just been stored.
+func (t *tracker) start(ctx context.Context, a landing.Authorization, first sponsor.Submission, share fair.Share, ledger uint32) {
 	c := claimOf(a)
-	t.sent.Add(c, submission.Hash)
+	t.rememberHash(c, first.Hash)
 	t.mu.Lock()
 	if w := t.watches[c]; w != nil && w.ended {
 		delete(t.watches, c)
 	}
-	w := t.entry(c)
-	w.ours, w.examined, w.awaited = true, ledger, &a.Transfer
+	w := t.watchLocked(c)
+	w.ours, w.checked, w.awaited = true, ledger, &a.Transfer
 	t.mu.Unlock()
 	t.follower.Hurry()
-	go t.send(ctx, w, submission, share)
+	go t.send(ctx, w, first, share)
 }
 
 func (t *tracker) run(ctx context.Context) {
-	defer t.tasks.Wait()
+	defer t.checks.Wait()
 	ctx = rpcqueue.WithPriority(ctx, rpcqueue.Finishing, fair.Share{})
 	for ctx.Err() == nil {
 		ledger, next := t.follower.Next()
 		// An idle follower sees few ledgers, and another replica may crash meanwhile.
 		pause := stellarrpc.TargetInterval
-		if err := t.pass(ctx, ledger); err != nil {
-			t.report(ctx, "settlement", err)
+		if err := t.startChecks(ctx, ledger); err != nil {
+			t.log.report(ctx, "settlement", err)
 			pause = retryInterval
 		}
 		select {
@@ -138,87 +163,93 @@ func (t *tracker) run(ctx context.Context) {
 	}
 }
 
-// pass starts a look at each flight that is due one. It never waits for the RPC.
-func (t *tracker) pass(ctx context.Context, ledger uint32) error {
+// startChecks reads the open payments, and starts a check of those that are due one. It never waits for the RPC.
+func (t *tracker) startChecks(ctx context.Context, ledger uint32) error {
 	// A watch made after this point may be for a row that the query is too early to see.
 	t.mu.Lock()
-	gone := maps.Clone(t.watches)
+	closed := maps.Clone(t.watches)
 	t.mu.Unlock()
-	flights, err := t.loadFlights(ctx)
+	reading, cancel := context.WithTimeout(ctx, databaseTimeout)
+	defer cancel()
+	open, err := t.store.Open(reading, t.policy.Network.ID)
 	if err != nil {
 		return err
 	}
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	var due []*flight
+	var due []*inFlight
 	pending := 0
-	for _, f := range flights {
-		c := claimOf(f.Authorization)
-		delete(gone, c)
-		w := t.entry(c)
-		t.sent.ContainsOrAdd(c, f.submission.Hash)
-		if f.needsWatching(ledger) {
-			t.follower.Wake()
-		}
-		if f.pending {
+	for i := range open {
+		p := &inFlight{OpenPayment: &open[i], authorization: open[i].Authorization()}
+		c := claimOf(p.authorization)
+		delete(closed, c)
+		t.hashes.ContainsOrAdd(c, p.Transaction.Hash)
+		w := t.watchLocked(c)
+		if p.isPending() {
 			pending++
 		} else {
 			w.end(nil)
 		}
-		if w.awaited = nil; w.ours && f.isLive() {
-			w.awaited = &f.Transfer
+		if p.needsChecks(ledger) {
+			t.follower.Wake()
+		}
+		if w.awaited = nil; w.ours && p.isLive() {
+			w.awaited = &p.authorization.Transfer
 			t.follower.Hurry()
 		}
-		if !w.busy && ledger != 0 && isDue(f, w, ledger) {
-			f.watch, f.sweep = w, w.sweep
-			w.busy, w.examined = true, ledger
-			due = append(due, f)
+		if !w.busy && ledger != 0 && isDue(p, w, ledger) {
+			p.watch, p.sweep, p.progress = w, w.sweep, w.progress
+			if w.lastSend.hash == p.Transaction.Hash {
+				p.lastSend = w.lastSend
+			}
+			w.busy, w.checked = true, ledger
+			due = append(due, p)
 		}
 	}
-	for c, w := range gone {
+	for c, w := range closed {
 		if w.end(nil); t.watches[c] == w {
 			delete(t.watches, c)
 		}
 	}
-	settlementsPending.WithLabelValues(t.id).Set(float64(pending))
+	settlementsPending.WithLabelValues(t.policy.Network.ID).Set(float64(pending))
 	if len(due) > 0 {
-		t.tasks.Go(func() { t.follow(ctx, ledger, due) })
+		t.checks.Go(func() { t.check(ctx, ledger, due) })
 	}
 	return nil
 }
 
-func isDue(f *flight, w *watch, ledger uint32) bool {
-	if f.predatesReset(ledger) {
-		return f.needsWatching(ledger) && ledger != w.examined
+func isDue(p *inFlight, w *watch, ledger uint32) bool {
+	if p.predatesReset(ledger) {
+		return p.needsChecks(ledger) && ledger != w.checked
 	}
-	return ledger > w.examined && (w.ours || ledger >= f.signedIn+sponsor.StuckLedgers)
+	return ledger > w.checked && (w.ours || ledger >= p.Transaction.SignedLedger+sponsor.StuckLedgers)
 }
 
-// follow settles what has plainly landed, and examines the rest.
-func (t *tracker) follow(ctx context.Context, ledger uint32, flights []*flight) {
-	ctx, cancel := context.WithTimeout(ctx, followTimeout)
+// check settles the payments that the ledger's events prove, and examines the rest one by one.
+func (t *tracker) check(ctx context.Context, ledger uint32, payments []*inFlight) {
+	ctx, cancel := context.WithTimeout(ctx, checkTimeout)
 	defer cancel()
-	proofs, unclear := t.confirm(ctx, ledger, flights)
-	var recording sync.WaitGroup
-	recording.Go(func() { t.recordAll(ctx, ledger, proofs) })
-	t.examineAll(ctx, ledger, unclear)
-	recording.Wait()
+	proven, unproven := t.proveByEvents(ctx, ledger, payments)
+	var settling sync.WaitGroup
+	settling.Go(func() { t.settleAll(ctx, ledger, proven) })
+	t.examineAll(ctx, ledger, unproven)
+	settling.Wait()
 }
 
-// rest ends a look at some flights. After an error they get a few more before the next ledger.
-func (t *tracker) rest(ctx context.Context, ledger uint32, err error, flights ...*flight) {
-	t.report(ctx, "settlement", err)
+// endCheck must end every check. After an error the payments get a few more before the next ledger.
+func (t *tracker) endCheck(ctx context.Context, ledger uint32, err error, payments ...*inFlight) {
+	t.log.report(ctx, "settlement", err)
 	behind := t.follower.Latest() != ledger
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, f := range flights {
-		w := f.watch
-		w.busy = false
+	for _, p := range payments {
+		w := p.watch
+		w.busy, w.progress = false, p.progress
 		if err == nil {
 			w.failures = 0
 		} else if w.failures++; w.failures <= quickRetries {
-			time.AfterFunc(retryInterval, func() { t.lookAgain(w, ledger) })
+			time.AfterFunc(retryInterval, func() { t.checkAgain(w, ledger) })
 		}
 		if behind && !w.ended {
 			signal(t.wake)
@@ -226,11 +257,11 @@ func (t *tracker) rest(ctx context.Context, ledger uint32, err error, flights ..
 	}
 }
 
-func (t *tracker) lookAgain(w *watch, ledger uint32) {
+func (t *tracker) checkAgain(w *watch, ledger uint32) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if w.examined == ledger {
-		w.examined--
+	if w.checked == ledger {
+		w.checked--
 		signal(t.wake)
 	}
 }

@@ -1,12 +1,14 @@
 package facilitator
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"time"
 
 	"github.com/souk402/souk/facilitator/access"
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/scheme"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -17,79 +19,76 @@ const (
 	recoveryWindow = 10 * time.Minute
 	// proofWait is how long verification waits for a payment that seems to have landed.
 	proofWait = 3 * time.Second
-	// verifyPatience is for an RPC that is failing. Stock sellers never verify twice.
-	verifyPatience = 2 * time.Second
+	// verifyRetryWindow is for an RPC that is failing. Stock sellers never verify twice.
+	verifyRetryWindow = 2 * time.Second
 	// verifyTimeout includes the wait for a turn at the RPC.
 	verifyTimeout = 15 * time.Second
-	// databasePatience outlasts a Postgres restart.
-	databasePatience = 5 * time.Second
 )
 
 // Verify says whether a payment would settle, and returns the EXTENSION-RESPONSES
 // header. A fresh, valid payment costs one RPC call and no query.
 func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller access.Caller) (x402.VerifyResponse, string) {
-	n, refusal := f.networkFor(&request.Requirements)
-	if refusal != nil {
-		return x402.VerifyResponse{InvalidReason: refusal.Code, InvalidMessage: refusal.Reason}, ""
+	n := f.network(request.Requirements.Network)
+	if n == nil {
+		return x402.VerifyResponse{InvalidReason: errUnknownNetwork.Code, InvalidMessage: errUnknownNetwork.Reason}, ""
 	}
 	caller.Subject = cmp.Or(caller.Subject, access.Public)
-	p, err := n.check(request)
+	p, err := f.check(n, request)
 	if err == nil {
 		err = n.verify(ctx, p, caller)
 	}
 	if err != nil {
-		refusal = n.explain(ctx, err, CodeUnexpectedVerify)
-		n.count(caller, p, "verify", "invalid", refusal.Code)
+		refusal := n.log.refusalFor(ctx, err, x402.CodeUnexpectedVerify)
+		f.count(caller, p, "verify", "invalid", refusal.Code)
 		return x402.VerifyResponse{InvalidReason: refusal.Code, InvalidMessage: refusal.Reason, Payer: p.Payer}, ""
 	}
-	n.count(caller, p, "verify", "valid", "")
-	return x402.VerifyResponse{IsValid: true, Payer: p.Payer}, f.askCatalog(ctx, Catalog.Preview, p.Sale())
+	f.count(caller, p, "verify", "valid", "")
+	return x402.VerifyResponse{IsValid: true, Payer: p.Payer}, f.catalog.header(ctx, Catalog.Preview, p.Sale())
 }
 
-// verify is advice: only Settle hands out a success. So it is safe to call valid
-// a payment that another replica has just sent.
-func (n *network) verify(ctx context.Context, p *rules.Payment, caller access.Caller) error {
+// verify is advice: only Settle gives a success. So it is safe to call valid a payment that another replica has just sent.
+func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.Caller) error {
 	simulating, cancel := context.WithTimeout(rpcqueue.WithPriority(ctx, rpcqueue.Verifying, shareOf(caller, p)), verifyTimeout)
 	defer cancel()
-	verdict := retry(simulating, verifyPatience, func(ctx context.Context) error {
-		a, err := n.assess(ctx, p)
+	verdict := retry(simulating, verifyRetryWindow, func(ctx context.Context) error {
+		simulated, err := n.simulator.simulate(ctx, p)
 		if err == nil {
-			n.verified.Add(string(p.Digest()), a)
+			n.simulator.keep(p, simulated)
 		}
 		return err
 	})
 	// A node that lags still passes a payment that has just landed.
-	if verdict == nil && !n.sent.Contains(claimOf(p.Authorization)) {
+	if _, sent := n.tracker.recentHash(claimOf(p.Authorization)); verdict == nil && !sent {
 		return nil
 	}
-	if refusal := refusalIn(verdict); refusal != nil && refusal.Code == rules.CodeInvalidSignature {
+	if refusal := refusalIn(verdict); refusal != nil && refusal.Code == x402.CodeInvalidSignature {
 		return verdict
 	}
 
 	// The authorization may be spent or expired because this very payment has landed.
-	r, err := n.find(ctx, p)
-	if err != nil || r == nil {
+	record, err := n.find(ctx, p, databaseTimeout)
+	if err != nil || record == nil {
 		return cmp.Or(err, verdict)
 	}
-	if r.state == Pending && r.isCopy(p) && verdict != nil {
-		r = n.await(ctx, p, r, proofWait)
+	if record.State == store.Pending && verdict != nil && bytes.Equal(record.Digest, digestOf(p)) {
+		record = n.await(ctx, p, record, proofWait)
 	}
 	switch {
-	case r.state == Pending:
-		return rules.Refuse(CodeInProgress, "This authorization is being settled. Send the same payment again in a few seconds; do not sign another.")
-	case r.state == Failed:
-		return &r.failure
-	case r.isLeftFor(p, caller) && time.Since(r.sale.SettledAt) < recoveryWindow && !n.isWithheld(ctx, r):
+	case record.State == store.Pending:
+		return scheme.Refuse(x402.CodeInProgress, "This authorization is being settled. Send the same payment again in a few seconds; do not sign another.")
+	case record.State == store.Failed:
+		return failureOf(record)
+	case couldCollect(record, p, caller) && time.Since(*record.FinishedAt) < recoveryWindow && !n.collector.isWithheld(ctx, record):
 		return nil
 	}
-	return rules.Refuse(rules.CodeNonceUsed, "This authorization was settled in transaction %s.", r.sale.Transaction)
+	return scheme.Refuse(x402.CodeNonceUsed, "This authorization was settled in transaction %s.", record.TransactionHash)
 }
 
-// isLeftFor reports whether a stock seller that verifies p would go on to collect r.
-func (r *record) isLeftFor(p *rules.Payment, caller access.Caller) bool {
+// couldCollect reports whether a stock seller that verifies p, and then settles it, would get the success.
+func couldCollect(record *store.Payment, p *scheme.Payment, caller access.Caller) bool {
 	if caller.Subject == access.Public {
-		caller.Subject = r.subject // A seller may show its API key to /settle alone.
+		caller.Subject = record.Subject // A seller may show its API key to /settle alone.
 	}
-	turn, conflict := r.rankOf(p, newCollector(caller, "", time.Time{}))
-	return conflict == nil && turn != barred && !r.collected
+	order, conflict := newSettleCall(p, caller, "", time.Time{}).precedenceFor(record)
+	return conflict == nil && order != never && !record.Collected
 }

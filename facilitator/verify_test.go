@@ -8,7 +8,6 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -38,7 +37,7 @@ func TestVerifyCostsOneCallAndNoQuery(t *testing.T) {
 	closed.Close()
 
 	r.verifies(w.payment(), "")
-	r.verifies(forged(t, w.payment()), rules.CodeInvalidSignature)
+	r.verifies(forged(t, w.payment()), x402.CodeInvalidSignature)
 	if calls := w.Stats().Calls["simulateTransaction"]; calls != 1 {
 		t.Errorf("%d simulations for one valid payment and one forgery", calls)
 	}
@@ -49,8 +48,8 @@ func TestVerifyJudgesExpiryByTheSimulationsLedger(t *testing.T) {
 	r.stop() // Its follower falls behind.
 	r.world = w
 	requests := map[string]*x402.Request{
-		rules.CodeExpired: w.expiringIn(2), rules.CodeExpirationTooSoon: w.expiringIn(3), "": w.expiringIn(4),
-		rules.CodeExpirationTooFar: w.expiringIn(1_000_000),
+		x402.CodeExpired: w.expiringIn(2), x402.CodeExpirationTooSoon: w.expiringIn(3), "": w.expiringIn(4),
+		x402.CodeExpirationTooFar: w.expiringIn(1_000_000),
 	}
 	w.CloseLedgers(3)
 	for code, request := range requests {
@@ -61,7 +60,7 @@ func TestVerifyJudgesExpiryByTheSimulationsLedger(t *testing.T) {
 func TestFeeCeilingIsNamedWithTheFee(t *testing.T) {
 	w, r := begin(t, with(func(c *NetworkConfig) { c.Sponsor.Fees.Ceiling = 60_000 }))
 	r.verifies(w.payment(), "")
-	response := r.verifies(w.request(sandboxtest.Payment{To: w.NewSmartAccount(w.seller)}), rules.CodeFeeExceedsMaximum)
+	response := r.verifies(w.request(sandboxtest.Payment{To: w.NewSmartAccount(w.seller)}), x402.CodeFeeExceedsMaximum)
 	if !strings.Contains(response.InvalidMessage, "60000") || !strings.Contains(string(r.Supported().Kinds[0].Extra), "60000") {
 		t.Errorf("the ceiling is missing from %q or from /supported", response.InvalidMessage)
 	}
@@ -73,25 +72,25 @@ func TestHostileTokensAreRefused(t *testing.T) {
 		c.Emit(amount, stellar.SymbolVal("transfer"), c.Args[0], c.Args[1])
 	}
 	tokens := map[string]string{
-		rules.CodeUnauthorizedInvocation: w.Deploy(func(c *soroban.Call) xdr.ScVal {
+		x402.CodeUnauthorizedInvocation: w.Deploy(func(c *soroban.Call) xdr.ScVal {
 			emit(c, c.Args[2])
 			return void
 		}),
-		rules.CodeNoTransferEvents: w.Deploy(func(c *soroban.Call) xdr.ScVal {
+		x402.CodeNoTransferEvents: w.Deploy(func(c *soroban.Call) xdr.ScVal {
 			c.RequireAuth(*c.Args[0].Address)
 			return void
 		}),
-		rules.CodeEventWrongAmount: w.Deploy(func(c *soroban.Call) xdr.ScVal {
+		x402.CodeEventWrongAmount: w.Deploy(func(c *soroban.Call) xdr.ScVal {
 			c.RequireAuth(*c.Args[0].Address)
 			emit(c, stellar.AmountVal(big.NewInt(1)))
 			return void
 		}),
 		// Its error 13 has nothing to do with trustlines.
-		rules.CodeTokenRejected: w.Deploy(func(c *soroban.Call) xdr.ScVal {
+		x402.CodeTokenRejected: w.Deploy(func(c *soroban.Call) xdr.ScVal {
 			c.Fail(13)
 			return void
 		}),
-		rules.CodeInsufficientFunds: w.NewToken(soroban.Metadata{Name: "USDC", Symbol: "USDC", Decimals: 7}),
+		x402.CodeInsufficientFunds: w.NewToken(soroban.Metadata{Name: "USDC", Symbol: "USDC", Decimals: 7}),
 	}
 	var options []option
 	for _, token := range tokens {
@@ -103,7 +102,7 @@ func TestHostileTokensAreRefused(t *testing.T) {
 	}
 	lookAlike := w.NewAsset("USDC", w.seller)
 	w.Mint(lookAlike, w.buyer.Address(), price)
-	r.verifies(w.request(sandboxtest.Payment{Token: lookAlike}), rules.CodeAssetNotAccepted)
+	r.verifies(w.request(sandboxtest.Payment{Token: lookAlike}), x402.CodeAssetNotAccepted)
 }
 
 func TestVerifyOutlastsAFullSimulationQueue(t *testing.T) {

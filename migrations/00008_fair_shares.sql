@@ -12,6 +12,3 @@ CREATE UNLOGGED TABLE channel_queues (
     expires_at timestamptz NOT NULL,
     PRIMARY KEY (network, replica)
 );
-
--- Set on the submission that follows one which failed for want of rent. A payment gets one such.
-ALTER TABLE submissions ADD COLUMN repriced boolean NOT NULL DEFAULT false;

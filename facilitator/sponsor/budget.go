@@ -42,21 +42,26 @@ type Charge struct {
 	Stroops       int64
 }
 
+// NewCharge returns the charge of some stroops for a transaction with this resource fee.
+func NewCharge(share fair.Share, subjectBudget, resourceFee, stroops int64) Charge {
+	return Charge{Share: share, SubjectBudget: subjectBudget, Costly: resourceFee > CostlyFee, Stroops: stroops}
+}
+
 // Spending is what has been reserved in the past hour.
 type Spending struct {
-	all, costly tally
+	all, costly totals
 	recent      int64 // so new that the balance may not show it yet
 	unsaved     map[Charge]int64
 }
 
 func newSpending() *Spending {
-	return &Spending{all: tally{}, costly: tally{}, unsaved: map[Charge]int64{}}
+	return &Spending{all: totals{}, costly: totals{}, unsaved: map[Charge]int64{}}
 }
 
-// A tally holds the stroops of each share and of every group that contains it.
-type tally map[fair.Share]int64
+// A totals holds the stroops of each share and of every group that contains it.
+type totals map[fair.Share]int64
 
-func (t tally) total() int64 { return t[fair.Share{}] }
+func (t totals) total() int64 { return t[fair.Share{}] }
 
 // groupsOf lists everyone, then the share's subject, and so on down to the share itself.
 func groupsOf(share fair.Share) []fair.Share {
@@ -78,7 +83,7 @@ const unlimited = math.MaxInt64 / 4
 //
 // Each group keeps the last fifth of what it may spend for members that have used little: no
 // more than a quarter of what is left. So it takes dozens of members to leave nothing for the next.
-func (t tally) left(share fair.Share, limit, subjectLimit int64) int64 {
+func (t totals) left(share fair.Share, limit, subjectLimit int64) int64 {
 	groups, left := groupsOf(share), limit-t.total()
 	for i, member := range groups[1:] {
 		used := t[member]

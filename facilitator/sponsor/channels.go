@@ -15,33 +15,33 @@ import (
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
-// A Census counts a sponsor's channels.
-type Census struct {
+// A ChannelCounts counts a sponsor's channels.
+type ChannelCounts struct {
 	Wanted int `json:"wanted"`
 	Open   int `json:"open"` // wanted, and on the chain
 	InUse  int `json:"inUse"`
 }
 
-// Census counts the channels in the database.
-func (s *Sponsor) Census(ctx context.Context) (Census, error) {
-	var census Census
+// CountChannels counts the channels in the database.
+func (s *Sponsor) CountChannels(ctx context.Context) (ChannelCounts, error) {
+	var counts ChannelCounts
 	var keys int
 	err := s.pool.QueryRow(ctx, `
-		SELECT count(*) FILTER (WHERE wanted), count(sequence) FILTER (WHERE wanted), count(settlement_id),
+		SELECT count(*) FILTER (WHERE wanted), count(sequence) FILTER (WHERE wanted), count(transaction_id),
 		       coalesce(max(number) FILTER (WHERE wanted) + 1, 0)
 		FROM channels WHERE network = $1 AND sponsor = $2`, s.network.ID, s.Address(),
-	).Scan(&census.Wanted, &census.Open, &census.InUse, &keys)
+	).Scan(&counts.Wanted, &counts.Open, &counts.InUse, &keys)
 	if err != nil {
-		return Census{}, fmt.Errorf("count channels: %w", err)
+		return ChannelCounts{}, fmt.Errorf("count channels: %w", err)
 	}
 	s.derive(keys)
-	s.census.Store(&census)
-	channelsTotal.WithLabelValues(s.network.ID).Set(float64(census.Open))
-	channelsInUse.WithLabelValues(s.network.ID).Set(float64(census.InUse))
-	return census, nil
+	s.counts.Store(&counts)
+	channelsTotal.WithLabelValues(s.network.ID).Set(float64(counts.Open))
+	channelsInUse.WithLabelValues(s.network.ID).Set(float64(counts.InUse))
+	return counts, nil
 }
 
-type tending struct {
+type channelUpkeep struct {
 	audited time.Time
 	reset   bool // the network is new to us
 	// Creation that gets nowhere is tried less and less often, since it may cost a fee.
@@ -49,34 +49,34 @@ type tending struct {
 	retryAt, pause uint32
 }
 
-// tend adopts and creates the configured channels, and now and then checks the
+// maintainChannels adopts and creates the configured channels, and now and then checks the
 // free ones against the chain. An idle replica does so only at its start.
-func (s *Sponsor) tend(ctx context.Context, follower *ledgerwatch.Follower, ledger uint32, t *tending) error {
+func (s *Sponsor) maintainChannels(ctx context.Context, follower *ledgerwatch.Follower, ledger uint32, t *channelUpkeep) error {
 	idle := follower.IsIdle() && !t.audited.IsZero()
 	if !idle && time.Since(t.audited) > auditInterval {
-		if err := s.enrol(ctx, s.Channels, false); err != nil {
+		if err := s.register(ctx, s.Channels, false); err != nil {
 			return err
 		}
 		if _, err := s.sync(ctx, ledger, `wanted`, t.reset); err != nil {
 			return err
 		}
-		*t = tending{audited: time.Now()}
+		*t = channelUpkeep{audited: time.Now()}
 	}
-	census, err := s.Census(ctx)
+	counts, err := s.CountChannels(ctx)
 	// With no channel open no payment would come to wake it.
-	if err != nil || census.Open == census.Wanted || idle && census.Open > 0 {
+	if err != nil || counts.Open == counts.Wanted || idle && counts.Open > 0 {
 		return err
 	}
 	channels, err := s.sync(ctx, ledger, `wanted AND sequence IS NULL`, false)
 	if err != nil {
 		return err
 	}
-	if census, err = s.Census(ctx); err != nil {
+	if counts, err = s.CountChannels(ctx); err != nil {
 		return err
 	}
-	if census.Open != t.open {
+	if counts.Open != t.open {
 		follower.Wake()
-		t.open, t.retryAt, t.pause = census.Open, 0, 0
+		t.open, t.retryAt, t.pause = counts.Open, 0, 0
 	}
 	if _, funded := s.Spendable(); !s.AutoProvision || !funded || ledger < t.retryAt {
 		return nil
@@ -90,9 +90,9 @@ func (s *Sponsor) tend(ctx context.Context, follower *ledgerwatch.Follower, ledg
 	return err
 }
 
-// enrol records the first count channels. One that an operator has closed stays
+// register records the first count channels. One that an operator has closed stays
 // closed, unless reopen is set.
-func (s *Sponsor) enrol(ctx context.Context, count int, reopen bool) error {
+func (s *Sponsor) register(ctx context.Context, count int, reopen bool) error {
 	_, err := s.pool.Exec(ctx, `
 		INSERT INTO channels AS c (network, sponsor, address, number)
 		SELECT $1, $2, address, place - 1 FROM unnest($3::text[]) WITH ORDINALITY AS listed (address, place)
@@ -100,7 +100,7 @@ func (s *Sponsor) enrol(ctx context.Context, count int, reopen bool) error {
 		ON CONFLICT (address, network) DO UPDATE SET wanted = true WHERE $4 AND NOT c.wanted`,
 		s.network.ID, s.Address(), s.derive(count).addresses[1:1+count], reopen)
 	if err != nil {
-		return fmt.Errorf("enrol channels: %w", err)
+		return fmt.Errorf("register channels: %w", err)
 	}
 	return nil
 }
@@ -120,7 +120,7 @@ func (s *Sponsor) sync(ctx context.Context, ledger uint32, condition string, for
 	var found presence
 	rows, _ := s.pool.Query(ctx, `
 		SELECT address, number, sequence FROM channels
-		WHERE network = $1 AND sponsor = $2 AND settlement_id IS NULL AND `+condition+` ORDER BY number`, s.network.ID, s.Address())
+		WHERE network = $1 AND sponsor = $2 AND transaction_id IS NULL AND `+condition+` ORDER BY number`, s.network.ID, s.Address())
 	channels, err := pgx.CollectRows(rows, pgx.RowToStructByPos[known])
 	if err != nil {
 		return found, fmt.Errorf("list channels: %w", err)
@@ -148,7 +148,7 @@ func (s *Sponsor) sync(ctx context.Context, ledger uint32, condition string, for
 			}
 			batch.Queue(`
 				UPDATE channels SET sequence = $4, changed_at = now()
-				WHERE address = $1 AND network = $2 AND settlement_id IS NULL AND sequence IS NOT DISTINCT FROM $3
+				WHERE address = $1 AND network = $2 AND transaction_id IS NULL AND sequence IS NOT DISTINCT FROM $3
 				  AND ($5 OR sequence IS NULL OR sequence < $4 OR changed_at < now() - interval '1 minute')`,
 				channel.Address, s.network.ID, channel.Sequence, sequence, force)
 		}
@@ -157,4 +157,10 @@ func (s *Sponsor) sync(ctx context.Context, ledger uint32, condition string, for
 		}
 	}
 	return found, nil
+}
+
+// Resync reads the idle channels' sequence numbers from the chain, for a database that may be behind it.
+func (s *Sponsor) Resync(ctx context.Context, ledger uint32) error {
+	_, err := s.sync(ctx, ledger, `wanted`, false)
+	return err
 }

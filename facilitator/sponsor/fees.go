@@ -63,14 +63,14 @@ func (f Fees) opening(recent protocol.FeeDistribution) int64 {
 
 // NextBid returns the bid for a submission that has waited this many ledgers,
 // or that a node has turned away from its queue. It may be the present one.
-func (f Fees) NextBid(current Submission, waited uint32, turnedAway bool) int64 {
+func (f Fees) NextBid(current Submission, waited uint32, outbid bool) int64 {
 	limit := min(f.Cap, (f.Ceiling-current.ResourceFee)/2)
 	// Nodes ban the exact bytes that they drop or turn away, so each attempt at the limit is a stroop lower.
 	atLimit := limit - int64(current.Attempt-1)
 	switch {
-	case (turnedAway || waited >= StuckLedgers) && current.Bid*replacementFactor <= limit:
+	case (outbid || waited >= StuckLedgers) && current.Bid*replacementFactor <= limit:
 		return current.Bid * replacementFactor
-	case !turnedAway && waited < DroppedLedgers, atLimit <= MinBid:
+	case !outbid && waited < DroppedLedgers, atLimit <= MinBid:
 		return current.Bid
 	case current.Bid == atLimit:
 		return atLimit - 1

@@ -28,21 +28,21 @@ func (s *Sponsor) isLow(f funds) bool { return f.spendable < s.MinBalance || f.s
 
 // ChannelsReady is a readiness check, which passes once a payment could be sent.
 func (s *Sponsor) ChannelsReady(context.Context) httpapi.Status {
-	census := s.census.Load()
-	if census == nil {
+	counts := s.counts.Load()
+	if counts == nil {
 		return httpapi.Status{Detail: "not read from the network yet"}
 	}
-	return httpapi.Status{OK: census.Open > 0, Detail: fmt.Sprintf("%d of %d open", census.Open, census.Wanted)}
+	return httpapi.Status{OK: counts.Open > 0, Detail: fmt.Sprintf("%d of %d open", counts.Open, counts.Wanted)}
 }
 
 // A Report is a sponsor's state for its operator. Amounts are in stroops.
 type Report struct {
-	Network       string `json:"network"`
-	Sponsor       string `json:"sponsor"`
-	Exists        bool   `json:"exists"`
-	Spendable     int64  `json:"spendable,string"`
-	SpentLastHour int64  `json:"spentLastHour,string"`
-	Channels      Census `json:"channels"`
+	Network       string        `json:"network"`
+	Sponsor       string        `json:"sponsor"`
+	Exists        bool          `json:"exists"`
+	Spendable     int64         `json:"spendable,string"`
+	SpentLastHour int64         `json:"spentLastHour,string"`
+	Channels      ChannelCounts `json:"channels"`
 }
 
 // Report reads the sponsor and its channels from the chain and the database.
@@ -63,13 +63,13 @@ func (s *Sponsor) Report(ctx context.Context) (Report, error) {
 	}
 	report.SpentLastHour = spent.all.total()
 
-	if err := s.enrol(ctx, s.Channels, false); err != nil {
+	if err := s.register(ctx, s.Channels, false); err != nil {
 		return report, err
 	}
 	if _, err := s.sync(ctx, ledger, `wanted`, false); err != nil {
 		return report, err
 	}
-	report.Channels, err = s.Census(ctx)
+	report.Channels, err = s.CountChannels(ctx)
 	return report, err
 }
 

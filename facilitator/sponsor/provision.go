@@ -20,13 +20,13 @@ const (
 	// A transaction holds 100 operations, and 20 signatures with the sponsor's.
 	createdPerTransaction = 100
 	mergedPerTransaction  = 19
-	// patience is how many ledgers Grow and Close wait with nothing to show.
-	patience = 80
+	// maintenanceLedgers is how many ledgers Grow and Close wait with nothing to show.
+	maintenanceLedgers = 80
 )
 
 // create sends one transaction that opens as many of these channels as fit.
 func (s *Sponsor) create(ctx context.Context, ledger uint32, numbers []int) (sent bool, err error) {
-	account, channels, err := s.survey(ctx, ledger, numbers[:min(len(numbers), createdPerTransaction)], false)
+	account, channels, err := s.readAccounts(ctx, ledger, numbers[:min(len(numbers), createdPerTransaction)], false)
 	if err != nil || len(channels) == 0 {
 		return false, err
 	}
@@ -43,12 +43,12 @@ func (s *Sponsor) create(ctx context.Context, ledger uint32, numbers []int) (sen
 		}})
 	}
 	slog.InfoContext(ctx, "creating channels", "network", s.network.ID, "count", len(operations))
-	return s.maintain(ctx, ledger, account, operations)
+	return s.sendOwn(ctx, ledger, account, operations)
 }
 
 // merge sends one transaction that returns the balances of as many of these channels as fit.
 func (s *Sponsor) merge(ctx context.Context, ledger uint32, numbers []int) error {
-	account, channels, err := s.survey(ctx, ledger, numbers[:min(len(numbers), mergedPerTransaction)], true)
+	account, channels, err := s.readAccounts(ctx, ledger, numbers[:min(len(numbers), mergedPerTransaction)], true)
 	if err != nil || len(channels) == 0 {
 		return err
 	}
@@ -59,14 +59,14 @@ func (s *Sponsor) merge(ctx context.Context, ledger uint32, numbers []int) error
 			Body:          xdr.OperationBody{Type: xdr.OperationTypeAccountMerge, Destination: new(s.account.muxed())},
 		})
 	}
-	_, err = s.maintain(ctx, ledger, account, operations, channels...)
+	_, err = s.sendOwn(ctx, ledger, account, operations, channels...)
 	return err
 }
 
-// survey returns the sponsor's account, and those channels whose existence is as
+// readAccounts returns the sponsor's account, and those channels whose existence is as
 // asked, from one ledger. Replicas then need no lock: if another acts first, it
 // takes the sequence number, and our transaction is refused for free.
-func (s *Sponsor) survey(ctx context.Context, ledger uint32, numbers []int, existing bool) (*stellarrpc.Entry, []signer, error) {
+func (s *Sponsor) readAccounts(ctx context.Context, ledger uint32, numbers []int, existing bool) (*stellarrpc.Entry, []signer, error) {
 	if len(numbers) == 0 {
 		return nil, nil, nil
 	}
@@ -91,8 +91,8 @@ func (s *Sponsor) survey(ctx context.Context, ledger uint32, numbers []int, exis
 	return entries[0], channels, nil
 }
 
-// maintain sends a transaction of the sponsor's own, and reports whether it may land.
-func (s *Sponsor) maintain(ctx context.Context, ledger uint32, account *stellarrpc.Entry, operations []xdr.Operation, cosigners ...signer) (bool, error) {
+// sendOwn sends a transaction of the sponsor's own, and reports whether it may land.
+func (s *Sponsor) sendOwn(ctx context.Context, ledger uint32, account *stellarrpc.Entry, operations []xdr.Operation, cosigners ...signer) (bool, error) {
 	stats, err := s.rpc.FeeStats(ctx)
 	if err != nil {
 		return false, err
@@ -100,7 +100,7 @@ func (s *Sponsor) maintain(ctx context.Context, ledger uint32, account *stellarr
 	fee := s.Fees.opening(stats.InclusionFee) * int64(len(operations))
 	signed, _, err := s.signBy(xdr.Transaction{
 		SourceAccount: s.account.muxed(), SeqNum: account.Data.Account.SeqNum + 1, Fee: xdr.Uint32(fee), Operations: operations,
-		Cond: validThrough(ledger + patience),
+		Cond: validThrough(ledger + maintenanceLedgers),
 	}, append(cosigners, s.account)...)
 	if err != nil {
 		return false, err
@@ -125,7 +125,7 @@ func (s *Sponsor) maintain(ctx context.Context, ledger uint32, account *stellarr
 // Grow opens the first count channels and waits until they exist. Running
 // replicas start to use them at once.
 func (s *Sponsor) Grow(ctx context.Context, count int) error {
-	if err := s.enrol(ctx, count, true); err != nil {
+	if err := s.register(ctx, count, true); err != nil {
 		return err
 	}
 	return s.eachLedger(ctx, func(ledger uint32) (int, error) {
@@ -151,7 +151,7 @@ func (s *Sponsor) Close(ctx context.Context, keep int) error {
 	condition := `NOT wanted`
 	err = s.eachLedger(ctx, func(ledger uint32) (int, error) {
 		var leased int
-		err := s.pool.QueryRow(ctx, `SELECT count(settlement_id) FROM channels WHERE network = $1 AND sponsor = $2 AND NOT wanted`,
+		err := s.pool.QueryRow(ctx, `SELECT count(transaction_id) FROM channels WHERE network = $1 AND sponsor = $2 AND NOT wanted`,
 			s.network.ID, s.Address()).Scan(&leased)
 		if err != nil {
 			return 0, fmt.Errorf("count leases: %w", err)
@@ -193,8 +193,8 @@ func (s *Sponsor) eachLedger(ctx context.Context, step func(ledger uint32) (left
 			if idle++; left != before {
 				before, idle = left, 0
 			}
-			if idle > patience {
-				return fmt.Errorf("%d channels are unchanged after %d ledgers; a payment in flight needs a running facilitator to end it", left, patience)
+			if idle > maintenanceLedgers {
+				return fmt.Errorf("%d channels are unchanged after %d ledgers; a payment in flight needs a running facilitator to end it", left, maintenanceLedgers)
 			}
 		}
 		select {

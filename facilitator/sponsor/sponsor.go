@@ -35,7 +35,7 @@ const (
 	refreshEvery = 4
 
 	baseReserve    = XLM / 2
-	censusInterval = 2 * time.Second
+	countInterval  = 2 * time.Second
 	auditInterval  = 5 * time.Minute
 	friendbotPause = 10 * time.Second
 )
@@ -68,7 +68,7 @@ type Sponsor struct {
 	funds       atomic.Pointer[funds]
 	bid         atomic.Int64
 	ledgerBytes atomic.Int64 // the network's room for contract calls; 0 if a node does not say
-	census      atomic.Pointer[Census]
+	counts      atomic.Pointer[ChannelCounts]
 }
 
 type funds struct {
@@ -100,7 +100,7 @@ func (s *Sponsor) Spendable() (stroops int64, known bool) {
 type upkeep struct {
 	ledger, refreshed uint32
 	funded            time.Time
-	channels          tending
+	channels          channelUpkeep
 }
 
 // Run keeps funds, bid and channels up to date until ctx ends.
@@ -109,31 +109,31 @@ func (s *Sponsor) Run(ctx context.Context, follower *ledgerwatch.Follower) {
 	for ctx.Err() == nil {
 		ledger, next := follower.Next()
 		turn, cancel := context.WithTimeout(ctx, 2*time.Minute)
-		err := s.keepUp(turn, follower, ledger, &u)
+		err := s.update(turn, follower, ledger, &u)
 		if cancel(); err != nil {
 			jobs.Failed(ctx, "sponsor", fmt.Errorf("%s: %w", s.network, err))
 		}
 		select {
 		case <-ctx.Done():
 		case <-next:
-		case <-time.After(censusInterval):
+		case <-time.After(countInterval):
 		}
 	}
 }
 
-// keepUp calls the RPC only for a ledger that it has not dealt with, so it is as idle as the follower.
-func (s *Sponsor) keepUp(ctx context.Context, follower *ledgerwatch.Follower, ledger uint32, u *upkeep) error {
+// update calls the RPC only for a ledger that it has not dealt with, so it is as idle as the follower.
+func (s *Sponsor) update(ctx context.Context, follower *ledgerwatch.Follower, ledger uint32, u *upkeep) error {
 	if ledger == 0 {
 		return nil
 	}
 	if ledger == u.ledger {
-		_, err := s.Census(ctx) // An operator may have opened or closed some.
+		_, err := s.CountChannels(ctx) // An operator may have opened or closed some.
 		return err
 	}
 	if ledger < u.ledger {
-		*u = upkeep{channels: tending{reset: true}}
+		*u = upkeep{channels: channelUpkeep{reset: true}}
 	}
-	err := errors.Join(s.watchFunds(ctx, ledger, u), s.tend(ctx, follower, ledger, &u.channels))
+	err := errors.Join(s.watchFunds(ctx, ledger, u), s.maintainChannels(ctx, follower, ledger, &u.channels))
 	if err == nil {
 		u.ledger = ledger
 	}
@@ -153,7 +153,7 @@ func (s *Sponsor) watchFunds(ctx context.Context, ledger uint32, u *upkeep) erro
 	}
 	slog.InfoContext(ctx, "asking Friendbot to fund the sponsor", "sponsor", s.Address())
 	// No sponsor means a new or reset network, so what is known of the channels is void.
-	*u = upkeep{funded: time.Now(), channels: tending{reset: true}}
+	*u = upkeep{funded: time.Now(), channels: channelUpkeep{reset: true}}
 	return errors.Join(s.rpc.Fund(ctx, s.Address()), s.refresh(ctx))
 }
 

@@ -28,11 +28,11 @@ func TestOpeningBid(t *testing.T) {
 
 func TestNextBid(t *testing.T) {
 	for _, tt := range []struct {
-		name       string
-		current    Submission
-		waited     uint32
-		turnedAway bool
-		want       int64
+		name    string
+		current Submission
+		waited  uint32
+		outbid  bool
+		want    int64
 	}{
 		{"too early to tell", Submission{Attempt: 1, Bid: 200}, 1, false, 200},
 		{"stuck", Submission{Attempt: 1, Bid: 200}, 2, false, 2000},
@@ -44,7 +44,7 @@ func TestNextBid(t *testing.T) {
 		{"turned away at the cap, so banned", Submission{Attempt: 3, Bid: 9999}, 1, true, 9998},
 		{"near the fee ceiling", Submission{Attempt: 1, Bid: 200, ResourceFee: 999_000}, 5, false, 500},
 	} {
-		if got := fees.NextBid(tt.current, tt.waited, tt.turnedAway); got != tt.want {
+		if got := fees.NextBid(tt.current, tt.waited, tt.outbid); got != tt.want {
 			t.Errorf("%s: got %d, want %d", tt.name, got, tt.want)
 		}
 	}
@@ -143,11 +143,11 @@ func TestChannelKeysNeverChange(t *testing.T) {
 func TestFindingsSayWhatToDo(t *testing.T) {
 	s := New(stellar.Pubnet, nil, nil, Config{Key: keypair.Root("sponsor"), Channels: 4, Reserve: 5 * XLM, MinBalance: 25 * XLM, Budget: Budget{Hourly: XLM}})
 	for want, report := range map[string]Report{
-		"":                           {Exists: true, Spendable: 25 * XLM, Channels: Census{Wanted: 4, Open: 4}},
-		"Create it with at least 30": {Channels: Census{Wanted: 4}},
-		"Send it at least 5 XLM":     {Exists: true, Spendable: 20 * XLM, Channels: Census{Wanted: 4, Open: 4}},
-		"souk channels grow 4":       {Exists: true, Spendable: 99 * XLM, Channels: Census{Wanted: 4, Open: 3}},
-		"about to be refused":        {Exists: true, Spendable: 99 * XLM, SpentLastHour: XLM, Channels: Census{Wanted: 4, Open: 4}},
+		"":                           {Exists: true, Spendable: 25 * XLM, Channels: ChannelCounts{Wanted: 4, Open: 4}},
+		"Create it with at least 30": {Channels: ChannelCounts{Wanted: 4}},
+		"Send it at least 5 XLM":     {Exists: true, Spendable: 20 * XLM, Channels: ChannelCounts{Wanted: 4, Open: 4}},
+		"souk channels grow 4":       {Exists: true, Spendable: 99 * XLM, Channels: ChannelCounts{Wanted: 4, Open: 3}},
+		"about to be refused":        {Exists: true, Spendable: 99 * XLM, SpentLastHour: XLM, Channels: ChannelCounts{Wanted: 4, Open: 4}},
 	} {
 		advice := ""
 		for _, finding := range s.Findings(report) {

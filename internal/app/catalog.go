@@ -76,7 +76,7 @@ func (s *Service) addCatalog(ctx context.Context) error {
 	// These come from the settings, because a replica without the facilitator role answers dry runs too.
 	terms := map[string]facilitator.NetworkConfig{}
 	for _, chain := range s.chains {
-		terms[chain.ID] = s.settings.Payments.Terms(chain.Network, chain.Assets)
+		terms[chain.ID] = s.settings.Payments.Terms(chain.Network, chain.Assets, Schemes)
 		config.Networks = append(config.Networks, chain.Network)
 		chains = append(chains, stellarfacts.NewChain(chain.Network, chain.RPC, chain.Assets))
 	}

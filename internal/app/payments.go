@@ -10,15 +10,21 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/exact"
+	"github.com/souk402/souk/facilitator/scheme"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/setting"
 )
 
 // networkCheckTimeout keeps an RPC outage from delaying start-up. The RPC client checks each node again before it first uses it.
 const networkCheckTimeout = 3 * time.Second
 
+// Schemes are the payment schemes that Souk serves. This is the one place that joins them to the engine.
+var Schemes = []scheme.Scheme{exact.Scheme{}}
+
 // NetworkConfig returns all of the facilitator's configuration for one network but its pool.
 func NetworkConfig(payments facilitator.Settings, storage Storage, c Chain) (facilitator.NetworkConfig, error) {
-	return payments.NetworkConfig(c.Network, c.RPC, c.Assets, func() (*keypair.Full, error) {
+	return payments.NetworkConfig(c.Network, c.RPC, c.Assets, Schemes, func() (*keypair.Full, error) {
 		key, err := storage.testnetSponsorKey()
 		if err != nil {
 			return nil, fmt.Errorf("cannot keep a sponsor key under DATA_DIR (set TESTNET_SPONSOR_SECRET to use another): %w", err)
@@ -55,7 +61,7 @@ func (s *Service) checkPayments(ctx context.Context) error {
 }
 
 func (s *Service) addPayments(ctx context.Context) (err error) {
-	facilitator.Register(s.plan, s.db.Pool)
+	facilitator.SchedulePruning(s.plan, s.db.Pool)
 	if !s.has(RoleFacilitator) {
 		return nil
 	}
@@ -74,7 +80,7 @@ func (s *Service) addPayments(ctx context.Context) (err error) {
 		return err
 	}
 	s.facilitator.Routes(s.routes)
-	facilitator.Lookups{Pool: s.db.Pool}.Routes(s.routes)
+	facilitator.Lookups{Store: store.Store{Pool: s.db.Pool}}.Routes(s.routes)
 	s.facilitator.AddChecks(&s.ready)
 	s.background(s.facilitator.Run)
 	return nil

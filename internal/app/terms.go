@@ -7,7 +7,7 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/facilitator"
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -16,7 +16,7 @@ import (
 func TermsCheck(networks map[string]facilitator.NetworkConfig) func(x402.Requirements) *bazaar.Problem {
 	return func(option x402.Requirements) *bazaar.Problem {
 		policy := networks[option.Network].Policy
-		refusal, refused := errors.AsType[*rules.Refusal](policy.CheckTerms(option))
+		refusal, refused := errors.AsType[*scheme.Refusal](policy.CheckTerms(option))
 		if !refused {
 			return nil
 		}
@@ -24,5 +24,4 @@ func TermsCheck(networks map[string]facilitator.NetworkConfig) func(x402.Require
 		reason := fmt.Sprintf("A payment of the %s option for %s on %s would be refused.", option.Scheme, price, option.Network)
 		return &bazaar.Problem{Code: bazaar.Code(refusal.Code), Reason: reason, Fix: refusal.Reason}
 	}
-
 }

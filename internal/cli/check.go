@@ -121,7 +121,7 @@ func (c *Check) dryRun(ctx context.Context) (report bazaar.Report, err error) {
 		if err != nil {
 			return report, setting.Errorf(setting.Name(network.Name(), "ASSETS"), "%w", err)
 		}
-		terms[network.ID] = facilitator.DefaultTerms(network, assets)
+		terms[network.ID] = facilitator.DefaultTerms(network, assets, app.Schemes)
 	}
 	schemas := schemacheck.New()
 	defer schemas.Close()

@@ -10,6 +10,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/sdk/stellar"
@@ -40,7 +41,7 @@ func paymentConfig(t *testing.T, network stellar.Network, dataDir string, env ma
 func TestUnsetPaymentSettingsKeepTheFacilitatorsDefaults(t *testing.T) {
 	for network, budget := range map[stellar.Network]int64{stellar.Testnet: 0, stellar.Pubnet: sponsor.XLM} {
 		got, err := paymentConfig(t, network, t.TempDir(), nil)
-		want := facilitator.Defaults(network)
+		want := facilitator.Defaults(network, exact.Scheme{})
 		want.RPC, want.Sponsor.Key, want.Sponsor.Budget.Hourly = got.RPC, got.Sponsor.Key, budget
 		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: %v\n got %+v\nwant %+v", network, err, got, want)

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 )
@@ -44,7 +44,7 @@ func (e *examination) examineFailover(ctx context.Context) error {
 
 func (e *examination) listWithheld(ctx context.Context, state postgres.State) error {
 	for _, chain := range e.chains {
-		withheld, err := facilitator.Withheld(ctx, e.pool, chain.Network, state.LostAt)
+		withheld, err := store.Store{Pool: e.pool}.Uncollected(ctx, chain.Network.ID, state.LostAt)
 		if err != nil {
 			return err
 		}

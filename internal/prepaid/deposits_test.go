@@ -40,7 +40,7 @@ func (w *world) payTreasury(u *user, amount int64) string {
 // backdate gives a settlement the id of an older one. The rows that refer to it keep the first id.
 func (w *world) backdate(transaction string, age time.Duration) {
 	w.exec(`SET LOCAL session_replication_role = replica;
-		UPDATE settlements SET id = '` + idAged(age).String() + `' WHERE transaction = '` + transaction + `'`)
+		UPDATE payments SET id = '` + idAged(age).String() + `' WHERE transaction_hash = '` + transaction + `'`)
 }
 
 func (w *world) awaitBalance(address string, want int64) {
@@ -99,14 +99,14 @@ func TestFollowerDoesNotPassAPendingDeposit(t *testing.T) {
 	u := w.newUser(0)
 	go w.post("/settle", "", w.payment(sandboxtest.Payment{Payer: u.key, To: w.config.Treasury.Address(), Amount: dollar}))
 	waitfor.True(t, "the claim", func() bool {
-		pending := w.count(`SELECT count(*) FROM settlements`) == 1
+		pending := w.count(`SELECT count(*) FROM payments`) == 1
 		if !pending {
 			w.CloseLedger()
 		}
 		return pending
 	})
 	old := idAged(10 * day).String()
-	w.exec(`SET LOCAL session_replication_role = replica; UPDATE settlements SET id = '` + old + `', state = 'pending', finished_at = NULL, ledger = NULL`)
+	w.exec(`SET LOCAL session_replication_role = replica; UPDATE payments SET id = '` + old + `', state = 'pending', finished_at = NULL, ledger = NULL`)
 	w.startFollower()
 	waitfor.True(t, "the position to advance", func() bool {
 		return w.count(`SELECT count(*) FROM prepaid_book WHERE deposits_since > now() - interval '12 days'`) == 1

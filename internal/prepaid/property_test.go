@@ -296,7 +296,7 @@ func TestStormOfCallersDuplicatesAndCrashesKeepsTheBooks(t *testing.T) {
 		_, down := crash.state()
 		report, err := w.auditor.Reconcile(t.Context())
 		return !down && err == nil && report.Pending == 0 && len(report.Unbooked) == 0 && report.Owed == report.Held &&
-			w.count(`SELECT (SELECT count(*) FROM prepaid_holds) + (SELECT count(*) FROM settlements WHERE state = 'pending')`) == 0
+			w.count(`SELECT (SELECT count(*) FROM prepaid_holds) + (SELECT count(*) FROM payments WHERE state = 'pending')`) == 0
 	})
 	stopClock()
 	s.checkBooks()

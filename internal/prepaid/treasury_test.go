@@ -269,7 +269,7 @@ func TestDepositIsNotCreditedToAnotherBook(t *testing.T) {
 	u := w.newUser(0)
 	w.post("/settle", "", w.payment(sandboxtest.Payment{Payer: u.key, To: w.config.Treasury.Address(), Amount: dollar})).want(200, `"success":true`)
 	var settlement uuid.UUID
-	w.check(w.db.QueryRow(t.Context(), `SELECT id FROM settlements`).Scan(&settlement))
+	w.check(w.db.QueryRow(t.Context(), `SELECT id FROM payments`).Scan(&settlement))
 
 	// No worker has run, so the ledger is empty and may still move to real money.
 	live := w.accounts.Book

@@ -21,6 +21,7 @@ import (
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
+	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/outbound/outboundtest"
@@ -98,7 +99,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 	w.Sandbox = sandboxtest.Start(t, sandboxtest.LedgerTime(w.ledgerTime))
 	w.config.Treasury, w.config.RPC = w.NewAccount(0), must(rpcqueue.NewClient(w.Passphrase(), w.URL))
 
-	payments := facilitator.Defaults(stellar.Testnet)
+	payments := facilitator.Defaults(stellar.Testnet, exact.Scheme{})
 	payments.Pool, payments.RPC, payments.Sponsor.Key, payments.Sponsor.Channels = w.db, w.config.RPC, w.NewAccount(0), 4
 	payments.Sponsor.Budget.Hourly = 10 * w.config.HourlyFees
 	payments.QueueWait, payments.AnswerWait, payments.ExpirationSlack = time.Minute, time.Minute, 10_000

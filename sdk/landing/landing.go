@@ -81,7 +81,7 @@ func (f *Finder) Find(ctx context.Context, a Authorization, hints ...string) (Ou
 	if err != nil {
 		return Outcome{}, err
 	}
-	return f.Resolve(ctx, a, nonces[0], hints...)
+	return f.Resolve(ctx, a, nonces[0], (*Transaction).Judge, hints...)
 }
 
 // A Nonce is the state of an authorization's nonce at the close of one ledger.
@@ -121,8 +121,12 @@ func (f *Finder) ReadNonces(ctx context.Context, atLeast uint32, all []Authoriza
 	return nonces, entries[len(keys):], nil
 }
 
+// A Judge says whether the transaction that spent an authorization's nonce made its payment.
+// Each scheme has its own. That of exact, which Find uses, is [Transaction.Judge].
+type Judge func(*Transaction, Authorization) (Outcome, error)
+
 // Resolve is Find for a nonce that has been read already.
-func (f *Finder) Resolve(ctx context.Context, a Authorization, nonce Nonce, hints ...string) (Outcome, error) {
+func (f *Finder) Resolve(ctx context.Context, a Authorization, nonce Nonce, judge Judge, hints ...string) (Outcome, error) {
 	if !nonce.Spent && nonce.Ledger < a.Expiration {
 		return Outcome{}, nil
 	}
@@ -135,7 +139,7 @@ func (f *Finder) Resolve(ctx context.Context, a Authorization, nonce Nonce, hint
 			return Outcome{}, err
 		}
 		if tx != nil && tx.Spends(a) {
-			return f.judge(tx, a)
+			return f.apply(judge, tx, a)
 		}
 	}
 	if !nonce.Spent && nonce.remembered {
@@ -147,7 +151,7 @@ func (f *Finder) Resolve(ctx context.Context, a Authorization, nonce Nonce, hint
 	case err != nil:
 		return Outcome{}, err
 	case tx != nil:
-		return f.judge(tx, a)
+		return f.apply(judge, tx, a)
 	case !nonce.Spent:
 		return Outcome{Status: Expired, Ledger: nonce.Ledger}, nil
 	case nonce.spentIn <= a.Since || nonce.spentIn > a.Expiration:
@@ -158,8 +162,8 @@ func (f *Finder) Resolve(ctx context.Context, a Authorization, nonce Nonce, hint
 	return Outcome{}, errors.New("the node shows a spent nonce, but no transaction that spent it")
 }
 
-func (f *Finder) judge(tx *Transaction, a Authorization) (Outcome, error) {
-	outcome, err := tx.Judge(a)
+func (f *Finder) apply(judge Judge, tx *Transaction, a Authorization) (Outcome, error) {
+	outcome, err := judge(tx, a)
 	if err != nil {
 		f.ledgers.Remove(tx.Ledger)
 		f.rpc.Rotate()

@@ -119,6 +119,7 @@ type Sale struct {
 	SettledAt    time.Time
 	Sender       Sender
 	Payer        string
+	Amount       string // what is paid, which a scheme may let be less than the terms' amount
 	Requirements Requirements
 
 	// Echoed by the buyer, and untrusted.

@@ -16,6 +16,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -154,7 +155,7 @@ func (a answer) outcome() string {
 func (r *run) countSales() (map[string]int, error) {
 	counts := map[string]int{}
 	for _, seller := range r.sellers {
-		ids, _, err := facilitator.SalesTo(r.t.Context(), r.pool, facilitator.SalesQuery{Network: stellar.Testnet.ID, Asset: r.network.USDC(), Recipient: seller.Address()})
+		ids, _, err := store.Store{Pool: r.pool}.SalesTo(r.t.Context(), store.SalesQuery{Network: stellar.Testnet.ID, Asset: r.network.USDC(), Recipient: seller.Address()})
 		if err != nil {
 			return nil, err
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/sandbox"
@@ -70,7 +71,7 @@ func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
 	database := must(pgxpool.ParseConfig(r.database.URL + "&target_session_attrs=read-write"))
 	database.MaxConns, database.ConnConfig.Tracer, database.ConnConfig.DialFunc = 8, p, p.dial
 
-	config := facilitator.Defaults(stellar.Testnet)
+	config := facilitator.Defaults(stellar.Testnet, exact.Scheme{})
 	config.Pool, config.RPC = must(pgxpool.NewWithConfig(p.life, database)), must(rpcqueue.NewClient(r.network.Passphrase(), urls...))
 	config.QueueWait, config.AnswerWait = 15*ledgerTime, 23*ledgerTime
 	config.Sponsor.Key, config.Sponsor.Channels = r.sponsor, r.channels

@@ -15,8 +15,6 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/facilitator"
-	"github.com/souk402/souk/facilitator/rules"
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -55,7 +53,7 @@ func (w *world) settle(t *testing.T, request x402.Request, idempotencyKey string
 		if err != nil {
 			return x402.SettleResponse{ErrorReason: "no answer", ErrorMessage: err.Error()}
 		}
-		unfinished := []string{facilitator.CodePending, facilitator.CodeInProgress, facilitator.CodeChannelUnavailable}
+		unfinished := []string{x402.CodePending, x402.CodeInProgress, x402.CodeChannelUnavailable}
 		if !slices.Contains(unfinished, answer.ErrorReason) || time.Now().After(deadline) {
 			return answer
 		}
@@ -110,11 +108,11 @@ func (w *world) refusals(t *testing.T, payer, payee *keypair.Full) {
 	untrusting := keypair.MustRandom()
 	w.issue(t, nil, create(untrusting, "5"))
 	for code, request := range map[string]x402.Request{
-		rules.CodeInsufficientFunds:         w.payments(t, 1, payer.Address(), payer, payee.Address(), funds+1)[0],
-		rules.CodePayerTrustlineMissing:     w.payment(t, untrusting, payee.Address()),
-		rules.CodeRecipientTrustlineMissing: w.payment(t, payer, untrusting.Address()),
-		rules.CodeAccountMissing:            w.payment(t, keypair.MustRandom(), payee.Address()),
-		rules.CodeInvalidSignature:          w.payments(t, 1, payer.Address(), untrusting, payee.Address(), price)[0],
+		x402.CodeInsufficientFunds:         w.payments(t, 1, payer.Address(), payer, payee.Address(), funds+1)[0],
+		x402.CodePayerTrustlineMissing:     w.payment(t, untrusting, payee.Address()),
+		x402.CodeRecipientTrustlineMissing: w.payment(t, payer, untrusting.Address()),
+		x402.CodeAccountMissing:            w.payment(t, keypair.MustRandom(), payee.Address()),
+		x402.CodeInvalidSignature:          w.payments(t, 1, payer.Address(), untrusting, payee.Address(), price)[0],
 	} {
 		if verdict, err := w.facilitator().Verify(t.Context(), request); err != nil || verdict.InvalidReason != code {
 			t.Errorf("/verify answered %+v, %v; want %s", verdict, err, code)
@@ -138,7 +136,7 @@ func (w *world) addresses(t *testing.T, payer, payee *keypair.Full) {
 
 func (w *world) copies(t *testing.T, payer, payee *keypair.Full) {
 	answers := w.settleAll(t, slices.Repeat([]x402.Request{w.payment(t, payer, payee.Address())}, 10), "")
-	expectAnswers(t, answers, map[string]int{"": 1, facilitator.CodeAlreadySettled: 9})
+	expectAnswers(t, answers, map[string]int{"": 1, x402.CodeAlreadySettled: 9})
 	w.expectBalance(t, w.token, payee.Address(), funds+price)
 }
 
@@ -167,7 +165,7 @@ func (w *world) stranger(t *testing.T, payer, payee *keypair.Full) {
 	if answer := <-answered; !answer.Success || answer.Transaction != theirs.TransactionHash {
 		t.Errorf("got %+v, want a success in %s", answer, theirs.TransactionHash)
 	}
-	expectAnswers(t, []x402.SettleResponse{w.settle(t, request, "")}, map[string]int{facilitator.CodeAlreadySettled: 1})
+	expectAnswers(t, []x402.SettleResponse{w.settle(t, request, "")}, map[string]int{x402.CodeAlreadySettled: 1})
 	w.expectBalance(t, w.token, payee.Address(), funds+price)
 }
 
@@ -202,6 +200,6 @@ func (w *world) crash(t *testing.T, payer, payee *keypair.Full) {
 	}
 	w.serve(t)
 	expectAnswers(t, w.settleAll(t, requests, secret), map[string]int{"": count})
-	expectAnswers(t, w.settleAll(t, requests, ""), map[string]int{facilitator.CodeAlreadySettled: count})
+	expectAnswers(t, w.settleAll(t, requests, ""), map[string]int{x402.CodeAlreadySettled: count})
 	w.expectBalance(t, w.token, payee.Address(), funds+count*price)
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
@@ -53,7 +54,7 @@ func NewEnv(t *testing.T) *Env {
 	t.Helper()
 	env := &Env{Sandbox: sandboxtest.Start(t, sandboxtest.LedgerTime(50*time.Millisecond))}
 	env.RPC = must(rpcqueue.NewClient(env.Passphrase(), env.URL))
-	config := facilitator.Defaults(stellar.Testnet)
+	config := facilitator.Defaults(stellar.Testnet, exact.Scheme{})
 	config.Pool, config.RPC, config.Sponsor.Key, config.Sponsor.Channels = pgtest.Pool(t), env.RPC, keypair.MustRandom(), 4
 	config.ExpirationSlack = 100_000 // the pace of ledgers means little on a loaded machine
 	env.Fund(config.Sponsor.Key.Address())

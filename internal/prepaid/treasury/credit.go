@@ -13,7 +13,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/facilitator"
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/scheme"
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
@@ -21,7 +22,7 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// A payment's record can appear late, with an earlier date: see facilitator.SalesTo. So each poll
+// A payment's record can appear late, with an earlier date: see store.Store.SalesTo. So each poll
 // overlaps the one before it, and an occasional rescan overlaps by far more than any such delay.
 const (
 	depositInterval = 500 * time.Millisecond
@@ -60,7 +61,7 @@ func (f *DepositFollower) loadBook(ctx context.Context) (*prepaidapi.Book, error
 // Screen is a facilitator.Screen. It refuses a deposit that nobody could spend or withdraw.
 func (f *DepositFollower) Screen(terms x402.Requirements, payer stellar.Address) error {
 	if book := f.book.Load(); book != nil && payer.IsContract() && isDeposit(*book, terms) {
-		return rules.Refuse(CodeContractPayer, "This is a prepaid deposit, and a contract cannot sign in to spend one. Pay from a G account.")
+		return scheme.Refuse(CodeContractPayer, "This is a prepaid deposit, and a contract cannot sign in to spend one. Pay from a G account.")
 	}
 	return nil
 }
@@ -109,7 +110,7 @@ func (f *DepositFollower) rescan(ctx context.Context, book prepaidapi.Book) (nex
 // creditSince credits the deposits that were claimed since a time, and returns where the
 // next poll starts. A deposit that fails is tried again, and does not hold up the others.
 func (f *DepositFollower) creditSince(ctx context.Context, book prepaidapi.Book, since time.Time) (time.Time, error) {
-	settled, next, err := facilitator.SalesTo(ctx, f.pool, facilitator.SalesQuery{
+	settled, next, err := store.Store{Pool: f.pool}.SalesTo(ctx, store.SalesQuery{
 		Network: book.Network.ID, Asset: book.Asset.Contract, Recipient: book.Treasury.String(), Since: since,
 	})
 	if len(settled) > 0 {
@@ -133,7 +134,7 @@ func Credit(ctx context.Context, pool *pgxpool.Pool, settlement uuid.UUID) error
 	if err != nil {
 		return fmt.Errorf("load deposit %s: %w", settlement, err)
 	}
-	amount, err := strconv.ParseInt(sale.Requirements.Amount, 10, 64)
+	amount, err := strconv.ParseInt(sale.Amount, 10, 64)
 	if err != nil {
 		return fmt.Errorf("read the amount of deposit %s: %w", settlement, err)
 	}

@@ -14,7 +14,8 @@ import (
 	"github.com/jackc/pgx/v5"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 
-	"github.com/souk402/souk/facilitator/rules"
+	"github.com/souk402/souk/facilitator/exact"
+	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
@@ -138,11 +139,11 @@ func (t *Treasury) checkTransfer(ctx context.Context, transfer stellar.Transfer)
 			Reason: fmt.Sprintf("The transfer would fail. The account needs an authorized %s trustline with room for it; if it has one, tell the operator.", t.Book.Asset.Symbol),
 		}
 	}
-	resources, err := rules.Resources(&trial)
+	resources, err := scheme.Resources(&trial)
 	if err == nil {
-		err = (&rules.Policy{Network: t.Book.Network}).CheckTransfer(transfer, &trial, resources)
+		err = exact.CheckTransfer(t.Book.Network, transfer, &trial, resources)
 	}
-	if refusal, ok := errors.AsType[*rules.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*scheme.Refusal](err); ok {
 		return &httpapi.Error{Status: http.StatusConflict, Code: CodeUnpayable, Reason: "The transfer would be refused. " + refusal.Reason}
 	}
 	if err != nil {

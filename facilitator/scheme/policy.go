@@ -1,0 +1,166 @@
+package scheme
+
+import (
+	"math/big"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+// A Policy is what an operator accepts on one network.
+type Policy struct {
+	Network stellar.Network
+	Schemes []Scheme
+	Assets  []stellar.Asset
+
+	MinTimeoutSeconds int
+	// MaxLifetimeSeconds is the longest that an authorization may live, whatever the seller's timeout.
+	MaxLifetimeSeconds int
+	// ExpirationMargin is the fewest ledgers that an authorization must have left.
+	ExpirationMargin uint32
+	// ExpirationSlack is how many ledgers it may outlast maxTimeoutSeconds by,
+	// since the buyer's node may be ahead of ours.
+	ExpirationSlack uint32
+}
+
+// SchemeNamed returns a scheme that the policy serves, or a refusal.
+func (policy *Policy) SchemeNamed(name string) (Scheme, error) {
+	var served []string
+	for _, s := range policy.Schemes {
+		if s.Name() == name {
+			return s, nil
+		}
+		served = append(served, s.Name())
+	}
+	return nil, Refuse(x402.CodeUnsupportedScheme, "Only the %s scheme is supported.", strings.Join(served, " or "))
+}
+
+// Check applies every rule that needs nothing but the request. isOurs recognises the
+// facilitator's own accounts. Even after an error the payment holds what had been read.
+func (policy *Policy) Check(request *x402.Request, isOurs func(stellar.Address) bool) (p *Payment, err error) {
+	p = &Payment{Request: request, Network: policy.Network}
+	required, accepted := &request.Requirements, &request.Payload.Accepted
+	if p.Scheme, err = policy.SchemeNamed(required.Scheme); err != nil {
+		return p, err
+	}
+	switch {
+	case request.Payload.Version != x402.Version:
+		return p, Refuse(x402.CodeInvalidVersion, "Only x402 version %d is supported.", x402.Version)
+	case accepted.Scheme != required.Scheme:
+		return p, Refuse(x402.CodeUnsupportedScheme, "The payment is not in the %s scheme, which is required.", p.Scheme.Name())
+	case accepted.Network != required.Network:
+		return p, Refuse(x402.CodeNetworkMismatch, "The payment is not for %s, the network required.", policy.Network)
+	}
+	if err := policy.readTerms(required, &p.Transfer); err != nil {
+		return p, err
+	}
+	return p, p.Scheme.CheckRequest(p, isOurs)
+}
+
+// CheckTerms returns the refusal that a stock buyer's payment would meet because of
+// a seller's terms on this network. A stock buyer signs for the whole timeout.
+func (policy *Policy) CheckTerms(required x402.Requirements) error {
+	if _, err := policy.SchemeNamed(required.Scheme); err != nil {
+		return err
+	}
+	if err := policy.readTerms(&required, new(stellar.Transfer)); err != nil {
+		return err
+	}
+	if required.MaxTimeoutSeconds > policy.MaxLifetimeSeconds {
+		return Refuse(x402.CodeExpirationTooFar, "Stock buyers cannot pay: they sign for all of maxTimeoutSeconds, and an authorization may live %d s at most. Lower it.",
+			policy.MaxLifetimeSeconds)
+	}
+	return nil
+}
+
+// readTerms checks a seller's terms, and fills in the transfer's asset, recipient and amount as each passes.
+func (policy *Policy) readTerms(required *x402.Requirements, transfer *stellar.Transfer) (err error) {
+	i := slices.IndexFunc(policy.Assets, func(a stellar.Asset) bool { return a.Contract == required.Asset })
+	if i < 0 {
+		return Refuse(x402.CodeAssetNotAccepted, "The asset must be the contract of %s.", policy.assetList())
+	}
+	transfer.Asset = stellar.MustAddress(required.Asset)
+	if transfer.To, err = stellar.ParseAddress(required.PayTo); err != nil {
+		return Refuse(x402.CodeInvalidPayTo, "payTo is %v.", err)
+	}
+	if transfer.Amount, err = checkAmount(policy.Assets[i], required.Amount); err != nil {
+		return err
+	}
+	if required.MaxTimeoutSeconds < policy.MinTimeoutSeconds {
+		return Refuse(x402.CodeTimeoutOutOfRange, "maxTimeoutSeconds must be an integer of at least %d.", policy.MinTimeoutSeconds)
+	}
+	return checkExtra(required.Extra)
+}
+
+func (policy *Policy) assetList() string {
+	names := make([]string, len(policy.Assets))
+	for i, asset := range policy.Assets {
+		names[i] = asset.Symbol + " (" + asset.Contract + ")"
+	}
+	return strings.Join(names, " or ")
+}
+
+func checkAmount(asset stellar.Asset, text string) (*big.Int, error) {
+	amount, err := stellar.ParseAmount(text)
+	switch {
+	case err != nil && text != "" && text[0] != '0' && strings.Trim(text, "0123456789") == "":
+		return nil, Refuse(x402.CodeAmountOutOfRange, "The amount must be below 2^127.")
+	case err != nil:
+		return nil, Refuse(x402.CodeInvalidAmount, "The amount must be a string of digits with no leading zero, in base units.")
+	case asset.Min != nil && amount.Cmp(asset.Min) < 0:
+		return nil, Refuse(x402.CodeAmountOutOfRange, "The amount must be at least %s (%s).", asset.Min, asset.Format(asset.Min))
+	case asset.Max != nil && amount.Cmp(asset.Max) > 0:
+		return nil, Refuse(x402.CodeAmountOutOfRange, "The amount must be at most %s (%s).", asset.Max, asset.Format(asset.Max))
+	}
+	return amount, nil
+}
+
+// Lenient reads JSON as JavaScript does, where a repeated name or a lone
+// surrogate is no error. Sellers pass on whatever a buyer wrote.
+var Lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+
+func checkExtra(raw jsontext.Value) error {
+	var extra struct {
+		Sponsored bool           `json:"areFeesSponsored"`
+		Splits    jsontext.Value `json:"splits"`
+	}
+	if json.Unmarshal(raw, &extra, Lenient) != nil || !extra.Sponsored {
+		return Refuse(x402.CodeFeesNotSponsored, "extra.areFeesSponsored must be true.")
+	}
+	var splits []jsontext.Value
+	if extra.Splits != nil && (json.Unmarshal(extra.Splits, &splits, Lenient) != nil || len(splits) > 0) {
+		return Refuse(x402.CodeInvalidRequirements, "extra.splits is not supported: a payment on Stellar has one recipient.")
+	}
+	return nil
+}
+
+// CheckTimeLeft refuses an authorization that would expire before it could land.
+func (policy *Policy) CheckTimeLeft(p *Payment, latest uint32) error {
+	switch {
+	case p.Expiration < latest:
+		return Refuse(x402.CodeExpired, "The authorization expired at ledger %d, and the network is at %d. Sign a new one.", p.Expiration, latest)
+	case p.Expiration-latest < policy.ExpirationMargin:
+		return Refuse(x402.CodeExpirationTooSoon, "The authorization expires at ledger %d, and must last until at least %d.",
+			p.Expiration, latest+policy.ExpirationMargin)
+	}
+	return nil
+}
+
+// CheckLifetime refuses an authorization that outlasts maxTimeoutSeconds or the policy's
+// limit. Buyers estimate the ledger interval in their own ways, so it assumes a short one.
+func (policy *Policy) CheckLifetime(p *Payment, latest uint32, interval time.Duration) error {
+	seconds := min(p.Request.Requirements.MaxTimeoutSeconds, policy.MaxLifetimeSeconds)
+	timeout := time.Duration(seconds) * time.Second
+	shortest := min(interval, 5*time.Second) * 4 / 5
+	limit := int64(latest) + int64((timeout+shortest-1)/shortest) + int64(policy.ExpirationSlack)
+	if int64(p.Expiration) > limit {
+		return Refuse(x402.CodeExpirationTooFar, "The authorization expires at ledger %d, and may live %d s, to ledger %d, at most.", p.Expiration, seconds, limit)
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+// Package scheme is the contract between the facilitator's engine and a payment scheme.
+//
+// It holds the interface that a scheme implements, and the rules that all schemes share:
+// the operator's limits on a seller's terms, an authorization's signature and expiry, and
+// the diagnosis of a failed token transfer. Every function is pure, and the first rule
+// that fails names the refusal.
+package scheme
+
+import (
+	"math/big"
+
+	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
+	"github.com/stellar/go-stellar-sdk/xdr"
+
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+// A Scheme is one x402 way to pay. It does no I/O: the engine simulates, claims,
+// sends and follows each payment, and asks the scheme these three questions on the way.
+type Scheme interface {
+	// Name is the scheme's name in a seller's terms.
+	Name() string
+
+	// CheckRequest reads the buyer's payload and completes the payment, whose terms have
+	// passed the shared rules. isOurs recognises the facilitator's own accounts.
+	CheckRequest(p *Payment, isOurs func(stellar.Address) bool) error
+
+	// CheckEffects checks that a successful simulation of p.Call makes the payment and moves no other
+	// money. It returns the payer's balance beforehand, or nil if the simulation does not show it.
+	CheckEffects(p *Payment, simulation *protocol.SimulateTransactionResponse, resources xdr.SorobanTransactionData) (balance *big.Int, err error)
+
+	// Judge says whether the transaction that spent a payment's nonce made that payment. Anyone
+	// may have sent the transaction, and after a crash the request is gone, so it gets only what is stored.
+	Judge(tx *landing.Transaction, a landing.Authorization) (landing.Outcome, error)
+}
+
+// A Payment is a request as far as the checks have read it.
+type Payment struct {
+	Request *x402.Request
+	Network stellar.Network
+	Scheme  Scheme
+
+	// Authorization is the transfer to be made. Its asset, recipient and amount come from the seller's
+	// terms, its payer, nonce and expiration from the scheme, and Since from the engine's simulation.
+	landing.Authorization
+
+	// The scheme sets the rest.
+
+	// Payer is the address that answers may name. It is known before the other fields.
+	Payer string
+	// AuthorizedAmount is the most that the payer signed for. Amount is never more.
+	AuthorizedAmount *big.Int
+	// Entry is the payer's signed authorization. Its nonce is what the engine claims.
+	Entry xdr.SorobanAuthorizationEntry
+	// Call is the contract call to send. The engine chooses its source, fee and footprint.
+	Call xdr.InvokeHostFunctionOp
+	// Digest is equal for two requests only if one is a repeat of the other. It is stored.
+	Digest []byte
+}
+
+// Envelope wraps the payment's call for a simulation.
+func (p *Payment) Envelope() xdr.TransactionEnvelope {
+	return stellar.CallEnvelope(*p.Call.HostFunction.InvokeContract, p.Call.Auth...)
+}
+
+// Sale returns the payment as the rest of Souk sees it before it has settled.
+func (p *Payment) Sale() x402.Sale {
+	payload := &p.Request.Payload
+	return x402.Sale{
+		Payer: p.Payer, Amount: p.Amount.String(), Requirements: p.Request.Requirements,
+		Version: payload.Version, Resource: payload.Resource, Extensions: payload.Extensions,
+	}
+}

@@ -1,0 +1,56 @@
+package store
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+const (
+	// metadataRetention outlasts every retry of a catalog job.
+	metadataRetention = 7 * 24 * time.Hour
+	// paymentRetention is for sellers' lookups. No invariant needs it: once an
+	// authorization has expired, no copy of it can be sent or collected anew.
+	paymentRetention   = 90 * 24 * time.Hour
+	prunedPerStatement = 5000
+)
+
+// Prune deletes what is past its retention. It keeps every open payment.
+func (s Store) Prune(ctx context.Context, now time.Time) error {
+	return errors.Join(
+		s.pruneInSteps(ctx, now.Add(-metadataRetention), `
+			UPDATE payments SET resource = NULL, extensions = NULL, client = NULL WHERE id = ANY (ARRAY(
+			    SELECT id FROM payments
+			    WHERE id < $1 AND (resource IS NOT NULL OR extensions IS NOT NULL OR client IS NOT NULL) AND state <> 'pending' ORDER BY id LIMIT $2))`),
+		s.pruneInSteps(ctx, now.Add(-paymentRetention), `
+			DELETE FROM payments WHERE id = ANY (ARRAY(
+			    SELECT id FROM payments WHERE id < $1 AND state <> 'pending'
+			      AND id NOT IN (SELECT payment_id FROM channels JOIN payment_transactions USING (transaction_id)) ORDER BY id LIMIT $2))`),
+		s.pruneInSteps(ctx, now.Add(-paymentRetention), `
+			DELETE FROM transactions WHERE id = ANY (ARRAY(
+			    SELECT id FROM transactions t
+			    WHERE id < $1 AND NOT EXISTS (SELECT FROM payment_transactions WHERE transaction_id = t.id) ORDER BY id LIMIT $2))`))
+}
+
+// pruneInSteps repeats a statement on rows older than the cutoff, so that each database transaction is short.
+func (s Store) pruneInSteps(ctx context.Context, cutoff time.Time, statement string) error {
+	for {
+		result, err := s.Pool.Exec(ctx, statement, firstIDAt(cutoff), prunedPerStatement)
+		if err != nil {
+			return fmt.Errorf("prune payments: %w", err)
+		}
+		if result.RowsAffected() < prunedPerStatement {
+			return nil
+		}
+	}
+}
+
+// firstIDAt relies on a version 7 id starting with its time in milliseconds.
+func firstIDAt(t time.Time) (id uuid.UUID) {
+	binary.BigEndian.PutUint64(id[:], uint64(max(t.UnixMilli(), 0))<<16)
+	return id
+}
