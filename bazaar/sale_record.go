@@ -150,7 +150,7 @@ func (tx *catalogTx) createListing(ctx context.Context, s proposedSale, e *entry
 	}
 	// An auditor looks for this very transfer on the network.
 	paid := logformat.Settlement{
-		Transaction: s.Transaction, Ledger: s.Ledger, Asset: s.Requirements.Asset, PayTo: s.Requirements.PayTo, Amount: s.Requirements.Amount,
+		Transaction: s.Transaction, Ledger: s.Ledger, Asset: s.Requirements.Asset, PayTo: s.Requirements.PayTo, Amount: s.Amount,
 	}
 	return outcome, e.makeVersion(first, CauseSettlement, logformat.Evidence{Settlement: &paid}, tx.now)
 }

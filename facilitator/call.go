@@ -46,7 +46,7 @@ func digestOf(p *scheme.Payment) []byte {
 			} `json:"info"`
 		} `json:"payment-identifier"`
 	}
-	_ = json.Unmarshal(p.Request.Payload.Extensions, &extensions, scheme.Lenient) // Metadata of any other shape holds none.
+	_ = json.Unmarshal(p.Request.Payload.Extensions, &extensions, x402.Lenient) // Metadata of any other shape holds none.
 	digest := sha256.Sum256(slices.Concat(p.Digest, []byte(extensions.Identifier.Info.ID)))
 	return digest[:]
 }

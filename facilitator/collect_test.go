@@ -20,7 +20,7 @@ func (w *world) rebuilt(request *x402.Request) *x402.Request {
 	text, err := xdr.MarshalBase64(stellar.CallEnvelope(*invoke.HostFunction.InvokeContract, invoke.Auth...))
 	w.check(err)
 	copied := *request
-	copied.Payload.Payload.Transaction = text
+	copied.Payload.Payload = x402.TransactionPayload(text)
 	return &copied
 }
 
@@ -28,11 +28,11 @@ func (w *world) rebuilt(request *x402.Request) *x402.Request {
 func (w *world) guessable() *x402.Request {
 	request := w.payment()
 	var envelope xdr.TransactionEnvelope
-	w.check(xdr.SafeUnmarshalBase64(request.Payload.Payload.Transaction, &envelope))
+	w.check(xdr.SafeUnmarshalBase64(request.Payload.Transaction(), &envelope))
 	invoke := envelope.Operations()[0].Body.InvokeHostFunctionOp
 	text, err := xdr.MarshalBase64(stellar.CallEnvelope(*invoke.HostFunction.InvokeContract, invoke.Auth...))
 	w.check(err)
-	request.Payload.Payload.Transaction = text
+	request.Payload.Payload = x402.TransactionPayload(text)
 	return request
 }
 

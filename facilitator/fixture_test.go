@@ -193,7 +193,7 @@ func (w *world) request(p sandboxtest.Payment) *x402.Request {
 	}
 	return &x402.Request{
 		Version: x402.Version, Requirements: terms,
-		Payload: x402.Payload{Version: x402.Version, Accepted: terms, Payload: x402.ExactPayload{Transaction: w.Pay(p)}},
+		Payload: x402.Payload{Version: x402.Version, Accepted: terms, Payload: x402.TransactionPayload(w.Pay(p))},
 	}
 }
 

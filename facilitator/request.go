@@ -6,7 +6,6 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -16,13 +15,11 @@ import (
 type wireRequest struct {
 	Version *float64 `json:"x402Version"`
 	Payload struct {
-		Version  *float64         `json:"x402Version"`
-		Accepted wireRequirements `json:"accepted"`
-		Payload  *struct {
-			Transaction any `json:"transaction"`
-		} `json:"payload"`
-		Resource   jsontext.Value `json:"resource"`
-		Extensions jsontext.Value `json:"extensions"`
+		Version    *float64         `json:"x402Version"`
+		Accepted   wireRequirements `json:"accepted"`
+		Payload    jsontext.Value   `json:"payload"`
+		Resource   jsontext.Value   `json:"resource"`
+		Extensions jsontext.Value   `json:"extensions"`
 	} `json:"paymentPayload"`
 	Requirements wireRequirements `json:"paymentRequirements"`
 }
@@ -40,7 +37,7 @@ type wireRequirements struct {
 // parseRequest returns errors that are fit for httpapi.Fail.
 func parseRequest(body []byte) (*x402.Request, error) {
 	var wire wireRequest
-	if err := json.Unmarshal(body, &wire, scheme.Lenient); err != nil {
+	if err := json.Unmarshal(body, &wire, x402.Lenient); err != nil {
 		return nil, httpapi.BadJSON(err)
 	}
 	payload := &wire.Payload
@@ -49,15 +46,14 @@ func parseRequest(body []byte) (*x402.Request, error) {
 		return nil, httpapi.BadRequest("x402Version and paymentPayload.x402Version must be integers.")
 	case !wire.Requirements.isShaped() || !payload.Accepted.isShaped():
 		return nil, httpapi.BadRequest("paymentRequirements and paymentPayload.accepted must each have a scheme and a network.")
-	case payload.Payload == nil:
+	case payload.Payload.Kind() != '{':
 		return nil, httpapi.BadRequest("paymentPayload.payload must be an object.")
 	}
 	return &x402.Request{
 		Version: asInt(*wire.Version),
 		Payload: x402.Payload{
 			Version: asInt(*payload.Version), Accepted: payload.Accepted.requirements(),
-			Payload:  x402.ExactPayload{Transaction: asString(payload.Payload.Transaction)},
-			Resource: payload.Resource, Extensions: payload.Extensions,
+			Payload: payload.Payload, Resource: payload.Resource, Extensions: payload.Extensions,
 		},
 		Requirements: wire.Requirements.requirements(),
 	}, nil

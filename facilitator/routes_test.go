@@ -15,7 +15,6 @@ import (
 
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/exact"
-	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
@@ -45,7 +44,7 @@ func (r *replica) ask(caller access.Caller, path, body string, answer any) *http
 }
 
 func bodyOf(t testing.TB, request *x402.Request) string {
-	body, err := json.Marshal(request, scheme.Lenient)
+	body, err := json.Marshal(request, x402.Lenient)
 	if err != nil {
 		t.Fatal(err)
 	}

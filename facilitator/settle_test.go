@@ -11,6 +11,7 @@ import (
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sandbox/soroban"
 	"github.com/souk402/souk/sdk/stellar"
@@ -23,7 +24,7 @@ func muxed(account string, id uint64) string {
 
 func envelopeOf(t *testing.T, request *x402.Request) (envelope xdr.TransactionEnvelope) {
 	t.Helper()
-	if err := xdr.SafeUnmarshalBase64(request.Payload.Payload.Transaction, &envelope); err != nil {
+	if err := xdr.SafeUnmarshalBase64(request.Payload.Transaction(), &envelope); err != nil {
 		t.Fatal(err)
 	}
 	return envelope
@@ -34,7 +35,7 @@ func rewrapped(t *testing.T, request *x402.Request) *x402.Request {
 	t.Helper()
 	envelope, other := envelopeOf(t, request), *request
 	envelope.V1.Tx.Fee++
-	other.Payload.Payload.Transaction, _ = xdr.MarshalBase64(envelope)
+	other.Payload.Payload = x402.TransactionPayload(ledger.Base64(&envelope))
 	return &other
 }
 

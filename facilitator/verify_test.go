@@ -10,6 +10,7 @@ import (
 
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sandbox/soroban"
 	"github.com/souk402/souk/sdk/stellar"
@@ -23,7 +24,7 @@ func forged(t *testing.T, request *x402.Request) *x402.Request {
 	credentials := stellar.AddressCredentials(envelope.V1.Tx.Operations[0].Body.InvokeHostFunctionOp.Auth[0])
 	signature, _ := stellar.Field((**credentials.Signature.Vec)[0], "signature")
 	(*signature.Bytes)[0] ^= 1
-	other.Payload.Payload.Transaction, _ = xdr.MarshalBase64(envelope)
+	other.Payload.Payload = x402.TransactionPayload(ledger.Base64(&envelope))
 	return &other
 }
 

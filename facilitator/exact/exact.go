@@ -23,7 +23,7 @@ func (Scheme) CheckRequest(p *scheme.Payment, isOurs func(stellar.Address) bool)
 	if accepted.Asset != required.Asset || accepted.PayTo != required.PayTo || accepted.Amount != required.Amount {
 		return scheme.Refuse(x402.CodeAcceptedMismatch, "The asset, payTo and amount that the buyer accepted are not those required.")
 	}
-	envelope := p.Request.Payload.Payload.Transaction
+	envelope := p.Request.Payload.Transaction()
 	invocation, err := parseEnvelope(envelope)
 	if err != nil {
 		return err

@@ -54,7 +54,7 @@ func requestFor(transfer stellar.Transfer, envelope xdr.TransactionEnvelope) *x4
 	if err != nil {
 		panic(err)
 	}
-	return &x402.Request{Requirements: terms, Payload: x402.Payload{Version: 2, Accepted: terms, Payload: x402.ExactPayload{Transaction: encoded}}}
+	return &x402.Request{Requirements: terms, Payload: x402.Payload{Version: 2, Accepted: terms, Payload: x402.TransactionPayload(encoded)}}
 }
 
 func signed(transfer stellar.Transfer, kind xdr.SorobanCredentialsType) xdr.SorobanAuthorizationEntry {
@@ -82,7 +82,7 @@ func TestTerms(t *testing.T) {
 	amount := func(text string) func(*request) { return func(r *request) { r.Requirements.Amount = text } }
 	extra := func(text string) func(*request) { return func(r *request) { r.Requirements.Extra = []byte(text) } }
 	transaction := func(change func(string) string) func(*request) {
-		return func(r *request) { r.Payload.Payload.Transaction = change(r.Payload.Payload.Transaction) }
+		return func(r *request) { r.Payload.Payload = x402.TransactionPayload(change(r.Payload.Transaction())) }
 	}
 	for code, changes := range map[string][]func(*request){
 		"":                         {func(*request) {}, extra(`{"areFeesSponsored":true,"splits":[]}`)},
@@ -301,7 +301,7 @@ func TestNestedEnvelopeIsRefusedInLittleMemory(t *testing.T) {
 	// Vectors within vectors, each claiming 10,000 items.
 	bomb := head + strings.Repeat("\x00\x00\x00\x10\x00\x00\x00\x01\x00\x00\x27\x10", 4000)
 	r := requestFor(payment, goodEnvelope())
-	r.Payload.Payload.Transaction = base64.StdEncoding.EncodeToString([]byte(bomb))
+	r.Payload.Payload = x402.TransactionPayload(base64.StdEncoding.EncodeToString([]byte(bomb)))
 
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -320,7 +320,7 @@ func FuzzEnvelope(f *testing.F) {
 	template := requestFor(payment, goodEnvelope())
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		r := *template
-		r.Payload.Payload.Transaction = base64.StdEncoding.EncodeToString(raw)
+		r.Payload.Payload = x402.TransactionPayload(base64.StdEncoding.EncodeToString(raw))
 		p, err := judge(&r)
 		if strings.HasPrefix(codeOf(err), "uncoded") {
 			t.Fatal(err)

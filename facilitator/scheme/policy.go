@@ -121,20 +121,16 @@ func checkAmount(asset stellar.Asset, text string) (*big.Int, error) {
 	return amount, nil
 }
 
-// Lenient reads JSON as JavaScript does, where a repeated name or a lone
-// surrogate is no error. Sellers pass on whatever a buyer wrote.
-var Lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-
 func checkExtra(raw jsontext.Value) error {
 	var extra struct {
 		Sponsored bool           `json:"areFeesSponsored"`
 		Splits    jsontext.Value `json:"splits"`
 	}
-	if json.Unmarshal(raw, &extra, Lenient) != nil || !extra.Sponsored {
+	if json.Unmarshal(raw, &extra, x402.Lenient) != nil || !extra.Sponsored {
 		return Refuse(x402.CodeFeesNotSponsored, "extra.areFeesSponsored must be true.")
 	}
 	var splits []jsontext.Value
-	if extra.Splits != nil && (json.Unmarshal(extra.Splits, &splits, Lenient) != nil || len(splits) > 0) {
+	if extra.Splits != nil && (json.Unmarshal(extra.Splits, &splits, x402.Lenient) != nil || len(splits) > 0) {
 		return Refuse(x402.CodeInvalidRequirements, "extra.splits is not supported: a payment on Stellar has one recipient.")
 	}
 	return nil

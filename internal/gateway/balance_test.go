@@ -24,7 +24,7 @@ func TestNoMoreWorkIsDoneThanAPayerCanPayFor(t *testing.T) {
 		payments := make([]*buyer.Payment, 12)
 		for i := range payments {
 			transaction := c.Pay(sandboxtest.Payment{Payer: owner, From: payer, To: c.PayTo, Amount: gatewaytest.Price, Expiry: c.Latest().Sequence + 2000})
-			payments[i] = &buyer.Payment{Payload: x402.Payload{Version: x402.Version, Payload: x402.ExactPayload{Transaction: transaction}}}
+			payments[i] = &buyer.Payment{Payload: x402.Payload{Version: x402.Version, Payload: x402.TransactionPayload(transaction)}}
 		}
 		c.wantPayments(float64(affordable), func() {
 			release := c.Upstream.Block(t, "/count")

@@ -87,7 +87,7 @@ func (c fixture) sign() *buyer.Payment {
 // signFor is sign with a chosen payer, amount and life in ledgers.
 func (c fixture) signFor(payer *keypair.Full, amount int64, life uint32) *buyer.Payment {
 	transaction := c.Pay(sandboxtest.Payment{Payer: payer, To: c.PayTo, Amount: amount, Expiry: c.Latest().Sequence + life})
-	return &buyer.Payment{Payload: x402.Payload{Version: x402.Version, Payload: x402.ExactPayload{Transaction: transaction}}}
+	return &buyer.Payment{Payload: x402.Payload{Version: x402.Version, Payload: x402.TransactionPayload(transaction)}}
 }
 
 // start sends a paid request and does not wait for its answer.

@@ -11,6 +11,7 @@ import (
 	"github.com/souk402/souk/internal/gateway/gatewaytest"
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
 	"github.com/souk402/souk/sdk/buyer"
@@ -50,7 +51,7 @@ func (c fixture) startUncertain(payment *buyer.Payment) jobapi.Ticket {
 }
 
 func (c fixture) envelope(payment *buyer.Payment) (envelope xdr.TransactionEnvelope) {
-	c.check(xdr.SafeUnmarshalBase64(payment.Payload.Payload.Transaction, &envelope))
+	c.check(xdr.SafeUnmarshalBase64(payment.Payload.Transaction(), &envelope))
 	return envelope
 }
 
@@ -156,7 +157,7 @@ func TestP9APaymentSpentWithAnotherSellerBuysNothingHere(t *testing.T) {
 			c.await(ticket, jobapi.Running)
 			envelope, copied := c.envelope(payment), payment.Payload
 			envelope.V1.Tx.SeqNum += tt.sequence
-			copied.Payload.Transaction, _ = xdr.MarshalBase64(envelope)
+			copied.Payload = x402.TransactionPayload(ledger.Base64(&envelope))
 			other := x402.Client{URL: c.Facilitator.URL}
 			if answer, _, err := other.Settle(c.t.Context(), x402.Request{Version: x402.Version, Payload: copied, Requirements: copied.Accepted}, ""); !answer.Success {
 				c.t.Fatalf("got %+v, %v", answer, err)

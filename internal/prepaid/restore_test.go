@@ -222,7 +222,7 @@ func TestPendingWithdrawalIsNotBookedInPlaceOfItsLookalike(t *testing.T) {
 	earlier := w.land(w.Envelope(sandboxtest.Payment{Payer: w.config.Treasury, To: u.address, Amount: 4 * dollar}))
 	w.post(withdrawalsPath, u.Bearer, object{"amount": "4"}).want(202)
 	var envelope xdr.TransactionEnvelope
-	w.check(xdr.SafeUnmarshalBase64(w.pendingPayment().Payload.Payload.Transaction, &envelope))
+	w.check(xdr.SafeUnmarshalBase64(w.pendingPayment().Payload.Transaction(), &envelope))
 	if _, err := w.auditor.BookTransfers(ctx, false, w.land(envelope)); err == nil {
 		t.Error("a withdrawal was debited twice")
 	}
@@ -240,7 +240,7 @@ func TestWithdrawalThatEndsDuringABookingIsNotDebitedAgain(t *testing.T) {
 	in := w.land(w.Envelope(sandboxtest.Payment{Payer: w.newUser(0).key, To: vault.Address(), Amount: dollar}))
 	w.post(withdrawalsPath, u.Bearer, object{"amount": "4"}).want(202)
 	var envelope xdr.TransactionEnvelope
-	w.check(xdr.SafeUnmarshalBase64(w.pendingPayment().Payload.Payload.Transaction, &envelope))
+	w.check(xdr.SafeUnmarshalBase64(w.pendingPayment().Payload.Transaction(), &envelope))
 	out := w.land(envelope)
 
 	// This stops the booking at the money in, after it has listed what is unbooked.

@@ -31,7 +31,7 @@ func (w *world) payment(p sandboxtest.Payment) x402.Request {
 		Scheme: x402.SchemeExact, Network: stellar.Testnet.ID, Asset: w.USDC(), PayTo: p.To,
 		Amount: fmt.Sprint(p.Amount), MaxTimeoutSeconds: 60, Extra: x402.SponsoredFees(),
 	}
-	return x402.Request{Version: 2, Requirements: terms, Payload: x402.Payload{Version: 2, Accepted: terms, Payload: x402.ExactPayload{Transaction: w.Pay(p)}}}
+	return x402.Request{Version: 2, Requirements: terms, Payload: x402.Payload{Version: 2, Accepted: terms, Payload: x402.TransactionPayload(w.Pay(p))}}
 }
 
 // land puts a transfer on chain without the service's knowledge, and returns its hash.
@@ -127,7 +127,7 @@ func TestWithdrawalIsDebitedWithItsAuthorizationAndPaidOnce(t *testing.T) {
 			Transaction string `json:"transaction"`
 		}
 		if r.Method == "simulateTransaction" && json.Unmarshal(r.Params, &params) == nil {
-			if _, err := (&buyer.Payment{Payload: x402.Payload{Payload: x402.ExactPayload(params)}}).Authorization(); err == nil {
+			if _, err := (&buyer.Payment{Payload: x402.Payload{Payload: x402.TransactionPayload(params.Transaction)}}).Authorization(); err == nil {
 				leaked.Store(true)
 			}
 		}
@@ -218,7 +218,7 @@ func TestWithdrawalLandedByAStrangerIsNotRefunded(t *testing.T) {
 	w.post(withdrawalsPath, u.Bearer, object{"amount": "4"}).want(202)
 	payment := w.pendingPayment()
 	var envelope xdr.TransactionEnvelope
-	w.check(xdr.SafeUnmarshalBase64(payment.Payload.Payload.Transaction, &envelope))
+	w.check(xdr.SafeUnmarshalBase64(payment.Payload.Transaction(), &envelope))
 	hash := w.land(envelope)
 	if report := must(w.auditor.Reconcile(t.Context())); w.auditor.Discrepancy(report) != nil || report.Pending != 4*dollar {
 		t.Errorf("while it is pending: %+v", report)

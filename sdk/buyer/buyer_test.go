@@ -135,7 +135,7 @@ func newDeal(t *testing.T, network stellar.Network, options ...sandboxtest.Optio
 }
 
 func envelopeOf(payload x402.Payload) (envelope xdr.TransactionEnvelope) {
-	_ = xdr.SafeUnmarshalBase64(payload.Payload.Transaction, &envelope)
+	_ = xdr.SafeUnmarshalBase64(payload.Transaction(), &envelope)
 	return envelope
 }
 
@@ -224,10 +224,10 @@ func TestALostAnswerIsAskedForWithTheSamePayment(t *testing.T) {
 	d := newDeal(t, stellar.Testnet)
 	var first atomic.Value
 	purchase, err := d.buyFrom(func(_ http.ResponseWriter, payload x402.Payload) {
-		if first.CompareAndSwap(nil, payload.Payload.Transaction) {
+		if first.CompareAndSwap(nil, payload.Transaction()) {
 			d.settle(payload)
 			panic(http.ErrAbortHandler)
-		} else if first.Load() != payload.Payload.Transaction {
+		} else if first.Load() != payload.Transaction() {
 			t.Error("a second payment was signed")
 		}
 	})

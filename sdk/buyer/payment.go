@@ -81,7 +81,7 @@ func (b *Buyer) sign(ctx context.Context, offer Offer, simulate bool) (*Payment,
 	if err != nil {
 		return nil, fmt.Errorf("encode the payment: %w", err)
 	}
-	payload := x402.Payload{Version: x402.Version, Accepted: offer.Requirements, Payload: x402.ExactPayload{Transaction: encoded}}
+	payload := x402.Payload{Version: x402.Version, Accepted: offer.Requirements, Payload: x402.TransactionPayload(encoded)}
 	return &Payment{Payload: payload, Since: health.LatestLedger}, nil
 }
 
@@ -147,7 +147,7 @@ func hostRefusal(text string) error {
 
 // Authorization reads the payer's consent out of the payment. It checks no signature.
 func (p *Payment) Authorization() (landing.Authorization, error) {
-	invocation, err := stellar.ParseInvocation(p.Payload.Payload.Transaction)
+	invocation, err := stellar.ParseInvocation(p.Payload.Transaction())
 	if err != nil {
 		return landing.Authorization{}, fmt.Errorf("the payment is %w", err)
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 )
@@ -59,14 +60,24 @@ type PaymentRequired struct {
 type Payload struct {
 	Version    int            `json:"x402Version"`
 	Accepted   Requirements   `json:"accepted"`
-	Payload    ExactPayload   `json:"payload"`
+	Payload    jsontext.Value `json:"payload"` // each scheme has its own form
 	Resource   jsontext.Value `json:"resource,omitzero"`
 	Extensions jsontext.Value `json:"extensions,omitzero"`
 }
 
-// ExactPayload carries the buyer's authorization in a base64 XDR envelope.
-type ExactPayload struct {
-	Transaction string `json:"transaction"`
+// TransactionPayload returns the payload of a scheme, such as exact, in which the buyer sends a transaction envelope in base64.
+func TransactionPayload(envelope string) jsontext.Value {
+	payload, _ := json.Marshal(map[string]string{"transaction": envelope}, Lenient) // A string always encodes.
+	return payload
+}
+
+// Transaction returns the envelope of a [TransactionPayload], or "" if the payload has none.
+func (p Payload) Transaction() string {
+	var payload struct {
+		Transaction string `json:"transaction"`
+	}
+	_ = json.Unmarshal(p.Payload, &payload, Lenient) // Any other form has none.
+	return payload.Transaction
 }
 
 // Request is the body of POST /verify and POST /settle.

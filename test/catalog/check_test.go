@@ -96,7 +96,7 @@ func TestACheckPassesExactlyWhenAPaymentSettlesAndLists(t *testing.T) {
 		expiry := network.Latest().Sequence + uint32(terms.MaxTimeoutSeconds+4)/5
 		signed := network.Pay(sandboxtest.Payment{Payer: payer, To: terms.PayTo, Amount: 10000, Expiry: expiry})
 		answer, header, err := facilitator.Settle(t.Context(), x402.Request{Version: 2, Requirements: terms, Payload: x402.Payload{
-			Version: 2, Accepted: terms, Payload: x402.ExactPayload{Transaction: signed}, Resource: sold.Resource, Extensions: sold.Extensions,
+			Version: 2, Accepted: terms, Payload: x402.TransactionPayload(signed), Resource: sold.Resource, Extensions: sold.Extensions,
 		}}, "")
 		var outcomes map[string]bazaar.Outcome
 		_ = x402.DecodeHeader(header, &outcomes) // A refused payment has no header.

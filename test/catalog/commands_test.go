@@ -69,7 +69,7 @@ func TestASellerGetsListedSeesWhyNotAndLeaves(t *testing.T) {
 		terms := g.Accepts[0]
 		terms.MaxTimeoutSeconds = 300
 		answer, header, err := (&x402.Client{URL: server.URL}).Settle(t.Context(), x402.Request{Version: 2, Requirements: terms, Payload: x402.Payload{
-			Version: 2, Accepted: terms, Payload: x402.ExactPayload{Transaction: signed}, Resource: market.JSON(g.Resource), Extensions: market.JSON(g.Extensions),
+			Version: 2, Accepted: terms, Payload: x402.TransactionPayload(signed), Resource: market.JSON(g.Resource), Extensions: market.JSON(g.Extensions),
 		}}, "")
 		var outcomes map[string]bazaar.Outcome
 		if !answer.Success || x402.DecodeHeader(header, &outcomes) != nil {

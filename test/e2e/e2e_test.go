@@ -82,7 +82,7 @@ func (w *world) payment(resource string) x402.Request {
 
 func (w *world) request(transaction string) x402.Request {
 	return x402.Request{Version: 2, Requirements: w.requirements(), Payload: x402.Payload{
-		Version: 2, Accepted: w.requirements(), Payload: x402.ExactPayload{Transaction: transaction},
+		Version: 2, Accepted: w.requirements(), Payload: x402.TransactionPayload(transaction),
 	}}
 }
 

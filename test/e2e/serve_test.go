@@ -234,7 +234,7 @@ func expectNoSecretShown(t *testing.T, rpcFault sandbox.Fault) {
 	for _, fault := range []sandbox.Fault{sandbox.NoFault, rpcFault} {
 		w.SetFaults(func(sandbox.Request) sandbox.Fault { return fault })
 		payment := w.payment("")
-		secrets = append(secrets, payment.Payload.Payload.Transaction[200:260])
+		secrets = append(secrets, payment.Payload.Transaction()[200:260])
 		body, _ := json.Marshal(payment)
 		for path, body := range map[string][]byte{"/verify": body, "/settle": body, "/ready": nil, "/supported": nil} {
 			_, answer := call(server.URL+path, body, "X-API-Key", key)

@@ -96,7 +96,7 @@ func (s *scenario) request(envelope xdr.TransactionEnvelope) x402.Request {
 		Amount: strconv.FormatInt(s.terms.Amount, 10), MaxTimeoutSeconds: 300, Extra: jsontext.Value(`{"areFeesSponsored":true}`),
 	}
 	return x402.Request{Version: x402.Version, Requirements: required, Payload: x402.Payload{
-		Version: x402.Version, Accepted: required, Payload: x402.ExactPayload{Transaction: ledger.Base64(&envelope)},
+		Version: x402.Version, Accepted: required, Payload: x402.TransactionPayload(ledger.Base64(&envelope)),
 		Resource: pick(s.random, nil, nil, goodResource, goodResource, nulResource, failingResource, panickingResource),
 	}}
 }

@@ -32,6 +32,6 @@ func PayUntil(expiry uint32, offer x402.PaymentRequired, from string, signer *ke
 	Check(on.Sign(&entry, signer))
 	return x402.Request{Version: x402.Version, Requirements: terms, Payload: x402.Payload{
 		Version: x402.Version, Accepted: terms, Resource: Must(json.Marshal(offer.Resource)), Extensions: offer.Extensions,
-		Payload: x402.ExactPayload{Transaction: Must(xdr.MarshalBase64(stellar.CallEnvelope(transfer.Call(), entry)))},
+		Payload: x402.TransactionPayload(Must(xdr.MarshalBase64(stellar.CallEnvelope(transfer.Call(), entry)))),
 	}}
 }

@@ -22,7 +22,7 @@ func (m *Market) Sale(goods *Goods) x402.Sale {
 	id := uuid.New()
 	return x402.Sale{
 		ID: id, Transaction: logformat.Digest(id[:]).String(), Ledger: 1000, SettledAt: m.Now(), Payer: Account(),
-		Requirements: goods.Accepts[0], Version: x402.Version, Resource: JSON(goods.Resource), Extensions: JSON(goods.Extensions),
+		Amount: goods.Accepts[0].Amount, Requirements: goods.Accepts[0], Version: x402.Version, Resource: JSON(goods.Resource), Extensions: JSON(goods.Extensions),
 	}
 }
 

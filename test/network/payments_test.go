@@ -41,7 +41,7 @@ func (c *chain) payment(t *testing.T, payer *keypair.Full, to string) x402.Reque
 
 // transferIn is the call and authorization in a payment, which anyone can send.
 func transferIn(t *testing.T, request x402.Request) xdr.Operation {
-	return decode[xdr.TransactionEnvelope](t, request.Payload.Payload.Transaction).Operations()[0]
+	return decode[xdr.TransactionEnvelope](t, request.Payload.Transaction()).Operations()[0]
 }
 
 func (w *world) facilitator() *x402.Client { return &x402.Client{URL: w.client["SOUK_URL"]} }

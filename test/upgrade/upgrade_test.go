@@ -140,7 +140,7 @@ func (i *installation) leaveWorkUnfinished(t *testing.T) {
 
 func (w *world) landAsStranger(t *testing.T, p *payment) {
 	var envelope xdr.TransactionEnvelope
-	harness.Check(stellar.Decode64(p.request.Payload.Payload.Transaction, &envelope))
+	harness.Check(stellar.Decode64(p.request.Payload.Transaction(), &envelope))
 	w.Mint(w.USDC(), p.payer, price)
 	if _, err := w.Land(envelope); err != nil {
 		t.Fatal(err)

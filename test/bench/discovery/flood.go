@@ -123,7 +123,7 @@ func (p payments) request() x402.Request {
 		Scheme: "exact", Network: stellar.Testnet.ID, Asset: stellar.Testnet.USDC, PayTo: p.payTo, Amount: "10000",
 		MaxTimeoutSeconds: 300, Extra: x402.SponsoredFees(),
 	}
-	signed := x402.ExactPayload{Transaction: p.network.Pay(sandboxtest.Payment{Payer: p.payer, To: p.payTo, Amount: 10000})}
+	signed := x402.TransactionPayload(p.network.Pay(sandboxtest.Payment{Payer: p.payer, To: p.payTo, Amount: 10000}))
 	return x402.Request{Version: 2, Requirements: terms, Payload: x402.Payload{Version: 2, Accepted: terms, Payload: signed}}
 }
 

@@ -130,7 +130,7 @@ func (s *shop) pay(request buyer.Request, challenge x402.PaymentRequired) {
 	entry := transfer.Authorization(stellar.CredentialsV1, rand.Int64(), s.network.Latest().Sequence+12)
 	envelope := harness.Must(xdr.MarshalBase64(stellar.CallEnvelope(transfer.Call(), entry)))
 	request.Header.Set(x402.HeaderPaymentSignature, harness.Must(x402.EncodeHeader(x402.Payload{
-		Version: x402.Version, Accepted: terms, Payload: x402.ExactPayload{Transaction: envelope}, Extensions: challenge.Extensions,
+		Version: x402.Version, Accepted: terms, Payload: x402.TransactionPayload(envelope), Extensions: challenge.Extensions,
 	})))
 }
 
