@@ -17,9 +17,9 @@ func TestAFailingAPIIsTriedWithOneBuyerAtATime(t *testing.T) {
 			b.fail()
 		}
 		for _, seconds := range []time.Duration{10, 20, 40, 80, 160, 300, 300} {
-			time.Sleep(seconds*time.Second - 1)
+			time.Sleep(seconds*time.Second - time.Nanosecond)
 			early := b.check()
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			if trial, next := admit(), admit(); early == nil || trial != nil || next == nil {
 				t.Fatalf("around %d s: got %v, %v and %v", seconds, early, trial, next)
 			}
