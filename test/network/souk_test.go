@@ -1,7 +1,7 @@
 //go:build slow
 
 // Package network runs the souk binary on any Stellar network that has testnet's passphrase and a
-// Friendbot. TEST_RPC_URL names it, and by default it is a sandbox. See docs/sandbox.md.
+// Friendbot. TEST_RPC_URL names it, and by default it is a sandbox. See docs/testing.md.
 package network
 
 import (
