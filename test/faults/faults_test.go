@@ -9,6 +9,7 @@ package faults
 import (
 	"context"
 	"flag"
+	"fmt"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -28,6 +29,7 @@ import (
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 var (
@@ -67,12 +69,16 @@ func TestInvariantsHoldThroughFaults(t *testing.T) {
 
 func TestBudgetHoldsThroughFaults(t *testing.T) {
 	t.Parallel()
-	// Enough for about 23 of the 100 payments.
-	r := start(t, limits{buyers: 50, channels: 20, hourlyBudget: 1_000_000, callerPercent: 100, callers: []string{"key:a", "key:b", "key:c"}})
+	// The budget is enough for about 23 of the 100 payments. With so many callers, it runs out before any one's share does.
+	var keys []string
+	for i := range 100 {
+		keys = append(keys, fmt.Sprint("key:", i))
+	}
+	r := start(t, limits{buyers: 50, channels: 20, hourlyBudget: 1_000_000, callers: keys})
 	r.trade(100)
 	r.check()
-	if offered := r.chain.offered(); offered < r.hourlyBudget/10 {
-		t.Errorf("only %d stroops were offered, so the budget was never near", offered)
+	if offered := r.chain.offered(); offered < r.hourlyBudget/10 || r.tally.snapshot()["answer: "+x402.CodeSponsorUnavailable] == 0 {
+		t.Errorf("only %d stroops were offered, and the budget must be reached for the run to prove anything", offered)
 	}
 }
 
@@ -89,8 +95,6 @@ type limits struct {
 	hourlyBudget     int64
 	// callers are those whom the sellers call as, chosen at random for each scenario.
 	callers []string
-	// callerPercent is the default unless it is set.
-	callerPercent int64
 }
 
 // A run is one network, one database, and the replicas and buyers that use them.

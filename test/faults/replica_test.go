@@ -76,7 +76,7 @@ func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
 	config.QueueWait, config.AnswerWait = 15*ledgerTime, 23*ledgerTime
 	config.Sponsor.Key, config.Sponsor.Channels = r.sponsor, r.channels
 	config.Sponsor.Fees.Ceiling = feeCeiling
-	config.Sponsor.Budget.Hourly, config.Sponsor.Budget.CallerPercent = r.hourlyBudget, cmp.Or(r.callerPercent, config.Sponsor.Budget.CallerPercent)
+	config.Sponsor.Budget.Hourly = r.hourlyBudget
 	f := must(facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{config}, Catalog: r.catalog}))
 
 	var readiness httpapi.Readiness
