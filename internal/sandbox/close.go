@@ -47,7 +47,7 @@ func (n *Network) closeLedger() (Ledger, *traffic) {
 	for _, tx := range chosen {
 		a := n.apply(draft, tx, tx.feeAt(l.rate(tx)))
 		topUps = append(topUps, a.topUps...)
-		n.file(l, a)
+		n.addToLedger(l, a)
 		n.queue.evict(tx, l.Sequence)
 	}
 	for _, topUp := range topUps {
@@ -76,7 +76,7 @@ func (n *Network) choose(l *closedLedger) []*transaction {
 	for _, tx := range n.queue.byBid() {
 		lane := l.lane(tx)
 		switch wanted := used.plus(1, tx.load()); {
-		case !tx.check(n.state, moment{l.Sequence, l.ClosedAt.Unix(), l.ClosedAt.Unix()}).ok():
+		case !tx.check(n.state, nextLedger{l.Sequence, l.ClosedAt.Unix(), l.ClosedAt.Unix()}).ok():
 			n.queue.evict(tx, l.Sequence)
 		case tx.bid() < *lane:
 		case !wanted.within(n.ledgerRoom()):

@@ -18,7 +18,7 @@ type closedLedger struct {
 	hash, previousHash xdr.Hash
 	// The inclusion fee per operation that each kind of transaction paid.
 	classicRate, sorobanRate int64
-	// surged is set when a minimum bid stood for transactions that the sandbox did not make.
+	// surged is set when SetMinimumBid, in place of competing transactions, raised the price.
 	surged  bool
 	records []*record
 	events  []event
@@ -48,7 +48,7 @@ func (l *closedLedger) header() xdr.LedgerHeader {
 	}
 }
 
-// A record is an applied transaction. It is kept encoded, which spares the garbage collector.
+// A record is an applied transaction. It is kept encoded, which gives the garbage collector less to scan.
 type record struct {
 	in                     *closedLedger
 	order                  int
@@ -78,7 +78,7 @@ type event struct {
 // Fee events sort before and after all of a ledger's transactions.
 const afterAllTransactions = 1<<20 - 1
 
-func (n *Network) file(l *closedLedger, a *application) {
+func (n *Network) addToLedger(l *closedLedger, a *application) {
 	r := &record{
 		in: l, order: len(l.records) + 1, hash: a.hash, innerHash: a.innerHash,
 		successful: a.verdict.ok(), operations: a.operations(), soroban: a.data != nil,

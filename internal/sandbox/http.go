@@ -120,7 +120,7 @@ func parseCalls(body jsontext.Value) ([]rpcCall, error) {
 	return calls, json.Unmarshal(body, &calls[0])
 }
 
-// answer runs a call or a batch, and returns the fault that befalls the HTTP exchange.
+// answer runs a call or a batch, and returns the fault that applies to the HTTP exchange.
 func (node *Node) answer(calls []rpcCall, v view) ([]byte, Fault) {
 	var fault Fault
 	replies := make([]rpcReply, len(calls))

@@ -50,10 +50,10 @@ func TestChannelFromCreationToMerge(t *testing.T) {
 	channel := keypair.MustRandom()
 	both := []*keypair.Full{f.sponsor, channel}
 	created := f.include(f.classic(both[:1], &txnbuild.CreateAccount{Destination: channel.Address(), Amount: "1"}))
-	equal(t, "the channel's sequence", f.Account(channel.Address()).SeqNum, xdr.SequenceNumber(created.Ledger.Sequence)<<32)
+	equal(t, "the channel account's sequence", f.Account(channel.Address()).SeqNum, xdr.SequenceNumber(created.Ledger.Sequence)<<32)
 
 	transfer := f.transfer(channel, 100)
-	equal(t, "a channel alone", f.send(transfer), "InsufficientBalance")
+	equal(t, "a channel account alone", f.send(transfer), "InsufficientBalance")
 	before := f.Balance(f.XLM(), f.sponsor.Address())
 	paid := f.include(f.Bump(transfer, f.sponsor, 5000))
 	equal(t, "the result", paid.Result.Result.Code, xdr.TransactionResultCodeTxFeeBumpInnerSuccess)
@@ -65,7 +65,7 @@ func TestChannelFromCreationToMerge(t *testing.T) {
 	equal(t, "the status by inner hash", f.lookUp(f.URL, paid.InnerHash).Status, "SUCCESS")
 
 	f.include(f.classic(both, &txnbuild.AccountMerge{SourceAccount: channel.Address(), Destination: f.sponsor.Address()}))
-	equal(t, "the merged channel", f.Account(channel.Address()), nil)
+	equal(t, "the merged channel account", f.Account(channel.Address()), nil)
 }
 
 func TestClassicTransactionsAreAllOrNothing(t *testing.T) {

@@ -123,7 +123,7 @@ func (n *Network) begin(latest Ledger) (xlm, usdc xdr.ContractId) {
 	return xlm, usdc
 }
 
-// settings are those of the network's that clients read.
+// settings returns the network's configuration entries that clients read.
 func (n *Network) settings() []xdr.ConfigSettingEntry {
 	return []xdr.ConfigSettingEntry{{
 		ConfigSettingId:   xdr.ConfigSettingIdConfigSettingScpTiming,

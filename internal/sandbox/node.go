@@ -106,8 +106,8 @@ const (
 	Hung
 	// WrongTransaction answers getTransaction with the latest successful transaction instead. Other calls are unharmed.
 	WrongTransaction
-	// Overtaken has getTransaction miss what is in the ledger that it names as its latest. A real
-	// node looks for the transaction first, and may take in a ledger before it reads its range.
+	// Overtaken has getTransaction answer NOT_FOUND for a transaction in the ledger that it reports as its latest.
+	// A real node looks for the transaction first, and may ingest that ledger before it reads its ledger range.
 	Overtaken
 )
 
@@ -178,7 +178,7 @@ type view struct {
 	seen, unseen []*closedLedger
 }
 
-func (v *view) look() {
+func (v *view) applyLag() {
 	latest := v.latest().Sequence
 	behind := v.lag
 	if v.pool != nil {

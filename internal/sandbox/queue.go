@@ -60,25 +60,25 @@ func (n *Network) ledgerRoom() load {
 // The queue holds at most one transaction of each source account.
 type queue struct {
 	bySource map[xdr.Uint256]*transaction
-	// promised is what each fee source has offered for its queued transactions.
-	promised    map[xdr.Uint256]int64
+	// offered is the total of the fees that each fee source has offered for its queued transactions.
+	offered     map[xdr.Uint256]int64
 	bannedUntil map[xdr.Hash]uint32
 	load        load
 }
 
 func newQueue() queue {
-	return queue{bySource: map[xdr.Uint256]*transaction{}, promised: map[xdr.Uint256]int64{}, bannedUntil: map[xdr.Hash]uint32{}}
+	return queue{bySource: map[xdr.Uint256]*transaction{}, offered: map[xdr.Uint256]int64{}, bannedUntil: map[xdr.Hash]uint32{}}
 }
 
 func (q *queue) add(tx *transaction) {
 	q.bySource[*tx.source.Ed25519] = tx
-	q.promised[*tx.feeSource.Ed25519] += tx.fee()
+	q.offered[*tx.feeSource.Ed25519] += tx.fee()
 	q.load = q.load.plus(1, tx.load())
 }
 
 func (q *queue) remove(tx *transaction) {
 	delete(q.bySource, *tx.source.Ed25519)
-	q.promised[*tx.feeSource.Ed25519] -= tx.fee()
+	q.offered[*tx.feeSource.Ed25519] -= tx.fee()
 	q.load = q.load.plus(-1, tx.load())
 }
 
@@ -87,7 +87,7 @@ func (q *queue) evict(tx *transaction, latest uint32) {
 	q.bannedUntil[tx.hash] = latest + banLedgers
 }
 
-// byBid lists the queue, highest bid first. Hashes settle ties, as good as at random.
+// byBid lists the queue, highest bid first. Ties are broken by hash, which is as good as random.
 func (q *queue) byBid() []*transaction {
 	return slices.SortedFunc(maps.Values(q.bySource), func(a, b *transaction) int {
 		return cmp.Or(cmp.Compare(b.bid(), a.bid()), bytes.Compare(a.hash[:], b.hash[:]))
@@ -115,8 +115,8 @@ func refusal(tx *transaction, v verdict, fee int64) admission {
 }
 
 // next is the ledger after this one, as admission sees it: closing within two target times.
-func (n *Network) next(after *closedLedger) moment {
-	return moment{after.Sequence + 1, after.ClosedAt.Unix(), after.ClosedAt.Add(2 * n.targetTime()).Unix()}
+func (n *Network) next(after *closedLedger) nextLedger {
+	return nextLedger{after.Sequence + 1, after.ClosedAt.Unix(), after.ClosedAt.Add(2 * n.targetTime()).Unix()}
 }
 
 func (n *Network) admit(tx *transaction) admission {
@@ -133,11 +133,11 @@ func (n *Network) admit(tx *transaction) admission {
 	if v := tx.check(n.state, n.next(latest)); !v.ok() {
 		return refusal(tx, v, tx.feeAt(baseFee))
 	}
-	promised := q.promised[*tx.feeSource.Ed25519]
+	offered := q.offered[*tx.feeSource.Ed25519]
 	if queued != nil && queued.feeSource.Equals(tx.feeSource) {
-		promised -= queued.fee()
+		offered -= queued.fee()
 	}
-	if n.state[ledger.IDOf(ledger.AccountKey(tx.feeSource))].Spendable()-promised < tx.fee() {
+	if n.state[ledger.IDOf(ledger.AccountKey(tx.feeSource))].Spendable()-offered < tx.fee() {
 		return refusal(tx, verdict{code: xdr.TransactionResultCodeTxInsufficientBalance, ofBump: true}, tx.feeAt(baseFee))
 	}
 	tx.queuedAt = latest.Sequence
@@ -214,7 +214,7 @@ func (n *Network) DropQueue() {
 	}
 }
 
-// SetMinimumBid stands for a market so busy that contract calls bidding less
+// SetMinimumBid imitates a market so busy that contract calls bidding less
 // per operation are never included. Fee statistics show it from the next close.
 func (n *Network) SetMinimumBid(stroops int64) {
 	n.mu.Lock()

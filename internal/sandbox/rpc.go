@@ -67,7 +67,7 @@ func (v *view) dispatch(call rpcCall) (any, *rpcError) {
 	}
 	lock.Lock()
 	defer lock.Unlock()
-	v.look()
+	v.applyLag()
 	result, failure := answer(v, call.Params)
 	if v.fault == TimedOut {
 		return nil, rpcErrorf(rpcTimeout, "request exceeded processing limit threshold")
@@ -158,8 +158,8 @@ func (v *view) getFeeStats(struct{}) (*protocol.GetFeeStatsResponse, *rpcError) 
 	}, nil
 }
 
-// feeDistribution is of fees charged: per operation for classic transactions, but whole
-// for contract calls. A fee bump pays for an operation that is not counted, so it shows more than the rate.
+// feeDistribution summarizes the inclusion fees charged: per operation for classic transactions, and per transaction
+// for contract calls. A fee bump pays for one more operation than is counted, so it appears above the ledger's rate.
 func (v *view) feeDistribution(window int, soroban bool) protocol.FeeDistribution {
 	ledgers := v.seen[max(0, len(v.seen)-window):]
 	var fees []uint64

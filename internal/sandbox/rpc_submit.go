@@ -138,7 +138,8 @@ func (v *view) sendTransaction(request protocol.SendTransactionRequest) (*protoc
 	return response, nil
 }
 
-// submit has a lagging node judge by what it knows, and hides what the rest of the network then says.
+// submit queues a transaction. A lagging node checks it against its own stale ledger, and answers
+// PENDING if it passes there, even when the rest of the network then refuses it.
 func (v *view) submit(tx *transaction) admission {
 	switch {
 	case v.fault == Overloaded:

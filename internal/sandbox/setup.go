@@ -196,13 +196,13 @@ func (n *Network) Freeze(token, holder string) {
 	})
 }
 
-// Archive ends the life of a C holder's balance, so that its next use pays to restore it.
+// Archive expires a C holder's balance, so that its next use pays to restore it.
 func (n *Network) Archive(token, holder string) {
 	n.editBalance(token, holder, func(entry *ledger.Entry) { entry.LiveUntil = 1 })
 }
 
-// TopUpIn shortens the life of an asset contract, and of these C holders' balances, so that their rent falls
-// due this many ledgers after the latest. With 1, a transfer that is simulated now leaves it out, and owes it on chain.
+// TopUpIn shortens the lifetime of an asset contract, and of these C holders' balances, so that their rent falls
+// due this many ledgers after the latest. With 1, a transfer that is simulated now does not include that rent, but owes it on chain.
 func (n *Network) TopUpIn(ledgers uint32, token string, holders ...string) {
 	n.setUp(func(draft *ledger.Draft) {
 		shorten := func(key xdr.LedgerKey, threshold uint32) {

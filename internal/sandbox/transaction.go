@@ -92,7 +92,7 @@ func (tx *transaction) sourceOf(op xdr.Operation) xdr.AccountId {
 	return tx.source
 }
 
-// A verdict is a result code, of the inner transaction unless it is the fee bump's own.
+// A verdict is a transaction's result code. For a fee bump it is the inner transaction's, unless ofBump is set.
 type verdict struct {
 	code       xdr.TransactionResultCode
 	ofBump     bool

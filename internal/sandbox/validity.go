@@ -17,15 +17,15 @@ const (
 	maxWrites           = 200
 )
 
-// A moment is the ledger that a transaction would go into.
-type moment struct {
+// A nextLedger is the ledger that a transaction would go into.
+type nextLedger struct {
 	sequence uint32
 	// Its close time lies between these two, in Unix seconds.
 	earliest, latest int64
 }
 
 // check decides whether core would let the transaction into a ledger. It runs no operation.
-func (tx *transaction) check(state ledger.Reader, at moment) verdict {
+func (tx *transaction) check(state ledger.Reader, at nextLedger) verdict {
 	if tx.bump != nil {
 		if code := tx.checkBump(state); code != xdr.TransactionResultCodeTxSuccess {
 			return verdict{code: code, ofBump: true}
@@ -109,7 +109,7 @@ func (tx *transaction) validResources() bool {
 }
 
 // checkBounds treats the latest time as inclusive and the latest ledger as exclusive. Zero is no bound.
-func (tx *transaction) checkBounds(at moment) xdr.TransactionResultCode {
+func (tx *transaction) checkBounds(at nextLedger) xdr.TransactionResultCode {
 	var times xdr.TimeBounds
 	var ledgers xdr.LedgerBounds
 	if bounds := tx.envelope.TimeBounds(); bounds != nil {
@@ -176,7 +176,7 @@ func changesControl(o *xdr.SetOptionsOp) bool {
 	return o.Signer != nil || o.MasterWeight != nil || o.LowThreshold != nil || o.MedThreshold != nil || o.HighThreshold != nil
 }
 
-// signatures are an envelope's. Core refuses one that nothing needed.
+// signatures tracks which of an envelope's signatures were needed, since core refuses a transaction with one to spare.
 type signatures struct {
 	hash xdr.Hash
 	list []xdr.DecoratedSignature

@@ -46,7 +46,7 @@ curl() { command curl -sS --fail-with-body "$@"; }
 await() { until command curl -s -o /dev/null -w '%{http_code}' "127.0.0.1:$1/ready" | grep -q '^[24]'; do kill -0 $!; sleep 0.1; done; }
 `
 
-// commandsOf returns the lines of a page's sh blocks, but for those that build and test Souk itself.
+// commandsOf returns the lines of a page's sh blocks, except those that build and test Souk itself.
 func commandsOf(page string) (commands []string) {
 	for _, block := range shellBlock.FindAllStringSubmatch(page, -1) {
 		for line := range strings.Lines(strings.ReplaceAll(block[1], "\\\n", "")) {
@@ -60,7 +60,7 @@ func commandsOf(page string) (commands []string) {
 	return commands
 }
 
-// standIns maps what the manual makes up to what this test runs.
+// standIns maps the manual's example hosts and names to the servers and values of this test.
 type standIns map[string]string
 
 // apply fails if the command would still name a place that is not a stand-in.
@@ -100,7 +100,7 @@ func TestACommandWithNoStandInIsNotRun(t *testing.T) {
 	}
 }
 
-// A reader has everything that the manual takes for granted.
+// A reader has the accounts, keys and servers that the manual assumes its reader has.
 type reader struct {
 	env                      harness.Env
 	standIns                 standIns

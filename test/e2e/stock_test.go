@@ -116,7 +116,7 @@ func TestAStockBuyerWhoResendsAfterACrashIsServedOnce(t *testing.T) {
 
 	var got purchase
 	buyer, done := harness.Node(w.stockBuyerEnv().With(harness.Env{"RESEND": "200"}), "js/buyer.mjs", url), make(chan error, 1)
-	waitfor.True(t, "the channels to be made", func() bool { return w.Queued() == 0 })
+	waitfor.True(t, "the channel accounts to be created", func() bool { return w.Queued() == 0 })
 	go func() { done <- harness.RunJSON(buyer, &got) }()
 	waitfor.True(t, "the payment to be sent", func() bool { return w.Queued() > 0 })
 	server.Kill()

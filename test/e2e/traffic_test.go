@@ -99,7 +99,7 @@ func (tr *traffic) flows(when string) {
 	waitfor.True(tr.t, "searches "+when, func() bool { return tr.found.Load() >= found+6 })
 }
 
-// balances stops the traffic and holds the callers' answers against the ledger.
+// balances stops the traffic and compares the callers' answers with the ledger.
 func (tr *traffic) balances() {
 	tr.t.Helper()
 	tr.stop()

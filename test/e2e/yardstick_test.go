@@ -12,7 +12,7 @@ import (
 )
 
 // The yardstick's mock network was written apart from the sandbox, so these
-// tests show that Souk has not merely learned the sandbox's habits.
+// tests show that Souk does not depend on the sandbox's own behaviour.
 func startMock(t *testing.T, flags ...string) (url string, env harness.Env) {
 	t.Helper()
 	mock, err := harness.MockRPC(flags...)

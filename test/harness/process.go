@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-// timeout is long because it is spent only on the way to a failure.
+// timeout is long because only a run that is about to fail waits for all of it.
 const timeout = 2 * time.Minute
 
 // A Process is a running program whose output is kept.

@@ -17,7 +17,7 @@ import (
 	"github.com/souk402/souk/internal/sandbox/soroban"
 )
 
-// The sandbox estimates instructions, where everything else must be equal.
+// The sandbox estimates instructions, so they may differ by this much. Everything else must be equal.
 const instructionTolerance = 0.3
 
 func must[Value any](value Value, err error) Value {

@@ -1,8 +1,8 @@
 // Package oracle holds what the real Soroban host answered to a seeded series
 // of token transfers.
 //
-// The Rust program beside it produced the answers. This package's tests hold
-// the sandbox to them, and other packages' tests can judge them directly.
+// The Rust program beside it produced the answers. This package's tests compare
+// the sandbox with them, and other packages' tests can judge them directly.
 package oracle
 
 import (

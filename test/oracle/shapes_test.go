@@ -68,7 +68,7 @@ func TestRepliesHaveTheRecordedFields(t *testing.T) {
 		method   string
 		params   object
 		recorded any
-		// retired begins the fields that today's RPC no longer sends.
+		// retired is the prefix of the fields that today's RPC no longer sends.
 		retired string
 	}{
 		{"getHealth", nil, recorded[any](t, "rpc-docs/getHealth.json"), ""},

@@ -69,7 +69,7 @@ func newWorld(wasm map[string][]byte) *world {
 func (w *world) addAsset(name string, asset xdr.Asset) {
 	w.assets = append(w.assets, asset)
 	w.tokens[name] = scval.Contract(w.host.DeployAsset(w.draft, asset))
-	// A transfer tops the instance up to a week, so the random ones will have to.
+	// A transfer tops the instance up to a week, so the random transfers will pay for top-ups.
 	instance := w.draft.Edit(ledger.InstanceKey(w.tokens[name]))
 	instance.LiveUntil = startLedger + 7*day
 	w.draft.Put(instance)

@@ -29,7 +29,7 @@ const (
 	balanceLifetime  = 30 * day
 )
 
-// Using an asset contract buys its instance, or a C holder's balance, another day once this many ledgers are left.
+// Once its instance, or a C holder's balance, has only this many ledgers to live, the next call to an asset contract extends it by a day.
 const (
 	InstanceThreshold = instanceLifetime - day
 	BalanceThreshold  = balanceLifetime - day
@@ -58,7 +58,7 @@ func (h *Host) DeployAsset(draft *ledger.Draft, asset xdr.Asset) xdr.ContractId 
 	return id
 }
 
-// createAsset is DeployAsset by a transaction, which pays for the shortest life.
+// createAsset is DeployAsset by a transaction, which pays rent for the minimum lifetime.
 func (r *run) createAsset(asset xdr.Asset) xdr.ScVal {
 	id := r.host.AssetContract(asset)
 	if r.get(ledger.InstanceKey(scval.Contract(id))) != nil {

@@ -17,7 +17,7 @@ type grant struct {
 	root        *node
 }
 
-// A node is one call that a grant covers. It covers it once.
+// A node is one call in a grant's invocation tree. It can be used once.
 type node struct {
 	function xdr.SorobanAuthorizedFunction
 	children []*node

@@ -89,7 +89,7 @@ func (r *run) eventsFee() int64 {
 	return perKB(size, feePerEventsKB)
 }
 
-// rentFee is the price of the life and the bytes that the call added to contract entries.
+// rentFee is the price of the lifetime and the bytes that the call added to contract entries.
 func (r *run) rentFee() int64 {
 	var fee, prolonged int64
 	for _, change := range r.draft.Changes {

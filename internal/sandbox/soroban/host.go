@@ -2,8 +2,8 @@
 // diagnostics and the asset contract. Other contracts are Go functions.
 //
 // It shares no code with Souk's own signing and verification, so that a
-// mistake there cannot hide behind the same mistake here. test/oracle holds
-// it to the real host.
+// mistake there cannot hide behind the same mistake here. test/oracle compares
+// it with the real host.
 package soroban
 
 import (

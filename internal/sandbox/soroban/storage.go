@@ -95,21 +95,21 @@ func (r *run) writeBack(keys []xdr.LedgerKey) {
 	}
 }
 
-// prolong tops an entry's life up to the given length once it has lost a day of it.
+// prolong extends an entry's lifetime to the given length, once it is a day short of that.
 func (r *run) prolong(key xdr.LedgerKey, lifetime uint32) {
 	if entry := r.get(key); entry.LiveUntil-r.draft.Sequence <= lifetime-day {
 		r.draft.Set(ledger.IDOf(key), &ledger.Entry{LedgerEntry: entry.LedgerEntry, LiveUntil: r.draft.Sequence + lifetime})
 	}
 }
 
-// A TopUp is a longer life for an entry that a call only read.
+// A TopUp extends the lifetime of an entry that a call only read.
 type TopUp struct {
 	id        ledger.ID
 	liveUntil uint32
 }
 
-// TakeTopUps takes them out of a call's draft. Core hides them until the
-// ledger's end, so every call in that ledger pays for the same one.
+// TakeTopUps removes the top-ups from a call's draft, and returns them. Core applies them
+// only at the ledger's end, so every call in that ledger pays for the same extension.
 func TakeTopUps(draft *ledger.Draft, data *xdr.SorobanTransactionData) (topUps []TopUp) {
 	for _, key := range data.Resources.Footprint.ReadOnly {
 		id := ledger.IDOf(key)
