@@ -15,12 +15,10 @@ CREATE TABLE IF NOT EXISTS a2a_served (
     task_id    bytea,
     owed       boolean NOT NULL DEFAULT true,
     served_at  timestamptz NOT NULL DEFAULT now(),
-    expires_at timestamptz NOT NULL,
-    check_at   timestamptz -- when to ask the issuer whether it was paid; null once that is known
+    expires_at timestamptz NOT NULL
 );
 CREATE INDEX IF NOT EXISTS a2a_served_payee_issuer_caller_idx ON a2a_served (payee, issuer, caller) WHERE owed;
 CREATE INDEX IF NOT EXISTS a2a_served_task_id_idx ON a2a_served (task_id) WHERE owed;
-CREATE INDEX IF NOT EXISTS a2a_served_payee_check_at_idx ON a2a_served (payee, check_at) WHERE check_at IS NOT NULL;
 CREATE INDEX IF NOT EXISTS a2a_served_served_at_idx ON a2a_served (served_at);
 
 -- The tasks and contexts that an A2A agent has named in its answer to a token.
@@ -38,3 +36,7 @@ CREATE INDEX ON a2a_owners (created_at);
 
 INSERT INTO a2a_owners (payee, id, token, issuer, caller)
 SELECT payee, task_id, digest, issuer, caller FROM a2a_served WHERE task_id IS NOT NULL;
+
+-- River schedules the checks now. A row keeps its token until the issuer's answer is final.
+ALTER TABLE a2a_served DROP COLUMN IF EXISTS check_at;
+CREATE INDEX ON a2a_served (payee) WHERE token <> '';

@@ -16,3 +16,6 @@ uncredited AS (
     SELECT s.id::text FROM settlements s JOIN prepaid_book b ON s.recipient = b.treasury WHERE s.state = 'pending')
 UPDATE prepaid_book SET deposits_since = least(deposits_since, (
     SELECT to_timestamp(min(('x' || left(replace(id, '-', ''), 12))::bit(48)::bigint) / 1000) FROM uncredited));
+
+-- River schedules the attempts now. The service enqueues a job for every pending withdrawal.
+ALTER TABLE prepaid_withdrawals DROP COLUMN attempt_at;

@@ -17,12 +17,7 @@ func (d *devRun) enablePrepaid(s *prepaid.Settings) {
 }
 
 func (d *devRun) showPrepaid(ctx context.Context) error {
-	db, err := d.storage.OpenDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	agentURL, err := prepaiddemo.Show(ctx, &d.Market, db.Pool)
+	agentURL, err := prepaiddemo.Show(ctx, &d.Market, string(d.storage.DatabaseURL))
 	if err != nil {
 		return fmt.Errorf("prepaid sample: %w", err)
 	}

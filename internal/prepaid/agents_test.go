@@ -251,6 +251,18 @@ func TestATaskInProgressAtAnUpgradeStaysItsPayers(t *testing.T) {
 	call("GetTask", object{"id": id}).want(200, id, "TASK_STATE_")
 }
 
+func TestDebtWithNoJobIsStillChecked(t *testing.T) {
+	w := newWorld(t)
+	payer, payee := w.newUser(dollar), w.newUser(0)
+	token := w.authorize(payer, payee, "0.01")
+	w.settle(payer, token, true).want(200)
+	// The first release left such rows.
+	must(w.db.Exec(t.Context(), `INSERT INTO a2a_served (digest, token, issuer, payee, caller, expires_at)
+		VALUES (sha256($1::text::bytea), $1, $2, $3, $4, now())`, token, w.url, payee.did, payer.did))
+	w.openShop(false, func(c *a2agateway.Config) { c.DID = payee.did })
+	w.awaitDebts(0)
+}
+
 func TestCallerRefusesWhatItCannotJudge(t *testing.T) {
 	w := newWorld(t)
 	payer := w.newUser(10 * dollar)

@@ -66,9 +66,13 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 	if err := treasury.OpenBook(ctx, cfg.Pool, book); err != nil {
 		return nil, err
 	}
+	vault, err := treasury.New(accounts, treasury.Config{Key: cfg.Treasury, Settler: cfg.Facilitator, HourlyFees: cfg.HourlyFees})
+	if err != nil {
+		return nil, err
+	}
 	return &Service{
 		accounts: accounts,
-		treasury: treasury.New(accounts, treasury.Config{Key: cfg.Treasury, Settler: cfg.Facilitator, HourlyFees: cfg.HourlyFees}),
+		treasury: vault,
 		registry: registry.Registry{Accounts: accounts},
 		billing:  mcpbilling.New(accounts, mcpbilling.Config{ReceiptSecret: cfg.ReceiptSecret, Outbound: cfg.Outbound}),
 	}, nil

@@ -265,10 +265,10 @@ func TestStormOfCallersDuplicatesAndCrashesKeepsTheBooks(t *testing.T) {
 	w.startFacilitator()
 	w.startWorker()
 	w.startSender()
-	// Leases and holds lapse early all the while, even under calls that are still alive.
+	// Jobs are lost, and claims and holds expire early, even while their calls are still running.
 	stopClock := w.background(func(ctx context.Context) error {
 		for ctx.Err() == nil {
-			_, _ = w.db.Exec(ctx, `UPDATE prepaid_withdrawals SET attempt_at = now() WHERE status = 'pending'`)
+			_, _ = w.db.Exec(ctx, `DELETE FROM river_job WHERE kind = 'prepaid_withdrawal' AND state = 'running'`)
 			_, _ = w.db.Exec(ctx, `UPDATE prepaid_replies SET expires_at = now() WHERE reply IS NULL AND expires_at < now() + interval '58 seconds'`)
 			_, _ = w.db.Exec(ctx, `UPDATE prepaid_holds SET expires_at = now() WHERE id IN (SELECT id FROM prepaid_holds FOR UPDATE SKIP LOCKED)`)
 			_ = balances.ReleaseExpired(ctx, w.db)

@@ -314,3 +314,61 @@ func TestDepositThatWasNeverSentDoesNotCount(t *testing.T) {
 	w.exec(`DELETE FROM fee_spending`)
 	deposit().want(200)
 }
+
+func TestOneAccountCannotSpendEveryonesWithdrawalFees(t *testing.T) {
+	const share = 10_000_000
+	w := newWorld(t, liveChain, func(w *world) { w.config.HourlyFees = share })
+	w.startFacilitator()
+	w.startSender()
+	busy, calm := w.newUser(2*dollar), w.newUser(dollar)
+	must(busy.Withdraw(t.Context(), "1"))
+	w.exec(fmt.Sprint(`UPDATE fee_spending SET stroops = `, share*4/5, ` WHERE subject LIKE 'prepaid:withdrawal%'`))
+
+	w.post(withdrawalsPath, busy.Bearer, object{"amount": "1"}).want(202)
+	w.awaitWithdrawal(busy, x402.CodeCallerBudgetExhausted)
+	must(calm.Withdraw(t.Context(), "1"))
+}
+
+// The treasury is every withdrawal's payer, so it must not be blamed for what a recipient does.
+func TestWithdrawalsThatFailOnChainDoNotStopOthers(t *testing.T) {
+	w := newWorld(t, liveChain)
+	w.SetEvents(false) // Without diagnostics, the node does not say whose fault a failure was.
+	w.startFacilitator()
+	w.startSender()
+	for failures := int64(1); failures <= 4; failures++ {
+		saboteur := w.newUser(dollar)
+		w.SetFaults(func(r sandbox.Request) sandbox.Fault {
+			if r.Method == "sendTransaction" {
+				w.SetLimit(w.USDC(), saboteur.address, 100*dollar)
+			}
+			return sandbox.NoFault
+		})
+		w.post(withdrawalsPath, saboteur.Bearer, object{"amount": "1"}).want(202)
+		waitfor.True(t, "a failure on chain", func() bool { return w.count(`SELECT count(failure_code) FROM settlements`) == failures })
+	}
+	must(w.newUser(dollar).Withdraw(t.Context(), "1"))
+}
+
+func TestPendingWithdrawalWithNoJobIsPaid(t *testing.T) {
+	w := newWorld(t, liveChain)
+	u := w.newUser(dollar)
+	w.post(withdrawalsPath, u.Bearer, object{"amount": "1"}).want(202)
+	w.exec(`DELETE FROM river_job`) // The first release made none.
+	w.startFacilitator()
+	w.startSender()
+	w.awaitWithdrawal(u, prepaidapi.Paid)
+	w.wantReconciled(0)
+}
+
+func TestIdlePrepaidMakesNoRPCCall(t *testing.T) {
+	w := newWorld(t)
+	w.newUser(dollar)
+	w.SetFaults(func(r sandbox.Request) sandbox.Fault {
+		t.Errorf("the RPC was asked for %s", r.Method)
+		return sandbox.NoFault
+	})
+	w.startWorker()
+	w.startSender()
+	// The treasury's witness reports once a second, and no loop of prepaid's is slower.
+	waitfor.True(t, "a few turns", func() bool { return w.count(`SELECT coalesce(max(reports), 0) FROM witnesses`) > 4 })
+}

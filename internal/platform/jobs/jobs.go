@@ -46,6 +46,9 @@ type Plan struct {
 	Workers  *river.Workers
 	Queues   map[string]river.QueueConfig
 	Periodic []*river.PeriodicJob
+	// WorkOnly is for a replica that works some queues but lacks the periodic jobs. It never becomes
+	// River's leader, which enqueues those, and it polls in place of listening on a connection of its own.
+	WorkOnly bool
 }
 
 // NewPlan returns a plan with only the default queue, which serves housekeeping.
@@ -85,6 +88,8 @@ func Run(ctx context.Context, pool *pgxpool.Pool, plan *Plan) error {
 	client, err := river.NewClient(riverpgxv5.New(pool), &river.Config{
 		Workers:                     plan.Workers,
 		Queues:                      plan.Queues,
+		LeaderElectionDisabled:      plan.WorkOnly,
+		PollOnly:                    plan.WorkOnly,
 		PeriodicJobs:                plan.Periodic,
 		JobTimeout:                  timeout,
 		RescueStuckJobsAfter:        rescueAfter,

@@ -1,6 +1,7 @@
 package a2agateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/riverqueue/river"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
@@ -18,12 +20,12 @@ import (
 )
 
 const (
-	checkInterval = time.Second
+	// firstCheck is how long after a call starts its issuer is first asked whether it was paid.
+	firstCheck = time.Second
+	// lastCheck is how long before a token expires its issuer is asked again. Afterwards it may not say that it was paid.
+	lastCheck     = 3 * time.Second
 	checksAtOnce  = 16
-	checksPerTurn = 1000
 	pruneInterval = 10 * time.Minute
-	// lastLook is how long before its expiry a token is asked about. Afterwards an issuer may not say that it was paid.
-	lastLook = 3 * time.Second
 )
 
 // served is a token that work was done for. Only the caller can settle it, and only after the work.
@@ -49,9 +51,7 @@ func (g *Gateway) take(ctx context.Context, work served) error {
 		return err
 	}
 	// The caller may have paid since we last asked.
-	jobs.Failed(ctx, "a2a_check", g.check(ctx, `
-		SELECT token, issuer, caller, expires_at FROM a2a_served
-		WHERE payee = $1 AND issuer = $2 AND caller = $3 AND owed AND check_at IS NOT NULL`, g.DID, work.Issuer, work.Caller))
+	jobs.Failed(ctx, "a2a_check", g.checkCaller(ctx, work))
 	return g.tryTake(ctx, work)
 }
 
@@ -60,12 +60,12 @@ func (g *Gateway) tryTake(ctx context.Context, work served) error {
 	batch.Queue(`SELECT pg_advisory_xact_lock(hashtextextended($1 || $2, 403))`, g.DID, work.Caller)
 	batch.Queue(`
 		WITH taken AS (
-			INSERT INTO a2a_served (digest, token, issuer, payee, caller, expires_at, check_at)
-			SELECT $1, $2, $3, $4, $5, $6, now() + $8::interval WHERE $7 > (
+			INSERT INTO a2a_served (digest, token, issuer, payee, caller, expires_at)
+			SELECT $1, $2, $3, $4, $5, $6 WHERE $7 > (
 				SELECT count(*) FROM a2a_served WHERE payee = $4 AND issuer = $3 AND caller = $5 AND owed AND served_at > now() - interval '1 day')
 			ON CONFLICT DO NOTHING RETURNING true
 		) SELECT EXISTS (SELECT FROM taken), EXISTS (SELECT FROM a2a_served WHERE digest = $1)`,
-		digest(work.Token), work.Token, work.Issuer, g.DID, work.Caller, work.ExpiresAt, g.MaxUnpaid, checkInterval,
+		digest(work.Token), work.Token, work.Issuer, g.DID, work.Caller, work.ExpiresAt, g.MaxUnpaid,
 	).QueryRow(func(row pgx.Row) error {
 		var taken, servedBefore bool
 		switch err := row.Scan(&taken, &servedBefore); {
@@ -77,7 +77,11 @@ func (g *Gateway) tryTake(ctx context.Context, work served) error {
 			return errTooMuchUnpaid
 		}
 	})
-	return g.Pool.SendBatch(ctx, &batch).Close()
+	if err := g.Pool.SendBatch(ctx, &batch).Close(); err != nil {
+		return err
+	}
+	jobs.Failed(ctx, "a2a_check", g.enqueueCheck(ctx, digest(work.Token))) // If this fails, maintain enqueues it later.
+	return nil
 }
 
 // record notes what became of a piece of work. Nothing is owed for a failure, even
@@ -85,7 +89,7 @@ func (g *Gateway) tryTake(ctx context.Context, work served) error {
 func (g *Gateway) record(ctx context.Context, paid served, outcome a2a.Outcome) (err error) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTime)
 	defer cancel()
-	const forgive = `UPDATE a2a_served SET owed = false, check_at = NULL, token = '' `
+	const forgive = `UPDATE a2a_served SET owed = false, token = '' `
 	switch failed := outcome.Progress == a2a.Undelivered; {
 	case paid.Token != "" && failed:
 		_, err = g.Pool.Exec(ctx, forgive+`WHERE digest = $1`, digest(paid.Token))
@@ -97,48 +101,100 @@ func (g *Gateway) record(ctx context.Context, paid served, outcome a2a.Outcome) 
 	return err
 }
 
-// watchDebts asks issuers whether served tokens were paid, until ctx ends.
-func (g *Gateway) watchDebts(ctx context.Context) error {
-	checks, prunes := time.Tick(checkInterval), time.Tick(pruneInterval)
+type checkArgs struct {
+	Digest []byte `json:"digest"` // of the token
+}
+
+func (checkArgs) Kind() string { return "a2a_check" }
+
+// queue is named for the payee, so that other gateways on the database do not fetch its jobs.
+func (g *Gateway) queue() string { return fmt.Sprintf("a2a_%x", digest(g.DID)[:8]) }
+
+func (g *Gateway) enqueueCheck(ctx context.Context, token []byte) error {
+	_, err := g.jobs.Insert(ctx, checkArgs{token}, &river.InsertOpts{Queue: g.queue(), UniqueOpts: river.UniqueOpts{ByArgs: true}})
+	return err
+}
+
+// runChecks asks issuers whether served tokens were paid, until ctx ends.
+func (g *Gateway) runChecks(ctx context.Context) error {
+	plan := jobs.NewPlan()
+	plan.Queues = map[string]river.QueueConfig{g.queue(): {MaxWorkers: checksAtOnce}}
+	river.AddWorker(plan.Workers, river.WorkFunc(g.workCheck))
+	return jobs.Run(ctx, g.Pool, plan)
+}
+
+// maintain deletes old rows and replaces missing jobs, until ctx ends. It is not a periodic
+// job, because River's leader may be another gateway on the same database.
+func (g *Gateway) maintain(ctx context.Context) error {
 	for {
+		rows, _ := g.Pool.Query(ctx, `SELECT digest FROM a2a_served WHERE payee = $1 AND token <> ''`, g.DID)
+		open, err := pgx.CollectRows(rows, pgx.RowTo[[]byte])
+		for _, token := range open {
+			err = cmp.Or(err, g.enqueueCheck(ctx, token))
+		}
+		jobs.Failed(ctx, "a2a_check", err)
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-prunes:
-			jobs.Failed(ctx, "a2a_prune", postgres.Prune(ctx, g.Pool, "a2a_served", "served_at < now() - interval '1 day' AND expires_at < now()"))
-			jobs.Failed(ctx, "a2a_prune", postgres.Prune(ctx, g.Pool, "a2a_owners", "created_at < now() - $1::interval", ownerRetention))
-		case <-checks:
-			// Each wait is as long as the work is old, except that one ends just before the token does.
-			jobs.Failed(ctx, "a2a_check", g.check(ctx, `
-				UPDATE a2a_served SET check_at = least(now() + (now() - served_at), CASE WHEN expires_at - $3::interval > now() THEN expires_at - $3::interval END)
-				WHERE digest IN (SELECT digest FROM a2a_served WHERE payee = $1 AND check_at <= now() ORDER BY check_at LIMIT $2 FOR UPDATE SKIP LOCKED)
-				RETURNING token, issuer, caller, expires_at`, g.DID, checksPerTurn, lastLook))
+		case <-time.After(pruneInterval):
 		}
+		jobs.Failed(ctx, "a2a_prune", postgres.Prune(ctx, g.Pool, "a2a_served", "served_at < now() - interval '1 day' AND expires_at < now()"))
+		jobs.Failed(ctx, "a2a_prune", postgres.Prune(ctx, g.Pool, "a2a_owners", "created_at < now() - $1::interval", ownerRetention))
 	}
 }
 
-// check asks about the tokens that a query returns, and closes those whose outcome is final.
-func (g *Gateway) check(ctx context.Context, query string, args ...any) error {
-	rows, _ := g.Pool.Query(ctx, query, args...)
-	open, err := pgx.CollectRows(rows, pgx.RowToStructByPos[served])
+const selectUnchecked = `SELECT token, issuer, caller, expires_at FROM a2a_served WHERE token <> '' AND `
+
+// workCheck asks about one token until the answer is final. Each wait is as long
+// as the job is old, except that one wait ends just before the token expires.
+func (g *Gateway) workCheck(ctx context.Context, job *river.Job[checkArgs]) error {
+	wait := time.Since(job.CreatedAt)
+	if wait < firstCheck {
+		return river.JobSnooze(min(firstCheck-wait, firstCheck))
+	}
+	rows, _ := g.Pool.Query(ctx, selectUnchecked+`digest = $1`, job.Args.Digest)
+	work, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[served])
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	}
 	if err != nil {
 		return err
 	}
+	final, err := g.check(ctx, work)
+	if jobs.Failed(ctx, "a2a_check", err); final {
+		return nil
+	}
+	if left := time.Until(work.ExpiresAt) - lastCheck; left > 0 {
+		wait = min(wait, left)
+	}
+	return river.JobSnooze(wait)
+}
+
+// checkCaller asks about every token that a caller may still owe for.
+func (g *Gateway) checkCaller(ctx context.Context, work served) error {
+	rows, _ := g.Pool.Query(ctx, selectUnchecked+`payee = $1 AND issuer = $2 AND caller = $3 AND owed`, g.DID, work.Issuer, work.Caller)
+	open, err := pgx.CollectRows(rows, pgx.RowToStructByPos[served])
 	var checks errgroup.Group
 	checks.SetLimit(checksAtOnce)
-	for _, work := range open {
+	for _, earlier := range open {
 		checks.Go(func() error {
-			verdict, err := g.verify(ctx, work)
-			if err != nil {
-				return fmt.Errorf("ask %s: %w", work.Issuer, err)
-			}
-			if verdict.Valid || verdict.Status == a2a.Settling {
-				return nil
-			}
-			paid := verdict.Status == a2a.Settled || verdict.SettledAt != nil
-			_, err = g.Pool.Exec(ctx, `UPDATE a2a_served SET owed = owed AND NOT $2, check_at = NULL, token = '' WHERE digest = $1`, digest(work.Token), paid)
+			_, err := g.check(ctx, earlier)
 			return err
 		})
 	}
-	return checks.Wait()
+	return cmp.Or(err, checks.Wait())
+}
+
+// check asks a token's issuer what became of it, and records the answer if it is final.
+func (g *Gateway) check(ctx context.Context, work served) (final bool, err error) {
+	verdict, err := g.verify(ctx, work)
+	if err != nil {
+		return false, fmt.Errorf("ask %s: %w", work.Issuer, err)
+	}
+	if verdict.Valid || verdict.Status == a2a.Settling {
+		return false, nil
+	}
+	paid := verdict.Status == a2a.Settled || verdict.SettledAt != nil
+	_, err = g.Pool.Exec(ctx, `UPDATE a2a_served SET owed = owed AND NOT $2, token = '' WHERE digest = $1`, digest(work.Token), paid)
+	return err == nil, err
 }

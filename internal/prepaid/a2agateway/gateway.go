@@ -59,7 +59,8 @@ type Config struct {
 	Registries []string
 	// MaxUnpaid is how much work a caller may have taken and not paid for, in a day.
 	MaxUnpaid int
-	Pool      *pgxpool.Pool
+	// Pool is on the gateways' own schema. On the service's, this gateway could become the leader of its job queue.
+	Pool *pgxpool.Pool
 }
 
 // A Gateway sells one agent. Replicas that share a database share its record of served tokens.
@@ -67,6 +68,7 @@ type Gateway struct {
 	Config
 	rate *big.Rat
 	http *http.Client
+	jobs *jobs.Client
 }
 
 // New returns a gateway, or a [PriceError] if it could never be paid.
@@ -86,8 +88,11 @@ func New(ctx context.Context, cfg Config) (*Gateway, error) {
 }
 
 // Serve answers with the card and the JSON-RPC endpoint until ctx ends.
-func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
+func (g *Gateway) Serve(ctx context.Context, listener net.Listener) (err error) {
 	defer g.http.CloseIdleConnections()
+	if g.jobs, err = jobs.NewClient(g.Pool); err != nil {
+		return err
+	}
 	r := httpapi.NewRouter()
 	r.GET(a2a.AgentCardPath, httpapi.AllowAnyOrigin, func(c *gin.Context) { httpapi.JSON(c, http.StatusOK, g.Card) })
 	r.POST("/", httpapi.LimitBody(maxRequestBytes), func(c *gin.Context) {
@@ -96,7 +101,8 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 		}
 	})
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return g.watchDebts(ctx) })
+	group.Go(func() error { return g.runChecks(ctx) })
+	group.Go(func() error { return g.maintain(ctx) })
 	group.Go(func() error { return httpapi.Serve(ctx, listener, r, shutdownGrace) })
 	return group.Wait()
 }

@@ -15,11 +15,11 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/demo"
+	"github.com/souk402/souk/internal/gateway"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
@@ -30,8 +30,8 @@ import (
 )
 
 // Show prints the four steps as they succeed. It returns the URL of the sample
-// agent, which stays open until ctx ends. The pool is for that agent's gateway.
-func Show(ctx context.Context, m *demo.Market, pool *pgxpool.Pool) (string, error) {
+// agent, which stays open until ctx ends. Its gateway keeps its tables in the given database.
+func Show(ctx context.Context, m *demo.Market, databaseURL string) (string, error) {
 	fmt.Fprintln(m.Out, "\nWith a prepaid balance, the buyer pays on chain once and then spends in milliseconds:")
 	seller := *m.Buyer
 	seller.Signer = buyer.KeySigner{Key: keypair.MustRandom()}
@@ -49,7 +49,7 @@ func Show(ctx context.Context, m *demo.Market, pool *pgxpool.Pool) (string, erro
 	}
 	fmt.Fprintf(m.Out, "  Deposit: %s %s credited, transaction %.12s…\n", deposit.Amount, deposit.Currency, deposit.Transaction)
 
-	agentURL, err := openAgent(ctx, m.URL, selling.Book.DID(seller.Signer.Address()), pool)
+	agentURL, err := openAgent(ctx, m.URL, selling.Book.DID(seller.Signer.Address()), databaseURL)
 	if err != nil {
 		return "", err
 	}
@@ -103,7 +103,7 @@ func shout(c *gin.Context) {
 	httpapi.JSON(c, http.StatusOK, gin.H{"jsonrpc": "2.0", "id": request.ID, "result": gin.H{"message": message}})
 }
 
-func openAgent(ctx context.Context, registry, did string, pool *pgxpool.Pool) (string, error) {
+func openAgent(ctx context.Context, registry, did, databaseURL string) (string, error) {
 	origin, err := demo.Host(ctx, func(origin string) http.Handler {
 		router := httpapi.NewRouter()
 		router.POST("/", shout)
@@ -125,19 +125,24 @@ func openAgent(ctx context.Context, registry, did string, pool *pgxpool.Pool) (s
 	if err := cmp.Or(cardErr, urlErr); err != nil {
 		return "", err
 	}
+	pool, err := gateway.OpenSchema(ctx, databaseURL, 2)
+	if err != nil {
+		return "", err
+	}
+	context.AfterFunc(ctx, pool.Close)
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", err
 	}
-	gateway, err := a2agateway.New(ctx, a2agateway.Config{
+	paid, err := a2agateway.New(ctx, a2agateway.Config{
 		Upstream: upstream, Card: card, PublicURL: "http://" + listener.Addr().String(), DID: did,
 		Registries: []string{registry}, MaxUnpaid: 10, Pool: pool,
 	})
 	if err != nil {
 		return "", cmp.Or(err, listener.Close())
 	}
-	go func() { _ = gateway.Serve(ctx, listener) }()
-	return gateway.PublicURL, nil
+	go func() { _ = paid.Serve(ctx, listener) }()
+	return paid.PublicURL, nil
 }
 
 type passage struct {

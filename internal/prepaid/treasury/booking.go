@@ -94,18 +94,24 @@ func bookTransfer(ctx context.Context, tx pgx.Tx, t Transfer, own bool) error {
 	return tx.SendBatch(ctx, &batch).Close()
 }
 
-// recoverable returns how much of a payout an account's balance covers. It settles for less only when
-// no money is on its way back to the account, since that money may be what was paid out. And it waits
-// for a pending withdrawal, which is known only by its amount and so may be this very payout.
+// recoverable returns how much of a payout an account's balance covers.
+//
+// It fails while the account has a pending withdrawal: that is known only by its amount, so it may
+// be this very payout, and its refund may be the money that was paid out. It releases the account's
+// holds if it needs them. Waiting for those would let one user, by always having a call in
+// progress, keep everyone's withdrawals paused.
 func recoverable(ctx context.Context, tx pgx.Tx, owner string, paid int64) (int64, error) {
 	var pending bool
 	err := tx.QueryRow(ctx, `SELECT EXISTS (SELECT FROM prepaid_withdrawals WHERE account = $1 AND status = 'pending')`, owner).Scan(&pending)
 	if err != nil {
 		return 0, err
 	}
-	balance, err := balances.BalanceOf(ctx, tx, owner)
-	if err == nil && (pending || balance.Available < paid && balance.Held > 0) {
-		err = fmt.Errorf("%s has a withdrawal or a call in progress, which a running service ends within two minutes; nothing was booked", owner)
+	if pending {
+		return 0, fmt.Errorf("%s has a withdrawal in progress, which a running service ends within two minutes; nothing was booked", owner)
 	}
-	return min(balance.Available, paid), err
+	balance, err := balances.BalanceOf(ctx, tx, owner)
+	if err == nil && balance.Available < paid && balance.Held > 0 {
+		_, err = tx.Exec(ctx, `DELETE FROM prepaid_holds WHERE account = $1`, owner)
+	}
+	return min(balance.Available+balance.Held, paid), err
 }

@@ -39,8 +39,8 @@ func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
 	request.Payload.Resource, request.Payload.Extensions = nil, nil // A deposit is nothing to catalog.
 
 	// Verified first, so that only an account's own payments count against it.
-	ctx, caller := c.Request.Context(), t.caller(balances.Deposit)
-	verdict, _ := t.config.Settler.Verify(ctx, &request, caller)
+	ctx := c.Request.Context()
+	verdict, _ := t.config.Settler.Verify(ctx, &request, t.caller(balances.Deposit, ""))
 	if !verdict.IsValid {
 		return t.demand(c, amount, verdict.InvalidReason, verdict.InvalidMessage)
 	}
@@ -48,7 +48,7 @@ func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
 	if wait := t.deposits.Take(verdict.Payer, rate, 1, time.Now()); wait > 0 {
 		return account.OverLimit(wait, "An account may deposit %d times in an hour.", maxHourlyDeposits)
 	}
-	settled, _ := t.config.Settler.Settle(ctx, &request, caller, "")
+	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(balances.Deposit, verdict.Payer), "")
 	if settled.Transaction == "" { // Nothing was sent, so it cost no fee.
 		t.deposits.Charge(verdict.Payer, rate, -1, time.Now())
 	}

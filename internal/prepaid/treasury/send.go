@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/riverqueue/river"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
@@ -23,10 +23,23 @@ import (
 
 const (
 	pollInterval = time.Second
-	// attemptLease only saves work: one authorization pays once however often it is sent.
-	attemptLease = 30 * time.Second
-	maxInFlight  = 64
+	// jobPeriod is how long one job retries a withdrawal before the next takes over. A new job for each
+	// period resumes a withdrawal soon after a crash, where River's own rescue would come after its
+	// authorization had expired. Two jobs at once are harmless: an authorization can pay only once.
+	jobPeriod       = 30 * time.Second
+	withdrawalQueue = "prepaid_withdrawals"
+	maxInFlight     = 64
 )
+
+type withdrawalArgs struct {
+	ID uuid.UUID `json:"id"`
+}
+
+func (withdrawalArgs) Kind() string { return "prepaid_withdrawal" }
+
+func (withdrawalArgs) InsertOpts() river.InsertOpts {
+	return river.InsertOpts{Queue: withdrawalQueue, UniqueOpts: river.UniqueOpts{ByArgs: true, ByPeriod: jobPeriod}}
+}
 
 type pendingWithdrawal struct {
 	ID      uuid.UUID
@@ -35,52 +48,66 @@ type pendingWithdrawal struct {
 	Payment []byte
 }
 
-// Run sends pending withdrawals, and ends each when the chain has decided it. It is a loop
-// beside the facilitator, not a job, because a worker has no sponsor to pay the fee.
+// Run sends pending withdrawals until ctx ends, and finishes each when the chain has decided it.
+// Facilitator replicas work this queue themselves, because a worker has no sponsor to pay the fee.
 func (t *Treasury) Run(ctx context.Context) error {
-	var attempts sync.WaitGroup
-	defer attempts.Wait()
-	attempts.Go(func() { t.witness.Run(ctx) })
-	attempts.Go(func() { t.endPauses(ctx) })
-	var inFlight atomic.Int32
+	plan := jobs.NewPlan()
+	plan.WorkOnly, plan.Queues = true, map[string]river.QueueConfig{withdrawalQueue: {MaxWorkers: maxInFlight}}
+	river.AddWorker(plan.Workers, river.WorkFunc(t.work))
+
+	tasks, ctx := errgroup.WithContext(ctx)
+	tasks.Go(func() error { return jobs.Run(ctx, t.Pool, plan) })
+	tasks.Go(func() error { t.witness.Run(ctx); return nil })
+	tasks.Go(func() error { t.endPauses(ctx); return nil })
 	for {
-		rows, _ := t.Pool.Query(ctx, `
-			UPDATE prepaid_withdrawals SET attempt_at = now() + $2::interval WHERE id IN (
-				SELECT id FROM prepaid_withdrawals WHERE status = 'pending' AND attempt_at <= now()
-				ORDER BY attempt_at LIMIT $1 FOR UPDATE SKIP LOCKED)
-			RETURNING id, account, amount, payment`, maxInFlight-inFlight.Load(), attemptLease)
-		due, err := pgx.CollectRows(rows, pgx.RowToStructByPos[pendingWithdrawal])
-		jobs.Failed(ctx, "prepaid_withdrawal", err)
-		for _, w := range due {
-			inFlight.Add(1)
-			attempts.Go(func() {
-				defer inFlight.Add(-1)
-				jobs.Failed(ctx, "prepaid_withdrawal", t.attempt(ctx, w))
-			})
-		}
+		jobs.Failed(ctx, "prepaid_withdrawal", t.enqueuePending(ctx))
 		select {
 		case <-ctx.Done():
-			return nil
-		case <-t.wake:
+			return tasks.Wait()
 		case <-time.After(pollInterval):
 		}
 	}
 }
 
-// attempt takes a withdrawal as far as it can go now, and makes it due again if that is not its end.
-func (t *Treasury) attempt(ctx context.Context, w pendingWithdrawal) error {
-	refusal, err := t.advance(ctx, w)
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), attemptLease)
-	defer cancel()
-	_, retryErr := t.Pool.Exec(ctx, `
-		UPDATE prepaid_withdrawals SET attempt_at = now() + $2::interval, refusal = coalesce(nullif($3, ''), refusal)
-		WHERE id = $1 AND status = 'pending'`, w.ID, pollInterval/2, refusal)
-	if err = errors.Join(err, retryErr); err != nil {
-		return fmt.Errorf("withdrawal %s: %w", w.ID, err)
+// enqueuePending gives a job to each pending withdrawal that has had none in this period.
+func (t *Treasury) enqueuePending(ctx context.Context) error {
+	rows, _ := t.Pool.Query(ctx, `SELECT id FROM prepaid_withdrawals WHERE status = 'pending' ORDER BY id`)
+	pending, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (river.InsertManyParams, error) {
+		args, err := pgx.RowToStructByPos[withdrawalArgs](row)
+		return river.InsertManyParams{Args: args}, err
+	})
+	if err == nil && len(pending) > 0 {
+		_, err = t.jobs.InsertMany(ctx, pending)
 	}
-	return nil
+	return err
 }
 
+// work takes a withdrawal as far as it can go now, and snoozes the job if it is still pending.
+func (t *Treasury) work(ctx context.Context, job *river.Job[withdrawalArgs]) error {
+	rows, _ := t.Pool.Query(ctx, `SELECT id, account, amount, payment FROM prepaid_withdrawals WHERE id = $1 AND status = 'pending'`, job.Args.ID)
+	w, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[pendingWithdrawal])
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	}
+	var refusal string
+	if err == nil {
+		refusal, err = t.advance(ctx, w)
+	}
+	if refusal != "" {
+		_, err = t.Pool.Exec(ctx, `UPDATE prepaid_withdrawals SET refusal = $2 WHERE id = $1 AND status = 'pending'`, w.ID, refusal)
+	}
+	if err != nil {
+		jobs.Failed(ctx, "prepaid_withdrawal", fmt.Errorf("withdrawal %s: %w", job.Args.ID, err))
+	}
+	age := time.Since(job.CreatedAt)
+	if finished := err == nil && refusal == ""; finished || age > jobPeriod {
+		return nil
+	}
+	// Each attempt costs RPC calls, so the wait grows.
+	return river.JobSnooze(min(pollInterval/2+age/4, 5*time.Second))
+}
+
+// advance finishes a withdrawal, or returns the code of what keeps it pending.
 func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal string, err error) {
 	var payment buyer.Payment
 	if err := json.Unmarshal(w.Payment, &payment); err != nil {
@@ -106,7 +133,7 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 		return "", err
 	}
 	request := x402.Request{Version: x402.Version, Payload: payment.Payload, Requirements: payment.Payload.Accepted}
-	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(balances.Withdrawal), "")
+	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(balances.Withdrawal, w.Account), "")
 	if !settled.Success {
 		return settled.ErrorReason, nil
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/prepaid/account"
@@ -54,26 +55,28 @@ type Treasury struct {
 	config   Config
 	deposits *ratelimit.Limiter // by payer
 	finder   *landing.Finder
-	wake     chan struct{}
+	jobs     *jobs.Client
 	auditor  Auditor
 	witness  *postgres.Witness
 	checking singleflight.Group
 }
 
 // New returns a treasury.
-func New(accounts *account.Accounts, cfg Config) *Treasury {
+func New(accounts *account.Accounts, cfg Config) (*Treasury, error) {
+	client, err := jobs.NewClient(accounts.Pool)
 	return &Treasury{
 		Accounts: accounts, config: cfg,
 		deposits: ratelimit.New(),
-		finder:   landing.NewFinder(accounts.RPC, accounts.Book.Network), wake: make(chan struct{}, 1),
+		finder:   landing.NewFinder(accounts.RPC, accounts.Book.Network), jobs: client,
 		auditor: Auditor{Pool: accounts.Pool, RPC: accounts.RPC, Book: accounts.Book}, witness: postgres.NewWitness(accounts.Pool),
-	}
+	}, err
 }
 
-// caller has a share of the fee budget that only its kind of transfer uses. So neither
-// strangers nor deposits can hold up withdrawals, and prepaid users cannot starve sellers.
-func (t *Treasury) caller(kind balances.Kind) access.Caller {
-	return access.Caller{Subject: "prepaid:" + string(kind), HourlyFeeBudget: t.config.HourlyFees}
+// caller says who a transfer is for. Deposits and withdrawals each have their own share of the fee
+// budget, the channel accounts and the RPC, and the facilitator divides that share fairly by account.
+// So no user can hold up another's withdrawal, and prepaid users together cannot starve sellers.
+func (t *Treasury) caller(kind balances.Kind, account string) access.Caller {
+	return access.Caller{Subject: "prepaid:" + string(kind), Account: account, HourlyFeeBudget: t.config.HourlyFees}
 }
 
 // Routes adds the routes for deposits and withdrawals.

@@ -17,6 +17,7 @@ import (
 	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/balances"
@@ -86,10 +87,9 @@ func (t *Treasury) startWithdrawal(ctx context.Context, claim *account.Claim, ow
 	case err != nil:
 		return nil, err
 	}
-	select {
-	case t.wake <- struct{}{}:
-	default:
-	}
+	// This only saves a second: Run enqueues every pending withdrawal.
+	_, err = t.jobs.Insert(ctx, withdrawalArgs{w.ID}, nil)
+	jobs.Failed(ctx, "prepaid_withdrawal", err)
 	return reply, nil
 }
 
