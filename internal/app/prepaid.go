@@ -52,7 +52,7 @@ func (s *Service) servePrepaid(ctx context.Context) error {
 	cfg.Limiter, cfg.Facilitator = s.gate, s.facilitator
 	balances, err := prepaid.New(ctx, cfg)
 	if errors.Is(err, treasury.ErrOtherBook) {
-		return setting.Errorf("PREPAID_NETWORK, PREPAID_ASSET or PREPAID_TREASURY_SECRET", "%w", err)
+		return setting.Errorf("PREPAID_NETWORK, PREPAID_ASSET, PREPAID_TREASURY_ADDRESS or PREPAID_TREASURY_SECRET", "%w", err)
 	}
 	if err != nil {
 		return err

@@ -19,6 +19,7 @@ type Prepaid struct {
 	Reconcile prepaidReconcileCmd `cmd:"" help:"Operator: compare the ledger with the treasury on chain."`
 	Book      prepaidBookCmd      `cmd:"" help:"Operator: enter transfers that the ledger does not know."`
 	Freeze    prepaidFreezeCmd    `cmd:"" help:"Operator: stop spending and withdrawals until the ledger is reconciled."`
+	RotateKey prepaidRotateKeyCmd `cmd:"" help:"Operator: replace the treasury's key, on chain and in the database."`
 }
 
 // walletFlags say whose balance is used, and where it is kept.

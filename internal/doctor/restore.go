@@ -29,7 +29,7 @@ func (e *examination) afterRestore(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	frozen, err := prepaid.AfterRestore(ctx, e.pool)
+	frozen, err := prepaid.FreezeAndRevoke(ctx, e.pool)
 	if err != nil {
 		return fmt.Errorf("freeze prepaid balances: %w", err)
 	}

@@ -5,6 +5,7 @@
 package prepaid
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
@@ -31,13 +33,15 @@ type Config struct {
 	Network stellar.Network
 	// Asset is a dollar stablecoin with decimals that mcpbilling allows.
 	Asset stellar.Asset
-	// Treasury holds the money. The keys of JWTs, challenges and sealed data derive from it.
-	Treasury       *keypair.Full
-	ReceiptSecret  string
-	PublicURL      string // with no trailing slash
-	Outbound       outbound.Config
-	HourlyFees     int64 // stroops, for deposits, and as many again for withdrawals
-	DailyStorageMB int64 // for each account
+	// Treasury is the key that signs withdrawals. The keys for JWTs, challenges and stored secrets derive from it.
+	Treasury *keypair.Full
+	// TreasuryAddress is the account that holds the money. It defaults to the key's own.
+	TreasuryAddress string
+	ReceiptSecret   string
+	PublicURL       string // with no trailing slash
+	Outbound        outbound.Config
+	HourlyFees      int64 // stroops, for deposits, and as many again for withdrawals
+	DailyStorageMB  int64 // for each account
 
 	Pool        *pgxpool.Pool
 	RPC         *stellarrpc.Client
@@ -55,13 +59,20 @@ type Service struct {
 
 // New returns the service. Deposits are credited by a treasury.DepositFollower, which the caller runs.
 func New(ctx context.Context, cfg Config) (*Service, error) {
-	book := prepaidapi.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cfg.Treasury.Address())}
+	book := prepaidapi.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cmp.Or(cfg.TreasuryAddress, cfg.Treasury.Address()))}
 	accounts, err := account.New(account.Config{
 		Pool: cfg.Pool, Book: book, RPC: cfg.RPC, Keys: account.Keyring(cfg.Treasury.Seed()), Limiter: cfg.Limiter, PublicURL: cfg.PublicURL,
 		DailyStorageMB: cfg.DailyStorageMB,
 	})
 	if err != nil {
 		return nil, err
+	}
+	if book.Treasury.String() != cfg.Treasury.Address() {
+		// A mistyped address must not take deposits. An RPC that is down does not stop the service.
+		err := treasury.Auditor{RPC: cfg.RPC, Book: book}.CheckSigner(ctx, cfg.Treasury)
+		if errors.Is(err, treasury.ErrNotSigner) {
+			return nil, setting.Errorf("PREPAID_TREASURY_ADDRESS or PREPAID_TREASURY_SECRET", "%w", err)
+		}
 	}
 	if err := treasury.OpenBook(ctx, cfg.Pool, book); err != nil {
 		return nil, err
@@ -100,10 +111,10 @@ func Register(plan *jobs.Plan, pool *pgxpool.Pool) {
 	})
 }
 
-// AfterRestore makes a ledger from a backup safe to serve, and reports false if there is none. The
-// backup may have forgotten a withdrawal, a revocation or a charge, so balances are frozen until they
-// are reconciled, and whatever lets others spend them must be granted anew.
-func AfterRestore(ctx context.Context, pool *pgxpool.Pool) (bool, error) {
+// FreezeAndRevoke freezes the balances until they are reconciled, and revokes every API key and allowance. It is for
+// a ledger that cannot be trusted: a backup may have forgotten a withdrawal or a revocation, and whoever had the
+// treasury's key could sign in as any user. It reports false if prepaid balances were never enabled.
+func FreezeAndRevoke(ctx context.Context, pool *pgxpool.Pool) (bool, error) {
 	frozen, err := treasury.Freeze(ctx, pool)
 	return frozen, errors.Join(err, account.RevokeKeys(ctx, pool), mcpbilling.EndAllowances(ctx, pool))
 }

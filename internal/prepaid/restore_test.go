@@ -85,7 +85,7 @@ func TestRestoreRevivesNoKeyAndNoAllowance(t *testing.T) {
 	w := newWorld(t)
 	seller, payer := w.openTool(mcpbilling.ProtocolJSONRPC, bareEcho), w.newUser(dollar)
 	w.put("/allowances/"+seller.address, payer.consumer, object{"remaining_cents": 8}).want(200)
-	if !must(AfterRestore(t.Context(), w.db)) {
+	if !must(FreezeAndRevoke(t.Context(), w.db)) {
 		t.Fatal("nothing was frozen")
 	}
 	w.passQuietLedger()

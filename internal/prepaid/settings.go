@@ -1,13 +1,14 @@
 package prepaid
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"slices"
 	"strconv"
 	"strings"
 
-	"github.com/stellar/go-stellar-sdk/keypair"
+	"github.com/stellar/go-stellar-sdk/strkey"
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/platform/setting"
@@ -21,14 +22,15 @@ const minReceiptSecretBytes = 32
 
 // Settings are the prepaid settings as an operator gives them.
 type Settings struct {
-	PrepaidEnabled        bool            `env:"PREPAID_ENABLED" help:"Keep prepaid balances. You then hold users' funds."`
-	PrepaidNetwork        stellar.Network `env:"PREPAID_NETWORK" default:"stellar:testnet" help:"The network of deposits and withdrawals: one of NETWORKS."`
-	PrepaidAsset          string          `env:"PREPAID_ASSET" default:"USDC" help:"The dollar stablecoin of all balances: the symbol or contract of one of that network's assets."`
-	PrepaidPublicURL      string          `name:"prepaid-public-url" env:"PREPAID_PUBLIC_URL" help:"Where users reach this service. Required unless HOST is loopback."`
-	PrepaidTreasurySecret setting.Secret  `env:"PREPAID_TREASURY_SECRET" help:"Secret key of the account that holds the funds, and does nothing else. Not the sponsor's."`
-	PrepaidBudgetPercent  uint8           `env:"PREPAID_BUDGET_PERCENT" default:"10" help:"Share of the sponsor's hourly budget for deposits, and as much again for withdrawals. They need no API key."`
-	PrepaidDailyStorageMB uint16          `name:"prepaid-daily-storage-mb" env:"PREPAID_DAILY_STORAGE_MB" default:"256" help:"What one account may add to the database in a day, through each replica. A call takes about 1 KB."`
-	ReceiptSigningSecret  setting.Secret  `env:"RECEIPT_SIGNING_SECRET" help:"Signs MCP receipts: at least 32 random characters."`
+	PrepaidEnabled         bool            `env:"PREPAID_ENABLED" help:"Keep prepaid balances. You then hold users' funds."`
+	PrepaidNetwork         stellar.Network `env:"PREPAID_NETWORK" default:"stellar:testnet" help:"The network of deposits and withdrawals: one of NETWORKS."`
+	PrepaidAsset           string          `env:"PREPAID_ASSET" default:"USDC" help:"The dollar stablecoin of all balances: the symbol or contract of one of that network's assets."`
+	PrepaidPublicURL       string          `name:"prepaid-public-url" env:"PREPAID_PUBLIC_URL" help:"Where users reach this service. Required unless HOST is loopback."`
+	PrepaidTreasurySecret  setting.Secret  `env:"PREPAID_TREASURY_SECRET" help:"Secret key of the account that holds the funds, and does nothing else. Not the sponsor's."`
+	PrepaidTreasuryAddress string          `env:"PREPAID_TREASURY_ADDRESS" help:"The account that holds the funds, once its key has been rotated. By default, the secret key's own."`
+	PrepaidBudgetPercent   uint8           `env:"PREPAID_BUDGET_PERCENT" default:"10" help:"Share of the sponsor's hourly budget for deposits, and as much again for withdrawals. They need no API key."`
+	PrepaidDailyStorageMB  uint16          `name:"prepaid-daily-storage-mb" env:"PREPAID_DAILY_STORAGE_MB" default:"256" help:"What one account may add to the database in a day, through each replica. A call takes about 1 KB."`
+	ReceiptSigningSecret   setting.Secret  `env:"RECEIPT_SIGNING_SECRET" help:"Signs MCP receipts: at least 32 random characters."`
 }
 
 // Config returns the part of the configuration that settings decide, or a setting.Error if they are unsafe.
@@ -43,10 +45,16 @@ func (s Settings) Config(networks []facilitator.NetworkConfig, host string, port
 	if cfg.Asset, err = s.asset(networks[i].Assets); err != nil {
 		return cfg, err
 	}
-	if cfg.Treasury, err = keypair.ParseFull(string(s.PrepaidTreasurySecret)); err != nil {
-		return cfg, setting.Errorf("PREPAID_TREASURY_SECRET", "set it to the treasury's secret key: 56 characters that start with S")
+	if cfg.Treasury, err = s.PrepaidTreasurySecret.Keypair("PREPAID_TREASURY_SECRET"); err != nil {
+		return cfg, err
 	}
-	if slices.ContainsFunc(networks, func(n facilitator.NetworkConfig) bool { return n.Sponsor.Key.Equal(cfg.Treasury) }) {
+	cfg.TreasuryAddress = cmp.Or(s.PrepaidTreasuryAddress, cfg.Treasury.Address())
+	if !strkey.IsValidEd25519PublicKey(cfg.TreasuryAddress) {
+		return cfg, setting.Errorf("PREPAID_TREASURY_ADDRESS", "it is not an account's address, which is 56 characters that start with G")
+	}
+	if slices.ContainsFunc(networks, func(n facilitator.NetworkConfig) bool {
+		return n.Sponsor.Key.Equal(cfg.Treasury) || n.Sponsor.Key.Address() == cfg.TreasuryAddress
+	}) {
 		return cfg, setting.Errorf("PREPAID_TREASURY_SECRET", "the treasury must not be a sponsor")
 	}
 	if s.PrepaidBudgetPercent < 1 || s.PrepaidBudgetPercent > 50 {

@@ -109,6 +109,7 @@ func TestUnsafeSettingsAreRefused(t *testing.T) {
 	for want, change := range map[string]harness.Env{
 		"PREPAID_TREASURY_SECRET: set it":       {"PREPAID_TREASURY_SECRET": ""},
 		"PREPAID_TREASURY_SECRET: .* a sponsor": {"PREPAID_TREASURY_SECRET": w.service["TESTNET_SPONSOR_SECRET"]},
+		"PREPAID_TREASURY_ADDRESS: it is not":   {"PREPAID_TREASURY_ADDRESS": "G"},
 		"RECEIPT_SIGNING_SECRET: set it":        {"RECEIPT_SIGNING_SECRET": "short"},
 		"PREPAID_NETWORK: .* not one of":        {"PREPAID_NETWORK": "pubnet"},
 		"PREPAID_ASSET: it must name":           {"PREPAID_ASSET": "EURC"},

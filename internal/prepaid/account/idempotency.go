@@ -48,6 +48,9 @@ var (
 	}
 )
 
+// Replies holds the answers that are kept for idempotency keys.
+var Replies = SealedColumn{Table: "prepaid_replies", OwnerColumn: "key", Column: "reply"}
+
 // A Claim is the right to carry out one request.
 type Claim struct {
 	accounts *Accounts

@@ -1,10 +1,15 @@
 package account
 
 import (
+	"context"
 	"crypto/aes"
 	"crypto/cipher"
 	"crypto/hmac"
 	"crypto/sha256"
+	"fmt"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 )
 
 // A Keyring is a secret of at least 256 random bits. The service's own keys derive from it, and
@@ -34,4 +39,29 @@ func (k Keyring) sealer(owner string) cipher.AEAD {
 	block, _ := aes.NewCipher(key[:]) // Neither call fails on a 32-byte key.
 	sealer, _ := cipher.NewGCMWithRandomNonce(block)
 	return sealer
+}
+
+// A SealedColumn holds values from Seal. OwnerColumn is the table's primary key, and each value's owner.
+type SealedColumn struct {
+	Table, OwnerColumn, Column string
+}
+
+// Reseal encrypts under one keyring the values that are encrypted under another.
+// It counts them, and those that neither keyring opens. It uses two connections.
+func (c SealedColumn) Reseal(ctx context.Context, pool *pgxpool.Pool, from, to Keyring) (resealed, unreadable int, err error) {
+	update := fmt.Sprintf(`UPDATE %s SET %s = $3 WHERE %s = $1 AND %[2]s = $2`, c.Table, c.Column, c.OwnerColumn)
+	rows, _ := pool.Query(ctx, fmt.Sprintf(`SELECT %s, %s FROM %s WHERE %[2]s IS NOT NULL`, c.OwnerColumn, c.Column, c.Table))
+	var owner, sealed []byte
+	_, err = pgx.ForEachRow(rows, []any{&owner, &sealed}, func() error {
+		if data, err := from.Open(string(owner), sealed); err == nil {
+			resealed++
+			_, err = pool.Exec(ctx, update, owner, sealed, to.Seal(string(owner), data))
+			return err
+		}
+		if _, err := to.Open(string(owner), sealed); err != nil {
+			unreadable++
+		}
+		return nil
+	})
+	return resealed, unreadable, err
 }

@@ -32,6 +32,9 @@ var (
 	upstreamToken = regexp.MustCompile(`^[!-~]*$`)
 )
 
+// UpstreamTokens holds each Provider's Token.
+var UpstreamTokens = account.SealedColumn{Table: "prepaid_providers", OwnerColumn: "account", Column: "sealed_token"}
+
 // A Provider is an account's server.
 type Provider struct {
 	Name     string `json:"name"`

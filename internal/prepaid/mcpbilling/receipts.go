@@ -78,8 +78,9 @@ func rowToStored(row pgx.CollectableRow) (s stored, err error) {
 const secretParam = "secret"
 
 // linkSecret opens one receipt to anyone. It is not the signature, which is shown to whoever checks a receipt.
+// It derives from the receipts' secret, so that links outlive a rotation of the treasury's key.
 func (b *Billing) linkSecret(id string) string {
-	key := b.Keys.Key("receipt link " + id)
+	key := account.Keyring(b.signer).Key("receipt link " + id)
 	return base64.RawURLEncoding.EncodeToString(key[:])
 }
 

@@ -13,6 +13,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 
@@ -185,16 +186,16 @@ func (w *Wallet) Withdraw(ctx context.Context, amount string) (withdrawal prepai
 	return withdrawal, nil
 }
 
-// poll asks, ever less often, until the answer is yes or an error.
+var errNotYet = errors.New("not done yet")
+
+// poll calls done, with a growing wait in between, until it returns true or an error, or ctx ends.
 func poll(ctx context.Context, done func() (bool, error)) error {
-	for pause := 10 * time.Millisecond; ; pause = min(2*pause, 500*time.Millisecond) {
+	waits := &backoff.ExponentialBackOff{InitialInterval: 10 * time.Millisecond, Multiplier: 2, MaxInterval: 500 * time.Millisecond}
+	_, err := backoff.Retry(ctx, func() (any, error) {
 		if ok, err := done(); ok || err != nil {
-			return err
+			return nil, backoff.Permanent(err)
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
-		}
-	}
+		return nil, errNotYet
+	}, backoff.WithBackOff(waits), backoff.WithMaxElapsedTime(0))
+	return err
 }

@@ -120,6 +120,15 @@ func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64)
 	if owner == t.Book.Treasury.String() {
 		return account.Forbidden("The treasury cannot pay itself.")
 	}
+	if err := t.auditor.CheckSigner(ctx, t.config.Key); errors.Is(err, ErrNotSigner) {
+		jobs.Failed(ctx, "prepaid_withdrawal", err)
+		return &httpapi.Error{
+			Status: http.StatusServiceUnavailable, Code: httpapi.CodeUnavailable, Retryable: true,
+			Reason: "The treasury's key is being replaced. Nothing was changed; try again later.",
+		}
+	} else if err != nil {
+		return account.ChainUnavailable(ctx, err)
+	}
 	return t.checkTransfer(ctx, stellar.Transfer{
 		Asset: stellar.MustAddress(t.Book.Asset.Contract), From: t.Book.Treasury, To: stellar.MustAddress(owner), Amount: big.NewInt(amount),
 	})
@@ -155,7 +164,7 @@ func (t *Treasury) checkTransfer(ctx context.Context, transfer stellar.Transfer)
 // sign returns the withdrawal's authorization, as it is stored.
 func (t *Treasury) sign(ctx context.Context, owner string, amount int64) ([]byte, error) {
 	payer := buyer.Buyer{
-		Signer: buyer.KeySigner{Key: t.config.Key}, Max: t.Book.Decimal(amount),
+		Signer: buyer.KeySigner{Key: t.config.Key, Account: t.Book.Treasury.String()}, Max: t.Book.Decimal(amount),
 		Chains: []buyer.Chain{{Network: t.Book.Network, RPC: t.RPC, Assets: []stellar.Asset{t.Book.Asset}}},
 	}
 	offer, err := payer.Choose([]x402.Requirements{t.requirements(owner, amount)})
