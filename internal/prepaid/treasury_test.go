@@ -344,7 +344,7 @@ func TestWithdrawalsThatFailOnChainDoNotStopOthers(t *testing.T) {
 			return sandbox.NoFault
 		})
 		w.post(withdrawalsPath, saboteur.Bearer, object{"amount": "1"}).want(202)
-		waitfor.True(t, "a failure on chain", func() bool { return w.count(`SELECT count(failure_code) FROM settlements`) == failures })
+		waitfor.True(t, "a failure on chain", func() bool { return w.count(`SELECT count(failure_code) FROM payments`) == failures })
 	}
 	must(w.newUser(dollar).Withdraw(t.Context(), "1"))
 }

@@ -110,7 +110,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 	w.auditor = treasury.Auditor{Pool: w.db, RPC: w.config.RPC, Book: w.accounts.Book}
 
 	router := httpapi.NewRouter()
-	w.config.Facilitator.Routes(router)
+	w.config.Facilitator.Routes(router.Group("", facilitator.ProtocolErrors))
 	w.Routes(router)
 	if server.Config.Handler = router; w.wrap != nil {
 		server.Config.Handler = w.wrap(router)

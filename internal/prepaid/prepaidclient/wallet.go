@@ -73,7 +73,7 @@ func SignIn(ctx context.Context, serviceURL string, b *buyer.Buyer) (*Wallet, er
 	}
 
 	var challenge prepaidapi.Challenge
-	if err := w.Do(ctx, http.MethodGet, prepaidapi.Path+"/auth?account="+w.key.Address(), nil, &challenge); err != nil {
+	if err := w.Do(ctx, http.MethodGet, prepaidapi.Path+"/auth?account="+signer.Address(), nil, &challenge); err != nil {
 		return nil, err
 	}
 	if challenge.Transaction, err = w.answer(challenge.Transaction, terms.SigningKey); err != nil {
