@@ -10,6 +10,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/platform/setting"
+	bazaarsdk "github.com/souk402/souk/sdk/bazaar"
 )
 
 // ownerFlags are shared by the commands that an owner signs for an MCP tool.
@@ -58,15 +59,9 @@ func (f ownerFlags) sign(ctx context.Context, digest func(id uuid.UUID, version 
 	if err != nil {
 		return nil, setting.Errorf("SOUK_OWNER_SECRET", "set it to the owner's secret key, which starts with S")
 	}
-	var item struct {
-		Souk struct {
-			Listings []struct {
-				Version int `json:"version"`
-			} `json:"listings"`
-		} `json:"souk"`
-	}
-	if err := f.service().Get(ctx, f.path(), &item); err != nil {
-		return nil, err
+	item, err := bazaarsdk.Client{URL: f.URL}.Get(ctx, f.ID.id.String())
+	if err != nil {
+		return nil, f.service().Explain(err)
 	}
 	if len(item.Souk.Listings) != 1 {
 		return nil, f.service().Stranger()

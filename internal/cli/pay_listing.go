@@ -14,10 +14,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 
-	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/rules"
-	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/platform/setting"
+	bazaarsdk "github.com/souk402/souk/sdk/bazaar"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/x402"
@@ -25,7 +24,7 @@ import (
 
 // A listedResource is one that the Bazaar shows for sale.
 type listedResource struct {
-	discovery.Item
+	bazaarsdk.Listing
 	// template is set if the resource's path has parameters.
 	template bool
 	declared declaredInput
@@ -48,22 +47,17 @@ func (c *Pay) readListing(ctx context.Context, id uuid.UUID) (listing listedReso
 	if u, _ := url.Parse(c.URL); c.Pubnet && !httpclient.IsSecure(u) {
 		return listing, setting.Errorf("--url", "with --pubnet it must be https, since anyone on the way could change the listing's payee")
 	}
-	if err := c.service().Get(ctx, "/discovery/resources/"+id.String(), &listing.Item); err != nil {
-		return listing, err
+	if listing.Listing, err = (bazaarsdk.Client{URL: c.URL}).Get(ctx, id.String()); err != nil {
+		return listing, c.service().Explain(err)
 	}
-	switch {
-	case listing.State == "":
-		return listing, c.service().Stranger()
-	case listing.State != bazaar.Published || len(listing.Accepts) == 0:
-		return listing, fmt.Errorf("the listing is withdrawn or not yet published, so nothing was paid; `souk history %s` shows its changes", id)
+	if !listing.IsForSale() {
+		return listing, fmt.Errorf("the listing is withdrawn or not yet published, so nothing was paid; `souk audit %s` shows its changes", id)
 	}
-	if extension := listing.Extensions["bazaar"].Extension; extension != nil {
-		var info struct {
-			Input declaredInput `json:"input"`
-		}
-		_ = json.Unmarshal(extension.Info, &info) // then it has no example
-		listing.declared, listing.template = info.Input, extension.RouteTemplate != ""
+	var info struct {
+		Input declaredInput `json:"input"`
 	}
+	_ = json.Unmarshal(listing.Extensions.Bazaar.Info, &info) // then it has no example
+	listing.declared, listing.template = info.Input, listing.Extensions.Bazaar.RouteTemplate != ""
 	return listing, nil
 }
 
@@ -88,7 +82,7 @@ func (c *Pay) requestToListing(listing listedResource, in input) (none buyer.Req
 	} else if target, err = fillPath(target, listing.template, in.params); err != nil {
 		return none, err
 	}
-	if listing.Type == bazaar.MCP {
+	if listing.Type == bazaarsdk.TypeMCP {
 		return in.toolRequest(target, buyer.Tool{Name: listing.Souk.ToolName, Transport: x402.PlainText(listing.declared.Transport)})
 	}
 	if in, err = listing.fitBody(in); err != nil {
@@ -115,7 +109,7 @@ func (l listedResource) example(header http.Header) input {
 	maps.Copy(in.header, header)
 
 	switch body, bodyType := l.declared.Body, l.bodyType(); {
-	case l.Type == bazaar.MCP && l.declared.Example.Kind() == '{':
+	case l.Type == bazaarsdk.TypeMCP && l.declared.Example.Kind() == '{':
 		in.bodyType, in.body = bodyJSON, l.declared.Example
 	case len(body) == 0:
 	case bodyType == bodyJSON:

@@ -5,16 +5,13 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"net/url"
+	"math"
 	"os"
-	"strconv"
 	"strings"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/bazaar"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -33,41 +30,30 @@ type Search struct {
 }
 
 func (c *Search) Run(ctx context.Context) error {
-	parameters := url.Values{"query": {strings.Join(c.Text, " ")}, "limit": {strconv.FormatUint(uint64(c.Limit), 10)}}
-	for name, value := range map[string]string{
-		"network": c.Network.ID, "asset": c.Asset, "maxPrice": c.MaxPrice, "payTo": c.PayTo, "cursor": c.Cursor,
-	} {
-		if value != "" {
-			parameters.Set(name, value)
-		}
-	}
+	query := bazaar.Query{Network: c.Network.ID, Asset: c.Asset, MaxPrice: c.MaxPrice, PayTo: c.PayTo, Limit: int(min(c.Limit, math.MaxInt32)), Cursor: c.Cursor}
 	if c.Type != nil {
-		parameters.Set("type", *c.Type)
+		query.Type = *c.Type
 	}
-	var body jsontext.Value
-	if err := c.service().Get(ctx, "/discovery/search?"+parameters.Encode(), &body); err != nil {
-		return err
-	}
-	var found discovery.Found
-	if err := json.Unmarshal(body, &found); err != nil || found.Resources == nil {
-		return c.service().Stranger()
+	found, err := bazaar.Client{URL: c.URL}.Search(ctx, strings.Join(c.Text, " "), query)
+	if err != nil {
+		return c.service().Explain(err)
 	}
 	if c.JSON {
-		return printJSON(body)
+		return printJSON(found.JSON)
 	}
-	_, err := io.WriteString(os.Stdout, describeFound(found))
+	_, err = io.WriteString(os.Stdout, describeFound(found))
 	return err
 }
 
 // describeFound copes with another Bazaar's answer, which has none of our facts.
-func describeFound(found discovery.Found) string {
+func describeFound(found bazaar.SearchPage) string {
 	var out strings.Builder
 	line := func(indent, format string, args ...any) {
 		out.WriteString(indent + terminal.Text(fmt.Sprintf(format, args...)) + "\n")
 	}
 	for _, item := range found.Resources {
 		facts := item.Souk
-		line("", "%s %s", cmp.Or(facts.Method, strings.TrimSpace(string(item.Type)+" "+facts.ToolName)), item.Resource)
+		line("", "%s %s", cmp.Or(facts.Method, strings.TrimSpace(item.Type+" "+facts.ToolName)), item.Resource)
 		if about := strings.Trim(item.ServiceName+": "+item.Description, ": "); about != "" {
 			line("  ", "> %s", about)
 		}
@@ -75,7 +61,7 @@ func describeFound(found discovery.Found) string {
 			line("  ", "for example %s", facts.ExampleURL)
 		}
 		for i, accept := range item.Accepts {
-			var known discovery.Option
+			var known bazaar.OptionFacts
 			if i < len(facts.Options) {
 				known = facts.Options[i]
 			}
@@ -100,17 +86,17 @@ func describeFound(found discovery.Found) string {
 		line("", "Read as filters: %s", strings.Join(found.Souk.Recognised, ", "))
 	}
 	for _, ignored := range found.Souk.Ignored {
-		if ignored.Reason == discovery.NoCurrency {
+		if ignored.Reason == string(discovery.NoCurrency) {
 			line("", "No price limit was set by %q, which names no known currency.", ignored.Value)
 		} else {
 			line("", "Not applied, because a flag sets that filter: %s=%s", ignored.Filter, ignored.Value)
 		}
 	}
 	if found.PartialResults {
-		line("", "Results may be missing: %s.", cmp.Or(found.Souk.Degraded.Explain(), "the ranking was cut"))
+		line("", "Results may be missing: %s.", cmp.Or(discovery.Degradation(found.Souk.Degraded).Explain(), "the ranking was cut"))
 	}
-	if cursor := found.Pagination.Cursor; cursor != nil {
-		line("", "For more, add --cursor=%s", terminal.Quote(*cursor))
+	if cursor := found.Pagination.Cursor; cursor != "" {
+		line("", "For more, add --cursor=%s", terminal.Quote(cursor))
 	}
 	return strings.TrimRight(out.String(), "\n") + "\n"
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/sdk/bazaar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -42,17 +43,7 @@ func (m *Market) AwaitReady(ctx context.Context) error {
 func (m *Market) AwaitListing(ctx context.Context, resource string) (*Listing, error) {
 	listing := &Listing{Resource: resource}
 	err := poll(ctx, resource+" to be listed", func() (bool, error) {
-		var page struct {
-			Items []struct {
-				Resource string `json:"resource"`
-				Souk     struct {
-					Listings []struct {
-						ID string `json:"id"`
-					} `json:"listings"`
-				} `json:"souk"`
-			} `json:"items"`
-		}
-		err := apiclient.Service(m.URL).Get(ctx, "/discovery/resources?limit=100", &page)
+		page, err := bazaar.Client{URL: m.URL}.List(ctx, bazaar.Query{Limit: 100})
 		for _, item := range page.Items {
 			if item.Resource == resource {
 				listing.ID = item.Souk.Listings[0].ID

@@ -21,10 +21,10 @@ const defaultMaxMiB = 256
 // defaultClient waits as long as stock sellers may take.
 var defaultClient = httpclient.New(httpclient.Options{Timeout: 3 * time.Minute})
 
-// Client returns what reaches sellers.
+// Client returns the HTTP client that the buyer uses.
 func (b *Buyer) Client() *http.Client { return cmp.Or(b.HTTP, defaultClient) }
 
-// A Request can be sent more than once.
+// A Request is a call to a seller. It holds its body in memory, so that it can be sent more than once.
 type Request struct {
 	Method, URL string
 	Header      http.Header
@@ -39,26 +39,27 @@ type Request struct {
 
 func (r Request) maxMiB() int64 { return cmp.Or(r.MaxMiB, defaultMaxMiB) }
 
-// Send makes a request, with a payment unless that is nil. It returns both a
-// response and an error only if the body broke off after some went to Output.
+// Send makes a request once, with a payment unless that is nil. The HTTP client's timeout bounds
+// the whole of an unpaid request, but only each silence in a paid one. Send returns both
+// a response and an error only if the body broke off after part of it went to Output.
 func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*Response, error) {
-	if request.Tool != nil {
-		return b.callTool(ctx, request, payment)
-	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	client := *b.Client()
-	var idle *time.Timer
-	timeout := client.Timeout
-	if payment != nil && timeout > 0 {
-		// What was paid for cannot be asked for again, so it may take as long as it keeps coming.
-		idle = time.AfterFunc(timeout, func() { cancel(fmt.Errorf("nothing came for %v", timeout)) })
-		defer idle.Stop()
-		client.Timeout = 0
+	var idle *watchdog
+	if payment != nil && client.Timeout > 0 {
+		idle, client.Timeout = newWatchdog(client.Timeout, cancel), 0
+		defer idle.timer.Stop()
+	}
+	if request.Tool != nil {
+		return callTool(ctx, client, idle, request, payment)
 	}
 	req, err := http.NewRequestWithContext(ctx, request.Method, request.URL, bytes.NewReader(request.Body))
 	if err != nil {
 		return nil, err
+	}
+	if len(request.Body) > 0 {
+		req.Body = idle.watch(req.Body)
 	}
 	maps.Copy(req.Header, request.Header)
 	if payment != nil {
@@ -73,9 +74,7 @@ func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*R
 		return nil, errors.Unwrap(err) // without the URL, whose query may hold a key
 	}
 	defer resp.Body.Close()
-	if idle != nil {
-		resp.Body = idleReader{resp.Body, idle, timeout}
-	}
+	resp.Body, request.Output = idle.watch(resp.Body), idle.pauseDuring(request.Output)
 	return readResponse(resp, request)
 }
 
@@ -96,17 +95,4 @@ func readResponse(resp *http.Response, request Request) (response *Response, err
 		return response, fmt.Errorf("the response broke off after %d bytes (%w)", n, err)
 	}
 	return response, nil
-}
-
-// An idleReader runs a timer only while it waits for the seller, so a slow consumer does not trip it.
-type idleReader struct {
-	io.ReadCloser
-	timer   *time.Timer
-	timeout time.Duration
-}
-
-func (r idleReader) Read(p []byte) (int, error) {
-	r.timer.Reset(r.timeout)
-	defer r.timer.Stop()
-	return r.ReadCloser.Read(p)
 }

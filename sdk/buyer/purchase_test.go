@@ -2,6 +2,7 @@ package buyer
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -11,6 +12,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -178,4 +181,79 @@ func TestASlowSettlementLeavesTimeToAskAgain(t *testing.T) {
 			t.Errorf("sent %d times, want 2", seller.calls)
 		}
 	})
+}
+
+// A slowUpload is a seller who reads the request's body a byte at a time, with a pause before each.
+type slowUpload time.Duration
+
+func (pause slowUpload) RoundTrip(r *http.Request) (*http.Response, error) {
+	for err := error(nil); err == nil; _, err = r.Body.Read(make([]byte, 1)) {
+		if time.Sleep(time.Duration(pause)); r.Context().Err() != nil {
+			return nil, context.Cause(r.Context())
+		}
+	}
+	return httptest.NewRecorder().Result(), nil
+}
+
+func TestOnlySilenceCutsAPaidUploadShort(t *testing.T) {
+	for pause, arrives := range map[time.Duration]bool{2 * time.Minute: true, 4 * time.Minute: false} {
+		synctest.Test(t, func(t *testing.T) {
+			b := &Buyer{HTTP: &http.Client{Timeout: defaultClient.Timeout, Transport: slowUpload(pause)}}
+			if _, err := b.Send(t.Context(), Request{Method: http.MethodPost, URL: "http://127.0.0.1", Body: []byte("abc")}, new(Payment)); (err == nil) != arrives {
+				t.Errorf("with pauses of %v: got %v", pause, err)
+			}
+		})
+	}
+}
+
+// A slowTool is an MCP server that answers a call after keep-alive comments, sent with these pauses.
+type slowTool []time.Duration
+
+func (pauses slowTool) RoundTrip(r *http.Request) (*http.Response, error) {
+	var call struct {
+		ID     int    `json:"id"`
+		Method string `json:"method"`
+	}
+	_ = json.UnmarshalRead(r.Body, &call)
+	w := httptest.NewRecorder()
+	w.Header().Set("Content-Type", "text/event-stream")
+	answer := func(member string) string {
+		return fmt.Sprintf("data: {\"jsonrpc\":\"2.0\",\"id\":%d,%s}\n\n", call.ID, member)
+	}
+	switch call.Method {
+	case "initialize":
+		_, _ = w.WriteString(answer(`"result":{"protocolVersion":"2025-06-18","capabilities":{},"serverInfo":{"name":"slow"}}`))
+	case "notifications/initialized", "notifications/cancelled":
+		w.WriteHeader(http.StatusAccepted)
+	case "tools/call":
+		response, _ := trickle(pauses).RoundTrip(r) // Its bytes extend the comment that starts with the colon.
+		response.Header = w.Header()
+		response.Body = io.NopCloser(io.MultiReader(strings.NewReader(":"), response.Body, strings.NewReader("\n\n"+answer(`"result":{"content":[]}`))))
+		return response, nil
+	default:
+		_, _ = w.WriteString(answer(`"error":{"code":-32601,"message":"no such method"}`))
+	}
+	return w.Result(), nil
+}
+
+func TestOnlySilenceCutsAPaidToolCallShort(t *testing.T) {
+	slow := slowTool{2 * time.Minute, 2 * time.Minute, 2 * time.Minute}
+	for name, tt := range map[string]struct {
+		seller  slowTool
+		payment *Payment
+		arrives bool
+	}{
+		"paid and slow":    {slow, new(Payment), true},
+		"paid and stalled": {slowTool{time.Second, time.Hour}, new(Payment), false},
+		"unpaid and quick": {slowTool{time.Second}, nil, true},
+		"unpaid and slow":  {slow, nil, false},
+	} {
+		synctest.Test(t, func(t *testing.T) {
+			b := &Buyer{HTTP: &http.Client{Timeout: defaultClient.Timeout, Transport: tt.seller}}
+			response, err := b.Send(t.Context(), Request{URL: "http://127.0.0.1", Tool: &Tool{Name: "t"}, Body: []byte("{}")}, tt.payment)
+			if (err == nil && response.OK()) != tt.arrives {
+				t.Errorf("%s: got %+v, %v", name, response, err)
+			}
+		})
+	}
 }

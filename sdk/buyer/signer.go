@@ -24,7 +24,7 @@ type Signer interface {
 // A KeySigner pays with a secret key that is in memory.
 type KeySigner struct {
 	Key *keypair.Full
-	// Account is the G account that pays, if the key is one of its signers. It defaults to the key's own.
+	// Account is the address that pays, if the key signs for another than its own.
 	Account string
 }
 

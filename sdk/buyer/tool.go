@@ -27,20 +27,22 @@ type Tool struct {
 	// Transport is "streamable-http" or "sse". Without one, both are tried, as MCP clients do.
 	Transport string
 
-	// payInHeader is set for a server that demands payment as an HTTP route does.
+	// payInHeader is set for a server that asked for payment with an HTTP 402, and not in an MCP message.
 	payInHeader bool
 }
 
 // callTool makes one call in a session of its own, so that a payment can be sent again after any failure.
-func (b *Buyer) callTool(ctx context.Context, request Request, payment *Payment) (*Response, error) {
-	client := *b.Client()
-	ctx, cancel := context.WithTimeout(ctx, cmp.Or(client.Timeout, defaultClient.Timeout))
-	defer cancel()
+func callTool(ctx context.Context, client http.Client, idle *watchdog, request Request, payment *Payment) (*Response, error) {
+	if client.Timeout > 0 { // It must bound the whole session, and not each of its HTTP requests.
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, client.Timeout)
+		defer cancel()
+	}
 	endpoint, err := url.Parse(request.URL)
 	if err != nil {
 		return nil, err
 	}
-	transport := &toolTransport{next: cmp.Or(client.Transport, http.DefaultTransport), endpoint: endpoint, request: request}
+	transport := &toolTransport{next: cmp.Or(client.Transport, http.DefaultTransport), endpoint: endpoint, request: request, idle: idle}
 	client.Transport = transport
 
 	params, callCtx := &mcp.CallToolParams{Name: request.Tool.Name, Arguments: jsontext.Value(request.Body)}, ctx
@@ -63,7 +65,7 @@ func (b *Buyer) callTool(ctx context.Context, request Request, payment *Payment)
 		return transport.explain(err)
 	}
 	defer session.Close()
-	// A server may want arguments repeated in headers, and the SDK knows which only once it has listed the tool.
+	// A server may want arguments repeated in headers, and the MCP library knows which only after it has listed the tool.
 	for tool, err := range session.Tools(ctx, nil) {
 		if err != nil || tool.Name == params.Name {
 			break
@@ -102,12 +104,13 @@ func toolResult(result *mcp.CallToolResult) (*Response, error) {
 
 type paymentHeaderKey struct{}
 
-// A toolTransport adds the request's headers to the SDK's exchanges, keeps them to
-// the one server, and remembers the last, which the SDK reports only as text.
+// A toolTransport carries the MCP library's HTTP requests. It adds the caller's headers, refuses
+// any other host, and remembers how the last request failed, which the library reports only as text.
 type toolTransport struct {
 	next     http.RoundTripper
 	endpoint *url.URL
 	request  Request
+	idle     *watchdog
 
 	mu      sync.Mutex
 	refusal *Response // nil after a 2xx
@@ -128,13 +131,13 @@ func (t *toolTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 		req.Header.Set(x402.HeaderPaymentSignature, payment)
 	}
 	resp, err := t.next.RoundTrip(req)
-	if req.Method == http.MethodDelete { // it ends the session, whatever became of the call
+	if req.Method == http.MethodDelete { // This only ends the session, and says nothing about the call.
 		return resp, err
 	}
 
 	var refusal *Response
 	if err == nil && resp.StatusCode/100 == 2 {
-		resp.Body = http.MaxBytesReader(nil, resp.Body, t.request.maxMiB()<<20)
+		resp.Body = http.MaxBytesReader(nil, t.idle.watch(resp.Body), t.request.maxMiB()<<20)
 	} else if err == nil {
 		refusal, err = readResponse(resp, t.request)
 		resp.Body.Close()
@@ -159,7 +162,7 @@ func (t *toolTransport) lastStatus() int {
 	return t.refusal.Status
 }
 
-// explain turns a failure of the SDK into the server's answer, if it gave one.
+// explain turns an error from the MCP library into the server's response, if there was one.
 func (t *toolTransport) explain(err error) (*Response, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()

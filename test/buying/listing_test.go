@@ -42,7 +42,7 @@ func (w *world) holdsToAListing(t *testing.T) {
 	withdrawn := harness.Must(bazaartest.SeedListings(t.Context(), w.pool, bazaartest.Listing{
 		State: bazaar.Quarantined, Content: bazaar.Content{Resource: shop + "/old", Kind: bazaar.HTTP, Method: "GET", Accepts: []x402.Requirements{listed}},
 	}))
-	w.pay(t, 1, []string{withdrawn[0].String()}, "withdrawn")
+	w.pay(t, 1, []string{withdrawn[0].String()}, "withdrawn", "`souk audit "+withdrawn[0].String())
 	if owner, other := w.Balance(w.USDC(), listed.PayTo), w.Balance(w.USDC(), stranger.PayTo); owner != 100_001 || other != 0 {
 		t.Errorf("the listed payee has %d and the other %d", owner, other)
 	}

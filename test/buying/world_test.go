@@ -56,6 +56,7 @@ func TestSoukPay(t *testing.T) {
 	t.Run("holds to a listing", w.holdsToAListing)
 	t.Run("fills in a listing", w.fillsInAListing)
 	t.Run("pays tools", w.paysTools)
+	t.Run("reads the Bazaar", w.readsTheBazaar)
 }
 
 // pay runs souk pay, checks its exit status and that it printed each text, and returns its standard output.

@@ -1,0 +1,99 @@
+// Package bazaar reads a Bazaar: the catalog of resources that x402 sellers offer.
+//
+// List and Search use the standard discovery routes. Get and Changes need a Souk.
+// All text in an item is its seller's, so treat it as untrusted data.
+package bazaar
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/sdk/httpclient"
+)
+
+// A Client calls one Bazaar, and is safe for concurrent use. A refusal is returned as an
+// [*httpclient.APIError], and an answer that is not a Bazaar's wraps [httpclient.ErrUnexpectedAnswer].
+type Client struct {
+	URL  string
+	HTTP *http.Client // the default waits a minute and follows no redirect
+}
+
+// A Query selects a page of items. Zero fields are left out.
+type Query struct {
+	Type       string // TypeHTTP or TypeMCP
+	Network    string // such as stellar:testnet
+	Scheme     string
+	PayTo      string
+	Asset      string   // a token's contract, or the symbol of an asset that the Bazaar accepts
+	MaxPrice   string   // in units of Asset if that is set, and otherwise in US dollars
+	Extensions []string // keys that an item must all declare
+
+	Limit  int
+	Cursor string // from the Pagination of the page before
+}
+
+func (q Query) values() url.Values {
+	values := url.Values{}
+	for name, value := range map[string]string{
+		"type": q.Type, "network": q.Network, "scheme": q.Scheme, "payTo": q.PayTo, "asset": q.Asset,
+		"maxPrice": q.MaxPrice, "extensions": strings.Join(q.Extensions, ","), "cursor": q.Cursor,
+	} {
+		if value != "" {
+			values.Set(name, value)
+		}
+	}
+	if q.Limit != 0 {
+		values.Set("limit", strconv.Itoa(q.Limit))
+	}
+	return values
+}
+
+// List returns a page of the published resources, oldest first.
+func (c Client) List(ctx context.Context, query Query) (page ListPage, err error) {
+	page.JSON, err = c.get(ctx, "/discovery/resources", query.values(), "items", &page)
+	return page, err
+}
+
+// Search returns a page of the resources that fit a text, best first.
+func (c Client) Search(ctx context.Context, text string, query Query) (page SearchPage, err error) {
+	values := query.values()
+	values.Set("query", text)
+	page.JSON, err = c.get(ctx, "/discovery/search", values, "resources", &page)
+	return page, err
+}
+
+// Get returns one listing in any state. Pay it only if it [Listing.IsForSale].
+func (c Client) Get(ctx context.Context, id string) (listing Listing, err error) {
+	listing.JSON, err = c.get(ctx, "/discovery/resources/"+url.PathEscape(id), nil, "state", &listing)
+	return listing, err
+}
+
+// Changes returns the catalog's changes after a cursor, oldest first. An empty cursor starts at the
+// beginning, and a zero limit takes the Bazaar's default. After an error with the code
+// [CodeCursorDiverged], discard what was read and start again.
+func (c Client) Changes(ctx context.Context, cursor string, limit int) (page ChangePage, err error) {
+	_, err = c.get(ctx, "/discovery/changes", Query{Cursor: cursor, Limit: limit}.values(), "changes", &page)
+	return page, err
+}
+
+// get decodes a route's answer into out, and also returns it whole. The answer must have
+// the required member, or any JSON object from a wrong URL would pass for an empty catalog.
+func (c Client) get(ctx context.Context, path string, query url.Values, required string, out any) (jsontext.Value, error) {
+	target := url.URL{RawQuery: query.Encode()}
+	var body jsontext.Value
+	if err := (httpclient.API{URL: c.URL, HTTP: c.HTTP}).Do(ctx, http.MethodGet, path+target.String(), nil, &body); err != nil {
+		return nil, err
+	}
+	var members map[string]jsontext.Value
+	if json.Unmarshal(body, &members) != nil || members[required] == nil || json.Unmarshal(body, out) != nil {
+		return nil, fmt.Errorf("%s %w", path, httpclient.ErrUnexpectedAnswer)
+	}
+	return body, nil
+}
