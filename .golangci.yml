@@ -24,41 +24,68 @@ linters:
     nolintlint:
       require-explanation: true
       require-specific: true
-    # A payment flows one way: facilitator, bazaar, the two checkers, discovery.
+    # Which packages may import which. Tests may import anything.
     depguard:
       rules:
+        sdk:
+          files: ["${config-path}/sdk/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/souk402/souk/sdk/]
+          deny:
+            - {pkg: github.com/souk402/souk, desc: the SDK imports nothing else of Souk's}
+            - {pkg: github.com/gin-gonic, desc: &server a program that uses the SDK must not have to compile the server's libraries}
+            - {pkg: github.com/jackc, desc: *server}
+            - {pkg: github.com/riverqueue, desc: *server}
+            - {pkg: github.com/prometheus, desc: *server}
+        engine:
+          files: ["${config-path}/facilitator/*.go", "${config-path}/facilitator/{access,scheme,sponsor,store}/**", "!$test"]
+          list-mode: lax
+          allow:
+            - github.com/souk402/souk/facilitator/access
+            - github.com/souk402/souk/facilitator/scheme
+            - github.com/souk402/souk/facilitator/sponsor
+            - github.com/souk402/souk/facilitator/store
+          deny:
+            - {pkg: github.com/souk402/souk/facilitator/, desc: the engine imports no scheme; internal/app joins them}
         facilitator:
           files: ["${config-path}/facilitator/**", "!$test"]
           deny:
-            - &bazaar {pkg: github.com/souk402/souk/bazaar, desc: against the flow of a payment}
-            - &origincheck {pkg: github.com/souk402/souk/origincheck, desc: against the flow of a payment}
-            - &stellarfacts {pkg: github.com/souk402/souk/stellarfacts, desc: against the flow of a payment}
-            - &discovery {pkg: github.com/souk402/souk/discovery, desc: against the flow of a payment}
+            - &bazaar {pkg: github.com/souk402/souk/bazaar, desc: &roles "of the five role folders, only bazaar is imported by others, and not by facilitator"}
+            - &origincheck {pkg: github.com/souk402/souk/origincheck, desc: *roles}
+            - &stellarfacts {pkg: github.com/souk402/souk/stellarfacts, desc: *roles}
+            - &discovery {pkg: github.com/souk402/souk/discovery, desc: *roles}
         bazaar:
           files: ["${config-path}/bazaar/**", "!$test"]
           deny:
-            - &facilitator {pkg: github.com/souk402/souk/facilitator, desc: cmd joins it to the rest}
+            - &facilitator {pkg: github.com/souk402/souk/facilitator, desc: *roles}
             - *origincheck
             - *stellarfacts
             - *discovery
-        checkers:
-          files: ["${config-path}/origincheck/**", "${config-path}/stellarfacts/**", "!$test"]
-          deny: [*facilitator, *discovery]
+        origincheck:
+          files: ["${config-path}/origincheck/**", "!$test"]
+          deny: [*facilitator, *stellarfacts, *discovery]
+        stellarfacts:
+          files: ["${config-path}/stellarfacts/**", "!$test"]
+          deny: [*facilitator, *origincheck, *discovery]
         discovery:
           files: ["${config-path}/discovery/**", "!$test"]
           deny: [*facilitator, *origincheck, *stellarfacts]
+        roles:
+          files: ["${config-path}/{facilitator,bazaar,origincheck,stellarfacts,discovery}/**", "!$test"]
+          list-mode: lax
+          allow: [github.com/souk402/souk/internal/platform/]
+          deny:
+            - {pkg: github.com/souk402/souk/internal, desc: a role folder uses nothing under internal but platform}
         platform:
           files: ["${config-path}/internal/platform/**", "!$test"]
           list-mode: lax
-          allow: [github.com/souk402/souk/internal/platform, github.com/souk402/souk/sdk/httpclient, github.com/souk402/souk/migrations]
+          allow:
+            - github.com/souk402/souk/internal/platform/
+            - github.com/souk402/souk/migrations
+            - github.com/souk402/souk/sdk/httpclient
+            - github.com/souk402/souk/sdk/stellarrpc
           deny:
-            - {pkg: github.com/souk402/souk, desc: plumbing knows nothing of payments or listings}
-        products:
-          files: ["${config-path}/{facilitator,bazaar,origincheck,stellarfacts,discovery}/**", "!$test"]
-          list-mode: lax
-          allow: [github.com/souk402/souk/internal/platform]
-          deny:
-            - {pkg: github.com/souk402/souk/internal, desc: "of internal, the core uses only plumbing"}
+            - {pkg: github.com/souk402/souk, desc: platform knows nothing of payments or listings}
   exclusions:
     presets: [std-error-handling]
 

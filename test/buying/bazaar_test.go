@@ -11,6 +11,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery"
+	"github.com/souk402/souk/discovery/historyapi/historytest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	bazaarsdk "github.com/souk402/souk/sdk/bazaar"
 	"github.com/souk402/souk/sdk/httpclient"
@@ -44,6 +45,34 @@ func (w *world) readsTheBazaar(t *testing.T) {
 	_, err := client.Get(ctx, uuid.NewString())
 	if refusal, ok := errors.AsType[*httpclient.APIError](err); !ok || refusal.Status != http.StatusNotFound {
 		t.Errorf("an unknown id: got %v", err)
+	}
+}
+
+func TestTheSDKFollowsChanges(t *testing.T) {
+	site, content := historytest.Start(t), historytest.Content("tides", "100000", 1)
+	id := site.List(content)
+	site.Block(id)
+	client := bazaarsdk.Client{URL: site.URL}
+	var changes []bazaarsdk.Change
+	for page := (bazaarsdk.ChangePage{More: true}); page.More; changes = append(changes, page.Changes...) {
+		page = harness.Must(client.Changes(t.Context(), page.Cursor, 1))
+	}
+	if len(changes) != 3 {
+		t.Fatalf("got %+v", changes)
+	}
+	if last := changes[2]; last.Action != "remove" || last.ID != id.String() || last.Version != 3 ||
+		last.Network != content.Accepts[0].Network || last.Owner != historytest.Account(1) || last.Cause == "" || last.CreatedAt.IsZero() {
+		t.Errorf("the block reads as %+v", last)
+	}
+
+	site.List(historytest.Content("winds", "100000", 2))
+	all := harness.Must(client.Changes(t.Context(), "", 0)).Changes
+	if last := all[len(all)-1]; last.Action != "put" || !strings.Contains(string(last.Content), "winds") {
+		t.Errorf("a new listing reads as %+v", last)
+	}
+	_, err := client.Changes(t.Context(), "1-"+strings.Repeat("0", 32), 0)
+	if refusal, ok := errors.AsType[*httpclient.APIError](err); !ok || refusal.Code != bazaarsdk.CodeCursorDiverged {
+		t.Errorf("another log's cursor: got %v", err)
 	}
 }
 
