@@ -72,10 +72,21 @@ func (s *Sequencer) announce(ctx context.Context) error {
 	return err
 }
 
+const noSignerDetail = "no replica can sign the history log; run `souk doctor`"
+
+// Ready is the check of a replica that is not a worker. It says when no replica can sign the
+// log, but still passes, because taking this replica out of service would mend nothing.
+func (r *Reader) Ready(ctx context.Context) httpapi.Status {
+	if signing, err := hasSigner(ctx, r.pool); err == nil && !signing {
+		return httpapi.Status{OK: true, Detail: noSignerDetail}
+	}
+	return httpapi.Status{OK: true}
+}
+
 // Ready fails while no replica can sign the log.
 func (s *Sequencer) Ready(context.Context) httpapi.Status {
 	if s.stalled.Load() {
-		return httpapi.Status{Detail: "no replica can sign the history log; run `souk doctor`"}
+		return httpapi.Status{Detail: noSignerDetail}
 	}
 	return httpapi.Status{OK: true}
 }

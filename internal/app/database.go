@@ -87,7 +87,7 @@ func (s Storage) EnsureDatabaseWith(ctx context.Context, connections int32, migr
 		attempts := slices.Compact(strings.Split(err.Error(), "\n\t"))
 		err = fmt.Errorf("cannot use the database at DATABASE_URL: %s", strings.Join(attempts, " "))
 	default:
-		if err = migrate(ctx, db.Pool); errors.Is(err, postgres.ErrTransactionMode) {
+		if err = migrate(ctx, db.Pool); errors.Is(err, postgres.ErrTransactionMode) || errors.Is(err, postgres.ErrNewerSchema) {
 			err = setting.Errorf("DATABASE_URL", "%w", err)
 		}
 	}

@@ -60,6 +60,8 @@ func (s *Service) addHistory(ctx context.Context) error {
 		}
 		s.ready.Add("log", sequencer.Ready)
 		s.background(sequencer.Run)
+	} else {
+		s.ready.Add("log", history.NewReader(s.accessPool).Ready)
 	}
 	if !s.has(RoleDiscovery) {
 		return nil

@@ -28,16 +28,17 @@ import (
 
 // A Service is one replica: what its parts share, and the parts themselves.
 type Service struct {
-	settings  *Settings
-	chains    []Chain
-	db        *Database
-	poolSizes map[string]int32
-	jobs      *jobs.Client
-	plan      *jobs.Plan
-	gate      *access.Gate
-	meter     *access.Meter
-	ready     httpapi.Readiness
-	router    *gin.Engine
+	settings   *Settings
+	chains     []Chain
+	db         *Database
+	accessPool *pgxpool.Pool // for API keys and readiness checks
+	poolSizes  map[string]int32
+	jobs       *jobs.Client
+	plan       *jobs.Plan
+	gate       *access.Gate
+	meter      *access.Meter
+	ready      httpapi.Readiness
+	router     *gin.Engine
 	// routes identifies and rate-limits callers.
 	routes *gin.RouterGroup
 
@@ -105,6 +106,7 @@ func (s *Service) addAccess(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	s.accessPool = pool
 	s.ready.Add("database", func(ctx context.Context) httpapi.Status { return s.databaseReady(ctx, pool) })
 	s.gate, err = access.NewGate(ctx, pool, access.GateConfig{
 		RatePerMinute:    int(s.settings.RateLimitPerMinute),

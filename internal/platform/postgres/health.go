@@ -14,6 +14,7 @@ import (
 var (
 	ErrDiskFull        = errors.New("its disk is full")
 	ErrReadOnly        = errors.New("it refuses writes")
+	ErrNewerSchema     = errors.New("a later version of Souk has migrated this database, so run that version or restore a backup from before the upgrade")
 	ErrTransactionMode = errors.New("it leads to a pooler in transaction mode, and Souk needs session mode or the server's own address")
 )
 
@@ -21,8 +22,8 @@ const diskFull = "53100"
 
 // CheckWritable returns ErrDiskFull or ErrReadOnly if the database could not store a payment.
 //
-// A small update fits in a page that a full disk already holds. So this has the server spill
-// about 250 KB to a temporary file beside the tables, which takes no lock and leaves nothing behind.
+// A small write proves nothing, because it can fit in a page that the full disk already holds. So this makes
+// the server write about 250 KB to a temporary file beside the tables, which takes no lock and leaves nothing behind.
 func CheckWritable(ctx context.Context, pool *pgxpool.Pool) error {
 	var readOnly bool
 	var batch pgx.Batch
@@ -40,7 +41,7 @@ func CheckWritable(ctx context.Context, pool *pgxpool.Pool) error {
 }
 
 // checkSessions returns ErrTransactionMode unless each of two connections keeps a server process to itself.
-// A pooler that reuses the last idle process shows one to both, and one that rotates them shows two to one.
+// A pooler in transaction mode either gives both connections the same process, or rotates one connection through several.
 func checkSessions(ctx context.Context, first, second *pgx.Conn) error {
 	owners := map[uint32]*pgx.Conn{}
 	for _, conn := range []*pgx.Conn{first, first, second, second, first, second} {

@@ -20,16 +20,16 @@ const lockMigrations = `
 	SET LOCAL idle_in_transaction_session_timeout = 0;
 	SELECT pg_advisory_xact_lock(hashtext('souk migrations'))`
 
-// Migrate applies River's migrations and then Souk's. Replicas that start
-// together take turns. Being the first use of a database, it also refuses a pooler in transaction mode.
+// Migrate applies River's migrations and then Souk's. Replicas that start together take turns.
+// It is every command's first use of a database, so it also returns ErrTransactionMode and ErrNewerSchema.
 func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	return MigrateOnly(ctx, pool, migrations.Files)
 }
 
 // MigrateOnly is Migrate with only some of Souk's migration files.
 func MigrateOnly(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
-	// One lock covers both tools, on a connection of its own so that closing it unlocks.
-	// It is a transaction's, because a pooler would keep a session's lock after we had gone.
+	// One lock covers River and goose. It has a connection of its own, so that closing the connection releases it.
+	// It is a transaction-level lock, because a pooler would keep a session-level one after we had disconnected.
 	lock, err := pgx.ConnectConfig(ctx, pool.Config().ConnConfig)
 	if err != nil {
 		return fmt.Errorf("connect to migrate: %w", err)
@@ -41,13 +41,29 @@ func MigrateOnly(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
 	if _, err := lock.Exec(ctx, lockMigrations); err != nil {
 		return fmt.Errorf("wait for other replicas to migrate: %w", err)
 	}
+	provider, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(pool), files)
+	if err != nil {
+		return fmt.Errorf("read the migrations: %w", err)
+	}
+	defer provider.Close()
+	if applied, err := provider.GetDBVersion(ctx); err != nil {
+		return fmt.Errorf("read the schema's version: %w", err)
+	} else if applied > latestMigration() {
+		return ErrNewerSchema
+	}
 	if err := migrateRiver(ctx, pool); err != nil {
 		return fmt.Errorf("migrate the job queue: %w", err)
 	}
-	if err := migrateSouk(ctx, pool, files); err != nil {
+	if _, err := provider.Up(ctx); err != nil {
 		return fmt.Errorf("migrate the schema: %w", err)
 	}
 	return nil
+}
+
+func latestMigration() int64 {
+	names, _ := fs.Glob(migrations.Files, "*.sql") // sorted, and never empty
+	version, _ := goose.NumericComponent(names[len(names)-1])
+	return version
 }
 
 func migrateRiver(ctx context.Context, pool *pgxpool.Pool) error {
@@ -56,15 +72,5 @@ func migrateRiver(ctx context.Context, pool *pgxpool.Pool) error {
 		return err
 	}
 	_, err = migrator.Migrate(ctx, rivermigrate.DirectionUp, nil)
-	return err
-}
-
-func migrateSouk(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
-	provider, err := goose.NewProvider(goose.DialectPostgres, stdlib.OpenDBFromPool(pool), files)
-	if err != nil {
-		return err
-	}
-	defer provider.Close()
-	_, err = provider.Up(ctx)
 	return err
 }
