@@ -60,7 +60,7 @@ func (c stuckCatalog) Record(context.Context, x402.Sale) string {
 func TestCopyDoesNotOvertakeTheCallThatSentThePayment(t *testing.T) {
 	stuck := make(stuckCatalog)
 	w, slow := begin(t, func(c *Config, _ *NetworkConfig) { c.Catalog = stuck })
-	quick := w.start(with(func(c *NetworkConfig) { c.HeadStart, c.AnswerWait = time.Hour, 100*time.Millisecond }))
+	quick := w.start(with(func(c *NetworkConfig) { c.HeadStart, c.AnswerTimeout = time.Hour, 100*time.Millisecond }))
 	request, seller := w.guessable(), access.Caller{Address: "192.0.2.1"}
 	first := slow.callAs(request, seller, "")
 	w.untilQueued(1)
@@ -174,9 +174,9 @@ func TestSuccessThatNobodyHeardIsNotCalledHandedOut(t *testing.T) {
 	w.check(tx.Commit(t.Context()))
 	left.expect(x402.CodePending)
 
-	r.config.AnswerWait = 0
+	r.config.AnswerTimeout = 0
 	r.call(request).expect(x402.CodePending)
-	r.config.AnswerWait = time.Minute
+	r.config.AnswerTimeout = time.Minute
 	w.exec(`DROP TRIGGER broken ON payments`)
 	r.call(request).expect("")
 }

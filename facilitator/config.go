@@ -30,9 +30,9 @@ type NetworkConfig struct {
 	// fail in an hour before its payments are refused. 0 means any number.
 	FailureLimit int
 
-	// A payment that is not signed within QueueWait is refused and never sent.
-	// One that is undecided after AnswerWait is answered as pending.
-	QueueWait, AnswerWait time.Duration
+	// A payment that is not signed within QueueTimeout is refused and never sent.
+	// One that is undecided after AnswerTimeout is answered as pending.
+	QueueTimeout, AnswerTimeout time.Duration
 	// HeadStart is how long a success is kept for the call that sent the payment.
 	HeadStart time.Duration
 	// IdlePoll is how often the RPC is asked for news while no payment needs it.
@@ -65,10 +65,10 @@ func Defaults(network stellar.Network, schemes ...scheme.Scheme) NetworkConfig {
 	return config
 }
 
-// AnswerWithin sets the waits so that Settle takes no longer than this. A payment that is
+// AnswerWithin sets the timeouts so that Settle takes no longer than this. A payment that is
 // sent has at least two ledgers' time left, and the last 2 s are for cataloging and collecting.
 func (c *NetworkConfig) AnswerWithin(timeout time.Duration) {
-	c.QueueWait, c.AnswerWait = min(timeout-10*time.Second, 25*time.Second), timeout-2*time.Second
+	c.QueueTimeout, c.AnswerTimeout = min(timeout-10*time.Second, 25*time.Second), timeout-2*time.Second
 }
 
 // WithMinimums gives each asset that has no minimum one of 0.001, so that dust

@@ -385,7 +385,7 @@ func TestPostgresRestartLosesNothing(t *testing.T) {
 }
 
 func TestPaymentThatCannotBeStoredIsNotSent(t *testing.T) {
-	w, r := begin(t, with(func(c *NetworkConfig) { c.QueueWait = 2 * time.Second }))
+	w, r := begin(t, with(func(c *NetworkConfig) { c.QueueTimeout = 2 * time.Second }))
 	request, sent := w.payment(), w.Stats().Calls["sendTransaction"]
 	w.exec(`ALTER TABLE transactions ADD CONSTRAINT broken CHECK (false)`)
 	r.call(request).expect(x402.CodeSigningFailed)

@@ -44,7 +44,7 @@ type queuedPayment struct {
 	share      fair.Share
 	waiting    context.Context // once this ends, the payment is never signed
 
-	// These say why earlier tries to admit it failed. An unknown commit outranks any other error.
+	// These say why earlier tries to admit it failed. If it is refused in the end, unknownCommit is the one reported.
 	unknownCommit, lastErr error
 
 	done chan struct{} // closed once one of these is set

@@ -17,7 +17,7 @@ const (
 )
 
 // inFairOrder returns up to limit payments in the order in which they get channel accounts. The share that holds the
-// fewest goes next, and within one share the earliest expiry. A nil stands for a payment that waits on another replica.
+// fewest goes next, and within one share the earliest expiry. A nil holds the place of a payment that waits on another replica.
 func inFairOrder(waiting []*queuedPayment, others *sponsor.Demand, limit int) []*queuedPayment {
 	var queue fair.Queue[*queuedPayment]
 	for _, share := range others.Holding {

@@ -61,7 +61,7 @@ func (f *Facilitator) Settle(ctx context.Context, request *x402.Request, caller 
 	p, err := f.check(n, request)
 	var r result
 	if err == nil {
-		r, err = n.settle(ctx, newSettleCall(p, caller, idempotencyKey, time.Now().Add(n.config.AnswerWait)))
+		r, err = n.settle(ctx, newSettleCall(p, caller, idempotencyKey, time.Now().Add(n.config.AnswerTimeout)))
 	}
 	if err != nil {
 		r = result{refusal: n.log.refusalFor(ctx, err, x402.CodeUnexpectedSettle)}
@@ -76,7 +76,7 @@ func (f *Facilitator) Settle(ctx context.Context, request *x402.Request, caller 
 }
 
 func (n *network) settle(ctx context.Context, call *settleCall) (result, error) {
-	p, sendBy := call.payment, time.Now().Add(n.config.QueueWait)
+	p, sendBy := call.payment, time.Now().Add(n.config.QueueTimeout)
 	// The record comes first, so that a repeat is answered even after expiry or in an RPC outage.
 	record, err := n.find(ctx, p, databaseTimeout)
 	if err == nil && record == nil {

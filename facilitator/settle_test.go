@@ -136,7 +136,7 @@ func TestChannelsGoToTheEarliestExpiry(t *testing.T) {
 
 func TestUnsignedPaymentIsNeverSent(t *testing.T) {
 	w, r := begin(t, channels(1))
-	impatient := w.start(channels(1), with(func(c *NetworkConfig) { c.QueueWait = 2 * time.Second }))
+	impatient := w.start(channels(1), with(func(c *NetworkConfig) { c.QueueTimeout = 2 * time.Second }))
 	holder := r.send(w.payment())
 
 	timedOut := w.payment()
@@ -156,7 +156,7 @@ func TestUnsignedPaymentIsNeverSent(t *testing.T) {
 
 func TestRetryAfterPendingCollectsTheSuccess(t *testing.T) {
 	w, r := begin(t)
-	hasty := w.start(with(func(c *NetworkConfig) { c.AnswerWait = time.Millisecond }))
+	hasty := w.start(with(func(c *NetworkConfig) { c.AnswerTimeout = time.Millisecond }))
 	request := w.payment()
 	first := hasty.call(request).expect(x402.CodePending)
 	hasty.verifies(request, x402.CodeInProgress)

@@ -83,7 +83,7 @@ type watch struct {
 	checked  uint32 // the ledger of the last check
 	failures int    // of checks, in a row
 
-	awaited  *stellar.Transfer // what probe looks for, while it is ours and our transaction may land
+	awaited  *stellar.Transfer // the transfer that probe looks for; nil unless ours is set and our transaction may land
 	sweep    landing.Sweep     // the latest events that probe has fetched for it
 	lastSend sendResult
 	progress progress
@@ -165,9 +165,9 @@ func (t *tracker) run(ctx context.Context) {
 
 // startChecks reads the open payments, and starts a check of those that are due one. It never waits for the RPC.
 func (t *tracker) startChecks(ctx context.Context, ledger uint32) error {
-	// A watch made after this point may be for a row that the query is too early to see.
+	// Only watches that are older than the query may be dropped. A newer one may be for a row that the query did not see.
 	t.mu.Lock()
-	closed := maps.Clone(t.watches)
+	noLongerOpen := maps.Clone(t.watches)
 	t.mu.Unlock()
 	reading, cancel := context.WithTimeout(ctx, databaseTimeout)
 	defer cancel()
@@ -183,7 +183,7 @@ func (t *tracker) startChecks(ctx context.Context, ledger uint32) error {
 	for i := range open {
 		p := &inFlight{OpenPayment: &open[i], authorization: open[i].Authorization()}
 		c := claimOf(p.authorization)
-		delete(closed, c)
+		delete(noLongerOpen, c)
 		t.hashes.ContainsOrAdd(c, p.Transaction.Hash)
 		w := t.watchLocked(c)
 		if p.isPending() {
@@ -207,7 +207,7 @@ func (t *tracker) startChecks(ctx context.Context, ledger uint32) error {
 			due = append(due, p)
 		}
 	}
-	for c, w := range closed {
+	for c, w := range noLongerOpen {
 		if w.end(nil); t.watches[c] == w {
 			delete(t.watches, c)
 		}

@@ -108,7 +108,7 @@ func TestTransactionRefusedForGoodFailsOnlyAtExpiry(t *testing.T) {
 }
 
 func TestSentPaymentStaysPendingThroughADatabaseOutage(t *testing.T) {
-	w, r := begin(t, with(func(c *NetworkConfig) { c.AnswerWait = time.Second }))
+	w, r := begin(t, with(func(c *NetworkConfig) { c.AnswerTimeout = time.Second }))
 	request := w.payment()
 	first := r.send(request).expect(x402.CodePending)
 	w.exec(`ALTER TABLE payments RENAME TO away`)

@@ -37,7 +37,7 @@ type Budget struct {
 // A Charge is a fee, or a rise in one, about to be offered.
 type Charge struct {
 	Share         fair.Share
-	SubjectBudget int64 // the own hourly budget of the share's subject, or 0
+	SubjectBudget int64 // the hourly budget of the caller's API key, or 0 if it has none of its own
 	Costly        bool
 	Stroops       int64
 }
@@ -58,7 +58,7 @@ func newSpending() *Spending {
 	return &Spending{all: totals{}, costly: totals{}, unsaved: map[Charge]int64{}}
 }
 
-// A totals holds the stroops of each share and of every group that contains it.
+// totals maps each share, and each group that contains one, to the stroops that it has reserved. The empty share is everyone.
 type totals map[fair.Share]int64
 
 func (t totals) total() int64 { return t[fair.Share{}] }
@@ -81,8 +81,9 @@ const unlimited = math.MaxInt64 / 4
 
 // left returns how much more a share may spend under one limit on everyone and another on its subject.
 //
-// Each group keeps the last fifth of what it may spend for members that have used little: no
-// more than a quarter of what is left. So it takes dozens of members to leave nothing for the next.
+// At each level, a group keeps the last fifth of what it may spend for its light users. A member may spend from
+// that reserve only while its own total stays within a quarter of what is left, that is, while
+// used+x <= (left-x)/4. So it takes dozens of members to leave nothing for the next.
 func (t totals) left(share fair.Share, limit, subjectLimit int64) int64 {
 	groups, left := groupsOf(share), limit-t.total()
 	for i, member := range groups[1:] {
@@ -132,8 +133,8 @@ func (spent *Spending) add(c Charge, recent int64) {
 	}
 }
 
-// Lock queues the start of a transaction that leases channels or reserves fees.
-// Replicas take turns at these, and one that freezes loses its turn.
+// Lock queues the lock that a database transaction must hold to lease channel accounts or reserve fees.
+// The timeout frees it if the replica that holds it freezes.
 func (s *Sponsor) Lock(batch *pgx.Batch) {
 	batch.Queue(`SELECT set_config('idle_in_transaction_session_timeout', '5s', true), pg_advisory_xact_lock(hashtext($1))`,
 		"souk sponsor "+s.network.ID)

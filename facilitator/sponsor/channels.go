@@ -15,14 +15,14 @@ import (
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
-// A ChannelCounts counts a sponsor's channels.
+// ChannelCounts says how many channel accounts a sponsor has.
 type ChannelCounts struct {
 	Wanted int `json:"wanted"`
 	Open   int `json:"open"` // wanted, and on the chain
 	InUse  int `json:"inUse"`
 }
 
-// CountChannels counts the channels in the database.
+// CountChannels counts the channel accounts in the database.
 func (s *Sponsor) CountChannels(ctx context.Context) (ChannelCounts, error) {
 	var counts ChannelCounts
 	var keys int
@@ -49,7 +49,7 @@ type channelUpkeep struct {
 	retryAt, pause uint32
 }
 
-// maintainChannels adopts and creates the configured channels, and now and then checks the
+// maintainChannels adopts and creates the configured channel accounts, and now and then checks the
 // free ones against the chain. An idle replica does so only at its start.
 func (s *Sponsor) maintainChannels(ctx context.Context, follower *ledgerwatch.Follower, ledger uint32, t *channelUpkeep) error {
 	idle := follower.IsIdle() && !t.audited.IsZero()
@@ -63,7 +63,7 @@ func (s *Sponsor) maintainChannels(ctx context.Context, follower *ledgerwatch.Fo
 		*t = channelUpkeep{audited: time.Now()}
 	}
 	counts, err := s.CountChannels(ctx)
-	// With no channel open no payment would come to wake it.
+	// An idle replica leaves the rest for later, unless none is open: no payment could then wake it.
 	if err != nil || counts.Open == counts.Wanted || idle && counts.Open > 0 {
 		return err
 	}
@@ -90,7 +90,7 @@ func (s *Sponsor) maintainChannels(ctx context.Context, follower *ledgerwatch.Fo
 	return err
 }
 
-// register records the first count channels. One that an operator has closed stays
+// register records the first count channel accounts. One that an operator has closed stays
 // closed, unless reopen is set.
 func (s *Sponsor) register(ctx context.Context, count int, reopen bool) error {
 	_, err := s.pool.Exec(ctx, `
@@ -105,12 +105,12 @@ func (s *Sponsor) register(ctx context.Context, count int, reopen bool) error {
 	return nil
 }
 
-// presence sorts channels, by number, by whether their accounts exist.
+// presence lists the numbers of the channel accounts that are on the chain, and of those that are not.
 type presence struct{ existing, missing []int }
 
-// sync copies the chain's sequence numbers to the idle channels that meet an SQL
-// condition. A node may be behind a release just recorded, so a recent change
-// is only ever moved forward, unless force is set.
+// sync copies the chain's sequence numbers to the idle channel accounts that meet an SQL
+// condition. A lagging node may show an older number than a release has just
+// stored, so for a minute after a change the number only moves forward, unless force is set.
 func (s *Sponsor) sync(ctx context.Context, ledger uint32, condition string, force bool) (presence, error) {
 	type known struct {
 		Address  string
@@ -159,7 +159,7 @@ func (s *Sponsor) sync(ctx context.Context, ledger uint32, condition string, for
 	return found, nil
 }
 
-// Resync reads the idle channels' sequence numbers from the chain, for a database that may be behind it.
+// Resync reads the idle channel accounts' sequence numbers from the chain, for a database that may be behind it.
 func (s *Sponsor) Resync(ctx context.Context, ledger uint32) error {
 	_, err := s.sync(ctx, ledger, `wanted`, false)
 	return err

@@ -10,12 +10,12 @@ import (
 	"github.com/souk402/souk/internal/platform/fair"
 )
 
-// AnnouncementLifetime is how long a replica that has stopped is still left its turns.
+// AnnouncementLifetime is how long other replicas leave capacity for an announced queue. It expires in case its replica has crashed.
 const AnnouncementLifetime = time.Second
 
-// Demand is who else wants channels, across all replicas.
+// Demand is who else wants channel accounts, across all replicas.
 type Demand struct {
-	Holding []fair.Share // one for each leased channel
+	Holding []fair.Share // one for each leased channel account
 	Waiting []fair.Share // one for each payment that is next in another replica's queue
 }
 
@@ -39,8 +39,8 @@ func (s *Sponsor) ReadDemand(batch *pgx.Batch) *Demand {
 	return c
 }
 
-// Announce tells the other replicas which shares wait for a channel here, if any.
-// Without it, a replica would take back each channel that it frees before they could look.
+// Announce tells the other replicas which shares wait for a channel account here, if any.
+// Without it, a replica would take back each channel account that it frees before they could look.
 func (s *Sponsor) Announce(ctx context.Context, waiting []fair.Share) error {
 	ctx, cancel := context.WithTimeout(ctx, AnnouncementLifetime)
 	defer cancel()

@@ -46,7 +46,7 @@ var Percentiles = map[string]func(protocol.FeeDistribution) uint64{
 func Total(resourceFee, bid int64) int64 { return resourceFee + 2*bid }
 
 // WithHeadroom returns the resource fee to declare for one that was simulated. The
-// headroom gives way to the highest bid, where the ceiling has no room for both.
+// headroom shrinks if the ceiling has no room for both it and the highest bid.
 func (f Fees) WithHeadroom(simulated int64) int64 {
 	return simulated + min(max(f.Ceiling-Total(simulated, f.Cap), 0), rentHeadroom)
 }
@@ -54,7 +54,7 @@ func (f Fees) WithHeadroom(simulated int64) int64 {
 // Bid returns the inclusion bid that a payment opens with.
 func (s *Sponsor) Bid() int64 { return s.bid.Load() }
 
-// opening bids twice the going rate. The headroom is free, since a ledger
+// opening bids twice the going rate. That costs nothing extra, since a ledger
 // charges everyone its clearing rate and not their bid.
 func (f Fees) opening(recent protocol.FeeDistribution) int64 {
 	rate := int64(min(Percentiles[f.Percentile](recent), uint64(f.Cap)))

@@ -45,8 +45,8 @@ type Report struct {
 	Channels      ChannelCounts `json:"channels"`
 }
 
-// Report reads the sponsor and its channels from the chain and the database.
-// It adopts channels that exist, and sends nothing.
+// Report reads the sponsor and its channel accounts from the chain and the database.
+// It adopts channel accounts that exist, and sends nothing.
 func (s *Sponsor) Report(ctx context.Context) (Report, error) {
 	report := Report{Network: s.network.ID, Sponsor: s.Address()}
 	entries, ledger, err := s.rpc.Entries(ctx, stellarrpc.AccountKey(s.account.address))
@@ -80,7 +80,7 @@ type Finding struct {
 	Advice string // what to do; empty when all is well
 }
 
-// Findings judges a report: the sponsor, its budget, and its channels.
+// Findings judges a report: the sponsor, its budget, and its channel accounts.
 func (s *Sponsor) Findings(r Report) []Finding {
 	xlm := stellar.FormatXLM
 	unopened := int64(r.Channels.Wanted - r.Channels.Open)

@@ -29,10 +29,10 @@ func (s signer) muxed() xdr.MuxedAccount {
 type keyring struct {
 	channels  []signer
 	owned     map[stellar.Address]bool
-	addresses []string // the sponsor, then the channels
+	addresses []string // the sponsor, then the channel accounts
 }
 
-// derive returns a keyring with at least count channels. Their keys follow from
+// derive returns a keyring with at least count channel accounts. Their keys follow from
 // the sponsor's, so one secret recovers them all, even with the database lost.
 func (s *Sponsor) derive(count int) *keyring {
 	if keys := s.keys.Load(); len(keys.channels) >= count {
@@ -62,8 +62,8 @@ func (s *Sponsor) channelSigner(number int) signer {
 	return newSigner(key)
 }
 
-// Owns reports whether an address is the sponsor's or a channel's.
+// Owns reports whether an address is the sponsor's or a channel account's.
 func (s *Sponsor) Owns(address stellar.Address) bool { return s.keys.Load().owned[address] }
 
-// Signers returns the sponsor's address and then the channels'. Callers must not change it.
+// Signers returns the sponsor's address and then the channel accounts'. Callers must not change it.
 func (s *Sponsor) Signers() []string { return s.keys.Load().addresses }

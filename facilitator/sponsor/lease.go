@@ -10,7 +10,7 @@ import (
 	"github.com/souk402/souk/internal/platform/fair"
 )
 
-// A Channel is an account that can be the source of one transaction.
+// A Channel is a channel account: an account of the sponsor's that is the source of one transaction at a time.
 type Channel struct {
 	Address  string
 	Number   int
@@ -19,20 +19,20 @@ type Channel struct {
 
 const (
 	isFree = `network = $1 AND sponsor = $2 AND wanted AND sequence IS NOT NULL AND transaction_id IS NULL`
-	// bytesInFlight leaves out what two ledgers have passed over, so that a stuck payment holds up no other.
+	// bytesInFlight counts only transactions signed in the last two ledgers, so that a stuck one does not take room from new ones.
 	bytesInFlight = `(SELECT coalesce(sum(leased_bytes), 0) FROM channels WHERE network = $1 AND transaction_id IS NOT NULL AND leased_in + 1 >= $3)`
 )
 
-// Capacity is what can be sent after a ledger: one transaction for each free channel,
+// Capacity is what can be sent after a ledger: one transaction for each free channel account,
 // and no more bytes than the next ledger holds. Past that, the sponsor's
 // transactions would bid against each other, and raise the price of them all.
 type Capacity struct {
 	channels    []Channel
-	free        int // channels, which may be more than were read
+	free        int // channel accounts, which may be more than were read
 	used, limit int
 }
 
-// ReadCapacity queues a query that fills the result, with up to count channels to be leased
+// ReadCapacity queues a query that fills the result, with up to count channel accounts to be leased
 // in the same transaction. The longest idle come first, so a troubled one is tried last.
 func (s *Sponsor) ReadCapacity(batch *pgx.Batch, ledger uint32, count int) *Capacity {
 	capacity := &Capacity{limit: int(s.ledgerBytes.Load())}
@@ -51,7 +51,7 @@ func (s *Sponsor) ReadCapacity(batch *pgx.Batch, ledger uint32, count int) *Capa
 	return capacity
 }
 
-// HasChannel reports whether a channel is left.
+// HasChannel reports whether a channel account is left.
 func (r *Capacity) HasChannel() bool { return len(r.channels) > 0 && r.free > 0 }
 
 // Fits reports whether a transaction of this size can be sent.
@@ -59,17 +59,17 @@ func (r *Capacity) Fits(size int) bool { return r.HasChannel() && r.holds(size) 
 
 func (r *Capacity) holds(size int) bool { return r.limit == 0 || r.used == 0 || r.used+size <= r.limit }
 
-// Reserve leaves a channel, and this many bytes, to a payment that waits on another replica.
+// Reserve leaves a channel account, and this many bytes, to a payment that waits on another replica.
 func (r *Capacity) Reserve(size int) { r.free, r.used = r.free-1, r.used+size }
 
-// A Holder is a settlement that leases a channel.
+// A Holder is a transaction that leases a channel account.
 type Holder struct {
 	Transaction uuid.UUID
 	Share       fair.Share
-	Size        int // of its transaction
+	Size        int // in bytes
 }
 
-// Lease queues the giving of a channel to a settlement whose transaction fits.
+// Lease takes the next free channel account for a transaction, and queues the update that records it. Call Fits first.
 func (s *Sponsor) Lease(batch *pgx.Batch, capacity *Capacity, holder Holder, ledger uint32) Channel {
 	channel := capacity.channels[0]
 	capacity.channels = capacity.channels[1:]
@@ -79,7 +79,7 @@ func (s *Sponsor) Lease(batch *pgx.Batch, capacity *Capacity, holder Holder, led
 	return channel
 }
 
-// Release queues the end of a lease, with the channel's sequence number as the
+// Release queues the end of a lease, with the channel account's sequence number as the
 // chain shows it, or nil if the account is gone. It is fenced: a caller whose
 // view of the lease is stale changes nothing.
 func Release(batch *pgx.Batch, leased Channel, transaction uuid.UUID, sequence *int64) {
@@ -88,7 +88,7 @@ func Release(batch *pgx.Batch, leased Channel, transaction uuid.UUID, sequence *
 		WHERE transaction_id = $1 AND address = $2 AND sequence = $3`, transaction, leased.Address, leased.Sequence, sequence)
 }
 
-// HasCapacity is a cheap look, with no lock, for a queue that is waiting. In doubt it says yes.
+// HasCapacity is a cheap look, with no lock, for a queue that is waiting. After an error it says yes, so that admission is tried.
 func (s *Sponsor) HasCapacity(ctx context.Context, ledger uint32, size int) bool {
 	ctx, cancel := context.WithTimeout(ctx, time.Second)
 	defer cancel()

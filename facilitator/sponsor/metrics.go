@@ -12,10 +12,10 @@ var (
 	}, []string{"network"})
 	channelsTotal = promauto.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "souk_channels_total",
-		Help: "Channels that are open.",
+		Help: "Channel accounts that are open.",
 	}, []string{"network"})
 	channelsInUse = promauto.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "souk_channels_in_use",
-		Help: "Channels leased to a payment, across all replicas.",
+		Help: "Channel accounts leased to a payment, across all replicas.",
 	}, []string{"network"})
 )

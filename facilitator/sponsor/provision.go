@@ -15,16 +15,16 @@ import (
 )
 
 const (
-	// ChannelBalance is the least that an account may hold. A channel pays no fees.
+	// ChannelBalance is the least that an account may hold. A channel account pays no fees.
 	ChannelBalance = 2 * baseReserve
 	// A transaction holds 100 operations, and 20 signatures with the sponsor's.
 	createdPerTransaction = 100
 	mergedPerTransaction  = 19
-	// maintenanceLedgers is how many ledgers Grow and Close wait with nothing to show.
+	// maintenanceLedgers is how many ledgers Grow and Close wait without progress before they give up.
 	maintenanceLedgers = 80
 )
 
-// create sends one transaction that opens as many of these channels as fit.
+// create sends one transaction that opens as many of these channel accounts as fit.
 func (s *Sponsor) create(ctx context.Context, ledger uint32, numbers []int) (sent bool, err error) {
 	account, channels, err := s.readAccounts(ctx, ledger, numbers[:min(len(numbers), createdPerTransaction)], false)
 	if err != nil || len(channels) == 0 {
@@ -46,7 +46,7 @@ func (s *Sponsor) create(ctx context.Context, ledger uint32, numbers []int) (sen
 	return s.sendOwn(ctx, ledger, account, operations)
 }
 
-// merge sends one transaction that returns the balances of as many of these channels as fit.
+// merge sends one transaction that returns the balances of as many of these channel accounts as fit.
 func (s *Sponsor) merge(ctx context.Context, ledger uint32, numbers []int) error {
 	account, channels, err := s.readAccounts(ctx, ledger, numbers[:min(len(numbers), mergedPerTransaction)], true)
 	if err != nil || len(channels) == 0 {
@@ -63,7 +63,7 @@ func (s *Sponsor) merge(ctx context.Context, ledger uint32, numbers []int) error
 	return err
 }
 
-// readAccounts returns the sponsor's account, and those channels whose existence is as
+// readAccounts returns the sponsor's account, and those channel accounts whose existence is as
 // asked, from one ledger. Replicas then need no lock: if another acts first, it
 // takes the sequence number, and our transaction is refused for free.
 func (s *Sponsor) readAccounts(ctx context.Context, ledger uint32, numbers []int, existing bool) (*stellarrpc.Entry, []signer, error) {
@@ -122,7 +122,7 @@ func (s *Sponsor) sendOwn(ctx context.Context, ledger uint32, account *stellarrp
 	return true, errors.Join(err, countErr)
 }
 
-// Grow opens the first count channels and waits until they exist. Running
+// Grow opens the first count channel accounts and waits until they exist. Running
 // replicas start to use them at once.
 func (s *Sponsor) Grow(ctx context.Context, count int) error {
 	if err := s.register(ctx, count, true); err != nil {
@@ -137,8 +137,8 @@ func (s *Sponsor) Grow(ctx context.Context, count int) error {
 	})
 }
 
-// Close merges all but the first keep channels into the sponsor, each once its
-// payment has ended. It also finds channels that this database never knew.
+// Close merges all but the first keep channel accounts into the sponsor, each once its
+// payment has ended. It also finds channel accounts that this database never knew.
 func (s *Sponsor) Close(ctx context.Context, keep int) error {
 	_, err := s.pool.Exec(ctx, `
 		INSERT INTO channels (network, sponsor, address, number, wanted)
@@ -166,7 +166,7 @@ func (s *Sponsor) Close(ctx context.Context, keep int) error {
 	if err != nil {
 		return err
 	}
-	// Only the configured channels need a row to keep them closed.
+	// Only the configured channel accounts need a row to keep them closed.
 	_, err = s.pool.Exec(ctx, `
 		DELETE FROM channels WHERE network = $1 AND sponsor = $2 AND NOT wanted AND sequence IS NULL AND number >= $3`,
 		s.network.ID, s.Address(), s.Channels)

@@ -8,7 +8,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
 
-// A Submission is a signed fee bump around a channel's transaction.
+// A Submission is a signed fee bump around a channel account's transaction.
 type Submission struct {
 	Attempt         int // from 1
 	Hash, InnerHash string
@@ -18,7 +18,7 @@ type Submission struct {
 	Repriced        bool // it follows one that failed on chain because its resource fee fell short
 }
 
-// A Draft is a payment's transaction before it has a channel.
+// A Draft is a payment's transaction before it has a channel account.
 type Draft struct {
 	tx xdr.Transaction
 	// Size is the bytes that it will take of a ledger, which does not count a fee bump's.
@@ -31,7 +31,7 @@ const signedOverhead = 4 + 4 + (4 + 4 + 64)
 // Draft builds a payment's transaction.
 func (s *Sponsor) Draft(call xdr.Operation, resources xdr.SorobanTransactionData) (Draft, error) {
 	tx := xdr.Transaction{
-		SourceAccount: s.account.muxed(), // as long as a channel's
+		SourceAccount: s.account.muxed(), // as long as a channel account's
 		Fee:           xdr.Uint32(resources.ResourceFee + MinBid),
 		Cond:          validThrough(0),
 		Operations:    []xdr.Operation{call},
@@ -57,7 +57,7 @@ func (s *Sponsor) Sign(draft Draft, channel Channel, bid int64, lastLedger uint3
 	return s.signOn(channel, draft.tx, 1, bid)
 }
 
-// Move returns the submission that follows previous, on another channel or sequence number.
+// Move returns the submission that follows previous, on another channel account or sequence number.
 func (s *Sponsor) Move(previous Submission, channel Channel, resourceFee int64) (Submission, error) {
 	inner, err := previous.inner()
 	if err != nil {

@@ -2,7 +2,7 @@
 // bids, its hourly budget, and the channel accounts that it sends through.
 //
 // The network queues one transaction per source account, so each payment in
-// flight leases a channel as its source, and the sponsor wraps it in a fee bump.
+// flight leases a channel account as its source, and the sponsor wraps it in a fee bump.
 package sponsor
 
 import (
@@ -43,13 +43,13 @@ const (
 // Config describes a sponsor. Amounts are in stroops.
 type Config struct {
 	Key *keypair.Full
-	// Channels is the least number of channels to keep. With AutoProvision the
+	// Channels is the least number of channel accounts to keep. With AutoProvision the
 	// missing ones are created; without, only those that exist are adopted.
 	Channels      int
 	AutoProvision bool
 	Fees          Fees
 	Budget        Budget
-	Reserve       int64 // never spent on payments or channels
+	Reserve       int64 // never spent on payments or channel accounts
 	MinBalance    int64 // below this the sponsor is not ready, though it still pays
 }
 
@@ -103,7 +103,7 @@ type upkeep struct {
 	channels          channelUpkeep
 }
 
-// Run keeps funds, bid and channels up to date until ctx ends.
+// Run keeps funds, bid and channel accounts up to date until ctx ends.
 func (s *Sponsor) Run(ctx context.Context, follower *ledgerwatch.Follower) {
 	var u upkeep
 	for ctx.Err() == nil {
@@ -140,7 +140,7 @@ func (s *Sponsor) update(ctx context.Context, follower *ledgerwatch.Follower, le
 	return err
 }
 
-// watchFunds refreshes, at every ledger while funds are low, and on testnet has a missing sponsor funded.
+// watchFunds reads the balance every few ledgers, or at each one while it is low. On testnet it has Friendbot create a missing sponsor.
 func (s *Sponsor) watchFunds(ctx context.Context, ledger uint32, u *upkeep) error {
 	if f := s.funds.Load(); f == nil || s.isLow(*f) || u.refreshed == 0 || ledger >= u.refreshed+refreshEvery {
 		if err := s.refresh(ctx); err != nil {
@@ -152,7 +152,7 @@ func (s *Sponsor) watchFunds(ctx context.Context, ledger uint32, u *upkeep) erro
 		return nil
 	}
 	slog.InfoContext(ctx, "asking Friendbot to fund the sponsor", "sponsor", s.Address())
-	// No sponsor means a new or reset network, so what is known of the channels is void.
+	// No sponsor means a new or reset network, so what is known of the channel accounts is void.
 	*u = upkeep{funded: time.Now(), channels: channelUpkeep{reset: true}}
 	return errors.Join(s.rpc.Fund(ctx, s.Address()), s.refresh(ctx))
 }

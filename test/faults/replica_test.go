@@ -73,7 +73,7 @@ func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
 
 	config := facilitator.Defaults(stellar.Testnet, exact.Scheme{})
 	config.Pool, config.RPC = must(pgxpool.NewWithConfig(p.life, database)), must(rpcqueue.NewClient(r.network.Passphrase(), urls...))
-	config.QueueWait, config.AnswerWait = 15*ledgerTime, 23*ledgerTime
+	config.QueueTimeout, config.AnswerTimeout = 15*ledgerTime, 23*ledgerTime
 	config.Sponsor.Key, config.Sponsor.Channels = r.sponsor, r.channels
 	config.Sponsor.Fees.Ceiling = feeCeiling
 	config.Sponsor.Budget.Hourly = r.hourlyBudget
