@@ -43,6 +43,7 @@ type world struct {
 }
 
 type replica struct {
+	stalled bool // its node shows no new ledgers, so step does not wait for it
 	*Facilitator
 	*network
 	world *world
@@ -98,7 +99,7 @@ func (w *world) launch(options ...option) *replica {
 	var config Config
 	own := Defaults(stellar.Testnet, exact.Scheme{})
 	own.Pool, own.Sponsor.Key, own.Sponsor.Channels = pgtest.Open(w.t, w.database), w.sponsor, 2
-	own.QueueWait, own.AnswerWait = time.Minute, time.Minute
+	own.QueueTimeout, own.AnswerTimeout = time.Minute, time.Minute
 	// Ledgers closed by hand have no pace to judge an authorization's lifetime by.
 	own.ExpirationSlack = 100
 	for _, change := range append([]option{w.nodes(w.URL)}, options...) {
@@ -137,16 +138,18 @@ func (w *world) start(options ...option) *replica {
 	return r
 }
 
-// step closes a ledger and waits until the running replicas have acted on it, or have failed to.
+// step closes a ledger and waits until the running replicas have acted on it.
 func (w *world) step() {
 	w.t.Helper()
 	ledger := w.CloseLedger().Sequence
 	for _, r := range w.replicas {
-		// A replica whose RPC is down never catches up, and its test goes on without it.
-		for deadline := time.Now().Add(time.Second); r.world != nil && time.Now().Before(deadline) && !r.isIdle(ledger); {
+		waitfor.True(w.t, "a replica to act on a ledger", func() bool {
+			if r.world == nil || r.stalled || r.isIdle(ledger) {
+				return true
+			}
 			r.follower.Hurry()
-			time.Sleep(2 * time.Millisecond)
-		}
+			return false
+		})
 	}
 }
 

@@ -15,6 +15,7 @@ func TestOlderSequenceFromALaggingNodeMovesNothing(t *testing.T) {
 	lagging, url := w.AddNode()
 	behind := w.start(w.nodes(url))
 	lagging.Stall()
+	behind.stalled = true
 	stalledAt := w.Latest().Sequence
 	w.CloseLedgers(8)
 	first, second := current.send(w.payment()), current.send(w.payment())
@@ -35,6 +36,7 @@ func TestOlderSequenceFromALaggingNodeMovesNothing(t *testing.T) {
 		t.Fatalf("%d transactions were signed for 3 payments, and each could cost a fee", signed)
 	}
 	lagging.SetLag(0)
+	behind.stalled = false
 	c.finish("")
 	w.expectLedger(3, 3)
 }
