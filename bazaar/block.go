@@ -134,7 +134,7 @@ func (c *Catalog) Block(ctx context.Context, block Block) (withdrawn []uuid.UUID
 func (tx *catalogTx) addBlock(ctx context.Context, block Block) error {
 	if block.Scope == ScopeListing {
 		if tag, err := tx.Exec(ctx, `SELECT FROM listings WHERE id = $1`, block.Target); err != nil || tag.RowsAffected() == 0 {
-			return cmp.Or(err, ErrNotFound)
+			return cmp.Or[error](err, ErrNotFound)
 		}
 	}
 	tx.batch.Queue(`INSERT INTO catalog_blocks (scope, target, reason, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,

@@ -99,13 +99,13 @@ var errNoOrigin = &httpapi.Error{Status: http.StatusConflict, Code: CodeNotCheck
 
 // Recheck requests a check of a listing, and a new reading of its facts. Anyone may ask. A refusal is an *httpapi.Error.
 func (c *Catalog) Recheck(ctx context.Context, id uuid.UUID) error {
-	return APIError(c.update(ctx, id, func(e *entry, now time.Time) error {
+	return c.update(ctx, id, func(e *entry, now time.Time) error {
 		if e.check == nil || e.blocked {
 			return errNoOrigin
 		}
 		e.schedule.request(anyone, now)
 		return nil
-	}))
+	})
 }
 
 // updateForCheck is update for the worker of a check. It does nothing if that check has already ended or was cancelled.

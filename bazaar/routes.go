@@ -47,10 +47,7 @@ func (c *Catalog) Routes(r gin.IRouter, signers Signers) {
 // serveChange applies a change to the listing in the path, and answers with the listing's status.
 func (c *Catalog) serveChange(status int, change func(*gin.Context, uuid.UUID) error) gin.HandlerFunc {
 	return func(g *gin.Context) {
-		id, err := uuid.Parse(g.Param("id"))
-		if err != nil || id.String() != g.Param("id") {
-			err = ErrNotFound
-		}
+		id, err := ParseID(g.Param("id"))
 		if err == nil {
 			err = change(g, id)
 		}
@@ -66,7 +63,7 @@ func (c *Catalog) serveChange(status int, change func(*gin.Context, uuid.UUID) e
 	}
 }
 
-// APIError turns a broken rule, a busy validator or a missing listing into an *httpapi.Error. It returns any other error unchanged.
+// APIError turns a broken rule or a busy validator into an *httpapi.Error. It returns any other error unchanged.
 func APIError(err error) error {
 	switch problem, broken := errors.AsType[*Problem](err); {
 	case broken:
@@ -74,8 +71,6 @@ func APIError(err error) error {
 	case errors.Is(err, schemacheck.ErrBusy):
 		return &httpapi.Error{Status: http.StatusServiceUnavailable, Code: httpapi.CodeUnavailable, Retryable: true, RetryAfter: BusyValidatorDelay,
 			Reason: "The schema validator is busy."}
-	case errors.Is(err, ErrNotFound):
-		return &httpapi.Error{Status: http.StatusNotFound, Code: CodeListingNotFound, Reason: "No listing has this id."}
 	}
 	return err
 }

@@ -2,8 +2,8 @@ package bazaar
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"net/http"
 	"time"
 
 	"github.com/google/uuid"
@@ -11,10 +11,20 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/bazaar/rules"
+	"github.com/souk402/souk/internal/platform/httpapi"
 )
 
 // ErrNotFound means that no listing has the id.
-var ErrNotFound = errors.New("no such listing")
+var ErrNotFound = &httpapi.Error{Status: http.StatusNotFound, Code: CodeListingNotFound, Reason: "No listing has this id."}
+
+// ParseID reads a listing's id, which is a UUID in lower case. For any other text it returns ErrNotFound.
+func ParseID(text string) (uuid.UUID, error) {
+	id, err := uuid.Parse(text)
+	if err != nil || id.String() != text {
+		return id, ErrNotFound
+	}
+	return id, nil
+}
 
 const listingColumns = `
 	l.id, l.network, l.owner, l.state, l.trust, l.version, l.kind, l.resource, l.operation,

@@ -43,7 +43,8 @@ func (a Assets) Symbols() []string {
 	return slices.Compact(symbols)
 }
 
-func (a Assets) price(option x402.Requirements) string {
+// Price writes an option's price for people, or returns "" if its asset is not accepted.
+func (a Assets) Price(option x402.Requirements) string {
 	asset, known := a.Find(option.Network, option.Asset)
 	units, err := stellar.ParseAmount(option.Amount)
 	if !known || err != nil {

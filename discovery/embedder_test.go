@@ -30,19 +30,19 @@ func TestSearchIsLexicalAndSaysSoUntilTheModelIsThere(t *testing.T) {
 	}).start()
 	found := r.search("weather")
 	if names(found.Resources) != "a" || !found.PartialResults || found.Souk.Method != Lexical || found.Souk.Degraded != ModelLoading {
-		t.Errorf("while loading: got %q, %+v", names(found.Resources), found.SearchOutcome)
+		t.Errorf("while loading: got %q, %+v", names(found.Resources), found.Souk)
 	}
 	close(arrived)
 	r.awaitReadiness("hybrid")
 	found = r.search("umbrella")
 	if names(found.Resources) != "a" || found.PartialResults || found.Souk.Method != Hybrid || found.Souk.Degraded != "" {
-		t.Errorf("with the model: got %q, %+v", names(found.Resources), found.SearchOutcome)
+		t.Errorf("with the model: got %q, %+v", names(found.Resources), found.Souk)
 	}
 
 	broken := c.idleReplica(func(context.Context) (*embedding.Model, error) { return nil, errors.New("no such file") }).start()
 	broken.awaitReadiness("lexical: model_unavailable")
 	if found := broken.search("weather"); names(found.Resources) != "a" || found.Souk.Degraded != ModelUnavailable {
-		t.Errorf("with no model: got %q, %+v", names(found.Resources), found.SearchOutcome)
+		t.Errorf("with no model: got %q, %+v", names(found.Resources), found.Souk)
 	}
 }
 

@@ -9,9 +9,11 @@ import (
 	"strings"
 	"unique"
 
+	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/discovery/search"
 	"github.com/souk402/souk/sdk/stellar"
 )
@@ -58,29 +60,19 @@ type entry struct {
 	generation uint32 // the index's generation when the catalog last sent this listing
 
 	// The rest is zero while the listing is withdrawn.
-	record   *record
-	offers   []offer
-	indexed  indexed
-	embedded bool
+	item      *Item
+	itemBytes int // its length as JSON
+	offers    []offer
+	indexed   indexed
 }
 
-// A summary is what ordering and merging need of a listing. Times are Unix microseconds.
+// A summary is what ordering needs of a listing.
 type summary struct {
-	id                              uuid.UUID
-	settlements                     int64
-	published, updated, lastSettled int64
-	version                         int32
-	trust                           uint8 // an index into trusts
-	pubnet                          bool
-}
-
-var trusts = [...]bazaar.Trust{bazaar.Settled, bazaar.OriginVerified, bazaar.DomainVerified}
-
-func summaryOf(l *bazaar.Listing) summary {
-	return summary{
-		id: l.ID, trust: uint8(l.Trust.Rank()), settlements: l.Settlements, version: int32(l.Version), pubnet: l.Network == stellar.Pubnet.ID,
-		published: l.PublishedAt.UnixMicro(), updated: l.UpdatedAt.UnixMicro(), lastSettled: l.LastSettled.UnixMicro(),
-	}
+	id        uuid.UUID
+	published int64 // Unix microseconds
+	version   int
+	trust     int // bazaar.Trust.Rank
+	pubnet    bool
 }
 
 // indexed identifies what the search index holds for an entry.
@@ -98,15 +90,6 @@ func indexedOf(d search.Document, text string) indexed {
 }
 
 type digest = [sha256.Size]byte
-
-func (e *entry) shows(shown func(*offer) bool) bool {
-	for i := range e.offers {
-		if shown(&e.offers[i]) {
-			return true
-		}
-	}
-	return false
-}
 
 // byTrustThenAge breaks ties in search: trust, then age, then id. A seller cannot improve any of these by paying itself.
 func byTrustThenAge(a, b *entry) int {
@@ -136,21 +119,23 @@ type change struct {
 	key resourceKey
 
 	// The rest is zero for a listing that is not to be shown.
-	record   *record
-	offers   []offer
-	terms    []terms // parallels offers
-	document *search.Analysis
-	text     string // what the model embeds
-	indexed  indexed
+	item      *Item
+	itemBytes int
+	offers    []offer
+	document  *search.Analysis
+	text      string // what the model embeds
+	indexed   indexed
 }
 
 // newChange returns, along with any error, a change that hides the listing.
 func newChange(l *bazaar.Listing, accepted Assets) (change, error) {
-	hidden := change{summary: summaryOf(l), key: keyOf(l)}
+	hidden := change{key: keyOf(l), summary: summary{
+		id: l.ID, published: l.PublishedAt.UnixMicro(), version: l.Version, trust: l.Trust.Rank(), pubnet: l.Network == stellar.Pubnet.ID,
+	}}
 	if l.State != bazaar.Published || l.ContentWithheld {
 		return hidden, nil
 	}
-	c, extensions := hidden, ","+bazaarKey+","+strings.Join(l.Content.Extensions, ",")+","
+	c, extensions := hidden, ","+rules.ExtensionKey+","+strings.Join(l.Content.Extensions, ",")+","
 	c.offers = make([]offer, len(l.Content.Accepts))
 	for i, accept := range l.Content.Accepts {
 		payTo, badPayTo := stellar.ParseAddress(accept.PayTo)
@@ -158,16 +143,17 @@ func newChange(l *bazaar.Listing, accepted Assets) (change, error) {
 		if err := errors.Join(badPayTo, badAmount); err != nil {
 			return hidden, err
 		}
-		c.offers[i] = offer{payTo: unique.Make(payTo), payee: unique.Make(payTo.Base()), amount: amountOf(units), published: c.published}
-		c.terms = append(c.terms, terms{
-			kind: string(l.Content.Kind), scheme: accept.Scheme, network: accept.Network, asset: accept.Asset,
-			extensions: extensions, trust: c.trust,
-		})
+		c.offers[i] = offer{
+			payTo: unique.Make(payTo), payee: unique.Make(payTo.Base()), amount: amountOf(units), published: c.published,
+			terms: unique.Make(terms{kind: string(l.Content.Kind), scheme: accept.Scheme, network: accept.Network, asset: accept.Asset, extensions: extensions}),
+		}
 	}
-	var err error
-	if c.record, err = newRecord(l, accepted); err != nil {
+	c.item = newItem(l, accepted)
+	encoded, err := json.Marshal(c.item)
+	if err != nil {
 		return hidden, err
 	}
+	c.itemBytes = len(encoded)
 	document := Document(&l.Content, l.Owner)
 	c.document, c.text = document.Analyze(), document.Text()
 	c.indexed = indexedOf(document, c.text)

@@ -11,7 +11,6 @@ import (
 // The codes of discovery's refusals.
 const (
 	CodeInvalidParameter   = "discovery_invalid_parameter"
-	CodeListingNotFound    = "discovery_listing_not_found"
 	CodeOverloaded         = "discovery_overloaded"
 	CodeCatalogUnavailable = "discovery_catalog_unavailable"
 	CodeQueryRequired      = "search_query_required"
@@ -21,9 +20,6 @@ const (
 )
 
 var (
-	// ErrNotFound answers a request for a listing that does not exist.
-	ErrNotFound = &httpapi.Error{Status: http.StatusNotFound, Code: CodeListingNotFound, Reason: "No listing has this id."}
-
 	errOverloaded  = unavailable(CodeOverloaded, "Too many searches are waiting. Try again shortly.")
 	errUnavailable = unavailable(CodeCatalogUnavailable, "The catalog cannot be read at the moment. Try again shortly.")
 

@@ -188,7 +188,6 @@ func (a answer) refusal() httpapi.Error {
 	return body.Error
 }
 
-// read refuses unknown members, which holds the rendered JSON to the wire types.
 func read[T any](r replica, path string) T {
 	r.t.Helper()
 	var value T

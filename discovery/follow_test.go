@@ -7,6 +7,7 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
@@ -124,7 +125,7 @@ func TestAnOutageLeavesTheLastStateReadable(t *testing.T) {
 	c.withdraw(id)
 	r.catchUp()
 	r.awaitReadiness("lexical: embeddings_off")
-	if got := r.get("/discovery/resources/" + uuid.NewString()).refusal(); got.Code != CodeListingNotFound || r.list("").Pagination.Total != 0 {
+	if got := r.get("/discovery/resources/" + uuid.NewString()).refusal(); got.Code != bazaar.CodeListingNotFound || r.list("").Pagination.Total != 0 {
 		t.Errorf("after the outage: got %+v", got)
 	}
 }

@@ -2,13 +2,8 @@ package discovery
 
 // A Found is a page of search results.
 type Found struct {
-	X402Version int    `json:"x402Version"`
-	Resources   []Item `json:"resources"`
-	SearchOutcome
-}
-
-// A SearchOutcome says how a page of results came about.
-type SearchOutcome struct {
+	X402Version    int              `json:"x402Version"`
+	Resources      []Item           `json:"resources"`
 	PartialResults bool             `json:"partialResults"`
 	Pagination     SearchPagination `json:"pagination"`
 	Souk           SearchFacts      `json:"souk"`

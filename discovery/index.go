@@ -17,11 +17,11 @@ type catalogIndex struct {
 	accepted Assets
 
 	mu         sync.RWMutex
-	entries    slots[*entry]
+	entries    []*entry // by slot
+	freeSlots  []uint32
 	byID       map[uuid.UUID]*entry
 	resources  map[resourceKey]*resource
 	offers     []offer
-	terms      termsTable
 	ranker     *search.Index
 	selections *lru.Cache[string, *selection]
 
@@ -34,7 +34,6 @@ type catalogIndex struct {
 	// moved holds the resources whose place in offers is out of date.
 	moved []*resource
 
-	embedded int
 	// newTexts holds each entry's text from when it changes until the embedder takes it.
 	newTexts map[*entry]string
 }
@@ -43,7 +42,7 @@ func newCatalogIndex(accepted Assets) *catalogIndex {
 	selections, _ := lru.New[string, *selection](cachedSelections) // fails only for a size below one
 	return &catalogIndex{
 		accepted: accepted, selections: selections, byID: map[uuid.UUID]*entry{}, resources: map[resourceKey]*resource{},
-		terms: termsTable{slotOf: map[terms]uint32{}}, ranker: search.New(), newTexts: map[*entry]string{},
+		ranker: search.New(), newTexts: map[*entry]string{},
 	}
 }
 
@@ -71,7 +70,7 @@ func (ix *catalogIndex) apply(changes []change, restarted, last bool) {
 	}
 	ix.reorder()
 	listingsGauge.Set(float64(ix.ranker.Len()))
-	lackingGauge.Set(float64(ix.ranker.Len() - ix.embedded))
+	lackingGauge.Set(float64(ix.ranker.WithoutVector()))
 }
 
 func (ix *catalogIndex) put(c *change) {
@@ -83,9 +82,12 @@ func (ix *catalogIndex) put(c *change) {
 	if e == nil {
 		e = ix.insert(c)
 	}
+	if e.trust != c.trust {
+		ix.move(e.resource) // trust decides which of its listings comes first
+	}
 	ix.revision += int64(c.version - e.version)
 	ix.newest = max(ix.newest, c.published)
-	e.summary, e.generation, e.record = c.summary, ix.generation, c.record
+	e.summary, e.generation, e.item, e.itemBytes = c.summary, ix.generation, c.item, c.itemBytes
 	ix.setOffers(e, c)
 	ix.setDocument(e, c)
 }
@@ -96,8 +98,13 @@ func (ix *catalogIndex) insert(c *change) *entry {
 		r = &resource{position: position{key: c.key}}
 		ix.resources[c.key] = r
 	}
-	e := &entry{resource: r}
-	e.slot = ix.entries.add(e)
+	e := &entry{resource: r, slot: uint32(len(ix.entries))}
+	if last := len(ix.freeSlots) - 1; last >= 0 {
+		e.slot, ix.freeSlots = ix.freeSlots[last], ix.freeSlots[:last]
+		ix.entries[e.slot] = e
+	} else {
+		ix.entries = append(ix.entries, e)
+	}
 	ix.byID[c.id], r.entries = e, append(r.entries, e)
 	ix.move(r)
 	return e
@@ -107,7 +114,7 @@ func (ix *catalogIndex) remove(e *entry) {
 	ix.setOffers(e, &change{})
 	ix.setDocument(e, &change{})
 	ix.revision -= int64(e.version)
-	ix.entries.free(e.slot)
+	ix.entries[e.slot], ix.freeSlots = nil, append(ix.freeSlots, e.slot)
 	delete(ix.byID, e.id)
 
 	r := e.resource
@@ -119,11 +126,7 @@ func (ix *catalogIndex) remove(e *entry) {
 
 func (ix *catalogIndex) setOffers(e *entry, c *change) {
 	for i := range c.offers {
-		o := &c.offers[i]
-		o.resource, o.entry, o.terms = e.resource, e.slot, ix.terms.hold(c.terms[i])
-	}
-	for _, o := range e.offers {
-		ix.terms.release(o.terms)
+		c.offers[i].resource, c.offers[i].entry = e.resource, e.slot
 	}
 	if !slices.Equal(e.offers, c.offers) {
 		e.offers = c.offers
@@ -135,11 +138,8 @@ func (ix *catalogIndex) setDocument(e *entry, c *change) {
 	if e.indexed == c.indexed {
 		return
 	}
-	if e.embedded {
-		ix.embedded--
-	}
-	e.indexed, e.embedded = c.indexed, false
-	if c.record == nil {
+	e.indexed = c.indexed
+	if c.item == nil {
 		ix.ranker.Remove(e.slot)
 		delete(ix.newTexts, e)
 		return
@@ -198,21 +198,19 @@ func (ix *catalogIndex) attach(tasks []embedTask, vectors map[digest]embedding.V
 	defer ix.mu.Unlock()
 	for _, n := range tasks {
 		switch e, vector := n.entry, vectors[n.digest]; {
-		case e.embedded || e.indexed.text != n.digest:
+		case e.indexed.text != n.digest || ix.ranker.HasVector(e.slot):
 		case vector == nil:
 			remaining = append(remaining, n)
 		default:
 			ix.ranker.SetVector(e.slot, vector)
-			e.embedded = true
-			ix.embedded++
 		}
 	}
-	lackingGauge.Set(float64(ix.ranker.Len() - ix.embedded))
+	lackingGauge.Set(float64(ix.ranker.WithoutVector()))
 	return remaining
 }
 
 func (ix *catalogIndex) lackingVectors() int {
 	ix.mu.RLock()
 	defer ix.mu.RUnlock()
-	return ix.ranker.Len() - ix.embedded
+	return ix.ranker.WithoutVector()
 }

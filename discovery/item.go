@@ -6,25 +6,12 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/sdk/x402"
 )
 
-const x402Version = 2
-
-// An Item is one resource, with its payment options on every network it is sold on.
+// An Item is one resource, with its payment options on every network it is sold on. Its text is the seller's.
 type Item struct {
-	About
-	LastUpdated time.Time           `json:"lastUpdated"`
-	Accepts     []x402.Requirements `json:"accepts"`
-	Souk        Facts               `json:"souk"`
-
-	// State and ContentWithheld are set only by Get.
-	State           bazaar.State `json:"state,omitzero"`
-	ContentWithheld bool         `json:"contentWithheld,omitzero"`
-}
-
-// About is how a resource describes itself. None of its text is ours.
-type About struct {
 	Resource    string      `json:"resource"`
 	Type        bazaar.Kind `json:"type"`
 	X402Version int         `json:"x402Version"`
@@ -34,7 +21,45 @@ type About struct {
 	Tags        []string    `json:"tags,omitempty"`
 	IconURL     string      `json:"iconUrl,omitzero"`
 	// Extensions holds the bazaar extension, and an empty object for each other one.
-	Extensions map[string]Extension `json:"extensions,omitempty"`
+	Extensions  map[string]Extension `json:"extensions,omitempty"`
+	LastUpdated time.Time            `json:"lastUpdated"`
+	Accepts     []x402.Requirements  `json:"accepts"`
+	Souk        Facts                `json:"souk"`
+
+	// State and ContentWithheld are set only by Get.
+	State           bazaar.State `json:"state,omitzero"`
+	ContentWithheld bool         `json:"contentWithheld,omitzero"`
+}
+
+// newItem returns the item of one listing.
+func newItem(l *bazaar.Listing, accepted Assets) *Item {
+	c := l.Content
+	listing := ListingFacts{
+		ID: l.ID, Network: l.Network, Version: l.Version, Trust: l.Trust, Owner: l.Owner,
+		Settlements: l.Settlements, FirstCataloged: l.CreatedAt, LastSettled: l.LastSettled,
+	}
+	if l.Facts != nil {
+		listing.Stellar, listing.Standard = &StellarFacts{CheckedAt: l.Facts.CheckedAt, Domain: l.Facts.Domain}, l.Facts.Standard
+	}
+	item := &Item{
+		Resource: c.Resource, Type: c.Kind, X402Version: x402.Version, Description: c.Description, MimeType: c.MimeType, ServiceName: c.ServiceName,
+		Tags: c.Tags, IconURL: c.IconURL, Extensions: map[string]Extension{}, LastUpdated: l.UpdatedAt, Accepts: c.Accepts,
+		Souk: Facts{
+			Method: c.Method, ToolName: c.ToolName, ExampleURL: c.ExampleURL, Trust: l.Trust, Settlements: l.Settlements,
+			Unconfirmed: l.Trust == bazaar.Settled, Listings: []ListingFacts{listing}, OtherOptions: c.OtherOptions,
+		},
+	}
+	for _, key := range c.Extensions {
+		item.Extensions[key] = Extension{}
+	}
+	if c.Bazaar.Info != nil {
+		item.Extensions[rules.ExtensionKey] = Extension{new(c.Bazaar)}
+	}
+	for _, accept := range c.Accepts {
+		known := l.Facts.Option(accept)
+		item.Souk.Options = append(item.Souk.Options, Option{Listing: l.ID, Token: known.Token, Receivable: known.Receivable, Price: accepted.Price(accept)})
+	}
+	return item
 }
 
 // An Extension is a bazaar.Extension that may be empty.
@@ -42,28 +67,23 @@ type Extension struct{ *bazaar.Extension }
 
 // Facts are what Souk adds to an item.
 type Facts struct {
-	Call
+	Method   string `json:"method,omitzero"`
+	ToolName string `json:"toolName,omitzero"`
+	// ExampleURL is a working URL of a resource whose path is a template.
+	ExampleURL string `json:"exampleUrl,omitzero"`
 	// Trust and Settlements are the lowest among Listings, so that free
-	// testnet payments cannot lend a pubnet listing a reputation.
+	// testnet payments cannot make a pubnet listing look established.
 	Trust       bazaar.Trust `json:"trust"`
 	Settlements int64        `json:"settlements"`
 	// Unconfirmed marks an item that the resource itself has not vouched for.
 	Unconfirmed bool           `json:"unconfirmed,omitzero"`
 	Listings    []ListingFacts `json:"listings"`
-	// Options parallels the item's Accepts.
+	// Options has one entry for each of the item's Accepts.
 	Options []Option `json:"options"`
 	// OtherOptions are the resource's own options, on the networks of Listings, that do not pay their owner. No filter hides one.
 	OtherOptions []bazaar.OtherOption `json:"otherOptions,omitempty"`
 	// Check is set only by Get.
 	Check *bazaar.Check `json:"check,omitzero"`
-}
-
-// A Call says how to call a resource.
-type Call struct {
-	Method   string `json:"method,omitzero"`
-	ToolName string `json:"toolName,omitzero"`
-	// ExampleURL is a working URL of a resource whose path is a template.
-	ExampleURL string `json:"exampleUrl,omitzero"`
 }
 
 // ListingFacts describe a resource's listing on one network.

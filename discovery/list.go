@@ -1,7 +1,6 @@
 package discovery
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -9,43 +8,33 @@ import (
 	"slices"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/google/uuid"
-
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // List returns a page of published resources, oldest first. Its refusals are *httpapi.Error.
 func (s *Service) List(ctx context.Context, r ListRequest) (Listed, error) {
-	return decodePage[Listed](s.listPage(ctx, r))
-}
-
-func (s *Service) listPage(ctx context.Context, r ListRequest) (*page, error) {
-	if err := r.validate(); err != nil {
-		return nil, err
+	if r.Offset > 0 && r.Cursor != "" {
+		return Listed{}, InvalidParameter("offset", "cannot be combined with cursor")
+	}
+	if err := r.validatePage(r.Limit, r.Offset); err != nil {
+		return Listed{}, err
 	}
 	var resume *position
 	if r.Cursor != "" {
 		p, ok := parsePosition(r.Cursor)
 		if !ok {
-			return nil, InvalidParameter("cursor", "is not one that this route gave")
+			return Listed{}, InvalidParameter("cursor", "is not one that this route gave")
 		}
 		resume = &p
 	}
 	if err := s.awaitCatalog(ctx); err != nil {
-		return nil, err
+		return Listed{}, err
 	}
-	p := newPage("items")
-	pagination := s.index.list(p, r, resume, time.Now())
-	if err := p.finish(map[string]any{"pagination": pagination}); err != nil {
-		return nil, err
-	}
-	// A default asOf is new each time, and must not defeat the ETag.
-	p.tagged = bytes.LastIndex(p.body, []byte(`"asOf"`))
-	return p, nil
+	return s.index.list(r, resume, time.Now()), nil
 }
 
-func (ix *catalogIndex) list(p *page, r ListRequest, resume *position, now time.Time) ListPagination {
+func (ix *catalogIndex) list(r ListRequest, resume *position, now time.Time) Listed {
 	ix.mu.RLock()
 	defer ix.mu.RUnlock()
 
@@ -61,16 +50,17 @@ func (ix *catalogIndex) list(p *page, r ListRequest, resume *position, now time.
 		result.Offset, _ = slices.BinarySearch(firstOffers, uint32(after(ix.offers, *resume)))
 	}
 	firstOffers = firstOffers[min(result.Offset, len(firstOffers)):]
+	var p page
 	for _, first := range firstOffers[:min(result.Limit, len(firstOffers))] {
-		if !p.add(ix.offers[first].resource, selected.matches) {
-			result.Limit = p.items
+		if !p.add(ix.offers[first].resource, selected) {
+			result.Limit = len(p.items)
 			break
 		}
 	}
-	if p.items < len(firstOffers) {
-		result.Cursor = new(ix.offers[firstOffers[p.items-1]].resource.cursor())
+	if len(p.items) < len(firstOffers) {
+		result.Cursor = new(ix.offers[firstOffers[len(p.items)-1]].resource.cursor())
 	}
-	return result
+	return Listed{X402Version: x402.Version, Items: p.items, Pagination: result}
 }
 
 // Get returns one listing in any state, with the status of its origin check.
@@ -80,33 +70,24 @@ func (s *Service) Get(ctx context.Context, id string) (Item, error) {
 	if err != nil {
 		return Item{}, err
 	}
-	record, err := newRecord(&listing, s.index.accepted)
-	if err != nil {
-		return Item{}, err
-	}
-	e := &entry{summary: summaryOf(&listing), record: record, offers: make([]offer, len(listing.Content.Accepts))}
-	var p page
-	p.writeItem([]*entry{e}, nil)
-	item := Item{State: listing.State, ContentWithheld: listing.ContentWithheld, Souk: Facts{Check: listing.Check}}
-	return item, json.Unmarshal(p.body, &item)
+	item := newItem(&listing, s.index.accepted)
+	item.State, item.ContentWithheld, item.Souk.Check = listing.State, listing.ContentWithheld, listing.Check
+	return *item, nil
 }
 
-func (s *Service) readListing(ctx context.Context, id string) (bazaar.Listing, error) {
-	parsed, err := uuid.Parse(id)
-	if err != nil || parsed.String() != id {
-		return bazaar.Listing{}, ErrNotFound
+func (s *Service) readListing(ctx context.Context, text string) (bazaar.Listing, error) {
+	id, err := bazaar.ParseID(text)
+	if err != nil {
+		return bazaar.Listing{}, err
 	}
 	bounded, cancel := context.WithTimeout(ctx, readTimeout)
 	defer cancel()
-	listing, err := bazaar.Get(bounded, s.db, parsed)
-	switch {
-	case errors.Is(err, bazaar.ErrNotFound):
-		return listing, ErrNotFound
-	case err != nil:
-		if ctx.Err() == nil {
-			slog.WarnContext(ctx, "cannot read a listing", "error", err)
-		}
-		return listing, errUnavailable
+	listing, err := bazaar.Get(bounded, s.db, id)
+	if err == nil || errors.Is(err, bazaar.ErrNotFound) {
+		return listing, err
 	}
-	return listing, nil
+	if ctx.Err() == nil {
+		slog.WarnContext(ctx, "cannot read a listing", "error", err)
+	}
+	return listing, errUnavailable
 }

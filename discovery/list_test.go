@@ -200,7 +200,7 @@ func TestOneListingInAnyState(t *testing.T) {
 		t.Errorf("listed %q", got)
 	}
 	for _, id := range []string{uuid.NewString(), "7", strings.ToUpper(ids[0].String()), "urn:uuid:" + ids[0].String(), "%00"} {
-		if got := r.get("/discovery/resources/" + id).refusal(); got.Status != http.StatusNotFound || got.Code != CodeListingNotFound {
+		if got := r.get("/discovery/resources/" + id).refusal(); got.Status != http.StatusNotFound || got.Code != bazaar.CodeListingNotFound {
 			t.Errorf("id %s: got %+v", id, got)
 		}
 	}

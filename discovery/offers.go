@@ -14,67 +14,16 @@ import (
 type offer struct {
 	resource     *resource
 	payTo, payee unique.Handle[stellar.Address] // payee is payTo's base account
+	terms        unique.Handle[terms]
 	amount       amount
 	published    int64  // Unix microseconds
 	entry        uint32 // slot in catalogIndex.entries
-	terms        uint32 // slot in catalogIndex.terms
 }
 
 // terms are the fields that many offers have in common, so that a filter need test each distinct set only once.
 type terms struct {
 	kind, scheme, network, asset string
 	extensions                   string // ",key,key,"
-	trust                        uint8
-}
-
-// slots gives values small dense numbers, and reuses the freed ones.
-type slots[T any] struct {
-	values []T
-	freed  []uint32
-}
-
-func (s *slots[T]) add(value T) uint32 {
-	if last := len(s.freed) - 1; last >= 0 {
-		slot := s.freed[last]
-		s.freed, s.values[slot] = s.freed[:last], value
-		return slot
-	}
-	s.values = append(s.values, value)
-	return uint32(len(s.values) - 1)
-}
-
-func (s *slots[T]) free(slot uint32) {
-	var zero T
-	s.freed, s.values[slot] = append(s.freed, slot), zero
-}
-
-// A termsTable holds each set of terms for as long as an offer has them.
-type termsTable struct {
-	slots[heldTerms]
-	slotOf map[terms]uint32
-}
-
-type heldTerms struct {
-	terms
-	offers int
-}
-
-func (t *termsTable) hold(wanted terms) uint32 {
-	slot, known := t.slotOf[wanted]
-	if !known {
-		slot = t.add(heldTerms{terms: wanted})
-		t.slotOf[wanted] = slot
-	}
-	t.values[slot].offers++
-	return slot
-}
-
-func (t *termsTable) release(slot uint32) {
-	held := &t.values[slot]
-	if held.offers--; held.offers == 0 {
-		delete(t.slotOf, held.terms)
-		t.free(slot)
-	}
 }
 
 // after returns the index of the first offer whose resource lies after the position.

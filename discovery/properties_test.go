@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/google/uuid"
 	"pgregory.net/rapid"
 
@@ -147,8 +148,7 @@ func listFrom(ix *catalogIndex, r ListRequest, now time.Time) Listed {
 	if p, ok := parsePosition(r.Cursor); ok {
 		resume = &p
 	}
-	p := newPage("items")
-	return must(decodePage[Listed](p, p.finish(map[string]any{"pagination": ix.list(p, r, resume, now)})))
+	return ix.list(r, resume, now)
 }
 
 func (w *world) shown(f Filter) []string {
@@ -205,10 +205,10 @@ func TestAnIndexDependsOnlyOnTheListings(t *testing.T) {
 			fresh.apply([]change{must(newChange(l, accepted))}, false, true)
 		}
 		state := func(ix *catalogIndex) string {
-			p := newPage("items")
-			ix.list(p, ListRequest{Limit: 100}, nil, w.now)
-			ix.search(p, resolvedSearch{text: "weather", limit: 50}, SearchFacts{}, w.now)
-			return fmt.Sprintln(ix.revision, len(ix.byID), len(ix.resources), len(ix.terms.slotOf), len(ix.newTexts), ix.ranker.Len(), string(p.body))
+			listed := ix.list(ListRequest{Limit: 100}, nil, w.now)
+			found := ix.search(resolvedSearch{text: "weather", limit: 50}, SearchFacts{}, w.now)
+			items := must(json.Marshal([][]Item{listed.Items, found.Resources}, json.Deterministic(true)))
+			return fmt.Sprintln(ix.revision, len(ix.byID), len(ix.resources), len(ix.newTexts), ix.ranker.Len(), string(items))
 		}
 		if got, want := state(w.index), state(fresh); got != want {
 			t.Fatalf("followed: %s\nfresh: %s", got, want)

@@ -1,7 +1,9 @@
 package discovery
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"maps"
 	"net/url"
 	"regexp"
@@ -99,16 +101,15 @@ const (
 	offsetRule = "must be a whole number from 0 to 1000000"
 )
 
-func (r ListRequest) validate() error {
+// validatePage checks the fields that lists and searches share.
+func (f Filter) validatePage(limit, offset int) error {
 	switch {
-	case r.Limit < 0:
+	case limit < 0:
 		return InvalidParameter("limit", limitRule)
-	case r.Offset < 0 || r.Offset > maxOffset:
+	case offset < 0 || offset > maxOffset:
 		return InvalidParameter("offset", offsetRule)
-	case r.Offset > 0 && r.Cursor != "":
-		return InvalidParameter("offset", "cannot be combined with cursor")
 	}
-	return r.Filter.validate()
+	return f.validate()
 }
 
 func (r SearchRequest) validate() error {
@@ -122,52 +123,40 @@ func (r SearchRequest) validate() error {
 		return errQueryRequired
 	case length > maxQueryLength:
 		return errQueryTooLong
-	case r.Limit < 0:
-		return InvalidParameter("limit", limitRule)
-	case r.Offset < 0 || r.Offset > maxOffset:
-		return InvalidParameter("offset", offsetRule)
 	case len(r.Cursor) > maxCursorLength:
 		return InvalidParameter("cursor", "must be at most 512 characters")
 	}
-	return r.Filter.validate()
+	return r.validatePage(r.Limit, r.Offset)
 }
 
-// parameters maps each parameter of a route to where it goes: a *string, *[]string, *int or *time.Time.
-type parameters map[string]any
+// Parameters maps each query parameter of a route to the variable that receives it:
+// a *string, a *[]string, a *time.Time, a Number, or for limit and offset an *int.
+type Parameters map[string]any
 
-func (f *Filter) parameters(more parameters) parameters {
-	maps.Copy(more, parameters{
+// A Number receives a whole number from Min to 2^53-1.
+type Number struct {
+	Into *int64
+	Min  int64
+}
+
+func (f *Filter) parameters(more Parameters) Parameters {
+	maps.Copy(more, Parameters{
 		"type": &f.Type, "payTo": &f.PayTo, "scheme": &f.Scheme, "network": &f.Network,
 		"extensions": &f.Extensions, "asset": &f.Asset, "maxPrice": &f.MaxPrice,
 	})
 	return more
 }
 
-func parseList(rawQuery string) (ListRequest, error) {
-	var r ListRequest
-	_, err := r.parameters(parameters{"limit": &r.Limit, "offset": &r.Offset, "cursor": &r.Cursor, "asOf": &r.AsOf}).read(rawQuery)
-	return r, err
-}
-
-func parseSearch(rawQuery string) (SearchRequest, error) {
-	var r SearchRequest
-	given, err := r.parameters(parameters{"query": &r.Query, "limit": &r.Limit, "cursor": &r.Cursor}).read(rawQuery)
-	if err == nil && !given.Has("query") {
-		err = InvalidParameter("query", "is required")
-	}
-	return r, err
-}
-
-// read is strict, because a misspelt or empty filter that was ignored would show what it was meant to hide.
-func (p parameters) read(rawQuery string) (url.Values, error) {
+// Read parses a query string. It refuses unknown, repeated and empty parameters, since ignoring a misspelt filter would show too much.
+func (p Parameters) Read(rawQuery string, required ...string) error {
 	given, err := url.ParseQuery(rawQuery)
 	if err != nil {
-		return nil, badRequest(CodeInvalidParameter, "The query string is malformed. Write % as %25 and ; as %3B.")
+		return badRequest(CodeInvalidParameter, "The query string is malformed. Write % as %25 and ; as %3B.")
 	}
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		switch values := given[name]; {
 		case p[name] == nil:
-			err = InvalidParameter(name, "is not one of "+strings.Join(slices.Sorted(maps.Keys(p)), ", "))
+			err = InvalidParameter(name, "is not known; this route takes "+cmp.Or(strings.Join(slices.Sorted(maps.Keys(p)), ", "), "none"))
 		case len(values) > 1:
 			err = InvalidParameter(name, "is given more than once")
 		case values[0] == "" && name != "query":
@@ -176,10 +165,13 @@ func (p parameters) read(rawQuery string) (url.Values, error) {
 			err = store(name, values[0], p[name])
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
 	}
-	return given, nil
+	if i := slices.IndexFunc(required, func(name string) bool { return !given.Has(name) }); i >= 0 {
+		return InvalidParameter(required[i], "is required")
+	}
+	return nil
 }
 
 func store(name, value string, into any) error {
@@ -189,7 +181,7 @@ func store(name, value string, into any) error {
 	case *[]string:
 		*into = strings.Split(value, ",")
 	case *int:
-		// A number out of range is returned as the largest, which a limit is clamped from.
+		// ParseUint returns its maximum for a number that is out of range, so a huge limit is lowered like any other.
 		n, err := strconv.ParseUint(value, 10, 31)
 		if malformed := errors.Is(err, strconv.ErrSyntax); name == "limit" && (malformed || n == 0) {
 			return InvalidParameter(name, limitRule)
@@ -197,6 +189,11 @@ func store(name, value string, into any) error {
 			return InvalidParameter(name, offsetRule)
 		}
 		*into = int(n)
+	case Number:
+		n, err := strconv.ParseUint(value, 10, 53)
+		if *into.Into = int64(n); err != nil || *into.Into < into.Min {
+			return InvalidParameter(name, fmt.Sprintf("must be a whole number from %d to 2^53-1", into.Min))
+		}
 	case *time.Time:
 		at, err := time.Parse(time.RFC3339, value)
 		if err != nil || at.Unix() < 0 {

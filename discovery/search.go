@@ -9,18 +9,15 @@ import (
 	"strings"
 	"time"
 
+	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery/query"
 	"github.com/souk402/souk/discovery/search"
 	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // maxUnranked is the most results of a query that has only constraints. The list route has no such limit.
 const maxUnranked = 1000
-
-// Search returns a page of the resources that fit a query, best first. Its refusals are *httpapi.Error.
-func (s *Service) Search(ctx context.Context, r SearchRequest) (Found, error) {
-	return decodePage[Found](s.searchPage(ctx, r))
-}
 
 // A resolvedSearch is a request with its filters, text, vector and cursor worked out.
 type resolvedSearch struct {
@@ -33,9 +30,10 @@ type resolvedSearch struct {
 	scope string
 }
 
-func (s *Service) searchPage(ctx context.Context, r SearchRequest) (*page, error) {
+// Search returns a page of the resources that fit a query, best first. Its refusals are *httpapi.Error.
+func (s *Service) Search(ctx context.Context, r SearchRequest) (Found, error) {
 	if err := r.validate(); err != nil {
-		return nil, err
+		return Found{}, err
 	}
 	q := resolvedSearch{
 		limit: min(cmp.Or(r.Limit, defaultSearchLimit), maxSearchLimit),
@@ -43,16 +41,16 @@ func (s *Service) searchPage(ctx context.Context, r SearchRequest) (*page, error
 	}
 	var err error
 	if q.seen, err = parseProgress(q.scope, r.Cursor, time.Now()); err != nil {
-		return nil, err
+		return Found{}, err
 	}
 	q.seen.earlier += r.Offset
 	if err := s.awaitCatalog(ctx); err != nil {
-		return nil, err
+		return Found{}, err
 	}
 	waited, err := s.running.acquire(ctx)
 	if err != nil {
 		searchesCounter.WithLabelValues("shed", string(Overloaded)).Inc()
-		return nil, err
+		return Found{}, err
 	}
 	defer s.running.release()
 
@@ -63,8 +61,7 @@ func (s *Service) searchPage(ctx context.Context, r SearchRequest) (*page, error
 		facts.Method, facts.Degraded = s.prepareText(ctx, &q, words.Text, waited > degradeAfter)
 	}
 	searchesCounter.WithLabelValues(string(facts.Method), string(facts.Degraded)).Inc()
-	p := newPage("resources")
-	return p, p.finish(s.index.search(p, q, facts, time.Now()))
+	return s.index.search(q, facts, time.Now()), nil
 }
 
 // constrain adds the constraints in a query's words to those that parameters left open, and notes what became of each.
@@ -132,7 +129,7 @@ func (ix *catalogIndex) respell(text string, isWord func(string) bool) string {
 	return ix.ranker.Respell(text, isWord)
 }
 
-func (ix *catalogIndex) search(p *page, q resolvedSearch, facts SearchFacts, now time.Time) SearchOutcome {
+func (ix *catalogIndex) search(q resolvedSearch, facts SearchFacts, now time.Time) Found {
 	ix.mu.RLock()
 	defer ix.mu.RUnlock()
 	selected, order := ix.selection(q.criteria), ix.rank
@@ -141,30 +138,30 @@ func (ix *catalogIndex) search(p *page, q resolvedSearch, facts SearchFacts, now
 	}
 	ranked, more := order(q, selected, q.seen.shown()+q.limit+1)
 	unseen := q.seen.unseen(ranked)
+	var p page
 	for _, e := range unseen[:min(q.limit, len(unseen))] {
-		if !p.add(e.resource, selected.matches) {
+		if !p.add(e.resource, selected) {
 			break
 		}
 	}
 	facts.Revision = ix.revision
-	outcome := SearchOutcome{PartialResults: facts.Degraded != "", Pagination: SearchPagination{Limit: p.items}, Souk: facts}
-	if p.items < len(unseen) {
-		outcome.Pagination.Cursor = new(q.seen.after(unseen[:p.items]).cursor(q.scope, now))
+	found := Found{X402Version: x402.Version, Resources: p.items, PartialResults: facts.Degraded != "", Pagination: SearchPagination{Limit: len(p.items)}, Souk: facts}
+	if len(p.items) < len(unseen) {
+		found.Pagination.Cursor = new(q.seen.after(unseen[:len(p.items)]).cursor(q.scope, now))
 	} else if more {
-		outcome.PartialResults, outcome.Souk.Truncated = true, true
+		found.PartialResults, found.Souk.Truncated = true, true
 	}
-	return outcome
+	return found
 }
 
 // rank returns the best entries, one for each resource, and whether more fit.
 func (ix *catalogIndex) rank(q resolvedSearch, selected *selection, depth int) (ranked []*entry, more bool) {
-	entries := ix.entries.values
 	result := ix.ranker.Search(search.Query{
 		Text: q.text, Vector: q.vector, Limit: min(depth, search.MaxResults), Among: selected.entrySlots(),
-		Compare: func(a, b uint32) int { return byTrustThenAge(entries[a], entries[b]) },
+		Compare: func(a, b uint32) int { return byTrustThenAge(ix.entries[a], ix.entries[b]) },
 	})
 	for _, hit := range result.Hits {
-		ranked = append(ranked, entries[hit.ID])
+		ranked = append(ranked, ix.entries[hit.ID])
 	}
 	return ranked, result.More
 }
@@ -172,11 +169,10 @@ func (ix *catalogIndex) rank(q resolvedSearch, selected *selection, depth int) (
 // orderByTrust is rank for a query with no text: most trusted first, and then in listing order.
 func (ix *catalogIndex) orderByTrust(_ resolvedSearch, selected *selection, depth int) (ranked []*entry, more bool) {
 	depth = min(depth, maxUnranked)
-	byTrust, total := make([][]*entry, len(trusts)), len(selected.firstOffers)
+	byTrust, total := make([][]*entry, bazaar.DomainVerified.Rank()+1), len(selected.firstOffers)
 	for _, first := range selected.firstOffers {
-		o := &ix.offers[first]
-		if peers := &byTrust[ix.terms.values[o.terms].trust]; len(*peers) < depth {
-			*peers = append(*peers, ix.entries.values[o.entry])
+		if e := ix.entries[ix.offers[first].entry]; len(byTrust[e.trust]) < depth {
+			byTrust[e.trust] = append(byTrust[e.trust], e)
 		}
 	}
 	slices.Reverse(byTrust)

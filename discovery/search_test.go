@@ -51,7 +51,7 @@ func TestConstraintsAreHardFilters(t *testing.T) {
 			t.Errorf("%q with %q: got %q, want %q", tt.text, tt.parameter, got, tt.want)
 		}
 		if found.PartialResults != (found.Souk.Method == Lexical) || found.Pagination != (SearchPagination{Limit: len(found.Resources)}) {
-			t.Errorf("%q: got %+v", tt.text, found.SearchOutcome)
+			t.Errorf("%q: got %+v", tt.text, found.Souk)
 		}
 	}
 }

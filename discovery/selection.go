@@ -63,7 +63,7 @@ const cachedSelections = 16
 
 // A selection is the offers that match some criteria. It is valid until the index's offers change.
 type selection struct {
-	ceilings []amount // by slot of terms
+	ceilings map[unique.Handle[terms]]amount
 	anyPayTo bool
 	payTo    unique.Handle[stellar.Address]
 	asOf     int64
@@ -80,10 +80,7 @@ func (ix *catalogIndex) selection(c criteria) *selection {
 	if s, ok := ix.selections.Get(key); ok {
 		return s
 	}
-	s := &selection{ceilings: make([]amount, len(ix.terms.values)), anyPayTo: c.PayTo == "", asOf: math.MaxInt64}
-	for slot, held := range ix.terms.values {
-		s.ceilings[slot] = c.ceiling(held.terms, ix.accepted)
-	}
+	s := &selection{ceilings: map[unique.Handle[terms]]amount{}, anyPayTo: c.PayTo == "", asOf: math.MaxInt64}
 	if !s.anyPayTo {
 		s.payTo = unique.Make(stellar.MustAddress(c.PayTo))
 	}
@@ -92,12 +89,16 @@ func (ix *catalogIndex) selection(c criteria) *selection {
 	}
 	var last *resource
 	for i := range ix.offers {
-		if o := &ix.offers[i]; s.matches(o) && o.resource != last {
+		o := &ix.offers[i]
+		if _, known := s.ceilings[o.terms]; !known {
+			s.ceilings[o.terms] = c.ceiling(o.terms.Value(), ix.accepted)
+		}
+		if o.resource != last && s.matches(o) {
 			last, s.firstOffers = o.resource, append(s.firstOffers, uint32(i))
 		}
 	}
 	s.entrySlots = sync.OnceValue(func() search.Set {
-		set := search.NewSet(len(ix.entries.values))
+		set := search.NewSet(len(ix.entries))
 		for _, first := range s.firstOffers {
 			set.Add(ix.offers[first].entry)
 		}

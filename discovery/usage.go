@@ -3,6 +3,8 @@ package discovery
 import (
 	"context"
 	"time"
+
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // A Usage sums up the settlements that published listings show one by one.
@@ -17,11 +19,8 @@ type Usage struct {
 // usageFilter reads the required network parameter. Testnet's payments are free, so they are never added to pubnet's.
 func usageFilter(rawQuery, payTo string) (Filter, error) {
 	f := Filter{PayTo: payTo}
-	if _, err := (parameters{"network": &f.Network}).read(rawQuery); err != nil {
+	if err := (Parameters{"network": &f.Network}).Read(rawQuery, "network"); err != nil {
 		return f, err
-	}
-	if f.Network == "" {
-		return f, InvalidParameter("network", "is required")
 	}
 	return f, f.validate()
 }
@@ -38,7 +37,7 @@ func (s *Service) listingUsage(ctx context.Context, id, rawQuery string) (Usage,
 	if l.Network != f.Network {
 		return Usage{}, InvalidParameter("network", "must be the listing's own, "+l.Network)
 	}
-	return Usage{X402Version: x402Version, Network: l.Network, Listings: 1, Settlements: l.Settlements, LastSettled: l.LastSettled}, nil
+	return Usage{X402Version: x402.Version, Network: l.Network, Listings: 1, Settlements: l.Settlements, LastSettled: l.LastSettled}, nil
 }
 
 func (s *Service) sellerUsage(ctx context.Context, payTo, rawQuery string) (Usage, error) {
@@ -58,14 +57,13 @@ func (s *Service) sellerUsage(ctx context.Context, payTo, rawQuery string) (Usag
 func (ix *catalogIndex) usage(f Filter) Usage {
 	ix.mu.RLock()
 	defer ix.mu.RUnlock()
-	firstOffers, lastSettled := ix.selection(criteriaOf(f)).firstOffers, int64(0)
-	usage := Usage{X402Version: x402Version, Network: f.Network, Listings: len(firstOffers)}
-	for _, first := range firstOffers {
-		e := ix.entries.values[ix.offers[first].entry]
-		usage.Settlements, lastSettled = usage.Settlements+e.settlements, max(lastSettled, e.lastSettled)
-	}
-	if len(firstOffers) > 0 {
-		usage.LastSettled = time.UnixMicro(lastSettled).UTC()
+	usage := Usage{X402Version: x402.Version, Network: f.Network}
+	for _, first := range ix.selection(criteriaOf(f)).firstOffers {
+		listing := &ix.entries[ix.offers[first].entry].item.Souk.Listings[0]
+		usage.Listings, usage.Settlements = usage.Listings+1, usage.Settlements+listing.Settlements
+		if listing.LastSettled.After(usage.LastSettled) {
+			usage.LastSettled = listing.LastSettled
+		}
 	}
 	return usage
 }

@@ -25,7 +25,7 @@ type Offer struct {
 	Dropped []string
 	// Terms are the well-formed options as a facilitator would get them, with all of their extra.
 	Terms []x402.Requirements
-	// DeclaredURL is the demand's resourcm.url, which a buyer copies into its payment. For a tool, it may differ from the server's URL.
+	// DeclaredURL is the demand's resource.url, which a buyer copies into its payment. For a tool, it may differ from the server's URL.
 	DeclaredURL string
 
 	// named has every entry that names a payee on the network, even one that is not listable.
@@ -98,7 +98,7 @@ func (s Subject) mismatch(d *declaration) *Problem {
 	case strings.Replace(declared, "http://", "https://", 1) == s.URL:
 		return NewProblem(CodeResourceMismatch, ProxyFix, "The resource is served over HTTPS, but its 402 calls it %s.", declared)
 	default:
-		return NewProblem(CodeResourceMismatch, "Make resourcm.url the public URL. Behind a proxy, pass on the Host header and the whole path.",
+		return NewProblem(CodeResourceMismatch, "Make resource.url the public URL. Behind a proxy, pass on the Host header and the whole path.",
 			"Asked at %s, the resource called itself %s.", s.URL, declared)
 	}
 }

@@ -12,7 +12,9 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/platform/httpapi"
+	bazaarsdk "github.com/souk402/souk/sdk/bazaar"
 )
 
 type feed struct {
@@ -32,22 +34,25 @@ type change struct {
 var cursorPattern = regexp.MustCompile(`^(\d{1,15})-[0-9a-f]{32}$`)
 
 var errDiverged = &httpapi.Error{
-	Status: http.StatusConflict, Code: CodeCursorDiverged,
+	Status: http.StatusConflict, Code: bazaarsdk.CodeCursorDiverged,
 	Reason: "The log no longer begins with the entries behind this cursor, as after a restore. Empty the mirror and start again without a cursor.",
 }
 
 // changes reads the log in order. Its numbering has no gaps and is given after
 // commit, so a reader can never pass a change that is still to appear.
-func (s service) changes(c *gin.Context, r *request) (page feed, _ error) {
+func (s service) changes(c *gin.Context) (page feed, _ error) {
 	ctx := c.Request.Context()
-	limit, cursor := r.limit(), r.query.Get("cursor")
+	limit, cursor := defaultLimit, ""
+	if err := read(c, discovery.Parameters{"limit": &limit, "cursor": &cursor}); err != nil {
+		return page, err
+	}
 	var start int64
 	if parts := cursorPattern.FindStringSubmatch(cursor); parts != nil {
 		start, _ = strconv.ParseInt(parts[1], 10, 64) // at most 15 digits
-	} else if r.query.Has("cursor") {
-		r.refuse("cursor must be one that this route returned.")
+	} else if cursor != "" {
+		return page, discovery.InvalidParameter("cursor", "is not one that this route gave")
 	}
-	head, err := s.head(c, r)
+	head, err := s.log.Head(ctx)
 	if err != nil {
 		return page, err
 	}
@@ -60,7 +65,7 @@ func (s service) changes(c *gin.Context, r *request) (page feed, _ error) {
 	if cursor != "" && cursor != page.Cursor {
 		return page, errDiverged
 	}
-	entries, err := s.log.Entries(ctx, start, min(start+limit, head.Size))
+	entries, err := s.log.Entries(ctx, start, min(start+int64(min(limit, maxLimit)), head.Size))
 	if err != nil || len(entries) == 0 {
 		return page, err
 	}

@@ -8,19 +8,20 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/platform/httpapi"
 )
 
-func (s service) head(c *gin.Context, r *request) (logformat.Head, error) {
-	if r.err != nil {
-		return logformat.Head{}, r.err
+func (s service) head(c *gin.Context) (logformat.Head, error) {
+	if err := read(c, nil); err != nil {
+		return logformat.Head{}, err
 	}
 	return s.log.Head(c.Request.Context())
 }
 
 // checkpoint serves the bare note, as witnesses and other log tools expect it.
 func (s service) checkpoint(c *gin.Context) {
-	head, err := s.head(c, newRequest(c, nil))
+	head, err := s.head(c)
 	if err != nil {
 		fail(c, err)
 		return
@@ -29,21 +30,24 @@ func (s service) checkpoint(c *gin.Context) {
 	c.String(http.StatusOK, "%s", head.Signed)
 }
 
-func (s service) entries(c *gin.Context, r *request) (page logformat.Entries, _ error) {
-	start, limit := r.optional("start", 0, 0), r.limit()
-	head, err := s.head(c, r)
+func (s service) entries(c *gin.Context) (page logformat.Entries, _ error) {
+	start, limit := int64(0), defaultLimit
+	if err := read(c, discovery.Parameters{"start": atLeast(0, &start), "limit": &limit}); err != nil {
+		return page, err
+	}
+	head, err := s.log.Head(c.Request.Context())
 	if err != nil {
 		return page, err
 	}
-	page.Entries, err = s.log.Entries(c.Request.Context(), start, min(start+limit, head.Size))
+	page.Entries, err = s.log.Entries(c.Request.Context(), start, min(start+int64(min(limit, maxLimit)), head.Size))
 	return page, err
 }
 
-func (s service) inclusion(c *gin.Context, r *request) (logformat.Proof, error) {
+func (s service) inclusion(c *gin.Context) (logformat.Proof, error) {
 	ctx := c.Request.Context()
-	index, size := r.number("index", 0), r.number("size", 1)
-	if r.err != nil {
-		return logformat.Proof{}, r.err
+	var index, size int64
+	if err := read(c, discovery.Parameters{"index": atLeast(0, &index), "size": atLeast(1, &size)}, "index", "size"); err != nil {
+		return logformat.Proof{}, err
 	}
 	if index >= size {
 		return logformat.Proof{}, beyondLog("A tree of %d entries has no entry %d; entries count from 0.", size, index)
@@ -58,11 +62,11 @@ func (s service) inclusion(c *gin.Context, r *request) (logformat.Proof, error) 
 	return logformat.Proof{Hashes: proofs[0]}, nil
 }
 
-func (s service) consistency(c *gin.Context, r *request) (logformat.Proof, error) {
+func (s service) consistency(c *gin.Context) (logformat.Proof, error) {
 	ctx := c.Request.Context()
-	from, to := r.number("from", 1), r.number("to", 1)
-	if r.err != nil {
-		return logformat.Proof{}, r.err
+	var from, to int64
+	if err := read(c, discovery.Parameters{"from": atLeast(1, &from), "to": atLeast(1, &to)}, "from", "to"); err != nil {
+		return logformat.Proof{}, err
 	}
 	if from > to {
 		return logformat.Proof{}, beyondLog("A tree of %d entries does not hold one of %d.", to, from)

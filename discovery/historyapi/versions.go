@@ -1,6 +1,7 @@
 package historyapi
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -8,8 +9,10 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
 
+	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/bazaar/timeline"
+	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -17,19 +20,27 @@ import (
 // maxProved bounds a page that carries proofs, which are larger than records.
 const maxProved = 250
 
-func (s service) versions(c *gin.Context, r *request) (page logformat.Versions, _ error) {
+// listing reads the request's parameters, and returns the listing in its path with the number of its latest version.
+func (s service) listing(c *gin.Context, parameters discovery.Parameters) (id uuid.UUID, latest int, _ error) {
+	id, notFound := bazaar.ParseID(c.Param("id"))
+	if err := cmp.Or(read(c, parameters), notFound); err != nil {
+		return id, 0, err
+	}
+	latest, err := s.log.Latest(c.Request.Context(), id)
+	return id, latest, err
+}
+
+func (s service) versions(c *gin.Context) (page logformat.Versions, _ error) {
 	ctx := c.Request.Context()
-	after, limit, treeSize := version(r.optional("after", 0, 0)), int(r.limit()), r.optional("treeSize", 1, 0)
-	id, err := r.listing()
+	var afterNumber, treeSize int64
+	limit := defaultLimit
+	id, latest, err := s.listing(c, discovery.Parameters{"after": atLeast(0, &afterNumber), "limit": &limit, "treeSize": atLeast(1, &treeSize)})
 	if err != nil {
 		return page, err
 	}
+	after, limit := version(afterNumber), min(limit, maxLimit)
 	if treeSize > 0 {
 		limit = min(limit, maxProved)
-	}
-	latest, err := s.log.Latest(ctx, id)
-	if err != nil {
-		return page, err
 	}
 	versions, through, err := s.log.Versions(ctx, id, after+1, min(after+limit, latest))
 	if err != nil {
@@ -75,23 +86,15 @@ type difference struct {
 	Changes         []timeline.Change `json:"changes"`
 }
 
-func (s service) diff(c *gin.Context, r *request) (d difference, _ error) {
+func (s service) diff(c *gin.Context) (d difference, _ error) {
 	ctx := c.Request.Context()
-	d.From, d.To = version(r.optional("from", 1, 0)), version(r.optional("to", 1, 0))
-	id, err := r.listing()
+	var first, last int64
+	id, latest, err := s.listing(c, discovery.Parameters{"from": atLeast(1, &first), "to": atLeast(1, &last)})
 	if err != nil {
 		return d, err
 	}
-	latest, err := s.log.Latest(ctx, id)
-	if err != nil {
-		return d, err
-	}
-	if d.To == 0 {
-		d.To = latest
-	}
-	if d.From == 0 {
-		d.From = max(d.To-1, 1)
-	}
+	d.To = cmp.Or(version(last), latest)
+	d.From = cmp.Or(version(first), max(d.To-1, 1))
 	from, err := s.oneVersion(ctx, id, d.From, latest)
 	if err != nil {
 		return d, err

@@ -126,7 +126,7 @@ func TestTools(t *testing.T) {
 		{"get_resource", `{"id":"` + ids[0].String() + `"}`, `"otherOptions":[{`, false},
 		{"get_resource", `{"id":"` + ids[0].String() + `"}`, `"title":"planted"`, false},
 		{"get_resource", `{"id":"` + ids[2].String() + `"}`, `"contentWithheld":true`, false},
-		{"get_resource", `{"id":"7"}`, discovery.CodeListingNotFound, true},
+		{"get_resource", `{"id":"7"}`, bazaar.CodeListingNotFound, true},
 		{"search_resources", `{"query":" "}`, discovery.CodeQueryRequired, true},
 		{"search_resources", `{"query":"weather","max_price":"1"}`, "max_price", true},
 		{"list_resources", `{"limit":-1}`, discovery.CodeInvalidParameter, true},

@@ -32,8 +32,8 @@ func costing(amount, asset string) x402.Requirements {
 }
 
 func selling(options ...x402.Requirements) discovery.Item {
-	return discovery.Item{About: discovery.About{Resource: "https://a.example/"}, Accepts: options, Souk: discovery.Facts{
-		Call: discovery.Call{Method: "POST"}, Listings: make([]discovery.ListingFacts, 1),
+	return discovery.Item{Resource: "https://a.example/", Accepts: options, Souk: discovery.Facts{
+		Method: "POST", Listings: make([]discovery.ListingFacts, 1),
 	}}
 }
 

@@ -50,6 +50,12 @@ func New() *Index {
 // Len is the number of documents.
 func (ix *Index) Len() int { return ix.count }
 
+// WithoutVector is the number of documents that have no vector.
+func (ix *Index) WithoutVector() int { return ix.count - ix.embedded }
+
+// HasVector reports whether a document has its vector.
+func (ix *Index) HasVector(id uint32) bool { return ix.has(id) && ix.statuses[id].embedded }
+
 // Put adds a document, or replaces the one with that id. It has no vector
 // until SetVector, and is found by its words meanwhile.
 func (ix *Index) Put(id uint32, document *Analysis) {
