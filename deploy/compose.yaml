@@ -10,6 +10,7 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
+    # Longer than SHUTDOWN_GRACE_MS.
     stop_grace_period: 75s
     # Loopback only: put a TLS proxy in front.
     ports: ["127.0.0.1:8080:8080", "127.0.0.1:9464:9464"]

@@ -4,7 +4,7 @@
 #   kubectl create secret generic souk-sponsor --from-file=PUBNET_SPONSOR_SECRET
 #   openssl rand -hex 32 > LOG_SIGNING_KEY && kubectl create secret generic souk-log --from-file=LOG_SIGNING_KEY
 #
-# Postgres needs max_connections of 400 for these replicas and a rolling update.
+# Postgres needs max_connections of 200 for these replicas and a rolling update.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -155,7 +155,7 @@ spec:
   selector:
     matchLabels: {app: souk, role: facilitator}
 ---
-# The controller must wait at least 30 s for an answer, since /settle waits for a ledger.
+# The controller must wait at least 60 s for an answer, since /settle can take 55 s.
 apiVersion: networking.k8s.io/v1
 kind: Ingress
 metadata:

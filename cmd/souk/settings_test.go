@@ -6,6 +6,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -98,6 +99,30 @@ func TestDeploymentsAndTheirManualNameRealSettings(t *testing.T) {
 			if !slices.Contains(foreign, name) && !strings.Contains(string(settings), "`"+strings.TrimSuffix(name, "_FILE")+"`") {
 				t.Errorf("%s names %s, which is not a setting", path, name)
 			}
+		}
+	}
+}
+
+func TestAStoppingReplicaHasTimeToAnswerEverySettlement(t *testing.T) {
+	number := func(path, pattern string) int {
+		text, err := os.ReadFile("../../" + path)
+		match := regexp.MustCompile(pattern).FindSubmatch(text)
+		if match == nil {
+			t.Fatalf("%s does not match %s (%v)", path, pattern, err)
+		}
+		n, _ := strconv.Atoi(string(match[1]))
+		return n
+	}
+	settle := number("docs/settings.md", "`SETTLE_TIMEOUT_SECONDS` \\| `(\\d+)`")
+	grace := number("docs/settings.md", "`SHUTDOWN_GRACE_MS` \\| `(\\d+)`") / 1000
+	if grace <= settle {
+		t.Errorf("requests get %d s to finish, and /settle can take %d s", grace, settle)
+	}
+	for path, pattern := range map[string]string{
+		"deploy/compose.yaml": `stop_grace_period: (\d+)s`, "deploy/kubernetes.yaml": `terminationGracePeriodSeconds: (\d+)`, "deploy/souk.service": `TimeoutStopSec=(\d+)`,
+	} {
+		if kill := number(path, pattern); kill <= grace {
+			t.Errorf("%s kills a replica after %d s, and its requests have %d s", path, kill, grace)
 		}
 	}
 }

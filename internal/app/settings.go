@@ -45,7 +45,7 @@ type Server struct {
 	RateLimitPerMinute  uint32   `env:"RATE_LIMIT_PER_MINUTE" default:"6000" help:"Requests a minute for each client without a key, over all replicas. 0 turns it off."`
 	TrustedProxyHops    uint8    `env:"TRUSTED_PROXY_HOPS" default:"0" help:"Proxies in front of Souk that append to X-Forwarded-For."`
 	DatabaseConnections uint16   `env:"DATABASE_CONNECTIONS" default:"18" help:"The most connections that this replica opens. The default fits PgBouncer's default pool of 20, and leaves two for your commands."`
-	ShutdownGraceMS     uint32   `name:"shutdown-grace-ms" env:"SHUTDOWN_GRACE_MS" default:"60000" help:"How long requests in flight may take to finish after SIGTERM."`
+	ShutdownGraceMS     uint32   `name:"shutdown-grace-ms" env:"SHUTDOWN_GRACE_MS" default:"60000" help:"How long requests in flight may take to finish after SIGTERM. Keep it above SETTLE_TIMEOUT_SECONDS."`
 }
 
 // Has reports whether the replica has a role.

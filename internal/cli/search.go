@@ -71,6 +71,9 @@ func describeFound(found bazaar.SearchPage) string {
 			}
 			line("  ", "%s on %s", price, accept.Network)
 		}
+		for _, other := range facts.OtherOptions {
+			line("  ", "WARNING: its 402 can also pay %s on %s, who is not the listed payee; `souk pay LISTING-ID` never does", other.PayTo, other.Network)
+		}
 		for _, listing := range facts.Listings {
 			line("  ", "listing %s: %s, settlements: %d", listing.ID, listing.Trust, listing.Settlements)
 		}
