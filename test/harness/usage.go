@@ -16,8 +16,6 @@ const tick = 10 * time.Millisecond
 type Cost struct {
 	CPU    time.Duration // user and system, since they started
 	Memory int64         // bytes of proportional set size, so shared pages count once
-	// Anonymous is the part of Memory that maps no file, so that the kernel cannot drop it.
-	Anonymous int64
 }
 
 // Usage is the cost of a process and its descendants, with Postgres's set apart.
@@ -65,12 +63,10 @@ func (u *Usage) add(pid string) {
 		cost.CPU += time.Duration(ticks) * tick
 	}
 	rollup, _ := os.ReadFile("/proc/" + pid + "/smaps_rollup")
-	for label, total := range map[string]*int64{"\nPss:": &cost.Memory, "\nPss_Anon:": &cost.Anonymous} {
-		var kilobytes int64
-		_, rest, _ := strings.Cut(string(rollup), label)
-		_, _ = fmt.Sscan(rest, &kilobytes)
-		*total += kilobytes << 10
-	}
+	var kilobytes int64
+	_, rest, _ := strings.Cut(string(rollup), "\nPss:")
+	_, _ = fmt.Sscan(rest, &kilobytes)
+	cost.Memory += kilobytes << 10
 
 	lists, _ := filepath.Glob("/proc/" + pid + "/task/*/children")
 	for _, list := range lists {

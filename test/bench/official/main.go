@@ -10,7 +10,6 @@ import (
 )
 
 func main() {
-	relayIfChild()
 	count := flag.Int("count", 4000, "verifications to time")
 	only := flag.String("only", "", "verify or settle")
 	flag.Parse()

@@ -47,7 +47,7 @@ var scenarios = []struct {
 		}
 		r.target(func() {
 			harness.AtLeast("Of 200 at once, settled", plain.successes, burstSize)
-			harness.AtMost("Ledgers for 200 at once", plain.ledgers, 2)
+			harness.AtMost("Ledgers for 200 at once", plain.ledgers, 1)
 			harness.AtMost("Upstream calls per payment, 200 at once", plain.calls, 4)
 			harness.AtMost("/settle p95 after the close, 200 at once", plain.p95, 300*time.Millisecond)
 		})
