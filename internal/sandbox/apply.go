@@ -17,7 +17,9 @@ type application struct {
 	verdict    verdict
 	feeCharged int64
 	meta       xdr.TransactionMetaV4
-	topUps     []soroban.TopUp
+	// topUps are entries that the call only read, with the longer lifetimes that it paid for.
+	// Core applies them at the ledger's end, so every call in that ledger pays for the same extension.
+	topUps []*ledger.Entry
 }
 
 // apply runs a transaction whose fee has been taken. It uses up the sequence number even if it fails.
@@ -91,7 +93,11 @@ func (n *Network) applyCall(draft *ledger.Draft, a *application) int64 {
 	}
 	events := outcome.Events()
 	result.Success = new(xdr.Hash(sha256.Sum256(ledger.Encode(&xdr.InvokeHostFunctionSuccessPreImage{ReturnValue: outcome.Value, Events: events}))))
-	a.topUps = soroban.TakeTopUps(nested, a.data)
+	for _, key := range a.data.Resources.Footprint.ReadOnly {
+		if extended := nested.Undo(ledger.IDOf(key)); extended != nil {
+			a.topUps = append(a.topUps, extended)
+		}
+	}
 	a.meta.SorobanMeta.ReturnValue = &outcome.Value
 	a.meta.Operations = []xdr.OperationMetaV2{{Changes: draft.Merge(nested), Events: events}}
 	return outcome.RefundableFee

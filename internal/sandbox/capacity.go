@@ -3,7 +3,6 @@ package sandbox
 import (
 	"net/http"
 	"slices"
-	"sync"
 	"time"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
@@ -23,39 +22,39 @@ func (node *Node) SetRateLimit(callsPerSecond int) {
 	if callsPerSecond > 0 {
 		limit = rate.NewLimiter(rate.Limit(callsPerSecond), callsPerSecond)
 	}
-	node.change(func(b *behavior) { b.limit = limit })
+	node.locked(func() { node.behavior.limit = limit })
 }
 
-// enter counts a request, and returns the HTTP status that refuses it. After a 200 the caller must leave.
-func (node *Node) enter(b behavior, calls []rpcCall) int {
+// accept counts a request and returns its HTTP status. With a 200 the request is in progress:
+// it has been given to a member of the pool, and work is how long the workers will take.
+func (node *Node) accept(v *view, calls []rpcCall) (status int, work time.Duration) {
 	node.mu.Lock()
 	defer node.mu.Unlock()
 	for _, call := range calls {
 		node.stats.Calls[call.Method]++
 	}
 	switch {
-	case b.limit != nil && !b.limit.AllowN(time.Now(), len(calls)):
+	case v.limit != nil && !v.limit.AllowN(time.Now(), len(calls)):
 		node.stats.Limited += len(calls)
-		return http.StatusTooManyRequests
+		return http.StatusTooManyRequests, 0
 	case node.inProgress == maxRequestsInProgress:
-		return http.StatusServiceUnavailable
+		return http.StatusServiceUnavailable, 0
 	}
 	node.inProgress++
 	node.stats.MostAtOnce = max(node.stats.MostAtOnce, node.inProgress)
-	return http.StatusOK
-}
-
-func (node *Node) leave() {
-	node.mu.Lock()
-	defer node.mu.Unlock()
-	node.inProgress--
+	if v.pool != nil {
+		v.member = v.pool.random.IntN(len(v.pool.lags))
+	}
+	if v.workers != nil {
+		work = v.workers.schedule(calls, time.Now())
+	}
+	return http.StatusOK, work
 }
 
 // workers are a node's cores. Only simulations take any of their time.
 type workers struct {
 	simulationTime time.Duration
-
-	mu     sync.Mutex
+	// The node's lock guards freeAt.
 	freeAt []time.Time
 }
 
@@ -67,23 +66,11 @@ func (node *Node) SetWorkers(count int, simulationTime time.Duration) {
 	if count > 0 {
 		w = &workers{simulationTime: simulationTime, freeAt: make([]time.Time, count)}
 	}
-	node.change(func(b *behavior) { b.workers = w })
+	node.locked(func() { node.behavior.workers = w })
 }
 
-// wait takes as long as the calls would, and reports whether that was within the server's timeout.
-func (w *workers) wait(calls []rpcCall) bool {
-	if w == nil {
-		return true
-	}
-	needed := w.book(calls, time.Now())
-	time.Sleep(min(needed, maxRequestTime))
-	return needed <= maxRequestTime
-}
-
-// book gives each call to the worker that is free first, and returns how long it is until all are done.
-func (w *workers) book(calls []rpcCall, now time.Time) (needed time.Duration) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// schedule gives each call to the worker that is free first, and returns how long it is until all are done.
+func (w *workers) schedule(calls []rpcCall, now time.Time) (needed time.Duration) {
 	for _, call := range calls {
 		done := max(0, w.freeAt[0].Sub(now))
 		if call.Method == protocol.SimulateTransactionMethodName {

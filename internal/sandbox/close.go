@@ -2,13 +2,13 @@ package sandbox
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"time"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/sandbox/ledger"
-	"github.com/souk402/souk/internal/sandbox/soroban"
 )
 
 // CloseLedger applies what fits from the queue, and returns the new ledger.
@@ -41,17 +41,18 @@ func (n *Network) closeLedger() (Ledger, *traffic) {
 	// Core takes every fee before it runs anything.
 	draft := ledger.NewDraft(n.state, l.Sequence)
 	for _, tx := range chosen {
-		addXLM(draft, tx.feeSource, -tx.feeAt(l.rate(tx)))
+		addXLM(draft, tx.feeSource, -tx.feeAt(l.rates[tx.lane()]))
 	}
-	var topUps []soroban.TopUp
+	var topUps []*ledger.Entry
 	for _, tx := range chosen {
-		a := n.apply(draft, tx, tx.feeAt(l.rate(tx)))
+		a := n.apply(draft, tx, tx.feeAt(l.rates[tx.lane()]))
 		topUps = append(topUps, a.topUps...)
 		n.addToLedger(l, a)
 		n.queue.evict(tx, l.Sequence)
 	}
 	for _, topUp := range topUps {
-		topUp.Apply(draft)
+		id := ledger.IDOf(topUp.Key())
+		draft.Set(id, draft.Get(id).WithLifetime(max(draft.Get(id).LiveUntil, topUp.LiveUntil)))
 	}
 	n.fundPromised(draft)
 	for _, change := range draft.Changes {
@@ -66,19 +67,18 @@ func (n *Network) closeLedger() (Ledger, *traffic) {
 }
 
 // choose fills a ledger with the highest bids, in the order to apply them, and sets its prices.
-// When some do not fit, all of their kind pay the lowest bid that did.
+// When some do not fit, all in their lane pay the lowest bid that did.
 func (n *Network) choose(l *closedLedger) []*transaction {
 	var chosen []*transaction
 	var used load
-	l.classicRate, l.sorobanRate, l.surged = baseFee, n.minimumBid, n.minimumBid > baseFee
-	lowest := map[*int64]int64{}
-	full := map[*int64]bool{}
+	l.rates, l.surged = [lanes]int64{classicLane: baseFee, contractLane: n.minimumBid}, n.minimumBid > baseFee
+	lowest, full := l.rates, map[lane]bool{}
 	for _, tx := range n.queue.byBid() {
-		lane := l.lane(tx)
+		lane := tx.lane()
 		switch wanted := used.plus(1, tx.load()); {
 		case !tx.check(n.state, nextLedger{l.Sequence, l.ClosedAt.Unix(), l.ClosedAt.Unix()}).ok():
 			n.queue.evict(tx, l.Sequence)
-		case tx.bid() < *lane:
+		case tx.bid() < l.rates[lane]:
 		case !wanted.within(n.ledgerRoom()):
 			full[lane] = true
 		default:
@@ -86,13 +86,10 @@ func (n *Network) choose(l *closedLedger) []*transaction {
 		}
 	}
 	for lane := range full {
-		*lane = max(*lane, lowest[lane])
+		l.rates[lane] = lowest[lane]
 	}
 	slices.SortFunc(chosen, func(a, b *transaction) int {
-		if aClassic, bClassic := a.data == nil, b.data == nil; aClassic != bClassic {
-			return b.load().classicOperations - a.load().classicOperations
-		}
-		return bytes.Compare(a.hash[:], b.hash[:])
+		return cmp.Or(cmp.Compare(a.lane(), b.lane()), bytes.Compare(a.hash[:], b.hash[:]))
 	})
 	return chosen
 }

@@ -2,7 +2,6 @@ package sandbox
 
 import (
 	"crypto/sha256"
-	"encoding"
 	"encoding/hex"
 	"slices"
 
@@ -16,8 +15,8 @@ import (
 type closedLedger struct {
 	Ledger
 	hash, previousHash xdr.Hash
-	// The inclusion fee per operation that each kind of transaction paid.
-	classicRate, sorobanRate int64
+	// rates is the inclusion fee per operation that each lane paid.
+	rates [lanes]int64
 	// surged is set when SetMinimumBid, in place of competing transactions, raised the price.
 	surged  bool
 	records []*record
@@ -26,15 +25,6 @@ type closedLedger struct {
 	// before is what the ledger overwrote, for nodes that have not seen it yet.
 	before ledger.State
 }
-
-func (l *closedLedger) lane(tx *transaction) *int64 {
-	if tx.data == nil {
-		return &l.classicRate
-	}
-	return &l.sorobanRate
-}
-
-func (l *closedLedger) rate(tx *transaction) int64 { return *l.lane(tx) }
 
 func (l *closedLedger) header() xdr.LedgerHeader {
 	return xdr.LedgerHeader{
@@ -50,20 +40,14 @@ func (l *closedLedger) header() xdr.LedgerHeader {
 
 // A record is an applied transaction. It is kept encoded, which gives the garbage collector less to scan.
 type record struct {
-	in                     *closedLedger
-	order                  int
-	hash, innerHash        xdr.Hash
-	successful             bool
-	operations             int64
-	soroban                bool
+	in              *closedLedger
+	order           int
+	hash, innerHash xdr.Hash
+	successful      bool
+	// statsFee is the inclusion fee as getFeeStats counts it.
+	statsFee               int64
+	lane                   lane
 	envelope, result, meta []byte
-}
-
-func (r *record) innerOperations() int64 {
-	if r.hash != r.innerHash {
-		return r.operations - 1
-	}
-	return r.operations
 }
 
 // An event is a contract event where getEvents finds it.
@@ -81,7 +65,7 @@ const afterAllTransactions = 1<<20 - 1
 func (n *Network) addToLedger(l *closedLedger, a *application) {
 	r := &record{
 		in: l, order: len(l.records) + 1, hash: a.hash, innerHash: a.innerHash,
-		successful: a.verdict.ok(), operations: a.operations(), soroban: a.data != nil,
+		successful: a.verdict.ok(), statsFee: l.rates[a.lane()] * a.operations() / int64(len(a.inner.Tx.Operations)), lane: a.lane(),
 		envelope: ledger.Encode(&a.envelope),
 		result:   ledger.Encode(new(a.result(a.verdict, a.feeCharged))),
 		meta:     slices.Clone(ledger.Encode(&xdr.TransactionMeta{V: 4, V4: &a.meta})),
@@ -129,17 +113,6 @@ func (n *Network) append(l *closedLedger) {
 
 func (n *Network) latest() *closedLedger { return n.history[len(n.history)-1] }
 
-func decode[Value any, Pointer interface {
-	*Value
-	encoding.BinaryUnmarshaler
-}](raw []byte) Value {
-	var value Value
-	if err := Pointer(&value).UnmarshalBinary(raw); err != nil {
-		panic(err)
-	}
-	return value
-}
-
 // A Transaction is one that a ledger included, and that paid its fee whether or not it succeeded.
 type Transaction struct {
 	// Hash and InnerHash are in hex, and equal unless it is a fee bump.
@@ -186,10 +159,10 @@ func (r *record) transaction() Transaction {
 	tx := Transaction{
 		Hash: hex.EncodeToString(r.hash[:]), InnerHash: hex.EncodeToString(r.innerHash[:]),
 		Ledger: r.in.Ledger, Successful: r.successful,
-		Envelope: decode[xdr.TransactionEnvelope](r.envelope), Result: decode[xdr.TransactionResult](r.result),
+		Envelope: ledger.Decode[xdr.TransactionEnvelope](r.envelope), Result: ledger.Decode[xdr.TransactionResult](r.result),
 	}
 	tx.FeeSource, tx.FeeCharged = tx.Envelope.FeeAccount().ToAccountId().Address(), int64(tx.Result.FeeCharged)
-	for _, op := range decode[xdr.TransactionMeta](r.meta).V4.Operations {
+	for _, op := range ledger.Decode[xdr.TransactionMeta](r.meta).V4.Operations {
 		tx.Events = append(tx.Events, op.Events...)
 	}
 	return tx
@@ -200,10 +173,10 @@ func (l *closedLedger) closeMeta() xdr.LedgerCloseMeta {
 	meta := &xdr.LedgerCloseMetaV2{LedgerHeader: xdr.LedgerHeaderHistoryEntry{Hash: l.hash, Header: l.header()}}
 	var envelopes []xdr.TransactionEnvelope
 	for _, r := range l.records {
-		envelopes = append(envelopes, decode[xdr.TransactionEnvelope](r.envelope))
+		envelopes = append(envelopes, ledger.Decode[xdr.TransactionEnvelope](r.envelope))
 		meta.TxProcessing = append(meta.TxProcessing, xdr.TransactionResultMetaV1{
-			Result:            xdr.TransactionResultPair{TransactionHash: r.hash, Result: decode[xdr.TransactionResult](r.result)},
-			TxApplyProcessing: decode[xdr.TransactionMeta](r.meta),
+			Result:            xdr.TransactionResultPair{TransactionHash: r.hash, Result: ledger.Decode[xdr.TransactionResult](r.result)},
+			TxApplyProcessing: ledger.Decode[xdr.TransactionMeta](r.meta),
 		})
 	}
 	meta.TxSet = xdr.GeneralizedTransactionSet{V: 1, V1TxSet: &xdr.TransactionSetV1{

@@ -12,6 +12,8 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	jsonv1 "github.com/go-json-experiment/json/v1"
+
+	"github.com/souk402/souk/internal/sandbox/ledger"
 )
 
 const maxRequestBytes = 512 << 10
@@ -81,19 +83,24 @@ func (node *Node) serveRPC(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
 		return
 	}
-	b := node.current()
+	v := &view{Network: node.network, origin: origin(r)}
+	node.locked(func() { v.behavior = node.behavior })
 	// What was sent arrives even if its sender has left.
-	time.Sleep(b.latency / 2)
-	answer, status, fault := []byte(nil), node.enter(b, calls), NoFault
+	time.Sleep(v.latency / 2)
+	answer, fault := []byte(nil), NoFault
+	status, work := node.accept(v, calls)
 	if status == http.StatusOK {
-		if !b.workers.wait(calls) {
+		if time.Sleep(min(work, maxRequestTime)); work > maxRequestTime {
 			status = http.StatusGatewayTimeout
 		}
-		answer, fault = node.answer(calls, view{Network: node.network, behavior: b, member: b.pool.pick(), origin: origin(r)})
-		node.leave()
+		answer, fault = v.answer(calls)
+		node.locked(func() { node.inProgress-- })
 	}
-	node.count(func(s *Stats) { s.BytesIn, s.BytesOut = s.BytesIn+int64(len(body)), s.BytesOut+int64(len(answer)) })
-	time.Sleep(b.latency / 2)
+	node.locked(func() {
+		node.stats.BytesIn += int64(len(body))
+		node.stats.BytesOut += int64(len(answer))
+	})
+	time.Sleep(v.latency / 2)
 	switch status {
 	case http.StatusOK:
 		deliver(r.Context(), w, answer, fault)
@@ -121,7 +128,7 @@ func parseCalls(body jsontext.Value) ([]rpcCall, error) {
 }
 
 // answer runs a call or a batch, and returns the fault that applies to the HTTP exchange.
-func (node *Node) answer(calls []rpcCall, v view) ([]byte, Fault) {
+func (v *view) answer(calls []rpcCall) ([]byte, Fault) {
 	var fault Fault
 	replies := make([]rpcReply, len(calls))
 	for i, call := range calls {
@@ -168,11 +175,7 @@ func deliver(ctx context.Context, w http.ResponseWriter, answer []byte, fault Fa
 
 // encodeJSON reads omitempty as the SDK's types mean it.
 func encodeJSON(value any) []byte {
-	encoded, err := json.Marshal(value, jsonv1.OmitEmptyWithLegacySemantics(true), jsontext.AllowInvalidUTF8(true))
-	if err != nil {
-		panic(err)
-	}
-	return encoded
+	return ledger.Must(json.Marshal(value, jsonv1.OmitEmptyWithLegacySemantics(true), jsontext.AllowInvalidUTF8(true)))
 }
 
 func writeJSON(w http.ResponseWriter, status int, body []byte) {

@@ -38,37 +38,31 @@ func (n *Network) NewNode() *Node {
 	return &Node{network: n, behavior: behavior{latency: n.config.Latency}, stats: Stats{Calls: map[string]int{}}}
 }
 
-func (node *Node) change(change func(*behavior)) {
+func (node *Node) locked(do func()) {
 	node.mu.Lock()
 	defer node.mu.Unlock()
-	change(&node.behavior)
-}
-
-func (node *Node) current() behavior {
-	node.mu.Lock()
-	defer node.mu.Unlock()
-	return node.behavior
+	do()
 }
 
 // SetLatency changes what is added to each request.
 func (node *Node) SetLatency(latency time.Duration) {
-	node.change(func(b *behavior) { b.latency = latency })
+	node.locked(func() { node.behavior.latency = latency })
 }
 
 // SetLag keeps the node this many ledgers behind in everything it says, and ends a stall.
 func (node *Node) SetLag(ledgers uint32) {
-	node.change(func(b *behavior) { b.lag, b.stalledAt = ledgers, 0 })
+	node.locked(func() { node.behavior.lag, node.behavior.stalledAt = ledgers, 0 })
 }
 
 // Stall stops the node at the latest ledger, until SetLag.
 func (node *Node) Stall() {
 	latest := node.network.Latest().Sequence
-	node.change(func(b *behavior) { b.stalledAt = latest })
+	node.locked(func() { node.behavior.stalledAt = latest })
 }
 
 // SetEvents turned off makes a node whose simulations and transactions carry
 // no diagnostics, and whose getEvents finds nothing.
-func (node *Node) SetEvents(served bool) { node.change(func(b *behavior) { b.noEvents = !served }) }
+func (node *Node) SetEvents(served bool) { node.locked(func() { node.behavior.noEvents = !served }) }
 
 // A Request is one RPC call.
 type Request struct {
@@ -114,7 +108,7 @@ const (
 // SetFaults has decide called before each call, to choose its fault. It may
 // block, and may use the network. Nil ends all faults.
 func (node *Node) SetFaults(decide func(Request) Fault) {
-	node.change(func(b *behavior) { b.faults = decide })
+	node.locked(func() { node.behavior.faults = decide })
 }
 
 // FailNext gives the next calls of a method these faults, one each, in place of any set before.
@@ -158,12 +152,6 @@ func (node *Node) Stats() Stats {
 	stats := node.stats
 	stats.Calls = maps.Clone(stats.Calls)
 	return stats
-}
-
-func (node *Node) count(change func(*Stats)) {
-	node.mu.Lock()
-	defer node.mu.Unlock()
-	change(&node.stats)
 }
 
 // A view is the network as a node knows it. It is valid while the network is locked.

@@ -71,7 +71,7 @@ func (n *Network) Sign(tx xdr.Transaction, keys ...*keypair.Full) xdr.Transactio
 // Sign is Network.Sign for the network with this passphrase.
 func Sign(passphrase string, tx xdr.Transaction, keys ...*keypair.Full) xdr.TransactionEnvelope {
 	return xdr.TransactionEnvelope{Type: xdr.EnvelopeTypeEnvelopeTypeTx, V1: &xdr.TransactionV1Envelope{
-		Tx: tx, Signatures: sign(must(network.HashTransaction(tx, passphrase)), keys...),
+		Tx: tx, Signatures: sign(ledger.Must(network.HashTransaction(tx, passphrase)), keys...),
 	}}
 }
 
@@ -82,30 +82,23 @@ func (n *Network) Bump(envelope xdr.TransactionEnvelope, payer *keypair.Full, bi
 
 // Bump is Network.Bump for the network with this passphrase.
 func Bump(passphrase string, envelope xdr.TransactionEnvelope, payer *keypair.Full, bid int64) xdr.TransactionEnvelope {
-	tx := must(newTransaction(envelope, passphrase))
+	tx := ledger.Must(newTransaction(envelope, passphrase))
 	bump := xdr.FeeBumpTransaction{
 		FeeSource: xdr.MustMuxedAddress(payer.Address()),
 		Fee:       xdr.Int64(tx.resourceFee() + bid*int64(len(tx.inner.Tx.Operations)+1)),
 		InnerTx:   xdr.FeeBumpTransactionInnerTx{Type: xdr.EnvelopeTypeEnvelopeTypeTx, V1: tx.inner},
 	}
 	return xdr.TransactionEnvelope{Type: xdr.EnvelopeTypeEnvelopeTypeTxFeeBump, FeeBump: &xdr.FeeBumpTransactionEnvelope{
-		Tx: bump, Signatures: sign(must(network.HashFeeBumpTransaction(bump, passphrase)), payer),
+		Tx: bump, Signatures: sign(ledger.Must(network.HashFeeBumpTransaction(bump, passphrase)), payer),
 	}}
 }
 
 func sign(hash [32]byte, keys ...*keypair.Full) []xdr.DecoratedSignature {
 	signatures := make([]xdr.DecoratedSignature, len(keys))
 	for i, key := range keys {
-		signatures[i] = must(key.SignDecorated(hash[:]))
+		signatures[i] = ledger.Must(key.SignDecorated(hash[:]))
 	}
 	return signatures
-}
-
-func must[Value any](value Value, err error) Value {
-	if err != nil {
-		panic(err)
-	}
-	return value
 }
 
 // Land has a stranger queue the call and authorization in an envelope, as
@@ -123,13 +116,8 @@ func (n *Network) Land(envelope xdr.TransactionEnvelope) (string, error) {
 
 // traffic is other people's transactions.
 type traffic struct {
-	senders []sender
+	senders []*keypair.Full
 	bid     int64
-}
-
-type sender struct {
-	key     *keypair.Full
-	address xdr.ScAddress
 }
 
 // SetTraffic has strangers send this many USDC transfers for every ledger,
@@ -139,7 +127,7 @@ func (n *Network) SetTraffic(transfers int, bid int64) {
 	for range transfers {
 		key := keypair.MustRandom()
 		n.Mint(n.USDC(), key.Address(), StartingBalance)
-		t.senders = append(t.senders, sender{key, scval.MustAddress(key.Address())})
+		t.senders = append(t.senders, key)
 	}
 	n.mu.Lock()
 	n.traffic = t
@@ -150,9 +138,10 @@ func (n *Network) SetTraffic(transfers int, bid int64) {
 func (t *traffic) send(n *Network) {
 	for i, from := range t.senders {
 		to := t.senders[(i+1)%len(t.senders)]
-		call := soroban.Transfer(scval.Contract(n.usdc), from.address, to.address, scval.Amount(1))
-		authorization := soroban.Authorization{Address: from.address, Call: call, Nonce: rand.Int64(), Expiry: n.Latest().Sequence + 2*queueLedgers}
-		if envelope, err := n.Prepare(to.key, t.bid, soroban.Operation(call, authorization.Sign(n.config.Passphrase, from.key))); err == nil {
+		address := scval.MustAddress(from.Address())
+		call := soroban.Transfer(scval.Contract(n.usdc), address, scval.MustAddress(to.Address()), scval.Amount(1))
+		authorization := soroban.Authorization{Address: address, Call: call, Nonce: rand.Int64(), Expiry: n.Latest().Sequence + 2*queueLedgers}
+		if envelope, err := n.Prepare(to, t.bid, soroban.Operation(call, authorization.Sign(n.config.Passphrase, from))); err == nil {
 			// A sender whose last transfer is still waiting is refused, and tries again after the next ledger.
 			_, _ = n.Submit(envelope)
 		}

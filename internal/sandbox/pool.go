@@ -1,9 +1,6 @@
 package sandbox
 
-import (
-	"math/rand/v2"
-	"sync"
-)
+import "math/rand/v2"
 
 // A pool's nodes are apart for a while, and then level, over and over.
 const (
@@ -18,8 +15,7 @@ const (
 type pool struct {
 	lags  []uint32
 	since uint32
-
-	mu     sync.Mutex
+	// The node's lock guards random.
 	random *rand.Rand
 }
 
@@ -31,16 +27,7 @@ func (node *Node) SetPool(lags ...uint32) {
 	if len(lags) > 0 {
 		p = &pool{lags: lags, since: node.network.Latest().Sequence, random: rand.New(rand.NewPCG(0, 0))}
 	}
-	node.change(func(b *behavior) { b.pool = p })
-}
-
-func (p *pool) pick() int {
-	if p == nil {
-		return 0
-	}
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.random.IntN(len(p.lags))
+	node.locked(func() { node.behavior.pool = p })
 }
 
 // lag grows by at most one in a ledger, since no real node goes backwards.

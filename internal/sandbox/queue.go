@@ -181,7 +181,7 @@ func (n *Network) makeRoom(tx *transaction) *admission {
 	}
 	var losers []*transaction
 	for _, other := range slices.Backward(n.queue.byBid()) {
-		if (other.data == nil) != (tx.data == nil) {
+		if other.lane() != tx.lane() {
 			continue
 		}
 		if other.bid() >= tx.bid() {

@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"encoding/hex"
 	"maps"
 	"slices"
@@ -41,10 +42,14 @@ var methods = map[string]method{
 func handle[Params, Result any](answer func(*view, Params) (Result, *rpcError)) method {
 	return func(v *view, raw jsontext.Value) (any, *rpcError) {
 		var params Params
-		if len(raw) > 0 {
-			if err := json.Unmarshal(raw, &params); err != nil {
-				return nil, rpcErrorf(rpcInvalidParams, "invalid parameters: %v", err)
-			}
+		var common struct {
+			Format string `json:"xdrFormat"`
+		}
+		if err := cmp.Or(json.Unmarshal(raw, &params), json.Unmarshal(raw, &common)); len(raw) > 0 && err != nil {
+			return nil, rpcErrorf(rpcInvalidParams, "invalid parameters: %v", err)
+		}
+		if common.Format != "" && common.Format != protocol.FormatBase64 {
+			return nil, rpcErrorf(rpcInvalidParams, "the sandbox serves only xdrFormat base64")
 		}
 		return answer(v, params)
 	}
@@ -73,13 +78,6 @@ func (v *view) dispatch(call rpcCall) (any, *rpcError) {
 		return nil, rpcErrorf(rpcTimeout, "request exceeded processing limit threshold")
 	}
 	return result, failure
-}
-
-func checkFormat(format string) *rpcError {
-	if format != "" && format != protocol.FormatBase64 {
-		return rpcErrorf(rpcInvalidParams, "the sandbox serves only xdrFormat base64")
-	}
-	return nil
 }
 
 func (v *view) getHealth(struct{}) (*protocol.GetHealthResponse, *rpcError) {
@@ -111,9 +109,6 @@ func (v *view) getLatestLedger(struct{}) (*protocol.GetLatestLedgerResponse, *rp
 }
 
 func (v *view) getLedgerEntries(request protocol.GetLedgerEntriesRequest) (*protocol.GetLedgerEntriesResponse, *rpcError) {
-	if failure := checkFormat(request.Format); failure != nil {
-		return nil, failure
-	}
 	if len(request.Keys) > maxKeys {
 		return nil, rpcErrorf(rpcInvalidParams, "key count (%d) exceeds maximum supported (%d)", len(request.Keys), maxKeys)
 	}
@@ -152,27 +147,24 @@ func (v *view) getLedgerEntries(request protocol.GetLedgerEntriesRequest) (*prot
 
 func (v *view) getFeeStats(struct{}) (*protocol.GetFeeStatsResponse, *rpcError) {
 	return &protocol.GetFeeStatsResponse{
-		SorobanInclusionFee: v.feeDistribution(sorobanFeeWindow, true),
-		InclusionFee:        v.feeDistribution(classicFeeWindow, false),
+		SorobanInclusionFee: v.feeDistribution(sorobanFeeWindow, contractLane),
+		InclusionFee:        v.feeDistribution(classicFeeWindow, classicLane),
 		LatestLedger:        v.newest().Sequence,
 	}, nil
 }
 
 // feeDistribution summarizes the inclusion fees charged: per operation for classic transactions, and per transaction
 // for contract calls. A fee bump pays for one more operation than is counted, so it appears above the ledger's rate.
-func (v *view) feeDistribution(window int, soroban bool) protocol.FeeDistribution {
+func (v *view) feeDistribution(window int, lane lane) protocol.FeeDistribution {
 	ledgers := v.seen[max(0, len(v.seen)-window):]
 	var fees []uint64
 	for _, l := range ledgers {
-		if soroban && l.surged {
-			fees = append(fees, slices.Repeat([]uint64{uint64(l.sorobanRate)}, fullLedger)...)
+		if lane == contractLane && l.surged {
+			fees = append(fees, slices.Repeat([]uint64{uint64(l.rates[lane])}, fullLedger)...)
 		}
 		for _, r := range l.records {
-			switch {
-			case soroban && r.soroban:
-				fees = append(fees, uint64(l.sorobanRate*r.operations))
-			case !soroban && !r.soroban:
-				fees = append(fees, uint64(l.classicRate*r.operations/r.innerOperations()))
+			if r.lane == lane {
+				fees = append(fees, uint64(r.statsFee))
 			}
 		}
 	}

@@ -22,9 +22,6 @@ const (
 )
 
 func (v *view) getTransaction(request protocol.GetTransactionRequest) (*protocol.GetTransactionResponse, *rpcError) {
-	if failure := checkFormat(request.Format); failure != nil {
-		return nil, failure
-	}
 	var hash xdr.Hash
 	if len(request.Hash) != hex.EncodedLen(len(hash)) {
 		return nil, rpcErrorf(rpcInvalidParams, "unexpected hash length (%d)", len(request.Hash))
@@ -64,7 +61,7 @@ func (v *view) lastSuccess() *record {
 }
 
 func (v *view) details(r *record) protocol.TransactionDetails {
-	meta := decode[xdr.TransactionMeta](r.meta)
+	meta := ledger.Decode[xdr.TransactionMeta](r.meta)
 	rawMeta := r.meta
 	if v.noEvents {
 		meta.V4.DiagnosticEvents = nil
@@ -110,7 +107,7 @@ func (v *view) transactionsStart(request protocol.GetTransactionsRequest) (toid.
 func (v *view) getTransactions(request protocol.GetTransactionsRequest) (*protocol.GetTransactionsResponse, *rpcError) {
 	page := *cmp.Or(request.Pagination, &protocol.LedgerPaginationOptions{})
 	after, failure := v.transactionsStart(request)
-	if failure = cmp.Or(failure, checkFormat(request.Format)); failure != nil {
+	if failure != nil {
 		return nil, failure
 	}
 	response := &protocol.GetTransactionsResponse{
@@ -149,9 +146,6 @@ func (v *view) getEvents(request protocol.GetEventsRequest) (*protocol.GetEvents
 	if page.Cursor != nil {
 		start = *page.Cursor
 		start.Event++
-	}
-	if failure := checkFormat(request.Format); failure != nil {
-		return nil, failure
 	}
 	if start.Ledger < v.oldest().Sequence || start.Ledger > v.newest().Sequence {
 		return nil, rpcErrorf(rpcInvalidRequest, "startLedger must be within the ledger range: %d - %d", v.oldest().Sequence, v.newest().Sequence)

@@ -72,9 +72,6 @@ func (r notSimulated) Error() string { return string(r) }
 
 func invocationIn(request protocol.SimulateTransactionRequest) (soroban.Invocation, error) {
 	var envelope xdr.TransactionEnvelope
-	if failure := checkFormat(request.Format); failure != nil {
-		return soroban.Invocation{}, notSimulated(failure.Message)
-	}
 	if xdr.SafeUnmarshalBase64(request.Transaction, &envelope) != nil {
 		return soroban.Invocation{}, notSimulated("Could not unmarshal transaction")
 	}
@@ -116,9 +113,6 @@ func authMode(name string, hasEntries bool) (soroban.AuthMode, error) {
 }
 
 func (v *view) sendTransaction(request protocol.SendTransactionRequest) (*protocol.SendTransactionResponse, *rpcError) {
-	if failure := checkFormat(request.Format); failure != nil {
-		return nil, failure
-	}
 	var envelope xdr.TransactionEnvelope
 	if xdr.SafeUnmarshalBase64(request.Transaction, &envelope) != nil {
 		return nil, rpcErrorf(rpcInvalidParams, "invalid_xdr")

@@ -87,16 +87,11 @@ func (n *Network) balanceKey(token, holder string) (*xdr.Asset, xdr.LedgerKey) {
 		panic("sandbox: no such token: " + token)
 	}
 	address, _ := scval.Unmux(scval.MustAddress(holder))
-	key := ledger.DataKey(contract, soroban.BalanceKey(address))
-	asset, classic := n.host.Asset(*contract.ContractId)
-	switch {
-	case !classic:
-		return nil, key
-	case address.AccountId != nil:
-		return &asset, ledger.HoldingKey(*address.AccountId, asset)
-	default:
-		return &asset, key
+	asset := n.host.Asset(*contract.ContractId)
+	if asset != nil && address.AccountId != nil {
+		return asset, ledger.HoldingKey(*address.AccountId, *asset)
 	}
+	return asset, ledger.DataKey(contract, soroban.BalanceKey(address))
 }
 
 func amountIn(entry *ledger.Entry) *big.Int {

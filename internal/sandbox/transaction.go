@@ -51,6 +51,22 @@ func newTransaction(envelope xdr.TransactionEnvelope, passphrase string) (*trans
 	return tx, err
 }
 
+// Classic transactions and contract calls compete for room, and are priced, in separate lanes.
+type lane int
+
+const (
+	classicLane lane = iota
+	contractLane
+	lanes
+)
+
+func (tx *transaction) lane() lane {
+	if tx.data == nil {
+		return classicLane
+	}
+	return contractLane
+}
+
 // fee is the most that the transaction offers to pay.
 func (tx *transaction) fee() int64 {
 	if tx.bump != nil {

@@ -22,16 +22,13 @@ func NewEntry(data xdr.LedgerEntryData) *Entry {
 }
 
 // Key is the key that the entry is stored under.
-func (e *Entry) Key() xdr.LedgerKey {
-	key, err := e.LedgerKey()
-	if err != nil {
-		panic(err)
-	}
-	return key
-}
+func (e *Entry) Key() xdr.LedgerKey { return Must(e.LedgerKey()) }
 
 // Expired reports whether a contract entry's life ended before the given ledger.
 func (e *Entry) Expired(sequence uint32) bool { return e.LiveUntil != 0 && e.LiveUntil < sequence }
+
+// WithLifetime returns an entry with the same data that lives until the given ledger.
+func (e *Entry) WithLifetime(liveUntil uint32) *Entry { return &Entry{e.LedgerEntry, liveUntil} }
 
 // Temporary reports whether the entry vanishes, rather than is archived, when it expires.
 func (e *Entry) Temporary() bool {
@@ -46,13 +43,21 @@ func (e *Entry) Size() uint32 {
 	return uint32(len(Encode(&e.LedgerEntry)))
 }
 
-// Encode returns the XDR of a value that was decoded or built here, and so is well formed.
-func Encode(value encoding.BinaryMarshaler) []byte {
-	raw, err := value.MarshalBinary()
+// Must panics on an error. It is for values that were decoded or built in the sandbox, and so are well formed.
+func Must[Value any](value Value, err error) Value {
 	if err != nil {
 		panic(err)
 	}
-	return raw
+	return value
+}
+
+// Encode returns the XDR of a well-formed value.
+func Encode(value encoding.BinaryMarshaler) []byte { return Must(value.MarshalBinary()) }
+
+// Decode is the inverse of Encode.
+func Decode[Value any](raw []byte) (value Value) {
+	err := xdr.SafeUnmarshal(raw, &value)
+	return Must(value, err)
 }
 
 // Base64 is Encode as the RPC writes it.
@@ -124,15 +129,17 @@ func (d *Draft) Put(entry *Entry) {
 	d.Set(IDOf(entry.Key()), entry)
 }
 
-// Undo forgets a write.
-func (d *Draft) Undo(id ID) {
+// Undo forgets a write, and returns what was written, or nil.
+func (d *Draft) Undo(id ID) (written *Entry) {
 	if i, ok := d.index[id]; ok {
+		written = d.Changes[i].After
 		d.Changes = slices.Delete(d.Changes, i, i+1)
 		delete(d.index, id)
 		for j, change := range d.Changes[i:] {
 			d.index[change.ID] = i + j
 		}
 	}
+	return written
 }
 
 // Edit returns a private copy of an entry, to change and Put, or nil.
@@ -166,9 +173,5 @@ func (e *Entry) Clone() *Entry {
 	if e == nil {
 		return nil
 	}
-	clone := &Entry{LiveUntil: e.LiveUntil}
-	if err := clone.UnmarshalBinary(Encode(&e.LedgerEntry)); err != nil {
-		panic(err)
-	}
-	return clone
+	return &Entry{Decode[xdr.LedgerEntry](Encode(&e.LedgerEntry)), e.LiveUntil}
 }

@@ -37,18 +37,11 @@ const (
 
 // AssetContract returns the id that an asset's contract has on this network, deployed or not.
 func (h *Host) AssetContract(asset xdr.Asset) xdr.ContractId {
-	id, err := asset.ContractID(h.passphrase)
-	if err != nil {
-		panic(err)
-	}
-	return id
+	return ledger.Must(asset.ContractID(h.passphrase))
 }
 
-// Asset returns the classic asset behind a contract, if it is an asset contract.
-func (h *Host) Asset(id xdr.ContractId) (xdr.Asset, bool) {
-	asset, ok := h.assets[id]
-	return asset, ok
-}
+// Asset returns the classic asset behind a contract, or nil if it is not an asset contract.
+func (h *Host) Asset(id xdr.ContractId) *xdr.Asset { return h.assets[id] }
 
 // DeployAsset installs the Stellar Asset Contract of a classic asset.
 func (h *Host) DeployAsset(draft *ledger.Draft, asset xdr.Asset) xdr.ContractId {
@@ -71,7 +64,7 @@ func (r *run) createAsset(asset xdr.Asset) xdr.ScVal {
 
 func (h *Host) registerAsset(id xdr.ContractId, asset xdr.Asset) {
 	metadata := assetMetadata(asset)
-	h.assets[id], h.contracts[id] = asset, func(call *Call) xdr.ScVal { return assetCall{call, asset, metadata}.dispatch() }
+	h.assets[id], h.contracts[id] = &asset, func(call *Call) xdr.ScVal { return assetCall{call, asset, metadata}.dispatch() }
 }
 
 func assetMetadata(asset xdr.Asset) Metadata {

@@ -10,51 +10,25 @@ import (
 	"github.com/souk402/souk/internal/sandbox/scval"
 )
 
-// A grant is an authorization entry, given or being recorded.
-type grant struct {
-	address     xdr.ScAddress
-	credentials xdr.SorobanCredentials
-	root        *node
+// An authEntry is an authorization entry, given or being recorded, and the address that it speaks for.
+type authEntry struct {
+	xdr.SorobanAuthorizationEntry
+	address xdr.ScAddress
 }
 
-// A node is one call in a grant's invocation tree. It can be used once.
-type node struct {
-	function xdr.SorobanAuthorizedFunction
-	children []*node
-	used     bool
-}
+// An authNode is one call in an entry's invocation tree. It can be used once.
+type authNode = xdr.SorobanAuthorizedInvocation
 
-func newGrant(entry xdr.SorobanAuthorizationEntry, source xdr.AccountId) *grant {
-	g := &grant{address: scval.Account(source), credentials: entry.Credentials, root: newNode(entry.RootInvocation)}
+func newAuthEntry(entry xdr.SorobanAuthorizationEntry, source xdr.AccountId) *authEntry {
 	if signed := Credentials(entry.Credentials); signed != nil {
-		g.address = signed.Address
+		return &authEntry{entry, signed.Address}
 	}
-	return g
-}
-
-func newNode(invocation xdr.SorobanAuthorizedInvocation) *node {
-	n := &node{function: invocation.Function}
-	for _, child := range invocation.SubInvocations {
-		n.children = append(n.children, newNode(child))
-	}
-	return n
-}
-
-func (n *node) invocation() xdr.SorobanAuthorizedInvocation {
-	invocation := xdr.SorobanAuthorizedInvocation{Function: n.function}
-	for _, child := range n.children {
-		invocation.SubInvocations = append(invocation.SubInvocations, child.invocation())
-	}
-	return invocation
-}
-
-func (g *grant) entry() xdr.SorobanAuthorizationEntry {
-	return xdr.SorobanAuthorizationEntry{Credentials: g.credentials, RootInvocation: g.root.invocation()}
+	return &authEntry{entry, scval.Account(source)}
 }
 
 // RequireAuth fails unless address has authorized this call with these very arguments.
 func (c *Call) RequireAuth(address xdr.ScAddress) {
-	c.using = "require_auth"
+	c.hostFunction = "require_auth"
 	if c.caller != nil && c.caller.Self.Equals(address) {
 		return
 	}
@@ -64,19 +38,19 @@ func (c *Call) RequireAuth(address xdr.ScAddress) {
 		return
 	}
 	wanted := ledger.Encode(&function)
-	covers := func(n *node) bool { return !n.used && bytes.Equal(ledger.Encode(&n.function), wanted) }
-	if g, parent := c.enclosingGrant(address); g != nil {
-		for _, child := range parent.children {
-			if covers(child) {
-				c.match(g, child)
+	covers := func(n *authNode) bool { return !c.run.usedAuth[n] && bytes.Equal(ledger.Encode(&n.Function), wanted) }
+	if entry, parent := c.enclosingEntry(address); entry != nil {
+		for i := range parent.SubInvocations {
+			if child := &parent.SubInvocations[i]; covers(child) {
+				c.match(entry, child)
 				return
 			}
 		}
 	} else {
-		for _, g := range c.run.grants {
-			if g.address.Equals(address) && covers(g.root) {
-				c.match(g, g.root)
-				c.run.redeem(g)
+		for _, entry := range c.run.auth {
+			if entry.address.Equals(address) && covers(&entry.RootInvocation) {
+				c.match(entry, &entry.RootInvocation)
+				c.run.useEntry(entry)
 				return
 			}
 		}
@@ -88,33 +62,30 @@ func contractFunction(call xdr.InvokeContractArgs) xdr.SorobanAuthorizedFunction
 	return xdr.SorobanAuthorizedFunction{Type: xdr.SorobanAuthorizedFunctionTypeSorobanAuthorizedFunctionTypeContractFn, ContractFn: &call}
 }
 
-// enclosingGrant finds the grant of address that a caller further up is acting under.
-func (c *Call) enclosingGrant(address xdr.ScAddress) (*grant, *node) {
+// enclosingEntry finds the entry of address that a caller further up is acting under.
+func (c *Call) enclosingEntry(address xdr.ScAddress) (*authEntry, *authNode) {
 	for frame := c.caller; frame != nil; frame = frame.caller {
-		for g, n := range frame.matched {
-			if g.address.Equals(address) {
-				return g, n
+		for entry, n := range frame.matched {
+			if entry.address.Equals(address) {
+				return entry, n
 			}
 		}
 	}
 	return nil, nil
 }
 
-func (c *Call) match(g *grant, n *node) {
-	if c.matched == nil {
-		c.matched = map[*grant]*node{}
-	}
-	c.matched[g], n.used = n, true
+func (c *Call) match(entry *authEntry, n *authNode) {
+	c.matched[entry], c.run.usedAuth[n] = n, true
 }
 
-// redeem checks a grant's signature and expiry, and spends its nonce.
-func (r *run) redeem(g *grant) {
-	signed := Credentials(g.credentials)
+// useEntry checks an entry's signature and expiry, and spends its nonce.
+func (r *run) useEntry(entry *authEntry) {
+	signed := Credentials(entry.Credentials)
 	if signed == nil {
 		return
 	}
-	address := scval.Address(g.address)
-	if failure := r.authenticate(g, signed.Signature); failure != nil {
+	address := scval.Address(entry.address)
+	if failure := r.authenticate(entry, signed.Signature); failure != nil {
 		if failure.Cause == errBudget || failure.Cause == errFootprint {
 			panic(failure)
 		}
@@ -127,7 +98,7 @@ func (r *run) redeem(g *grant) {
 	if latest := now + maxLifetime - 1; expiry > latest {
 		r.fail(errAuthInput, "signature expiration is too late", address, scval.U32(latest), scval.U32(expiry))
 	}
-	r.spendNonce(g.address, signed.Nonce, expiry)
+	r.spendNonce(entry.address, signed.Nonce, expiry)
 }
 
 func (r *run) spendNonce(address xdr.ScAddress, nonce xdr.Int64, expiry uint32) {
@@ -138,53 +109,53 @@ func (r *run) spendNonce(address xdr.ScAddress, nonce xdr.Int64, expiry uint32) 
 	r.put(ledger.NewData(key, scval.Void(), max(expiry, r.draft.Sequence+r.host.minTemporary-1)))
 }
 
-func (r *run) authenticate(g *grant, signature xdr.ScVal) *Failure {
-	payload := signaturePayload(r.host.networkID, g.entry())
-	if id := g.address.AccountId; id != nil {
+func (r *run) authenticate(entry *authEntry, signature xdr.ScVal) *Failure {
+	payload := signaturePayload(r.host.networkID, entry.SorobanAuthorizationEntry)
+	if id := entry.address.AccountId; id != nil {
 		return r.catch(func() { r.checkAccount(*id, payload, signature) })
 	}
-	args := []xdr.ScVal{scval.Bytes(payload[:]), signature, scval.Vec(g.root.contexts()...)}
+	args := []xdr.ScVal{scval.Bytes(payload[:]), signature, scval.Vec(authContexts(entry.RootInvocation)...)}
 	return r.catch(func() {
-		r.logCall(g.address, checkAuth, args)
-		r.enter(g.address, checkAuth, args)
+		r.logCall(entry.address, checkAuth, args)
+		r.enter(entry.address, checkAuth, args)
 	})
 }
 
-// contexts lists the calls of a tree as __check_auth is shown them.
-func (n *node) contexts() []xdr.ScVal {
+// authContexts lists the calls of a tree as __check_auth is shown them.
+func authContexts(n authNode) []xdr.ScVal {
 	var contexts []xdr.ScVal
-	if call := n.function.ContractFn; call != nil {
+	if call := n.Function.ContractFn; call != nil {
 		contexts = append(contexts, scval.Vec(scval.Symbol("Contract"), scval.Struct(
 			scval.Field("args", scval.Vec(call.Args...)),
 			scval.Field("contract", scval.Address(call.ContractAddress)),
 			scval.Field("fn_name", scval.Symbol(string(call.FunctionName))),
 		)))
 	}
-	for _, child := range n.children {
-		contexts = append(contexts, child.contexts()...)
+	for _, child := range n.SubInvocations {
+		contexts = append(contexts, authContexts(child)...)
 	}
 	return contexts
 }
 
 // recordAuth notes the authorization that the call will need, and pays for checking it.
 func (c *Call) recordAuth(address xdr.ScAddress, function xdr.SorobanAuthorizedFunction) {
-	r, n := c.run, &node{function: function}
-	if g, parent := c.enclosingGrant(address); g != nil {
-		parent.children = append(parent.children, n)
-		c.match(g, n)
+	r, n := c.run, authNode{Function: function}
+	if entry, parent := c.enclosingEntry(address); entry != nil {
+		parent.SubInvocations = append(parent.SubInvocations, n)
+		c.match(entry, &parent.SubInvocations[len(parent.SubInvocations)-1])
 		return
 	}
 	if c.caller != nil && r.invocation.Mode != RecordNonRoot {
 		r.fail(errAuthAction, "[recording authorization only] encountered authorization not tied to the root contract invocation for an address", scval.Address(address))
 	}
-	g := &grant{address: address, root: n}
-	r.grants = append(r.grants, g)
-	c.match(g, n)
+	entry := &authEntry{xdr.SorobanAuthorizationEntry{RootInvocation: n}, address}
+	r.auth = append(r.auth, entry)
+	c.match(entry, &entry.RootInvocation)
 	if address.Equals(scval.Account(r.invocation.Source)) {
 		return
 	}
 	nonce := xdr.Int64(rand.Int64())
-	g.credentials = newCredentials(xdr.SorobanAddressCredentials{Address: address, Nonce: nonce, Signature: scval.Void()}, r.invocation.RecordV2)
+	entry.Credentials = newCredentials(xdr.SorobanAddressCredentials{Address: address, Nonce: nonce, Signature: scval.Void()}, r.invocation.RecordV2)
 	r.spendNonce(address, nonce, r.draft.Sequence+maxLifetime-1)
 	if id := address.AccountId; id != nil {
 		r.get(ledger.AccountKey(*id))
@@ -192,12 +163,4 @@ func (c *Call) recordAuth(address xdr.ScAddress, function xdr.SorobanAuthorizedF
 	} else {
 		r.load(address)
 	}
-}
-
-func (r *run) recordedAuth() []xdr.SorobanAuthorizationEntry {
-	entries := make([]xdr.SorobanAuthorizationEntry, len(r.grants))
-	for i, g := range r.grants {
-		entries[i] = g.entry()
-	}
-	return entries
 }

@@ -24,10 +24,10 @@ type Call struct {
 
 	run    *run
 	caller *Call
-	// using names the host function that Wasm would be in, for diagnostics.
-	using string
-	// matched is how far each grant's tree was followed by this call.
-	matched map[*grant]*node
+	// hostFunction names the host function that Wasm would be in, for diagnostics.
+	hostFunction string
+	// matched is the node of each authorization entry that this call has used.
+	matched map[*authEntry]*authNode
 }
 
 // Ledger is the sequence number of the ledger that the call runs in.
@@ -42,7 +42,7 @@ func (c *Call) Burn(instructions uint32) { c.run.charge(instructions) }
 
 // Invoke calls another contract.
 func (c *Call) Invoke(contract xdr.ScAddress, function string, args ...xdr.ScVal) xdr.ScVal {
-	c.using = "call"
+	c.hostFunction = "call"
 	var value xdr.ScVal
 	if failure := c.run.catch(func() { value = c.run.call(contract, function, args) }); failure != nil {
 		c.run.fail(failure.Cause, "contract call failed", scval.Symbol(function), scval.Vec(args...))
@@ -57,7 +57,7 @@ func (c *Call) Emit(data xdr.ScVal, topics ...xdr.ScVal) {
 
 // Get reads the contract's persistent storage.
 func (c *Call) Get(key xdr.ScVal) (xdr.ScVal, bool) {
-	c.using = "has_contract_data"
+	c.hostFunction = "has_contract_data"
 	if entry := c.run.get(ledger.DataKey(c.Self, key)); entry != nil {
 		return entry.Data.ContractData.Val, true
 	}
@@ -66,7 +66,7 @@ func (c *Call) Get(key xdr.ScVal) (xdr.ScVal, bool) {
 
 // Set writes the contract's persistent storage.
 func (c *Call) Set(key, value xdr.ScVal) {
-	c.using = "put_contract_data"
+	c.hostFunction = "put_contract_data"
 	dataKey := ledger.DataKey(c.Self, key)
 	liveUntil := c.Ledger() + c.run.host.minPersistent - 1
 	if old := c.run.get(dataKey); old != nil {
@@ -77,7 +77,7 @@ func (c *Call) Set(key, value xdr.ScVal) {
 
 // Fail ends the call with the contract's own error number.
 func (c *Call) Fail(code uint32) {
-	c.using = "fail_with_error"
+	c.hostFunction = "fail_with_error"
 	c.run.fail(contractError(code), "failing with contract error", scval.U32(code))
 }
 
@@ -208,7 +208,7 @@ func (r *run) enter(address xdr.ScAddress, function string, args []xdr.ScVal) xd
 	}
 	r.charge(callCost)
 	var value xdr.ScVal
-	call := &Call{Function: function, Args: args, Self: address, run: r, caller: r.frame}
+	call := &Call{Function: function, Args: args, Self: address, run: r, caller: r.frame, matched: map[*authEntry]*authNode{}}
 	failure := r.try(func() {
 		r.frame = call
 		if failure := r.catch(func() { value = r.host.contracts[*address.ContractId](call) }); failure != nil {
@@ -224,11 +224,11 @@ func (r *run) enter(address xdr.ScAddress, function string, args []xdr.ScVal) xd
 
 // escalate adds what the host logs when a failure traps a Wasm contract.
 func (c *Call) escalate(failure *Failure) *Failure {
-	if _, builtIn := c.run.host.assets[*c.Self.ContractId]; builtIn {
+	if c.run.host.Asset(*c.Self.ContractId) != nil {
 		return failure
 	}
-	if c.using != "" && failure.Cause != errTrap {
-		failure = c.run.failure(failure.Cause, "escalating error to VM trap from failed host function call: "+c.using)
+	if c.hostFunction != "" && failure.Cause != errTrap {
+		failure = c.run.failure(failure.Cause, "escalating error to VM trap from failed host function call: "+c.hostFunction)
 	}
 	c.run.log(xdr.ContractEventTypeDiagnostic, c.Self.ContractId,
 		scval.Vec(scval.String("VM call trapped with HostError"), scval.Symbol(c.Function), scval.Error(failure.Cause)), scval.Symbol("log"))

@@ -87,11 +87,11 @@ func SmartAccount(owner xdr.Uint256, policies ...func(*Call)) Contract {
 			panic(&Failure{Cause: errInvalidValue})
 		}
 		if len(signatures) == 0 {
-			call.using = "vec_get"
+			call.hostFunction = "vec_get"
 			call.run.fail(errIndex, "object index out of bounds", scval.U32(0))
 		}
 		_, signature := splitSignature(signatures[0])
-		call.using = "verify_sig_ed25519"
+		call.hostFunction = "verify_sig_ed25519"
 		call.run.verify(owner, xdr.Hash(call.Args[0].MustBytes()), signature)
 		for _, policy := range policies {
 			policy(call)

@@ -32,7 +32,7 @@ type Host struct {
 	networkID                   xdr.Hash
 	minTemporary, minPersistent uint32
 	contracts                   map[xdr.ContractId]Contract
-	assets                      map[xdr.ContractId]xdr.Asset
+	assets                      map[xdr.ContractId]*xdr.Asset
 }
 
 // NewHost returns a host with pubnet's settings for pubnet's passphrase, and testnet's for any other.
@@ -44,7 +44,7 @@ func NewHost(passphrase string) *Host {
 		minTemporary:  720,
 		minPersistent: 7 * day,
 		contracts:     map[xdr.ContractId]Contract{},
-		assets:        map[xdr.ContractId]xdr.Asset{},
+		assets:        map[xdr.ContractId]*xdr.Asset{},
 	}
 	if passphrase == network.PublicNetworkPassphrase {
 		h.minTemporary, h.minPersistent = day, 120*day
@@ -164,9 +164,8 @@ func (h *Host) Simulate(state ledger.Reader, sequence uint32, invocation Invocat
 	if r.Failure != nil {
 		return simulation
 	}
-	simulation.Auth = invocation.Auth
-	if invocation.Mode != Enforce {
-		simulation.Auth = r.recordedAuth()
+	for _, entry := range r.auth {
+		simulation.Auth = append(simulation.Auth, entry.SorobanAuthorizationEntry)
 	}
 	simulation.Data = r.estimate(simulation.Auth)
 	simulation.Changes = slices.DeleteFunc(r.draft.Changes, func(c ledger.Change) bool { return !r.footprint[c.ID].writable })
@@ -264,14 +263,15 @@ type run struct {
 	// declared is set on chain, where the footprint is fixed beforehand.
 	declared                       bool
 	instructions, instructionLimit uint32
-	grants                         []*grant
+	auth                           []*authEntry
+	usedAuth                       map[*authNode]bool
 	frame                          *Call
 }
 
 func (h *Host) newRun(draft *ledger.Draft, invocation Invocation) *run {
-	r := &run{host: h, invocation: invocation, draft: draft, footprint: map[ledger.ID]*access{}, instructionLimit: MaxInstructions}
+	r := &run{host: h, invocation: invocation, draft: draft, footprint: map[ledger.ID]*access{}, usedAuth: map[*authNode]bool{}, instructionLimit: MaxInstructions}
 	for _, entry := range invocation.Auth {
-		r.grants = append(r.grants, newGrant(entry, invocation.Source))
+		r.auth = append(r.auth, newAuthEntry(entry, invocation.Source))
 	}
 	return r
 }

@@ -28,7 +28,7 @@ func (r *run) admit(id ledger.ID, key xdr.LedgerKey) *access {
 		a.found = nil
 		if !entry.Temporary() {
 			a.writable, a.restored = true, true
-			r.draft.Set(id, &ledger.Entry{LedgerEntry: entry.LedgerEntry, LiveUntil: r.draft.Sequence + r.host.minPersistent - 1})
+			r.draft.Set(id, entry.WithLifetime(r.draft.Sequence+r.host.minPersistent-1))
 		}
 	}
 	return a
@@ -90,7 +90,7 @@ func (r *run) writeBack(keys []xdr.LedgerKey) {
 	for _, key := range keys {
 		entry := r.draft.Get(ledger.IDOf(key))
 		if entry != nil && !entry.Expired(r.draft.Sequence) {
-			r.draft.Put(&ledger.Entry{LedgerEntry: entry.LedgerEntry, LiveUntil: entry.LiveUntil})
+			r.draft.Put(entry.WithLifetime(entry.LiveUntil))
 		}
 	}
 }
@@ -98,33 +98,7 @@ func (r *run) writeBack(keys []xdr.LedgerKey) {
 // prolong extends an entry's lifetime to the given length, once it is a day short of that.
 func (r *run) prolong(key xdr.LedgerKey, lifetime uint32) {
 	if entry := r.get(key); entry.LiveUntil-r.draft.Sequence <= lifetime-day {
-		r.draft.Set(ledger.IDOf(key), &ledger.Entry{LedgerEntry: entry.LedgerEntry, LiveUntil: r.draft.Sequence + lifetime})
-	}
-}
-
-// A TopUp extends the lifetime of an entry that a call only read.
-type TopUp struct {
-	id        ledger.ID
-	liveUntil uint32
-}
-
-// TakeTopUps removes the top-ups from a call's draft, and returns them. Core applies them
-// only at the ledger's end, so every call in that ledger pays for the same extension.
-func TakeTopUps(draft *ledger.Draft, data *xdr.SorobanTransactionData) (topUps []TopUp) {
-	for _, key := range data.Resources.Footprint.ReadOnly {
-		id := ledger.IDOf(key)
-		if slices.ContainsFunc(draft.Changes, func(c ledger.Change) bool { return c.ID == id }) {
-			topUps = append(topUps, TopUp{id, draft.Get(id).LiveUntil})
-			draft.Undo(id)
-		}
-	}
-	return topUps
-}
-
-// Apply lengthens the entry's life, unless it is already longer.
-func (t TopUp) Apply(draft *ledger.Draft) {
-	if entry := draft.Get(t.id); entry.LiveUntil < t.liveUntil {
-		draft.Set(t.id, &ledger.Entry{LedgerEntry: entry.LedgerEntry, LiveUntil: t.liveUntil})
+		r.draft.Set(ledger.IDOf(key), entry.WithLifetime(r.draft.Sequence+lifetime))
 	}
 }
 
