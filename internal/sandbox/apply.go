@@ -11,10 +11,10 @@ import (
 	"github.com/souk402/souk/internal/sandbox/soroban"
 )
 
-// An application is a transaction and what it did.
-type application struct {
+// An appliedTransaction is a transaction and what it did.
+type appliedTransaction struct {
 	*transaction
-	verdict    verdict
+	outcome    txResult
 	feeCharged int64
 	meta       xdr.TransactionMetaV4
 	// topUps are entries that the call only read, with the longer lifetimes that it paid for.
@@ -23,14 +23,14 @@ type application struct {
 }
 
 // apply runs a transaction whose fee has been taken. It uses up the sequence number even if it fails.
-func (n *Network) apply(draft *ledger.Draft, tx *transaction, fee int64) *application {
-	a := &application{transaction: tx, feeCharged: fee}
+func (n *Network) apply(draft *ledger.Draft, tx *transaction, fee int64) *appliedTransaction {
+	a := &appliedTransaction{transaction: tx, feeCharged: fee}
 	a.meta.Events = append(a.meta.Events, n.feeEvent(xdr.TransactionEventStageTransactionEventStageBeforeAllTxs, tx.feeSource, fee))
 	var refund int64
 	if tx.data != nil {
 		refund = tx.refundableFee()
 	}
-	if a.verdict.code = a.takeSequence(draft); a.verdict.ok() {
+	if a.outcome.code = a.takeSequence(draft); a.outcome.ok() {
 		if tx.data != nil {
 			refund -= n.applyCall(draft, a)
 		} else {
@@ -46,12 +46,12 @@ func (n *Network) apply(draft *ledger.Draft, tx *transaction, fee int64) *applic
 }
 
 // takeSequence can still fail, because an earlier transaction of the same ledger may have changed the source.
-func (a *application) takeSequence(draft *ledger.Draft) xdr.TransactionResultCode {
+func (a *appliedTransaction) takeSequence(draft *ledger.Draft) xdr.TransactionResultCode {
 	source := draft.Edit(ledger.AccountKey(a.source))
 	if source == nil {
 		return xdr.TransactionResultCodeTxNoAccount
 	}
-	if !a.follows(source.Data.Account.SeqNum) {
+	if !a.isNextSequence(source.Data.Account.SeqNum) {
 		return xdr.TransactionResultCodeTxBadSeq
 	}
 	source.Data.Account.SeqNum = a.inner.Tx.SeqNum
@@ -68,14 +68,14 @@ func (n *Network) feeEvent(stage xdr.TransactionEventStage, payer xdr.AccountId,
 }
 
 // applyCall runs a contract call, and returns how much of the refundable fee it used.
-func (n *Network) applyCall(draft *ledger.Draft, a *application) int64 {
+func (n *Network) applyCall(draft *ledger.Draft, a *appliedTransaction) int64 {
 	op := a.inner.Tx.Operations[0]
 	invocation, _ := soroban.NewInvocation(op.Body.InvokeHostFunctionOp, a.sourceOf(op)) // The queue takes no other kind.
 	nested := draft.Nested()
 	outcome := n.host.Apply(nested, invocation, a.data, a.refundableFee())
 
 	result := &xdr.InvokeHostFunctionResult{Code: outcome.Code}
-	a.verdict.operations = []xdr.OperationResult{{Tr: &xdr.OperationResultTr{Type: op.Body.Type, InvokeHostFunctionResult: result}}}
+	a.outcome.operations = []xdr.OperationResult{{Tr: &xdr.OperationResultTr{Type: op.Body.Type, InvokeHostFunctionResult: result}}}
 	a.meta.SorobanMeta = &xdr.SorobanTransactionMetaV2{Ext: xdr.SorobanTransactionMetaExt{V: 1, V1: &xdr.SorobanTransactionMetaExtV1{
 		TotalNonRefundableResourceFeeCharged: xdr.Int64(a.resourceFee() - a.refundableFee()),
 		TotalRefundableResourceFeeCharged:    xdr.Int64(outcome.RefundableFee),
@@ -88,7 +88,7 @@ func (n *Network) applyCall(draft *ledger.Draft, a *application) int64 {
 	}
 	a.meta.DiagnosticEvents = append(a.meta.DiagnosticEvents, coreMetrics()...)
 	if outcome.Code != xdr.InvokeHostFunctionResultCodeInvokeHostFunctionSuccess {
-		a.verdict.code = xdr.TransactionResultCodeTxFailed
+		a.outcome.code = xdr.TransactionResultCodeTxFailed
 		return 0
 	}
 	events := outcome.Events()
@@ -120,20 +120,20 @@ var coreMetrics = sync.OnceValue(func() (events []xdr.DiagnosticEvent) {
 })
 
 // applyClassic runs every operation, and keeps their effects only if all succeed.
-func (n *Network) applyClassic(draft *ledger.Draft, a *application) {
+func (n *Network) applyClassic(draft *ledger.Draft, a *appliedTransaction) {
 	all := draft.Nested()
 	var metas []xdr.OperationMetaV2
 	for _, op := range a.inner.Tx.Operations {
-		c := &classic{host: n.host, draft: all.Nested(), source: a.sourceOf(op)}
+		c := &classicOperation{host: n.host, draft: all.Nested(), source: a.sourceOf(op)}
 		result, ok := c.run(op)
-		a.verdict.operations = append(a.verdict.operations, result)
+		a.outcome.operations = append(a.outcome.operations, result)
 		if ok {
 			metas = append(metas, xdr.OperationMetaV2{Changes: all.Merge(c.draft), Events: c.events})
 		} else {
-			a.verdict.code = xdr.TransactionResultCodeTxFailed
+			a.outcome.code = xdr.TransactionResultCodeTxFailed
 		}
 	}
-	if a.verdict.ok() {
+	if a.outcome.ok() {
 		draft.Merge(all)
 		a.meta.Operations = metas
 	}

@@ -10,8 +10,8 @@ import (
 	"github.com/souk402/souk/internal/sandbox/soroban"
 )
 
-// blankResult is an operation's result with the code for success. It reports false for one the sandbox lacks.
-func blankResult(op xdr.Operation) (xdr.OperationResult, bool) {
+// successResult returns the result of an operation that succeeds, and whether the sandbox supports the operation.
+func successResult(op xdr.Operation) (xdr.OperationResult, bool) {
 	// Only the arm that Type names is ever encoded.
 	result := xdr.OperationResult{Tr: &xdr.OperationResultTr{
 		Type:                     op.Body.Type,
@@ -36,55 +36,57 @@ func blankResult(op xdr.Operation) (xdr.OperationResult, bool) {
 	}, op.Body.Type)
 }
 
-// A classic is one classic operation in progress. After a failure its draft is thrown away.
-type classic struct {
+// A classicOperation is one classic operation in progress. After a failure its draft is thrown away.
+type classicOperation struct {
 	host   *soroban.Host
 	draft  *ledger.Draft
 	source xdr.AccountId
 	events []xdr.ContractEvent
 }
 
-func (c *classic) run(op xdr.Operation) (xdr.OperationResult, bool) {
+func (c *classicOperation) run(op xdr.Operation) (xdr.OperationResult, bool) {
 	if c.account(c.source) == nil {
 		return xdr.OperationResult{Code: xdr.OperationResultCodeOpNoAccount}, false
 	}
-	result, _ := blankResult(op)
+	result, _ := successResult(op)
 	var ok bool
 	switch body, tr := op.Body, result.Tr; {
 	case body.CreateAccountOp != nil:
-		ok = set(&tr.CreateAccountResult.Code, c.createAccount(body.CreateAccountOp))
+		ok = setCode(&tr.CreateAccountResult.Code, c.createAccount(body.CreateAccountOp))
 	case body.PaymentOp != nil:
-		ok = set(&tr.PaymentResult.Code, c.pay(body.PaymentOp))
+		ok = setCode(&tr.PaymentResult.Code, c.pay(body.PaymentOp))
 	case body.ChangeTrustOp != nil:
-		ok = set(&tr.ChangeTrustResult.Code, c.changeTrust(body.ChangeTrustOp))
+		ok = setCode(&tr.ChangeTrustResult.Code, c.changeTrust(body.ChangeTrustOp))
 	case body.SetOptionsOp != nil:
-		ok = set(&tr.SetOptionsResult.Code, c.setOptions(body.SetOptionsOp))
+		ok = setCode(&tr.SetOptionsResult.Code, c.setOptions(body.SetOptionsOp))
 	case body.Destination != nil:
 		*tr.AccountMergeResult.SourceAccountBalance = c.account(c.source).Data.Account.Balance
-		ok = set(&tr.AccountMergeResult.Code, c.merge(*body.Destination))
+		ok = setCode(&tr.AccountMergeResult.Code, c.merge(*body.Destination))
 	default:
-		ok = set(&tr.BumpSeqResult.Code, c.bumpSequence(body.BumpSequenceOp.BumpTo))
+		ok = setCode(&tr.BumpSeqResult.Code, c.bumpSequence(body.BumpSequenceOp.BumpTo))
 	}
 	return result, ok
 }
 
-// set stores a result code, and reports whether it means success.
-func set[Code ~int32](field *Code, code Code) bool {
+// setCode stores a result code, and reports whether it means success.
+func setCode[Code ~int32](field *Code, code Code) bool {
 	*field = code
 	return code == 0
 }
 
-func (c *classic) account(id xdr.AccountId) *ledger.Entry { return c.draft.Edit(ledger.AccountKey(id)) }
+func (c *classicOperation) account(id xdr.AccountId) *ledger.Entry {
+	return c.draft.Edit(ledger.AccountKey(id))
+}
 
-func (c *classic) delete(entry *ledger.Entry) { c.draft.Set(ledger.IDOf(entry.Key()), nil) }
+func (c *classicOperation) delete(entry *ledger.Entry) { c.draft.Set(ledger.IDOf(entry.Key()), nil) }
 
-func (c *classic) moved(asset xdr.Asset, to xdr.AccountId, muxedID *xdr.Uint64, amount xdr.Int64) {
+func (c *classicOperation) emitTransfer(asset xdr.Asset, to xdr.AccountId, muxedID *xdr.Uint64, amount xdr.Int64) {
 	data, topics := soroban.TransferEvent(asset, scval.Account(c.source), scval.Account(to), muxedID, scval.Amount(int64(amount)))
 	c.events = append(c.events, soroban.NewEvent(xdr.ContractEventTypeContract, new(c.host.AssetContract(asset)), data, topics...))
 }
 
 // add changes a balance, and reports whether it stays in range.
-func (c *classic) add(entry *ledger.Entry, amount xdr.Int64) bool {
+func (c *classicOperation) add(entry *ledger.Entry, amount xdr.Int64) bool {
 	balance, least, most := entry.Holding()
 	if amount < 0 && *balance+amount < least || amount > most-*balance {
 		return false
@@ -94,7 +96,7 @@ func (c *classic) add(entry *ledger.Entry, amount xdr.Int64) bool {
 	return true
 }
 
-func (c *classic) createAccount(op *xdr.CreateAccountOp) xdr.CreateAccountResultCode {
+func (c *classicOperation) createAccount(op *xdr.CreateAccountOp) xdr.CreateAccountResultCode {
 	if op.StartingBalance < 0 || op.Destination.Equals(c.source) {
 		return xdr.CreateAccountResultCodeCreateAccountMalformed
 	}
@@ -108,11 +110,11 @@ func (c *classic) createAccount(op *xdr.CreateAccountOp) xdr.CreateAccountResult
 	if !c.add(c.account(c.source), -op.StartingBalance) {
 		return xdr.CreateAccountResultCodeCreateAccountUnderfunded
 	}
-	c.moved(xdr.MustNewNativeAsset(), op.Destination, nil, op.StartingBalance)
+	c.emitTransfer(xdr.MustNewNativeAsset(), op.Destination, nil, op.StartingBalance)
 	return xdr.CreateAccountResultCodeCreateAccountSuccess
 }
 
-func (c *classic) pay(op *xdr.PaymentOp) xdr.PaymentResultCode {
+func (c *classicOperation) pay(op *xdr.PaymentOp) xdr.PaymentResultCode {
 	to := op.Destination.ToAccountId()
 	if op.Amount <= 0 {
 		return xdr.PaymentResultCodePaymentMalformed
@@ -142,11 +144,11 @@ func (c *classic) pay(op *xdr.PaymentOp) xdr.PaymentResultCode {
 	if muxed := op.Destination.Med25519; muxed != nil {
 		muxedID = &muxed.Id
 	}
-	c.moved(op.Asset, to, muxedID, op.Amount)
+	c.emitTransfer(op.Asset, to, muxedID, op.Amount)
 	return xdr.PaymentResultCodePaymentSuccess
 }
 
-func (c *classic) changeTrust(op *xdr.ChangeTrustOp) xdr.ChangeTrustResultCode {
+func (c *classicOperation) changeTrust(op *xdr.ChangeTrustOp) xdr.ChangeTrustResultCode {
 	asset := op.Line.ToAsset()
 	if asset.IsNative() || op.Limit < 0 || ledger.Issues(&c.source, asset) {
 		return xdr.ChangeTrustResultCodeChangeTrustMalformed
@@ -168,7 +170,7 @@ func (c *classic) changeTrust(op *xdr.ChangeTrustOp) xdr.ChangeTrustResultCode {
 	return xdr.ChangeTrustResultCodeChangeTrustSuccess
 }
 
-func (c *classic) openTrustline(owner *ledger.Entry, asset xdr.Asset, limit xdr.Int64) xdr.ChangeTrustResultCode {
+func (c *classicOperation) openTrustline(owner *ledger.Entry, asset xdr.Asset, limit xdr.Int64) xdr.ChangeTrustResultCode {
 	issuer := c.account(*ledger.Issuer(asset))
 	if issuer == nil {
 		return xdr.ChangeTrustResultCodeChangeTrustNoIssuer
@@ -186,7 +188,7 @@ func (c *classic) openTrustline(owner *ledger.Entry, asset xdr.Asset, limit xdr.
 	return xdr.ChangeTrustResultCodeChangeTrustSuccess
 }
 
-func (c *classic) setOptions(op *xdr.SetOptionsOp) xdr.SetOptionsResultCode {
+func (c *classicOperation) setOptions(op *xdr.SetOptionsOp) xdr.SetOptionsResultCode {
 	entry := c.account(c.source)
 	account := entry.Data.Account
 	for i, value := range []*xdr.Uint32{op.MasterWeight, op.LowThreshold, op.MedThreshold, op.HighThreshold} {
@@ -232,28 +234,28 @@ func replaceSigners(account *xdr.AccountEntry, signers []xdr.Signer) {
 	}
 }
 
-func (c *classic) merge(destination xdr.MuxedAccount) xdr.AccountMergeResultCode {
+func (c *classicOperation) merge(destination xdr.MuxedAccount) xdr.AccountMergeResultCode {
 	to := destination.ToAccountId()
-	entry, heir := c.account(c.source), c.account(to)
+	entry, recipient := c.account(c.source), c.account(to)
 	account := entry.Data.Account
 	switch {
 	case to.Equals(c.source):
 		return xdr.AccountMergeResultCodeAccountMergeMalformed
-	case heir == nil:
+	case recipient == nil:
 		return xdr.AccountMergeResultCodeAccountMergeNoAccount
 	case int(account.NumSubEntries) > len(account.Signers):
 		return xdr.AccountMergeResultCodeAccountMergeHasSubEntries
 	case account.SeqNum >= xdr.SequenceNumber(c.draft.Sequence)<<32:
 		return xdr.AccountMergeResultCodeAccountMergeSeqnumTooFar
-	case !c.add(heir, account.Balance):
+	case !c.add(recipient, account.Balance):
 		return xdr.AccountMergeResultCodeAccountMergeDestFull
 	}
 	c.delete(entry)
-	c.moved(xdr.MustNewNativeAsset(), to, nil, account.Balance)
+	c.emitTransfer(xdr.MustNewNativeAsset(), to, nil, account.Balance)
 	return xdr.AccountMergeResultCodeAccountMergeSuccess
 }
 
-func (c *classic) bumpSequence(to xdr.SequenceNumber) xdr.BumpSequenceResultCode {
+func (c *classicOperation) bumpSequence(to xdr.SequenceNumber) xdr.BumpSequenceResultCode {
 	if to < 0 {
 		return xdr.BumpSequenceResultCodeBumpSequenceBadSeq
 	}

@@ -13,9 +13,9 @@ import (
 
 // CloseLedger applies what fits from the queue, and returns the new ledger.
 func (n *Network) CloseLedger() Ledger {
-	closed, others := n.closeLedger()
-	if others != nil {
-		others.send(n)
+	closed, traffic := n.closeLedger()
+	if traffic != nil {
+		traffic.send(n)
 	}
 	return closed
 }
@@ -36,7 +36,7 @@ func (n *Network) closeLedger() (Ledger, *traffic) {
 	if l.ClosedAt.Before(previous.ClosedAt) {
 		l.ClosedAt = previous.ClosedAt
 	}
-	chosen := n.choose(l)
+	chosen := n.selectTransactions(l)
 
 	// Core takes every fee before it runs anything.
 	draft := ledger.NewDraft(n.state, l.Sequence)
@@ -54,7 +54,7 @@ func (n *Network) closeLedger() (Ledger, *traffic) {
 		id := ledger.IDOf(topUp.Key())
 		draft.Set(id, draft.Get(id).WithLifetime(max(draft.Get(id).LiveUntil, topUp.LiveUntil)))
 	}
-	n.fundPromised(draft)
+	n.fundScheduled(draft)
 	for _, change := range draft.Changes {
 		l.before[change.ID] = change.Before
 	}
@@ -66,12 +66,12 @@ func (n *Network) closeLedger() (Ledger, *traffic) {
 	return l.Ledger, n.traffic
 }
 
-// choose fills a ledger with the highest bids, in the order to apply them, and sets its prices.
+// selectTransactions fills a ledger with the highest bids, in the order to apply them, and sets its prices.
 // When some do not fit, all in their lane pay the lowest bid that did.
-func (n *Network) choose(l *closedLedger) []*transaction {
+func (n *Network) selectTransactions(l *closedLedger) []*transaction {
 	var chosen []*transaction
 	var used load
-	l.rates, l.surged = [lanes]int64{classicLane: baseFee, contractLane: n.minimumBid}, n.minimumBid > baseFee
+	l.rates, l.forcedSurge = [lanes]int64{classicLane: baseFee, contractLane: n.minimumBid}, n.minimumBid > baseFee
 	lowest, full := l.rates, map[lane]bool{}
 	for _, tx := range n.queue.byBid() {
 		lane := tx.lane()
@@ -79,7 +79,7 @@ func (n *Network) choose(l *closedLedger) []*transaction {
 		case !tx.check(n.state, nextLedger{l.Sequence, l.ClosedAt.Unix(), l.ClosedAt.Unix()}).ok():
 			n.queue.evict(tx, l.Sequence)
 		case tx.bid() < l.rates[lane]:
-		case !wanted.within(n.ledgerRoom()):
+		case !wanted.within(n.ledgerLimits()):
 			full[lane] = true
 		default:
 			chosen, used, lowest[lane] = append(chosen, tx), wanted, tx.bid()

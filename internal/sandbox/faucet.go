@@ -14,7 +14,7 @@ import (
 
 const maxFaucetAmount = 1_000_000 * Unit
 
-func refuse(w http.ResponseWriter, detail string) {
+func badRequest(w http.ResponseWriter, detail string) {
 	writeJSON(w, http.StatusBadRequest, encodeJSON(map[string]any{"title": "Bad Request", "status": http.StatusBadRequest, "detail": detail}))
 }
 
@@ -22,9 +22,9 @@ func refuse(w http.ResponseWriter, detail string) {
 func (n *Network) friendbot(w http.ResponseWriter, r *http.Request) {
 	switch address := r.FormValue("addr"); {
 	case !strkey.IsValidEd25519PublicKey(address):
-		refuse(w, "addr must be a G address")
-	case !n.promiseAccount(address):
-		refuse(w, "account already funded to starting balance")
+		badRequest(w, "addr must be a G address")
+	case !n.scheduleAccount(address):
+		badRequest(w, "account already funded to starting balance")
 	default:
 		writeJSON(w, http.StatusOK, encodeJSON(map[string]any{"successful": true, "ledger": n.Latest().Sequence}))
 	}
@@ -38,23 +38,23 @@ func (n *Network) SetFriendbotDelay(ledgers uint32) {
 	n.friendbotDelay = ledgers
 }
 
-// promiseAccount reports false if the account exists or is on its way.
-func (n *Network) promiseAccount(address string) (promised bool) {
+// scheduleAccount reports false if the account exists or is already scheduled.
+func (n *Network) scheduleAccount(address string) (scheduled bool) {
 	n.setUp(func(draft *ledger.Draft) {
 		exists := draft.Get(ledger.IDOf(ledger.AccountKey(xdr.MustAddress(address)))) != nil
-		if promised = !exists && n.promisedAccounts[address] == 0; promised {
-			n.promisedAccounts[address] = draft.Sequence + n.friendbotDelay
-			n.fundPromised(draft)
+		if scheduled = !exists && n.scheduledAccounts[address] == 0; scheduled {
+			n.scheduledAccounts[address] = draft.Sequence + n.friendbotDelay
+			n.fundScheduled(draft)
 		}
 	})
-	return promised
+	return scheduled
 }
 
-func (n *Network) fundPromised(draft *ledger.Draft) {
-	for address, due := range n.promisedAccounts {
+func (n *Network) fundScheduled(draft *ledger.Draft) {
+	for address, due := range n.scheduledAccounts {
 		if due <= draft.Sequence {
 			fund(draft, xdr.MustAddress(address))
-			delete(n.promisedAccounts, address)
+			delete(n.scheduledAccounts, address)
 		}
 	}
 }
@@ -66,11 +66,11 @@ func (n *Network) faucet(w http.ResponseWriter, r *http.Request) {
 	units, err := amount.ParseInt64(cmp.Or(r.FormValue("amount"), "100"))
 	switch {
 	case !strkey.IsValidEd25519PublicKey(address) && !strkey.IsValidContractAddress(address) && !strkey.IsValidMuxedAccountEd25519PublicKey(address):
-		refuse(w, "addr must be a G, C or M address")
+		badRequest(w, "addr must be a G, C or M address")
 	case !known:
-		refuse(w, "asset must be USDC, XLM or the address of a token on this network")
+		badRequest(w, "asset must be USDC, XLM or the address of a token on this network")
 	case err != nil || units < 0 || units > maxFaucetAmount:
-		refuse(w, "amount must be a number from 0 to 1000000, with at most 7 decimals")
+		badRequest(w, "amount must be a number from 0 to 1000000, with at most 7 decimals")
 	default:
 		n.Mint(token, address, units)
 		writeJSON(w, http.StatusOK, encodeJSON(map[string]string{

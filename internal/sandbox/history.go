@@ -17,10 +17,11 @@ type closedLedger struct {
 	hash, previousHash xdr.Hash
 	// rates is the inclusion fee per operation that each lane paid.
 	rates [lanes]int64
-	// surged is set when SetMinimumBid, in place of competing transactions, raised the price.
-	surged  bool
-	records []*record
-	events  []event
+	// forcedSurge is set when SetMinimumBid raised the price, with no competing transactions.
+	forcedSurge bool
+	records     []*record
+	events      []event
+	// refunds counts the refund events so far, to number them.
 	refunds uint32
 	// before is what the ledger overwrote, for nodes that have not seen it yet.
 	before ledger.State
@@ -62,12 +63,12 @@ type event struct {
 // Fee events sort before and after all of a ledger's transactions.
 const afterAllTransactions = 1<<20 - 1
 
-func (n *Network) addToLedger(l *closedLedger, a *application) {
+func (n *Network) addToLedger(l *closedLedger, a *appliedTransaction) {
 	r := &record{
 		in: l, order: len(l.records) + 1, hash: a.hash, innerHash: a.innerHash,
-		successful: a.verdict.ok(), statsFee: l.rates[a.lane()] * a.operations() / int64(len(a.inner.Tx.Operations)), lane: a.lane(),
+		successful: a.outcome.ok(), statsFee: l.rates[a.lane()] * a.operations() / int64(len(a.inner.Tx.Operations)), lane: a.lane(),
 		envelope: ledger.Encode(&a.envelope),
-		result:   ledger.Encode(new(a.result(a.verdict, a.feeCharged))),
+		result:   ledger.Encode(new(a.result(a.outcome, a.feeCharged))),
 		meta:     slices.Clone(ledger.Encode(&xdr.TransactionMeta{V: 4, V4: &a.meta})),
 	}
 	l.records = append(l.records, r)

@@ -23,7 +23,7 @@ import (
 
 const (
 	protocolVersion = 28
-	// realLedgerTime is the network's target, and what a manual sandbox claims.
+	// realLedgerTime is the network's target, and what a sandbox without a LedgerTime reports.
 	realLedgerTime = 5 * time.Second
 	// A new network has some empty history, so that the close interval can be measured at once.
 	startLedgers = 120
@@ -75,8 +75,8 @@ type chain struct {
 	queue      queue
 	minimumBid int64
 	traffic    *traffic
-	// promisedAccounts are those that Friendbot has answered for, with the ledger that will create each.
-	promisedAccounts map[string]uint32
+	// scheduledAccounts are the accounts that Friendbot has accepted, with the ledger that will create each.
+	scheduledAccounts map[string]uint32
 }
 
 // New returns a network on which XLM and the network's real USDC contract exist.
@@ -88,7 +88,7 @@ func New(config Config) *Network {
 	n.Node = n.NewNode()
 	now := cmp.Or(config.Start.ClosedAt, time.Now())
 	n.clockOffset = time.Until(now)
-	n.xlm, n.usdc = n.begin(Ledger{max(cmp.Or(config.Start.Sequence, defaultStart), startLedgers), now})
+	n.xlm, n.usdc = n.restart(Ledger{max(cmp.Or(config.Start.Sequence, defaultStart), startLedgers), now})
 	return n
 }
 
@@ -97,14 +97,14 @@ func New(config Config) *Network {
 func (n *Network) Reset() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	n.begin(Ledger{startLedgers, time.Now().Add(n.clockOffset)})
+	n.restart(Ledger{startLedgers, time.Now().Add(n.clockOffset)})
 }
 
-// begin replaces the whole chain with an empty one that ends at the given ledger.
-func (n *Network) begin(latest Ledger) (xlm, usdc xdr.ContractId) {
+// restart replaces the whole chain with an empty one that ends at the given ledger.
+func (n *Network) restart(latest Ledger) (xlm, usdc xdr.ContractId) {
 	n.chain = chain{
 		host: soroban.NewHost(n.config.Passphrase), state: ledger.State{}, applied: map[xdr.Hash]*record{},
-		queue: newQueue(), minimumBid: baseFee, promisedAccounts: map[string]uint32{},
+		queue: newQueue(), minimumBid: baseFee, scheduledAccounts: map[string]uint32{},
 	}
 	for i := range uint32(startLedgers) {
 		back := startLedgers - 1 - i

@@ -49,7 +49,7 @@ func (node *Node) SetLatency(latency time.Duration) {
 	node.locked(func() { node.behavior.latency = latency })
 }
 
-// SetLag keeps the node this many ledgers behind in everything it says, and ends a stall.
+// SetLag keeps the node this many ledgers behind in all its answers, and ends a stall.
 func (node *Node) SetLag(ledgers uint32) {
 	node.locked(func() { node.behavior.lag, node.behavior.stalledAt = ledgers, 0 })
 }
@@ -60,8 +60,8 @@ func (node *Node) Stall() {
 	node.locked(func() { node.behavior.stalledAt = latest })
 }
 
-// SetEvents turned off makes a node whose simulations and transactions carry
-// no diagnostics, and whose getEvents finds nothing.
+// SetEvents(false) imitates a node that keeps no events: its simulations and
+// transactions carry no diagnostics, and its getEvents finds nothing.
 func (node *Node) SetEvents(served bool) { node.locked(func() { node.behavior.noEvents = !served }) }
 
 // A Request is one RPC call.
@@ -84,11 +84,11 @@ const (
 	LostRequest
 	// Overloaded is TRY_AGAIN_LATER to a send, "preflight queue full" to a simulation, and a JSON-RPC error otherwise.
 	Overloaded
-	// Swallowed answers a send with PENDING and queues nothing. Other calls are unharmed.
+	// Swallowed answers a send with PENDING and queues nothing. Other methods are not affected.
 	Swallowed
 )
 
-// Faults that strike after the call has taken effect.
+// Faults that happen after the call has taken effect.
 const (
 	// LostAnswer drops the connection.
 	LostAnswer Fault = iota + Swallowed + 1
@@ -96,9 +96,9 @@ const (
 	Garbled
 	// TimedOut is JSON-RPC error -32001.
 	TimedOut
-	// Hung says nothing until the caller leaves.
+	// Hung sends no answer until the caller leaves.
 	Hung
-	// WrongTransaction answers getTransaction with the latest successful transaction instead. Other calls are unharmed.
+	// WrongTransaction answers getTransaction with the latest successful transaction instead. Other methods are not affected.
 	WrongTransaction
 	// Overtaken has getTransaction answer NOT_FOUND for a transaction in the ledger that it reports as its latest.
 	// A real node looks for the transaction first, and may ingest that ledger before it reads its ledger range.
@@ -162,7 +162,8 @@ type view struct {
 	// member is which node of a pool has the request.
 	member int
 	// origin is the scheme and host that the node was reached at.
-	origin       string
+	origin string
+	// The node has ingested the seen ledgers. The unseen ones are those that it lags by.
 	seen, unseen []*closedLedger
 }
 

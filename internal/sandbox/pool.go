@@ -2,13 +2,13 @@ package sandbox
 
 import "math/rand/v2"
 
-// A pool's nodes are apart for a while, and then level, over and over.
+// A pool's nodes repeat a cycle: they lag for some ledgers, and then are in sync for some.
 const (
-	ledgersApart = 20
-	ledgersLevel = 10
+	laggingLedgers = 20
+	inSyncLedgers  = 10
 
 	// MaxPoolLag is the furthest that a node of a pool can fall behind.
-	MaxPoolLag = ledgersApart
+	MaxPoolLag = laggingLedgers
 )
 
 // A pool is several nodes behind one load balancer.
@@ -32,11 +32,11 @@ func (node *Node) SetPool(lags ...uint32) {
 
 // lag grows by at most one in a ledger, since no real node goes backwards.
 func (p *pool) lag(member int, latest uint32) uint32 {
-	const cycle = ledgersApart + ledgersLevel
+	const cycle = laggingLedgers + inSyncLedgers
 	switch age := latest - p.since; {
-	case age < ledgersApart:
+	case age < laggingLedgers:
 		return p.lags[member]
-	case age%cycle < ledgersApart:
+	case age%cycle < laggingLedgers:
 		return min(p.lags[member], age%cycle+1)
 	default:
 		return 0

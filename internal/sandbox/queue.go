@@ -30,7 +30,7 @@ const (
 	statusError         = "ERROR"
 )
 
-// A load is room in a ledger, used or free.
+// A load is an amount of each resource that a ledger limits.
 type load struct{ bytes, writes, diskReads, instructions, classicOperations int }
 
 func (tx *transaction) load() load {
@@ -53,7 +53,7 @@ func (l load) within(room load) bool {
 		l.instructions <= room.instructions && l.classicOperations <= room.classicOperations
 }
 
-func (n *Network) ledgerRoom() load {
+func (n *Network) ledgerLimits() load {
 	return load{bytes: n.config.LedgerBytes, writes: 1000, diskReads: 1000, instructions: 2 * 580_000_000, classicOperations: 1000}
 }
 
@@ -110,11 +110,11 @@ type admission struct {
 	result xdr.TransactionResult
 }
 
-func refusal(tx *transaction, v verdict, fee int64) admission {
+func refusal(tx *transaction, v txResult, fee int64) admission {
 	return admission{statusError, tx.result(v, fee)}
 }
 
-// next is the ledger after this one, as admission sees it: closing within two target times.
+// next is the ledger that the queue checks bounds against. Core assumes that it closes within two ledger intervals.
 func (n *Network) next(after *closedLedger) nextLedger {
 	return nextLedger{after.Sequence + 1, after.ClosedAt.Unix(), after.ClosedAt.Add(2 * n.targetTime()).Unix()}
 }
@@ -126,7 +126,7 @@ func (n *Network) admit(tx *transaction) admission {
 	}
 	queued := q.bySource[*tx.source.Ed25519]
 	if queued != nil {
-		if refused := refuseRival(tx, queued); refused != nil {
+		if refused := checkReplacement(tx, queued); refused != nil {
 			return *refused
 		}
 	}
@@ -138,7 +138,7 @@ func (n *Network) admit(tx *transaction) admission {
 		offered -= queued.fee()
 	}
 	if n.state[ledger.IDOf(ledger.AccountKey(tx.feeSource))].Spendable()-offered < tx.fee() {
-		return refusal(tx, verdict{code: xdr.TransactionResultCodeTxInsufficientBalance, ofBump: true}, tx.feeAt(baseFee))
+		return refusal(tx, txResult{code: xdr.TransactionResultCodeTxInsufficientBalance, outer: true}, tx.feeAt(baseFee))
 	}
 	tx.queuedAt = latest.Sequence
 	if queued != nil {
@@ -153,44 +153,44 @@ func (n *Network) admit(tx *transaction) admission {
 	return admission{status: statusPending}
 }
 
-// refuseRival answers a transaction whose source already has one queued, unless it may replace it.
-func refuseRival(tx, queued *transaction) *admission {
+// checkReplacement returns nil if tx may replace the transaction that its source already has queued.
+func checkReplacement(tx, queued *transaction) *admission {
 	switch needed := replacementFactor * queued.bid(); {
 	case tx.hash == queued.hash || tx.hash == queued.innerHash:
 		return &admission{status: statusDuplicate}
 	case tx.inner.Tx.SeqNum < queued.inner.Tx.SeqNum:
-		return new(refusal(tx, verdict{code: xdr.TransactionResultCodeTxBadSeq, ofBump: true}, tx.feeAt(baseFee)))
+		return new(refusal(tx, txResult{code: xdr.TransactionResultCodeTxBadSeq, outer: true}, tx.feeAt(baseFee)))
 	case tx.bump == nil || tx.inner.Tx.SeqNum > queued.inner.Tx.SeqNum:
 		return &admission{status: statusTryAgainLater}
 	case tx.bid() < needed:
-		return new(outbid(tx, needed))
+		return new(feeTooLow(tx, needed))
 	default:
 		return nil
 	}
 }
 
-func outbid(tx *transaction, needed int64) admission {
-	return refusal(tx, verdict{code: xdr.TransactionResultCodeTxInsufficientFee, ofBump: true}, tx.feeAt(needed))
+func feeTooLow(tx *transaction, needed int64) admission {
+	return refusal(tx, txResult{code: xdr.TransactionResultCodeTxInsufficientFee, outer: true}, tx.feeAt(needed))
 }
 
 // makeRoom evicts lower bids from a full queue, or says why it cannot.
 func (n *Network) makeRoom(tx *transaction) *admission {
-	room, wanted := load{}.plus(queueDepth, n.ledgerRoom()), n.queue.load.plus(1, tx.load())
+	room, wanted := load{}.plus(queueDepth, n.ledgerLimits()), n.queue.load.plus(1, tx.load())
 	if wanted.within(room) {
 		return nil
 	}
-	var losers []*transaction
+	var evicted []*transaction
 	for _, other := range slices.Backward(n.queue.byBid()) {
 		if other.lane() != tx.lane() {
 			continue
 		}
 		if other.bid() >= tx.bid() {
-			return new(outbid(tx, other.bid()+1))
+			return new(feeTooLow(tx, other.bid()+1))
 		}
-		losers = append(losers, other)
+		evicted = append(evicted, other)
 		if wanted = wanted.plus(-1, other.load()); wanted.within(room) {
-			for _, loser := range losers {
-				n.queue.evict(loser, n.latest().Sequence)
+			for _, lower := range evicted {
+				n.queue.evict(lower, n.latest().Sequence)
 			}
 			return nil
 		}

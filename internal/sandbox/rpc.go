@@ -159,7 +159,7 @@ func (v *view) feeDistribution(window int, lane lane) protocol.FeeDistribution {
 	ledgers := v.seen[max(0, len(v.seen)-window):]
 	var fees []uint64
 	for _, l := range ledgers {
-		if lane == contractLane && l.surged {
+		if lane == contractLane && l.forcedSurge {
 			fees = append(fees, slices.Repeat([]uint64{uint64(l.rates[lane])}, fullLedger)...)
 		}
 		for _, r := range l.records {

@@ -65,30 +65,30 @@ func base64List[Value encoding.BinaryMarshaler](values []Value) []string {
 	return texts
 }
 
-// notSimulated is why a simulation did not start, in the real server's words.
-type notSimulated string
+// A requestError is why a simulation did not start, in the real server's words.
+type requestError string
 
-func (r notSimulated) Error() string { return string(r) }
+func (r requestError) Error() string { return string(r) }
 
 func invocationIn(request protocol.SimulateTransactionRequest) (soroban.Invocation, error) {
 	var envelope xdr.TransactionEnvelope
 	if xdr.SafeUnmarshalBase64(request.Transaction, &envelope) != nil {
-		return soroban.Invocation{}, notSimulated("Could not unmarshal transaction")
+		return soroban.Invocation{}, requestError("Could not unmarshal transaction")
 	}
 	operations := envelope.Operations()
 	if len(operations) != 1 {
-		return soroban.Invocation{}, notSimulated("Transaction contains more than one operation")
+		return soroban.Invocation{}, requestError("Transaction contains more than one operation")
 	}
 	if envelope.Memo().Type != xdr.MemoTypeMemoNone {
-		return soroban.Invocation{}, notSimulated("Transaction contains a memo. Soroban transactions do not support memos.")
+		return soroban.Invocation{}, requestError("Transaction contains a memo. Soroban transactions do not support memos.")
 	}
 	op := operations[0].Body.InvokeHostFunctionOp
 	if op == nil {
-		return soroban.Invocation{}, notSimulated("Transaction contains unsupported operation type: " + operations[0].Body.Type.String())
+		return soroban.Invocation{}, requestError("Transaction contains unsupported operation type: " + operations[0].Body.Type.String())
 	}
 	invocation, supported := soroban.NewInvocation(op, cmp.Or(operations[0].SourceAccount, new(envelope.SourceAccount())).ToAccountId())
 	if !supported {
-		return invocation, notSimulated("the sandbox runs no Wasm")
+		return invocation, requestError("the sandbox runs no Wasm")
 	}
 	var err error
 	invocation.Mode, err = authMode(request.AuthMode, len(op.Auth) > 0)
@@ -96,15 +96,15 @@ func invocationIn(request protocol.SimulateTransactionRequest) (soroban.Invocati
 	return invocation, err
 }
 
-// authMode records when no mode is named and there are no entries, so an unsigned transfer succeeds.
+// authMode defaults to recording when a call has no authorization entries, so an unsigned transfer simulates successfully.
 func authMode(name string, hasEntries bool) (soroban.AuthMode, error) {
 	switch {
 	case name == protocol.AuthModeEnforce, name == "" && hasEntries:
 		return soroban.Enforce, nil
 	case name != "" && name != protocol.AuthModeRecord && name != protocol.AuthModeRecordAllowNonroot:
-		return 0, notSimulated("optional 'authMode' must be one of enforce,record,record_allow_nonroot when included")
+		return 0, requestError("optional 'authMode' must be one of enforce,record,record_allow_nonroot when included")
 	case hasEntries:
-		return 0, notSimulated("cannot set authMode to '" + name + "' with an auth footprint")
+		return 0, requestError("cannot set authMode to '" + name + "' with an auth footprint")
 	case name == protocol.AuthModeRecordAllowNonroot:
 		return soroban.RecordNonRoot, nil
 	default:

@@ -108,18 +108,18 @@ func (tx *transaction) sourceOf(op xdr.Operation) xdr.AccountId {
 	return tx.source
 }
 
-// A verdict is a transaction's result code. For a fee bump it is the inner transaction's, unless ofBump is set.
-type verdict struct {
+// A txResult is a transaction's result code. For a fee bump it is the inner transaction's, unless outer is set.
+type txResult struct {
 	code       xdr.TransactionResultCode
-	ofBump     bool
+	outer      bool
 	operations []xdr.OperationResult
 }
 
-func (v verdict) ok() bool { return v.code == xdr.TransactionResultCodeTxSuccess }
+func (v txResult) ok() bool { return v.code == xdr.TransactionResultCodeTxSuccess }
 
-func (tx *transaction) result(v verdict, feeCharged int64) xdr.TransactionResult {
+func (tx *transaction) result(v txResult, feeCharged int64) xdr.TransactionResult {
 	result := xdr.TransactionResult{FeeCharged: xdr.Int64(feeCharged), Result: xdr.TransactionResultResult{Code: v.code, Results: &v.operations}}
-	if tx.bump == nil || v.ofBump {
+	if tx.bump == nil || v.outer {
 		return result
 	}
 	result.Result = xdr.TransactionResultResult{

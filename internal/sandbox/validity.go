@@ -25,30 +25,30 @@ type nextLedger struct {
 }
 
 // check decides whether core would let the transaction into a ledger. It runs no operation.
-func (tx *transaction) check(state ledger.Reader, at nextLedger) verdict {
+func (tx *transaction) check(state ledger.Reader, at nextLedger) txResult {
 	if tx.bump != nil {
 		if code := tx.checkBump(state); code != xdr.TransactionResultCodeTxSuccess {
-			return verdict{code: code, ofBump: true}
+			return txResult{code: code, outer: true}
 		}
 	}
-	for _, code := range []xdr.TransactionResultCode{tx.checkShape(), tx.checkBounds(at)} {
+	for _, code := range []xdr.TransactionResultCode{tx.checkWellFormed(), tx.checkBounds(at)} {
 		if code != xdr.TransactionResultCodeTxSuccess {
-			return verdict{code: code}
+			return txResult{code: code}
 		}
 	}
 	source := state.Get(ledger.IDOf(ledger.AccountKey(tx.source)))
 	signatures := newSignatures(tx.innerHash, tx.inner.Signatures)
 	switch {
 	case tx.bump == nil && tx.bid() < baseFee:
-		return verdict{code: xdr.TransactionResultCodeTxInsufficientFee}
+		return txResult{code: xdr.TransactionResultCodeTxInsufficientFee}
 	case source == nil:
-		return verdict{code: xdr.TransactionResultCodeTxNoAccount}
-	case !tx.follows(source.Data.Account.SeqNum):
-		return verdict{code: xdr.TransactionResultCodeTxBadSeq}
-	case !signatures.reach(source.Data.Account, xdr.ThresholdIndexesThresholdLow):
-		return verdict{code: xdr.TransactionResultCodeTxBadAuth}
+		return txResult{code: xdr.TransactionResultCodeTxNoAccount}
+	case !tx.isNextSequence(source.Data.Account.SeqNum):
+		return txResult{code: xdr.TransactionResultCodeTxBadSeq}
+	case !signatures.meetThreshold(source.Data.Account, xdr.ThresholdIndexesThresholdLow):
+		return txResult{code: xdr.TransactionResultCodeTxBadAuth}
 	case tx.bump == nil && source.Spendable() < tx.fee():
-		return verdict{code: xdr.TransactionResultCodeTxInsufficientBalance}
+		return txResult{code: xdr.TransactionResultCodeTxInsufficientBalance}
 	default:
 		return tx.checkOperations(state, signatures)
 	}
@@ -65,7 +65,7 @@ func (tx *transaction) checkBump(state ledger.Reader) xdr.TransactionResultCode 
 		return xdr.TransactionResultCodeTxInsufficientFee
 	case payer == nil:
 		return xdr.TransactionResultCodeTxNoAccount
-	case !signatures.reach(payer.Data.Account, xdr.ThresholdIndexesThresholdLow):
+	case !signatures.meetThreshold(payer.Data.Account, xdr.ThresholdIndexesThresholdLow):
 		return xdr.TransactionResultCodeTxBadAuth
 	case payer.Spendable() < tx.fee():
 		return xdr.TransactionResultCodeTxInsufficientBalance
@@ -76,7 +76,7 @@ func (tx *transaction) checkBump(state ledger.Reader) xdr.TransactionResultCode 
 	}
 }
 
-func (tx *transaction) checkShape() xdr.TransactionResultCode {
+func (tx *transaction) checkWellFormed() xdr.TransactionResultCode {
 	body := &tx.inner.Tx
 	callsContract := slices.ContainsFunc(body.Operations, func(op xdr.Operation) bool { return op.Body.InvokeHostFunctionOp != nil })
 	switch {
@@ -128,8 +128,8 @@ func (tx *transaction) checkBounds(at nextLedger) xdr.TransactionResultCode {
 	}
 }
 
-// follows reports whether the transaction may come next for an account at the given sequence.
-func (tx *transaction) follows(current xdr.SequenceNumber) bool {
+// isNextSequence reports whether the transaction may come next for an account at the given sequence.
+func (tx *transaction) isNextSequence(current xdr.SequenceNumber) bool {
 	sequence := tx.inner.Tx.SeqNum
 	if least := tx.envelope.MinSeqNum(); least != nil {
 		return xdr.SequenceNumber(*least) <= current && current < sequence
@@ -137,25 +137,25 @@ func (tx *transaction) follows(current xdr.SequenceNumber) bool {
 	return sequence == current+1
 }
 
-func (tx *transaction) checkOperations(state ledger.Reader, signatures *signatures) verdict {
-	var v verdict
+func (tx *transaction) checkOperations(state ledger.Reader, signatures *signatures) txResult {
+	var v txResult
 	for _, op := range tx.inner.Tx.Operations {
 		// An account that does not exist yet signs with its own key.
 		account := ledger.NewAccount(tx.sourceOf(op), 0, 0)
 		if existing := state.Get(ledger.IDOf(account.Key())); existing != nil {
 			account = existing
 		}
-		result, supported := blankResult(op)
+		result, supported := successResult(op)
 		switch {
 		case !supported:
 			v.code, result = xdr.TransactionResultCodeTxFailed, xdr.OperationResult{Code: xdr.OperationResultCodeOpNotSupported}
-		case !signatures.reach(account.Data.Account, threshold(op)):
+		case !signatures.meetThreshold(account.Data.Account, threshold(op)):
 			v.code, result = xdr.TransactionResultCodeTxFailed, xdr.OperationResult{Code: xdr.OperationResultCodeOpBadAuth}
 		}
 		v.operations = append(v.operations, result)
 	}
 	if v.ok() && !signatures.allUsed() {
-		return verdict{code: xdr.TransactionResultCodeTxBadAuthExtra}
+		return txResult{code: xdr.TransactionResultCodeTxBadAuthExtra}
 	}
 	return v
 }
@@ -187,7 +187,8 @@ func newSignatures(hash xdr.Hash, list []xdr.DecoratedSignature) *signatures {
 	return &signatures{hash: hash, list: list, used: make([]bool, len(list))}
 }
 
-func (s *signatures) reach(account *xdr.AccountEntry, level xdr.ThresholdIndexes) bool {
+// meetThreshold reports whether the signatures carry enough weight for the account, and marks those that it counted.
+func (s *signatures) meetThreshold(account *xdr.AccountEntry, level xdr.ThresholdIndexes) bool {
 	signers := ledger.Signers(account)
 	var total uint32
 	for i, signature := range s.list {

@@ -26,19 +26,19 @@ type signed struct {
 	signature   [ed25519.SignatureSize]byte
 }
 
-// A signature is checked when simulated, queued and applied. Like core, we remember the verdict.
-var verdicts, _ = lru.New[signed, bool](1 << 14)
+// A signature is checked when simulated, queued and applied. Like core, we cache the result.
+var verifyCache, _ = lru.New[signed, bool](1 << 14)
 
 // Verify reports whether signature is key's signature of digest.
 func Verify(key xdr.Uint256, digest xdr.Hash, signature []byte) bool {
 	if len(signature) != ed25519.SignatureSize {
 		return false
 	}
-	question := signed{key, digest, [ed25519.SignatureSize]byte(signature)}
-	valid, known := verdicts.Get(question)
+	input := signed{key, digest, [ed25519.SignatureSize]byte(signature)}
+	valid, known := verifyCache.Get(input)
 	if !known {
 		valid = ed25519.Verify(key[:], digest[:], signature)
-		verdicts.Add(question, valid)
+		verifyCache.Add(input, valid)
 	}
 	return valid
 }

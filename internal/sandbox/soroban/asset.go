@@ -104,13 +104,13 @@ func (c assetCall) dispatch() xdr.ScVal {
 		c.transfer()
 		return scval.Void()
 	case c.Function == "balance" && len(c.Args) == 1:
-		c.run.prolong(ledger.InstanceKey(c.Self), instanceLifetime)
+		c.run.extendLifetime(ledger.InstanceKey(c.Self), instanceLifetime)
 		return c.balance(c.holder(c.Args[0]))
 	case c.Function == "authorized" && len(c.Args) == 1:
-		c.run.prolong(ledger.InstanceKey(c.Self), instanceLifetime)
+		c.run.extendLifetime(ledger.InstanceKey(c.Self), instanceLifetime)
 		return scval.Bool(c.authorized(c.holder(c.Args[0])))
 	default:
-		return c.metadata.answer(c.Call)
+		return c.metadata.dispatch(c.Call)
 	}
 }
 
@@ -133,7 +133,7 @@ func (c assetCall) transfer() {
 		c.run.fail(errNegativeAmount, "negative amount is not allowed", c.Args[2])
 	}
 	c.RequireAuth(from)
-	c.run.prolong(ledger.InstanceKey(c.Self), instanceLifetime)
+	c.run.extendLifetime(ledger.InstanceKey(c.Self), instanceLifetime)
 	c.spend(from, amount)
 	c.receive(to, amount)
 	data, topics := TransferEvent(c.asset, from, to, muxedID, c.Args[2])
@@ -166,7 +166,7 @@ func (c assetCall) balance(holder xdr.ScAddress) xdr.ScVal {
 	if !ok {
 		return scval.Amount(0)
 	}
-	c.run.prolong(ledger.DataKey(c.Self, BalanceKey(holder)), balanceLifetime)
+	c.run.extendLifetime(ledger.DataKey(c.Self, BalanceKey(holder)), balanceLifetime)
 	amount, _ := scval.Member(stored, "amount")
 	return amount
 }
@@ -264,7 +264,7 @@ func (c assetCall) addToContract(holder xdr.ScAddress, stored xdr.ScVal, amount 
 		c.run.fail(errOverflow, "balance overflow in receive_balance")
 	}
 	c.Set(BalanceKey(holder), ContractBalance(scval.I128(sum), true, clawback.MustB()))
-	c.run.prolong(ledger.DataKey(c.Self, BalanceKey(holder)), balanceLifetime)
+	c.run.extendLifetime(ledger.DataKey(c.Self, BalanceKey(holder)), balanceLifetime)
 }
 
 func (c assetCall) addClassic(id xdr.AccountId, amount int64) {

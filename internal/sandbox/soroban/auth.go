@@ -62,7 +62,7 @@ func contractFunction(call xdr.InvokeContractArgs) xdr.SorobanAuthorizedFunction
 	return xdr.SorobanAuthorizedFunction{Type: xdr.SorobanAuthorizedFunctionTypeSorobanAuthorizedFunctionTypeContractFn, ContractFn: &call}
 }
 
-// enclosingEntry finds the entry of address that a caller further up is acting under.
+// enclosingEntry finds the address's entry that an outer call has already used, and the node that it used.
 func (c *Call) enclosingEntry(address xdr.ScAddress) (*authEntry, *authNode) {
 	for frame := c.caller; frame != nil; frame = frame.caller {
 		for entry, n := range frame.matched {

@@ -33,8 +33,8 @@ type Call struct {
 // Ledger is the sequence number of the ledger that the call runs in.
 func (c *Call) Ledger() uint32 { return c.run.draft.Sequence }
 
-// Simulated tells a simulation from the real run. No real contract can ask
-// this; it stands for one whose state changes between the two.
+// Simulated reports whether this is a simulation. No real contract can tell:
+// tests use it to imitate state that changes between simulation and inclusion.
 func (c *Call) Simulated() bool { return !c.run.declared }
 
 // Burn uses up instructions, which makes the call cost more.

@@ -20,7 +20,7 @@ func (m Metadata) Storage() xdr.ScMapEntry {
 		scval.Field("decimal", scval.U32(m.Decimals)), scval.Field("name", scval.String(m.Name)), scval.Field("symbol", scval.String(m.Symbol))))
 }
 
-func (m Metadata) answer(call *Call) xdr.ScVal {
+func (m Metadata) dispatch(call *Call) xdr.ScVal {
 	switch call.Function {
 	case "name":
 		return scval.String(m.Name)
@@ -33,9 +33,9 @@ func (m Metadata) answer(call *Call) xdr.ScVal {
 	}
 }
 
-// tokenShort is the error number of a Token whose sender holds too little.
+// tokenInsufficientBalance is the error number of a Token whose sender holds too little.
 // In an asset contract the same number means a missing trustline.
-const tokenShort = 13
+const tokenInsufficientBalance = 13
 
 // Token is a SEP-41 token that is no classic asset: no trustlines, three
 // topics in its events, and error numbers of its own.
@@ -56,14 +56,14 @@ func Token(metadata Metadata) Contract {
 			call.RequireAuth(from)
 			held := balance(from)
 			if amount.Sign() < 0 || held.Cmp(amount) < 0 {
-				call.Fail(tokenShort)
+				call.Fail(tokenInsufficientBalance)
 			}
 			call.Set(BalanceKey(from), scval.I128(held.Sub(held, amount)))
 			call.Set(BalanceKey(to), scval.I128(amount.Add(amount, balance(to))))
 			call.Emit(transferData(call.Args[2], muxedID), scval.Symbol("transfer"), scval.Address(from), scval.Address(to))
 			return scval.Void()
 		default:
-			return metadata.answer(call)
+			return metadata.dispatch(call)
 		}
 	}
 }

@@ -91,7 +91,7 @@ func (r *run) eventsFee() int64 {
 
 // rentFee is the price of the lifetime and the bytes that the call added to contract entries.
 func (r *run) rentFee() int64 {
-	var fee, prolonged int64
+	var fee, extended int64
 	for _, change := range r.draft.Changes {
 		after := change.After
 		if after.LiveUntil == 0 {
@@ -111,10 +111,10 @@ func (r *run) rentFee() int64 {
 		}
 		if after.LiveUntil > paidUntil {
 			fee += rent(size, after.LiveUntil-paidUntil)
-			prolonged++
+			extended++
 		}
 	}
-	return fee + prolonged*feePerWrite + perKB(int(prolonged)*ttlEntrySize, feePerWriteKB)
+	return fee + extended*feePerWrite + perKB(int(extended)*ttlEntrySize, feePerWriteKB)
 }
 
 func (r *run) bytesUsed() (read, written xdr.Uint32) {

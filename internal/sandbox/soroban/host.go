@@ -92,7 +92,7 @@ const (
 	RecordNonRoot
 )
 
-// An Invocation is a contract call and its circumstances.
+// An Invocation is a contract call with its source account and authorization entries.
 type Invocation struct {
 	Call   xdr.InvokeContractArgs
 	Auth   []xdr.SorobanAuthorizationEntry
@@ -175,7 +175,7 @@ func (h *Host) Simulate(state ledger.Reader, sequence uint32, invocation Invocat
 	return simulation
 }
 
-// extendedAccounts shows accounts at their largest, since one grows with its first transaction.
+// extendedAccounts simulates accounts at the size that they reach with their first transaction.
 type extendedAccounts struct{ ledger.Reader }
 
 func (r extendedAccounts) Get(id ledger.ID) *ledger.Entry {
@@ -187,7 +187,7 @@ func (r extendedAccounts) Get(id ledger.ID) *ledger.Entry {
 	return entry
 }
 
-// An Application is the outcome of a call on chain.
+// An Application is the outcome of applying a call on chain.
 type Application struct {
 	Outcome
 	Code xdr.InvokeHostFunctionResultCode

@@ -104,7 +104,7 @@ func (r *run) verify(key xdr.Uint256, payload xdr.Hash, signature []byte) {
 	}
 }
 
-// An Authorization is an address's consent to one call, yet to be signed.
+// An Authorization is an authorization entry for one call, before it is signed.
 type Authorization struct {
 	Address xdr.ScAddress
 	Call    xdr.InvokeContractArgs

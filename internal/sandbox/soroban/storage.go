@@ -20,8 +20,8 @@ type access struct {
 // isClassic reports whether a key's entry is read from disk. Contract entries are kept in memory.
 func isClassic(key xdr.LedgerKey) bool { return key.ContractData == nil && key.ContractCode == nil }
 
-// admit adds a key to the footprint, and brings its entry back from the archive if need be.
-func (r *run) admit(id ledger.ID, key xdr.LedgerKey) *access {
+// addToFootprint adds a key to the footprint, and brings its entry back from the archive if need be.
+func (r *run) addToFootprint(id ledger.ID, key xdr.LedgerKey) *access {
 	a := &access{key: key, found: r.draft.Get(id)}
 	r.footprint[id] = a
 	if entry := a.found; entry != nil && entry.Expired(r.draft.Sequence) {
@@ -38,12 +38,12 @@ func (r *run) admit(id ledger.ID, key xdr.LedgerKey) *access {
 func (r *run) declare(data *xdr.SorobanTransactionData) bool {
 	r.declared, r.instructionLimit = true, uint32(data.Resources.Instructions)
 	for _, key := range data.Resources.Footprint.ReadOnly {
-		if r.admit(ledger.IDOf(key), key).restored {
+		if r.addToFootprint(ledger.IDOf(key), key).restored {
 			return false
 		}
 	}
 	for i, key := range data.Resources.Footprint.ReadWrite {
-		a := r.admit(ledger.IDOf(key), key)
+		a := r.addToFootprint(ledger.IDOf(key), key)
 		a.writable = true
 		if a.restored && !slices.Contains(restoredIndexes(data), xdr.Uint32(i)) {
 			return false
@@ -59,6 +59,7 @@ func restoredIndexes(data *xdr.SorobanTransactionData) []xdr.Uint32 {
 	return data.Ext.ResourceExt.ArchivedSorobanEntries
 }
 
+// touch records an access in a simulation, and checks it against the declared footprint on chain.
 func (r *run) touch(key xdr.LedgerKey, write bool) ledger.ID {
 	r.charge(accessCost)
 	id := ledger.IDOf(key)
@@ -67,7 +68,7 @@ func (r *run) touch(key xdr.LedgerKey, write bool) ledger.ID {
 		r.fail(errFootprint, "trying to access an entry outside of the footprint", scval.String(ledger.Base64(&key)))
 	}
 	if a == nil {
-		a = r.admit(id, key)
+		a = r.addToFootprint(id, key)
 	}
 	a.writable = a.writable || write
 	return id
@@ -95,8 +96,8 @@ func (r *run) writeBack(keys []xdr.LedgerKey) {
 	}
 }
 
-// prolong extends an entry's lifetime to the given length, once it is a day short of that.
-func (r *run) prolong(key xdr.LedgerKey, lifetime uint32) {
+// extendLifetime gives an entry the full lifetime again, once a day of it has been used.
+func (r *run) extendLifetime(key xdr.LedgerKey, lifetime uint32) {
 	if entry := r.get(key); entry.LiveUntil-r.draft.Sequence <= lifetime-day {
 		r.draft.Set(ledger.IDOf(key), entry.WithLifetime(r.draft.Sequence+lifetime))
 	}
