@@ -1,6 +1,7 @@
 package bazaar
 
 import (
+	"slices"
 	"time"
 
 	"github.com/google/uuid"
@@ -52,14 +53,7 @@ const (
 
 // Rank orders the levels of trust from 0 to 2.
 func (t Trust) Rank() int {
-	switch t {
-	case DomainVerified:
-		return 2
-	case OriginVerified:
-		return 1
-	default:
-		return 0
-	}
+	return max(0, slices.Index([]Trust{Settled, OriginVerified, DomainVerified}, t))
 }
 
 // A Listing is one resource on one network, as anyone may see it.

@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar/rules"
+	"github.com/souk402/souk/internal/platform/shorten"
 )
 
 // What a payment did to the catalog, when it was not rejected.
@@ -74,12 +75,12 @@ var plainRejections = map[Code]string{
 func rejected(p *Problem) Outcome {
 	// The fix is what the seller needs most, so a long reason is cut to make room for it.
 	room := max(maxReasonChars/2, maxReasonChars-len(p.Fix)-1)
-	return Outcome{Status: statusRejected, Code: p.Code, RejectedReason: strings.TrimSpace(rules.Clip(p.Reason, room) + " " + p.Fix)}
+	return Outcome{Status: statusRejected, Code: p.Code, RejectedReason: strings.TrimSpace(shorten.End(p.Reason, room) + " " + p.Fix)}
 }
 
 // header encodes the outcome within the size that every HTTP client accepts.
 func (o Outcome) header() string {
-	o.Reason, o.RejectedReason = rules.Clip(o.Reason, maxReasonChars), rules.Clip(o.RejectedReason, maxReasonChars)
+	o.Reason, o.RejectedReason = shorten.End(o.Reason, maxReasonChars), shorten.End(o.RejectedReason, maxReasonChars)
 	if value := o.encode(); len(value) <= maxHeaderBytes {
 		return value
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"sync"
 
 	"github.com/BurntSushi/toml"
 	"golang.org/x/text/encoding/unicode"
@@ -66,9 +65,7 @@ const (
 )
 
 // tomlToken matches a string of any of the four kinds, a comment, or punctuation.
-var tomlToken = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?s)"""(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*|[][{}=,.\n]`)
-})
+var tomlToken = regexp.MustCompile(`(?s)"""(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|#[^\n]*|[][{}=,.\n]`)
 
 // checkNesting refuses keys that are deeper or longer than SEP-1 has any use for.
 // The decoder copies a key's whole path for each key below it, so 100 KB of them would take it gigabytes.
@@ -77,7 +74,7 @@ func checkNesting(text []byte) error {
 		depth, dots, keyStart int
 		inValue               bool
 	)
-	for _, span := range tomlToken().FindAllIndex(text, -1) {
+	for _, span := range tomlToken.FindAllIndex(text, -1) {
 		mark := text[span[0]]
 		endsKey := mark == '=' || mark == ']' && !inValue
 		switch mark {

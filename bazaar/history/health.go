@@ -50,8 +50,8 @@ func canSign(ctx context.Context, pool *pgxpool.Pool, keys Keyring) error {
 	return h.checkTree(newTree(ctx, pool))
 }
 
-// announce finds out whether anything can sign the log, and tells the others if this replica can.
-func (s *Sequencer) announce(ctx context.Context) error {
+// heartbeat finds out whether any replica can sign the log. If this one can, it records that for the others.
+func (s *Sequencer) heartbeat(ctx context.Context) error {
 	err := canSign(ctx, s.pool, s.keys)
 	_, lacksKey := errors.AsType[KeyError](err)
 	switch {

@@ -65,35 +65,29 @@ func (s *Sequencer) Run(ctx context.Context) error {
 	var reporting sync.WaitGroup
 	defer reporting.Wait()
 	reporting.Go(func() { s.witness.Run(ctx) })
-	var announced time.Time
-	for wait := time.Duration(0); pause(ctx, wait); {
+	var lastHeartbeat time.Time
+	for {
 		var err error
-		if time.Since(announced) >= signerInterval {
-			announced, err = time.Now(), s.announce(ctx)
+		if time.Since(lastHeartbeat) >= signerInterval {
+			lastHeartbeat, err = time.Now(), s.heartbeat(ctx)
 		}
-		// Whether another replica has the key is for announce to say.
-		if drainErr := s.Drain(ctx); !errors.Is(drainErr, errNoKey) {
-			err = cmp.Or(drainErr, err)
-		} else if err == nil {
+		wait := pollInterval
+		// Lacking the key is an error only if no other replica has it, which heartbeat finds out.
+		if drainErr := s.Drain(ctx); errors.Is(drainErr, errNoKey) {
 			wait = retryInterval
-			continue
+		} else {
+			err = cmp.Or(drainErr, err)
 		}
-		if wait = pollInterval; err != nil && ctx.Err() == nil {
+		if err != nil && ctx.Err() == nil {
 			sequencingErrors.Inc()
 			slog.ErrorContext(ctx, "versions are not reaching the history log", "error", err)
 			wait = retryInterval
 		}
-	}
-	return nil
-}
-
-// pause reports false if ctx ended first.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(wait):
+		}
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -164,7 +165,7 @@ func schemaProblem(err error, schema jsontext.Value) error {
 	if !ok {
 		return err
 	}
-	detail := Clip(failure.Error(), maxDescriptionChars)
+	detail := shorten.End(failure.Error(), maxDescriptionChars)
 	switch failure.Kind {
 	case schemacheck.TooLarge:
 		return NewProblem(CodeSchemaTooLarge, "Shorten the schemas or the examples.", "%s.", detail)

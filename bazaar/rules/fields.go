@@ -2,6 +2,7 @@ package rules
 
 import (
 	"mime"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -24,9 +25,6 @@ const (
 	maxExtensionKeys    = 16
 )
 
-// lenient accepts the JSON that JavaScript accepts. For example, a description that was cut in the middle of an emoji is still listed.
-var lenient = json.JoinOptions(jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-
 // resourceFields is the resource of a payment or a payment demand, whose fields may be of any JSON type.
 type resourceFields struct {
 	URL         jsontext.Value `json:"url"`
@@ -40,7 +38,7 @@ type resourceFields struct {
 // textOf returns a JSON string's text, and "" for any other value.
 func textOf(value jsontext.Value) string {
 	var text string
-	if value.Kind() != '"' || json.Unmarshal(value, &text, lenient) != nil {
+	if value.Kind() != '"' || json.Unmarshal(value, &text, x402.Lenient) != nil {
 		return ""
 	}
 	return text
@@ -85,7 +83,7 @@ func cleanLabel(label string) string {
 
 func cleanTags(value jsontext.Value) (tags []string, whole bool) {
 	var given []jsontext.Value
-	if unset(value) || json.Unmarshal(value, &given, lenient) != nil {
+	if unset(value) || json.Unmarshal(value, &given, x402.Lenient) != nil {
 		return nil, unset(value)
 	}
 	for _, item := range given {
@@ -133,7 +131,7 @@ func cleanMimeType(mimeType string) string {
 	return mimeType
 }
 
-var isExtensionKey = syntax(`^[a-zA-Z0-9_-]{1,64}$`)
+var isExtensionKey = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,64}$`).MatchString
 
 // cleanExtensionKeys returns the first valid keys of a sorted list, and whether that is all of them.
 func cleanExtensionKeys(keys []string) (kept []string, whole bool) {

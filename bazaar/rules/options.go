@@ -2,6 +2,7 @@ package rules
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 
 	"github.com/go-json-experiment/json"
@@ -14,7 +15,7 @@ import (
 // maxOptions bounds what one 402 can make us store and look up: in accepts, and again in otherOptions.
 const maxOptions = 32
 
-var isScheme = syntax(`^[a-z][a-z0-9_-]{0,31}$`)
+var isScheme = regexp.MustCompile(`^[a-z][a-z0-9_-]{0,31}$`).MatchString
 
 // readOptions returns the entries of accepts that name a Stellar payee on one network, in order.
 func readOptions(accepts []jsontext.Value, network string) (options []x402.Requirements) {

@@ -51,14 +51,3 @@ func NewProblem(code Code, fix, format string, args ...any) *Problem {
 }
 
 func (p *Problem) Error() string { return string(p.Code) + ": " + p.Reason }
-
-// Clip shortens text to limit characters, ending it with an ellipsis if it was cut.
-func Clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
-	}
-	if chars := []rune(text); len(chars) > limit {
-		return string(chars[:limit-1]) + "…"
-	}
-	return text
-}

@@ -27,10 +27,10 @@ func referenceFix(schema jsontext.Value) (fix string) {
 		return ""
 	}
 	// "#" itself leads to the wrapper, which is seldom what its author meant.
-	broken := func(target jsontext.Pointer) bool { return target == "" || valueAt(root, target) == nil }
+	broken := func(target jsontext.Pointer) bool { return target == "" || ValueAt(root, target) == nil }
 	for _, place := range wrappedAt {
-		own := valueAt(root, place)
-		if slices.ContainsFunc(references(own), func(target jsontext.Pointer) bool { return broken(target) && valueAt(own, target) != nil }) {
+		own := ValueAt(root, place)
+		if slices.ContainsFunc(references(own), func(target jsontext.Pointer) bool { return broken(target) && ValueAt(own, target) != nil }) {
 			return `Your schema gets wrapped, so inline its $ref or start it with "#` + string(place) + `".`
 		}
 	}
@@ -55,8 +55,8 @@ func references(node any) (targets []jsontext.Pointer) {
 	return targets
 }
 
-// valueAt follows a pointer through objects and arrays, and returns nil if it leads nowhere.
-func valueAt(node any, pointer jsontext.Pointer) any {
+// ValueAt follows a pointer through objects and arrays, and returns nil if it leads nowhere.
+func ValueAt(node any, pointer jsontext.Pointer) any {
 	for token := range pointer.Tokens() {
 		object, _ := node.(map[string]any)
 		array, _ := node.([]any)

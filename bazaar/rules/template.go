@@ -2,6 +2,7 @@ package rules
 
 import (
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -10,7 +11,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-var isTemplate = syntax(`^/[a-zA-Z0-9_/:.\-~%]+$`)
+var isTemplate = regexp.MustCompile(`^/[a-zA-Z0-9_/:.\-~%]+$`).MatchString
 
 // validTemplate is the stock check of a route template, made stricter: it also refuses encoded forms of path traversal.
 func validTemplate(template string) bool {
@@ -65,26 +66,13 @@ func (c *Content) applyTemplate(template string, paid Location) bool {
 	return true
 }
 
-// A schemaNode is as much of a JSON Schema as it takes to find an example in it.
-type schemaNode struct {
-	Properties map[string]jsontext.Value `json:"properties"`
-	Examples   []jsontext.Value          `json:"examples"`
-	Default    jsontext.Value            `json:"default"`
-	Const      jsontext.Value            `json:"const"`
-	Enum       []jsontext.Value          `json:"enum"`
-}
-
-// exampleAt returns the first text that the schema of a nested property offers as its value.
-func exampleAt(schema jsontext.Value, path ...string) string {
-	var node schemaNode
-	if json.Unmarshal(schema, &node) != nil {
-		return ""
-	}
-	if len(path) > 0 {
-		return exampleAt(node.Properties[path[0]], path[1:]...)
-	}
-	for _, value := range slices.Concat(node.Examples, []jsontext.Value{node.Default, node.Const}, node.Enum) {
-		if text := textOf(value); text != "" {
+// pathExample returns the first text that a decoded schema offers as the value of a path parameter.
+func pathExample(schema any, name string) string {
+	parameter := ValueAt(schema, jsontext.Pointer("/properties/input/properties/pathParams/properties").AppendToken(name))
+	examples, _ := ValueAt(parameter, "/examples").([]any)
+	enum, _ := ValueAt(parameter, "/enum").([]any)
+	for _, value := range slices.Concat(examples, []any{ValueAt(parameter, "/default"), ValueAt(parameter, "/const")}, enum) {
+		if text, _ := value.(string); text != "" {
 			return text
 		}
 	}
@@ -99,12 +87,13 @@ func (o *Offer) PreferredURL() string {
 		return ""
 	}
 	template, segments := strings.Split(o.Content.Resource, "/"), strings.Split(o.Content.ExampleURL, "/")
-	if len(template) != len(segments) {
+	var schema any
+	if len(template) != len(segments) || json.Unmarshal(o.Content.Bazaar.Schema, &schema) != nil {
 		return ""
 	}
 	for i, segment := range template {
 		if name, ok := strings.CutPrefix(segment, ":"); ok {
-			if example := exampleAt(o.Content.Bazaar.Schema, "input", "pathParams", name); example != "" {
+			if example := pathExample(schema, name); example != "" {
 				segments[i] = url.PathEscape(example)
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
+	"regexp"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -11,6 +12,7 @@ import (
 	whatwg "github.com/nlnwa/whatwg-url/url"
 	"golang.org/x/net/idna"
 
+	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -76,7 +78,7 @@ func Locate(raw string) (Location, error) {
 	l := Location{Scheme: parsed.Scheme(), Origin: parsed.Scheme() + "://" + parsed.Host(), Path: normalizeEscapes(parsed.Pathname())}
 	switch {
 	case l.Scheme != "https" && l.Scheme != "http" && l.Scheme != "mcp":
-		return Location{}, NewProblem(CodeResourceInvalid, urlFix, "resource.url has the scheme %q.", Clip(l.Scheme, 32))
+		return Location{}, NewProblem(CodeResourceInvalid, urlFix, "resource.url has the scheme %q.", shorten.End(l.Scheme, 32))
 	case parsed.Username() != "" || parsed.Password() != "":
 		return Location{}, NewProblem(CodeResourceInvalid, "Remove them.", "resource.url holds credentials.")
 	case len(l.Origin)+len(l.Path) > maxURLChars:
@@ -107,7 +109,7 @@ func checkURLText(raw string) *Problem {
 	return nil
 }
 
-var isHostName = syntax(`^[a-z0-9_-]+(\.[a-z0-9_-]+)*$`)
+var isHostName = regexp.MustCompile(`^[a-z0-9_-]+(\.[a-z0-9_-]+)*$`).MatchString
 
 // hostName returns a host's canonical name, which quotas and blocks use.
 func hostName(host string) (string, error) {

@@ -12,10 +12,8 @@ import (
 	"encoding/binary"
 	"errors"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
-	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -23,6 +21,7 @@ import (
 
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Results are cached in two caches, by size. Anyone can send large extensions
@@ -88,13 +87,13 @@ type metadata struct {
 // readMetadata reports false if there is no bazaar extension.
 func readMetadata(resource, extensions []byte) (metadata, bool) {
 	var declared map[string]jsontext.Value
-	if len(extensions) == 0 || json.Unmarshal(extensions, &declared, lenient) != nil || len(declared[ExtensionKey]) == 0 {
+	if len(extensions) == 0 || json.Unmarshal(extensions, &declared, x402.Lenient) != nil || len(declared[ExtensionKey]) == 0 {
 		return metadata{}, false
 	}
 	m := metadata{extension: declared[ExtensionKey]}
 	delete(declared, ExtensionKey)
 	m.otherKeys = slices.Sorted(maps.Keys(declared))
-	if json.Unmarshal(resource, &m.resource, lenient) == nil {
+	if json.Unmarshal(resource, &m.resource, x402.Lenient) == nil {
 		m.url = textOf(m.resource.URL)
 	}
 	return m, true
@@ -178,10 +177,4 @@ func (v *Validator) validate(ctx context.Context, network string, m metadata) (*
 	}
 	d.fingerprint, err = d.content.Fingerprint()
 	return d, err
-}
-
-// syntax returns a matcher that compiles its pattern on first use.
-func syntax(pattern string) func(string) bool {
-	compiled := sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-	return func(text string) bool { return compiled().MatchString(text) }
 }

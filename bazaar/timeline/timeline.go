@@ -2,6 +2,7 @@ package timeline
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -71,12 +72,7 @@ func title(before logformat.Version, e Event) string {
 }
 
 func (e Event) has(kind Kind) bool {
-	for _, change := range e.Changes {
-		if change.Kind == kind {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(e.Changes, func(c Change) bool { return c.Kind == kind })
 }
 
 // MovesMoney reports whether the event changes what is paid, or to whom.

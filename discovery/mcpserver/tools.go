@@ -12,26 +12,24 @@ const defaultLimit, maxLimit = 10, 25
 
 type tools struct{ catalog *discovery.Service }
 
-type pageInput struct {
+// filterInput is a discovery.Filter with the tags that describe it to an agent.
+type filterInput struct {
 	Type       string   `json:"type,omitempty" jsonschema:"http or mcp"`
-	Network    string   `json:"network,omitempty" jsonschema:"stellar:pubnet or stellar:testnet"`
-	Asset      string   `json:"asset,omitempty" jsonschema:"a token's contract address, or a symbol such as USDC"`
-	MaxPrice   string   `json:"maxPrice,omitempty" jsonschema:"the most to pay for a call, such as \"0.05\": in units of asset if that is given, and otherwise in US dollars"`
 	PayTo      string   `json:"payTo,omitempty" jsonschema:"the seller's Stellar address"`
 	Scheme     string   `json:"scheme,omitempty" jsonschema:"the payment scheme, such as exact"`
+	Network    string   `json:"network,omitempty" jsonschema:"stellar:pubnet or stellar:testnet"`
 	Extensions []string `json:"extensions,omitempty" jsonschema:"x402 extensions that a resource must declare"`
-	Limit      int      `json:"limit,omitempty" jsonschema:"results on a page; 10 unless given, and at most 25"`
-	Cursor     string   `json:"cursor,omitempty" jsonschema:"nextCursor of the previous page, with the other arguments unchanged"`
+	Asset      string   `json:"asset,omitempty" jsonschema:"a token's contract address, or a symbol such as USDC"`
+	MaxPrice   string   `json:"maxPrice,omitempty" jsonschema:"the most to pay for a call, such as \"0.05\": in units of asset if that is given, and otherwise in US dollars"`
+}
+
+type pageInput struct {
+	filterInput
+	Limit  int    `json:"limit,omitempty" jsonschema:"results on a page; 10 unless given, and at most 25"`
+	Cursor string `json:"cursor,omitempty" jsonschema:"nextCursor of the previous page, with the other arguments unchanged"`
 }
 
 func (in pageInput) limit() int { return min(cmp.Or(in.Limit, defaultLimit), maxLimit) }
-
-func (in pageInput) filter() discovery.Filter {
-	return discovery.Filter{
-		Type: in.Type, PayTo: in.PayTo, Scheme: in.Scheme, Network: in.Network,
-		Extensions: in.Extensions, Asset: in.Asset, MaxPrice: in.MaxPrice,
-	}
-}
 
 type searchInput struct {
 	Query string `json:"query" jsonschema:"what is needed, in plain words, at most 500 characters"`
@@ -62,7 +60,7 @@ type searchOutput struct {
 
 func (t tools) search(ctx context.Context, in searchInput) (searchOutput, error) {
 	found, err := t.catalog.Search(ctx, discovery.SearchRequest{
-		Filter: in.filter(), Query: in.Query, Limit: in.limit(), Cursor: in.Cursor,
+		Filter: discovery.Filter(in.filterInput), Query: in.Query, Limit: in.limit(), Cursor: in.Cursor,
 	})
 	return searchOutput{
 		pageOutput: newPageOutput(found.Resources, found.Pagination.Cursor),
@@ -76,7 +74,7 @@ type listOutput struct {
 }
 
 func (t tools) list(ctx context.Context, in pageInput) (listOutput, error) {
-	listed, err := t.catalog.List(ctx, discovery.ListRequest{Filter: in.filter(), Limit: in.limit(), Cursor: in.Cursor})
+	listed, err := t.catalog.List(ctx, discovery.ListRequest{Filter: discovery.Filter(in.filterInput), Limit: in.limit(), Cursor: in.Cursor})
 	return listOutput{pageOutput: newPageOutput(listed.Items, listed.Pagination.Cursor), Total: listed.Pagination.Total}, err
 }
 

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -40,7 +40,7 @@ func (s *site) cards(items ...discovery.Item) []card {
 		c.Scheme, rest, _ = strings.Cut(item.Resource, "://")
 		c.Host, _, _ = strings.Cut(rest, "/")
 		c.Path = rest[len(c.Host):]
-		c.ShownPath = elide(c.Path, maxPathOnCard)
+		c.ShownPath = shorten.Middle(c.Path, maxPathOnCard)
 		c.Name = cmp.Or(strings.TrimSpace(item.ServiceName), item.Souk.ToolName, strings.Trim(c.Path, "/"), c.Host, item.Resource)
 		c.Initial = strings.ToUpper(string([]rune(c.Name)[:1]))
 		c.Colour = crc32.ChecksumIEEE([]byte(c.Host+c.Name)) % tileColours
@@ -81,19 +81,13 @@ func (s *site) costOf(option x402.Requirements) cost {
 	return cost{0, "USD", amount}
 }
 
+// priceOf names only the tokens that the operator accepts: any other can call itself USDC.
 func (s *site) priceOf(option x402.Requirements) string {
-	return s.price(option.Network, option.Asset, option.Amount)
+	return cmp.Or(s.Assets.Price(option), option.Amount+" units of "+shortAddress(option.Asset))
 }
 
 func (s *site) pricesOn(network string) func(asset, amount string) string {
-	return func(asset, amount string) string { return s.price(network, asset, amount) }
-}
-
-// price names only the tokens that the operator accepts: any other can call itself USDC.
-func (s *site) price(network, contract, amount string) string {
-	asset, known := s.Assets.Find(network, contract)
-	if units, err := stellar.ParseAmount(amount); known && err == nil {
-		return asset.Format(units)
+	return func(asset, amount string) string {
+		return s.priceOf(x402.Requirements{Network: network, Asset: asset, Amount: amount})
 	}
-	return amount + " units of " + shortAddress(contract)
 }

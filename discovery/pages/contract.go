@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/platform/shorten"
 )
 
 const (
@@ -80,9 +81,9 @@ func (in input) isObject() bool { return in.example.kind() == '{' || in.schema.p
 
 // add lists a field, and then those inside it.
 func (l *fieldList) add(f field, value input, depth int) {
-	f.Name = elide(f.Name, maxValueLength)
-	f.Type = clip(value.schema.typeName(), maxValueLength)
-	f.Description = clip(value.schema.first("description"), 2*maxValueLength)
+	f.Name = shorten.Middle(f.Name, maxValueLength)
+	f.Type = shorten.End(value.schema.typeName(), maxValueLength)
+	f.Description = shorten.End(value.schema.first("description"), 2*maxValueLength)
 	at := len(l.Fields)
 	l.Fields = append(l.Fields, f)
 	// Inner fields are listed only if a schema declares them. An example with no schema reads better in one piece.
@@ -90,7 +91,7 @@ func (l *fieldList) add(f field, value input, depth int) {
 		l.addMembers(f.Name, f.In, value, depth-1)
 	}
 	if len(l.Fields) == at+1 {
-		l.Fields[at].Example = clip(value.example.String(), maxValueLength)
+		l.Fields[at].Example = shorten.End(value.example.String(), maxValueLength)
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/discovery/query"
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/shorten"
 )
 
 // A searchForm shows every filter that the address sets, so that sending it again gives the same results.
@@ -41,7 +42,7 @@ func newMenu(name, label, value string, values []string, show func(string) strin
 		}
 	}
 	if m.Unknown {
-		m.Choices = append(m.Choices, choice{value, elide(value, 20)})
+		m.Choices = append(m.Choices, choice{value, shorten.Middle(value, 20)})
 	}
 	return m
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/discovery"
+	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
@@ -137,7 +138,7 @@ func excerpts(from, to string, trim bool) (*excerpt, *excerpt) {
 			tail--
 		}
 	}
-	before, after := string(a[:head]), clip(string(a[len(a)-tail:]), contextLength)
+	before, after := string(a[:head]), shorten.End(string(a[len(a)-tail:]), contextLength)
 	if head > contextLength {
 		before = "…" + string(a[head-contextLength:head])
 	}
@@ -145,7 +146,7 @@ func excerpts(from, to string, trim bool) (*excerpt, *excerpt) {
 		if len(side) == 0 {
 			return nil
 		}
-		return &excerpt{before, elide(string(side[head:len(side)-tail]), maxChangeLength), after}
+		return &excerpt{before, shorten.Middle(string(side[head:len(side)-tail]), maxChangeLength), after}
 	}
 	return cut(a), cut(b)
 }

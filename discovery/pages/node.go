@@ -6,6 +6,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -65,7 +66,7 @@ func (n node) indented() string {
 
 // printable keeps an example's lines, and takes out its control characters.
 func printable(example string) string {
-	lines := strings.Split(clip(example, maxExampleLength), "\n")
+	lines := strings.Split(shorten.End(example, maxExampleLength), "\n")
 	for i, line := range lines {
 		lines[i] = terminal.Text(line)
 	}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
@@ -38,7 +39,7 @@ var functions = template.FuncMap{
 	"date":        func(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04 UTC") },
 	"iso":         func(t time.Time) string { return t.UTC().Format(time.RFC3339) },
 	"count":       count,
-	"elide":       elide,
+	"elide":       shorten.Middle,
 	"displayName": func(term any) string { return displayName(fmt.Sprint(term)) },
 	"split":       strings.Split,
 	"odd":         func(n int) bool { return n%2 == 1 },

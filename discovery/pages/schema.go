@@ -8,6 +8,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/bazaar/rules"
 )
 
 // maxSchemaParts bounds how many references and alternatives make up one schema.
@@ -42,11 +44,7 @@ func (s *schema) add(value any, alternative bool) {
 	s.parts = append(s.parts, schemaPart{keywords, alternative})
 	if ref, ok := keywords["$ref"].(string); ok && strings.HasPrefix(ref, "#") && !slices.Contains(s.followed, ref) {
 		s.followed = append(s.followed, ref)
-		target := s.root
-		for name := range jsontext.Pointer(ref[1:]).Tokens() {
-			target = asObject(target)[name]
-		}
-		s.add(target, alternative)
+		s.add(rules.ValueAt(s.root, jsontext.Pointer(ref[1:])), alternative)
 	}
 	for _, part := range asArray(keywords["allOf"]) {
 		s.add(part, alternative)

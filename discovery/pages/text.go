@@ -3,12 +3,12 @@ package pages
 import (
 	"cmp"
 	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/internal/platform/shorten"
 )
 
 // displayNames are what pages call the API's states, trust levels and kinds.
@@ -29,20 +29,4 @@ func count(n any, noun string) string {
 	return "1 " + noun
 }
 
-// elide shortens a text in its middle, since texts that begin alike often end differently.
-func elide(text string, length int) string {
-	runes := []rune(text)
-	if len(runes) <= length+1 {
-		return text
-	}
-	return string(runes[:length/2]) + "…" + string(runes[len(runes)-length/2:])
-}
-
-func shortAddress(address string) string { return elide(address, 12) }
-
-func clip(text string, length int) string {
-	if utf8.RuneCountInString(text) <= length {
-		return text
-	}
-	return string([]rune(text)[:length]) + "…"
-}
+func shortAddress(address string) string { return shorten.Middle(address, 12) }

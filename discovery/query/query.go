@@ -12,11 +12,6 @@ import (
 	"sync"
 )
 
-const (
-	testnet = "stellar:testnet"
-	pubnet  = "stellar:pubnet"
-)
-
 // A Query is a search query taken apart. An empty field constrains nothing.
 type Query struct {
 	Text     string // the words that state no constraint
@@ -51,10 +46,10 @@ func Parse(text string, symbols []string) Query {
 		q.NoCurrency = bareCeiling().FindString(whole)
 	}
 	if mentions("net") {
-		q.Network = p.choose(networkPhrase, readNetwork)
+		q.Network = p.choose(networkPhrase, networks.read)
 	}
 	if mentions("mcp", "rest", "http") {
-		q.Type = p.choose(typePhrase, readType)
+		q.Type = p.choose(typePhrase, types.read)
 	}
 	if mentions(symbols...) {
 		q.Asset = p.choose(assetPhrase, p.readAsset)
@@ -186,31 +181,27 @@ func (p *parser) choose(patterns []pattern, read func(name string, negated bool)
 	return values[0]
 }
 
-func readNetwork(name string, negated bool) string {
-	switch strings.ReplaceAll(name, " ", "") {
-	case "testnet", "testnetwork":
-		return either(testnet, pubnet, negated)
-	case "mainnet", "pubnet", "publicnetwork":
-		return either(pubnet, testnet, negated)
-	}
-	return ""
+// A pair is a filter with two values, so that negating one selects the other.
+type pair [2]struct {
+	value string
+	names []string
 }
 
-func readType(name string, negated bool) string {
-	switch name {
-	case "mcp":
-		return either("mcp", "http", negated)
-	case "http", "https", "rest", "restful":
-		return either("http", "mcp", negated)
+var (
+	networks = pair{{"stellar:testnet", []string{"testnet", "testnetwork"}}, {"stellar:pubnet", []string{"mainnet", "pubnet", "publicnetwork"}}}
+	types    = pair{{"mcp", []string{"mcp"}}, {"http", []string{"http", "https", "rest", "restful"}}}
+)
+
+func (p pair) read(name string, negated bool) string {
+	for i, choice := range p {
+		if slices.Contains(choice.names, strings.ReplaceAll(name, " ", "")) {
+			if negated {
+				return p[1-i].value
+			}
+			return choice.value
+		}
 	}
 	return ""
-}
-
-func either(named, other string, negated bool) string {
-	if negated {
-		return other
-	}
-	return named
 }
 
 func (p *parser) readAsset(name string, negated bool) string {

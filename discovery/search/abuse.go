@@ -29,7 +29,7 @@ const (
 	copyOverlap = 0.75
 
 	// floodThreshold bounds the work that a flood of listings can cause. Once a search has seen this many candidates,
-	// it skips the rest from any seller that has had freeListings. It also skips an owner or a site against which this many have counted.
+	// it skips further ones from a seller that already has freeListings, and from an owner or a site whose group has this many.
 	floodThreshold = 1000
 	// maxCompared is how many of a group's best listings a candidate is compared with, to find what it copies.
 	maxCompared = 20
@@ -49,19 +49,11 @@ type sketch [4]uint64
 // maxSketched is how many stems a sketch takes. More would fill the bits and make long texts look alike.
 const maxSketched = 96
 
-// A sketchBit is a stem's bit. One with digits has none, because numbering copies does not make them differ.
-type sketchBit struct {
-	exists bool
-	place  uint8
-}
-
-func sketchBitOf(stem string) sketchBit {
-	return sketchBit{exists: !strings.ContainsFunc(stem, unicode.IsDigit), place: uint8(crc32.ChecksumIEEE([]byte(stem)))}
-}
-
-func (s *sketch) add(bit sketchBit) {
-	if bit.exists {
-		s[bit.place/64] |= 1 << (bit.place % 64)
+// add leaves out a stem with digits, because numbering copies does not make them differ.
+func (s *sketch) add(stem string) {
+	if !strings.ContainsFunc(stem, unicode.IsDigit) {
+		bit := uint8(crc32.ChecksumIEEE([]byte(stem)))
+		s[bit/64] |= 1 << (bit % 64)
 	}
 }
 
@@ -139,10 +131,10 @@ func (c *diversifier) admit(candidate *record) float32 {
 	if len(shared) == 0 {
 		return 0
 	}
-	penalty, repeated := c.place(candidate.seller, &candidate.sketch, true)
+	penalty, repeated := c.penaltyIn(candidate.seller, &candidate.sketch, true)
 	counts := repeated == nil && c.groups[candidate.seller].distinct <= freeListings
 	for _, key := range shared {
-		other, _ := c.place(key, &candidate.sketch, counts)
+		other, _ := c.penaltyIn(key, &candidate.sketch, counts)
 		penalty = max(penalty, other)
 	}
 	return penalty
@@ -159,29 +151,29 @@ func (c *diversifier) skips(candidate *record) bool {
 	})
 }
 
-// place returns a candidate's penalty within a group, and the original that it
-// nearly copies, if any. With join, it then counts against later candidates.
-func (c *diversifier) place(key seller, s *sketch, join bool) (penalty float32, repeated *original) {
-	q := c.groups[key]
-	if q == nil {
-		q = new(group)
-		c.groups[key] = q
+// penaltyIn returns a candidate's penalty within a group, and the original that it
+// nearly copies, if any. With count, the candidate is added to the group.
+func (c *diversifier) penaltyIn(key seller, s *sketch, count bool) (penalty float32, repeated *original) {
+	g := c.groups[key]
+	if g == nil {
+		g = new(group)
+		c.groups[key] = g
 	}
-	penalty = float32(crowdingPenalty * float32(max(q.distinct+1-freeListings, 0)))
-	if at := slices.IndexFunc(q.originals, func(o original) bool { return o.sketch.copies(s) }); at >= 0 {
-		repeated = &q.originals[at]
+	penalty = float32(crowdingPenalty * float32(max(g.distinct+1-freeListings, 0)))
+	if at := slices.IndexFunc(g.originals, func(o original) bool { return o.sketch.copies(s) }); at >= 0 {
+		repeated = &g.originals[at]
 		penalty += float32(copyPenalty * float32(repeated.copies+1))
 	}
-	if !join {
+	if !count {
 		return penalty, repeated
 	}
-	if q.seen++; q.seen == floodThreshold {
+	if g.seen++; g.seen == floodThreshold {
 		c.full = append(c.full, key)
 	}
 	if repeated != nil {
 		repeated.copies++
-	} else if q.distinct++; q.distinct <= maxCompared {
-		q.originals = append(q.originals, original{sketch: *s})
+	} else if g.distinct++; g.distinct <= maxCompared {
+		g.originals = append(g.originals, original{sketch: *s})
 	}
 	return penalty, repeated
 }

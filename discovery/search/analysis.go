@@ -2,6 +2,7 @@ package search
 
 import (
 	"math"
+	"slices"
 	"strings"
 )
 
@@ -67,62 +68,31 @@ func (f *field) read(text string) fieldWords {
 	}
 }
 
-// A termCount is how one document uses an entry of the lexicon.
-type termCount struct {
-	number    uint32
-	used      bool    // as a word
-	repeats   int     // as a stem, in the field being read
-	frequency float64 // as a stem, weighted over all the fields
-}
-
 // add puts a document's words in the lexicon. It returns what the index
 // keeps of the document, and the stuffing penalty of its worst field.
 func (l *lexicon) add(id uint32, a *Analysis) (r record, stuffing float64) {
-	r.seller, l.counts = a.seller, l.counts[:0]
-	used, read := 0, 0
-	for _, p := range a.fields {
-		for i := range l.counts {
-			l.counts[i].repeats = 0
-		}
-		distinct := 0
-		for _, text := range p.words {
+	r.seller = a.seller
+	frequencies, read := map[uint32]float64{}, 0 // by stem, weighted over all the fields
+	for _, f := range a.fields {
+		repeats := map[uint32]int{}
+		for _, text := range f.words {
 			word := l.intern(text)
-			if t := l.countOf(word); !t.used {
-				t.used, used = true, used+1
+			if !slices.Contains(r.words, word) {
+				r.words = append(r.words, word)
 				l.use(word)
 			}
 			stem := l.entries[word].stem
-			t := l.countOf(stem)
-			if t.repeats++; t.repeats == 1 {
-				distinct++
+			if repeats[stem]++; repeats[stem] <= maxRepeats {
+				frequencies[stem] += f.wordWeight
 			}
-			if t.repeats <= maxRepeats {
-				t.frequency += p.wordWeight
-			}
-			if read++; p.sketched && read <= maxSketched {
-				r.sketch.add(l.entries[stem].sketchBit)
+			if read++; f.sketched && read <= maxSketched {
+				r.sketch.add(l.entries[stem].text)
 			}
 		}
-		stuffing = max(stuffing, p.stuffing(len(p.words), distinct))
+		stuffing = max(stuffing, f.stuffing(len(f.words), len(repeats)))
 	}
-	r.words = make([]uint32, 0, used)
-	for _, t := range l.counts {
-		if t.used {
-			r.words = append(r.words, t.number)
-		}
-		if t.frequency > 0 {
-			l.post(t.number, id, uint8(math.Ceil(maxImpact*t.frequency/(t.frequency+saturation))))
-		}
+	for stem, frequency := range frequencies {
+		l.post(stem, id, uint8(math.Ceil(maxImpact*frequency/(frequency+saturation))))
 	}
 	return r, stuffing
-}
-
-// countOf finds an entry's termCount without a map. The entry's countIndex may be left over
-// from an earlier document, so it is trusted only if the termCount at that index is for this entry.
-func (l *lexicon) countOf(number uint32) *termCount {
-	place := &l.entries[number].countIndex
-	if int(*place) >= len(l.counts) || l.counts[*place].number != number {
-		*place, l.counts = uint16(len(l.counts)), append(l.counts, termCount{number: number})
-	}
-	return &l.counts[*place]
 }

@@ -18,22 +18,18 @@ func (p posting) id() uint32      { return uint32(p >> impactBits) }
 func (p posting) impact() float32 { return float32(p&maxImpact) / maxImpact }
 
 // A lexicon holds the catalog's words and their stems in one table, since most
-// words are their own stem. An entry goes when nothing uses it any more.
+// words are their own stem. An entry is removed when no document uses it.
 type lexicon struct {
 	numbers map[string]uint32
 	entries []entry
 	free    []uint32
-	counts  []termCount // of the document being entered
 }
 
 type entry struct {
 	text     string
-	postings []posting // of a stem: the documents with a word that has it
-	stem     uint32    // of a word
-	uses     uint32    // of a word: the documents that have it
-
-	sketchBit  sketchBit
-	countIndex uint16
+	postings []posting // if text is a stem: the documents that have a word with this stem
+	stem     uint32    // if text is a word: the number of its stem
+	uses     uint32    // if text is a word: how many documents have it
 }
 
 // use counts a word for one more document.
@@ -56,16 +52,13 @@ func (l *lexicon) intern(text string) uint32 {
 		l.entries = append(l.entries, entry{})
 	}
 	text = strings.Clone(text) // or the word would keep its whole description alive
-	l.entries[number], l.numbers[text] = entry{text: text, sketchBit: sketchBitOf(text)}, number
+	l.entries[number], l.numbers[text] = entry{text: text}, number
 	return number
 }
 
 func (l *lexicon) post(stem, id uint32, impact uint8) {
 	e, p := &l.entries[stem], posting(id<<impactBits|uint32(impact))
-	at := len(e.postings)
-	if at > 0 && e.postings[at-1] > p {
-		at, _ = slices.BinarySearch(e.postings, p)
-	}
+	at, _ := slices.BinarySearch(e.postings, p)
 	e.postings = slices.Insert(e.postings, at, p)
 }
 

@@ -6,7 +6,7 @@ import (
 )
 
 // A score is a cosine plus a share for matching words. These figures belong to
-// the model that package embedding loads; docs/ranking.md says how they were chosen.
+// the model that package embedding loads; docs/ranking.md explains them.
 const (
 	// lexicalWeight is what the words add, against the cosine.
 	lexicalWeight = 0.27
@@ -40,11 +40,10 @@ const (
 
 // scratch holds one search's working values, by document id.
 type scratch struct {
-	cosines []float32
-	matches []match
-	scores  []float32
-	next    []uint32
-	band    band
+	cosines    []float32
+	matches    []match
+	scores     []float32
+	candidates hitHeap
 }
 
 // A match is how well a document's words meet the query's.
@@ -112,19 +111,11 @@ func (ix *Index) fuse(s *scratch, among Set) (all totals) {
 			s.scores[id] = 0
 			continue
 		}
-		score := atLeast(cosine, unrelated) + float32(lexicalWeight*m.strength)
-		score = atLeast(score-float32(0.01*float32(status.stuffing)), lowestScore)
-		s.scores[id], all.best, all.anyComplete = score, atLeast(all.best, score), all.anyComplete || m.complete()
+		score := max(cosine, unrelated) + float32(lexicalWeight*m.strength)
+		score = max(score-float32(0.01*float32(status.stuffing)), lowestScore)
+		s.scores[id], all.best, all.anyComplete = score, max(all.best, score), all.anyComplete || m.complete()
 	}
 	return all
-}
-
-// atLeast is max without the handling of NaN, which is slow.
-func atLeast(value, least float32) float32 {
-	if value < least {
-		return least
-	}
-	return value
 }
 
 func (s *scratch) semantic() bool { return len(s.cosines) > 0 }

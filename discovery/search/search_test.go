@@ -335,7 +335,7 @@ func TestSchemaText(t *testing.T) {
 	for schema, want := range map[string]string{
 		`{"description":"Tides","properties":{"port":{"description":"Where"},"type":{}}}`: "Tides port Where",
 		`{"anyOf":[{"description":"One"},{"description":"One"}],"description":"First"}`:   "First One",
-		`{"properties":{"description":{"description":"Of the \"item\""},"a\u005fb":{}}}`:  `description a b Of the "item"`,
+		`{"properties":{"description":{"description":"Of the \"item\""},"a\u005fb":{}}}`:  `a b description Of the "item"`,
 		`{"body":{"additionalProperties":false,"properties":{"zip":{}},"required":[]}}`:   "zip",
 		`{"description":"Cut short","properties":{`:                                       "",
 	} {

@@ -12,6 +12,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/rules"
+	"github.com/souk402/souk/sdk/bazaar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -34,13 +36,7 @@ func (o offer) fingerprint() uint64 { return maphash.Comparable(offerSeed, o) }
 type terms struct {
 	Resource     string              `json:"resource"`
 	Accepts      []x402.Requirements `json:"accepts"`
-	OtherOptions []otherOption       `json:"otherOptions"`
-}
-
-// An otherOption pays someone other than the listing's owner.
-type otherOption struct {
-	x402.Requirements
-	Position int `json:"position"`
+	OtherOptions []rules.OtherOption `json:"otherOptions"`
 }
 
 // digest keeps the options' order, since stock buyers pay the first. It leaves out the options on
@@ -75,14 +71,8 @@ type item struct {
 	terms
 	State string `json:"state"`
 	Souk  struct {
-		OtherOptions []otherOption `json:"otherOptions"`
-		Listings     []struct {
-			ID      string `json:"id"`
-			Network string `json:"network"`
-			Version int    `json:"version"`
-			Owner   string `json:"owner"`
-			Trust   string `json:"trust"`
-		} `json:"listings"`
+		OtherOptions []rules.OtherOption   `json:"otherOptions"`
+		Listings     []bazaar.ListingFacts `json:"listings"`
 	} `json:"souk"`
 }
 

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/bazaar/timeline"
+	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
@@ -120,19 +122,9 @@ func skipCommonStart(from, to string) (string, string) {
 	return "…" + string(a[common-kept:]), "…" + string(b[common-kept:])
 }
 
-func orNone(value string) string {
-	if value == "" {
-		return "(none)"
-	}
-	return value
-}
+func orNone(value string) string { return cmp.Or(value, "(none)") }
 
-func brief(value string) string {
-	if runes := []rune(value); len(runes) > maxValueLength {
-		return string(runes[:maxValueLength]) + "…"
-	}
-	return orNone(value)
-}
+func brief(value string) string { return orNone(shorten.End(value, maxValueLength)) }
 
 func (r *Report) writeSummary(out *lines) {
 	if r.Checkpoint.Epoch == 0 {

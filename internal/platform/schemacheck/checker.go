@@ -9,8 +9,8 @@ package schemacheck
 import (
 	"context"
 	"crypto/sha256"
-	"encoding/binary"
 	"errors"
+	"fmt"
 	"strings"
 	"sync"
 	"time"
@@ -195,16 +195,8 @@ type reply struct {
 }
 
 func (r request) digest() (sum [sha256.Size]byte) {
-	var head [10]byte
-	binary.BigEndian.PutUint64(head[:], uint64(len(r.Schema)))
-	if r.SchemaOnly {
-		head[8] = 1
-	}
-	if r.Bazaar {
-		head[9] = 1
-	}
 	h := sha256.New()
-	h.Write(head[:])
+	fmt.Fprintln(h, len(r.Schema), r.SchemaOnly, r.Bazaar)
 	h.Write(r.Schema)
 	h.Write(r.Document)
 	h.Sum(sum[:0])

@@ -31,14 +31,13 @@ func serve() {
 	// Ctrl-C reaches the whole process group, and the parent needs us while it drains.
 	signal.Ignore(os.Interrupt, syscall.SIGTERM)
 	requests, replies := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)
-	v := newValidator()
 	for {
 		var req request
 		if requests.Decode(&req) != nil {
 			os.Exit(0)
 		}
 		start := cpuTime()
-		failure := withinBudget(start, req.budget(), func() *Failure { return v.judge(req) })
+		failure := withinBudget(start, req.budget(), func() *Failure { return compileAndValidate(req) })
 		if replies.Encode(reply{Failure: failure}) != nil || failure != nil && failure.Kind == Timeout {
 			os.Exit(0)
 		}
@@ -66,4 +65,11 @@ func withinBudget(start, budget time.Duration, check func() *Failure) *Failure {
 			}
 		}
 	}
+}
+
+// cpuTime is how long this process has run on a CPU.
+func cpuTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // fails only for a bad argument
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }

@@ -14,6 +14,8 @@ import (
 	"github.com/santhosh-tekuri/jsonschema/v6/kind"
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
+
+	"github.com/souk402/souk/internal/platform/shorten"
 )
 
 const (
@@ -79,11 +81,5 @@ func firstProblems(found []leaf) []Problem {
 	})[:min(len(problems), maxProblems)]
 }
 
-// clip shortens text that quotes a document, keeping both ends.
-func clip(text string) string {
-	runes := []rune(text)
-	if len(runes) <= maxTextRunes {
-		return text
-	}
-	return string(runes[:maxTextRunes/2]) + "…" + string(runes[len(runes)-maxTextRunes/2:])
-}
+// clip shortens text that quotes a document.
+func clip(text string) string { return shorten.Middle(text, maxTextRunes) }

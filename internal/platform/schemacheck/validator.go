@@ -7,40 +7,10 @@ import (
 
 	"github.com/dlclark/regexp2/v2"
 	"github.com/go-json-experiment/json"
-	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/santhosh-tekuri/jsonschema/v6"
 )
 
-const (
-	schemaURL       = "souk:///schema"
-	compiledSchemas = 64
-)
-
-// A validator runs the checks inside a child process, and caches the schemas that it has compiled.
-type validator struct {
-	compiled *lru.Cache[string, *jsonschema.Schema]
-}
-
-func newValidator() *validator {
-	compiled, _ := lru.New[string, *jsonschema.Schema](compiledSchemas) // fails only for a size below 1
-	return &validator{compiled: compiled}
-}
-
-func (v *validator) judge(req request) *Failure {
-	// A Bazaar schema is used with only one document, and the parent caches that verdict, so the compiled schema is not kept.
-	if req.Bazaar || req.SchemaOnly {
-		return compileAndValidate(req)
-	}
-	schema, ok := v.compiled.Get(string(req.Schema))
-	if !ok {
-		var failure *Failure
-		if schema, failure = compile(req.Schema, false); failure != nil {
-			return failure
-		}
-		v.compiled.Add(string(req.Schema), schema)
-	}
-	return validate(schema, req.Document)
-}
+const schemaURL = "souk:///schema"
 
 func compileAndValidate(req request) *Failure {
 	schema, failure := compile(req.Schema, req.Bazaar)
