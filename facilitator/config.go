@@ -11,6 +11,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -60,7 +61,7 @@ func Defaults(network stellar.Network, schemes ...scheme.Scheme) NetworkConfig {
 	config.AnswerWithin(defaultSettleTimeout)
 	if network == stellar.Pubnet {
 		config.ExpirationMargin, config.Sponsor.Channels, config.Sponsor.Fees.Ceiling = 2, 100, 1_000_000
-		config.Assets = WithMinimums(config.Assets)
+		config.Assets = withMinimums(config.Assets)
 	}
 	return config
 }
@@ -71,9 +72,9 @@ func (c *NetworkConfig) AnswerWithin(timeout time.Duration) {
 	c.QueueTimeout, c.AnswerTimeout = min(timeout-10*time.Second, 25*time.Second), timeout-2*time.Second
 }
 
-// WithMinimums gives each asset that has no minimum one of 0.001, so that dust
+// withMinimums gives each asset that has no minimum one of 0.001, so that dust
 // cannot spend a sponsor's real money.
-func WithMinimums(assets []stellar.Asset) []stellar.Asset {
+func withMinimums(assets []stellar.Asset) []stellar.Asset {
 	assets = slices.Clone(assets)
 	for i, asset := range assets {
 		if asset.Min == nil {
@@ -83,12 +84,7 @@ func WithMinimums(assets []stellar.Asset) []stellar.Asset {
 	return assets
 }
 
-// A SettingError names the setting at fault, without its network's prefix.
-type SettingError struct{ Name, Problem string }
-
-func (e *SettingError) Error() string { return e.Name + ": " + e.Problem }
-
-// Validate returns a *SettingError for settings that are unsafe or contradictory.
+// Validate returns a setting.Error for settings that are unsafe or contradictory.
 func (c *NetworkConfig) Validate() error {
 	fees, budget, pubnet := c.Sponsor.Fees, c.Sponsor.Budget, c.Network == stellar.Pubnet
 	percent := func(n int64) bool { return n < 1 || n > 100 }
@@ -114,7 +110,7 @@ func (c *NetworkConfig) Validate() error {
 		{pubnet && c.Sponsor.MinBalance <= 0, "MIN_SPONSOR_BALANCE_XLM", "it must be above 0, or an empty sponsor would raise no alarm"},
 	} {
 		if rule.broken {
-			return &SettingError{rule.name, rule.problem}
+			return setting.Errorf(setting.Name(c.Network.Name(), rule.name), "%s", rule.problem)
 		}
 	}
 	return nil

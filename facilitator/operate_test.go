@@ -2,6 +2,7 @@ package facilitator
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/stellar"
@@ -156,8 +158,8 @@ func TestUnsafeSettingsAreNamed(t *testing.T) {
 		config.Sponsor.Key, config.Sponsor.Budget.Hourly = keypair.MustRandom(), sponsor.XLM
 		change(&config)
 		got := ""
-		if bad, ok := errors.AsType[*SettingError](config.Validate()); ok {
-			got = bad.Name
+		if bad, ok := errors.AsType[setting.Error](config.Validate()); ok {
+			got, _, _ = strings.Cut(strings.TrimPrefix(bad.Error(), "PUBNET_"), ":")
 		}
 		if got != name {
 			t.Errorf("blamed %q, want %q", got, name)

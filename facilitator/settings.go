@@ -1,7 +1,7 @@
 package facilitator
 
 import (
-	"errors"
+	"cmp"
 	"fmt"
 	"time"
 
@@ -87,7 +87,7 @@ func (s Settings) sponsorSettings(network stellar.Network) SponsorSettings {
 func DefaultTerms(network stellar.Network, assets []stellar.Asset, schemes []scheme.Scheme) NetworkConfig {
 	c := Defaults(network, schemes...)
 	if c.Assets = assets; network == stellar.Pubnet {
-		c.Assets = WithMinimums(assets)
+		c.Assets = withMinimums(assets)
 	}
 	return c
 }
@@ -132,11 +132,8 @@ func (s Settings) NetworkConfig(
 	} else if !pubnet {
 		c.Sponsor.Key, err = testnetKey()
 	}
-	if err != nil {
+	if err = cmp.Or(err, c.Validate()); err != nil {
 		return c, err
-	}
-	if bad, ok := errors.AsType[*SettingError](c.Validate()); ok {
-		return c, setting.Errorf(setting.Name(network.Name(), bad.Name), "%s", bad.Problem)
 	}
 	if pubnet && own.RequireAPIKey == nil {
 		return c, setting.Errorf("PUBNET_REQUIRE_API_KEY", "set it to true, or to false to pay the fees of anyone who asks")
