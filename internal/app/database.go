@@ -56,16 +56,21 @@ func (s Storage) OpenDatabase(ctx context.Context) (*Database, error) {
 	if dir, err := s.Dir(); err == nil && s.DatabaseURL == "" && !embedded.HasData(dir) {
 		return nil, setting.Errorf("DATABASE_URL", "it is unset, and %s holds no database; use the settings of `souk serve`, or run that first", dir)
 	}
-	return s.EnsureDatabase(ctx)
+	return s.EnsureDatabase(ctx, CommandConnections, postgres.Migrate)
 }
 
-// EnsureDatabase creates Souk's own database if it is needed and is not there yet.
-func (s Storage) EnsureDatabase(ctx context.Context) (*Database, error) {
-	return s.EnsureDatabaseWith(ctx, CommandConnections, postgres.Migrate)
+// WithDatabase is OpenDatabase for the length of one function.
+func (s Storage) WithDatabase(ctx context.Context, work func(*pgxpool.Pool) error) error {
+	db, err := s.OpenDatabase(ctx)
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+	return work(db.Pool)
 }
 
-// EnsureDatabaseWith is EnsureDatabase with a pool of another size, or another schema.
-func (s Storage) EnsureDatabaseWith(ctx context.Context, connections int32, migrate func(context.Context, *pgxpool.Pool) error) (_ *Database, err error) {
+// EnsureDatabase opens and migrates the database. It first creates Souk's own, if DATABASE_URL is unset and there is none.
+func (s Storage) EnsureDatabase(ctx context.Context, connections int32, migrate func(context.Context, *pgxpool.Pool) error) (_ *Database, err error) {
 	db := &Database{url: string(s.DatabaseURL)}
 	if db.url == "" {
 		dir, err := s.Dir()

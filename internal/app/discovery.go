@@ -6,7 +6,6 @@ import (
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/discovery/mcpserver"
 	"github.com/souk402/souk/internal/platform/embedding"
-	"github.com/souk402/souk/sdk/stellar"
 )
 
 // Search holds the settings of the embedding model.
@@ -17,11 +16,6 @@ type Search struct {
 	HFEndpoint          string `name:"hf-endpoint" env:"HF_ENDPOINT" default:"https://huggingface.co" help:"Hugging Face, or a mirror of it."`
 }
 
-type discoveryPart struct {
-	// discovery is nil on a replica that does not serve it.
-	discovery *discovery.Service
-}
-
 func (s *Service) addDiscovery(ctx context.Context) error {
 	if !s.has(RoleDiscovery) || !s.settings.BazaarEnabled {
 		return nil
@@ -30,10 +24,7 @@ func (s *Service) addDiscovery(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	config := discovery.Config{Assets: map[string][]stellar.Asset{}}
-	for _, chain := range s.chains {
-		config.Assets[chain.ID] = chain.Assets
-	}
+	config := discovery.Config{Assets: s.assets()}
 	if s.settings.SearchEmbeddings {
 		config.LoadModel = s.settings.loadModel
 	}

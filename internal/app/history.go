@@ -15,7 +15,6 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/origincheck"
-	"github.com/souk402/souk/sdk/stellar"
 )
 
 // History holds the settings of the history log.
@@ -45,7 +44,7 @@ func (s *Service) addHistory(ctx context.Context) error {
 		return nil
 	}
 	if s.has(RoleWorker) {
-		// No flood of reads may keep a version out of the log.
+		// The log has its own pool, so that a flood of reads cannot delay signing.
 		pool, err := s.pool(ctx, "log")
 		if err != nil {
 			return err
@@ -68,11 +67,7 @@ func (s *Service) addHistory(ctx context.Context) error {
 	}
 	log := history.NewReader(s.db.Pool)
 	historyapi.Routes(s.routes.Group("", httpapi.AllowAnyOrigin), log)
-	config := pages.Config{Catalog: s.discovery, History: log, Sellers: sellers{s}, Assets: map[string][]stellar.Asset{}, OpenAPI: docs.OpenAPI}
-	config.Dev = s.settings.Dev
-	for _, chain := range s.chains {
-		config.Assets[chain.ID] = chain.Assets
-	}
+	config := pages.Config{Catalog: s.discovery, History: log, Sellers: sellers{s}, Assets: s.assets(), OpenAPI: docs.OpenAPI, Dev: s.settings.Dev}
 	pages.Routes(s.router, config, s.gate.Handle)
 	return nil
 }

@@ -55,21 +55,33 @@ type ServedNetworks struct {
 
 // Served returns the networks that NETWORKS names, testnet first.
 func (s ServedNetworks) Served() ([]Chain, error) {
-	var chains []Chain
-	for _, network := range []stellar.Network{stellar.Testnet, stellar.Pubnet} {
-		if !slices.Contains(s.Networks, network) {
-			continue
-		}
-		configured, err := s.Chain(network)
-		if err != nil {
-			return nil, err
-		}
-		chains = append(chains, configured)
-	}
-	if chains == nil {
+	if len(s.Networks) == 0 {
 		return nil, setting.Errorf("NETWORKS", "name at least one network")
 	}
+	return s.Select(slices.Contains(s.Networks, stellar.Testnet), slices.Contains(s.Networks, stellar.Pubnet))
+}
+
+// Select returns the chosen networks, testnet first.
+func (s Chains) Select(testnet, pubnet bool) (chains []Chain, _ error) {
+	for _, network := range []stellar.Network{stellar.Testnet, stellar.Pubnet} {
+		if network == stellar.Testnet && testnet || network == stellar.Pubnet && pubnet {
+			chain, err := s.Chain(network)
+			if err != nil {
+				return nil, err
+			}
+			chains = append(chains, chain)
+		}
+	}
 	return chains, nil
+}
+
+// assets returns the accepted assets by network id.
+func (s *Service) assets() map[string][]stellar.Asset {
+	assets := map[string][]stellar.Asset{}
+	for _, chain := range s.chains {
+		assets[chain.ID] = chain.Assets
+	}
+	return assets
 }
 
 // warnIfUnreachable only warns, because a replica must be able to start during an RPC's outage.

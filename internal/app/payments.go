@@ -2,8 +2,12 @@ package app
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -31,12 +35,6 @@ func NetworkConfig(payments facilitator.Settings, storage Storage, c Chain) (fac
 		}
 		return key, nil
 	})
-}
-
-// The facilitator is nil on a replica without that role.
-type paymentPart struct {
-	paymentNetworks []facilitator.NetworkConfig
-	facilitator     *facilitator.Facilitator
 }
 
 // checkPayments refuses unsafe settings before the database is touched.
@@ -83,5 +81,48 @@ func (s *Service) addPayments(ctx context.Context) (err error) {
 	facilitator.Lookups{Store: store.Store{Pool: s.db.Pool}}.Routes(s.routes)
 	s.facilitator.AddChecks(&s.ready)
 	s.background(s.facilitator.Run)
+	return nil
+}
+
+// testnetSponsorKey reads the key under DATA_DIR, and makes it there first if need be.
+func (s Storage) testnetSponsorKey() (*keypair.Full, error) {
+	dir, err := s.Dir()
+	if err != nil {
+		return nil, err
+	}
+	path := filepath.Join(dir, "testnet-sponsor.key")
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := writeOnce(path, keypair.MustRandom().Seed()+"\n"); err != nil {
+			return nil, err
+		}
+	}
+	var seed setting.Secret
+	if err := seed.UnmarshalText([]byte("@" + path)); err != nil {
+		return nil, err
+	}
+	key, err := keypair.ParseFull(string(seed))
+	if err != nil {
+		return nil, fmt.Errorf("%s does not hold a secret key", path)
+	}
+	return key, nil
+}
+
+// writeOnce creates a private file whole, unless another process has just done so.
+func writeOnce(path, content string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), ".key-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(draft.Name())
+	_, err = draft.WriteString(content)
+	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
+		return err
+	}
+	if err := os.Link(draft.Name(), path); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
 	return nil
 }

@@ -6,10 +6,13 @@ package app
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"net/http/pprof"
 	"slices"
+	"strconv"
+	"syscall"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -17,6 +20,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/docs"
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
@@ -24,6 +29,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/setting"
+	"github.com/souk402/souk/origincheck"
 )
 
 // A Service is one replica: what its parts share, and the parts themselves.
@@ -45,9 +51,12 @@ type Service struct {
 	tasks   []func(context.Context) error
 	closers []func()
 
-	catalogPart
-	discoveryPart
-	paymentPart
+	// Each part is nil on a replica whose roles or settings leave it out.
+	catalog         *bazaar.Catalog
+	checker         *origincheck.Checker
+	discovery       *discovery.Service
+	facilitator     *facilitator.Facilitator
+	paymentNetworks []facilitator.NetworkConfig
 }
 
 // New checks the settings, opens and migrates the database, and builds the parts that the roles need. Nothing is served until Run.
@@ -92,7 +101,7 @@ func (s *Service) checkSettings(context.Context) (err error) {
 }
 
 func (s *Service) addStorage(ctx context.Context) (err error) {
-	if s.db, err = s.settings.EnsureDatabaseWith(ctx, s.poolSizes["general"], postgres.Migrate); err != nil {
+	if s.db, err = s.settings.EnsureDatabase(ctx, s.poolSizes["general"], postgres.Migrate); err != nil {
 		return err
 	}
 	s.onClose(s.db.Close)
@@ -197,4 +206,16 @@ func (s *Service) Close() {
 	for _, closer := range slices.Backward(s.closers) {
 		closer()
 	}
+}
+
+// Listen opens a TCP port. Its error advises changing the named setting.
+func Listen(ctx context.Context, host string, port uint16, portSetting string) (net.Listener, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", net.JoinHostPort(host, strconv.Itoa(int(port))))
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("port %d is in use; stop what is listening there, or choose another %s", port, portSetting)
+	case err != nil:
+		return nil, fmt.Errorf("cannot listen (choose another %s or HOST): %w", portSetting, err)
+	}
+	return listener, nil
 }

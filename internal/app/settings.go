@@ -3,6 +3,7 @@ package app
 import (
 	"log/slog"
 	"os"
+	"runtime/debug"
 	"slices"
 
 	"github.com/souk402/souk/discovery/pages"
@@ -65,4 +66,18 @@ func (s Logging) StartLogging() {
 		handler = slog.NewJSONHandler(os.Stderr, options)
 	}
 	slog.SetDefault(slog.New(httpapi.WithRequestIDs(handler)))
+}
+
+// release is set by the linker in release builds.
+var release string
+
+// Version returns the version of this build.
+func Version() string {
+	if info, ok := debug.ReadBuildInfo(); release == "" && ok && info.Main.Version != "(devel)" {
+		return info.Main.Version
+	}
+	if release == "" {
+		return "dev"
+	}
+	return release
 }

@@ -17,7 +17,6 @@ import (
 	"github.com/souk402/souk/internal/audit"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/httpclient"
-	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
@@ -73,16 +72,12 @@ func (c *Audit) config() (config audit.Config, file string, err error) {
 	if _, err := note.NewVerifier(config.Key); config.Key != "" && err != nil {
 		return config, "", setting.Errorf("--key", "it is not a log's public key, such as GET /discovery/log gives")
 	}
-	networks := []stellar.Network{stellar.Testnet}
-	if c.PubnetRPCURL != "" {
-		networks = append(networks, stellar.Pubnet)
+	chains, err := c.Select(true, c.PubnetRPCURL != "")
+	if err != nil {
+		return config, "", err
 	}
-	for _, network := range networks {
-		chain, err := c.Chain(network)
-		if err != nil {
-			return config, "", err
-		}
-		config.RPC[network.ID] = chain.RPC
+	for _, chain := range chains {
+		config.RPC[chain.ID] = chain.RPC
 	}
 	dir := c.State
 	if dir == "" {

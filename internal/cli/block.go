@@ -10,6 +10,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/google/uuid"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/app"
@@ -31,40 +32,37 @@ func (c *Block) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	db, err := c.OpenDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	queue, err := jobs.NewClient(db.Pool)
-	if err != nil {
-		return err
-	}
-	catalog := bazaar.New(db.Pool, queue, nil, bazaar.Config{})
-	if c.Target == "" {
-		return c.list(ctx, catalog)
-	}
+	return c.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
+		queue, err := jobs.NewClient(pool)
+		if err != nil {
+			return err
+		}
+		catalog := bazaar.New(pool, queue, nil, bazaar.Config{})
+		if c.Target == "" {
+			return c.list(ctx, catalog)
+		}
 
-	change, summary := catalog.Block, "Blocked the %s %s. Listings withdrawn: %d\n"
-	if c.Lift {
-		change, summary = catalog.Unblock, "Lifted the block of the %s %s. Listings freed: %d\n"
-	}
-	ids, err := change(ctx, block)
-	switch {
-	case err != nil:
-		return fmt.Errorf("the %s %s: %w", block.Scope, block.Target, err)
-	case c.JSON:
-		return printJSON(struct {
-			Scope    bazaar.Scope `json:"scope"`
-			Target   string       `json:"target"`
-			Listings []uuid.UUID  `json:"listings"`
-		}{block.Scope, block.Target, ids})
-	}
-	fmt.Printf(summary, block.Scope, block.Target, len(ids))
-	for _, id := range ids {
-		fmt.Println(" ", id)
-	}
-	return nil
+		change, summary := catalog.Block, "Blocked the %s %s. Listings withdrawn: %d\n"
+		if c.Lift {
+			change, summary = catalog.Unblock, "Lifted the block of the %s %s. Listings freed: %d\n"
+		}
+		ids, err := change(ctx, block)
+		switch {
+		case err != nil:
+			return fmt.Errorf("the %s %s: %w", block.Scope, block.Target, err)
+		case c.JSON:
+			return printJSON(struct {
+				Scope    bazaar.Scope `json:"scope"`
+				Target   string       `json:"target"`
+				Listings []uuid.UUID  `json:"listings"`
+			}{block.Scope, block.Target, ids})
+		}
+		fmt.Printf(summary, block.Scope, block.Target, len(ids))
+		for _, id := range ids {
+			fmt.Println(" ", id)
+		}
+		return nil
+	})
 }
 
 func (c *Block) block() (bazaar.Block, error) {

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"os"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/app"
@@ -81,28 +83,25 @@ func (c *channelFlags) withSponsor(ctx context.Context, act func(*sponsor.Sponso
 	if err != nil {
 		return err
 	}
-	db, err := c.OpenDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
+	return c.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
 
-	s := sponsor.New(config.Network, db.Pool, config.RPC, config.Sponsor)
-	if err := act(s); err != nil {
-		return err
-	}
-	report, err := s.Report(ctx)
-	if err != nil {
-		return err
-	}
-	if c.JSON {
-		return printJSON(report)
-	}
-	for _, finding := range s.Findings(report) {
-		fmt.Printf("%-10s  %s\n", finding.Name, finding.Detail)
-		if finding.Advice != "" {
-			fmt.Printf("%-10s  %s\n", "", finding.Advice)
+		s := sponsor.New(config.Network, pool, config.RPC, config.Sponsor)
+		if err := act(s); err != nil {
+			return err
 		}
-	}
-	return nil
+		report, err := s.Report(ctx)
+		if err != nil {
+			return err
+		}
+		if c.JSON {
+			return printJSON(report)
+		}
+		for _, finding := range s.Findings(report) {
+			fmt.Printf("%-10s  %s\n", finding.Name, finding.Detail)
+			if finding.Advice != "" {
+				fmt.Printf("%-10s  %s\n", "", finding.Advice)
+			}
+		}
+		return nil
+	})
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
@@ -31,7 +32,7 @@ import (
 type Check struct {
 	Resource string `arg:"" name:"resource-url" help:"A paid resource, an MCP server, or a provider manifest (a URL ending in .json)."`
 	Method   string `short:"X" help:"The resource's HTTP method. By default GET, or POST with --data."`
-	Data     string `short:"d" help:"A JSON body, or a tool's arguments, to send if an empty one draws no demand. It is sent from this machine, as with --local."`
+	Data     string `short:"d" help:"A JSON body, or a tool's arguments, to send if an empty one gets no demand for payment. It is sent from this machine, as with --local."`
 	Tool     string `help:"Check this tool of the MCP server at the URL."`
 	Local    bool   `help:"Check from this machine, where loopback is allowed, and not through the service."`
 	Recheck  bool   `help:"Also have the service check the URL's listings again, which updates or withdraws them."`
@@ -90,10 +91,8 @@ func (c *Check) askService(ctx context.Context, path string, body, answer any) e
 		}
 		wait := min(max(busy.RetryAfter, time.Second), longestWait)
 		fmt.Fprintf(os.Stderr, "The service is busy (%s). Waiting %v.\n", terminal.Text(busy.Code), wait)
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return fmt.Errorf("%w: %w", errNoVerdict, ctx.Err())
+		if err := retry.Sleep(ctx, wait); err != nil {
+			return fmt.Errorf("%w: %w", errNoVerdict, err)
 		}
 	}
 }

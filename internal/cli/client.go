@@ -61,3 +61,12 @@ func printJSON(v any) error {
 	_, err = fmt.Fprintf(os.Stdout, "%s\n", terminal.JSON(data))
 	return err
 }
+
+// printResult prints a value with --json, and otherwise a line of text.
+func (f outputFlags) printResult(value any, format string, args ...any) error {
+	if f.JSON {
+		return printJSON(value)
+	}
+	_, err := fmt.Println(terminal.Text(fmt.Sprintf(format, args...)))
+	return err
+}

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -18,7 +19,7 @@ import (
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/demo"
-	"github.com/souk402/souk/internal/gateway/gatewaydemo"
+	"github.com/souk402/souk/internal/gateway"
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
@@ -45,8 +46,6 @@ type devRun struct {
 	rpcURL  string
 	assets  string // as in TESTNET_ASSETS
 	tips    []string
-
-	group *errgroup.Group // of all that must stop before Postgres does
 }
 
 func (c *Dev) Run(ctx context.Context) error {
@@ -91,6 +90,10 @@ func (c *Dev) run(ctx context.Context) error {
 		return err
 	}
 	defer s.Close()
+	if d.GatewayPool, err = gateway.OpenSchema(ctx, db.URL(), app.CommandConnections); err != nil {
+		return err
+	}
+	defer d.GatewayPool.Close()
 	return d.run(ctx, s, listener, c.Exit)
 }
 
@@ -116,7 +119,10 @@ func (d *devRun) newService(ctx context.Context) (*app.Service, error) {
 	s.Dev = pages.Dev{Program: program(), PayerFile: d.payerFile()}
 	if d.sandbox != nil {
 		s.Dev.RPCURL = d.rpcURL // Any other RPC's URL may hold an API key, so the pages do not show it.
-		d.enablePrepaid(&s.Prepaid)
+		treasury, p := keypair.MustRandom(), &s.Prepaid
+		d.sandbox.Mint(d.Asset, treasury.Address(), 0)
+		p.PrepaidEnabled, p.PrepaidNetwork, p.PrepaidAsset, p.PrepaidPublicURL = true, stellar.Testnet, "USDC", d.URL
+		p.PrepaidTreasurySecret, p.ReceiptSigningSecret = setting.Secret(treasury.Seed()), setting.Secret(rand.Text()+rand.Text())
 	}
 
 	chain, err := s.Chain(stellar.Testnet)
@@ -134,7 +140,7 @@ func (d *devRun) run(ctx context.Context, s *app.Service, listener net.Listener,
 	ctx, stop := context.WithCancel(ctx)
 	defer stop()
 	group, ctx := errgroup.WithContext(ctx)
-	d.group = group
+	d.Group = group
 	group.Go(func() error { return s.Run(ctx, listener) })
 	group.Go(func() error {
 		if err := d.show(ctx); err != nil {
@@ -178,21 +184,18 @@ func (d *devRun) show(ctx context.Context) error {
 	if d.sandbox == nil {
 		return nil
 	}
-	if err := d.showGateway(ctx); err != nil {
+	jobsURL, manifestURL, err := d.ShowGateway(ctx, filepath.Join(d.storage.DataDir, "jobs"))
+	if err != nil {
 		return err
 	}
-	return d.showPrepaid(ctx)
-}
-
-func (d *devRun) showGateway(ctx context.Context) error {
-	stall, err := gatewaydemo.Open(ctx, &d.Market, string(d.storage.DatabaseURL))
+	d.suggest("Buy a job from the gateway", "pay", "--dev", "--data-dir", d.storage.DataDir, jobsURL, "--data", `{"text":"one two three"}`)
+	d.suggest("Verify the gateway against Provider Standard v1", "check", "--dev", "--pay", manifestURL)
+	agentURL, err := d.ShowPrepaid(ctx)
 	if err != nil {
-		return fmt.Errorf("start the sample gateway: %w", err)
+		return fmt.Errorf("prepaid sample: %w", err)
 	}
-	d.group.Go(func() error { return stall.Serve(ctx) })
-	d.suggest("Buy a job from the gateway", "pay", "--dev", "--data-dir", d.storage.DataDir, stall.JobsURL, "--data", `{"text":"one two three"}`)
-	d.suggest("Verify the gateway against Provider Standard v1", "check", "--dev", "--pay", stall.ManifestURL)
-	return stall.Show(ctx, filepath.Join(d.storage.DataDir, "jobs"))
+	d.suggest("Hire an A2A agent from the prepaid balance", "pay", "--url", d.URL, "--a2a", "hello, souk", agentURL)
+	return nil
 }
 
 // suggest adds a command to those printed at the end, with the settings it needs to work as pasted.
@@ -216,7 +219,7 @@ func (d *devRun) suggest(purpose string, args ...string) {
 
 func (d *devRun) payerFile() string { return filepath.Join(d.storage.DataDir, "payer") }
 
-// program returns the shell's words that start souk as this process was started.
+// program returns the shell command that started this program, for use in suggestions.
 func program() string {
 	// go run starts a binary from its build folder.
 	if strings.Contains(os.Args[0], "go-build") {

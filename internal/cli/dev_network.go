@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/app"
@@ -32,13 +31,6 @@ func (d *devRun) useSandbox(ctx context.Context, ledgerTime time.Duration) error
 	}
 	fmt.Printf("Its Stellar network is a sandbox at %s.\n", rpc.URL)
 	return nil
-}
-
-// newAccount returns a sandbox account that can receive USDC, and holds none.
-func (d *devRun) newAccount() *keypair.Full {
-	key := keypair.MustRandom()
-	d.sandbox.Mint(d.Asset, key.Address(), 0)
-	return key
 }
 
 // useTestnet trades in XLM, the one asset that Friendbot hands out.

@@ -135,7 +135,7 @@ func openGatewayDatabase(ctx context.Context, s app.Storage) (*app.Database, err
 		if err != nil {
 			return nil, err
 		}
-		return app.Storage{DataDir: filepath.Join(dir, "gateway")}.EnsureDatabaseWith(ctx, app.CommandConnections, gateway.Migrate)
+		return app.Storage{DataDir: filepath.Join(dir, "gateway")}.EnsureDatabase(ctx, app.CommandConnections, gateway.Migrate)
 	}
 	pool, err := gateway.OpenSchema(ctx, string(s.DatabaseURL), app.CommandConnections)
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/app"
@@ -40,23 +42,20 @@ func (c *keysCreateCmd) Run(ctx context.Context, keys *Keys) error {
 		return setting.Errorf("--network", "choose testnet or pubnet")
 	}
 	network := c.Network[0]
-	db, err := keys.OpenDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	key, err := access.CreateKey(ctx, db.Pool, access.Key{
-		Name: c.Name, Network: network.ID, RatePerMinute: int(c.RatePerMinute), HourlyFeeBudget: int64(c.XLMPerHour),
+	return keys.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
+		key, err := access.CreateKey(ctx, pool, access.Key{
+			Name: c.Name, Network: network.ID, RatePerMinute: int(c.RatePerMinute), HourlyFeeBudget: int64(c.XLMPerHour),
+		})
+		if err != nil {
+			return err
+		}
+		if keys.JSON {
+			return printJSON(map[string]string{"name": c.Name, "network": network.ID, "key": key})
+		}
+		fmt.Println(key)
+		fmt.Fprintf(os.Stderr, "This key is for %s and is not shown again. Send it as: Authorization: Bearer KEY\n", network)
+		return nil
 	})
-	if err != nil {
-		return err
-	}
-	if keys.JSON {
-		return printJSON(map[string]string{"name": c.Name, "network": network.ID, "key": key})
-	}
-	fmt.Println(key)
-	fmt.Fprintf(os.Stderr, "This key is for %s and is not shown again. Send it as: Authorization: Bearer KEY\n", network)
-	return nil
 }
 
 type keysRevokeCmd struct {
@@ -64,54 +63,44 @@ type keysRevokeCmd struct {
 }
 
 func (c *keysRevokeCmd) Run(ctx context.Context, keys *Keys) error {
-	db, err := keys.OpenDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	if err := access.RevokeKey(ctx, db.Pool, c.Name); err != nil {
-		return err
-	}
-	if keys.JSON {
-		return printJSON(map[string]string{"revoked": c.Name})
-	}
-	fmt.Println("Revoked. Every replica refuses the key within two seconds.")
-	return nil
+	return keys.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
+		if err := access.RevokeKey(ctx, pool, c.Name); err != nil {
+			return err
+		}
+		return keys.printResult(map[string]string{"revoked": c.Name}, "Revoked. Every replica refuses the key within two seconds.")
+	})
 }
 
 type keysListCmd struct{}
 
 func (keysListCmd) Run(ctx context.Context, keys *Keys) error {
-	db, err := keys.OpenDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	all, err := access.ListKeys(ctx, db.Pool)
-	if err != nil {
-		return err
-	}
-	if keys.JSON {
-		return printJSON(all)
-	}
-	if len(all) == 0 {
-		fmt.Println("There are no keys. Make one with: souk keys create NAME")
-		return nil
-	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "NAME\tSUBJECT\tNETWORK\tPER MINUTE\tXLM PER HOUR\tSTATE")
-	for _, key := range all {
-		rate, budget, state := "-", "-", "created "+key.CreatedAt.Format(time.DateOnly)
-		if key.RatePerMinute > 0 {
-			rate = strconv.Itoa(key.RatePerMinute)
+	return keys.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
+		all, err := access.ListKeys(ctx, pool)
+		if err != nil {
+			return err
 		}
-		if key.HourlyFeeBudget > 0 {
-			budget = stellar.FormatXLM(key.HourlyFeeBudget)
+		if keys.JSON {
+			return printJSON(all)
 		}
-		if key.RevokedAt != nil {
-			state = "revoked " + key.RevokedAt.Format(time.DateOnly)
+		if len(all) == 0 {
+			fmt.Println("There are no keys. Make one with: souk keys create NAME")
+			return nil
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", terminal.Text(key.Name), key.Subject(), key.Network, rate, budget, state)
-	}
-	return table.Flush()
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "NAME\tSUBJECT\tNETWORK\tPER MINUTE\tXLM PER HOUR\tSTATE")
+		for _, key := range all {
+			rate, budget, state := "-", "-", "created "+key.CreatedAt.Format(time.DateOnly)
+			if key.RatePerMinute > 0 {
+				rate = strconv.Itoa(key.RatePerMinute)
+			}
+			if key.HourlyFeeBudget > 0 {
+				budget = stellar.FormatXLM(key.HourlyFeeBudget)
+			}
+			if key.RevokedAt != nil {
+				state = "revoked " + key.RevokedAt.Format(time.DateOnly)
+			}
+			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", terminal.Text(key.Name), key.Subject(), key.Network, rate, budget, state)
+		}
+		return table.Flush()
+	})
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/setting"
@@ -23,17 +25,14 @@ type logKeyFlags struct {
 	app.Storage `embed:""`
 }
 
-func (f logKeyFlags) withKeys(ctx context.Context, work func(*app.Database, history.Keyring) error) error {
+func (f logKeyFlags) withKeys(ctx context.Context, work func(*pgxpool.Pool, history.Keyring) error) error {
 	keys, err := f.Keyring(f.Storage, f.PubnetSponsorSecret, f.TestnetSponsorSecret)
 	if err != nil {
 		return err
 	}
-	db, err := f.OpenDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	return app.NameKeySetting(work(db, keys))
+	return f.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
+		return app.NameKeySetting(work(pool, keys))
+	})
 }
 
 type exportKeyCmd struct {
@@ -41,8 +40,8 @@ type exportKeyCmd struct {
 }
 
 func (c *exportKeyCmd) Run(ctx context.Context) error {
-	return c.withKeys(ctx, func(db *app.Database, keys history.Keyring) error {
-		key, err := history.ExportKey(ctx, db.Pool, keys)
+	return c.withKeys(ctx, func(pool *pgxpool.Pool, keys history.Keyring) error {
+		key, err := history.ExportKey(ctx, pool, keys)
 		if err == nil {
 			fmt.Println(key)
 		}
@@ -55,11 +54,11 @@ type replaceKeyCmd struct {
 }
 
 func (c *replaceKeyCmd) Run(ctx context.Context) error {
-	return c.withKeys(ctx, func(db *app.Database, keys history.Keyring) error {
-		if _, err := history.ReplaceKey(ctx, db.Pool, keys); err != nil {
+	return c.withKeys(ctx, func(pool *pgxpool.Pool, keys history.Keyring) error {
+		if _, err := history.ReplaceKey(ctx, pool, keys); err != nil {
 			return err
 		}
-		head, err := history.NewReader(db.Pool).Head(ctx)
+		head, err := history.NewReader(pool).Head(ctx)
 		if err == nil {
 			fmt.Printf("Epoch %d has begun. Auditors will refuse it until you give them the new key:\n%s\n", head.Epoch, head.Key)
 		}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/alecthomas/kong"
 	"github.com/google/uuid"
@@ -74,9 +73,5 @@ func (f ownerFlags) send(ctx context.Context, route string, request any, done st
 	if err := f.service().Post(ctx, f.path()+route, request, &status); err != nil {
 		return err
 	}
-	if f.JSON {
-		return printJSON(status)
-	}
-	fmt.Printf("%s %s. Version %d of its history says so.\n", done, status.ID, status.Version)
-	return nil
+	return f.printResult(status, "%s %s. Version %d of its history says so.", done, status.ID, status.Version)
 }

@@ -13,6 +13,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -126,19 +127,16 @@ func readArgument(flag, argument string) (data []byte, err error) {
 // formFields puts the text fields first, where servers that stream an upload look for them.
 func (f inputFlags) formFields() ([]formField, error) {
 	var fields, files []formField
-	for _, pair := range f.FormStrings {
-		name, value, err := cutPair("--form-string", pair)
+	for i, pair := range slices.Concat(f.FormStrings, f.Form) {
+		flag := "--form"
+		if i < len(f.FormStrings) {
+			flag = "--form-string"
+		}
+		name, value, err := cutPair(flag, pair)
 		if err != nil {
 			return nil, err
 		}
-		fields = append(fields, formField{name: name, value: []byte(value)})
-	}
-	for _, pair := range f.Form {
-		name, value, err := cutPair("--form", pair)
-		if err != nil {
-			return nil, err
-		}
-		if !strings.HasPrefix(value, "@") {
+		if flag == "--form-string" || !strings.HasPrefix(value, "@") {
 			fields = append(fields, formField{name: name, value: []byte(value)})
 			continue
 		}

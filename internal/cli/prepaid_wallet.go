@@ -6,7 +6,6 @@ import (
 
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/setting"
-	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 )
 
@@ -42,14 +41,10 @@ func (f walletFlags) use(ctx context.Context, action func(*prepaidclient.Wallet)
 		return advise(err)
 	}
 	value, sentence, err := action(wallet)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case f.JSON:
-		return printJSON(value)
 	}
-	fmt.Println(terminal.Text(sentence))
-	return nil
+	return f.printResult(value, "%s", sentence)
 }
 
 type prepaidBalanceCmd struct {

@@ -6,12 +6,13 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/platform/apiclient"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/bazaar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
 const (
-	patience     = time.Minute
+	timeout      = time.Minute
 	pollInterval = 25 * time.Millisecond
 )
 
@@ -39,8 +40,8 @@ func (m *Market) AwaitReady(ctx context.Context) error {
 	})
 }
 
-// AwaitListing waits until discovery shows the resource, and prints its history so far.
-func (m *Market) AwaitListing(ctx context.Context, resource string) (*Listing, error) {
+// awaitListing waits until discovery shows the resource, and prints its history so far.
+func (m *Market) awaitListing(ctx context.Context, resource string) (*Listing, error) {
 	listing := &Listing{Resource: resource}
 	err := poll(ctx, resource+" to be listed", func() (bool, error) {
 		page, err := bazaar.Client{URL: m.URL}.List(ctx, bazaar.Query{Limit: 100})
@@ -74,15 +75,10 @@ func (m *Market) await(ctx context.Context, listing *Listing, expected func(vers
 }
 
 func poll(ctx context.Context, what string, done func() (bool, error)) error {
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); {
-		if ok, err := done(); ok || err != nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pollInterval):
-		}
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if err := retry.Poll(ctx, pollInterval, pollInterval, done); err != nil {
+		return fmt.Errorf("wait for %s: %w", what, err)
 	}
-	return fmt.Errorf("waited %s for %s", patience, what)
+	return nil
 }

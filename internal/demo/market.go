@@ -1,5 +1,5 @@
-// Package demo is the market of souk dev: sample sellers, and a buyer who pays
-// them. It meets the service only through its public routes, and prints only
+// Package demo is the market of souk dev: sample sellers, a gateway, prepaid balances, and a
+// buyer who pays. It calls the service only through its public routes, and prints only
 // what those routes and the ledger say.
 package demo
 
@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"golang.org/x/sync/errgroup"
 
@@ -29,38 +30,47 @@ type Market struct {
 	Asset string
 	// Open creates an account that can receive it.
 	Open func(ctx context.Context, account string) error
+
+	// GatewayPool is the database of both sample gateways, and Group runs them.
+	GatewayPool *pgxpool.Pool
+	Group       *errgroup.Group
 }
 
-// NewPayee opens an account that can be paid, and returns its address.
-func (m *Market) NewPayee(ctx context.Context) (string, error) {
+// newPayee opens an account that can be paid, and returns its address.
+func (m *Market) newPayee(ctx context.Context) (string, error) {
 	account := keypair.MustRandom().Address()
 	return account, m.Open(ctx, account)
 }
 
-// Host serves a handler on a loopback port until ctx ends. The handler is made
-// from the origin at which it will be found.
-func Host(ctx context.Context, handler func(origin string) http.Handler) (string, error) {
+// listen opens a loopback port, and returns its origin too.
+func listen(ctx context.Context) (net.Listener, string, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
-		return "", fmt.Errorf("listen for a sample: %w", err)
+		return nil, "", fmt.Errorf("listen for a sample: %w", err)
 	}
-	origin := "http://" + listener.Addr().String()
-	served := handler(origin)
-	go func() { _ = httpapi.Serve(ctx, listener, served, time.Second) }()
-	return origin, nil
+	return listener, "http://" + listener.Addr().String(), nil
+}
+
+// host serves a handler on a loopback port until ctx ends, and returns its origin.
+func host(ctx context.Context, handler http.Handler) (string, error) {
+	listener, origin, err := listen(ctx)
+	if err == nil {
+		go func() { _ = httpapi.Serve(ctx, listener, handler, time.Second) }()
+	}
+	return origin, err
 }
 
 // Trade opens the sample sellers until ctx ends, pays each, and then has some
-// of them change their terms. It returns the listing with the richest history.
+// of them change their terms. It returns the listing with the most versions.
 func (m *Market) Trade(ctx context.Context) (*Listing, error) {
 	sellers := make([]*seller, len(samples))
 	for i, sample := range samples {
-		payTo, err := m.NewPayee(ctx)
+		payTo, err := m.newPayee(ctx)
 		if err != nil {
 			return nil, err
 		}
 		s := &seller{sample: sample, facilitator: &x402.Client{URL: m.URL}, terms: terms{asset: m.Asset, payTo: payTo, amount: sample.amount}}
-		if _, err := Host(ctx, func(origin string) http.Handler { s.origin = origin; return s.handler() }); err != nil {
+		if s.origin, err = host(ctx, s.handler()); err != nil {
 			return nil, err
 		}
 		sellers[i] = s
@@ -77,9 +87,9 @@ func (m *Market) Trade(ctx context.Context) (*Listing, error) {
 	}
 	listings := make([]*Listing, len(sellers))
 	for i, s := range sellers {
-		m.PrintPurchase(s.name, purchases[i])
+		m.printPurchase(s.name, purchases[i])
 		var err error
-		if listings[i], err = m.AwaitListing(ctx, s.url()); err != nil {
+		if listings[i], err = m.awaitListing(ctx, s.url()); err != nil {
 			return nil, err
 		}
 		if s.claimsDomain {
@@ -107,7 +117,7 @@ func (m *Market) raisePrice(ctx context.Context, s *seller, listing *Listing) er
 }
 
 func (m *Market) changePayee(ctx context.Context, s *seller, listing *Listing) error {
-	payTo, err := m.NewPayee(ctx)
+	payTo, err := m.newPayee(ctx)
 	if err != nil {
 		return err
 	}
@@ -129,7 +139,7 @@ func (m *Market) payAgain(ctx context.Context, s *seller, news string, listing *
 	if err != nil {
 		return err
 	}
-	m.PrintPurchase(s.name+news, purchase)
+	m.printPurchase(s.name+news, purchase)
 	return m.await(ctx, listing, until)
 }
 
@@ -150,7 +160,7 @@ func (m *Market) pay(ctx context.Context, s *seller) (*buyer.Purchase, error) {
 	return purchase, nil
 }
 
-// PrintPurchase prints a payment as the ledger recorded it.
-func (m *Market) PrintPurchase(title string, purchase *buyer.Purchase) {
+// printPurchase prints a payment as the ledger recorded it.
+func (m *Market) printPurchase(title string, purchase *buyer.Purchase) {
 	fmt.Fprintf(m.Out, "  %s: paid %s in ledger %d, transaction %.12s…\n", title, purchase.Offer.Price, purchase.Outcome.Ledger, purchase.Outcome.Hash)
 }

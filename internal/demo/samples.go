@@ -21,7 +21,7 @@ type sample struct {
 
 type input struct{ name, description, example string }
 
-// The first three samples go on to change their price, their payee and their mind.
+// The first three samples later raise their price, change their payee and stop selling, in that order.
 var samples = []sample{
 	{
 		name: "Weather Forecast", description: "Hourly weather forecast for any city: temperature, rain and wind for the next two days.",

@@ -63,7 +63,7 @@ func (s *seller) sell(w http.ResponseWriter, r *http.Request) {
 		PayTo: terms.payTo, Amount: terms.amount, MaxTimeoutSeconds: 60, Extra: x402.SponsoredFees(),
 	}}
 	if x402.DecodeHeader(r.Header.Get(x402.HeaderPaymentSignature), &request.Payload) != nil {
-		s.demandPayment(w, request.Requirements, "Payment required")
+		s.demandPayment(w, r, request.Requirements, "Payment required")
 		return
 	}
 	verdict, err := s.facilitator.Verify(r.Context(), request)
@@ -75,13 +75,13 @@ func (s *seller) sell(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 		http.Error(w, err.Error(), http.StatusBadGateway)
 	case !receipt.Success:
-		s.demandPayment(w, request.Requirements, verdict.InvalidReason+receipt.ErrorReason)
+		s.demandPayment(w, r, request.Requirements, verdict.InvalidReason+receipt.ErrorReason)
 	default:
 		answer(w, http.StatusOK, x402.HeaderPaymentResponse, receipt, s.output)
 	}
 }
 
-func (s *seller) demandPayment(w http.ResponseWriter, requirements x402.Requirements, reason string) {
+func (s *seller) demandPayment(w http.ResponseWriter, r *http.Request, requirements x402.Requirements, reason string) {
 	extensions, err := json.Marshal(object{"bazaar": s.declaration()}, json.Deterministic(true))
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
@@ -89,7 +89,7 @@ func (s *seller) demandPayment(w http.ResponseWriter, requirements x402.Requirem
 	}
 	answer(w, http.StatusPaymentRequired, x402.HeaderPaymentRequired, x402.PaymentRequired{
 		Version: x402.Version, Error: reason, Accepts: []x402.Requirements{requirements}, Extensions: extensions,
-		Resource: x402.Resource{URL: s.url(), ServiceName: s.name, Description: s.description, Tags: s.tags, MimeType: "application/json"},
+		Resource: x402.Resource{URL: "http://" + r.Host + s.path, ServiceName: s.name, Description: s.description, Tags: s.tags, MimeType: "application/json"},
 	}, jsontext.Value("{}"))
 }
 

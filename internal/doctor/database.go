@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/internal/platform/postgres"
 )
 
@@ -49,4 +50,28 @@ func (e *examination) examineDatabase(ctx context.Context) (writable bool, _ err
 	e.Add("clock", fmt.Sprintf("%s from the database's", skew.Round(time.Millisecond)),
 		adviseIf(skew > maxClockSkew, "Synchronize both machines with NTP."))
 	return err == nil, nil
+}
+
+func (e *examination) examineLog(ctx context.Context) error {
+	keys, err := e.settings.LogKeys()
+	if err != nil || !e.settings.BazaarEnabled {
+		return err
+	}
+	err = history.Check(ctx, e.pool, keys)
+	_, lacksKey := errors.AsType[history.KeyError](err)
+	switch {
+	case err == nil:
+		e.Add("log", "can be signed", "")
+	case errors.Is(err, history.ErrNotStarted):
+		e.Add("log", "is started by the first worker", "")
+	case lacksKey:
+		e.Add("log", "no running worker has its key, and nor do these settings", err.Error()+".")
+	case errors.Is(err, history.ErrDamaged):
+		e.Add("log", err.Error(), "Restore the database from a backup.")
+	case errors.Is(err, history.ErrNoWorker):
+		e.Add("log", err.Error(), "Start a replica with the worker role and these settings.")
+	default:
+		return fmt.Errorf("examine the history log: %w", err)
+	}
+	return nil
 }

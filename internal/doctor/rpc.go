@@ -11,7 +11,7 @@ import (
 	"github.com/souk402/souk/internal/platform/setting"
 )
 
-// maxLedgerAge is where an RPC itself stops calling its node healthy.
+// maxLedgerAge is the age at which stellar-rpc itself reports that it is unhealthy.
 const maxLedgerAge = 30 * time.Second
 
 // examineRPC reports whether the network's RPC can be used.

@@ -20,11 +20,8 @@ import (
 // verifyTimeout is most of a request's time, since a busy facilitator serves verifications last.
 const verifyTimeout = 20 * time.Second
 
-// The reasons for which the gateway itself refuses a payment. Any other reason in a 402 is the facilitator's.
-const (
-	CodeInvalidPayload  = "invalid_payload"
-	CodePaymentMismatch = "payment_mismatch"
-)
+// CodePaymentMismatch refuses a transfer whose asset, recipient or amount is not the one asked for.
+const CodePaymentMismatch = "payment_mismatch"
 
 // A paymentRefused is answered with a 402 that carries it as its error.
 type paymentRefused string
@@ -96,7 +93,7 @@ func (g *Gateway) newJob(o *order, ticket jobapi.Ticket) (*job, landing.Authoriz
 	payment := &buyer.Payment{Since: g.ledgers.Latest(), Payload: x402.Payload{Version: x402.Version, Accepted: terms, Payload: o.payment.Payload}}
 	a, err := payment.Authorization()
 	if err != nil || o.payment.Version != x402.Version {
-		return nil, a, paymentRefused(CodeInvalidPayload)
+		return nil, a, paymentRefused(x402.CodeInvalidPayload)
 	}
 	if a.Asset.String() != terms.Asset || a.To.String() != terms.PayTo || a.Amount.String() != terms.Amount {
 		return nil, a, paymentRefused(CodePaymentMismatch)
@@ -140,5 +137,5 @@ func (g *Gateway) verify(ctx context.Context, o *order, payment *buyer.Payment) 
 	case x402.ClassOf(answer.InvalidReason) == x402.ClassServerError:
 		return errors.New("the facilitator could not verify a payment")
 	}
-	return paymentRefused(cmp.Or(answer.InvalidReason, CodeInvalidPayload))
+	return paymentRefused(cmp.Or(answer.InvalidReason, x402.CodeInvalidPayload))
 }

@@ -20,33 +20,28 @@ import (
 // under the 16 KiB at which Node's client and many proxies give up.
 const maxChallengeBytes = 8 << 10
 
-// A challenge is a 402 response, encoded in advance.
+// A challenge is a service's 402.
 type challenge struct {
 	x402.PaymentRequired
 	resource jsontext.Value
-	body     []byte
-	header   string
 }
 
-// withError returns the challenge with another reason in its error field.
-func (c challenge) withError(reason string) (challenge, error) {
-	var err error
+// write sends the challenge with a reason in its error field.
+func (c challenge) write(w http.ResponseWriter, reason string) error {
 	c.Error = reason
-	c.body, err = json.Marshal(c.PaymentRequired)
-	c.header = base64.StdEncoding.EncodeToString(c.body)
-	return c, err
-}
-
-func (c challenge) write(w http.ResponseWriter) {
-	w.Header().Set(x402.HeaderPaymentRequired, c.header)
-	write(w, http.StatusPaymentRequired, "application/json", c.body)
+	body, err := json.Marshal(c.PaymentRequired)
+	if err == nil {
+		w.Header().Set(x402.HeaderPaymentRequired, base64.StdEncoding.EncodeToString(body))
+		write(w, http.StatusPaymentRequired, "application/json", body)
+	}
+	return err
 }
 
 // newChallenge builds a service's 402, with its declaration to Bazaars [P6]. If that is too large for a header
 // or would fail their check, the output and then the input schema are left out. The manifest always has both.
 func newChallenge(ctx context.Context, schemas *schemacheck.Checker, m *jobapi.Manifest, s *jobapi.Service) (c challenge, err error) {
 	c.PaymentRequired = x402.PaymentRequired{
-		Version: x402.Version,
+		Version: x402.Version, Error: "Payment required",
 		Accepts: []x402.Requirements{m.Requirements(s)},
 		Resource: x402.Resource{
 			URL: m.CreateURL(s), Description: s.Description, MimeType: "application/json", ServiceName: s.Title, Tags: s.Tags,
@@ -69,7 +64,7 @@ func newChallenge(ctx context.Context, schemas *schemacheck.Checker, m *jobapi.M
 		if c.Extensions, err = json.Marshal(object{"bazaar": object{"info": info, "schema": schema}}, json.Deterministic(true)); err != nil {
 			return c, err
 		}
-		if c, err = c.withError("Payment required"); err != nil || len(c.body) > maxChallengeBytes {
+		if body, err := json.Marshal(c.PaymentRequired); err != nil || len(body) > maxChallengeBytes {
 			continue
 		}
 		err = schemas.Check(ctx, "input", schema, info)
@@ -84,7 +79,7 @@ func newChallenge(ctx context.Context, schemas *schemacheck.Checker, m *jobapi.M
 	}
 	slog.WarnContext(ctx, "Bazaars cannot list the service; shorten its example_input", "service", s.Name, "because", reason)
 	c.Extensions = nil
-	return c.withError("Payment required")
+	return c, nil
 }
 
 type object = map[string]any

@@ -58,8 +58,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	if o.payment == nil {
-		o.challenge.write(w)
-		return nil
+		return o.challenge.write(w, o.challenge.Error)
 	}
 
 	ticket := o.ticket
@@ -75,11 +74,7 @@ func (g *Gateway) createJob(w http.ResponseWriter, r *http.Request) error {
 		err = paymentRefused(jobapi.CodePaymentAlreadyUsed)
 	}
 	if reason, ok := errors.AsType[paymentRefused](err); ok {
-		refused, err := o.challenge.withError(string(reason))
-		if err == nil {
-			refused.write(w)
-		}
-		return err
+		return o.challenge.write(w, string(reason))
 	} else if err != nil {
 		return err
 	}

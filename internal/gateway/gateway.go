@@ -29,6 +29,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/ledgerwatch"
 	"github.com/souk402/souk/internal/platform/ratelimit"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
@@ -142,10 +143,10 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 	defer background.Wait()
 	defer g.stopWork()
 	background.Go(func() { g.ledgers.Run(g.working) })
-	background.Go(func() { g.runEvery(g.HeartbeatTimeout/5, "gateway_recovery", g.checkJobs) })
+	background.Go(func() { jobs.Repeat(g.working, g.HeartbeatTimeout/5, "gateway_recovery", g.checkJobs) })
 	// Only River's leader starts periodic jobs, and the leader may be an A2A gateway that does not know this one.
 	background.Go(func() {
-		g.runEvery(retentionInterval, "gateway_retention", func(ctx context.Context) error { return g.store.dropExpired(ctx, time.Now()) })
+		jobs.Repeat(g.working, retentionInterval, "gateway_retention", func(ctx context.Context) error { return g.store.dropExpired(ctx, time.Now()) })
 	})
 
 	group, serving := errgroup.WithContext(ctx)
@@ -162,18 +163,11 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) error {
 	return group.Wait()
 }
 
-func (g *Gateway) runEvery(interval time.Duration, task string, work func(context.Context) error) {
-	_ = poll(g.working, every(interval), func() bool { // it ends only at shutdown
-		jobs.Failed(g.working, task, work(g.working))
-		return false
-	})
-}
-
 // awaitRuns waits up to stopGrace for the jobs in this process. Any that are left will be resumed.
 func (g *Gateway) awaitRuns() {
 	ctx, cancel := context.WithTimeout(g.working, stopGrace)
 	defer cancel()
-	_ = poll(ctx, every(10*time.Millisecond), func() bool {
+	_ = retry.Until(ctx, 10*time.Millisecond, 10*time.Millisecond, func() bool {
 		for range g.runs.Range {
 			return false
 		}

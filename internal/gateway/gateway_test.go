@@ -74,7 +74,7 @@ func TestBeforePayment(t *testing.T) {
 	})
 	c.run("a bad payment gets a 402 with its reason", func(c fixture) {
 		for reason, payment := range map[string]*buyer.Payment{
-			gateway.CodeInvalidPayload:  {Payload: x402.Payload{Version: x402.Version}},
+			x402.CodeInvalidPayload:     {Payload: x402.Payload{Version: x402.Version}},
 			gateway.CodePaymentMismatch: c.signFor(c.Payer, gatewaytest.Price-1, 2000),
 			"insufficient_funds":        c.signFor(c.NewAccount(0), gatewaytest.Price, 2000),
 		} {

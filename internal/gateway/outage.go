@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/httpclient"
 )
 
@@ -47,7 +48,7 @@ func isInputFault(err error) bool {
 // busy, has not taken the work, so it is called again until ctx ends [Q4].
 func (u *upstream) call(ctx context.Context, client *http.Client, j *job) (output []byte, err error) {
 	started := time.Now()
-	_ = poll(ctx, growing(100*time.Millisecond, maxRetryPause), func() bool { // the API's own error says more
+	_ = retry.Until(ctx, 100*time.Millisecond, maxRetryPause, func() bool { // the API's own error says more
 		previous := err
 		output, err = u.callOnce(ctx, client, j)
 		if err != nil && ctx.Err() != nil {
@@ -93,14 +94,10 @@ func (u *upstream) awaitHealth(ctx context.Context, client *http.Client) bool {
 	ctx, cancel := context.WithTimeout(ctx, maxOutageWait)
 	defer cancel()
 	// The first check waits too, in case a proxy answers it for an API that is restarting.
-	for ticks := time.Tick(healthInterval / 2); ; {
-		select {
-		case <-ctx.Done():
-			return false
-		case <-ticks:
-			if u.checkHealth(ctx, client) == nil {
-				return true
-			}
+	for retry.Sleep(ctx, healthInterval/2) == nil {
+		if u.checkHealth(ctx, client) == nil {
+			return true
 		}
 	}
+	return false
 }

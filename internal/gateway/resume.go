@@ -11,6 +11,7 @@ import (
 	"github.com/riverqueue/river"
 
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 // resumeTimeout is beyond the longest wait in a queue and the longest work.
@@ -128,10 +129,8 @@ func (g *Gateway) refuseStranded(ctx context.Context) error {
 		return nil
 	}
 	// Only time tells a gateway that stopped a moment ago from one that is still running its jobs.
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(g.HeartbeatTimeout):
-		return g.store.findStranded(ctx, g.Shop.Network.ID, g.serviceNames(), g.HeartbeatTimeout)
+	if err := retry.Sleep(ctx, g.HeartbeatTimeout); err != nil {
+		return err
 	}
+	return g.store.findStranded(ctx, g.Shop.Network.ID, g.serviceNames(), g.HeartbeatTimeout)
 }

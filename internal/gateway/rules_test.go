@@ -234,8 +234,9 @@ func TestP6TheDeclarationSurvivesReferencesAndSize(t *testing.T) {
 		m.Payment.Accepts = []jobapi.Option{{}}
 		s := &jobapi.Service{InputSchema: []byte(tt.input), OutputSchema: []byte(tt.output), Examples: []jobapi.Example{{Input: []byte(tt.example), Output: []byte(tt.example)}}}
 		c, err := newChallenge(t.Context(), schemas, m, s)
-		if err != nil || len(c.body) > maxChallengeBytes || bytes.Count(c.body, []byte("kept")) != tt.kept || (c.Extensions != nil) != tt.declared {
-			t.Errorf("got %.600s, %v; want %d schemas kept", c.body, err, tt.kept)
+		body, _ := json.Marshal(c.PaymentRequired)
+		if err != nil || len(body) > maxChallengeBytes || bytes.Count(body, []byte("kept")) != tt.kept || (c.Extensions != nil) != tt.declared {
+			t.Errorf("got %.600s, %v; want %d schemas kept", body, err, tt.kept)
 		}
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const (
@@ -131,7 +132,7 @@ func (g *Gateway) save(ctx context.Context, j *job) error {
 
 // retryStore repeats a statement through an outage of the database, until ctx ends.
 func (g *Gateway) retryStore(ctx context.Context, statement func(context.Context) error) (err error) {
-	_ = poll(ctx, every(g.HeartbeatTimeout/10), func() bool { // the statement's own error says more
+	_ = retry.Until(ctx, g.HeartbeatTimeout/10, g.HeartbeatTimeout/10, func() bool { // the statement's own error says more
 		attempt, cancel := context.WithTimeout(ctx, storeTimeout)
 		defer cancel()
 		err = statement(attempt)

@@ -12,6 +12,7 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
@@ -79,7 +80,7 @@ func (g *Gateway) settle(ctx context.Context, r *run) error {
 	if err != nil {
 		return err
 	}
-	return poll(ctx, every(settleInterval), func() bool {
+	return retry.Until(ctx, settleInterval, settleInterval, func() bool {
 		if r.tokenLost() {
 			return true // the next step fails the job
 		}
@@ -113,10 +114,9 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 				return err
 			}
 		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(min(max(g.HeartbeatTimeout/5, time.Since(r.UpdatedAt)/8), time.Minute)): // less often as an outage drags on
+		// The pause grows with the length of the outage.
+		if err := retry.Sleep(ctx, min(max(g.HeartbeatTimeout/5, time.Since(r.UpdatedAt)/8), time.Minute)); err != nil {
+			return err
 		}
 	}
 }
@@ -125,7 +125,7 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 func (g *Gateway) resolveOnce(ctx context.Context, r *run, payment *buyer.Payment) error {
 	var outcome landing.Outcome
 	attempts, timeout := 0, settleTimeout
-	return poll(ctx, every(settleInterval), func() bool {
+	return retry.Until(ctx, settleInterval, settleInterval, func() bool {
 		result, reason := g.callSettle(ctx, r, payment, timeout)
 		attempts, timeout = attempts+1, confirmTimeout
 		switch {
@@ -194,7 +194,7 @@ func (g *Gateway) callSettle(ctx context.Context, r *run, payment *buyer.Payment
 		delay = settleInterval
 	}
 	watch := time.AfterFunc(delay, func() {
-		if poll(ctx, growing(g.ledgers.Interval(), timeout), func() bool { return g.find(ctx, payment, hint).Status != landing.Pending }) == nil {
+		if retry.Until(ctx, g.ledgers.Interval(), timeout, func() bool { return g.find(ctx, payment, hint).Status != landing.Pending }) == nil {
 			time.AfterFunc(confirmTimeout, cancel)
 		}
 	})

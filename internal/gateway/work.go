@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 )
 
@@ -62,7 +63,7 @@ func (g *Gateway) attempt(ctx context.Context, r *run) (output []byte, timedOut 
 // Outputs have a lane of their own, so that a flood of slow inputs cannot hold up paid jobs.
 func (r *run) checkOutput(ctx context.Context, output jsontext.Value) error {
 	var err error
-	_ = poll(ctx, every(time.Second), func() bool { // if ctx ends, err stays ErrBusy
+	_ = retry.Until(ctx, time.Second, time.Second, func() bool { // if ctx ends, err stays ErrBusy
 		err = r.queue.schemas.Validate(ctx, "output", r.queue.OutputSchema, output)
 		return !errors.Is(err, schemacheck.ErrBusy)
 	})

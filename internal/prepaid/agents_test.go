@@ -124,7 +124,7 @@ func TestCallerPaysAnOfficialAgentOnlyForDelivery(t *testing.T) {
 			s, payer := w.openShop(legacy, nil), w.newUser(dollar)
 			// There are more failures, and more paid calls, than the gateway lets a caller owe for.
 			for _, text := range []string{"error", "task fail", "task fail", "one", "task two", "three", "four"} {
-				hire, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: text, Patience: time.Minute})
+				hire, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: text, Timeout: time.Minute})
 				if fails := text == "error" || text == "task fail"; fails {
 					if hire.Paid || err == nil || !strings.Contains(err.Error(), "did not deliver") {
 						t.Errorf("%s: got %+v, %v", text, hire, err)
@@ -138,7 +138,7 @@ func TestCallerPaysAnOfficialAgentOnlyForDelivery(t *testing.T) {
 			if released := w.get(myTokensPath+"?status=released", payer.Bearer).at().([]any); len(released) != 3 || s.leaked.Load() {
 				t.Errorf("%d tokens were released; the agent saw a token: %v", len(released), s.leaked.Load())
 			}
-			if free, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.upstream.URL, Text: "gratis", Patience: time.Minute}); err != nil || free.Paid || free.Text != "GRATIS" {
+			if free, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.upstream.URL, Text: "gratis", Timeout: time.Minute}); err != nil || free.Paid || free.Text != "GRATIS" {
 				t.Errorf("a free agent gave %+v, %v", free, err)
 			}
 		})
@@ -152,7 +152,7 @@ func TestOfficialAgentStatesItsOwnPrice(t *testing.T) {
 	price := sdk.AgentExtension{URI: a2a.ExtensionURI, Required: true, Params: object{"base_rate": "0.02", "currency": "USDC"}}
 	for _, legacy := range []bool{false, true} {
 		s := w.openShop(legacy, unpriced, price)
-		must(payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute}))
+		must(payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Timeout: time.Minute}))
 		w.wantBalance(s.owner, 2*cent)
 	}
 }
@@ -272,7 +272,7 @@ func TestCallerRefusesWhatItCannotJudge(t *testing.T) {
 		"does not state":       func(c *a2agateway.Config) { c.DID = "" },
 	} {
 		s := w.openShop(false, change)
-		if _, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute}); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Timeout: time.Minute}); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %s", err, want)
 		}
 	}
@@ -393,14 +393,14 @@ func (watch watcher) RoundTrip(r *http.Request) (*http.Response, error) {
 func TestCallerWaitsAsLongAsItWasTold(t *testing.T) {
 	w := newWorld(t)
 	s, payer := w.openShop(false, nil), w.newUser(dollar)
-	var patience time.Duration
+	var timeout time.Duration
 	payer.HTTP.Transport = watcher(func(r *http.Request) {
 		if deadline, _ := r.Context().Deadline(); r.Header.Get(a2a.HeaderToken) != "" {
-			patience = time.Until(deadline)
+			timeout = time.Until(deadline)
 		}
 	})
-	if must(payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Patience: 30 * time.Minute})); patience < 25*time.Minute {
-		t.Errorf("the agent was given %s", patience)
+	if must(payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Timeout: 30 * time.Minute})); timeout < 25*time.Minute {
+		t.Errorf("the agent was given %s", timeout)
 	}
 }
 
@@ -420,7 +420,7 @@ func TestBusyCallerLearnsWhetherItPaid(t *testing.T) {
 					w.settle(payer, w.authorize(payer, s.owner, "0.01"), true).want(200)
 				}
 			})
-			hire, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Patience: time.Minute})
+			hire, err := payer.Hire(t.Context(), prepaidclient.Order{AgentURL: s.url, Text: "hi", Timeout: time.Minute})
 			if hire.Paid == spent || spent && !strings.Contains(err.Error(), "failed") {
 				t.Errorf("got %+v, %v", hire, err)
 			}
@@ -464,6 +464,6 @@ func TestBriefOutageLeavesNoWorkUnpaid(t *testing.T) {
 	}))
 	defer agent.Close()
 	payer.HTTP.Transport = outage{"tasks/get": 1, `"success"`: 5}
-	must(payer.Hire(t.Context(), prepaidclient.Order{AgentURL: agent.URL, Text: "hi", Patience: time.Minute}))
+	must(payer.Hire(t.Context(), prepaidclient.Order{AgentURL: agent.URL, Text: "hi", Timeout: time.Minute}))
 	w.wantBalance(payee, cent)
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/gateway/jobclient"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/buyer"
 )
 
@@ -69,12 +70,8 @@ func (r *run) ask(ctx context.Context, request buyer.Request, payment *buyer.Pay
 		a := r.send(ctx, request, payment)
 		wait, hasRetryAfter := a.retryAfter()
 		if wait = max(wait, time.Second); hasRetryAfter && (a.busy() || a.code == jobapi.CodeRequestInProgress) &&
-			time.Now().Add(wait).Before(deadline) {
-			select {
-			case <-ctx.Done():
-			case <-time.After(wait):
-				continue
-			}
+			time.Now().Add(wait).Before(deadline) && retry.Sleep(ctx, wait) == nil {
+			continue
 		}
 		if a.Status >= 400 && a.Status != http.StatusPaymentRequired {
 			mediaType, _, _ := mime.ParseMediaType(a.Header.Get("Content-Type"))

@@ -14,6 +14,7 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/gateway/jobclient"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
@@ -101,12 +102,7 @@ func (r *run) finishJob(ctx context.Context, t *paidJob) *jobapi.Job {
 		if a.job.Status == jobapi.Queued {
 			r.should("Q5", a.job.Queue != nil && a.job.Queue.Position >= 1, "a queued job does not show its place")
 		}
-		inTime := time.Now().Before(deadline)
-		select {
-		case <-ctx.Done():
-			inTime = false
-		case <-time.After(min(max(wait, time.Second), time.Minute)):
-		}
+		inTime := time.Now().Before(deadline) && retry.Sleep(ctx, min(max(wait, time.Second), time.Minute)) == nil
 		if !r.must("J8", inTime, "job %s is still %s", t.ticket.ID, a.job.Status) {
 			return nil
 		}

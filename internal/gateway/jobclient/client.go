@@ -14,9 +14,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
 )
@@ -126,10 +125,7 @@ func (o *order) finish(ctx context.Context) (Result, error) {
 			err = fmt.Errorf("the job is %s, and the provider asks us to wait %v", job.Status, wait)
 			break
 		}
-		select {
-		case <-ctx.Done():
-			err = ctx.Err()
-		case <-time.After(max(wait, time.Second)): // [Q9]
+		if err = retry.Sleep(ctx, max(wait, time.Second)); err == nil { // [Q9]
 			response, err = o.send(ctx, GetResult(baseURL(o.createURL), o.Ticket), nil)
 		}
 	}
@@ -223,10 +219,9 @@ func (o *order) send(ctx context.Context, request buyer.Request, payment *buyer.
 		}
 	}
 	deadline := time.Now().Add(o.Timeout)
-	pauses := backoff.ExponentialBackOff{InitialInterval: 250 * time.Millisecond, Multiplier: 2, MaxInterval: 5 * time.Second}
-	for {
+	for pause := 250 * time.Millisecond; ; pause = min(2*pause, 5*time.Second) {
 		response, err := o.Buyer.Send(ctx, request, payment)
-		wait, limit := pauses.NextBackOff(), deadline
+		wait, limit := pause, deadline
 		if err == nil {
 			_, err = ReadJob(response)
 			problem, _ := errors.AsType[*jobapi.Problem](err)
@@ -246,10 +241,8 @@ func (o *order) send(ctx context.Context, request buyer.Request, payment *buyer.
 			return nil, fmt.Errorf("the provider is busy or out of reach (%w)", err)
 		}
 		o.Progress(fmt.Sprintf("Trying again in %.1f s: %v", wait.Seconds(), err))
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-time.After(wait):
+		if err := retry.Sleep(ctx, wait); err != nil {
+			return nil, err
 		}
 	}
 }

@@ -4,11 +4,14 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/rivertype"
+
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 var backgroundErrors = promauto.NewCounterVec(prometheus.CounterOpts{
@@ -24,6 +27,14 @@ func Failed(ctx context.Context, task string, err error) {
 	}
 	backgroundErrors.WithLabelValues(task).Inc()
 	slog.WarnContext(ctx, "background task failed", "task", task, "error", err)
+}
+
+// Repeat runs work on this replica, at once and then after each interval, until ctx ends. It reports failures under the task's name.
+func Repeat(ctx context.Context, interval time.Duration, task string, work func(context.Context) error) {
+	for ctx.Err() == nil {
+		Failed(ctx, task, work(ctx))
+		_ = retry.Sleep(ctx, interval)
+	}
 }
 
 type failures struct{}

@@ -14,6 +14,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const (
@@ -59,26 +61,26 @@ func NewPlan() *Plan {
 	}
 }
 
-type chore struct {
+type periodic struct {
 	kind string
 }
 
-func (c chore) Kind() string { return c.kind }
+func (c periodic) Kind() string { return c.kind }
 
-type choreWorker struct {
-	river.WorkerDefaults[chore]
+type periodicWorker struct {
+	river.WorkerDefaults[periodic]
 	work func(context.Context) error
 }
 
-func (w *choreWorker) Work(ctx context.Context, _ *river.Job[chore]) error { return w.work(ctx) }
+func (w *periodicWorker) Work(ctx context.Context, _ *river.Job[periodic]) error { return w.work(ctx) }
 
 // Every runs work on one replica at each interval, and when a replica becomes
-// River's leader. A failure waits for the next turn.
+// River's leader. A failure is retried at the next interval.
 func (p *Plan) Every(interval time.Duration, kind string, work func(context.Context) error) {
-	river.AddWorkerArgs(p.Workers, chore{kind}, &choreWorker{work: work})
+	river.AddWorkerArgs(p.Workers, periodic{kind}, &periodicWorker{work: work})
 	p.Periodic = append(p.Periodic, river.NewPeriodicJob(
 		river.PeriodicInterval(interval),
-		func() (river.JobArgs, *river.InsertOpts) { return chore{kind}, &river.InsertOpts{MaxAttempts: 1} },
+		func() (river.JobArgs, *river.InsertOpts) { return periodic{kind}, &river.InsertOpts{MaxAttempts: 1} },
 		&river.PeriodicJobOpts{RunOnStart: true},
 	))
 }
@@ -113,14 +115,13 @@ func Run(ctx context.Context, pool *pgxpool.Pool, plan *Plan) error {
 	running, abort := context.WithCancel(context.WithoutCancel(ctx))
 	defer abort()
 	whileStarting := context.AfterFunc(ctx, abort)
-	// Start fails if Postgres is away at that instant.
-	for err := client.Start(running); err != nil; err = client.Start(running) {
+	// Start fails if Postgres is down at that instant.
+	if retry.Until(ctx, restartDelay, restartDelay, func() bool {
+		err := client.Start(running)
 		Failed(running, "start_jobs", err)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(restartDelay):
-		}
+		return err == nil
+	}) != nil {
+		return nil //nolint:nilerr // Asked to stop before River had started.
 	}
 	whileStarting()
 	<-ctx.Done()

@@ -23,11 +23,11 @@ func TestAWorkerWaitsForPostgresAndLeavesUnknownKindsAlone(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	unknown, err := client.Insert(ctx, chore{"from_a_newer_release"}, nil)
+	unknown, err := client.Insert(ctx, periodic{"from_a_newer_release"}, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
-	if _, err := client.Insert(ctx, chore{"tidy"}, nil); err != nil {
+	if _, err := client.Insert(ctx, periodic{"tidy"}, nil); err != nil {
 		t.Fatal(err)
 	}
 
@@ -49,7 +49,7 @@ func TestAWorkerWaitsForPostgresAndLeavesUnknownKindsAlone(t *testing.T) {
 	working, stop := context.WithCancel(ctx)
 	stopped := make(chan error, 1)
 	go func() { stopped <- Run(working, restarting, plan) }()
-	waitfor.True(t, "the chore", func() bool { return tidied.Load() || len(stopped) > 0 })
+	waitfor.True(t, "the periodic", func() bool { return tidied.Load() || len(stopped) > 0 })
 	stop()
 	if err := <-stopped; err != nil {
 		t.Fatal(err)

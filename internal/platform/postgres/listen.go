@@ -7,6 +7,8 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const relistenDelay = 250 * time.Millisecond
@@ -15,12 +17,9 @@ const relistenDelay = 250 * time.Millisecond
 // ends. It also calls it with "" after each connection, since whatever was sent
 // in between is lost.
 func Listen(ctx context.Context, pool *pgxpool.Pool, channel string, notify func(payload string)) {
-	for {
+	for ctx.Err() == nil {
 		err := listen(ctx, pool.Config().ConnConfig, channel, notify)
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(relistenDelay):
+		if retry.Sleep(ctx, relistenDelay) == nil {
 			slog.DebugContext(ctx, "listening again", "channel", channel, "error", err)
 		}
 	}

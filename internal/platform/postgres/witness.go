@@ -13,6 +13,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"golang.org/x/sync/semaphore"
+
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const (
@@ -83,16 +85,11 @@ func (w *Witness) State(ctx context.Context) (State, error) {
 }
 
 // Decided is State that waits for as long as the state is undecided.
-func (w *Witness) Decided(ctx context.Context) (State, error) {
-	s, err := w.State(ctx)
-	for err == nil && s.Undecided {
-		select {
-		case <-ctx.Done():
-			return s, ctx.Err()
-		case <-time.After(hurriedInterval):
-			s, err = w.State(ctx)
-		}
-	}
+func (w *Witness) Decided(ctx context.Context) (s State, err error) {
+	err = retry.Poll(ctx, hurriedInterval, hurriedInterval, func() (bool, error) {
+		s, err = w.State(ctx)
+		return !s.Undecided, err
+	})
 	return s, err
 }
 
@@ -136,10 +133,7 @@ func (w *Witness) Run(ctx context.Context) {
 		if s, err := w.Refresh(ctx); err != nil || s.Undecided {
 			wait = hurriedInterval
 		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(wait):
-		}
+		_ = retry.Sleep(ctx, wait)
 	}
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), reportInterval)
 	defer cancel()

@@ -6,13 +6,13 @@ import (
 	"time"
 )
 
-// patience is long because it is spent only by a test that is about to fail.
-const patience = 60 * time.Second
+// timeout is long because it is spent only by a test that is about to fail.
+const timeout = 60 * time.Second
 
 // True polls the condition until it holds, and fails the test if it never does.
 func True(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(timeout)
 	for pause := time.Millisecond; !condition(); pause = min(2*pause, 50*time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("timed out waiting for %s", what)

@@ -123,24 +123,17 @@ func (g *Gateway) runChecks(ctx context.Context) error {
 	return jobs.Run(ctx, g.Pool, plan)
 }
 
-// maintain deletes old rows and replaces missing jobs, until ctx ends. It is not a periodic
+// maintain replaces missing jobs and deletes old rows. It is not a periodic
 // job, because River's leader may be another gateway on the same database.
 func (g *Gateway) maintain(ctx context.Context) error {
-	for {
-		rows, _ := g.Pool.Query(ctx, `SELECT digest FROM a2a_served WHERE payee = $1 AND token <> ''`, g.DID)
-		open, err := pgx.CollectRows(rows, pgx.RowTo[[]byte])
-		for _, token := range open {
-			err = cmp.Or(err, g.enqueueCheck(ctx, token))
-		}
-		jobs.Failed(ctx, "a2a_check", err)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(pruneInterval):
-		}
-		jobs.Failed(ctx, "a2a_prune", postgres.Prune(ctx, g.Pool, "a2a_served", "served_at < now() - interval '1 day' AND expires_at < now()"))
-		jobs.Failed(ctx, "a2a_prune", postgres.Prune(ctx, g.Pool, "a2a_owners", "created_at < now() - $1::interval", ownerRetention))
+	rows, _ := g.Pool.Query(ctx, `SELECT digest FROM a2a_served WHERE payee = $1 AND token <> ''`, g.DID)
+	open, err := pgx.CollectRows(rows, pgx.RowTo[[]byte])
+	for _, token := range open {
+		err = cmp.Or(err, g.enqueueCheck(ctx, token))
 	}
+	return errors.Join(err,
+		postgres.Prune(ctx, g.Pool, "a2a_served", "served_at < now() - interval '1 day' AND expires_at < now()"),
+		postgres.Prune(ctx, g.Pool, "a2a_owners", "created_at < now() - $1::interval", ownerRetention))
 }
 
 const selectUnchecked = `SELECT token, issuer, caller, expires_at FROM a2a_served WHERE token <> '' AND `

@@ -102,7 +102,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) (err error) 
 	})
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return g.runChecks(ctx) })
-	group.Go(func() error { return g.maintain(ctx) })
+	group.Go(func() error { jobs.Repeat(ctx, pruneInterval, "a2a_maintain", g.maintain); return nil })
 	group.Go(func() error { return httpapi.Serve(ctx, listener, r, shutdownGrace) })
 	return group.Wait()
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 )
 
@@ -95,10 +96,8 @@ func (u *upstream) call(ctx context.Context, r request) (result jsontext.Value, 
 	if fault, ok := errors.AsType[*upstreamFault](err); !ok || fault.status < http.StatusInternalServerError {
 		return result, false, err
 	}
-	select {
-	case <-ctx.Done():
-		return nil, false, ctx.Err()
-	case <-time.After(retryPause):
+	if err := retry.Sleep(ctx, retryPause); err != nil {
+		return nil, false, err
 	}
 	result, err = u.attempt(ctx, r)
 	return result, true, err

@@ -25,7 +25,7 @@ import (
 const (
 	// settleTime is kept in hand for paying, so that a token never expires on finished work.
 	settleTime    = time.Minute
-	maxPatience   = time.Hour - settleTime
+	maxTimeout    = time.Hour - settleTime
 	settlePath    = a2a.RegistryPath + "/settle"
 	maxErrorBytes = 64 << 10
 )
@@ -35,7 +35,7 @@ type Order struct {
 	AgentURL string // where its card is: a base URL, or that of the card itself
 	Text     string
 	Payee    string        // the agent's DID, if its card does not state it
-	Patience time.Duration // how long the work may take
+	Timeout  time.Duration // how long the work may take
 }
 
 // A Hire is what came of an order.
@@ -76,7 +76,7 @@ func (w *Wallet) Hire(ctx context.Context, order Order) (hire Hire, err error) {
 		return hire, err
 	}
 	agent := agent{Endpoint: card.Endpoints()[0], http: *w.HTTP}
-	agent.http.Timeout = 0 // The order's patience is the limit.
+	agent.http.Timeout = 0 // The order's timeout is the limit.
 	if err := CheckURL(agent.URL); err != nil {
 		return hire, fmt.Errorf("cannot use the endpoint on the agent's card: %w", err)
 	}
@@ -84,20 +84,20 @@ func (w *Wallet) Hire(ctx context.Context, order Order) (hire Hire, err error) {
 	if err != nil {
 		return hire, err
 	}
-	patience := min(order.Patience, maxPatience)
+	timeout := min(order.Timeout, maxTimeout)
 	if price == (a2a.Price{}) {
-		_, err = agent.work(ctx, order.Text, patience, nil, &hire)
+		_, err = agent.work(ctx, order.Text, timeout, nil, &hire)
 		return hire, err
 	}
 
-	token, err := w.authorize(ctx, price, cmp.Or(order.Payee, card.DID()), patience+settleTime)
+	token, err := w.authorize(ctx, price, cmp.Or(order.Payee, card.DID()), timeout+settleTime)
 	if err != nil {
 		return hire, err
 	}
 	hire.Price, hire.Payee, hire.TokenID = price.Rate+" "+price.Currency, token.Target, token.TokenID
 	payment := http.Header{a2a.HeaderToken: {token.Token}, a2a.HeaderIssuer: {strings.TrimSuffix(token.Issuer, "/")}}
 	agent.paid = true
-	taskID, workErr := agent.work(ctx, order.Text, patience, payment, &hire)
+	taskID, workErr := agent.work(ctx, order.Text, timeout, payment, &hire)
 
 	// Work that was delivered is paid for even if the user interrupts now.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTime)
@@ -139,7 +139,7 @@ func (w *Wallet) authorize(ctx context.Context, price a2a.Price, payee string, l
 func (w *Wallet) settle(ctx context.Context, tokenID string, request a2a.SettleRequest) (a2a.Status, error) {
 	var answer a2a.Settlement
 	send := func() error {
-		return insist(ctx, func() error { return w.Do(ctx, http.MethodPost, settlePath, request, &answer) })
+		return retryRequest(ctx, func() error { return w.Do(ctx, http.MethodPost, settlePath, request, &answer) })
 	}
 	if err := send(); err != nil || answer.Status != a2a.Settling {
 		return answer.Status, err
@@ -157,8 +157,8 @@ func (w *Wallet) settle(ctx context.Context, tokenID string, request a2a.SettleR
 	return answer.Status, err
 }
 
-// insist repeats a request that is safe to repeat, until ctx ends or it gets an answer that waiting will not change.
-func insist(ctx context.Context, request func() error) (err error) {
+// retryRequest repeats a request that is safe to repeat, until ctx ends or it gets an answer that waiting will not change.
+func retryRequest(ctx context.Context, request func() error) (err error) {
 	_ = poll(ctx, func() (bool, error) {
 		err = request()
 		if refusal, ok := errors.AsType[*httpclient.APIError](err); ok {
@@ -177,8 +177,8 @@ type agent struct {
 }
 
 // work sends the message and follows its task to the end. It returns the task's id, if there is one.
-func (a agent) work(ctx context.Context, text string, patience time.Duration, payment http.Header, hire *Hire) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+func (a agent) work(ctx context.Context, text string, timeout time.Duration, payment http.Header, hire *Hire) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	send, get := "SendMessage", "GetTask"
 	message := map[string]any{"messageId": uuid.NewString(), "role": "ROLE_USER", "parts": []any{map[string]string{"text": text}}}
@@ -200,13 +200,13 @@ func (a agent) work(ctx context.Context, text string, patience time.Duration, pa
 	err := ask(send, map[string]any{"message": message}, payment)
 	if err == nil && !ended() {
 		err = poll(ctx, func() (bool, error) {
-			err := insist(ctx, func() error { return ask(get, map[string]any{"id": outcome.TaskID}, payment) })
+			err := retryRequest(ctx, func() error { return ask(get, map[string]any{"id": outcome.TaskID}, payment) })
 			return ended(), err
 		})
 	}
 	switch {
 	case errors.Is(err, context.DeadlineExceeded):
-		err = fmt.Errorf("the agent did not finish in %s", patience)
+		err = fmt.Errorf("the agent did not finish in %s", timeout)
 	case err == nil && outcome.Progress != a2a.Delivered:
 		err = fmt.Errorf("the agent did not deliver (%.300s)", cmp.Or(outcome.Text, "it gave no reason"))
 	}

@@ -13,18 +13,18 @@ import (
 	"strings"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-// creditPatience is how long a deposit is waited for once it has landed.
-const creditPatience = time.Minute
+// creditTimeout is how long a deposit is waited for once it has landed.
+const creditTimeout = time.Minute
 
 // A Wallet is an owner's session with the service that holds its balance.
 type Wallet struct {
@@ -144,7 +144,7 @@ func (w *Wallet) Deposit(ctx context.Context, amount string) (deposit prepaidapi
 		return deposit, errors.New(purchase.Summary())
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, creditPatience)
+	ctx, cancel := context.WithTimeout(ctx, creditTimeout)
 	defer cancel()
 	err = poll(ctx, func() (bool, error) {
 		var credited []prepaidapi.Deposit
@@ -186,16 +186,6 @@ func (w *Wallet) Withdraw(ctx context.Context, amount string) (withdrawal prepai
 	return withdrawal, nil
 }
 
-var errNotYet = errors.New("not done yet")
-
-// poll calls done, with a growing wait in between, until it returns true or an error, or ctx ends.
 func poll(ctx context.Context, done func() (bool, error)) error {
-	waits := &backoff.ExponentialBackOff{InitialInterval: 10 * time.Millisecond, Multiplier: 2, MaxInterval: 500 * time.Millisecond}
-	_, err := backoff.Retry(ctx, func() (any, error) {
-		if ok, err := done(); ok || err != nil {
-			return nil, backoff.Permanent(err)
-		}
-		return nil, errNotYet
-	}, backoff.WithBackOff(waits), backoff.WithMaxElapsedTime(0))
-	return err
+	return retry.Poll(ctx, 10*time.Millisecond, 500*time.Millisecond, done)
 }

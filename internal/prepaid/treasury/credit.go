@@ -74,7 +74,7 @@ func isDeposit(book prepaidapi.Book, terms x402.Requirements) bool {
 // Run credits deposits until ctx ends.
 func (f *DepositFollower) Run(ctx context.Context) error {
 	var next, rescanned time.Time
-	for {
+	jobs.Repeat(ctx, depositInterval, "prepaid_deposit", func(ctx context.Context) error {
 		book, err := f.loadBook(ctx)
 		switch {
 		case book == nil:
@@ -85,13 +85,9 @@ func (f *DepositFollower) Run(ctx context.Context) error {
 				rescanned = time.Now()
 			}
 		}
-		jobs.Failed(ctx, "prepaid_deposit", err)
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(depositInterval):
-		}
-	}
+		return err
+	})
+	return nil
 }
 
 // rescan starts from the position that is stored with the ledger, and moves it forward.

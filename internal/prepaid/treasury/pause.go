@@ -14,6 +14,7 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/balances"
 )
@@ -93,12 +94,7 @@ func (t *Treasury) checkRun(ctx context.Context, state postgres.State) error {
 
 // endPauses reconciles during each pause, until ctx ends. At other times it makes no RPC call, but for one check after a restart.
 func (t *Treasury) endPauses(ctx context.Context) {
-	for wait := time.Duration(0); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait):
-		}
+	for wait := time.Duration(0); retry.Sleep(ctx, wait) == nil; {
 		state, err := t.checkOpen(ctx)
 		if errors.Is(err, errPaused) && !state.Undecided {
 			err = t.reconcile(ctx)

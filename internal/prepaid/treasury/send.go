@@ -59,14 +59,8 @@ func (t *Treasury) Run(ctx context.Context) error {
 	tasks.Go(func() error { return jobs.Run(ctx, t.Pool, plan) })
 	tasks.Go(func() error { t.witness.Run(ctx); return nil })
 	tasks.Go(func() error { t.endPauses(ctx); return nil })
-	for {
-		jobs.Failed(ctx, "prepaid_withdrawal", t.enqueuePending(ctx))
-		select {
-		case <-ctx.Done():
-			return tasks.Wait()
-		case <-time.After(pollInterval):
-		}
-	}
+	jobs.Repeat(ctx, pollInterval, "prepaid_withdrawal", t.enqueuePending)
+	return tasks.Wait()
 }
 
 // enqueuePending gives a job to each pending withdrawal that has had none in this period.

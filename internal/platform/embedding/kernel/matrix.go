@@ -38,9 +38,6 @@ type sums [PanelRows]int32
 // NewMatrix returns an empty matrix. columns must be a multiple of Block.
 func NewMatrix(columns int) *Matrix { return &Matrix{columns: columns} }
 
-// Columns is the length of a row.
-func (m *Matrix) Columns() int { return m.columns }
-
 // Rows is the number of rows: a multiple of PanelRows, with unset rows zero.
 func (m *Matrix) Rows() int { return len(m.panels) * PanelRows }
 

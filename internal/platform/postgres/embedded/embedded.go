@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const (
@@ -99,12 +101,10 @@ func (e *Server) supervise(ctx context.Context, failures chan<- error) {
 		case failures <- err:
 		default:
 		}
-		select {
-		case <-ctx.Done():
+		if retry.Sleep(ctx, restartDelay) != nil {
 			return
-		case <-time.After(restartDelay):
-			slog.Warn("restarting the embedded Postgres", "error", err)
 		}
+		slog.Warn("restarting the embedded Postgres", "error", err)
 	}
 }
 
@@ -142,16 +142,12 @@ func (e *Server) awaitReady(ctx context.Context, failures <-chan error) error {
 // lock takes an exclusive lock on the file, calling busy each time it finds it held.
 // The kernel releases the lock when the last process that shares the file is gone.
 func lock(ctx context.Context, file *os.File, busy func()) error {
-	for {
+	return retry.Poll(ctx, 5*pollInterval, 5*pollInterval, func() (bool, error) {
 		err := syscall.Flock(int(file.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
 		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			return err
+			return true, err
 		}
 		busy()
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(5 * pollInterval):
-		}
-	}
+		return false, nil
+	})
 }

@@ -173,17 +173,7 @@ func query(server *embedded.Server, result any, sql string, args ...any) error {
 	if server == nil {
 		return errors.New("there is no standby")
 	}
-	ctx := context.Background()
-	conn, err := pgx.Connect(ctx, server.URL())
-	if err != nil {
-		return err
-	}
-	defer conn.Close(ctx)
-	if result == nil {
-		_, err = conn.Exec(ctx, sql, args...)
-		return err
-	}
-	return conn.QueryRow(ctx, sql, args...).Scan(result)
+	return queryAt(server.URL(), result, sql, args...)
 }
 
 func until(server *embedded.Server, condition string, args ...any) (err error) {

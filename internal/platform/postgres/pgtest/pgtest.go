@@ -143,20 +143,24 @@ func (s *server) urlOf(name string) string {
 func (s *server) create(template string) (string, error) {
 	name := "test_" + strings.ToLower(rand.Text())
 	// The default strategy writes the whole template to the log as well.
-	return name, s.exec(fmt.Sprintf("CREATE DATABASE %s TEMPLATE %s STRATEGY FILE_COPY", name, template))
+	return name, queryAt(s.url.String(), nil, fmt.Sprintf("CREATE DATABASE %s TEMPLATE %s STRATEGY FILE_COPY", name, template))
 }
 
 func (s *server) drop(name string) error {
-	return s.exec(fmt.Sprintf("DROP DATABASE %s WITH (FORCE)", name))
+	return queryAt(s.url.String(), nil, fmt.Sprintf("DROP DATABASE %s WITH (FORCE)", name))
 }
 
-func (s *server) exec(sql string) error {
+// queryAt runs one statement on a connection of its own, and scans its row into result unless that is nil.
+func queryAt(url string, result any, sql string, args ...any) error {
 	ctx := context.Background()
-	conn, err := pgx.Connect(ctx, s.url.String())
+	conn, err := pgx.Connect(ctx, url)
 	if err != nil {
 		return err
 	}
 	defer conn.Close(ctx)
-	_, err = conn.Exec(ctx, sql)
-	return err
+	if result == nil {
+		_, err = conn.Exec(ctx, sql, args...)
+		return err
+	}
+	return conn.QueryRow(ctx, sql, args...).Scan(result)
 }

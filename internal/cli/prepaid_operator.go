@@ -8,8 +8,13 @@ import (
 	"os"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
+
 	"github.com/souk402/souk/internal/app"
+	"github.com/souk402/souk/internal/platform/retry"
+	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/internal/prepaid"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/internal/prepaid/treasury"
 )
@@ -22,20 +27,17 @@ type auditorFlags struct {
 }
 
 func (f auditorFlags) audit(ctx context.Context, work func(treasury.Auditor) error) error {
-	db, err := f.OpenDatabase(ctx)
-	if err != nil {
-		return err
-	}
-	defer db.Close()
-	book, err := treasury.LoadBook(ctx, db.Pool)
-	if err != nil {
-		return err
-	}
-	chain, err := f.Chain(book.Network)
-	if err != nil {
-		return err
-	}
-	return work(treasury.Auditor{Pool: db.Pool, RPC: chain.RPC, Book: book})
+	return f.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
+		book, err := treasury.LoadBook(ctx, pool)
+		if err != nil {
+			return err
+		}
+		chain, err := f.Chain(book.Network)
+		if err != nil {
+			return err
+		}
+		return work(treasury.Auditor{Pool: pool, RPC: chain.RPC, Book: book})
+	})
 }
 
 type prepaidReconcileCmd struct {
@@ -48,25 +50,21 @@ type prepaidReconcileCmd struct {
 func (c *prepaidReconcileCmd) Run(ctx context.Context) error {
 	return c.audit(ctx, func(auditor treasury.Auditor) error {
 		deadline := time.Now().Add(c.Wait)
-		for pause := time.Second; ; pause = min(2*pause, 15*time.Second) {
+		return retry.Poll(ctx, time.Second, 15*time.Second, func() (bool, error) {
 			report, err := auditor.Reconcile(ctx)
 			if err != nil {
-				return err
+				return true, err
 			}
 			if err = auditor.Discrepancy(report); c.Unfreeze {
 				err = auditor.Unfreeze(ctx, report)
 				report.Frozen, report.Paused = report.Frozen && err != nil, report.Paused && err != nil
 			}
 			if !errors.Is(err, treasury.ErrTooSoon) || time.Now().After(deadline) {
-				return cmp.Or(c.print(auditor.Book, report), err)
+				return true, cmp.Or(c.print(auditor.Book, report), err)
 			}
 			fmt.Fprintf(os.Stderr, "Waiting: %v.\n", err)
-			select {
-			case <-ctx.Done():
-				return ctx.Err()
-			case <-time.After(pause):
-			}
-		}
+			return false, nil
+		})
 	})
 }
 
@@ -129,14 +127,54 @@ type prepaidFreezeCmd struct {
 }
 
 func (c *prepaidFreezeCmd) Run(ctx context.Context) error {
-	db, err := c.OpenDatabase(ctx)
-	if err != nil {
+	return c.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
+		if frozen, err := treasury.Freeze(ctx, pool); !frozen {
+			return cmp.Or(err, treasury.ErrNoBook)
+		}
+		fmt.Println("Balances are frozen. Lift the freeze with: souk prepaid reconcile --unfreeze")
+		return nil
+	})
+}
+
+type prepaidRotateKeyCmd struct {
+	OldSecret setting.Secret `env:"PREPAID_OLD_TREASURY_SECRET" help:"The treasury's key until now."`
+	NewSecret setting.Secret `env:"PREPAID_NEW_TREASURY_SECRET" help:"The key that replaces it. It needs no account of its own."`
+	Leaked    bool           `help:"Someone else may have the old key. Also freeze the balances, and revoke every prepaid API key and allowance."`
+
+	auditorFlags `embed:""`
+}
+
+func (c *prepaidRotateKeyCmd) Run(ctx context.Context) error {
+	oldKey, oldErr := c.OldSecret.Keypair("PREPAID_OLD_TREASURY_SECRET")
+	newKey, newErr := c.NewSecret.Keypair("PREPAID_NEW_TREASURY_SECRET")
+	if err := cmp.Or(oldErr, newErr); err != nil {
 		return err
 	}
-	defer db.Close()
-	if frozen, err := treasury.Freeze(ctx, db.Pool); !frozen {
-		return cmp.Or(err, treasury.ErrNoBook)
-	}
-	fmt.Println("Balances are frozen. Lift the freeze with: souk prepaid reconcile --unfreeze")
-	return nil
+	return c.audit(ctx, func(auditor treasury.Auditor) error {
+		if c.Leaked {
+			if _, err := prepaid.FreezeAndRevoke(ctx, auditor.Pool); err != nil {
+				return err
+			}
+		}
+		rotation, err := prepaid.RotateKey(ctx, auditor, oldKey, newKey)
+		switch {
+		case err != nil:
+			return err
+		case c.JSON:
+			return printJSON(rotation)
+		}
+		fmt.Printf("The treasury's key is now %s. Stored secrets encrypted again: %d.\n", newKey.Address(), rotation.Reencrypted)
+		if rotation.Unreadable > 0 {
+			fmt.Printf("Stored secrets that neither key opens: %d. Run this again with the key that was in use when they were stored.\n", rotation.Unreadable)
+		}
+		for _, signer := range rotation.OtherSigners {
+			fmt.Printf("%s is also a signer of the treasury. Remove it now unless it is yours.\n", signer)
+		}
+		fmt.Printf("If you have not yet, restart every facilitator with the new key as PREPAID_TREASURY_SECRET and with\n"+
+			"PREPAID_TREASURY_ADDRESS=%s, and then run this command once more.\n", rotation.Treasury)
+		if c.Leaked {
+			fmt.Println("Balances are frozen. After that, lift the freeze with: souk prepaid reconcile --unfreeze")
+		}
+		return nil
+	})
 }

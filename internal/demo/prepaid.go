@@ -1,27 +1,22 @@
-// Package prepaiddemo is the prepaid part of souk dev: a buyer deposits, pays a sample agent and a
-// sample tool, and their seller withdraws. It meets the service only through its public routes.
-package prepaiddemo
+package demo
 
 import (
 	"cmp"
 	"context"
 	"crypto/rand"
 	"fmt"
-	"net"
 	"net/http"
 	"net/url"
 	"strings"
 	"time"
 
 	"github.com/gin-gonic/gin"
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/internal/demo"
-	"github.com/souk402/souk/internal/gateway"
 	"github.com/souk402/souk/internal/platform/httpapi"
-	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
@@ -29,9 +24,9 @@ import (
 	"github.com/souk402/souk/sdk/httpclient"
 )
 
-// Show prints the four steps as they succeed. It returns the URL of the sample
-// agent, which stays open until ctx ends. Its gateway keeps its tables in the given database.
-func Show(ctx context.Context, m *demo.Market, databaseURL string) (string, error) {
+// ShowPrepaid has the buyer deposit and pay a sample agent and a sample tool, whose seller then
+// withdraws. It returns the URL of the agent, which stays open until ctx ends.
+func (m *Market) ShowPrepaid(ctx context.Context) (string, error) {
 	fmt.Fprintln(m.Out, "\nWith a prepaid balance, the buyer pays on chain once and then spends in milliseconds:")
 	seller := *m.Buyer
 	seller.Signer = buyer.KeySigner{Key: keypair.MustRandom()}
@@ -49,12 +44,12 @@ func Show(ctx context.Context, m *demo.Market, databaseURL string) (string, erro
 	}
 	fmt.Fprintf(m.Out, "  Deposit: %s %s credited, transaction %.12s…\n", deposit.Amount, deposit.Currency, deposit.Transaction)
 
-	agentURL, err := openAgent(ctx, m.URL, selling.Book.DID(seller.Signer.Address()), databaseURL)
+	agentURL, err := m.openAgent(ctx, selling.Book.DID(seller.Signer.Address()))
 	if err != nil {
 		return "", err
 	}
 	started := time.Now()
-	hire, err := buying.Hire(ctx, prepaidclient.Order{AgentURL: agentURL, Text: "hello, souk", Patience: time.Minute})
+	hire, err := buying.Hire(ctx, prepaidclient.Order{AgentURL: agentURL, Text: "hello, souk", Timeout: time.Minute})
 	if err != nil {
 		return "", err
 	}
@@ -63,7 +58,7 @@ func Show(ctx context.Context, m *demo.Market, databaseURL string) (string, erro
 	if err := openTool(ctx, selling); err != nil {
 		return "", err
 	}
-	if err := callTool(ctx, m, buying); err != nil {
+	if err := m.callTool(ctx, buying); err != nil {
 		return "", err
 	}
 
@@ -103,64 +98,47 @@ func shout(c *gin.Context) {
 	httpapi.JSON(c, http.StatusOK, gin.H{"jsonrpc": "2.0", "id": request.ID, "result": gin.H{"message": message}})
 }
 
-func openAgent(ctx context.Context, registry, did, databaseURL string) (string, error) {
-	origin, err := demo.Host(ctx, func(origin string) http.Handler {
-		router := httpapi.NewRouter()
-		router.POST("/", shout)
-		router.GET(a2a.AgentCardPath, func(c *gin.Context) {
-			httpapi.JSON(c, http.StatusOK, gin.H{
-				"name": "Town Crier", "description": "Repeats a message, louder.", "version": "1",
-				"supportedInterfaces": []gin.H{{"url": origin, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}},
-				"capabilities":        gin.H{}, "skills": []gin.H{}, "defaultInputModes": []string{"text/plain"}, "defaultOutputModes": []string{"text/plain"},
-				"pricing": gin.H{"base_rate": "0.01", "currency": "USDC", "payment_required": true},
-			})
-		})
-		return router
-	})
-	if err != nil {
+func (m *Market) openAgent(ctx context.Context, did string) (string, error) {
+	router := httpapi.NewRouter()
+	router.POST("/", shout)
+	agent, agentErr := host(ctx, router)
+	listener, origin, listenErr := listen(ctx)
+	if err := cmp.Or(agentErr, listenErr); err != nil {
 		return "", err
 	}
-	card, cardErr := prepaidclient.ReadCard(ctx, http.DefaultClient, origin)
-	upstream, urlErr := url.Parse(origin)
-	if err := cmp.Or(cardErr, urlErr); err != nil {
+	cfg := a2agateway.Config{PublicURL: origin, DID: did, Registries: []string{m.URL}, MaxUnpaid: 10, Pool: m.GatewayPool}
+	cfg.Upstream, _ = url.Parse(agent) // host made it
+	if err := json.Unmarshal(fmt.Appendf(nil, agentCard, agent), &cfg.Card); err != nil {
 		return "", err
 	}
-	pool, err := gateway.OpenSchema(ctx, databaseURL, 2)
-	if err != nil {
-		return "", err
+	paid, err := a2agateway.New(ctx, cfg)
+	if err == nil {
+		m.Group.Go(func() error { return paid.Serve(ctx, listener) })
 	}
-	context.AfterFunc(ctx, pool.Close)
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	paid, err := a2agateway.New(ctx, a2agateway.Config{
-		Upstream: upstream, Card: card, PublicURL: "http://" + listener.Addr().String(), DID: did,
-		Registries: []string{registry}, MaxUnpaid: 10, Pool: pool,
-	})
-	if err != nil {
-		return "", cmp.Or(err, listener.Close())
-	}
-	go func() { _ = paid.Serve(ctx, listener) }()
-	return paid.PublicURL, nil
+	return origin, err
 }
+
+const agentCard = `{
+	"name": "Town Crier", "description": "Repeats a message, louder.", "version": "1",
+	"supportedInterfaces": [{"url": %q, "protocolBinding": "JSONRPC", "protocolVersion": "1.0"}],
+	"capabilities": {}, "skills": [], "defaultInputModes": ["text/plain"], "defaultOutputModes": ["text/plain"],
+	"pricing": {"base_rate": "0.01", "currency": "USDC", "payment_required": true}
+}`
 
 type passage struct {
 	Text string `json:"text"`
 }
 
-type tally struct {
+type wordCount struct {
 	Words int `json:"words"`
 }
 
 func openTool(ctx context.Context, seller *prepaidclient.Wallet) error {
 	server := mcp.NewServer(&mcp.Implementation{Name: "Scribe", Version: "1"}, nil)
-	mcp.AddTool(server, &mcp.Tool{Name: "count_words"}, func(_ context.Context, _ *mcp.CallToolRequest, in passage) (*mcp.CallToolResult, tally, error) {
-		return nil, tally{len(strings.Fields(in.Text))}, nil
+	mcp.AddTool(server, &mcp.Tool{Name: "count_words"}, func(_ context.Context, _ *mcp.CallToolRequest, in passage) (*mcp.CallToolResult, wordCount, error) {
+		return nil, wordCount{len(strings.Fields(in.Text))}, nil
 	})
-	origin, err := demo.Host(ctx, func(string) http.Handler {
-		return mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, nil)
-	})
+	origin, err := host(ctx, mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, nil))
 	if err != nil {
 		return err
 	}
@@ -171,7 +149,7 @@ func openTool(ctx context.Context, seller *prepaidclient.Wallet) error {
 	return seller.Do(ctx, http.MethodPut, mcpbilling.Path+"/tools/count_words", gin.H{"description": "Counts the words in a text."}, nil)
 }
 
-func callTool(ctx context.Context, m *demo.Market, buyer *prepaidclient.Wallet) error {
+func (m *Market) callTool(ctx context.Context, buyer *prepaidclient.Wallet) error {
 	key, err := buyer.NewKey(ctx, "consumer")
 	if err != nil {
 		return err
