@@ -86,6 +86,10 @@ func TestQ2NothingIsSoldWhileTheAPIIsOutOfReach(t *testing.T) {
 	defer schemas.Close()
 	s := &service{schemas: schemas, Service: jobapi.Service{InputSchema: []byte(`{}`)}, upstream: &upstream{method: http.MethodPost, url: "http://api.invalid", header: http.Header{}}}
 	s.ExpectedDurationSeconds, s.Capacity = 1, &jobapi.Capacity{Concurrency: 2}
+	// This starts the validator outside the synctest bubble, in which it could not be closed.
+	if err := schemas.Validate(t.Context(), "input", s.InputSchema, []byte(`{}`)); err != nil {
+		t.Fatal(err)
+	}
 	synctest.Test(t, func(t *testing.T) {
 		g := &Gateway{Config: Config{Shop: &Shop{}}, callers: ratelimit.New(), ledgers: ledgerwatch.NewFollower(nil)}
 		refusedAsDown := func() bool {
