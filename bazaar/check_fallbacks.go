@@ -33,7 +33,7 @@ func (tx *catalogTx) queueAddFallback(listing uuid.UUID, probe Probe) error {
 	digest := rules.Digest([]byte(probe.URL), example)
 	tx.batch.Queue(`
 		INSERT INTO listing_fallbacks (listing_id, digest, url, example, paid_at) VALUES ($1, $2, $3, $4, $5)
-		ON CONFLICT (listing_id, digest) DO UPDATE SET tried = false, paid_at = $5`, listing, digest[:], probe.URL, example, tx.now)
+		ON CONFLICT (listing_id, digest) DO UPDATE SET tried = false, paid_at = $5`, listing, digest, probe.URL, example, tx.now)
 	return err
 }
 

@@ -2,6 +2,7 @@ package bazaar
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/google/uuid"
@@ -115,17 +116,12 @@ func compare(l Listing, found Content) (changes []timeline.Change, sameDescripti
 	if l.ContentWithheld {
 		return nil, false, nil
 	}
-	var (
-		sides        [2]logformat.Version
-		fingerprints [2]logformat.Hash
-	)
-	for i, content := range []Content{l.Content, found} {
-		if sides[i].Content, err = logformat.Canonical(Content{Accepts: content.Accepts, OtherOptions: content.OtherOptions}); err != nil {
-			return nil, false, err
-		}
-		if fingerprints[i], err = content.Fingerprint(); err != nil {
-			return nil, false, err
-		}
+	options := func(c Content) (v logformat.Version, err error) {
+		v.Content, err = logformat.Canonical(Content{Accepts: c.Accepts, OtherOptions: c.OtherOptions})
+		return v, err
 	}
-	return timeline.Diff(sides[0], sides[1]), fingerprints[0] == fingerprints[1], nil
+	from, fromErr := options(l.Content)
+	to, toErr := options(found)
+	sameDescription, err = l.Content.SameDescription(found)
+	return timeline.Diff(from, to), sameDescription, errors.Join(fromErr, toErr, err)
 }

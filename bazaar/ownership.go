@@ -18,8 +18,7 @@ func Identity(network string, c Content, owner string) []byte {
 	if c.Kind != MCP {
 		owner = ""
 	}
-	sum := rules.Digest([]byte(network), []byte(c.Kind), []byte(c.Resource), []byte(c.Operation()), []byte(owner))
-	return sum[:]
+	return rules.Digest([]byte(network), []byte(c.Kind), []byte(c.Resource), []byte(c.Operation()), []byte(owner))
 }
 
 // addClaimant records a payment for the listing's resource to an account other than its

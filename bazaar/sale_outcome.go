@@ -1,15 +1,14 @@
 package bazaar
 
 import (
-	"encoding/base64"
 	"strings"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/shorten"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // What a payment did to the catalog, when it was not rejected.
@@ -89,6 +88,6 @@ func (o Outcome) header() string {
 
 func (o Outcome) encode() string {
 	// Only invalid UTF-8 could fail here, and the option replaces it.
-	data, _ := json.Marshal(map[string]Outcome{rules.ExtensionKey: o}, jsontext.AllowInvalidUTF8(true))
-	return base64.StdEncoding.EncodeToString(data)
+	header, _ := x402.EncodeHeader(map[string]Outcome{rules.ExtensionKey: o}, jsontext.AllowInvalidUTF8(true))
+	return header
 }

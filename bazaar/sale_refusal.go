@@ -25,10 +25,7 @@ type Refusal struct {
 	RefusedAt time.Time `json:"refusedAt"`
 }
 
-func refusalKey(url, operation string) []byte {
-	sum := rules.Digest([]byte(url), []byte(operation))
-	return sum[:]
-}
+func refusalKey(url, operation string) []byte { return rules.Digest([]byte(url), []byte(operation)) }
 
 // saveRefusal stores a rejection for the seller's next dry run. A failure is only logged, since it does not change the outcome.
 func (c *Catalog) saveRefusal(ctx context.Context, sale x402.Sale, outcome Outcome) {

@@ -71,13 +71,11 @@ func Changes(ctx context.Context, db *pgxpool.Pool, cursor Cursor, limit int) (P
 		// The upper bound leaves out rows restored from another server, whose transaction ids this server has not reached.
 		where = `AND l.changed < pg_snapshot_xmax($5::text::pg_snapshot) AND NOT pg_visible_in_snapshot(l.changed, $4::text::pg_snapshot)`
 		args = append(args, next.seen, next.current)
-	} else {
-		page.Listings = make([]Listing, 0, limit) // the pages of a first pass are full
 	}
 	rows, _ := db.Query(ctx, `SELECT `+listingColumns+`, l.changed`+withLatestVersion+`
 		WHERE (l.changed, l.id) > ($1, $2) `+where+` ORDER BY l.changed, l.id LIMIT $3`, args...)
 	var err error
-	page.Listings, err = pgx.AppendRows(page.Listings, rows, func(row pgx.CollectableRow) (Listing, error) {
+	page.Listings, err = pgx.CollectRows(rows, func(row pgx.CollectableRow) (Listing, error) {
 		l, err := scanListing(row, columns{"changed": &next.afterWriter})
 		next.afterID = l.ID
 		return l, err

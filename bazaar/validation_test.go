@@ -3,9 +3,10 @@ package bazaar_test
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 	"testing"
 	"unicode/utf8"
 
@@ -237,14 +238,15 @@ func TestHalfAnEmojiDoesNotCostAListing(t *testing.T) {
 	}
 }
 
-// A validator stands in front of the real one.
+// A validator wraps the real schema checker, to observe or delay its checks.
 type validator struct {
-	checks atomic.Int64
+	// asked holds the digest of each distinct check.
+	asked  sync.Map
 	before func(ctx context.Context) error
 }
 
 func (v *validator) Check(ctx context.Context, lane string, schema, info []byte) error {
-	if v.checks.Add(1); v.before != nil {
+	if v.asked.Store(string(rules.Digest(schema, info)), true); v.before != nil {
 		if err := v.before(ctx); err != nil {
 			return err
 		}
@@ -254,7 +256,7 @@ func (v *validator) Check(ctx context.Context, lane string, schema, info []byte)
 
 func (v *validator) install(s *market.Settings) { s.Schemas = v }
 
-func TestRepeatsOfADeclarationAreNotValidatedAgainAndPreviewsNeedNoDatabase(t *testing.T) {
+func TestRepeatsOfADeclarationShareOneSchemaCheckAndPreviewsNeedNoDatabase(t *testing.T) {
 	t.Parallel()
 	var schemas validator
 	m := market.Open(t, noWorker, schemas.install)
@@ -266,14 +268,13 @@ func TestRepeatsOfADeclarationAreNotValidatedAgainAndPreviewsNeedNoDatabase(t *t
 	}
 	m.Pool.Close()
 	waitfor.True(t, "a first verdict", func() bool { return m.Outcome(m.Preview(t.Context(), sale(0))).Dropped != nil })
-	before := schemas.checks.Load()
 	for n := range 5 {
 		if outcome := m.Outcome(m.Preview(t.Context(), sale(n))); !slices.Equal(outcome.Dropped, []string{"tags"}) {
 			t.Errorf("preview %d is %+v", n, outcome)
 		}
 	}
-	if more := schemas.checks.Load() - before; more != 0 {
-		t.Errorf("repeats were validated %d times", more)
+	if distinct := len(maps.Collect(schemas.asked.Range)); distinct != 1 {
+		t.Errorf("repeats made %d distinct schema checks, so the checker's cache would not answer them", distinct)
 	}
 	expectCode(t, m.Outcome(m.Record(t.Context(), sale(6))), "rejected", bazaar.CodeUnavailable)
 }

@@ -1,8 +1,6 @@
 package discovery
 
 import (
-	"encoding/binary"
-	"math"
 	"math/big"
 	"slices"
 	"strings"
@@ -59,29 +57,21 @@ func isNamed(asset stellar.Asset, name string) bool {
 }
 
 // ceiling returns the least amount of an accepted asset that costs more than the price.
-// It is zero when the price is in another currency.
+// It is empty when the price is in another currency.
 func ceiling(asset stellar.Asset, price *query.Price) amount {
 	inDollars := price.Asset == "" && IsDollar(asset.Symbol)
 	if !inDollars && (price.Asset == "" || !isNamed(asset, price.Asset)) {
-		return amount{}
+		return ""
 	}
 	units := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(asset.Decimals)), nil)
 	units.Quo(units.Mul(units, price.Amount.Num()), price.Amount.Denom())
-	return amountOf(units.Add(units, big.NewInt(1)))
+	return amount(units.Add(units, big.NewInt(1)).String())
 }
 
-// An amount is a count of base units in a form that is quick to compare.
-type amount struct{ high, low uint64 }
+// An amount is a count of base units in decimal, with no leading zeros. The empty amount is below every other.
+type amount string
 
-var unlimited = amount{math.MaxUint64, math.MaxUint64}
+// unlimited is above any amount that a token can hold.
+var unlimited = amount(strings.Repeat("9", 40))
 
-func amountOf(units *big.Int) amount {
-	if units.BitLen() > 128 {
-		return unlimited
-	}
-	var b [16]byte
-	units.FillBytes(b[:])
-	return amount{binary.BigEndian.Uint64(b[:]), binary.BigEndian.Uint64(b[8:])}
-}
-
-func (a amount) less(b amount) bool { return a.high < b.high || a.high == b.high && a.low < b.low }
+func (a amount) less(b amount) bool { return len(a) < len(b) || len(a) == len(b) && a < b }

@@ -144,7 +144,7 @@ func newChange(l *bazaar.Listing, accepted Assets) (change, error) {
 			return hidden, err
 		}
 		c.offers[i] = offer{
-			payTo: unique.Make(payTo), payee: unique.Make(payTo.Base()), amount: amountOf(units), published: c.published,
+			payTo: unique.Make(payTo), payee: unique.Make(payTo.Base()), amount: amount(units.String()), published: c.published,
 			terms: unique.Make(terms{kind: string(l.Content.Kind), scheme: accept.Scheme, network: accept.Network, asset: accept.Asset, extensions: extensions}),
 		}
 	}

@@ -21,10 +21,10 @@ type Item struct {
 	Tags        []string    `json:"tags,omitempty"`
 	IconURL     string      `json:"iconUrl,omitzero"`
 	// Extensions holds the bazaar extension, and an empty object for each other one.
-	Extensions  map[string]Extension `json:"extensions,omitempty"`
-	LastUpdated time.Time            `json:"lastUpdated"`
-	Accepts     []x402.Requirements  `json:"accepts"`
-	Souk        Facts                `json:"souk"`
+	Extensions  map[string]bazaar.Extension `json:"extensions,omitempty"`
+	LastUpdated time.Time                   `json:"lastUpdated"`
+	Accepts     []x402.Requirements         `json:"accepts"`
+	Souk        Facts                       `json:"souk"`
 
 	// State and ContentWithheld are set only by Get.
 	State           bazaar.State `json:"state,omitzero"`
@@ -43,17 +43,17 @@ func newItem(l *bazaar.Listing, accepted Assets) *Item {
 	}
 	item := &Item{
 		Resource: c.Resource, Type: c.Kind, X402Version: x402.Version, Description: c.Description, MimeType: c.MimeType, ServiceName: c.ServiceName,
-		Tags: c.Tags, IconURL: c.IconURL, Extensions: map[string]Extension{}, LastUpdated: l.UpdatedAt, Accepts: c.Accepts,
+		Tags: c.Tags, IconURL: c.IconURL, Extensions: map[string]bazaar.Extension{}, LastUpdated: l.UpdatedAt, Accepts: c.Accepts,
 		Souk: Facts{
 			Method: c.Method, ToolName: c.ToolName, ExampleURL: c.ExampleURL, Trust: l.Trust, Settlements: l.Settlements,
 			Unconfirmed: l.Trust == bazaar.Settled, Listings: []ListingFacts{listing}, OtherOptions: c.OtherOptions,
 		},
 	}
 	for _, key := range c.Extensions {
-		item.Extensions[key] = Extension{}
+		item.Extensions[key] = bazaar.Extension{}
 	}
 	if c.Bazaar.Info != nil {
-		item.Extensions[rules.ExtensionKey] = Extension{new(c.Bazaar)}
+		item.Extensions[rules.ExtensionKey] = c.Bazaar
 	}
 	for _, accept := range c.Accepts {
 		known := l.Facts.Option(accept)
@@ -61,9 +61,6 @@ func newItem(l *bazaar.Listing, accepted Assets) *Item {
 	}
 	return item
 }
-
-// An Extension is a bazaar.Extension that may be empty.
-type Extension struct{ *bazaar.Extension }
 
 // Facts are what Souk adds to an item.
 type Facts struct {

@@ -157,7 +157,7 @@ func (ix *catalogIndex) search(q resolvedSearch, facts SearchFacts, now time.Tim
 // rank returns the best entries, one for each resource, and whether more fit.
 func (ix *catalogIndex) rank(q resolvedSearch, selected *selection, depth int) (ranked []*entry, more bool) {
 	result := ix.ranker.Search(search.Query{
-		Text: q.text, Vector: q.vector, Limit: min(depth, search.MaxResults), Among: selected.entrySlots(),
+		Text: q.text, Vector: q.vector, Limit: min(depth, search.MaxResults), Among: selected.entrySlots,
 		Compare: func(a, b uint32) int { return byTrustThenAge(ix.entries[a], ix.entries[b]) },
 	})
 	for _, hit := range result.Hits {

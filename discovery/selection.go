@@ -7,7 +7,6 @@ import (
 	"math/big"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 	"unique"
 
@@ -31,7 +30,7 @@ func criteriaOf(f Filter) criteria {
 	return c
 }
 
-// ceiling returns the lowest amount that is too high for an offer with these terms. It is zero if the terms themselves do not match.
+// ceiling returns the lowest amount that is too high for an offer with these terms. It is empty if the terms themselves do not match.
 func (c criteria) ceiling(t terms, accepted Assets) amount {
 	asset, known := accepted.Find(t.network, t.asset)
 	lacks := func(key string) bool { return !strings.Contains(t.extensions, ","+key+",") }
@@ -42,7 +41,7 @@ func (c criteria) ceiling(t terms, accepted Assets) amount {
 		c.Asset != "" && !isNamed(asset, c.Asset),
 		c.price != nil && !known,
 		slices.ContainsFunc(c.Extensions, lacks):
-		return amount{}
+		return ""
 	case c.price != nil:
 		return ceiling(asset, c.price)
 	default:
@@ -71,8 +70,8 @@ type selection struct {
 	// firstOffers has, for each matching resource, the position in catalogIndex.offers of its first matching offer.
 	// That offer's listing describes the item.
 	firstOffers []uint32
-	// entrySlots returns the slots of those listings.
-	entrySlots func() search.Set
+	// entrySlots holds the slots of those listings.
+	entrySlots search.Set
 }
 
 func (ix *catalogIndex) selection(c criteria) *selection {
@@ -87,6 +86,7 @@ func (ix *catalogIndex) selection(c criteria) *selection {
 	if !c.asOf.IsZero() {
 		s.asOf = c.asOf.UnixMicro()
 	}
+	s.entrySlots = search.NewSet(len(ix.entries))
 	var last *resource
 	for i := range ix.offers {
 		o := &ix.offers[i]
@@ -95,15 +95,9 @@ func (ix *catalogIndex) selection(c criteria) *selection {
 		}
 		if o.resource != last && s.matches(o) {
 			last, s.firstOffers = o.resource, append(s.firstOffers, uint32(i))
+			s.entrySlots.Add(o.entry)
 		}
 	}
-	s.entrySlots = sync.OnceValue(func() search.Set {
-		set := search.NewSet(len(ix.entries))
-		for _, first := range s.firstOffers {
-			set.Add(ix.offers[first].entry)
-		}
-		return set
-	})
 	ix.selections.Add(key, s)
 	return s
 }

@@ -1,6 +1,8 @@
 package rules
 
 import (
+	"bytes"
+	"errors"
 	"fmt"
 
 	"github.com/go-json-experiment/json"
@@ -53,8 +55,8 @@ type OtherOption struct {
 
 // Extension is the bazaar extension of a payment or a payment demand.
 type Extension struct {
-	Info          jsontext.Value `json:"info"`
-	Schema        jsontext.Value `json:"schema"`
+	Info          jsontext.Value `json:"info,omitzero"`
+	Schema        jsontext.Value `json:"schema,omitzero"`
 	RouteTemplate string         `json:"routeTemplate,omitzero"`
 }
 
@@ -69,9 +71,16 @@ func Outline(kind Kind, resource, operation string) Content {
 	return Content{Kind: kind, Resource: resource, Method: operation}
 }
 
-// Fingerprint hashes the description of a resource, so that two descriptions can be compared. It leaves
-// out the payment options, and whatever depends on which path of a route template was paid for.
-func (c Content) Fingerprint() (logformat.Hash, error) {
+// SameDescription reports whether two contents describe a resource alike. It ignores the
+// payment options, and whatever depends on which path of a route template was paid for.
+func (c Content) SameDescription(other Content) (bool, error) {
+	a, errA := c.description()
+	b, errB := other.description()
+	return bytes.Equal(a, b), errors.Join(errA, errB)
+}
+
+// description returns the canonical JSON that SameDescription compares.
+func (c Content) description() ([]byte, error) {
 	c.Accepts, c.OtherOptions, c.ExampleURL = nil, nil, ""
 	if c.Bazaar.RouteTemplate != "" {
 		var info, input map[string]jsontext.Value
@@ -80,13 +89,12 @@ func (c Content) Fingerprint() (logformat.Hash, error) {
 			err = json.Unmarshal(info["input"], &input)
 		}
 		if err != nil {
-			return logformat.Hash{}, fmt.Errorf("read info.input: %w", err)
+			return nil, fmt.Errorf("read info.input: %w", err)
 		}
 		delete(input, "pathParams")
 		// Values that were just decoded encode again.
 		info["input"], _ = json.Marshal(input)
 		c.Bazaar.Info, _ = json.Marshal(info)
 	}
-	canonical, err := logformat.Canonical(c)
-	return logformat.Digest(canonical), err
+	return logformat.Canonical(c)
 }

@@ -63,7 +63,7 @@ func (v *Validator) ReadOffer(ctx context.Context, subject Subject, demand []byt
 		// Stock servers name every tool mcp://tool/NAME, so use the URL at which this one answered.
 		m.url = subject.URL
 	}
-	d, err := v.validateCached(ctx, subject.Network, m)
+	d, err := v.validate(ctx, subject.Network, m)
 	if err != nil {
 		return nil, err
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -25,8 +24,6 @@ type Proposal struct {
 	Example  Example
 	// Dropped names the optional fields that were left out.
 	Dropped []string
-
-	fingerprint logformat.Hash
 }
 
 // HasExtension reports whether a sale has a bazaar extension, valid or not.
@@ -45,7 +42,7 @@ func (v *Validator) Propose(ctx context.Context, sale x402.Sale) (Proposal, erro
 	if sale.Version != x402.Version {
 		return Proposal{}, unsupportedVersion(sale.Version)
 	}
-	d, err := v.validateCached(ctx, sale.Requirements.Network, m)
+	d, err := v.validate(ctx, sale.Requirements.Network, m)
 	if err != nil {
 		return Proposal{}, err
 	}
@@ -57,7 +54,7 @@ func (v *Validator) Propose(ctx context.Context, sale x402.Sale) (Proposal, erro
 		return Proposal{}, &Problem{Code: CodeSelfPayment, Reason: Summary(CodeSelfPayment)}
 	}
 	terms, extraKept := cleanOption(sale.Requirements)
-	p := Proposal{Content: d.content, Owner: owner, Location: d.location, Example: d.example, Dropped: d.droppedFields(extraKept), fingerprint: d.fingerprint}
+	p := Proposal{Content: d.content, Owner: owner, Location: d.location, Example: d.example, Dropped: d.droppedFields(extraKept)}
 	p.Content.Accepts = []x402.Requirements{terms}
 	return p, nil
 }
@@ -72,8 +69,7 @@ func (p Proposal) Matches(listed Content) (bool, error) {
 	if !slices.ContainsFunc(listed.Accepts, func(option x402.Requirements) bool { return sameOption(option, p.Content.Accepts[0]) }) {
 		return false, nil
 	}
-	fingerprint, err := listed.Fingerprint()
-	return fingerprint == p.fingerprint, err
+	return listed.SameDescription(p.Content)
 }
 
 // NamedBy returns what a sale says it paid for, even if its metadata breaks a rule. The URLs are the canonical

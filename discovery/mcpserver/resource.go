@@ -7,6 +7,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -80,9 +81,9 @@ func summarize(item *discovery.Item) resource {
 
 func (u *untrusted) addDetails(item *discovery.Item) error {
 	details, err := json.Marshal(struct {
-		MimeType   string                         `json:"mimeType,omitzero"`
-		Accepts    []x402.Requirements            `json:"accepts"`
-		Extensions map[string]discovery.Extension `json:"extensions"`
+		MimeType   string                      `json:"mimeType,omitzero"`
+		Accepts    []x402.Requirements         `json:"accepts"`
+		Extensions map[string]bazaar.Extension `json:"extensions"`
 	}{item.MimeType, item.Accepts, item.Extensions}, json.Deterministic(true))
 	u.Details = stdjson.RawMessage(visible(string(details)))
 	return err

@@ -5,12 +5,10 @@ import (
 	"context"
 	"slices"
 	"strconv"
-	"unicode"
 
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/discovery"
-	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
@@ -18,10 +16,6 @@ const (
 	versionsPerPage = 10
 	// A version that rewrites a schema links to its full difference past these.
 	maxChangesShown = 8
-	// maxChangeLength holds the longest description, so no edit to one is ever left out.
-	maxChangeLength = 1000
-	// contextLength is how much unchanged text is shown on each side of an edit.
-	contextLength = 40
 )
 
 type historyPage struct {
@@ -41,12 +35,9 @@ type event struct {
 type change struct {
 	Label string
 	// From is nil if the field was added, and To if it was removed.
-	From, To              *excerpt
+	From, To              *timeline.Excerpt
 	MovesMoney, Addresses bool
 }
-
-// An excerpt is one side of a change. Before and After are set when the sides are long, and share text around what changed.
-type excerpt struct{ Before, Changed, After string }
 
 // history reads the page of versions that ends with last, newest first. It
 // costs the same however long the history is.
@@ -108,7 +99,7 @@ func showChange(c timeline.Change, price func(asset, amount string) string) chan
 		// Only a type, a kind of space or a control character differs, which escaped JSON shows.
 		from, to = escaped(node(c.From)), escaped(node(c.To))
 	}
-	shown.From, shown.To = excerpts(from, to, !shown.MovesMoney)
+	shown.From, shown.To = timeline.Excerpts(from, to, !shown.MovesMoney)
 	return shown
 }
 
@@ -118,37 +109,3 @@ func escaped(value node) string {
 	}
 	return string(value)
 }
-
-// excerpts returns what to show of a change's two sides. With trim, long texts lose most of what they share.
-func excerpts(from, to string, trim bool) (*excerpt, *excerpt) {
-	a, b := []rune(from), []rune(to)
-	var head, tail int
-	if shorter := min(len(a), len(b)); trim && shorter > contextLength {
-		for head < shorter && a[head] == b[head] {
-			head++
-		}
-		for tail < shorter-head && a[len(a)-1-tail] == b[len(b)-1-tail] {
-			tail++
-		}
-		// An edit reads better as whole words.
-		for limit := max(head-contextLength, 0); head > limit && inWord(a[head-1]); {
-			head--
-		}
-		for limit := max(tail-contextLength, 0); tail > limit && inWord(a[len(a)-tail]); {
-			tail--
-		}
-	}
-	before, after := string(a[:head]), shorten.End(string(a[len(a)-tail:]), contextLength)
-	if head > contextLength {
-		before = "…" + string(a[head-contextLength:head])
-	}
-	cut := func(side []rune) *excerpt {
-		if len(side) == 0 {
-			return nil
-		}
-		return &excerpt{before, shorten.Middle(string(side[head:len(side)-tail]), maxChangeLength), after}
-	}
-	return cut(a), cut(b)
-}
-
-func inWord(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }

@@ -9,6 +9,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -54,8 +55,8 @@ func (s *site) listing(c *gin.Context) error {
 		page.Others = append(page.Others, paymentOption{Requirements: other.Requirements, Price: s.priceOf(other.Requirements)})
 	}
 	page.OtherIsFirst = slices.ContainsFunc(item.Souk.OtherOptions, func(o bazaar.OtherOption) bool { return o.Position == 0 })
-	if extension := item.Extensions["bazaar"].Extension; extension != nil {
-		page.Contract = readContract(*extension)
+	if extension, ok := item.Extensions[rules.ExtensionKey]; ok {
+		page.Contract = readContract(extension)
 	}
 	if item.State == bazaar.Published {
 		page.Pay = s.payCommand(baseURL(c), item, page.Contract)

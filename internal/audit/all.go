@@ -59,7 +59,7 @@ func (w *walk) readLog(ctx context.Context) error {
 		w.progress("Log", w.tree.size, size)
 	}
 	w.reportMisplaced()
-	if w.tree.size != size || w.tree.root() != w.report.Checkpoint.Root {
+	if root, err := tlog.TreeHash(w.tree.size, &w.tree); err != nil || w.tree.size != size || logformat.Hash(root) != w.report.Checkpoint.Root {
 		w.fail(CodeLogDamaged, "", "The %d entries served do not hash to the root that was signed.", w.tree.size)
 	}
 	return nil
@@ -209,31 +209,24 @@ func (w *walk) listed(ctx context.Context) (map[string]offer, error) {
 	}
 }
 
-// A frontier is a Merkle tree reduced to the roots of its complete subtrees,
-// which is all that is needed to extend it.
+// A frontier is a Merkle tree reduced to the latest complete subtree of each
+// height. Those are the only hashes that tlog reads to extend it, or to find its root.
 type frontier struct {
-	size  int64
-	roots []tlog.Hash
+	size   int64
+	latest [64]tlog.Hash
+}
+
+func (f *frontier) ReadHashes(indexes []int64) ([]tlog.Hash, error) {
+	hashes := make([]tlog.Hash, len(indexes))
+	for i, index := range indexes {
+		level, _ := tlog.SplitStoredHashIndex(index)
+		hashes[i] = f.latest[level]
+	}
+	return hashes, nil
 }
 
 func (f *frontier) add(leaf logformat.Hash) {
-	hash := tlog.Hash(leaf)
-	for n := f.size; n&1 == 1; n >>= 1 {
-		last := len(f.roots) - 1
-		hash, f.roots = tlog.NodeHash(f.roots[last], hash), f.roots[:last]
-	}
-	f.roots = append(f.roots, hash)
+	hashes, _ := tlog.StoredHashesForRecordHash(f.size, tlog.Hash(leaf), f) // fails only if ReadHashes does
+	copy(f.latest[:], hashes)
 	f.size++
-}
-
-func (f *frontier) root() logformat.Hash {
-	if f.size == 0 {
-		return logformat.Digest(nil)
-	}
-	last := len(f.roots) - 1
-	hash := f.roots[last]
-	for _, left := range slices.Backward(f.roots[:last]) {
-		hash = tlog.NodeHash(left, hash)
-	}
-	return logformat.Hash(hash)
 }

@@ -100,31 +100,22 @@ func writeChanges(out *lines, changes []timeline.Change) {
 	for _, change := range changes {
 		from, to := change.Sides(timeline.KnownPrice)
 		if change.Kind == timeline.Other {
-			from, to = skipCommonStart(from, to)
-			out.add(indent+"%s: %s → %s", change.Label(), brief(from), brief(to))
+			before, after := timeline.Excerpts(from, to, true)
+			out.add(indent+"%s: %s → %s", change.Label(), brief(before), brief(after))
 		} else {
 			out.add("      ! %s: %s → %s", strings.ToUpper(change.Label()), orNone(from), orNone(to))
 		}
 	}
 }
 
-// skipCommonStart leaves out most of a long beginning that two texts share, so that brief keeps the place where they differ.
-func skipCommonStart(from, to string) (string, string) {
-	const kept = maxValueLength / 4
-	a, b := []rune(from), []rune(to)
-	common := 0
-	for common < min(len(a), len(b)) && a[common] == b[common] {
-		common++
-	}
-	if common <= 2*kept {
-		return from, to
-	}
-	return "…" + string(a[common-kept:]), "…" + string(b[common-kept:])
-}
-
 func orNone(value string) string { return cmp.Or(value, "(none)") }
 
-func brief(value string) string { return orNone(shorten.End(value, maxValueLength)) }
+func brief(side *timeline.Excerpt) string {
+	if side == nil {
+		return orNone("")
+	}
+	return side.Before + shorten.End(side.Changed, maxValueLength) + side.After
+}
 
 func (r *Report) writeSummary(out *lines) {
 	if r.Checkpoint.Epoch == 0 {
@@ -139,7 +130,7 @@ func (r *Report) writeSummary(out *lines) {
 		out.add("Since        the log still begins with the %s seen before", count(r.Extends, "entry", "entries"))
 	}
 	for _, e := range r.Epochs {
-		out.add("Epoch %-6d declared %s after %s: %s", e.Number, e.CreatedAt.Format(time.DateTime+" MST"), count(e.Kept, "entry", "entries"), brief(e.Reason))
+		out.add("Epoch %-6d declared %s after %s: %s", e.Number, e.CreatedAt.Format(time.DateTime+" MST"), count(e.Kept, "entry", "entries"), shorten.End(e.Reason, maxValueLength))
 	}
 	out.add("Proved       %s of %s; %d without their content", count(r.Versions, "version", "versions"), count(r.Listings, "listing", "listings"), r.Withheld)
 	out.add("Settlements  %d confirmed on the network", r.Settlements.Confirmed)

@@ -3,6 +3,7 @@ package schemacheck
 import (
 	"context"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -126,13 +127,9 @@ func startChild(ctx context.Context) (*child, error) {
 	cmd := exec.CommandContext(ctx, self)
 	// None of our own environment, which holds secrets.
 	cmd.Env = []string{childVariable + "=1", "GOMAXPROCS=1"}
-	stdin, err := cmd.StdinPipe()
-	if err != nil {
-		end()
-		return nil, err
-	}
-	stdout, err := cmd.StdoutPipe()
-	if err == nil {
+	stdin, stdinErr := cmd.StdinPipe()
+	stdout, stdoutErr := cmd.StdoutPipe()
+	if err = errors.Join(stdinErr, stdoutErr); err == nil {
 		err = cmd.Start()
 	}
 	if err != nil {
