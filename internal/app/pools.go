@@ -18,7 +18,7 @@ const CommandConnections = 16
 // A poolShare is one part's claim on DATABASE_CONNECTIONS. A part has its own pool so that no flood elsewhere can make it wait.
 type poolShare struct {
 	name   string
-	size   int32 // at first the least with which the part works
+	size   int32 // starts at the minimum that the part needs
 	weight int32 // for sharing out the rest
 }
 

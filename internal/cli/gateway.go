@@ -112,7 +112,7 @@ type gatewaySettings struct {
 	app.Logging `embed:""`
 }
 
-// serve lends a gateway its port and its database.
+// serve opens the port and the database, and calls sell with them.
 func (s gatewaySettings) serve(ctx context.Context, port uint16, sell func(net.Listener, *pgxpool.Pool) error) error {
 	listener, err := app.Listen(ctx, s.Host, port, "PORT")
 	if err != nil {

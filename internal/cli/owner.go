@@ -63,7 +63,7 @@ func (f ownerFlags) sign(ctx context.Context, digest func(id uuid.UUID, version 
 		return nil, f.service().Explain(err)
 	}
 	if len(item.Souk.Listings) != 1 {
-		return nil, f.service().Stranger()
+		return nil, f.service().UnexpectedAnswer()
 	}
 	return owner.Sign(digest(f.ID.id, item.Souk.Listings[0].Version))
 }

@@ -75,7 +75,7 @@ func (f payerFlags) buyer() (*buyer.Buyer, error) {
 	return b, nil
 }
 
-// advise adds to a buyer's refusal the setting that would lift it.
+// advise adds to a buyer's error the setting that would allow the payment.
 func advise(err error) error {
 	const listingAdvice = "nothing was paid. `souk check --recheck URL` has the Bazaar look again"
 	for refusal, advice := range map[error]string{

@@ -196,7 +196,7 @@ func (in input) httpRequest(method, target string) (request buyer.Request, err e
 	switch {
 	case in.bodyType == "":
 		return request, nil
-	case in.bodyType == bodyForm: // no other Content-Type has its boundary
+	case in.bodyType == bodyForm: // the Content-Type must name the multipart boundary
 		contentType, request.Body = encodeForm(in.form)
 	case contentType != "":
 	case in.bodyType == bodyText:

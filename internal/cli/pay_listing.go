@@ -132,7 +132,7 @@ func (l listedResource) example(header http.Header) input {
 const maxExampleBytes = 1 << 20
 
 // fitBody refuses a body that the listing does not take, since a seller may charge before it reads one.
-// A buyer who names a Content-Type is taken to know better.
+// A buyer who names a Content-Type skips this check.
 func (l listedResource) fitBody(in input) (input, error) {
 	flags := map[string]string{bodyJSON: "--data", bodyData: "--data", bodyText: "--text", bodyForm: "--form"}
 	switch wanted := l.bodyType(); {

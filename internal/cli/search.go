@@ -45,7 +45,7 @@ func (c *Search) Run(ctx context.Context) error {
 	return err
 }
 
-// describeFound copes with another Bazaar's answer, which has none of our facts.
+// describeFound formats search results. They may come from another Bazaar, which sends no souk fields.
 func describeFound(found bazaar.SearchPage) string {
 	var out strings.Builder
 	line := func(indent, format string, args ...any) {

@@ -86,7 +86,7 @@ func (s store) ahead(ctx context.Context, j *job) (running, queued int, err erro
 }
 
 // claim takes the job id and the payment, both or neither [J4] [P9]. It may be repeated after
-// an error that leaves its commit in doubt: the random settle key identifies the first attempt's row.
+// an error that leaves it unknown whether it committed: the random settle key identifies the first attempt's row.
 func (s store) claim(ctx context.Context, j *job) error {
 	claimed, err := s.pool.Exec(ctx, `
 		INSERT INTO gateway_jobs AS j (id, shop, service, charge, binding_hash, token_hash, stage, runner, network, payer, nonce,

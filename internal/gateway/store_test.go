@@ -11,7 +11,7 @@ import (
 	"github.com/souk402/souk/internal/platform/waitfor"
 )
 
-func TestAWriteInDoubtCanBeRepeatedButOnlyByItsOwner(t *testing.T) {
+func TestAWriteWithAnUnknownResultCanBeRepeatedButOnlyByItsOwner(t *testing.T) {
 	t.Parallel()
 	ctx, s := t.Context(), newStore(pgtest.Pool(t), "")
 	ours := job{ID: jobapi.NewTicket().ID, Charge: jobapi.OnSuccess, Stage: jobapi.Running, BindingHash: []byte{}, TokenHash: []byte{}, SettleKey: "ours"}

@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"regexp"
 	"strings"
-	"sync"
 	"sync/atomic"
 
 	"github.com/go-json-experiment/json"
@@ -35,7 +34,7 @@ type upstream struct {
 	calls   atomic.Int32 // jobs that are calling the API now
 }
 
-var placeholder = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`\{[^{}/]+\}`) })
+var placeholder = regexp.MustCompile(`\{[^{}/]+\}`)
 
 // An upstreamStatus is an HTTP error from the API. The buyer is told the status and nothing else.
 type upstreamStatus int
@@ -55,7 +54,7 @@ func (u *upstream) target(input []byte) (string, error) {
 		return "", err
 	}
 	path, fixedQuery, _ := strings.Cut(u.url, "?")
-	for _, mark := range placeholder().FindAllString(path, -1) {
+	for _, mark := range placeholder.FindAllString(path, -1) {
 		name := mark[1 : len(mark)-1]
 		// Escaping is not enough, since some servers resolve dots and slashes after decoding the path.
 		text := plain(fields[name])

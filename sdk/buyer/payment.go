@@ -19,8 +19,8 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// longestLife caps how long a seller may hold an authorization before using it.
-const longestLife = 5 * time.Minute
+// maxValidity caps how long a seller may hold an authorization before using it.
+const maxValidity = 5 * time.Minute
 
 // A Payment is a signed authorization. Whoever holds it can make its one
 // transfer, until it expires.
@@ -92,8 +92,8 @@ func random() int64 {
 	return int64(binary.BigEndian.Uint64(bits[:]) >> 1)
 }
 
-// Lifetime turns the seller's timeout into ledgers. Facilitators refuse too long
-// a life, and the official one rounds the recent time between ledgers up to whole
+// Lifetime turns the seller's timeout into ledgers. Facilitators refuse an authorization
+// that lasts too long, and the official one rounds the recent time between ledgers up to whole
 // seconds, which on Stellar mostly gives six. A much faster network, such as a
 // sandbox, is taken to run at half its pace.
 func Lifetime(timeoutSeconds int, health protocol.GetHealthResponse) uint32 {
@@ -102,11 +102,11 @@ func Lifetime(timeoutSeconds int, health protocol.GetHealthResponse) uint32 {
 		span := time.Duration(health.LatestLedgerCloseTime-health.OldestLedgerCloseTime+1) * time.Second
 		interval = min(interval, max(2*span/time.Duration(ledgers), time.Millisecond))
 	}
-	return uint32((lifeOf(timeoutSeconds) + interval - 1) / interval)
+	return uint32((validity(timeoutSeconds) + interval - 1) / interval)
 }
 
-func lifeOf(timeoutSeconds int) time.Duration {
-	return time.Duration(min(timeoutSeconds, int(longestLife.Seconds()))) * time.Second
+func validity(timeoutSeconds int) time.Duration {
+	return time.Duration(min(timeoutSeconds, int(maxValidity.Seconds()))) * time.Second
 }
 
 // addResources fills in the footprint and fee that stock facilitators expect.
@@ -117,7 +117,7 @@ func addResources(ctx context.Context, rpc *stellarrpc.Client, envelope *xdr.Tra
 		return err
 	}
 	if simulation.Error != "" {
-		return hostRefusal(simulation.Error)
+		return simulationError(simulation.Error)
 	}
 	var resources xdr.SorobanTransactionData
 	if err := xdr.SafeUnmarshalBase64(simulation.TransactionDataXDR, &resources); err != nil {
@@ -128,8 +128,8 @@ func addResources(ctx context.Context, rpc *stellarrpc.Client, envelope *xdr.Tra
 	return nil
 }
 
-// hostRefusal words the errors of the Stellar Asset Contract.
-func hostRefusal(text string) error {
+// simulationError explains the errors of the Stellar Asset Contract.
+func simulationError(text string) error {
 	first, _, _ := strings.Cut(text, "\n")
 	for code, meaning := range map[string]string{
 		stellar.AssetAccountMissing:    "the payer's or the seller's account does not exist",
@@ -145,7 +145,7 @@ func hostRefusal(text string) error {
 	return fmt.Errorf("the transfer fails in simulation: %.200s", first)
 }
 
-// Authorization reads the payer's consent out of the payment. It checks no signature.
+// Authorization returns the payer's authorization from the payment. It checks no signature.
 func (p *Payment) Authorization() (landing.Authorization, error) {
 	invocation, err := stellar.ParseInvocation(p.Payload.Transaction())
 	if err != nil {

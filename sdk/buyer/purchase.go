@@ -19,11 +19,11 @@ import (
 const (
 	// ConfirmTimeout lets an RPC that lags the facilitator's catch up.
 	ConfirmTimeout = 45 * time.Second
-	// lostAnswers is how many answers may go missing from a seller who has not said
-	// that the payment is pending. Its 502 may be its own, and each try repeats the work.
-	lostAnswers = 3
-	// lastLookTimeout bounds the look at the chain that follows an interruption.
-	lastLookTimeout = 5 * time.Second
+	// maxLostAnswers is how many answers may go missing from a seller who has not said
+	// that the payment is pending. A 502 may be the seller's own error, and each retry repeats its work.
+	maxLostAnswers = 3
+	// finalCheckTimeout bounds the check of the chain that follows an interruption.
+	finalCheckTimeout = 5 * time.Second
 )
 
 // Accept signs the payment that a challenge from a URL asks for, if the buyer's
@@ -43,7 +43,7 @@ func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentR
 	return payment, offer, payment.echo(challenge)
 }
 
-// A Purchase is what came of a request.
+// A Purchase is the result of a request.
 type Purchase struct {
 	Response *Response // nil if the paid request got no answer
 	Offer    Offer
@@ -54,7 +54,7 @@ type Purchase struct {
 // Paid reports whether the transfer was found on chain.
 func (p *Purchase) Paid() bool { return p.Outcome.Status == landing.Landed }
 
-// Standing says in words what became of the money.
+// Summary says in words what became of the money.
 func (p *Purchase) Summary() string {
 	switch {
 	case p.Paid():
@@ -98,7 +98,7 @@ func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
 	if ctx.Err() != nil {
 		// Interrupting is how an endless stream is ended, and its buyer still needs to know what was paid.
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), lastLookTimeout)
+		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), finalCheckTimeout)
 		defer cancel()
 	} else if claim.Success || claim.Transaction != "" {
 		timeout = ConfirmTimeout
@@ -121,7 +121,7 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 		p.Response, err = b.Send(ctx, request, p.Payment)
 		if giveUp.IsZero() {
 			// Counted from the first answer, which a settlement can delay past a short life.
-			giveUp = time.Now().Add(lifeOf(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmTimeout)
+			giveUp = time.Now().Add(validity(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmTimeout)
 		}
 		if p.Response != nil {
 			if latest := p.Response.Settlement(); latest.Success || latest.Transaction != "" {
@@ -140,7 +140,7 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (clai
 		case !mayLand || !p.Response.outage():
 			return claim, nil
 		}
-		if lost == lostAnswers && !wasPending || time.Now().After(giveUp) {
+		if lost == maxLostAnswers && !wasPending || time.Now().After(giveUp) {
 			return claim, err
 		}
 		select {
@@ -166,7 +166,7 @@ func (r *Response) lostSettlement() bool {
 	return r.Status == http.StatusBadGateway || r.Status == http.StatusGatewayTimeout || isFacilitatorLost(r.Settlement().ErrorReason)
 }
 
-// isFacilitatorLost knows the words that @x402/core puts in a 402, in place of a
+// isFacilitatorLost recognises the messages that @x402/core puts in a 402, in place of a
 // code, when its call fails or is answered by something other than a facilitator.
 func isFacilitatorLost(reason string) bool {
 	return reason == "fetch failed" || reason == "terminated" || strings.HasPrefix(reason, "Facilitator ")

@@ -13,7 +13,7 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// A Response has been read to its end. A tool's is put as HTTP would put it: its
+// A Response has been read to its end. An MCP tool's response is mapped to HTTP: its
 // demand is a 402, its receipt a header, and its result the body.
 type Response struct {
 	Status int
@@ -58,7 +58,7 @@ func (r *Response) Settlement() (claim x402.SettleResponse) {
 
 // Refusal returns the seller's reason for a 402: from its receipt, its demand or its body.
 func (r *Response) Refusal() string {
-	demand, _ := x402.DecodeBase64(r.Header.Get(x402.HeaderPaymentRequired)) // so is this one
+	demand, _ := x402.DecodeBase64(r.Header.Get(x402.HeaderPaymentRequired)) // the header is optional
 	reason := cmp.Or(r.Settlement().ErrorReason, reasonIn(demand))
 	if reason == "" && r.Status == http.StatusPaymentRequired {
 		return cmp.Or(reasonIn(r.Body), string(r.Explanation()))

@@ -8,6 +8,9 @@ import (
 	"errors"
 	"net"
 	"net/http"
+	"net/netip"
+	"net/url"
+	"strings"
 	"time"
 )
 
@@ -59,3 +62,13 @@ func NotSent(err error) bool {
 	failure, ok := errors.AsType[*net.OpError](err)
 	return ok && failure.Op == "dial"
 }
+
+// IsLoopback reports whether a URL certainly names this machine. A name under
+// .localhost does not, since a resolver may pass it on to DNS.
+func IsLoopback(u *url.URL) bool {
+	address, err := netip.ParseAddr(u.Hostname())
+	return strings.EqualFold(u.Hostname(), "localhost") || err == nil && address.IsLoopback()
+}
+
+// IsSecure reports whether nobody on the way can read or change a request: the URL is https, or http on loopback.
+func IsSecure(u *url.URL) bool { return u.Scheme == "https" || u.Scheme == "http" && IsLoopback(u) }

@@ -15,14 +15,14 @@ const ClassicDecimals = 7
 // maxDigits is the length of the largest i128, which bounds the work of parsing.
 const maxDigits = 39
 
-// ErrAmount is returned for an amount that x402 does not allow on the wire.
-var ErrAmount = errors.New("not a positive whole number of base units, in digits with no leading zero, below 2^127")
+// errAmount is returned for an amount that x402 does not allow on the wire.
+var errAmount = errors.New("not a positive whole number of base units, in digits with no leading zero, below 2^127")
 
 // ParseAmount reads a wire amount: a positive count of base units that fits an i128.
 func ParseAmount(text string) (*big.Int, error) {
 	amount, ok := parseDigits(text)
 	if !ok || text[0] == '0' {
-		return nil, ErrAmount
+		return nil, errAmount
 	}
 	return amount, nil
 }

@@ -9,14 +9,14 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
 
-// MaxEnvelopeCharacters is the longest base64 envelope that [ParseInvocation] reads.
-const MaxEnvelopeCharacters = 65536
+// maxEnvelopeCharacters is the longest base64 envelope that [ParseInvocation] reads.
+const maxEnvelopeCharacters = 65536
 
 // The errors of [ParseInvocation].
 var (
-	ErrEnvelopeTooLarge = fmt.Errorf("over %d characters", MaxEnvelopeCharacters)
-	ErrNotEnvelope      = errors.New("not a transaction envelope in base64 XDR")
-	ErrEnvelopeVersion  = errors.New("a v0 envelope or a fee bump, not a v1 envelope")
+	ErrEnvelopeTooLarge = fmt.Errorf("over %d characters", maxEnvelopeCharacters)
+	errNotEnvelope      = errors.New("not a transaction envelope in base64 XDR")
+	errEnvelopeVersion  = errors.New("a v0 envelope or a fee bump, not a v1 envelope")
 	ErrNotContractCall  = errors.New("not a transaction whose one operation is a contract call")
 )
 
@@ -34,19 +34,19 @@ type Invocation struct {
 // ParseInvocation reads an untrusted envelope in base64, in bounded time and memory.
 // It checks no signature, and leaves it to the caller which entries to accept.
 func ParseInvocation(encoded string) (*Invocation, error) {
-	if len(encoded) > MaxEnvelopeCharacters {
+	if len(encoded) > maxEnvelopeCharacters {
 		return nil, ErrEnvelopeTooLarge
 	}
 	raw, err := base64.StdEncoding.DecodeString(encoded)
 	if err != nil {
-		return nil, ErrNotEnvelope
+		return nil, errNotEnvelope
 	}
 	var envelope xdr.TransactionEnvelope
 	if read, err := xdr.UnmarshalWithOptions(bytes.NewReader(raw), &envelope, envelopeLimits); err != nil || read != len(raw) {
-		return nil, ErrNotEnvelope
+		return nil, errNotEnvelope
 	}
 	if envelope.V1 == nil {
-		return nil, ErrEnvelopeVersion
+		return nil, errEnvelopeVersion
 	}
 	tx := &envelope.V1.Tx
 	if len(tx.Operations) != 1 {

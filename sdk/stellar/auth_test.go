@@ -61,11 +61,11 @@ func TestParseInvocationRefusesAnythingButOneContractCall(t *testing.T) {
 		encoded string
 		want    error
 	}{
-		"too long":          {strings.Repeat("A", MaxEnvelopeCharacters+4), ErrEnvelopeTooLarge},
-		"not base64":        {"!", ErrNotEnvelope},
-		"trailing bytes":    {strings.Repeat("A", 400), ErrNotEnvelope},
-		"nested too deep":   {encode(t, call(deep)), ErrNotEnvelope},
-		"v0":                {encode(t, xdr.TransactionEnvelope{V0: &xdr.TransactionV0Envelope{}}), ErrEnvelopeVersion},
+		"too long":          {strings.Repeat("A", maxEnvelopeCharacters+4), ErrEnvelopeTooLarge},
+		"not base64":        {"!", errNotEnvelope},
+		"trailing bytes":    {strings.Repeat("A", 400), errNotEnvelope},
+		"nested too deep":   {encode(t, call(deep)), errNotEnvelope},
+		"v0":                {encode(t, xdr.TransactionEnvelope{V0: &xdr.TransactionV0Envelope{}}), errEnvelopeVersion},
 		"two operations":    {encode(t, twice), ErrNotContractCall},
 		"another operation": {encode(t, other), ErrNotContractCall},
 	} {

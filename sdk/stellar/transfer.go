@@ -46,7 +46,7 @@ const (
 	CredentialsV2 = xdr.SorobanCredentialsTypeSorobanCredentialsAddressV2
 )
 
-// Authorization returns the payer's unsigned consent to this transfer and
+// Authorization returns the payer's unsigned authorization of this transfer and
 // nothing else, usable once, up to and including the expiration ledger.
 func (t Transfer) Authorization(kind xdr.SorobanCredentialsType, nonce int64, expiration uint32) xdr.SorobanAuthorizationEntry {
 	address := &xdr.SorobanAddressCredentials{

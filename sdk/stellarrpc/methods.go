@@ -49,7 +49,7 @@ func (c *Client) FeeStats(ctx context.Context) (protocol.GetFeeStatsResponse, er
 // Error, if set, is the host's verdict on the call; a node's own trouble, which
 // it reports in the same field, is returned as an error.
 func (c *Client) Simulate(ctx context.Context, envelope xdr.TransactionEnvelope, authMode string) (protocol.SimulateTransactionResponse, error) {
-	encoded, err := stellar.Encode64(&envelope)
+	encoded, err := xdr.MarshalBase64(&envelope)
 	if err != nil {
 		return protocol.SimulateTransactionResponse{}, fmt.Errorf("encode the transaction: %w", err)
 	}

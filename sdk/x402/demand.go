@@ -22,7 +22,7 @@ type Demand struct {
 	Extensions jsontext.Value   `json:"extensions"`
 }
 
-// ReadDemand asks no more of a demand's JSON than stock buyers do. Like them, it
+// ReadDemand is as lenient with a demand's JSON as stock buyers are. Like them, it
 // reads bytes that are not UTF-8, such as the Latin-1 that btoa writes, as U+FFFD.
 func ReadDemand(data []byte) (*Demand, error) {
 	var demand Demand

@@ -10,7 +10,7 @@ import (
 )
 
 // FormValues flattens an object of a declared example as a query or a form would
-// carry it. Anything else has no fields, and nor has one that would pass maxBytes.
+// carry it. It returns nil for any other JSON, and for an object that would exceed maxBytes.
 func FormValues(object jsontext.Value, maxBytes int) url.Values {
 	var fields map[string]jsontext.Value
 	if json.Unmarshal(object, &fields) != nil {

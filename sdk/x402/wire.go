@@ -140,7 +140,7 @@ type Sale struct {
 }
 
 // A Sender is who asked for a settlement: "key:" and the id of an API key, or else a client's address.
-// Unlike a payer or a payee, it cannot be made at will.
+// Unlike a payer or a payee, it cannot be created for free.
 type Sender string
 
 // Keyed reports whether the sender showed an API key.

@@ -19,7 +19,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-// errUnset is the registry's own refusal, as against a failure to ask it.
+// errUnset means that the registry was reached, and has no such value.
 var errUnset = errors.New("the registry has none")
 
 // checkIdentity follows the chain of trust from the registry to the manifest.

@@ -89,7 +89,7 @@ func (c *Client) Buy(ctx context.Context, createURL string, input []byte, delive
 	if result.Job.Status == jobapi.Succeeded && o.Payment != nil && result.Outcome.Status == landing.Pending {
 		return o.explain(ctx, errors.New("the job succeeded"))
 	}
-	if err := o.forget(); err != nil || result.Job.Status == jobapi.Succeeded {
+	if err := o.remove(); err != nil || result.Job.Status == jobapi.Succeeded {
 		return err
 	}
 	return fmt.Errorf("job %s failed (%w); %s", o.ID, cmp.Or(result.Job.Error, &jobapi.Problem{Code: "no reason given"}), result.Summary())

@@ -113,7 +113,7 @@ func (e *entry) save(dir, request string) error {
 	return folder.Sync()
 }
 
-func (e *entry) forget() error {
+func (e *entry) remove() error {
 	if e.file == nil {
 		return nil
 	}

@@ -45,7 +45,7 @@ func (s Service) Explain(err error) error {
 	}
 	switch refusal, refused := errors.AsType[*httpclient.APIError](err); {
 	case errors.Is(err, httpclient.ErrUnexpectedAnswer):
-		return s.Stranger()
+		return s.UnexpectedAnswer()
 	case refused && strings.HasPrefix(refusal.Code, "HTTP "):
 		return fmt.Errorf("%s answered %s (%s), and not as Souk does; check --url", s.redacted(), refusal.Code, refusal.Reason)
 	case refused && refusal.Code == "not_found":
@@ -54,8 +54,8 @@ func (s Service) Explain(err error) error {
 	return err
 }
 
-// Stranger returns the error for a successful answer that Souk would never give.
-func (s Service) Stranger() error {
+// UnexpectedAnswer returns the error for a successful answer that Souk would never give.
+func (s Service) UnexpectedAnswer() error {
 	return fmt.Errorf("%s answered, but not as Souk does; check --url", s.redacted())
 }
 

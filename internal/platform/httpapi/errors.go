@@ -75,3 +75,13 @@ func Explain(c *gin.Context, err error) *Error {
 	}
 	return refusal
 }
+
+// FailWithProblem answers with err as an RFC 7807 problem document, which also carries the error's code.
+func FailWithProblem(c *gin.Context, err error) {
+	refusal := Explain(c, err)
+	c.Header("Content-Type", "application/problem+json")
+	JSON(c, refusal.Status, gin.H{
+		"type": "about:blank", "title": http.StatusText(refusal.Status), "status": refusal.Status,
+		"detail": refusal.Reason, "code": refusal.Code,
+	})
+}

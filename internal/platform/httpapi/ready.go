@@ -66,7 +66,7 @@ func (r *Readiness) Report(ctx context.Context) Report {
 	if time.Now().Before(r.expires) {
 		return r.report
 	}
-	// The report is shared, so one caller's leaving must not fail it.
+	// The report is shared, so one caller's disconnect must not cancel it.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), checkTimeout)
 	defer cancel()
 	r.report = Report{Ready: true, Checks: make(map[string]Status, len(r.checks))}

@@ -105,8 +105,8 @@ func (t *transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	return resp, nil
 }
 
-// boundedBody renames the limit's error, whose own text speaks of a request. It takes the
-// addresses out of a connection's: strangers may read it, and one of the two is ours.
+// boundedBody replaces the size limit's error, whose text is about a request, with ErrTooLarge. It also
+// removes the addresses from a network error, since strangers may read it and one address is ours.
 type boundedBody struct{ io.ReadCloser }
 
 func (b boundedBody) Read(p []byte) (int, error) {

@@ -49,7 +49,7 @@ func (d *dialer) dialContext(ctx context.Context, network, address string) (net.
 
 // resolve returns the host's addresses, provided that the policy admits every one.
 func (d *dialer) resolve(ctx context.Context, host string) ([]netip.Addr, error) {
-	name, literal, err := d.policy.vetHost(host)
+	name, literal, err := d.policy.parseHost(host)
 	switch {
 	case err != nil:
 		return nil, err
@@ -66,7 +66,7 @@ func (d *dialer) resolve(ctx context.Context, host string) ([]netip.Addr, error)
 	for i, answer := range answers {
 		addrs[i] = answer.Unmap() // Go's resolver may give an A record in mapped form.
 		if d.policy.CheckAddr(addrs[i]) != nil {
-			// The address stays out of the message: strangers read it, and our DNS is not theirs to map.
+			// The address stays out of the message: strangers read it, and could use it to map our network.
 			return nil, fmt.Errorf("%w: %s resolves to a private or reserved address", ErrNotPublic, name)
 		}
 	}

@@ -39,12 +39,12 @@ func (p Policy) CheckAddr(addr netip.Addr) error {
 // CheckHost judges a URL's host, without its port, by its spelling alone: it makes no DNS query.
 // An IPv6 address may keep its brackets.
 func (p Policy) CheckHost(host string) error {
-	_, _, err := p.vetHost(host)
+	_, _, err := p.parseHost(host)
 	return err
 }
 
-// vetHost returns the host as either a name in ASCII or an address.
-func (p Policy) vetHost(host string) (string, netip.Addr, error) {
+// parseHost returns the host as either a name in ASCII or an address.
+func (p Policy) parseHost(host string) (string, netip.Addr, error) {
 	name, err := canonicalHost(host)
 	if err != nil {
 		return "", netip.Addr{}, err

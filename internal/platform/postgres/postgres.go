@@ -19,8 +19,6 @@ const (
 	pingTimeout = 2 * time.Second
 	// maxSilence is how long either end waits for a host that has vanished.
 	maxSilence = 30 * time.Second
-
-	cachedStatements, cachedDescriptions = 200, 25
 )
 
 // sessionSettings state what Souk relies on, whatever the server's defaults. A
@@ -47,9 +45,6 @@ func Open(ctx context.Context, url, name string, size int32) (*pgxpool.Pool, err
 	config.MaxConns = size
 	config.PingTimeout = cmp.Or(config.PingTimeout, pingTimeout)
 	config.MaxConnLifetimeJitter = cmp.Or(config.MaxConnLifetimeJitter, config.MaxConnLifetime/4)
-	// pgx allocates both caches in full, for each connection.
-	config.ConnConfig.StatementCacheCapacity = min(config.ConnConfig.StatementCacheCapacity, cachedStatements)
-	config.ConnConfig.DescriptionCacheCapacity = min(config.ConnConfig.DescriptionCacheCapacity, cachedDescriptions)
 	configure(&config.ConnConfig.Config, name)
 	pool, err := pgxpool.NewWithConfig(ctx, config)
 	if err != nil {

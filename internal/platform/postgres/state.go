@@ -48,7 +48,7 @@ func DeclareRestore(ctx context.Context, pool *pgxpool.Pool) (State, error) {
 }
 
 // DeclareLoss records that commits from before the present run are missing. It is for
-// evidence from outside: a copy of the server's files looks like a restart from within.
+// evidence from outside: a copy of the server's files looks like a restart to Postgres itself.
 func DeclareLoss(ctx context.Context, pool *pgxpool.Pool) (State, error) {
 	return changeState(ctx, pool, func(batch *pgx.Batch) { queueLoss(batch, false) })
 }

@@ -21,13 +21,13 @@ const (
 	reportInterval = time.Second
 	// reportTimeout bounds a report to a host that has vanished.
 	reportTimeout = 5 * time.Second
-	// hurriedInterval replaces reportInterval while the database is away or undecided.
-	hurriedInterval = 200 * time.Millisecond
+	// fastInterval replaces reportInterval while the database is down or undecided.
+	fastInterval = 200 * time.Millisecond
 	// reportLifetime is how long after a report a witness may act. The schema relies on it.
 	reportLifetime = 30 * time.Second
 
-	// After a failover, a witness that the new primary never knew has minDecision
-	// to report a loss, and those that it knows have maxDecision to report none.
+	// After a failover, the state stays undecided for at least minDecision, so that a witness unknown to the
+	// new primary can report a loss. A known witness that has not reported by maxDecision counts as a loss.
 	minDecision = 2 * reportInterval
 	maxDecision = 10 * time.Second
 )
@@ -41,8 +41,8 @@ var lossTime = promauto.NewGauge(prometheus.GaugeOpts{
 //
 // A failover keeps the commits up to some point and loses all later ones. A witness commits a
 // numbered report every second, and remembers what its owner has acted on since. If the new
-// primary has both, this witness lost nothing. The database counts as whole only once every
-// witness that it knows has said so. A restart of the same server needs nobody's word.
+// primary has both, this witness lost nothing. The database counts as intact only once every
+// witness that it knows has said so. A plain restart loses nothing, and needs no confirmation.
 //
 // The owner decides from a State, commits through Send, calls Remember, and only then acts.
 type Witness struct {
@@ -76,7 +76,7 @@ func (w *Witness) State(ctx context.Context) (State, error) {
 	if s, ok := w.cached(); ok {
 		return s, nil
 	}
-	return w.inTurn(ctx, func(ctx context.Context) (State, error) {
+	return w.exclusively(ctx, func(ctx context.Context) (State, error) {
 		if s, ok := w.cached(); ok {
 			return s, nil
 		}
@@ -86,7 +86,7 @@ func (w *Witness) State(ctx context.Context) (State, error) {
 
 // Decided is State that waits for as long as the state is undecided.
 func (w *Witness) Decided(ctx context.Context) (s State, err error) {
-	err = retry.Poll(ctx, hurriedInterval, hurriedInterval, func() (bool, error) {
+	err = retry.Poll(ctx, fastInterval, fastInterval, func() (bool, error) {
 		s, err = w.State(ctx)
 		return !s.Undecided, err
 	})
@@ -94,7 +94,7 @@ func (w *Witness) Decided(ctx context.Context) (s State, err error) {
 }
 
 // Refresh is State that always asks the database.
-func (w *Witness) Refresh(ctx context.Context) (State, error) { return w.inTurn(ctx, w.report) }
+func (w *Witness) Refresh(ctx context.Context) (State, error) { return w.exclusively(ctx, w.report) }
 
 // A Batcher is a pool or a transaction.
 type Batcher interface {
@@ -114,7 +114,7 @@ func (w *Witness) Send(ctx context.Context, db Batcher, s State, batch *pgx.Batc
 	return err
 }
 
-// Remember takes note of a commit that was made in state s, as a query that returns a row
+// Remember records a commit that was made in state s, as a query that returns a row
 // while it survives. After ErrChanged the commit may be lost, and must not be acted on.
 func (w *Witness) Remember(s State, query string, args ...any) error {
 	w.mu.Lock()
@@ -131,13 +131,13 @@ func (w *Witness) Run(ctx context.Context) {
 	for ctx.Err() == nil {
 		wait := reportInterval
 		if s, err := w.Refresh(ctx); err != nil || s.Undecided {
-			wait = hurriedInterval
+			wait = fastInterval
 		}
 		_ = retry.Sleep(ctx, wait)
 	}
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), reportInterval)
 	defer cancel()
-	_, _ = w.inTurn(leaving, w.withdraw) // A row left behind only makes a failover count as a loss.
+	_, _ = w.exclusively(leaving, w.withdraw) // A row left behind only makes a failover count as a loss.
 }
 
 func (w *Witness) cached() (State, bool) {
@@ -155,7 +155,7 @@ func (w *Witness) invalidate() State {
 	return w.state
 }
 
-func (w *Witness) inTurn(ctx context.Context, work func(context.Context) (State, error)) (State, error) {
+func (w *Witness) exclusively(ctx context.Context, work func(context.Context) (State, error)) (State, error) {
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	if err := w.turn.Acquire(ctx, 1); err != nil {
@@ -166,7 +166,7 @@ func (w *Witness) inTurn(ctx context.Context, work func(context.Context) (State,
 }
 
 func (w *Witness) report(ctx context.Context) (State, error) {
-	// One connection, so that the server which is examined is the one that is reported to.
+	// One connection is used, so that the check and the report go to the same server.
 	conn, err := w.pool.Acquire(ctx)
 	if err != nil {
 		return State{}, err
@@ -207,7 +207,7 @@ func (w *Witness) report(ctx context.Context) (State, error) {
 		slog.WarnContext(ctx, "the database may have lost commits in a failover or a restore", "before", s.LostAt)
 	}
 	lossTime.Set(float64(s.LostAt.Unix()))
-	// This report came after those commits, so it stands for them from now on.
+	// This report came after those commits, so if it survives a failover, they do too.
 	w.commits = w.commits[found.commits:]
 	w.state, w.validUntil, w.connections = s, started.Add(reportLifetime), connections
 	return s, nil
@@ -248,7 +248,7 @@ func (w *Witness) examine(ctx context.Context, conn *pgxpool.Conn) (found findin
 	return found, err
 }
 
-// withdraw leaves the row if the run has changed, since this witness's word is then still owed.
+// withdraw leaves the row if the run has changed, since this witness has then yet to confirm that it lost nothing.
 func (w *Witness) withdraw(ctx context.Context) (State, error) {
 	s := w.invalidate()
 	w.reports = 0

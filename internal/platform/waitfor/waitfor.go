@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// timeout is long because it is spent only by a test that is about to fail.
+// timeout is long because only a failing test waits for all of it.
 const timeout = 60 * time.Second
 
 // True polls the condition until it holds, and fails the test if it never does.

@@ -30,7 +30,7 @@ func (g *Gateway) prepareCard() (err error) {
 }
 
 // checkCurrency refuses a price that no trusted registry's token could meet, since nothing
-// converts currencies. A registry that is down may be the one, and does not stop the gateway.
+// converts currencies. A registry that is down might use that currency, so it does not stop the gateway.
 func (g *Gateway) checkCurrency(ctx context.Context) error {
 	var others []string
 	for _, registry := range g.Registries {

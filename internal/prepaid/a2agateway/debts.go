@@ -44,7 +44,7 @@ var errTooMuchUnpaid = &httpapi.Error{
 	Reason: "The caller has too much work that it has not paid for. Settle earlier tokens first; unpaid work counts for a day.",
 }
 
-// take records that a token is being worked for, unless it has been or its caller owes too much.
+// take records the start of work for a token. It refuses a token that has been used, and a caller that owes too much.
 func (g *Gateway) take(ctx context.Context, work served) error {
 	err := g.tryTake(ctx, work)
 	if !errors.Is(err, errTooMuchUnpaid) {

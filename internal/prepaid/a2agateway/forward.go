@@ -15,26 +15,25 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
-	"github.com/souk402/souk/internal/prepaid/problem"
 )
 
 const (
-	// headerCaller tells the agent who has undertaken to pay.
+	// headerCaller tells the agent who is paying.
 	headerCaller = "X-Payment-Caller"
 	// workTime is the longest life of a token. No work that takes longer can be paid for.
 	workTime = time.Hour
 )
 
-// forward passes a call to the agent, and reads along to learn whether the agent delivered.
+// forward passes a call to the agent, and reads its response to learn whether the agent delivered.
 func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 	ctx, cancel := context.WithTimeout(c.Request.Context(), workTime)
 	defer cancel()
-	_ = http.NewResponseController(c.Writer).SetWriteDeadline(time.Now().Add(workTime)) // Without one there is no limit to lift.
+	_ = http.NewResponseController(c.Writer).SetWriteDeadline(time.Now().Add(workTime)) // It fails only if there is no deadline to extend.
 
 	var outcome a2a.Outcome
 	// It is deferred because the proxy panics when a stream breaks.
 	defer func() { jobs.Failed(ctx, "a2a_record", g.record(ctx, paid, outcome)) }()
-	// An answer that cannot be read is not visited, and leaves the work owed for.
+	// An answer that cannot be read is not visited, so the caller still owes for the work.
 	visit := func(response jsonrpc.Response) {
 		next := a2a.OutcomeOf(response)
 		if paid.Token != "" && outcome.TaskID == "" {
@@ -78,7 +77,7 @@ func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 				outcome.Progress = a2a.Undelivered
 			}
 			jobs.Failed(ctx, "a2a_upstream", err)
-			problem.Fail(c, &httpapi.Error{Status: http.StatusBadGateway, Code: httpapi.CodeUnavailable, Reason: "The agent did not answer. Do not pay for this call."})
+			httpapi.FailWithProblem(c, &httpapi.Error{Status: http.StatusBadGateway, Code: httpapi.CodeUnavailable, Reason: "The agent did not answer. Do not pay for this call."})
 		},
 	}
 	proxy.ServeHTTP(c.Writer, c.Request.WithContext(ctx))

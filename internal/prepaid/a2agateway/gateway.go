@@ -25,7 +25,6 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
-	"github.com/souk402/souk/internal/prepaid/problem"
 	"github.com/souk402/souk/sdk/httpclient"
 )
 
@@ -97,7 +96,7 @@ func (g *Gateway) Serve(ctx context.Context, listener net.Listener) (err error) 
 	r.GET(a2a.AgentCardPath, httpapi.AllowAnyOrigin, func(c *gin.Context) { httpapi.JSON(c, http.StatusOK, g.Card) })
 	r.POST("/", httpapi.LimitBody(maxRequestBytes), func(c *gin.Context) {
 		if err := g.serve(c); err != nil {
-			problem.Fail(c, err)
+			httpapi.FailWithProblem(c, err)
 		}
 	})
 	group, ctx := errgroup.WithContext(ctx)

@@ -11,8 +11,8 @@ import (
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 )
 
-// inspect has each JSON-RPC response in a body visited before any of it can be read.
-// From the first response that is too large, the body passes unseen.
+// inspect calls visit with each JSON-RPC response in a body before passing that response on.
+// Once a response is too large, the rest of the body is passed on without being inspected.
 func inspect(resp *http.Response, visit func(jsonrpc.Response)) {
 	resp.Body = &inspectedBody{Closer: resp.Body, source: bufio.NewReader(resp.Body), contentType: resp.Header.Get("Content-Type"), visit: visit}
 }

@@ -9,6 +9,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // ownerRetention is how long a task can be followed up after its first answer.
@@ -69,11 +71,7 @@ func readIDs(tokens *jsontext.Decoder, prefix string) (digests [][]byte) {
 		ids = []jsontext.Value{value}
 	}
 	for _, id := range ids {
-		var text string
-		if json.Unmarshal(id, &text) != nil {
-			text = string(id)
-		}
-		if text != "" {
+		if text := x402.PlainText(id); text != "" {
 			digests = append(digests, digest(prefix+text))
 		}
 	}
@@ -112,7 +110,7 @@ func (g *Gateway) require(ctx context.Context, query string, args ...any) error 
 	return errNotOwner
 }
 
-// recordOwner gives a token the task and context that the agent has answered it with.
+// recordOwner records that the task and context in the agent's answer belong to a token.
 func (g *Gateway) recordOwner(ctx context.Context, work served, ids [][]byte) error {
 	if len(ids) == 0 {
 		return nil

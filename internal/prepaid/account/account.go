@@ -7,8 +7,11 @@ package account
 
 import (
 	"errors"
+	"math"
 	"net/http"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gin-gonic/gin"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -73,7 +76,7 @@ func (a *Accounts) Routes(r gin.IRouter) {
 	r.DELETE(prepaidapi.Path+"/keys/:id", route(Owner, a.revokeKey))
 }
 
-// A Credential is a way to speak for an account, or a set of such ways.
+// A Credential is a kind of proof that a caller may use an account, or a set of such kinds.
 type Credential int
 
 // The credentials.
@@ -93,24 +96,30 @@ type Caller struct {
 	Credential Credential
 }
 
-// A Handler answers a request, or returns why it cannot.
-type Handler func(c *gin.Context, caller Caller) error
+// A Handler returns a reply to encode as JSON, a []byte that is JSON already, or nil if there is
+// nothing more to send. The status is 200 unless the handler sets another.
+type Handler func(c *gin.Context, caller Caller) (reply any, err error)
 
-// Guard returns a maker of routes that admit the given credentials and report errors with fail.
+// Guard returns a function that wraps a handler: it admits only the given credentials, and reports errors with fail.
 // A request counts against its account's rate limit, or its address's if it has no account.
 func (a *Accounts) Guard(fail func(*gin.Context, error)) func(Credential, Handler) gin.HandlerFunc {
 	return func(admitted Credential, handle Handler) gin.HandlerFunc {
 		return func(c *gin.Context) {
 			c.Header("Cache-Control", "no-store")
 			caller, err := a.admit(c, admitted)
+			var reply any
 			if err == nil {
-				err = handle(c, caller)
+				reply, err = handle(c, caller)
 			}
-			if balances.Frozen(err) {
-				err = ErrFrozen
-			}
-			if err != nil {
+			switch encoded, isEncoded := reply.([]byte); {
+			case balances.Frozen(err):
+				fail(c, ErrFrozen)
+			case err != nil:
 				fail(c, err)
+			case isEncoded:
+				c.Data(c.Writer.Status(), "application/json", encoded)
+			case reply != nil:
+				httpapi.JSON(c, c.Writer.Status(), reply)
 			}
 		}
 	}
@@ -132,7 +141,7 @@ func (a *Accounts) admit(c *gin.Context, admitted Credential) (caller Caller, er
 	}
 	if admitted != Anyone && admitted&(caller.Credential|Optional) == 0 {
 		c.Header("WWW-Authenticate", "Bearer")
-		return caller, unproven("Send Authorization: Bearer with %s.", admitted)
+		return caller, unauthorized("Send Authorization: Bearer with %s.", admitted)
 	}
 	return caller, nil
 }
@@ -164,4 +173,53 @@ func (c Credential) String() string {
 		names = append(names, "a provider key")
 	}
 	return strings.Join(names, " or ")
+}
+
+func (a *Accounts) terms(_ *gin.Context, _ Caller) (any, error) {
+	return prepaidapi.Terms{
+		Network: a.Book.Network.ID, Asset: a.Book.Asset.Contract, Currency: a.Book.Asset.Symbol,
+		Treasury: a.Book.Treasury.String(), SigningKey: a.challenger.Address(),
+	}, nil
+}
+
+func (a *Accounts) summary(c *gin.Context, caller Caller) (any, error) {
+	balance, err := balances.BalanceOf(c.Request.Context(), a.Pool, caller.Account)
+	return prepaidapi.Summary{
+		Account: caller.Account, DID: a.Book.DID(caller.Account), Currency: a.Book.Asset.Symbol,
+		Available: a.Book.Decimal(balance.Available), Held: a.Book.Decimal(balance.Held),
+	}, err
+}
+
+// A Line is an entry as one of its accounts sees it. A debit has a negative amount.
+type Line struct {
+	ID           int64         `json:"id"`
+	Kind         balances.Kind `json:"kind"`
+	Reference    string        `json:"reference"`
+	Counterparty string        `json:"counterparty"`
+	Amount       string        `json:"amount"`
+	CreatedAt    time.Time     `json:"created_at"`
+}
+
+func (a *Accounts) statement(c *gin.Context, caller Caller) (any, error) {
+	limit, err := Limit(c)
+	if err != nil {
+		return nil, err
+	}
+	before, err := strconv.ParseInt(c.DefaultQuery("before", strconv.FormatInt(math.MaxInt64, 10)), 10, 64)
+	if err != nil {
+		return nil, Invalid("before must be an entry's id.")
+	}
+	entries, err := balances.Statement(c.Request.Context(), a.Pool, caller.Account, before, limit)
+	if err != nil {
+		return nil, err
+	}
+	lines := make([]Line, len(entries))
+	for i, entry := range entries {
+		other, amount := entry.Debit, entry.Amount
+		if other == caller.Account {
+			other, amount = entry.Credit, -amount
+		}
+		lines[i] = Line{entry.ID, entry.Kind, entry.Reference, other, a.Book.Decimal(amount), entry.At.UTC()}
+	}
+	return lines, nil
 }

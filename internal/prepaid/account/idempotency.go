@@ -61,11 +61,11 @@ type Claim struct {
 	reserved int64 // bytes of the storage quota, until they are committed
 }
 
-// Once makes a request that carries an Idempotency-Key take effect once. It returns the reply that
-// the key got before in this account, or else that of work, which commits it through the claim.
+// Once makes a request that carries an Idempotency-Key take effect once. If the account has used
+// the key before, it returns the stored reply. Otherwise it calls work, which must commit through the claim.
 //
-// The key is claimed before the work starts, and the reply is stored in the transaction that makes
-// the work count: sealed, since it may hold a token or a tool's result. A failure frees the key.
+// The key is claimed before the work starts, and the reply is stored in the same transaction as
+// the work. It is encrypted, since it may hold a token or a tool's result. A failure frees the key.
 func (a *Accounts) Once(r *http.Request, account string, body []byte, work func(*Claim) ([]byte, error)) (reply []byte, replayed bool, err error) {
 	claim := &Claim{accounts: a, account: account}
 	if reply, err = claim.take(r, body); reply != nil || err != nil {

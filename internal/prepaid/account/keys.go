@@ -34,15 +34,15 @@ func (a *Accounts) keyHolder(ctx context.Context, secret string) (Caller, error)
 	return Caller{account, keyKinds[kind]}, err
 }
 
-func (a *Accounts) createKey(c *gin.Context, caller Caller) error {
+func (a *Accounts) createKey(c *gin.Context, caller Caller) (any, error) {
 	var request struct {
 		Kind string `json:"kind"`
 	}
 	if err := httpapi.ReadJSON(c, &request); err != nil {
-		return err
+		return nil, err
 	}
 	if _, ok := keyKinds[request.Kind]; !ok {
-		return httpapi.BadRequest(`Set kind to "consumer" or "provider".`)
+		return nil, httpapi.BadRequest(`Set kind to "consumer" or "provider".`)
 	}
 	key := prepaidapi.Key{ID: uuid.New(), Kind: request.Kind, Secret: keyPrefix + rand.Text() + rand.Text()}
 	digest := sha256.Sum256([]byte(key.Secret))
@@ -51,37 +51,32 @@ func (a *Accounts) createKey(c *gin.Context, caller Caller) error {
 		WHERE (SELECT count(*) FROM prepaid_keys WHERE account = $3) < $5
 		RETURNING created_at`, key.ID, digest[:], caller.Account, key.Kind, maxKeys).Scan(&key.CreatedAt)
 	if errors.Is(err, pgx.ErrNoRows) {
-		return &httpapi.Error{
+		return nil, &httpapi.Error{
 			Status: http.StatusConflict, Code: CodeLimitReached,
 			Reason: fmt.Sprintf("The account has %d keys. Revoke one first.", maxKeys),
 		}
 	}
-	if err == nil {
-		httpapi.JSON(c, http.StatusCreated, key)
-	}
-	return err
+	c.Status(http.StatusCreated)
+	return key, err
 }
 
-func (a *Accounts) listKeys(c *gin.Context, caller Caller) error {
+func (a *Accounts) listKeys(c *gin.Context, caller Caller) (any, error) {
 	rows, _ := a.Pool.Query(c.Request.Context(), `SELECT id, kind, created_at FROM prepaid_keys WHERE account = $1 ORDER BY created_at`, caller.Account)
 	keys, err := pgx.CollectRows(rows, pgx.RowToStructByPos[prepaidapi.Key])
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, keys)
-	}
-	return err
+	return keys, err
 }
 
-func (a *Accounts) revokeKey(c *gin.Context, caller Caller) error {
+func (a *Accounts) revokeKey(c *gin.Context, caller Caller) (any, error) {
 	id, _ := uuid.Parse(c.Param("id")) // A malformed id names no key.
 	deleted, err := a.Pool.Exec(c.Request.Context(), `DELETE FROM prepaid_keys WHERE id = $1 AND account = $2`, id, caller.Account)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if deleted.RowsAffected() == 0 {
-		return NotFound("The account has no key with this id.")
+		return nil, NotFound("The account has no key with this id.")
 	}
 	c.Status(http.StatusNoContent)
-	return nil
+	return nil, nil
 }
 
 // RevokeKeys revokes every account's keys.

@@ -28,8 +28,8 @@ var ErrFrozen = &httpapi.Error{
 	Reason: "Balances are frozen until the operator has reconciled the ledger with the treasury.",
 }
 
-// Short returns the refusal for a balance that does not cover an amount.
-func Short(book prepaidapi.Book, available, required int64) *httpapi.Error {
+// InsufficientFunds returns the refusal for a balance that does not cover an amount.
+func InsufficientFunds(book prepaidapi.Book, available, required int64) *httpapi.Error {
 	return &httpapi.Error{
 		Status: http.StatusPaymentRequired, Code: CodeInsufficientFunds,
 		Reason: fmt.Sprintf("Insufficient balance: %s is available and %s is required.", book.Format(available), book.Format(required)),

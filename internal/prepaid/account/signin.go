@@ -28,54 +28,51 @@ const (
 	agentLifetime = 15 * time.Minute
 )
 
-func (a *Accounts) challenge(c *gin.Context, _ Caller) error {
+func (a *Accounts) challenge(c *gin.Context, _ Caller) (any, error) {
 	address, err := stellar.ParseAddress(c.Query("account"))
 	if err != nil || !address.IsAccount() {
-		return httpapi.BadRequest("Set the account parameter to a G address.")
+		return nil, httpapi.BadRequest("Set the account parameter to a G address.")
 	}
 	passphrase := a.Book.Network.Passphrase
 	tx, err := txnbuild.BuildChallengeTx(a.challenger.Seed(), address.String(), a.domain, a.domain, passphrase, challengeLifetime, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	encoded, err := tx.Base64()
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, prepaidapi.Challenge{Transaction: encoded, Passphrase: passphrase})
-	}
-	return err
+	return prepaidapi.Challenge{Transaction: encoded, Passphrase: passphrase}, err
 }
 
-func unproven(format string, args ...any) error {
+func unauthorized(format string, args ...any) error {
 	return &httpapi.Error{Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized, Reason: fmt.Sprintf(format, args...)}
 }
 
-func (a *Accounts) signIn(c *gin.Context, _ Caller) error {
+func (a *Accounts) signIn(c *gin.Context, _ Caller) (any, error) {
 	var signed prepaidapi.Challenge
 	if err := httpapi.ReadJSON(c, &signed); err != nil {
-		return err
+		return nil, err
 	}
 	ctx, server, passphrase, domains := c.Request.Context(), a.challenger.Address(), a.Book.Network.Passphrase, []string{a.domain}
 	tx, account, _, _, err := txnbuild.ReadChallengeTx(signed.Transaction, server, passphrase, a.domain, domains)
 	if err != nil {
-		return unproven("This is not a current challenge of ours: %.200s.", err)
+		return nil, unauthorized("This is not a current challenge of ours: %.200s.", err)
 	}
 	// The chain says who controls an account: its own key may have been retired.
 	entry, err := a.readAccount(ctx, stellar.MustAddress(account))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	threshold := txnbuild.Threshold(max(entry.ThresholdMedium(), 1))
 	if _, err := txnbuild.VerifyChallengeTxThreshold(signed.Transaction, server, passphrase, a.domain, domains, threshold, entry.SignerSummary()); err != nil {
-		return unproven("The signatures do not reach the account's medium threshold: %.200s.", err)
+		return nil, unauthorized("The signatures do not reach the account's medium threshold: %.200s.", err)
 	}
 
 	var batch pgx.Batch
 	balances.Open(&batch, account)
 	if err := a.Pool.SendBatch(ctx, &batch).Close(); err != nil {
-		return err
+		return nil, err
 	}
 	// Dated from the challenge, so that sending it again yields the same token and no later one.
-	return a.issueToken(c, Caller{account, Owner}, time.Unix(tx.Timebounds().MinTime, 0).Add(ownerLifetime))
+	return a.issueToken(Caller{account, Owner}, time.Unix(tx.Timebounds().MinTime, 0).Add(ownerLifetime))
 }
 
 func (a *Accounts) readAccount(ctx context.Context, address stellar.Address) (*xdr.AccountEntry, error) {
@@ -84,7 +81,7 @@ func (a *Accounts) readAccount(ctx context.Context, address stellar.Address) (*x
 		return nil, ChainUnavailable(ctx, err)
 	}
 	if entries[0] == nil {
-		return nil, unproven("The account does not exist on %s. Fund it first.", a.Book.Network)
+		return nil, unauthorized("The account does not exist on %s. Fund it first.", a.Book.Network)
 	}
 	return entries[0].Data.Account, nil
 }
@@ -98,8 +95,8 @@ func ChainUnavailable(ctx context.Context, err error) error {
 	}
 }
 
-func (a *Accounts) exchangeKey(c *gin.Context, caller Caller) error {
-	return a.issueToken(c, Caller{caller.Account, Agent}, time.Now().Add(agentLifetime).Truncate(time.Second))
+func (a *Accounts) exchangeKey(_ *gin.Context, caller Caller) (any, error) {
+	return a.issueToken(Caller{caller.Account, Agent}, time.Now().Add(agentLifetime).Truncate(time.Second))
 }
 
 type claims struct {
@@ -107,13 +104,10 @@ type claims struct {
 	Owner bool `json:"owner,omitempty"`
 }
 
-func (a *Accounts) issueToken(c *gin.Context, caller Caller, expires time.Time) error {
+func (a *Accounts) issueToken(caller Caller, expires time.Time) (any, error) {
 	registered := jwt.RegisteredClaims{Issuer: a.PublicURL, Subject: caller.Account, ExpiresAt: jwt.NewNumericDate(expires)}
 	token, err := jwt.NewWithClaims(jwt.SigningMethodHS256, claims{registered, caller.Credential == Owner}).SignedString(a.jwtKey)
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, prepaidapi.Session{Token: token, ExpiresAt: expires.UTC()})
-	}
-	return err
+	return prepaidapi.Session{Token: token, ExpiresAt: expires.UTC()}, err
 }
 
 func (a *Accounts) tokenHolder(token string) (Caller, error) {

@@ -55,7 +55,7 @@ func Open(batch *pgx.Batch, account string) {
 	batch.Queue(`INSERT INTO prepaid_accounts (address) VALUES ($1) ON CONFLICT DO NOTHING`, account)
 }
 
-// Post queues an entry. An MCP entry spends the hold whose id is its reference, if that still stands.
+// Post queues an entry. An MCP entry spends the hold whose id is its reference, if that has not been released.
 func Post(batch *pgx.Batch, e Entry) {
 	batch.Queue(`INSERT INTO prepaid_entries (kind, reference, debit, credit, amount) VALUES ($1, $2, $3, $4, $5)`,
 		string(e.Kind), e.Reference, e.Debit, e.Credit, e.Amount)

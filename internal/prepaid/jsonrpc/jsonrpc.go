@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"mime"
 	"net/http"
 
@@ -28,17 +29,19 @@ type Request struct {
 	ID      jsontext.Value `json:"id,omitzero"`
 }
 
-// NewRequest returns the POST that calls a method at a URL, with a fresh id.
-func NewRequest(ctx context.Context, url, method string, params map[string]any) (*http.Request, error) {
+// Post calls a method at a URL, with a fresh id. The caller closes the response's body.
+func Post(ctx context.Context, client *http.Client, url string, header http.Header, method string, params map[string]any) (*http.Response, error) {
 	body, err := json.Marshal(map[string]any{"jsonrpc": "2.0", "id": uuid.NewString(), "method": method, "params": params})
 	if err != nil {
 		return nil, err
 	}
 	req, err := http.NewRequestWithContext(ctx, http.MethodPost, url, bytes.NewReader(body))
-	if err == nil {
-		req.Header.Set("Content-Type", "application/json")
+	if err != nil {
+		return nil, err
 	}
-	return req, err
+	maps.Copy(req.Header, header)
+	req.Header.Set("Content-Type", "application/json")
+	return client.Do(req)
 }
 
 // A Response holds a result or an error.
@@ -135,14 +138,14 @@ func Each(contentType string, body io.Reader, visit func(Response)) error {
 	return lines.Err()
 }
 
-// Tee shows a response's body to see as it is read. An error from see fails the read.
-func Tee(resp *http.Response, see func([]byte) error) {
+// Tee passes each part of a response's body to observe as it is read. An error from observe fails the read.
+func Tee(resp *http.Response, observe func([]byte) error) {
 	resp.Body = struct {
 		io.Reader
 		io.Closer
-	}{io.TeeReader(resp.Body, seer(see)), resp.Body}
+	}{io.TeeReader(resp.Body, writerFunc(observe)), resp.Body}
 }
 
-type seer func([]byte) error
+type writerFunc func([]byte) error
 
-func (see seer) Write(p []byte) (int, error) { return len(p), see(p) }
+func (observe writerFunc) Write(p []byte) (int, error) { return len(p), observe(p) }

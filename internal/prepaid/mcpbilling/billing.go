@@ -98,7 +98,7 @@ func (b *Billing) Routes(r gin.IRouter) {
 	r.GET(pagePath, route(account.Anyone, servePage))
 }
 
-// A detailed refusal has further members for the error body.
+// detailed is an error with more members for its JSON body.
 type detailed struct {
 	refusal *httpapi.Error
 	members gin.H
@@ -135,18 +135,15 @@ func (b *Billing) explainDebit(c *gin.Context, err error, consumer string, price
 	if err != nil {
 		return err
 	}
-	return b.short(balance.Available, price)
+	return b.insufficientFunds(balance.Available, price)
 }
 
-func (b *Billing) short(available int64, price Cents) error {
-	return detailed{account.Short(b.Book, available, b.units(price)), gin.H{"cost_cents": price, "balance_cents": b.cents(available)}}
+func (b *Billing) insufficientFunds(available int64, price Cents) error {
+	return detailed{account.InsufficientFunds(b.Book, available, b.units(price)), gin.H{"cost_cents": price, "balance_cents": b.cents(available)}}
 }
 
-func (b *Billing) balance(c *gin.Context, caller account.Caller) error {
+func (b *Billing) balance(c *gin.Context, caller account.Caller) (any, error) {
 	balance, err := balances.BalanceOf(c.Request.Context(), b.Pool, caller.Account)
-	if err == nil {
-		available := b.cents(balance.Available)
-		httpapi.JSON(c, http.StatusOK, gin.H{"agent_id": caller.Account, "balance_cents": available, "balance_microcents": int64(available)})
-	}
-	return err
+	available := b.cents(balance.Available)
+	return gin.H{"agent_id": caller.Account, "balance_cents": available, "balance_microcents": int64(available)}, err
 }

@@ -44,8 +44,8 @@ type event struct {
 	MaxCost    *Cents  `json:"max_cost_cents"`
 }
 
-// vet fills in the event's defaults and says whether the caller may report it.
-func (e *event) vet(caller account.Caller) error {
+// validate fills in the event's defaults and says whether the caller may report it.
+func (e *event) validate(caller account.Caller) error {
 	e.Status = cmp.Or(e.Status, statusSuccess)
 	byConsumer := caller.Credential == account.Consumer
 	if byConsumer {
@@ -68,26 +68,26 @@ func (e *event) vet(caller account.Caller) error {
 	return nil
 }
 
-func (b *Billing) meter(c *gin.Context, caller account.Caller) error {
+func (b *Billing) meter(c *gin.Context, caller account.Caller) (any, error) {
 	var e event
 	body, err := account.Read(c, &e)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := e.vet(caller); err != nil {
-		return err
+	if err := e.validate(caller); err != nil {
+		return nil, err
 	}
 	reply, replayed, err := b.Once(c.Request, caller.Account, body, func(claim *account.Claim) ([]byte, error) {
 		return b.record(c, claim, caller, e)
 	})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if replayed {
 		c.Header(headerReplay, "true")
 	}
-	c.Data(http.StatusCreated, "application/json", reply)
-	return nil
+	c.Status(http.StatusCreated)
+	return reply, nil
 }
 
 var errAllowance = &httpapi.Error{
@@ -172,32 +172,29 @@ func (b *Billing) queueAllowance(ctx context.Context, batch *pgx.Batch, provider
 	if !allowed {
 		return errAllowance
 	}
-	// The row is never deleted, so its constraint always has the last word.
+	// The row is never deleted, so its constraint refuses any overspending.
 	batch.Queue(`UPDATE prepaid_allowances SET remaining = remaining - $3 WHERE consumer = $1 AND provider = $2`, sale.consumer, provider, int64(sale.price))
 	return nil
 }
 
-func (b *Billing) setAllowance(c *gin.Context, caller account.Caller) error {
+func (b *Billing) setAllowance(c *gin.Context, caller account.Caller) (any, error) {
 	var request struct {
 		Remaining *Cents `json:"remaining_cents"`
 	}
 	if _, err := account.Read(c, &request); err != nil {
-		return err
+		return nil, err
 	}
 	if request.Remaining == nil {
-		return account.Invalid("remaining_cents is required. Send 0 to end the allowance.")
+		return nil, account.Invalid("remaining_cents is required. Send 0 to end the allowance.")
 	}
 	provider, _ := stellar.ParseAddress(c.Param("provider_id")) // A malformed id names no provider.
 	_, err := b.Pool.Exec(c.Request.Context(), `
 		INSERT INTO prepaid_allowances VALUES ($1, $2, $3) ON CONFLICT (consumer, provider) DO UPDATE SET remaining = $3`,
 		caller.Account, provider.String(), int64(*request.Remaining))
 	if postgres.Violates(err, "prepaid_allowance_provider") {
-		return account.NotFound("No provider has this id.")
+		return nil, account.NotFound("No provider has this id.")
 	}
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, gin.H{"provider_id": provider, "remaining_cents": request.Remaining})
-	}
-	return err
+	return gin.H{"provider_id": provider, "remaining_cents": request.Remaining}, err
 }
 
 // EndAllowances ends every allowance.

@@ -2,7 +2,6 @@ package mcpbilling
 
 import (
 	"cmp"
-	"net/http"
 	"net/url"
 	"regexp"
 	"strings"
@@ -10,7 +9,6 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
 
-	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/sdk/httpclient"
 )
@@ -46,7 +44,7 @@ type Provider struct {
 	Active       *bool  `json:"active,omitzero"`
 }
 
-func (b *Billing) vetProvider(p Provider) error {
+func (b *Billing) validateProvider(p Provider) error {
 	endpoint, err := url.Parse(p.Endpoint)
 	switch {
 	case !providerName.MatchString(p.Name):
@@ -68,14 +66,14 @@ func (b *Billing) vetProvider(p Provider) error {
 	return nil
 }
 
-func (b *Billing) putProvider(c *gin.Context, caller account.Caller) error {
+func (b *Billing) putProvider(c *gin.Context, caller account.Caller) (any, error) {
 	// A misspelt price must not make a tool free.
 	p := Provider{Protocol: ProtocolMCP}
 	if _, err := account.Read(c, &p, json.RejectUnknownMembers(true)); err != nil {
-		return err
+		return nil, err
 	}
-	if err := b.vetProvider(p); err != nil {
-		return err
+	if err := b.validateProvider(p); err != nil {
+		return nil, err
 	}
 	var sealed []byte
 	if p.Token != "" {
@@ -86,11 +84,8 @@ func (b *Billing) putProvider(c *gin.Context, caller account.Caller) error {
 		INSERT INTO prepaid_providers VALUES ($1, $2, $3, $4, $5, $6, $7)
 		ON CONFLICT (account) DO UPDATE SET name = $2, endpoint = $3, protocol = $4, sealed_token = $5, default_price = $6, active = $7`,
 		caller.Account, p.Name, p.Endpoint, p.Protocol, sealed, int64(p.DefaultPrice), p.Active)
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, struct {
-			ID string `json:"provider_id"`
-			Provider
-		}{caller.Account, p})
-	}
-	return err
+	return struct {
+		ID string `json:"provider_id"`
+		Provider
+	}{caller.Account, p}, err
 }

@@ -60,19 +60,19 @@ func (m Meta) setHeaders(c *gin.Context) {
 	c.Header("X-Bazaar-Receipt", m.Receipt.ID) // gin leaves out an empty header
 }
 
-func (b *Billing) proxy(c *gin.Context, caller account.Caller) error {
+func (b *Billing) proxy(c *gin.Context, caller account.Caller) (any, error) {
 	var call proxyCall
 	body, err := account.Read(c, &call)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if call.Input.Kind() != '{' {
-		return account.Invalid("input is required, and must be an object of the tool's arguments.")
+		return nil, account.Invalid("input is required, and must be an object of the tool's arguments.")
 	}
 	// A consumer who hangs up still pays for the work, and can collect it with an Idempotency-Key.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.Request.Context()), callTime)
 	defer cancel()
-	ctx = withRoom(ctx, b.upstream.large, caller.Account)
+	ctx = withBudget(ctx, b.upstream.large, caller.Account)
 
 	var answer Envelope
 	reply, replayed, err := b.Once(c.Request, caller.Account, body, func(claim *account.Claim) (reply []byte, err error) {
@@ -80,17 +80,18 @@ func (b *Billing) proxy(c *gin.Context, caller account.Caller) error {
 		return reply, err
 	})
 	if replayed {
-		if err := roomOf(ctx).fill(ctx, len(reply)); err != nil {
-			return err
+		if err := budgetOf(ctx).fill(ctx, len(reply)); err != nil {
+			return nil, err
 		}
 		c.Header(headerReplay, "true")
 		err = json.Unmarshal(reply, &answer)
 	}
 	if err == nil {
 		answer.Meta.setHeaders(c)
+		// Written here, so that the answer counts against the memory budget until it has been sent.
 		c.Data(http.StatusOK, "application/json", reply)
 	}
-	return err
+	return nil, err
 }
 
 const headerReplay = "X-Bazaar-Idempotent-Replay"
@@ -116,7 +117,7 @@ func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim
 	}
 	remaining := available - b.units(price)
 	if remaining < 0 {
-		return nil, meta, b.short(available, price)
+		return nil, meta, b.insufficientFunds(available, price)
 	}
 	defer func() {
 		if err != nil {
@@ -132,7 +133,7 @@ func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim
 	}
 	if err != nil {
 		meta.setHeaders(c)
-		return nil, meta, providerFault(err, meta)
+		return nil, meta, providerError(err, meta)
 	}
 
 	meta.Cost, meta.CostText, meta.Remaining, meta.ReceiptPersisted = price, price.Dollars(), b.cents(remaining), true
@@ -166,14 +167,14 @@ func (b *Billing) requestTo(tool offer, consumer string, input jsontext.Value) (
 	return request{peer: to, bare: tool.protocol == ProtocolJSONRPC, tool: tool.upstreamName, input: input}, err
 }
 
-// providerFault words a failed call. Transport errors are not quoted: they hold the endpoint, which is not public.
-func providerFault(err error, meta Meta) error {
-	if errors.Is(err, errNoRoom) {
-		return errNoRoom
+// providerError returns what the consumer is told of a failed call. Transport errors are not quoted: they hold the endpoint, which is not public.
+func providerError(err error, meta Meta) error {
+	if errors.Is(err, errTooManyLarge) {
+		return errTooManyLarge
 	}
 	refusal := &httpapi.Error{Status: http.StatusBadGateway, Code: CodeProviderError, Reason: "The provider could not be reached."}
 	members := gin.H{"tool": meta.Tool, "provider": meta.Provider, "latency_ms": meta.LatencyMS, "cost_cents": 0}
-	if fault, ok := errors.AsType[*upstreamFault](err); ok {
+	if fault, ok := errors.AsType[*upstreamError](err); ok {
 		refusal.Reason = fault.reason
 		if fault.detail != nil {
 			members["upstream"] = fault.detail

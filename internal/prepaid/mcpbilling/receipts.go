@@ -107,20 +107,17 @@ func (b *Billing) findReceipt(ctx context.Context, id, reader, secret string) (s
 	return found, err
 }
 
-func (b *Billing) storedReceipt(c *gin.Context, caller account.Caller) error {
+func (b *Billing) storedReceipt(c *gin.Context, caller account.Caller) (any, error) {
 	found, err := b.findReceipt(c.Request.Context(), c.Param("receipt_id"), caller.Account, c.Query(secretParam))
-	if err == nil {
-		verification := gin.H{"valid": b.signer.signed(found.Receipt), "algorithm": algorithm, "verified_at": timestamp(time.Now())}
-		httpapi.JSON(c, http.StatusOK, gin.H{"receipt": found, "verification": verification})
-	}
-	return err
+	verification := gin.H{"valid": b.signer.signed(found.Receipt), "algorithm": algorithm, "verified_at": timestamp(time.Now())}
+	return gin.H{"receipt": found, "verification": verification}, err
 }
 
 // listReceipts gives a consumer key what it bought and a provider key what it sold, newest first.
-func (b *Billing) listReceipts(c *gin.Context, caller account.Caller) error {
+func (b *Billing) listReceipts(c *gin.Context, caller account.Caller) (any, error) {
 	limit, err := account.Limit(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	ctx, side := c.Request.Context(), "consumer"
 	if caller.Credential == account.Provider {
@@ -129,22 +126,19 @@ func (b *Billing) listReceipts(c *gin.Context, caller account.Caller) error {
 	before := stored{CreatedAt: "infinity"}
 	if id := c.Query("before"); id != "" {
 		if before, err = b.findReceipt(ctx, id, caller.Account, ""); err != nil {
-			return err
+			return nil, err
 		}
 	}
 	rows, _ := b.Pool.Query(ctx, selectReceipts+`WHERE `+side+` = $1 AND (issued_at, id) < ($2::text::timestamptz, $3)
 		ORDER BY issued_at DESC, id DESC LIMIT $4`, caller.Account, before.CreatedAt, before.ID, limit)
 	receipts, err := pgx.CollectRows(rows, rowToStored)
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, gin.H{"receipts": receipts})
-	}
-	return err
+	return gin.H{"receipts": receipts}, err
 }
 
-func (b *Billing) verifyReceipt(c *gin.Context, _ account.Caller) error {
+func (b *Billing) verifyReceipt(c *gin.Context, _ account.Caller) (any, error) {
 	var submitted jsontext.Value
 	if err := httpapi.ReadJSON(c, &submitted); err != nil {
-		return err
+		return nil, err
 	}
 	var wrapper struct {
 		Receipt jsontext.Value `json:"receipt"`
@@ -152,8 +146,7 @@ func (b *Billing) verifyReceipt(c *gin.Context, _ account.Caller) error {
 	if json.Unmarshal(submitted, &wrapper) == nil && wrapper.Receipt.Kind() == '{' {
 		submitted = wrapper.Receipt
 	}
-	httpapi.JSON(c, http.StatusOK, gin.H{"receipt": submitted, "verification": b.signer.Verify(submitted, time.Now())})
-	return nil
+	return gin.H{"receipt": submitted, "verification": b.signer.Verify(submitted, time.Now())}, nil
 }
 
 //go:embed verify.html
@@ -172,10 +165,10 @@ func inlineHash(element string) string {
 	return "'sha256-" + base64.StdEncoding.EncodeToString(sum[:]) + "'"
 }
 
-func servePage(c *gin.Context, _ account.Caller) error {
+func servePage(c *gin.Context, _ account.Caller) (any, error) {
 	c.Header("Content-Security-Policy", pagePolicy())
 	c.Data(http.StatusOK, "text/html; charset=utf-8", []byte(page))
-	return nil
+	return nil, nil
 }
 
 // Prune forgets receipts after 400 days. Their entries stay, and their holders can still verify them.

@@ -16,21 +16,21 @@ import (
 )
 
 const (
-	// maxHandshakeBytes bounds what a kept session holds: the SDK keeps all that a server says of itself.
+	// maxHandshakeBytes bounds what a kept session holds: the SDK keeps the server's whole description of itself.
 	maxHandshakeBytes = 32 << 10
-	// maxAsides bounds the requests that a server can draw from us between two calls. The SDK answers all its pings at once.
-	maxAsides = 16
+	// maxExtraRequests limits what a server can make us send between two calls, since the SDK answers every ping.
+	maxExtraRequests = 16
 )
 
 var (
-	errTooManyAsides = errors.New("the server asks too much of its client")
-	errSessionGone   = errors.New("the session had ended, so the tool did not run")
+	errTooManyRequests = errors.New("the server asks too much of its client")
+	errSessionGone     = errors.New("the session had ended, so the tool did not run")
 )
 
 type session struct {
 	*mcp.ClientSession
 	peer      peer
-	handshake *tap // hears all but the calls
+	handshake *recorder // records every exchange that is not a tool call
 	forgotten atomic.Bool
 }
 
@@ -47,7 +47,7 @@ func (u *upstream) sendInSession(ctx context.Context, r request) (jsonrpc.Respon
 	if err != nil {
 		return jsonrpc.Response{}, err
 	}
-	// Shared only after its first call, which another's failure would otherwise cut short.
+	// The session is cached only after its first call, or another call's failure could close it mid-call.
 	response, err := u.callIn(ctx, s, r)
 	if s.forgotten.Load() {
 		u.end(s)
@@ -59,19 +59,19 @@ func (u *upstream) sendInSession(ctx context.Context, r request) (jsonrpc.Respon
 
 func (u *upstream) connect(ctx context.Context, to peer) (_ *session, err error) {
 	client := *u.http
-	client.Transport = &tapped{next: u.http.Transport, peer: to}
-	s := &session{peer: to, handshake: new(tap)}
+	client.Transport = &sessionTransport{next: u.http.Transport, peer: to}
+	s := &session{peer: to, handshake: new(recorder)}
 	transport := &mcp.StreamableClientTransport{Endpoint: to.endpoint, HTTPClient: &client, DisableStandaloneSSE: true}
 	if s.ClientSession, err = u.mcp.Connect(s.handshake.on(ctx), transport, nil); err == nil {
 		return s, nil
 	}
-	switch status, _, _ := s.handshake.heard(); status / 100 {
+	switch status, _, _ := s.handshake.result(); status / 100 {
 	case 0:
 		return nil, err
 	case 2:
-		return nil, &upstreamFault{reason: `The provider failed MCP's handshake; a bare server needs "protocol": "jsonrpc".`}
+		return nil, &upstreamError{reason: `The provider failed MCP's handshake; a bare server needs "protocol": "jsonrpc".`}
 	default:
-		return nil, statusFault(status)
+		return nil, statusError(status)
 	}
 }
 
@@ -85,7 +85,7 @@ func (u *upstream) forget(s *session) {
 // callIn makes one call, and forgets a session that fails or has grown too large to keep.
 func (u *upstream) callIn(ctx context.Context, s *session, r request) (jsonrpc.Response, error) {
 	call, callErr := s.call(ctx, r)
-	status, response, err := call.heard()
+	status, response, err := call.result()
 	if status/100 != 2 || err != nil || s.handshake.size.Load() > maxHandshakeBytes {
 		u.forget(s)
 	}
@@ -97,18 +97,18 @@ func (u *upstream) callIn(ctx context.Context, s *session, r request) (jsonrpc.R
 	case status == 0:
 		return response, errors.Join(errors.New("no answer"), callErr)
 	case refused && s.ID() != "":
-		return response, errors.Join(errSessionGone, statusFault(status))
+		return response, errors.Join(errSessionGone, statusError(status))
 	case refused && response.Failed():
 		return response, nil // Since MCP 2026-07-28, some JSON-RPC errors have these statuses.
 	}
-	return response, statusFault(status)
+	return response, statusError(status)
 }
 
-// call returns what the server answered, and what the SDK made of it. A server may want arguments
+// call returns what the server answered, and the SDK's error. A server may want arguments
 // repeated in headers, and the SDK knows which only once it has listed the tools.
-func (s *session) call(ctx context.Context, r request) (*tap, error) {
-	send := func() (*tap, error) {
-		call := &tap{tool: r.tool}
+func (s *session) call(ctx context.Context, r request) (*recorder, error) {
+	send := func() (*recorder, error) {
+		call := &recorder{tool: r.tool}
 		_, err := s.CallTool(call.on(ctx), &mcp.CallToolParams{Name: r.tool, Arguments: r.input})
 		return call, err
 	}
@@ -125,10 +125,10 @@ func (s *session) call(ctx context.Context, r request) (*tap, error) {
 	return call, err
 }
 
-// A tap keeps the latest answer that the SDK was given. The SDK hides its status, and
+// A recorder keeps the latest HTTP response that the MCP SDK received. The SDK hides its status, and
 // decodes its numbers as float64, which would round those beyond 2^53.
-type tap struct {
-	tool string // empty for all but a call, and then no body is kept
+type recorder struct {
+	tool string // set only for a tool call; otherwise no body is kept
 	sent atomic.Bool
 	size atomic.Int64 // of all its answers
 
@@ -138,11 +138,13 @@ type tap struct {
 	body        []byte
 }
 
-type tapKey struct{}
+type recorderKey struct{}
 
-func (t *tap) on(ctx context.Context) context.Context { return context.WithValue(ctx, tapKey{}, t) }
+func (t *recorder) on(ctx context.Context) context.Context {
+	return context.WithValue(ctx, recorderKey{}, t)
+}
 
-func (t *tap) hear(p []byte) error {
+func (t *recorder) write(p []byte) error {
 	t.size.Add(int64(len(p)))
 	if t.tool != "" {
 		t.mu.Lock()
@@ -152,7 +154,7 @@ func (t *tap) hear(p []byte) error {
 	return nil
 }
 
-func (t *tap) heard() (status int, _ jsonrpc.Response, _ error) {
+func (t *recorder) result() (status int, _ jsonrpc.Response, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	response, err := jsonrpc.ReadLoosely(t.contentType, bytes.NewReader(t.body))
@@ -162,25 +164,25 @@ func (t *tap) heard() (status int, _ jsonrpc.Response, _ error) {
 	return t.status, response, err
 }
 
-// tapped is the transport of one session.
-type tapped struct {
-	next   http.RoundTripper
-	peer   peer
-	asides atomic.Int32
+// sessionTransport is the transport of one session.
+type sessionTransport struct {
+	next          http.RoundTripper
+	peer          peer
+	extraRequests atomic.Int32
 }
 
-func (s *tapped) RoundTrip(req *http.Request) (*http.Response, error) {
-	t, ok := req.Context().Value(tapKey{}).(*tap)
+func (s *sessionTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	t, ok := req.Context().Value(recorderKey{}).(*recorder)
 	switch {
 	case !ok || req.Method == http.MethodDelete:
-		t = new(tap)
-	case t.tool == "" && s.asides.Add(1) > maxAsides:
-		return nil, errTooManyAsides
+		t = new(recorder)
+	case t.tool == "" && s.extraRequests.Add(1) > maxExtraRequests:
+		return nil, errTooManyRequests
 	case t.tool != "" && !t.sent.Swap(true):
-		s.asides.Store(0)
+		s.extraRequests.Store(0)
 	}
 	req = req.Clone(req.Context())
-	s.peer.introduce(req.Header, t.tool)
+	s.peer.setHeaders(req.Header, t.tool)
 	resp, err := s.next.RoundTrip(req)
 	// A 202 answers a notification. A GET resumes a call that has run, so its refusal must not have the call sent again.
 	if err != nil || resp.StatusCode == http.StatusAccepted || req.Method == http.MethodGet && resp.StatusCode != http.StatusOK {
@@ -189,6 +191,6 @@ func (s *tapped) RoundTrip(req *http.Request) (*http.Response, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.status, t.contentType, t.body = resp.StatusCode, resp.Header.Get("Content-Type"), nil
-	jsonrpc.Tee(resp, t.hear)
+	jsonrpc.Tee(resp, t.write)
 	return resp, nil
 }

@@ -20,7 +20,7 @@ const (
 	statusSuccess = "success"
 )
 
-// A Receipt is the operator's signed word that a call was made and what it cost.
+// A Receipt is the operator's signed statement that a call was made and what it cost.
 type Receipt struct {
 	ID         string `json:"receipt_id"`
 	ToolID     string `json:"tool_id"`
@@ -78,7 +78,7 @@ var (
 	signatureFormat = regexp.MustCompile(`^[0-9a-f]{64}$`)
 )
 
-// Verify judges a receipt by its own members and nothing else.
+// Verify checks a receipt's form and signature, without reading the database.
 func (s signer) Verify(submitted jsontext.Value, now time.Time) Verdict {
 	r, missing := readReceipt(submitted)
 	verdict := Verdict{Missing: missing, VerifiedAt: timestamp(now)}

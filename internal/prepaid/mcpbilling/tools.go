@@ -47,20 +47,20 @@ type Tool struct {
 
 const toolColumns = `t.id::text, t.name, t.description, coalesce(t.price, p.default_price), p.account, p.name`
 
-func (b *Billing) putTool(c *gin.Context, caller account.Caller) error {
+func (b *Billing) putTool(c *gin.Context, caller account.Caller) (any, error) {
 	var settings toolSettings
 	if _, err := account.Read(c, &settings, json.RejectUnknownMembers(true)); err != nil {
-		return err
+		return nil, err
 	}
 	ctx, name := c.Request.Context(), c.Param("tool_name")
 	upstreamName := cmp.Or(settings.UpstreamName, name)
 	switch {
 	case !toolName.MatchString(name) || !toolName.MatchString(upstreamName):
-		return account.Invalid("A tool's name must be 1 to 128 letters, digits, dots, hyphens and underscores.")
+		return nil, account.Invalid("A tool's name must be 1 to 128 letters, digits, dots, hyphens and underscores.")
 	case len(settings.Description) > maxDescriptionBytes || strings.ContainsRune(settings.Description, 0):
-		return account.Invalid("description must be text of at most %d bytes.", maxDescriptionBytes)
+		return nil, account.Invalid("description must be text of at most %d bytes.", maxDescriptionBytes)
 	case settings.Price != nil && *settings.Price > maxCents:
-		return account.Invalid("price_cents_override must be at most %s.", maxCents)
+		return nil, account.Invalid("price_cents_override must be at most %s.", maxCents)
 	}
 
 	var others int
@@ -69,11 +69,11 @@ func (b *Billing) putTool(c *gin.Context, caller account.Caller) error {
 		caller.Account, name).Scan(&others)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
-		return account.NotFound("Register the provider first, with PUT " + Path + "/provider.")
+		return nil, account.NotFound("Register the provider first, with PUT " + Path + "/provider.")
 	case err != nil:
-		return err
+		return nil, err
 	case others >= maxToolsPerProvider:
-		return &httpapi.Error{Status: http.StatusConflict, Code: account.CodeLimitReached, Reason: fmt.Sprintf("A provider may have %d tools.", maxToolsPerProvider)}
+		return nil, &httpapi.Error{Status: http.StatusConflict, Code: account.CodeLimitReached, Reason: fmt.Sprintf("A provider may have %d tools.", maxToolsPerProvider)}
 	}
 
 	// A name never changes hands, or callers who use it would start paying a stranger.
@@ -86,34 +86,28 @@ func (b *Billing) putTool(c *gin.Context, caller account.Caller) error {
 		uuid.New(), caller.Account, name, upstreamName, settings.Description, (*int64)(settings.Price), cmp.Or(settings.Active, new(true)))
 	tool, err := pgx.CollectOneRow(rows, pgx.RowToStructByPos[Tool])
 	if errors.Is(err, pgx.ErrNoRows) {
-		return &httpapi.Error{
+		return nil, &httpapi.Error{
 			Status: http.StatusConflict, Code: CodeToolNameTaken,
 			Reason: "Another provider has a tool of this name. Choose another, and set upstream_name to your server's name for it.",
 		}
 	}
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, tool)
-	}
-	return err
+	return tool, err
 }
 
-func (b *Billing) listTools(c *gin.Context, _ account.Caller) error {
+func (b *Billing) listTools(c *gin.Context, _ account.Caller) (any, error) {
 	limit, err := account.Limit(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	after := c.Query("after")
 	if after != "" && !toolName.MatchString(after) {
-		return account.Invalid("after must be a tool's name.")
+		return nil, account.Invalid("after must be a tool's name.")
 	}
 	rows, _ := b.Pool.Query(c.Request.Context(), `
 		SELECT `+toolColumns+` FROM prepaid_tools t JOIN prepaid_providers p ON p.account = t.provider
 		WHERE t.active AND p.active AND t.name > $1 ORDER BY t.name LIMIT $2`, after, limit)
 	tools, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Tool])
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, gin.H{"tools": tools})
-	}
-	return err
+	return gin.H{"tools": tools}, err
 }
 
 // A toolChoice names a tool. The id wins when both are given.

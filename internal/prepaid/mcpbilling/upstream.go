@@ -26,12 +26,12 @@ const (
 	idleConnsPerHost   = 128
 )
 
-// Two parties have one MCP session. Consumers never share one.
+// parties is the key of an MCP session. Consumers never share a session.
 type parties struct {
 	provider, consumer string
 }
 
-// A peer is a provider's server as one consumer meets it.
+// A peer is a provider's endpoint and token, as used for one consumer.
 type peer struct {
 	parties
 	endpoint, token string
@@ -44,19 +44,19 @@ type request struct {
 	input jsontext.Value
 }
 
-// An upstreamFault is a failure that the consumer may read.
-type upstreamFault struct {
+// An upstreamError is a failure that the consumer may read.
+type upstreamError struct {
 	reason string
 	status int
 	detail jsontext.Value // the provider's own error
 }
 
-func (f *upstreamFault) Error() string { return f.reason }
+func (f *upstreamError) Error() string { return f.reason }
 
 // upstream calls providers' tools.
 type upstream struct {
 	guarded     *http.Client
-	http        *http.Client // the same, with answers counted against their rooms
+	http        *http.Client // the same, with answers counted against their calls' budgets
 	large       *largeAnswers
 	mcp         *mcp.Client
 	attemptTime time.Duration
@@ -74,9 +74,9 @@ func newUpstream(cfg outbound.Config) *upstream {
 		mcp:         mcp.NewClient(&mcp.Implementation{Name: "souk", Version: "1"}, &mcp.ClientOptions{Capabilities: &mcp.ClientCapabilities{}}),
 		attemptTime: cfg.Timeout,
 	}
-	u.guarded.Timeout *= 2 // So that it is the attempt's own deadline that ends a slow call.
+	u.guarded.Timeout *= 2 // The attempt's own deadline must be what ends a slow call.
 	u.http = new(*u.guarded)
-	u.http.Transport = roomed{u.guarded.Transport}
+	u.http.Transport = budgetTransport{u.guarded.Transport}
 	u.sessions, _ = lru.NewWithEvict(maxSessions, func(_ parties, s *session) { u.end(s) })
 	return u
 }
@@ -93,7 +93,7 @@ func (u *upstream) close() {
 // call returns a tool's result, trying once more after a 5xx.
 func (u *upstream) call(ctx context.Context, r request) (result jsontext.Value, retried bool, err error) {
 	result, err = u.attempt(ctx, r)
-	if fault, ok := errors.AsType[*upstreamFault](err); !ok || fault.status < http.StatusInternalServerError {
+	if fault, ok := errors.AsType[*upstreamError](err); !ok || fault.status < http.StatusInternalServerError {
 		return result, false, err
 	}
 	if err := retry.Sleep(ctx, retryPause); err != nil {
@@ -114,22 +114,22 @@ func (u *upstream) attempt(ctx context.Context, r request) (jsontext.Value, erro
 	switch {
 	case err == nil:
 		return resultOf(response)
-	case roomOf(ctx).waiting.Load():
-		return nil, errNoRoom
+	case budgetOf(ctx).waiting.Load():
+		return nil, errTooManyLarge
 	case ctx.Err() != nil:
 		return nil, ctx.Err()
 	case errors.Is(err, outbound.ErrTooLarge):
-		return nil, &upstreamFault{reason: fmt.Sprintf("The provider's answer is over %d bytes.", jsonrpc.MaxReplyBytes)}
+		return nil, &upstreamError{reason: fmt.Sprintf("The provider's answer is over %d bytes.", jsonrpc.MaxReplyBytes)}
 	case errors.Is(err, jsonrpc.ErrNoResponse):
-		return nil, &upstreamFault{reason: "The provider's answer is not a JSON-RPC response."}
+		return nil, &upstreamError{reason: "The provider's answer is not a JSON-RPC response."}
 	}
 	return nil, err
 }
 
-// resultOf returns a result that is worth paying for.
+// resultOf returns a response's result, or an error if the call must not be charged.
 func resultOf(response jsonrpc.Response) (jsontext.Value, error) {
 	if response.Failed() {
-		return nil, &upstreamFault{reason: "The provider answered with a JSON-RPC error.", detail: response.Error}
+		return nil, &upstreamError{reason: "The provider answered with a JSON-RPC error.", detail: response.Error}
 	}
 	var result struct {
 		IsError bool   `json:"isError"`
@@ -137,16 +137,16 @@ func resultOf(response jsonrpc.Response) (jsontext.Value, error) {
 	}
 	_ = json.Unmarshal(response.Result, &result) // A bare server's result may be of any type.
 	if result.IsError || result.Type == "input_required" {
-		return nil, &upstreamFault{reason: "The tool could not do the work.", detail: response.Result}
+		return nil, &upstreamError{reason: "The tool could not do the work.", detail: response.Result}
 	}
 	return response.Result, nil
 }
 
-func statusFault(status int) error {
-	return &upstreamFault{reason: fmt.Sprintf("The provider answered HTTP %d.", status), status: status}
+func statusError(status int) error {
+	return &upstreamError{reason: fmt.Sprintf("The provider answered HTTP %d.", status), status: status}
 }
 
-func (p peer) introduce(header http.Header, tool string) {
+func (p peer) setHeaders(header http.Header, tool string) {
 	header.Set("X-Bazaar-Consumer", p.consumer)
 	if tool != "" {
 		header.Set("X-Bazaar-Tool", tool)
@@ -157,19 +157,15 @@ func (p peer) introduce(header http.Header, tool string) {
 }
 
 func (u *upstream) sendBare(ctx context.Context, r request) (none jsonrpc.Response, err error) {
-	req, err := jsonrpc.NewRequest(ctx, r.endpoint, "tools/call", map[string]any{"name": r.tool, "arguments": r.input})
-	if err != nil {
-		return none, err
-	}
-	req.Header.Set("Accept", "application/json, text/event-stream")
-	r.introduce(req.Header, r.tool)
-	resp, err := u.http.Do(req)
+	header := http.Header{"Accept": {"application/json, text/event-stream"}}
+	r.setHeaders(header, r.tool)
+	resp, err := jsonrpc.Post(ctx, u.http, r.endpoint, header, "tools/call", map[string]any{"name": r.tool, "arguments": r.input})
 	if err != nil {
 		return none, err
 	}
 	defer resp.Body.Close()
 	if resp.StatusCode/100 != 2 {
-		return none, statusFault(resp.StatusCode)
+		return none, statusError(resp.StatusCode)
 	}
 	return jsonrpc.ReadLoosely(resp.Header.Get("Content-Type"), resp.Body)
 }

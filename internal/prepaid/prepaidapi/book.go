@@ -8,7 +8,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-// A Book says what the ledger's numbers stand for, and where the money behind them is.
+// A Book names the ledger's network and asset, and the treasury that holds the money.
 type Book struct {
 	Network  stellar.Network
 	Asset    stellar.Asset

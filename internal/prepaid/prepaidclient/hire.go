@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -23,7 +22,7 @@ import (
 )
 
 const (
-	// settleTime is kept in hand for paying, so that a token never expires on finished work.
+	// settleTime is reserved for paying, so that a token never expires on finished work.
 	settleTime    = time.Minute
 	maxTimeout    = time.Hour - settleTime
 	settlePath    = a2a.RegistryPath + "/settle"
@@ -38,7 +37,7 @@ type Order struct {
 	Timeout  time.Duration // how long the work may take
 }
 
-// A Hire is what came of an order.
+// A Hire is the result of an order.
 type Hire struct {
 	Text    string         `json:"text"`
 	Result  jsontext.Value `json:"result,omitzero"`
@@ -75,7 +74,8 @@ func (w *Wallet) Hire(ctx context.Context, order Order) (hire Hire, err error) {
 	if err != nil {
 		return hire, err
 	}
-	agent := agent{Endpoint: card.Endpoints()[0], http: *w.HTTP}
+	agent := agent{Endpoint: card.Endpoints()[0], http: *w.HTTP, header: http.Header{}}
+	agent.header.Set("A2A-Version", agent.Version)
 	agent.http.Timeout = 0 // The order's timeout is the limit.
 	if err := CheckURL(agent.URL); err != nil {
 		return hire, fmt.Errorf("cannot use the endpoint on the agent's card: %w", err)
@@ -86,7 +86,7 @@ func (w *Wallet) Hire(ctx context.Context, order Order) (hire Hire, err error) {
 	}
 	timeout := min(order.Timeout, maxTimeout)
 	if price == (a2a.Price{}) {
-		_, err = agent.work(ctx, order.Text, timeout, nil, &hire)
+		_, err = agent.work(ctx, order.Text, timeout, &hire)
 		return hire, err
 	}
 
@@ -95,16 +95,17 @@ func (w *Wallet) Hire(ctx context.Context, order Order) (hire Hire, err error) {
 		return hire, err
 	}
 	hire.Price, hire.Payee, hire.TokenID = price.Rate+" "+price.Currency, token.Target, token.TokenID
-	payment := http.Header{a2a.HeaderToken: {token.Token}, a2a.HeaderIssuer: {strings.TrimSuffix(token.Issuer, "/")}}
-	agent.paid = true
-	taskID, workErr := agent.work(ctx, order.Text, timeout, payment, &hire)
+	agent.header.Set(a2a.HeaderToken, token.Token)
+	agent.header.Set(a2a.HeaderIssuer, strings.TrimSuffix(token.Issuer, "/"))
+	agent.header.Set(agent.ExtensionsHeader(), a2a.ExtensionURI) // The SDKs refuse a call that does not name a required extension.
+	taskID, workErr := agent.work(ctx, order.Text, timeout, &hire)
 
 	// Work that was delivered is paid for even if the user interrupts now.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), settleTime)
 	defer cancel()
 	request := a2a.SettleRequest{Token: token.Token, TaskID: fmt.Sprintf("%.64s", taskID), Success: new(workErr == nil)}
 	if workErr != nil {
-		_ = w.Do(ctx, http.MethodPost, settlePath, request, nil) // An unreleased token merely expires.
+		_ = w.Do(ctx, http.MethodPost, settlePath, request, nil) // If this fails, the token just expires.
 		return hire, fmt.Errorf("%w; nothing was paid", workErr)
 	}
 	status, err := w.settle(ctx, token.TokenID, request)
@@ -172,12 +173,12 @@ func retryRequest(ctx context.Context, request func() error) (err error) {
 
 type agent struct {
 	a2a.Endpoint
-	http http.Client
-	paid bool
+	http   http.Client
+	header http.Header // sent with every call
 }
 
 // work sends the message and follows its task to the end. It returns the task's id, if there is one.
-func (a agent) work(ctx context.Context, text string, timeout time.Duration, payment http.Header, hire *Hire) (string, error) {
+func (a agent) work(ctx context.Context, text string, timeout time.Duration, hire *Hire) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
 	send, get := "SendMessage", "GetTask"
@@ -188,8 +189,8 @@ func (a agent) work(ctx context.Context, text string, timeout time.Duration, pay
 	}
 
 	var outcome a2a.Outcome
-	ask := func(method string, params map[string]any, payment http.Header) error {
-		response, err := a.call(ctx, method, params, payment)
+	ask := func(method string, params map[string]any) error {
+		response, err := a.call(ctx, method, params)
 		if err == nil {
 			outcome = a2a.OutcomeOf(response)
 			hire.Text, hire.Result = outcome.Text, response.Result
@@ -197,10 +198,10 @@ func (a agent) work(ctx context.Context, text string, timeout time.Duration, pay
 		return err
 	}
 	ended := func() bool { return outcome.Progress != a2a.Working || outcome.TaskID == "" }
-	err := ask(send, map[string]any{"message": message}, payment)
+	err := ask(send, map[string]any{"message": message})
 	if err == nil && !ended() {
 		err = poll(ctx, func() (bool, error) {
-			err := retryRequest(ctx, func() error { return ask(get, map[string]any{"id": outcome.TaskID}, payment) })
+			err := retryRequest(ctx, func() error { return ask(get, map[string]any{"id": outcome.TaskID}) })
 			return ended(), err
 		})
 	}
@@ -213,20 +214,11 @@ func (a agent) work(ctx context.Context, text string, timeout time.Duration, pay
 	return outcome.TaskID, err
 }
 
-func (a agent) call(ctx context.Context, method string, params map[string]any, payment http.Header) (none jsonrpc.Response, err error) {
+func (a agent) call(ctx context.Context, method string, params map[string]any) (none jsonrpc.Response, err error) {
 	if a.Tenant != "" {
 		params["tenant"] = a.Tenant
 	}
-	req, err := jsonrpc.NewRequest(ctx, a.URL, method, params)
-	if err != nil {
-		return none, err
-	}
-	maps.Copy(req.Header, payment)
-	req.Header.Set("A2A-Version", a.Version)
-	if a.paid { // The SDKs refuse any call that does not name an extension which the card requires.
-		req.Header.Set(a.ExtensionsHeader(), a2a.ExtensionURI)
-	}
-	resp, err := a.http.Do(req)
+	resp, err := jsonrpc.Post(ctx, &a.http, a.URL, a.header, method, params)
 	if err != nil {
 		return none, err
 	}

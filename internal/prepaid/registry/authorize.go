@@ -30,8 +30,8 @@ var errPayeeUnknown = &httpapi.Error{
 	Reason: "This registry pays only the did:pkh of a G address on its own network. Nothing was authorized.",
 }
 
-// vet turns a request into the token that it asks for, as far as it can be judged unaided.
-func (r Registry) vet(request a2a.AuthorizeRequest, caller string, now time.Time) (token, error) {
+// validate checks all of a request that needs no database, and returns the token that it asks for.
+func (r Registry) validate(request a2a.AuthorizeRequest, caller string, now time.Time) (token, error) {
 	ttl := defaultTTL
 	if request.TTLSeconds != nil {
 		ttl = *request.TTLSeconds
@@ -64,14 +64,14 @@ func canSignIn(payee string) bool {
 	return err == nil && address.IsAccount() && address.String() == payee
 }
 
-func (r Registry) authorize(c *gin.Context, caller account.Caller) error {
+func (r Registry) authorize(c *gin.Context, caller account.Caller) (any, error) {
 	var request a2a.AuthorizeRequest
 	body, err := account.Read(c, &request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	return r.once(c, caller, body, func(claim *account.Claim, batch *pgx.Batch) (any, error) {
-		issued, err := r.vet(request, caller.Account, time.Now())
+		issued, err := r.validate(request, caller.Account, time.Now())
 		if err := cmp.Or(err, claim.Reserve(0)); err != nil {
 			return nil, err
 		}
@@ -87,7 +87,7 @@ func (r Registry) authorize(c *gin.Context, caller account.Caller) error {
 }
 
 func (r Registry) queueIssue(batch *pgx.Batch, t token) {
-	// The lock makes the count of unused tokens exact. It is the caller's alone.
+	// A lock for each caller makes the count of its unused tokens exact.
 	batch.Queue(`SELECT pg_advisory_xact_lock(hashtextextended($1, 402))`, t.Caller)
 	batch.Queue(`
 		WITH facts AS (SELECT
@@ -107,7 +107,7 @@ func (r Registry) queueIssue(batch *pgx.Batch, t token) {
 		case frozen:
 			return account.ErrFrozen
 		case available < t.Amount:
-			return account.Short(r.Book, available, t.Amount)
+			return account.InsufficientFunds(r.Book, available, t.Amount)
 		case !hasRoom:
 			return account.OverLimit(0, "The caller holds %d unused tokens, or %d unsettled ones. Settle or release one first.", maxUnusedTokens, maxLiveTokens)
 		}

@@ -11,7 +11,6 @@ import (
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/account"
-	"github.com/souk402/souk/internal/prepaid/problem"
 )
 
 // Codes of the registry's own refusals.
@@ -28,12 +27,12 @@ type Registry struct {
 // Routes adds the registry's routes and its card.
 func (r Registry) Routes(router gin.IRouter) {
 	const agent = account.Owner | account.Agent
-	route := r.Guard(problem.Fail)
+	route := r.Guard(httpapi.FailWithProblem)
 	router.GET(a2a.RegistryCardPath, route(account.Anyone, r.card))
 	router.POST(a2a.RegistryPath+"/authorize", route(agent, r.authorize))
 	router.POST(a2a.RegistryPath+"/verify", func(c *gin.Context) {
 		if err := r.verify(c); err != nil {
-			problem.Fail(c, err)
+			httpapi.FailWithProblem(c, err)
 		}
 	})
 	router.POST(a2a.RegistryPath+"/settle", route(agent, r.settle))
@@ -44,21 +43,20 @@ func (r Registry) Routes(router gin.IRouter) {
 
 // card states what the payment extension reads from a registry card. It claims no
 // card version, since the rest of that format describes a federation.
-func (r Registry) card(c *gin.Context, _ account.Caller) error {
-	httpapi.JSON(c, http.StatusOK, gin.H{
+func (r Registry) card(_ *gin.Context, _ account.Caller) (any, error) {
+	return gin.H{
 		"identity":     gin.H{"registry_name": "souk", "public_url": r.PublicURL, "tier": "standalone"},
 		"capabilities": gin.H{"supports_payment_protocol": []string{"a2a-payment-v1"}, "federation_enabled": false},
 		"fees": gin.H{
 			"settlement_currency": r.Book.Asset.Symbol,
 			"intra_registry":      gin.H{"base_rate_percent": 0, "max_rate_percent": 0},
 		},
-	})
-	return nil
+	}, nil
 }
 
-// once answers with what prepare returns, provided that what it queued succeeds,
-// or else with the answer that the request's Idempotency-Key got before.
-func (r Registry) once(c *gin.Context, caller account.Caller, body []byte, prepare func(*account.Claim, *pgx.Batch) (any, error)) error {
+// once commits the statements that prepare queues, and returns prepare's answer.
+// If the request's Idempotency-Key already has an answer, it returns that instead.
+func (r Registry) once(c *gin.Context, caller account.Caller, body []byte, prepare func(*account.Claim, *pgx.Batch) (any, error)) (any, error) {
 	reply, _, err := r.Once(c.Request, caller.Account, body, func(claim *account.Claim) ([]byte, error) {
 		var batch pgx.Batch
 		answer, err := prepare(claim, &batch)
@@ -73,12 +71,9 @@ func (r Registry) once(c *gin.Context, caller account.Caller, body []byte, prepa
 	})
 	if conflict, ok := account.KeyConflict(err); ok {
 		conflict.Status = http.StatusUnprocessableEntity
-		return &conflict
+		return nil, &conflict
 	}
-	if err == nil {
-		c.Data(http.StatusOK, "application/json", reply)
-	}
-	return err
+	return reply, err
 }
 
 func (r Registry) terms(t token) a2a.Terms {

@@ -21,7 +21,7 @@ const maxTaskIDBytes = 256
 
 var errNoToken = account.Invalid("token is required.")
 
-// refuse explains why a caller could not move a token that is now in this state.
+// refuse explains why a caller cannot settle or release a token.
 func refuse(t token, caller, verb string) error {
 	switch {
 	case t.ID == uuid.Nil:
@@ -36,16 +36,16 @@ func refuse(t token, caller, verb string) error {
 	}
 }
 
-func (r Registry) settle(c *gin.Context, caller account.Caller) error {
+func (r Registry) settle(c *gin.Context, caller account.Caller) (any, error) {
 	var request a2a.SettleRequest
 	if _, err := account.Read(c, &request); err != nil {
-		return err
+		return nil, err
 	}
 	if request.Token == "" {
-		return errNoToken
+		return nil, errNoToken
 	}
 	if len(request.TaskID) > maxTaskIDBytes || strings.ContainsRune(request.TaskID, 0) {
-		return account.Invalid("task_id must be text of at most %d bytes.", maxTaskIDBytes)
+		return nil, account.Invalid("task_id must be text of at most %d bytes.", maxTaskIDBytes)
 	}
 
 	ctx, id := c.Request.Context(), idOf(request.Token)
@@ -53,47 +53,46 @@ func (r Registry) settle(c *gin.Context, caller account.Caller) error {
 	if request.Success != nil && !*request.Success {
 		end, answered = a2a.Released, a2a.Released
 	}
-	// The transfer commits with the token, so no crash can strand one in between. The
-	// winner is still told "settling", and reads the outcome as the extension prescribes.
+	// The transfer commits with the token, so a crash cannot leave one half settled. The
+	// caller is still told "settling", as the extension prescribes, and then reads the result from my-tokens.
 	moved, err := r.finish(ctx, id, caller.Account, end, request.TaskID)
 	if balances.Overdrawn(err) {
 		moved, err = r.finish(ctx, id, caller.Account, a2a.Failed, request.TaskID)
 	}
 	if err != nil {
-		return err
+		return nil, err
 	}
 	var transaction *string
 	if moved.ID == uuid.Nil {
 		if moved, err = scanToken(r.Pool.QueryRow(ctx, selectToken, id)); err != nil {
-			return err
+			return nil, err
 		}
 		if moved.Caller != caller.Account || moved.Status != a2a.Settled {
-			return refuse(moved, caller.Account, "settle")
+			return nil, refuse(moved, caller.Account, "settle")
 		}
 		answered, transaction = a2a.Settled, new(string(balances.A2A)+":"+id.String())
 	}
-	httpapi.JSON(c, http.StatusOK, a2a.Settlement{Terms: r.terms(moved), Status: answered, Transaction: transaction, Caller: r.Book.DID(moved.Caller)})
-	return nil
+	return a2a.Settlement{Terms: r.terms(moved), Status: answered, Transaction: transaction, Caller: r.Book.DID(moved.Caller)}, nil
 }
 
-func (r Registry) release(c *gin.Context, caller account.Caller) error {
+func (r Registry) release(c *gin.Context, caller account.Caller) (any, error) {
 	var request a2a.SettleRequest
 	body, err := account.Read(c, &request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if request.Token == "" {
-		return errNoToken
+		return nil, errNoToken
 	}
 	return r.releaseOnce(c, caller, body, idOf(request.Token))
 }
 
-func (r Registry) releaseByID(c *gin.Context, caller account.Caller) error {
+func (r Registry) releaseByID(c *gin.Context, caller account.Caller) (any, error) {
 	id, _ := uuid.Parse(c.Param("token_id")) // A malformed id names no token.
 	return r.releaseOnce(c, caller, nil, id)
 }
 
-func (r Registry) releaseOnce(c *gin.Context, caller account.Caller, body []byte, id uuid.UUID) error {
+func (r Registry) releaseOnce(c *gin.Context, caller account.Caller, body []byte, id uuid.UUID) (any, error) {
 	return r.once(c, caller, body, func(_ *account.Claim, batch *pgx.Batch) (any, error) {
 		queueRelease(batch, id, caller.Account)
 		return map[string]any{"token_id": id, "status": a2a.Released}, nil

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"net/http"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -12,7 +11,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/account"
@@ -34,7 +32,7 @@ func (t token) open() bool { return t.Status == a2a.Authorized || t.Status == a2
 // idOf returns a token's id. Being a hash, it is all that needs to be stored.
 func idOf(secret string) uuid.UUID { return uuid.NewHash(sha256.New(), uuid.Nil, []byte(secret), 8) }
 
-// Expiry is read off the clock rather than written, so it is exact and needs no sweep.
+// Expiry is computed from the time and not stored, so it is exact and needs no sweep.
 const (
 	statusNow    = `CASE WHEN stage <> 'open' THEN stage::text WHEN expires_at < now() THEN 'expired' WHEN verified THEN 'consumed' ELSE 'authorized' END`
 	isLive       = `stage = 'open' AND expires_at >= now()`
@@ -52,21 +50,20 @@ func scanToken(row pgx.Row) (t token, err error) {
 	return t, err
 }
 
-func (r Registry) myTokens(c *gin.Context, caller account.Caller) error {
+func (r Registry) myTokens(c *gin.Context, caller account.Caller) (any, error) {
 	limit, err := account.Limit(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	tokens, err := r.list(c.Request.Context(), caller.Account, a2a.Status(c.Query("status")), limit)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	summaries := make([]a2a.TokenSummary, len(tokens))
 	for i, t := range tokens {
 		summaries[i] = a2a.TokenSummary{Terms: r.terms(t), Status: t.Status, CreatedAt: t.CreatedAt, ExpiresAt: t.ExpiresAt, SettledAt: t.SettledAt}
 	}
-	httpapi.JSON(c, http.StatusOK, summaries)
-	return nil
+	return summaries, nil
 }
 
 func (r Registry) list(ctx context.Context, caller string, status a2a.Status, limit int) ([]token, error) {

@@ -52,7 +52,8 @@ func bookTransfers(ctx context.Context, tx pgx.Tx, transfers []Transfer, own boo
 }
 
 // choose returns those of the open transfers that some transactions made, in the chain's order.
-// Money out needs the money that came in before it, or the debit falls short and the credit does not.
+// A payout must be booked with the account's earlier deposits. Otherwise
+// there would be too little to debit, and the deposits would later be credited in full.
 func choose(open []Transfer, transactions []string) (chosen []Transfer, _ error) {
 	leftOut := map[string]string{} // by account: a transaction that paid in
 	for _, t := range open {

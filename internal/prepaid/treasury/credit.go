@@ -159,7 +159,7 @@ func Credit(ctx context.Context, pool *pgxpool.Pool, settlement uuid.UUID) error
 	})
 }
 
-// Who booked a transfer, and as whose.
+// The values of prepaid_transfers.booked_by.
 const (
 	byService  = "service"
 	byOperator = "operator"

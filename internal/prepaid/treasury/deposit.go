@@ -22,19 +22,19 @@ const (
 )
 
 // deposit is an x402 resource, so that any stock buyer can fund its balance.
-func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
+func (t *Treasury) deposit(c *gin.Context, _ account.Caller) (any, error) {
 	amount, err := t.parseAmount(c.Query("amount"))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	request := x402.Request{Version: x402.Version, Requirements: t.requirements(t.Book.Treasury.String(), amount)}
 
 	signature := c.GetHeader(x402.HeaderPaymentSignature)
 	if signature == "" {
-		return t.demand(c, amount, CodePaymentRequired, "Pay as the PAYMENT-REQUIRED header asks. The payer's account is credited.")
+		return nil, t.demand(c, amount, CodePaymentRequired, "Pay as the PAYMENT-REQUIRED header asks. The payer's account is credited.")
 	}
 	if err := x402.DecodeHeader(signature, &request.Payload); err != nil {
-		return httpapi.BadRequest("The PAYMENT-SIGNATURE header is not an x402 payment in base64.")
+		return nil, httpapi.BadRequest("The PAYMENT-SIGNATURE header is not an x402 payment in base64.")
 	}
 	request.Payload.Resource, request.Payload.Extensions = nil, nil // A deposit is nothing to catalog.
 
@@ -42,11 +42,11 @@ func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
 	ctx := c.Request.Context()
 	verdict, _ := t.config.Settler.Verify(ctx, &request, t.caller(balances.Deposit, ""))
 	if !verdict.IsValid {
-		return t.demand(c, amount, verdict.InvalidReason, verdict.InvalidMessage)
+		return nil, t.demand(c, amount, verdict.InvalidReason, verdict.InvalidMessage)
 	}
 	rate := ratelimit.Rate{Burst: maxHourlyDeposits, Period: time.Hour}
 	if wait := t.deposits.Take(verdict.Payer, rate, 1, time.Now()); wait > 0 {
-		return account.OverLimit(wait, "An account may deposit %d times in an hour.", maxHourlyDeposits)
+		return nil, account.OverLimit(wait, "An account may deposit %d times in an hour.", maxHourlyDeposits)
 	}
 	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(balances.Deposit, verdict.Payer), "")
 	if settled.Transaction == "" { // Nothing was sent, so it cost no fee.
@@ -54,16 +54,15 @@ func (t *Treasury) deposit(c *gin.Context, _ account.Caller) error {
 	}
 	header, err := x402.EncodeHeader(settled)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	c.Header(x402.HeaderPaymentResponse, header)
 	if !settled.Success {
-		return t.demand(c, amount, settled.ErrorReason, settled.ErrorMessage)
+		return nil, t.demand(c, amount, settled.ErrorReason, settled.ErrorMessage)
 	}
-	httpapi.JSON(c, http.StatusOK, prepaidapi.Deposit{
+	return prepaidapi.Deposit{
 		Account: settled.Payer, Amount: t.Book.Decimal(amount), Currency: t.Book.Asset.Symbol, Transaction: settled.Transaction,
-	})
-	return nil
+	}, nil
 }
 
 // demand returns the 402 that asks for a deposit, and says why.
@@ -83,10 +82,10 @@ func (t *Treasury) demand(c *gin.Context, amount int64, code, reason string) err
 }
 
 // listDeposits returns the deposits that have been credited, newest first.
-func (t *Treasury) listDeposits(c *gin.Context, caller account.Caller) error {
+func (t *Treasury) listDeposits(c *gin.Context, caller account.Caller) (any, error) {
 	limit, err := account.Limit(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	rows, _ := t.Pool.Query(c.Request.Context(), `
 		SELECT amount, transaction FROM prepaid_transfers WHERE account = $1 AND amount > 0 AND booked_by <> 'own'
@@ -97,8 +96,5 @@ func (t *Treasury) listDeposits(c *gin.Context, caller account.Caller) error {
 		d.Account, d.Amount, d.Currency = caller.Account, t.Book.Decimal(amount), t.Book.Asset.Symbol
 		return d, err
 	})
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, deposits)
-	}
-	return err
+	return deposits, err
 }

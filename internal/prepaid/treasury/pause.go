@@ -72,8 +72,8 @@ func (t *Treasury) checkOpen(ctx context.Context) (postgres.State, error) {
 	}
 }
 
-// checkRun tells a restart from a restored copy of the server's files, which
-// looks the same from within, by any payout that the ledger does not know.
+// checkRun runs once after each restart of Postgres. A restored copy of the server's files looks like a
+// restart, so this declares a loss of commits if the chain has a payout that the ledger does not know.
 func (t *Treasury) checkRun(ctx context.Context, state postgres.State) error {
 	var forgotten bool
 	err := t.auditor.withUnbooked(ctx, func(_ pgx.Tx, open []Transfer) error {
@@ -92,7 +92,7 @@ func (t *Treasury) checkRun(ctx context.Context, state postgres.State) error {
 	return err
 }
 
-// endPauses reconciles during each pause, until ctx ends. At other times it makes no RPC call, but for one check after a restart.
+// endPauses reconciles during each pause, until ctx ends. At other times it makes no RPC call, except for one check after a restart.
 func (t *Treasury) endPauses(ctx context.Context) {
 	for wait := time.Duration(0); retry.Sleep(ctx, wait) == nil; {
 		state, err := t.checkOpen(ctx)
@@ -130,7 +130,7 @@ func (t *Treasury) reconcile(ctx context.Context) error {
 
 // mayBeForgotten reports whether lost commits may have recorded an unbooked transfer.
 // Money that comes in later may be the operator's own, sent to cover a shortfall.
-func (r Report) mayBeForgotten(t Transfer) bool { return t.Amount < 0 || t.Ledger <= r.quietLedger }
+func (r Report) mayBeForgotten(t Transfer) bool { return t.Amount < 0 || t.Ledger <= r.expiryLedger }
 
 // bookForgotten books one account at a time, so that one which has to wait holds up no other.
 func (a Auditor) bookForgotten(ctx context.Context, report Report) error {

@@ -28,7 +28,7 @@ type Report struct {
 	Held int64 `json:"held,string"` // by the treasury, on chain
 	// Pending withdrawals have left the balances, and perhaps not yet the treasury.
 	Pending int64 `json:"pending,string"`
-	// Unbooked transfers are those between the two ledgers that no entry accounts for. Equal
+	// Unbooked transfers are those from FirstLedger to LastLedger that no entry accounts for. Equal
 	// totals do not rule them out: a forgotten deposit can hide a forgotten withdrawal.
 	Unbooked    []Transfer `json:"unbooked"`
 	FirstLedger uint32     `json:"firstLedger"`
@@ -37,7 +37,8 @@ type Report struct {
 	// Paused means that the database may have lost commits, and that withdrawals wait for the service to reconcile.
 	Paused bool `json:"paused"`
 
-	quietLedger uint32
+	// expiryLedger is the ledger by which every authorization signed before the freeze or pause has expired.
+	expiryLedger uint32
 }
 
 // Reconcile recomputes every balance and compares the ledger with the chain.
@@ -45,7 +46,7 @@ func (a Auditor) Reconcile(ctx context.Context) (report Report, err error) {
 	if err := balances.Audit(ctx, a.Pool); err != nil {
 		return report, err
 	}
-	// First, because a withdrawal that is refunded later on leaves the debt understated.
+	// This is read first. A withdrawal that is refunded after the balance is read would otherwise be counted nowhere.
 	err = a.Pool.QueryRow(ctx, `SELECT coalesce(sum(amount), 0)::bigint FROM prepaid_withdrawals WHERE status = 'pending'`).Scan(&report.Pending)
 	if err != nil {
 		return report, err
@@ -66,21 +67,21 @@ func (a Auditor) Reconcile(ctx context.Context) (report Report, err error) {
 	if err != nil {
 		return report, err
 	}
-	// The lesser debt, so that a deposit or a withdrawal made meanwhile is no shortfall.
+	// The smaller of the two debts is used, so that a deposit or a withdrawal made meanwhile does not look like a shortfall.
 	report.Owed = -max(before.Available, after.Available)
 
 	seen, err := a.transfers(ctx, health)
 	if err != nil {
 		return report, fmt.Errorf("cannot list the treasury's transfers: %w", err)
 	}
-	quiet := health.LatestLedger + 2*buyer.Lifetime(authorizationSeconds, health)
+	expiry := health.LatestLedger + 2*buyer.Lifetime(authorizationSeconds, health)
 	err = withBookLocked(ctx, a.Pool, func(tx pgx.Tx) (err error) {
 		if report.Unbooked, err = unbooked(ctx, tx, seen); err != nil {
 			return err
 		}
 		return tx.QueryRow(ctx, `
 			UPDATE prepaid_book SET quiet_ledger = CASE WHEN frozen OR paused THEN coalesce(quiet_ledger, $1) END
-			RETURNING frozen, paused, coalesce(quiet_ledger, 0)`, quiet).Scan(&report.Frozen, &report.Paused, &report.quietLedger)
+			RETURNING frozen, paused, coalesce(quiet_ledger, 0)`, expiry).Scan(&report.Frozen, &report.Paused, &report.expiryLedger)
 	})
 	return report, err
 }
@@ -111,8 +112,8 @@ func unbooked(ctx context.Context, tx pgx.Tx, seen []Transfer) ([]Transfer, erro
 	}), err
 }
 
-// Discrepancy says why the ledger and the chain disagree, if they do. Money that arrived
-// unbooked is no discrepancy, since it may be the operator's own. Nor does it cover one, since it may be a user's.
+// Discrepancy says why the ledger and the chain disagree, if they do. Unbooked money that came in
+// is not an error, since it may be the operator's own. It does not count as held either, since it may be a user's.
 func (a Auditor) Discrepancy(report Report) error {
 	cover := report.Held
 	for _, t := range report.Unbooked {
@@ -137,19 +138,19 @@ func (a Auditor) Unfreeze(ctx context.Context, report Report) error {
 	switch err := a.Discrepancy(report); {
 	case err != nil || !report.Frozen && !report.Paused:
 		return err
-	case report.LastLedger < report.quietLedger:
-		return fmt.Errorf("%w: a withdrawal that the ledger has forgotten could land for %d more ledgers", ErrTooSoon, report.quietLedger-report.LastLedger)
+	case report.LastLedger < report.expiryLedger:
+		return fmt.Errorf("%w: a withdrawal that the ledger has forgotten could land for %d more ledgers", ErrTooSoon, report.expiryLedger-report.LastLedger)
 	case report.Pending > 0:
 		return fmt.Errorf("%w: some withdrawals are pending, and need a running service to end them", ErrTooSoon)
 	}
 	// Later transfers cannot have been forgotten, and a stranger could send them without end.
-	if i := slices.IndexFunc(report.Unbooked, func(t Transfer) bool { return t.Ledger <= report.quietLedger }); i >= 0 {
+	if i := slices.IndexFunc(report.Unbooked, func(t Transfer) bool { return t.Ledger <= report.expiryLedger }); i >= 0 {
 		t := report.Unbooked[i]
 		return fmt.Errorf("the ledger does not know whose %s reached the treasury in transaction %s", a.Book.Format(t.Amount), t.Transaction)
 	}
 	lifted, err := a.Pool.Exec(ctx, `
 		UPDATE prepaid_book SET frozen = false, paused = false, quiet_ledger = NULL, checked_run = database_run() WHERE quiet_ledger = $1 AND frozen = $2`,
-		report.quietLedger, report.Frozen)
+		report.expiryLedger, report.Frozen)
 	if err == nil && lifted.RowsAffected() == 0 {
 		return fmt.Errorf("%w: balances were frozen again meanwhile", ErrTooSoon)
 	}

@@ -134,7 +134,7 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 	return "", t.finish(ctx, w, prepaidapi.Paid, settled.Transaction)
 }
 
-// checkDebited comes before anyone is shown an authorization. It makes sure that withdrawals
+// checkDebited must pass before a withdrawal's authorization is sent anywhere. It checks that withdrawals
 // are open, and that no failover can lose this one's debit without that being noticed.
 func (t *Treasury) checkDebited(ctx context.Context, w pendingWithdrawal) error {
 	const debited = `SELECT FROM prepaid_withdrawals WHERE id = $1`

@@ -1,6 +1,6 @@
 // Package treasury moves money between the chain and the prepaid ledger, and checks that they agree.
 //
-// The ledger follows only proof. A deposit is credited from the facilitator's record of it, and
+// The ledger changes only on proof. A deposit is credited from the facilitator's record of it, and
 // a withdrawal is refunded only when the chain shows that its one authorization can never land.
 package treasury
 

@@ -33,29 +33,27 @@ const (
 	CodeUnpayable         = "prepaid_withdrawal_unpayable"
 )
 
-func (t *Treasury) withdraw(c *gin.Context, caller account.Caller) error {
+func (t *Treasury) withdraw(c *gin.Context, caller account.Caller) (any, error) {
 	var request struct {
 		Amount string `json:"amount"`
 	}
 	body, err := account.Read(c, &request)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	amount, err := t.parseAmount(request.Amount)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	reply, _, err := t.Once(c.Request, caller.Account, body, func(claim *account.Claim) ([]byte, error) {
 		return t.startWithdrawal(c.Request.Context(), claim, caller.Account, amount)
 	})
-	if err == nil {
-		c.Data(http.StatusAccepted, "application/json", reply)
-	}
-	return err
+	c.Status(http.StatusAccepted)
+	return reply, err
 }
 
 func (t *Treasury) startWithdrawal(ctx context.Context, claim *account.Claim, owner string, amount int64) ([]byte, error) {
-	if err := t.checkPace(ctx, owner); err != nil {
+	if err := t.checkWithdrawalRate(ctx, owner); err != nil {
 		return nil, err
 	}
 	if err := t.checkPayable(ctx, owner, amount); err != nil {
@@ -93,7 +91,7 @@ func (t *Treasury) startWithdrawal(ctx context.Context, claim *account.Claim, ow
 	return reply, nil
 }
 
-func (t *Treasury) checkPace(ctx context.Context, owner string) error {
+func (t *Treasury) checkWithdrawalRate(ctx context.Context, owner string) error {
 	var recent int
 	err := t.Pool.QueryRow(ctx, `
 		SELECT count(*) FROM (SELECT created_at FROM prepaid_withdrawals WHERE account = $1 ORDER BY id DESC LIMIT $2) latest
@@ -105,7 +103,7 @@ func (t *Treasury) checkPace(ctx context.Context, owner string) error {
 }
 
 // checkPayable spares the owner a minute's wait for the refund of a withdrawal that cannot succeed.
-// The ledger and the sender decide again.
+// It is only a precheck: the ledger and the facilitator make the real ones.
 func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64) error {
 	if _, err := t.checkOpen(ctx); err != nil {
 		return err
@@ -115,7 +113,7 @@ func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64)
 		return err
 	}
 	if balance.Available < amount {
-		return account.Short(t.Book, balance.Available, amount)
+		return account.InsufficientFunds(t.Book, balance.Available, amount)
 	}
 	if owner == t.Book.Treasury.String() {
 		return account.Forbidden("The treasury cannot pay itself.")
@@ -178,10 +176,10 @@ func (t *Treasury) sign(ctx context.Context, owner string, amount int64) ([]byte
 	return json.Marshal(payment)
 }
 
-func (t *Treasury) listWithdrawals(c *gin.Context, caller account.Caller) error {
+func (t *Treasury) listWithdrawals(c *gin.Context, caller account.Caller) (any, error) {
 	limit, err := account.Limit(c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	rows, _ := t.Pool.Query(c.Request.Context(), `
 		SELECT id, amount, status, transaction, refusal, created_at FROM prepaid_withdrawals WHERE account = $1 ORDER BY id DESC LIMIT $2`,
@@ -192,8 +190,5 @@ func (t *Treasury) listWithdrawals(c *gin.Context, caller account.Caller) error 
 		w.Amount, w.Currency, w.CreatedAt = t.Book.Decimal(amount), t.Book.Asset.Symbol, w.CreatedAt.UTC()
 		return w, err
 	})
-	if err == nil {
-		httpapi.JSON(c, http.StatusOK, withdrawals)
-	}
-	return err
+	return withdrawals, err
 }

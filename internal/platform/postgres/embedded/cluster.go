@@ -139,7 +139,7 @@ func (c *cluster) run(ctx context.Context) error {
 	return errors.Join(errors.New("the server stopped"), c.execute(ctx, "postgres", data, args...))
 }
 
-// initialize creates the data in a folder apart, so that a crash leaves nothing half made.
+// initialize creates the data in a staging folder, so that a crash leaves nothing half made.
 func (c *cluster) initialize(ctx context.Context) error {
 	if _, err := os.Stat(c.dataPath()); !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -67,7 +67,7 @@ func Start(ctx context.Context, dir string, durability Durability) (*Server, err
 	return e, nil
 }
 
-// HasData reports whether a server has been embedded under dir. It is false only if none surely has.
+// HasData reports whether a server has been embedded under dir. If it cannot tell, it reports true.
 func HasData(dir string) bool {
 	_, err := os.Stat((&cluster{dir: dir}).dataPath())
 	return !errors.Is(err, fs.ErrNotExist)

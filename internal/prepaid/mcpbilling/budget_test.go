@@ -8,12 +8,12 @@ import (
 
 func TestOnlySoManyLargeAnswersAreInMemory(t *testing.T) {
 	large := newLargeAnswers()
-	impatient, cancel := context.WithCancel(t.Context())
+	canceled, cancel := context.WithCancel(t.Context())
 	cancel()
 	admitted := 0
 	for account := range 20 {
 		for range 2 {
-			if roomOf(withRoom(t.Context(), large, fmt.Sprint(account))).fill(impatient, smallAnswerBytes+1) == nil {
+			if budgetOf(withBudget(t.Context(), large, fmt.Sprint(account))).fill(canceled, smallAnswerBytes+1) == nil {
 				admitted++
 			}
 		}
@@ -21,12 +21,12 @@ func TestOnlySoManyLargeAnswersAreInMemory(t *testing.T) {
 	if admitted != maxLargeAnswers {
 		t.Errorf("%d were admitted", admitted)
 	}
-	late := roomOf(withRoom(t.Context(), large, "late"))
-	if err := late.fill(impatient, smallAnswerBytes); err != nil {
+	late := budgetOf(withBudget(t.Context(), large, "late"))
+	if err := late.fill(canceled, smallAnswerBytes); err != nil {
 		t.Errorf("a small answer got %v", err)
 	}
 	go large.leave("0")
 	if err := late.fill(t.Context(), 1); err != nil {
-		t.Errorf("a patient answer got %v", err)
+		t.Errorf("an answer that waited got %v", err)
 	}
 }

@@ -18,17 +18,17 @@ const (
 	maxLargePerAccount = 4
 )
 
-var errNoRoom = &httpapi.Error{
+var errTooManyLarge = &httpapi.Error{
 	Status: http.StatusServiceUnavailable, Code: CodeUnavailable,
 	Reason: "Too many large answers are passing through. This attempt was not charged; try again.",
 }
 
-// largeAnswers counts those that are in memory.
+// largeAnswers counts the large answers that are in memory.
 type largeAnswers struct {
 	mu        sync.Mutex
 	total     int
 	byAccount map[string]int
-	freed     chan struct{} // closed when one leaves
+	freed     chan struct{} // closed when a place is freed
 }
 
 func newLargeAnswers() *largeAnswers {
@@ -67,10 +67,10 @@ func (l *largeAnswers) leave(account string) {
 	l.freed = make(chan struct{})
 }
 
-// A room is one call's share of memory.
-type room struct {
-	// enlarge takes a place among the large answers, for the rest of the call.
-	enlarge func(patience context.Context) bool
+// A budget counts the bytes of one call's answers.
+type budget struct {
+	// enlarge waits for a place among the large answers, which the call then holds until it ends.
+	enlarge func(wait context.Context) bool
 	waiting atomic.Bool
 
 	mu    sync.Mutex
@@ -78,12 +78,12 @@ type room struct {
 	large bool
 }
 
-type roomKey struct{}
+type budgetKey struct{}
 
-// withRoom gives an account's call its room, until ctx ends.
-func withRoom(ctx context.Context, large *largeAnswers, account string) context.Context {
-	return context.WithValue(ctx, roomKey{}, &room{enlarge: func(patience context.Context) bool {
-		if !large.enter(patience, account) {
+// withBudget attaches a new budget to the context of an account's call.
+func withBudget(ctx context.Context, large *largeAnswers, account string) context.Context {
+	return context.WithValue(ctx, budgetKey{}, &budget{enlarge: func(wait context.Context) bool {
+		if !large.enter(wait, account) {
 			return false
 		}
 		context.AfterFunc(ctx, func() { large.leave(account) })
@@ -91,13 +91,13 @@ func withRoom(ctx context.Context, large *largeAnswers, account string) context.
 	}})
 }
 
-func roomOf(ctx context.Context) *room {
-	r, _ := ctx.Value(roomKey{}).(*room)
+func budgetOf(ctx context.Context) *budget {
+	r, _ := ctx.Value(budgetKey{}).(*budget)
 	return r
 }
 
-// fill counts bytes against the room. If they make it large, it waits for a place until ctx ends.
-func (r *room) fill(ctx context.Context, n int) error {
+// fill counts bytes against the budget. If they make the answer large, it waits for a place until ctx ends.
+func (r *budget) fill(ctx context.Context, n int) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.used += n; r.used <= smallAnswerBytes || r.large {
@@ -105,18 +105,18 @@ func (r *room) fill(ctx context.Context, n int) error {
 	}
 	r.waiting.Store(true)
 	if r.large = r.enlarge(ctx); !r.large {
-		return errNoRoom
+		return errTooManyLarge
 	}
 	r.waiting.Store(false)
 	return nil
 }
 
-// roomed is a transport whose answers count against their call's room.
-type roomed struct{ next http.RoundTripper }
+// budgetTransport is a transport whose answers count against their call's budget.
+type budgetTransport struct{ next http.RoundTripper }
 
-func (t roomed) RoundTrip(req *http.Request) (*http.Response, error) {
+func (t budgetTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
-	if r := roomOf(req.Context()); err == nil && r != nil {
+	if r := budgetOf(req.Context()); err == nil && r != nil {
 		jsonrpc.Tee(resp, func(p []byte) error { return r.fill(req.Context(), len(p)) })
 	}
 	return resp, err
