@@ -41,7 +41,7 @@ func (m *Market) ShowGateway(ctx context.Context, journal string) (jobsURL, mani
 	if err != nil {
 		return "", "", fmt.Errorf("buy from the sample gateway: %w", err)
 	}
-	_, err = m.awaitListing(ctx, jobsURL)
+	_, err = m.AwaitListing(ctx, jobsURL)
 	return jobsURL, shop.ManifestURL, err
 }
 

@@ -40,8 +40,8 @@ func (m *Market) AwaitReady(ctx context.Context) error {
 	})
 }
 
-// awaitListing waits until discovery shows the resource, and prints its history so far.
-func (m *Market) awaitListing(ctx context.Context, resource string) (*Listing, error) {
+// AwaitListing waits until discovery shows the resource, and prints its history so far.
+func (m *Market) AwaitListing(ctx context.Context, resource string) (*Listing, error) {
 	listing := &Listing{Resource: resource}
 	err := poll(ctx, resource+" to be listed", func() (bool, error) {
 		page, err := bazaar.Client{URL: m.URL}.List(ctx, bazaar.Query{Limit: 100})

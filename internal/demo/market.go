@@ -89,7 +89,7 @@ func (m *Market) Trade(ctx context.Context) (*Listing, error) {
 	for i, s := range sellers {
 		m.printPurchase(s.name, purchases[i])
 		var err error
-		if listings[i], err = m.awaitListing(ctx, s.url()); err != nil {
+		if listings[i], err = m.AwaitListing(ctx, s.url()); err != nil {
 			return nil, err
 		}
 		if s.claimsDomain {
