@@ -37,7 +37,7 @@ type Block struct {
 
 // BlockedProblem is what the seller of something blocked is told.
 func BlockedProblem() Problem {
-	return Problem{Code: CodeBlocked, Reason: plainRejections[CodeBlocked], Fix: "Ask the operator."}
+	return Problem{Code: CodeBlocked, Reason: rejectionReasons[CodeBlocked], Fix: "Ask the operator."}
 }
 
 // ErrNotBlocked means that there is no such block to lift.
@@ -65,17 +65,17 @@ func ParseBlock(text string) (Block, error) {
 	return Block{Scope: ScopeHost, Target: location.Host}, nil
 }
 
-// covers holds the SQL condition under which a block of each scope applies to the listing l.
+// blockedBy holds the SQL condition under which a block of each scope applies to the listing l.
 // Each is served by an index. Hosts are indexed in reverse, so a host and its subdomains are
 // the keys from "moc.elpmaxe." up to "moc.elpmaxe/", since the slash follows the dot in ASCII.
-var covers = map[Scope]string{
+var blockedBy = map[Scope]string{
 	ScopeListing: `l.id = $1::uuid`,
 	ScopeAccount: `l.owner = $1`,
 	ScopeHost:    hostKey + ` ~>=~ (reverse($1) || '.') AND ` + hostKey + ` ~<~ (reverse($1) || '/')`,
 }
 
-// uncovered is the condition under which no block at all applies to the listing l.
-const uncovered = `NOT EXISTS (SELECT FROM catalog_blocks b WHERE b.scope = 'listing' AND b.target = l.id::text
+// notBlocked is the condition under which no block at all applies to the listing l.
+const notBlocked = `NOT EXISTS (SELECT FROM catalog_blocks b WHERE b.scope = 'listing' AND b.target = l.id::text
 	OR b.scope = 'account' AND b.target = l.owner OR b.scope = 'host' AND starts_with(` + hostKey + `, reverse('.' || b.target)))`
 
 func queueIsBlocked(batch *pgx.Batch, host, account string, identity []byte, blocked *bool) {
@@ -109,17 +109,17 @@ func (c *Catalog) Block(ctx context.Context, block Block) (withdrawn []uuid.UUID
 	if err := c.transact(ctx, func(tx *catalogTx) error { return tx.addBlock(ctx, block) }); err != nil {
 		return nil, err
 	}
-	rows, _ := c.pool.Query(ctx, `SELECT id FROM listings l WHERE `+covers[block.Scope]+` AND NOT blocked ORDER BY id`, block.Target)
+	rows, _ := c.pool.Query(ctx, `SELECT id FROM listings l WHERE `+blockedBy[block.Scope]+` AND NOT blocked ORDER BY id`, block.Target)
 	covered, err := pgx.CollectRows(rows, pgx.RowTo[[16]byte])
 	if err != nil {
 		return nil, err
 	}
 	// Few listings are locked at a time, because their sales have to wait meanwhile.
 	const perTransaction = 64
-	for some := range slices.Chunk(covered, perTransaction) {
+	for batch := range slices.Chunk(covered, perTransaction) {
 		err := c.transact(ctx, func(tx *catalogTx) error {
-			ids, err := tx.updateWhere(ctx, block.withdraw, `id = ANY ($2) AND NOT blocked AND `+covers[block.Scope]+`
-				AND EXISTS (SELECT FROM catalog_blocks WHERE (scope, target) = ($3, $4) FOR SHARE)`, block.Target, some, block.Scope, block.Target)
+			ids, err := tx.updateWhere(ctx, block.withdraw, `id = ANY ($2) AND NOT blocked AND `+blockedBy[block.Scope]+`
+				AND EXISTS (SELECT FROM catalog_blocks WHERE (scope, target) = ($3, $4) FOR SHARE)`, block.Target, batch, block.Scope, block.Target)
 			withdrawn = append(withdrawn, ids...)
 			return err
 		})
@@ -139,7 +139,7 @@ func (tx *catalogTx) addBlock(ctx context.Context, block Block) error {
 	}
 	tx.batch.Queue(`INSERT INTO catalog_blocks (scope, target, reason, created_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
 		block.Scope, block.Target, block.Reason, tx.catalog.Now())
-	for _, network := range everyNetwork {
+	for _, network := range allNetworks {
 		tx.batch.Queue(admissionLock, network.ID)
 	}
 	return nil
@@ -157,7 +157,7 @@ func (b Block) withdraw(e *entry, now time.Time) error {
 func (c *Catalog) Unblock(ctx context.Context, block Block) (freed []uuid.UUID, _ error) {
 	free := func(e *entry, now time.Time) error {
 		if e.blocked = false; e.check != nil {
-			e.schedule.request(aPayment, now)
+			e.schedule.request(byPayment, now)
 		}
 		return nil
 	}
@@ -171,7 +171,7 @@ func (c *Catalog) Unblock(ctx context.Context, block Block) (freed []uuid.UUID, 
 			return cmp.Or(err, ErrNotBlocked)
 		}
 		// An account's block withdraws a listing that was never published without marking it.
-		freed, err = tx.updateWhere(ctx, free, covers[block.Scope]+` AND (blocked OR published_at IS NULL) AND `+uncovered, block.Target)
+		freed, err = tx.updateWhere(ctx, free, blockedBy[block.Scope]+` AND (blocked OR published_at IS NULL) AND `+notBlocked, block.Target)
 		return err
 	})
 	return freed, err

@@ -52,7 +52,7 @@ func TestABlockedListingIsWithheldAndStaysBlocked(t *testing.T) {
 			t.Fatalf("lifting block %d of 2 freed %v, %v", i+1, freed, err)
 		}
 	}
-	m.Rest()
+	m.AwaitIdle()
 	m.Expect(id, bazaar.Published, bySale, byOrigin, byQuarantine, byOrigin)
 	if _, err := m.Unblock(t.Context(), ofHost); !errors.Is(err, bazaar.ErrNotBlocked) {
 		t.Errorf("lifting it again gave %v", err)
@@ -136,7 +136,7 @@ func TestABlockedAccountTakesNoListingAndShutsOutNoSeller(t *testing.T) {
 
 	m.Expect(m.Buy(squatted).ListingID, bazaar.Published, bySale, byQuarantine, byQuarantine, byTransfer)
 	shop.Set("/b", contested.PaidTo(fraud))
-	m.AskAgain(id)
+	m.RecheckAndWait(id)
 	m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byQuarantine)
 }
 
@@ -153,7 +153,7 @@ func TestALiftReachesAnAccountsListingThatWasStillPending(t *testing.T) {
 	if freed, err := m.Unblock(t.Context(), mistaken); err != nil || len(freed) != 1 {
 		t.Fatalf("the lift freed %v, %v", freed, err)
 	}
-	m.Rest()
+	m.AwaitIdle()
 	m.Expect(id, bazaar.Published, bySale, byQuarantine, byOrigin)
 }
 
@@ -189,6 +189,6 @@ func TestABlockCatchesATransferThatIsUnderWay(t *testing.T) {
 	if err := errors.Join(holder.Rollback(t.Context()), <-blocked); err != nil {
 		t.Fatal(err)
 	}
-	m.Rest()
+	m.AwaitIdle()
 	m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byTransfer, byQuarantine)
 }

@@ -37,7 +37,7 @@ func New(pool *pgxpool.Pool, queue *jobs.Client, validator *rules.Validator, con
 	return &Catalog{config: config, pool: pool, jobs: queue, validator: validator}
 }
 
-var everyNetwork = []stellar.Network{stellar.Pubnet, stellar.Testnet}
+var allNetworks = []stellar.Network{stellar.Pubnet, stellar.Testnet}
 
 // Networks returns the networks whose listings this catalog keeps up to date.
 func (c *Catalog) Networks() []stellar.Network { return c.config.Networks }

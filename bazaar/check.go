@@ -49,7 +49,7 @@ type Purpose int
 
 // The purposes of a check.
 const (
-	// FirstCheck is of a new listing.
+	// FirstCheck is the first check of a new listing.
 	FirstCheck Purpose = iota
 	// Proposed follows a payment that differed from the listing, or paid another account.
 	Proposed
@@ -71,7 +71,7 @@ type Attempt struct {
 	// Probes are the requests to send: the listing's own, and then its fallbacks.
 	Probes []Probe
 
-	// fallbacks holds the digests of Probes[1:], and duplicates those of fallbacks that equal Probes[0].
+	// fallbacks holds the keys of the stored rows behind Probes[1:]. duplicates holds the keys of rows that equal Probes[0].
 	fallbacks, duplicates [][]byte
 	// moreFallbacks reports that the listing has untried fallbacks beyond those.
 	moreFallbacks bool
@@ -86,7 +86,7 @@ type ProbeResult struct {
 	// Check is Confirmed if there is an Offer, whoever it pays.
 	Check Check
 	Offer *rules.Offer
-	// Digest is of the payment demand as it was received, if there was one.
+	// Digest is the hash of the payment demand as it was received, if there was one.
 	Digest logformat.Hash
 	// NeededExample reports that the resource demanded payment only when sent the probe's example.
 	NeededExample bool
@@ -103,7 +103,7 @@ func (c *Catalog) Recheck(ctx context.Context, id uuid.UUID) error {
 		if e.check == nil || e.blocked {
 			return errNoOrigin
 		}
-		e.schedule.request(anyone, now)
+		e.schedule.request(byAnyone, now)
 		return nil
 	})
 }
@@ -124,7 +124,7 @@ func (c *Catalog) BeginCheck(ctx context.Context, job CheckArgs) (*Attempt, erro
 	err := c.transact(ctx, func(tx *catalogTx) error {
 		return tx.updateForCheck(ctx, job, func(e *entry) error {
 			// This check answers all the requests so far.
-			e.schedule.requestedAgainBy = nobody
+			e.schedule.requestedAgainBy = byNobody
 			attempt = &Attempt{
 				CheckArgs: job, Kind: e.kind, Operation: e.operation, Purpose: e.purpose(tx.now), Sender: e.sender, Probes: []Probe{e.probe},
 				requestedBy: e.schedule.requestedBy, neverConfirmed: e.confirmedAt.IsZero(), owner: e.owner,
@@ -142,7 +142,7 @@ func (e *entry) purpose(now time.Time) Purpose {
 	switch s := e.schedule; {
 	case e.check.CheckedAt.IsZero():
 		return FirstCheck
-	case s.requestedBy == aPayment:
+	case s.requestedBy == byPayment:
 		return Proposed
 	case s.plannedCheckDue(now):
 		return Routine
@@ -176,11 +176,11 @@ func (c *Catalog) FinishCheck(ctx context.Context, a *Attempt, results []ProbeRe
 }
 
 func (tx *catalogTx) applyResults(ctx context.Context, a *Attempt, e *entry, results []ProbeResult) error {
-	named, err := loadPayees(ctx, tx, e.id, results)
+	payees, err := loadPayees(ctx, tx, e.id, results)
 	if err != nil {
 		return err
 	}
-	v, formerOwner := e.choose(a.Probes, results, named), e.owner
+	v, formerOwner := e.choose(a.Probes, results, payees), e.owner
 	if v.owner != "" && a.neverConfirmed {
 		if v.quotaFullUntil, err = tx.quotaFullUntil(ctx, e, v.owner); err != nil {
 			return err

@@ -85,7 +85,7 @@ func (tx *catalogTx) queueUpdateFallbacks(a *Attempt, e *entry, v verdict, resul
 		tx.batch.Queue(`UPDATE listing_fallbacks SET tried = true WHERE listing_id = $1 AND digest = ANY ($2)`, e.id, kept)
 	}
 	if a.moreFallbacks || len(results) < len(a.Probes) {
-		e.schedule.request(aPayment, tx.now)
+		e.schedule.request(byPayment, tx.now)
 	}
 	return nil
 }

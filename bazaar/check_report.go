@@ -74,12 +74,12 @@ func (c *Catalog) Forecast(ctx context.Context, l Listing, result ProbeResult) (
 		return nil, nil
 	}
 	results := []ProbeResult{result}
-	named, err := loadPayees(ctx, c.pool, l.ID, results)
+	payees, err := loadPayees(ctx, c.pool, l.ID, results)
 	if err != nil {
 		return nil, err
 	}
 	e := entry{resource: l.Content.Resource, kind: l.Content.Kind, snapshot: snapshot{owner: l.Owner, state: l.State, trust: l.Trust}}
-	return forecast(l, e.choose([]Probe{{}}, results, named))
+	return forecast(l, e.choose([]Probe{{}}, results, payees))
 }
 
 func forecast(l Listing, v verdict) (*Forecast, error) {

@@ -12,13 +12,13 @@ const (
 
 var checkRetries = []time.Duration{time.Minute, 5 * time.Minute, 30 * time.Minute, 2 * time.Hour, 12 * time.Hour}
 
-// A requester is who asked for a check before the planned one. Of two requests, the higher is kept.
+// A requester is who asked for a check before the planned one. Higher values take priority.
 type requester int16
 
 const (
-	nobody requester = iota
-	anyone
-	aPayment
+	byNobody requester = iota
+	byAnyone
+	byPayment
 )
 
 // A schedule says when a listing's origin is next checked.
@@ -34,9 +34,10 @@ type schedule struct {
 	failures  int
 	// dueAt is when the next check may start: at plannedAt, at a request, or when the host's budget has room.
 	dueAt time.Time
-	// requestedBy is who asked for this check. requestedAgainBy is who asked since it began, and will get another.
+	// requestedBy is who asked for this check. requestedAgainBy is who asked after it began, which causes one more check.
 	requestedBy, requestedAgainBy requester
 
+	// wantsJob tells save to insert the check's job now, and not wait for the sweep.
 	wantsJob bool
 }
 
@@ -70,7 +71,7 @@ func (s *schedule) plannedCheckDue(now time.Time) bool {
 // requested can start the retries, but only planned checks continue them. Otherwise a few
 // requests during a short outage would withdraw a listing.
 func (s *schedule) failureCounts(by requester, now time.Time) bool {
-	return s.plannedCheckDue(now) || by == aPayment && s.failures == 0
+	return s.plannedCheckDue(now) || by == byPayment && s.failures == 0
 }
 
 func (s *schedule) retriesLeft() bool { return s.failures < len(checkRetries) }

@@ -16,8 +16,8 @@ type verdict struct {
 	owner string
 	// quotaFullUntil is set if a quota delays the listing's first confirmation.
 	quotaFullUntil time.Time
-	// undecided reports that at least one probe was unreachable.
-	undecided bool
+	// anyUnreachable reports that at least one probe was unreachable.
+	anyUnreachable bool
 }
 
 // apply changes the listing as the verdict says, and plans its next check.
@@ -59,7 +59,7 @@ func (e *entry) apply(v verdict, by requester, now time.Time) error {
 // that it returns by itself after an outage. One that never was is retried only while some probe is unreachable.
 func (e *entry) planRecovery(v verdict, now time.Time) {
 	s := &e.schedule
-	if !e.publishedAt.IsZero() && now.Sub(e.quarantinedAt) < recoveryPeriod || v.undecided && s.retriesLeft() {
+	if !e.publishedAt.IsZero() && now.Sub(e.quarantinedAt) < recoveryPeriod || v.anyUnreachable && s.retriesLeft() {
 		s.retry(now)
 	} else {
 		s.plan(time.Time{})
@@ -84,7 +84,7 @@ func (e *entry) confirm(v verdict, by requester, now time.Time) error {
 		e.probe.Example = v.Offer.Example
 	}
 	// A recheck reads the facts at once. After a routine check they wait for the sweep, which reads many listings' together.
-	e.factsDueAt, e.wantsFactsJob = now, by == anyone
+	e.factsDueAt, e.wantsFactsJob = now, by == byAnyone
 	e.schedule.plan(now.Add(refreshPeriod))
 	if next.equal(e.snapshot) {
 		return nil

@@ -102,11 +102,11 @@ type Reading struct {
 	Facts Facts
 	// TOML is the digest of the stellar.toml that the domain facts come from, if there was one.
 	TOML logformat.Hash
-	// Again, if set, asks for another reading sooner than the usual six hours.
-	Again time.Duration
+	// RereadIn, if set, asks for another reading sooner than the usual six hours.
+	RereadIn time.Duration
 }
 
-// factsAreDue selects the listings l of network $1 whose facts are due at $2, and that have facts already or not, as $3 says.
+// factsAreDue selects the listings l of network $1 whose facts are due at $2. $3 is true for a refresh, and false for a first reading.
 const factsAreDue = `l.network = $1 AND l.facts_due_at <= $2 AND (l.facts IS NOT NULL) = $3`
 
 // FactsDue returns up to limit listings for the job to read, starting with those that have waited longest.
@@ -134,7 +134,7 @@ func (c *Catalog) RecordFacts(ctx context.Context, due DueFacts, reading Reading
 		e.facts, e.factsChanged = &reading.Facts, true
 		// If the facts were requested again during the reading, they stay due.
 		if e.wantsFactsJob = !e.factsDueAt.Equal(due.DueAt); !e.wantsFactsJob {
-			e.factsDueAt = now.Add(cmp.Or(reading.Again, refreshPeriod))
+			e.factsDueAt = now.Add(cmp.Or(reading.RereadIn, refreshPeriod))
 		}
 		return e.applyDomain(reading, now)
 	})

@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// sweptPerHost keeps one host's backlog out of the queue, since the host's budget would only postpone it again.
+	// sweptPerHost is the most jobs that one sweep inserts for a host. The host's budget would only postpone any more.
 	sweptPerHost = 10
 	sweptAtOnce  = 1000
 
@@ -25,7 +25,7 @@ func (c *Catalog) Sweep(ctx context.Context) error {
 	var errs []error
 	for _, network := range c.config.Networks {
 		// Each kind of check is swept separately, so that a backlog of one kind delays no other.
-		for _, by := range []requester{aPayment, anyone, nobody} {
+		for _, by := range []requester{byPayment, byAnyone, byNobody} {
 			errs = append(errs, c.sweepChecks(ctx, network.ID, by))
 		}
 		errs = append(errs, c.sweepFacts(ctx, FactsArgs{Network: network.ID}), c.sweepFacts(ctx, FactsArgs{Network: network.ID, Refresh: true}))

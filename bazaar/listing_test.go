@@ -94,7 +94,7 @@ func TestEverySaleInOneTransactionCounts(t *testing.T) {
 		ids[sold] = m.Buy(sold).ListingID
 	}
 	shop.Set("/changed", changed.Described("Newer"))
-	m.AskAgain(ids[changed])
+	m.RecheckAndWait(ids[changed])
 
 	sales := []x402.Sale{m.Sale(changed), m.Sale(steady), m.Sale(other), m.Sale(steady)}
 	for i := range sales {
@@ -136,7 +136,7 @@ func TestAChangeIsPublishedOnlyIfTheOriginMadeIt(t *testing.T) {
 	if listing := m.Expect(id, bazaar.Published, bySale, byOrigin, byOrigin); listing.Content.Accepts[0].Amount != "200000" {
 		t.Errorf("accepts %+v", listing.Content.Accepts)
 	}
-	// What was a mere repeat of the last version is a change to this one.
+	// This payment matched the previous version, and differs from the current one.
 	expectCode(t, m.Buy(sold), "processing", bazaar.CodeAwaitingOrigin)
 }
 
@@ -217,7 +217,7 @@ func TestATemplateIsJudgedOnlyWhereItWasConfirmed(t *testing.T) {
 		}
 	}
 
-	// An outage of the confirmed path gives the tenant no opening, even once it has lasted.
+	// However long the confirmed path is down, the tenant cannot take the listing.
 	shop.Set("/users/1", market.Status(http.StatusServiceUnavailable))
 	for range 6 {
 		m.Advance(12 * time.Hour)
@@ -252,7 +252,7 @@ func TestTheSellersExamplePathTakesThePlaceOfTheFirstPayers(t *testing.T) {
 		sell("other", seller)
 		sell("tenant", market.Account())
 		id := m.Buy(sell("a-private-name", seller)).ListingID
-		m.AskAgain(id)
+		m.RecheckAndWait(id)
 		if got := m.Expect(id, bazaar.Published, bySale, byOrigin).Content.ExampleURL; got != shop.URL("/users/"+tt.want) {
 			t.Errorf("with %v the example is %s", tt.id, got)
 		}
@@ -291,14 +291,14 @@ func TestTheOriginDecidesWhoOwnsAListing(t *testing.T) {
 
 	// The stranger's later claim has not erased the second seller's.
 	shop.Set("/weather", sold.PaidTo(second))
-	m.AskAgain(id)
+	m.RecheckAndWait(id)
 	if listing = m.Expect(id, bazaar.Published, bySale, byOrigin, byOrigin, byTransfer); listing.Owner != second || listing.Settlements != 1 {
 		t.Errorf("after the transfer the listing is %+v", listing)
 	}
 
 	// An account that was never paid takes nothing.
 	shop.Set("/weather", sold.PaidTo(market.Account()))
-	m.AskAgain(id)
+	m.RecheckAndWait(id)
 	if listing = m.Listing(id); listing.State != bazaar.Quarantined || listing.Owner != second || listing.Check.Code != rules.CodeOwnerNotNamed {
 		t.Errorf("when the origin names neither, the listing is %+v", listing)
 	}

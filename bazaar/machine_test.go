@@ -65,7 +65,7 @@ func (m *machine) pay(t *rapid.T) {
 	sold := m.honest()
 	if rapid.Bool().Draw(t, "forged") {
 		path := rapid.SampledFrom([]string{"1", "2", "3"}).Draw(t, "path")
-		// A tenant that is paid first is the rightful first owner, which is another story.
+		// A tenant that is paid first rightly owns the listing, which this test does not cover.
 		payees := []string{m.seller, m.stranger, m.tenant}[:2+min(m.settledOn, 1)]
 		sold = user(m.shop, path, payees[rapid.IntRange(0, len(payees)-1).Draw(t, "payee")]).Described("Forged").With(priced("1"))
 	}
@@ -143,7 +143,7 @@ func (m *machine) step(t *rapid.T) {
 			t.Fatal(err)
 		}
 	case "wait":
-		// Long enough for a retry to come due, and in all too short to use up the retries.
+		// Each step is long enough for a retry to come due, but all of them together do not use up the retries.
 		m.Skip(61 * time.Second)
 	case "crash":
 		m.replicas[0], m.running = m.Replica(), nil

@@ -46,7 +46,7 @@ func TestEveryWayToPutAnotherPayeeInA402MakesAVersion(t *testing.T) {
 			w.Header().Set(x402.HeaderPaymentRequired, base64.StdEncoding.EncodeToString(market.JSON(demand)))
 			w.WriteHeader(http.StatusPaymentRequired)
 		}))
-		m.AskAgain(id)
+		m.RecheckAndWait(id)
 		listing := m.Listing(id)
 		var positions []int
 		for _, option := range listing.Content.OtherOptions {
@@ -59,7 +59,7 @@ func TestEveryWayToPutAnotherPayeeInA402MakesAVersion(t *testing.T) {
 			t.Errorf("%s: version %d has accepts %+v and other options %+v", tt.name, listing.Version, listing.Content.Accepts, listing.Content.OtherOptions)
 		}
 		if i == 0 {
-			// The listing still says all that its owner's payments do.
+			// The owner's payments still match the listing.
 			expectCode(t, m.Buy(sold), "success", bazaar.CodeRecorded)
 		}
 	}

@@ -65,15 +65,15 @@ func loadPayees(ctx context.Context, db querier, listing uuid.UUID, results []Pr
 
 // choose picks the result that decides a check. It looks for the owner in every result before it
 // looks for a claimant, so nobody can take over or withdraw a listing whose origin still pays the owner.
-func (e *entry) choose(probes []Probe, results []ProbeResult, named map[string]payee) verdict {
-	// While the URL that confirmed the listing is down, a claimant must not win by answering at another path of
-	// the template. A fallback can still confirm the owner, because that URL may be one that a buyer chose to fail.
+func (e *entry) choose(probes []Probe, results []ProbeResult, payees map[string]payee) verdict {
+	// While the URL that confirmed the listing is down, claimants are ignored. Otherwise whoever controls another path of the template
+	// could take the listing during an outage. A fallback can still confirm the owner, since a buyer may have chosen a URL that now always fails.
 	outage := results[0].unreachable() && !e.confirmedAt.IsZero()
 	for _, acceptClaimants := range []bool{false, !outage} {
 		for i, result := range results {
 			for _, account := range result.Offer.Owners() {
-				eligible := account == e.owner || acceptClaimants && named[account].claimant
-				if eligible && !named[account].blocked && e.isSoldBy(result.Offer) {
+				eligible := account == e.owner || acceptClaimants && payees[account].claimant
+				if eligible && !payees[account].blocked && e.sameResource(result.Offer) {
 					probe := Probe{URL: cmp.Or(result.Check.URL, probes[i].URL), Example: probes[i].Example}
 					return verdict{ProbeResult: result, probe: probe, owner: account}
 				}
@@ -82,22 +82,22 @@ func (e *entry) choose(probes []Probe, results []ProbeResult, named map[string]p
 	}
 
 	unreachable := slices.IndexFunc(results, ProbeResult.unreachable)
-	v := verdict{ProbeResult: results[0], undecided: unreachable >= 0}
+	v := verdict{ProbeResult: results[0], anyUnreachable: unreachable >= 0}
 	// A verified listing is not withdrawn while a probe that might have confirmed it can be retried.
-	if v.undecided && e.verified() && e.kind == HTTP {
+	if v.anyUnreachable && e.verified() && e.kind == HTTP {
 		v.ProbeResult = results[unreachable]
 	}
 	if v.Offer != nil {
-		v.Check.Result, v.Check.Problem = Refused, *e.whyNot(v.Offer)
+		v.Check.Result, v.Check.Problem = Refused, *e.explainMismatch(v.Offer)
 	}
 	return v
 }
 
-func (e *entry) isSoldBy(offer *rules.Offer) bool { return offer.Content.Resource == e.resource }
+func (e *entry) sameResource(offer *rules.Offer) bool { return offer.Content.Resource == e.resource }
 
-func (e *entry) whyNot(offer *rules.Offer) *Problem {
+func (e *entry) explainMismatch(offer *rules.Offer) *Problem {
 	switch owners := offer.Owners(); {
-	case !e.isSoldBy(offer):
+	case !e.sameResource(offer):
 		return rules.NewProblem(rules.CodeResourceMismatch, "The next payment lists the resource under its present route.",
 			"The resource now declares itself as %s.", offer.Content.Resource)
 	case slices.Contains(owners, e.owner):

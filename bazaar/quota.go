@@ -34,9 +34,9 @@ type usage struct {
 // admit returns the state in which a new listing starts, or the quota that refuses it.
 //
 // Anyone can make unconfirmed listings in any seller's name, so those must not use up an honest
-// seller's quota. They do not count against the catalog's total. They count against their owner only
-// in payments from the same sender, and only until a check fails. Instead, quotaFullUntil applies
-// both quotas again when a listing is first confirmed.
+// seller's quota. They do not count against the catalog's total. They count against the owner's quota
+// only for sales from the sender that made them, and only until their check fails. To keep both
+// quotas exact, quotaFullUntil applies them again when a listing is first confirmed.
 //
 // Unconfirmed tools are published at once, so they need a limit too. They count only against other
 // tools: at the limit, a tool with a server starts as pending, and a tool with none is refused.
@@ -64,8 +64,8 @@ func (q Quotas) admit(kind Kind, hasServer bool, n usage) (State, *Problem) {
 	return Published, nil
 }
 
-// ownersSince picks the listings of owner $4 on host $3 that were made or confirmed since $2, on network $1.
-const ownersSince = `owner = $4 AND host = $3 AND coalesce(confirmed_at, created_at) > $2 AND network = $1`
+// ownedSince picks the listings of owner $4 on host $3 that were made or confirmed since $2, on network $1.
+const ownedSince = `owner = $4 AND host = $3 AND coalesce(confirmed_at, created_at) > $2 AND network = $1`
 
 func (tx *catalogTx) quotaUsage(ctx context.Context, s proposedSale) (n usage, err error) {
 	err = tx.queryRow(ctx, `
@@ -74,7 +74,7 @@ func (tx *catalogTx) quotaUsage(ctx context.Context, s proposedSale) (n usage, e
 		       (SELECT count(*) FROM listings WHERE network = $1 AND first_payer = $5 AND created_at > $2),
 		       (SELECT count(*) FROM listings WHERE `+confirmedSince+`),
 		       (SELECT count(*) FROM listings WHERE $6 AND `+toolsSince+`)
-		FROM listings WHERE `+ownersSince+` AND created_at > $2`,
+		FROM listings WHERE `+ownedSince+` AND created_at > $2`,
 		[]any{s.network(), tx.now.Add(-time.Hour), s.Location.Host, s.Owner, s.Payer, s.Content.Kind == MCP, s.Sender},
 		&n.byOwner, &n.ownersTools, &n.byPayer, &n.confirmed, &n.tools)
 	if err != nil {
@@ -109,7 +109,7 @@ func (tx *catalogTx) quotaFullUntil(ctx context.Context, e *entry, owner string)
 	err = tx.queryRow(ctx, `
 		SELECT greatest(
 			(SELECT (array_agg(confirmed_at ORDER BY confirmed_at DESC) FILTER (WHERE confirmed_at IS NOT NULL))[$5]
-			 FROM listings WHERE `+ownersSince+` AND state <> 'quarantined'),
+			 FROM listings WHERE `+ownedSince+` AND state <> 'quarantined'),
 			(SELECT confirmed_at FROM listings WHERE $7 AND `+confirmedSince+` ORDER BY confirmed_at DESC OFFSET $6 LIMIT 1))`,
 		[]any{e.network, tx.now.Add(-time.Hour), e.host, owner, min(q.PerOwner, math.MaxInt32), ceiling - 1, confirmed >= ceiling}, nullable(&last))
 	if err != nil {

@@ -8,8 +8,8 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// maxLightUse is how many listings a sender can make in an hour and still count as having used little.
-const maxLightUse = 20
+// newcomerLimit is how many listings a sender can make in an hour before it stops counting as a newcomer.
+const newcomerLimit = 20
 
 // A share is what one sender holds of the catalog's hourly quota.
 type share struct {
@@ -24,21 +24,21 @@ func (s share) plus(other share) share {
 
 // ceiling returns how many listings the whole catalog may have taken this hour before this sender is refused.
 //
-// The first half of the quota is open to anyone, and the rest is kept for senders who have used little.
-// Client addresses are cheap to get, so the last tenth is only for API keys. Payees cost nothing, so a busy
-// address with a new payee gets only one tenth more, which is meant for several sellers behind one proxy.
+// The first half of the quota is open to anyone, and the rest is kept for newcomers.
+// Client addresses are cheap to get, so the last tenth is only for API keys. A busy address with a new
+// payee may be a proxy with several sellers behind it, so it gets one tenth more, and no more because payees cost nothing.
 func (q Quotas) ceiling(s share) int {
 	tenth := q.Total / 10
-	light, half := min(tenth, maxLightUse), q.Total-5*tenth
+	few, half := min(tenth, newcomerLimit), q.Total-5*tenth
 	switch {
-	case s.keyed && s.bySender < light:
+	case s.keyed && s.bySender < few:
 		return q.Total
 	case s.keyed:
 		// A key that has N listings must leave room for N more from other senders.
 		return max(half, q.Total-s.bySender)
-	case s.bySender < light:
+	case s.bySender < few:
 		return q.Total - tenth
-	case s.byPayee < light:
+	case s.byPayee < few:
 		return half + tenth
 	default:
 		return half
@@ -65,9 +65,9 @@ func (tx *catalogTx) shareOf(ctx context.Context, condition, network string, sen
 // contended reports whether an hour's total is high enough for shares to matter. Until then they are not counted.
 func (q Quotas) contended(total int) bool { return total >= q.Total/2 }
 
-// moveToLighterSender charges a listing that was never confirmed to this sale's sender, if that sender has more room
+// moveToSenderWithMoreRoom charges a listing that was never confirmed to this sale's sender, if that sender has more room
 // in the quota. Otherwise a sender with no share left could hold a seller's resource back by proposing it first.
-func (tx *catalogTx) moveToLighterSender(ctx context.Context, s proposedSale, e *entry) error {
+func (tx *catalogTx) moveToSenderWithMoreRoom(ctx context.Context, s proposedSale, e *entry) error {
 	if e.check == nil || !e.confirmedAt.IsZero() || e.sender == s.Sender {
 		return nil
 	}

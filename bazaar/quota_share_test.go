@@ -67,7 +67,7 @@ func TestAFloodOfPendingListingsIsConfirmedOnlyWithinItsSendersShare(t *testing.
 		propose(fmt.Sprint("/", i), spammer)
 	}
 	planted := propose("/planted", spammer).ListingID
-	m.Rest()
+	m.AwaitIdle()
 	for i := range 10 {
 		shop.Sell(fmt.Sprint("/", i), spammer)
 	}
@@ -76,11 +76,11 @@ func TestAFloodOfPendingListingsIsConfirmedOnlyWithinItsSendersShare(t *testing.
 	}
 
 	own := settleFrom(m, newcomer, m.Shop().Sell("/a", seller)).ListingID
-	m.Rest()
+	m.AwaitIdle()
 	m.Expect(own, bazaar.Published, bySale, byOrigin)
 	// A resource that the flooder proposed first is charged to the seller who is then paid for it.
 	settleFrom(m, "192.0.2.3", shop.Sell("/planted", seller))
-	m.Rest()
+	m.AwaitIdle()
 	m.Expect(planted, bazaar.Published, bySale, bazaar.CauseTransfer)
 
 	if m.Advance(time.Hour); m.Count(`listings WHERE state = 'published'`) != 12 {

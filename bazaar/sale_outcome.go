@@ -59,11 +59,11 @@ func outcomeOf(code Code) Outcome {
 		return Outcome{Status: "processing", Code: code,
 			Reason: "Souk now asks the resource for its own 402, and publishes what that says. GET /discovery/resources/{listingId} shows the result."}
 	default:
-		return rejected(&Problem{Code: code, Reason: plainRejections[code]})
+		return rejected(&Problem{Code: code, Reason: rejectionReasons[code]})
 	}
 }
 
-var plainRejections = map[Code]string{
+var rejectionReasons = map[Code]string{
 	CodeOwnerConflict:    "The resource is listed under another payTo. It moves to this one if its own 402 names this payTo and no longer the other.",
 	CodeRateLimited:      "An hourly quota of new listings was used up. A later payment lists the resource.",
 	CodeSettlementReused: "This payment has already been used to catalog another resource.",

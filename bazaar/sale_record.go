@@ -101,7 +101,7 @@ func (tx *catalogTx) applySale(ctx context.Context, s proposedSale) (outcome Out
 		outcome, err = tx.countSale(s, e)
 	}
 	if err == nil && e.exists() {
-		err = tx.moveToLighterSender(ctx, s, e)
+		err = tx.moveToSenderWithMoreRoom(ctx, s, e)
 		tx.save(e)
 	}
 	if err != nil {
@@ -146,7 +146,7 @@ func (tx *catalogTx) createListing(ctx context.Context, s proposedSale, e *entry
 	}
 	if host != "" {
 		e.check = &Check{Result: Waiting}
-		e.schedule.request(aPayment, tx.now)
+		e.schedule.request(byPayment, tx.now)
 	}
 	// An auditor looks for this very transfer on the network.
 	paid := logformat.Settlement{
@@ -180,7 +180,7 @@ func (tx *catalogTx) countSale(s proposedSale, e *entry) (Outcome, error) {
 // requestCheck asks for an origin check on a sale's behalf. A verified listing is checked only with the probe that
 // confirmed it. Any other listing may have an earlier buyer's bad path or example, so this sale's probe is tried too.
 func (tx *catalogTx) requestCheck(s proposedSale, e *entry) error {
-	e.schedule.request(aPayment, tx.now)
+	e.schedule.request(byPayment, tx.now)
 	if e.verified() || s.probe().equal(e.probe) {
 		return nil
 	}

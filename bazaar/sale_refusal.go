@@ -14,7 +14,7 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// refusalInterval keeps a busy route that is always refused from costing a write for each payment.
+// refusalInterval is the least time between two stored refusals of one kind, so that a busy route does not cost a write for each payment.
 const refusalInterval = time.Minute
 
 // A Refusal says why the last payment for a resource made no listing. Anyone can pay
@@ -35,7 +35,7 @@ func (c *Catalog) saveRefusal(ctx context.Context, sale x402.Sale, outcome Outco
 	for _, url := range urls {
 		keys = append(keys, refusalKey(url, operation))
 	}
-	reason := cmp.Or(rules.Summary(outcome.Code), plainRejections[outcome.Code])
+	reason := cmp.Or(rules.Summary(outcome.Code), rejectionReasons[outcome.Code])
 	if outcome.Code == CodeRateLimited {
 		reason = outcome.RejectedReason // It says which quota, and quotes nothing from the payment.
 	}

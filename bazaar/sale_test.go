@@ -50,7 +50,7 @@ func TestTheJobCatalogsASaleWhoseRequestDied(t *testing.T) {
 		t.Fatal("no job with only the settlement's id is planned for 30 s later")
 	}
 	hurry(t, m, `state = 'completed'`)
-	m.Rest()
+	m.AwaitIdle()
 	outcome := m.Settle(sale)
 	expectCode(t, outcome, "processing", bazaar.CodeAwaitingOrigin)
 	if listing := m.Expect(outcome.ListingID, bazaar.Published, bySale, byOrigin); listing.Settlements != 1 {

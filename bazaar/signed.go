@@ -24,9 +24,9 @@ const (
 	CodeDescribedByOwner Code = "described_by_owner"
 )
 
-// freeVersions is how many versions a tool may have before it can be described only once
+// unthrottledVersions is how many versions a tool may have before it can be described only once
 // a minute. Without a limit, signatures, which cost nothing, could fill the permanent log.
-const freeVersions = 10
+const unthrottledVersions = 10
 
 // Why an owner's signed request is refused.
 var (
@@ -42,13 +42,13 @@ var (
 
 // A Withdrawal is an owner's request to take down an unconfirmed tool.
 type Withdrawal struct {
-	// Signature is of WithdrawalDigest.
+	// Signature signs WithdrawalDigest.
 	Signature []byte `json:"signature"`
 }
 
 // A Description is an owner's request to replace the content of a tool under mcp://.
 type Description struct {
-	// Demand is the JSON of the tool's payment demand, and Signature is of DescriptionDigest.
+	// Demand is the JSON of the tool's payment demand, and Signature signs DescriptionDigest.
 	Demand    []byte `json:"demand"`
 	Signature []byte `json:"signature"`
 }
@@ -143,7 +143,7 @@ func (c *Catalog) describe(ctx context.Context, id uuid.UUID, request Descriptio
 			return errBadSignature
 		case next.equal(e.snapshot):
 			return nil
-		case e.version >= freeVersions && now.Sub(e.updatedAt) < time.Minute:
+		case e.version >= unthrottledVersions && now.Sub(e.updatedAt) < time.Minute:
 			return errTooOften
 		}
 		why := logformat.Evidence{Code: string(CodeDescribedByOwner), Reason: "The owner gave the payment demand in a signed request."}

@@ -24,7 +24,7 @@ type Cursor struct {
 	// A pass reads all the changes so far, a page at a time. seen is the snapshot from the
 	// start of the last finished pass, and current is the one from the start of this pass.
 	seen, current string
-	// oldestWriter is the oldest transaction that was still running for current.
+	// oldestWriter is the oldest transaction that was still running when current was taken.
 	oldestWriter uint64
 	// afterWriter and afterID are where the next page starts.
 	afterWriter uint64
@@ -36,7 +36,7 @@ type Cursor struct {
 type Page struct {
 	Listings []Listing
 	Next     Cursor
-	// More reports that the next call has more to give at once.
+	// More reports that further changes can be read at once.
 	More bool
 	// Restarted reports that Postgres was restarted or restored, and the pages
 	// start again from nothing. Forget each listing that is not sent again by

@@ -113,7 +113,7 @@ func TestEachRuleRejectsWithItsCodeAndNamesTheFault(t *testing.T) {
 		{both(asTool("two words"), badURL), rules.CodeInfoUnsupported, "toolName"},
 		{both(onPubnet, at("http://localhost/a")), rules.CodeResourceInvalid, "https://"},
 	} {
-		// A good payment comes first, so that a verdict remembered under too loose a key would show.
+		// A good payment comes first, so that a result cached under too loose a key would show.
 		m.Preview(t.Context(), m.Sale(good.With(at("https://api.example.com/weather?a=1"))))
 		sale := m.Sale(good.With(tt.change))
 		outcome := m.Settle(sale)

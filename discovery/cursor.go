@@ -63,36 +63,36 @@ func parsePosition(cursor string) (position, bool) {
 // A keyPrefix is the start of a resource's key: enough to recognize it among one search's results.
 type keyPrefix [keyPrefixSize]byte
 
-// A progress is what a search has shown so far.
+// A searchProgress is what a search has shown so far.
 //
 // Ranks shift when the catalog changes or a replica ranks without the model,
 // so an offset would skip and repeat. So the cursor names the most recent
 // results by key prefix, and only counts the earlier ones, which no longer fit in it.
-type progress struct {
+type searchProgress struct {
 	earlier int
 	recent  []keyPrefix
 }
 
-func (p progress) shown() int { return p.earlier + len(p.recent) }
+func (p searchProgress) shown() int { return p.earlier + len(p.recent) }
 
 // unseen returns the ranked entries that no earlier page held.
-func (p progress) unseen(ranked []*entry) []*entry {
+func (p searchProgress) unseen(ranked []*entry) []*entry {
 	ranked = slices.DeleteFunc(ranked, func(e *entry) bool { return slices.Contains(p.recent, keyPrefix(e.resource.key[:])) })
 	return ranked[min(p.earlier, len(ranked)):]
 }
 
-func (p progress) after(page []*entry) progress {
+func (p searchProgress) after(page []*entry) searchProgress {
 	recent := slices.Clone(p.recent)
 	for _, e := range page {
 		recent = append(recent, keyPrefix(e.resource.key[:]))
 	}
 	excess := max(0, len(recent)-maxRecent)
-	return progress{earlier: p.earlier + excess, recent: recent[excess:]}
+	return searchProgress{earlier: p.earlier + excess, recent: recent[excess:]}
 }
 
 const progressHeaderSize = 8 + 2
 
-func (p progress) cursor(scope string, now time.Time) string {
+func (p searchProgress) cursor(scope string, now time.Time) string {
 	// Rounding keeps a page's ETag the same for a minute.
 	expiry := now.Add(cursorLifetime + time.Minute).Truncate(time.Minute)
 	state := binary.BigEndian.AppendUint64(nil, uint64(expiry.Unix()))
@@ -103,18 +103,18 @@ func (p progress) cursor(scope string, now time.Time) string {
 	return encodeCursor(scope, state)
 }
 
-func parseProgress(scope, cursor string, now time.Time) (progress, error) {
+func parseProgress(scope, cursor string, now time.Time) (searchProgress, error) {
 	if cursor == "" {
-		return progress{}, nil
+		return searchProgress{}, nil
 	}
 	state, ok := decodeCursor(scope, cursor)
 	if !ok || len(state) < progressHeaderSize || (len(state)-progressHeaderSize)%keyPrefixSize != 0 {
-		return progress{}, errInvalidCursor
+		return searchProgress{}, errInvalidCursor
 	}
 	if now.Unix() > int64(binary.BigEndian.Uint64(state)) {
-		return progress{}, errCursorExpired
+		return searchProgress{}, errCursorExpired
 	}
-	p := progress{earlier: int(binary.BigEndian.Uint16(state[8:]))}
+	p := searchProgress{earlier: int(binary.BigEndian.Uint16(state[8:]))}
 	for m := range slices.Chunk(state[progressHeaderSize:], keyPrefixSize) {
 		p.recent = append(p.recent, keyPrefix(m))
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/platform/embedding"
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const (
@@ -105,10 +106,7 @@ func (e *embedder) run(ctx context.Context, catalogLoaded <-chan struct{}) {
 			if !failing {
 				slog.WarnContext(ctx, "cannot embed listings; they are found by their words meanwhile", "error", err)
 			}
-			select {
-			case <-time.After(time.Second):
-			case <-ctx.Done():
-			}
+			_ = retry.Sleep(ctx, time.Second)
 		}
 		failing = err != nil
 	}

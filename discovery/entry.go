@@ -78,7 +78,7 @@ type summary struct {
 // indexed identifies what the search index holds for an entry.
 type indexed struct {
 	text digest
-	// fields covers what the text does not show: the owner, and which field holds which words.
+	// fields is a hash that also covers the owner and which field holds which words, since text covers neither.
 	fields uint64
 }
 
@@ -102,7 +102,7 @@ func byTrustThenAge(a, b *entry) int {
 	return bytes.Compare(a.id[:], b.id[:])
 }
 
-// byPrecedence says which listing describes a resource: the most trusted, and then the one paid in real money.
+// byPrecedence orders the listings of a resource: the most trusted first, and then pubnet before testnet.
 func byPrecedence(a, b *entry) int {
 	if a.trust == b.trust && a.pubnet != b.pubnet {
 		if a.pubnet {

@@ -24,7 +24,7 @@ type resolvedSearch struct {
 	criteria
 	text   string
 	vector embedding.Vector
-	seen   progress
+	seen   searchProgress
 	limit  int
 	// scope is the query and filters. A cursor is valid only with the same ones.
 	scope string

@@ -126,7 +126,7 @@ func TestBadSearchesAreRefused(t *testing.T) {
 func TestSearchCursorsExpire(t *testing.T) {
 	t.Parallel()
 	now := time.Now()
-	cursor := progress{}.cursor("scope", now)
+	cursor := searchProgress{}.cursor("scope", now)
 	if _, err := parseProgress("scope", cursor, now.Add(15*time.Minute)); err != nil {
 		t.Errorf("in time: %v", err)
 	}

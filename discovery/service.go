@@ -52,7 +52,7 @@ func New(db *pgxpool.Pool, config Config) *Service {
 	return s
 }
 
-// Run keeps the Service up to date until ctx ends. It outlasts any failure of Postgres or the model.
+// Run keeps the Service up to date until ctx ends. It keeps running through any failure of Postgres or the model.
 func (s *Service) Run(ctx context.Context) error {
 	var tasks sync.WaitGroup
 	tasks.Go(func() { s.follow(ctx) })
@@ -78,7 +78,7 @@ func (s *Service) Ready(context.Context) httpapi.Status {
 	return httpapi.Status{OK: true, Detail: string(Hybrid)}
 }
 
-// awaitCatalog refuses rather than answer from part of the catalog.
+// awaitCatalog waits briefly for the first load, and then fails, so that no answer comes from part of the catalog.
 func (s *Service) awaitCatalog(ctx context.Context) error {
 	if s.syncedAt.Load() != 0 {
 		return nil

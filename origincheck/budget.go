@@ -20,28 +20,29 @@ func (e *OverBudget) Error() string {
 	return fmt.Sprintf("the host's budget of requests is used up until %s", e.Until.UTC().Format(time.TimeOnly))
 }
 
-// A budget bounds the requests to each host in any one minute. It keeps their
-// times, because a token bucket would let a burst through on top of the rate.
+// A budget limits the requests to each host in any one minute. It keeps their times and
+// does not use package ratelimit, whose token bucket would allow a burst on top of the rate.
 //
-// Only a listing's first check may use all of it. Each other purpose gets a
-// third, and testnet leaves a third to pubnet, so that none can starve another.
+// Only first checks may use the whole limit. Each other purpose gets a third,
+// and testnet leaves a third to pubnet, so that none can starve another.
 type budget struct {
 	limit        int
 	servesPubnet bool
 
 	mu      sync.Mutex
-	hosts   map[string]*account
+	hosts   map[string]*hostUsage
 	cleaned time.Time
 }
 
-// An account is what one host has been sent.
-type account struct {
+// hostUsage is what one host has been sent, and who is waiting for it.
+type hostUsage struct {
 	recent []request
-	// Until upkeepWaits, a check of an existing listing is waiting. Anyone can make
-	// first checks and dry runs, so together they then leave it a third.
-	upkeepWaits time.Time
-	// Until newcomerWaits, a sender who has had no first check is waiting for one. Each sender then gets a third.
-	newcomerWaits time.Time
+	// existingWaitsUntil is set when a check of an existing listing was postponed. Until
+	// then, first checks and dry runs, which anyone can cause, together get only two thirds.
+	existingWaitsUntil time.Time
+	// newcomerWaitsUntil is set when a first check was postponed for a sender who has had
+	// none this minute. Until then, each sender's first checks get only a third.
+	newcomerWaitsUntil time.Time
 }
 
 type request struct {
@@ -51,10 +52,12 @@ type request struct {
 	testnet bool
 }
 
-func (r request) isUpkeep() bool { return r.purpose == bazaar.Routine || r.purpose == bazaar.Proposed }
+func (r request) forExistingListing() bool {
+	return r.purpose == bazaar.Routine || r.purpose == bazaar.Proposed
+}
 
 func newBudget(limit int, servesPubnet bool) *budget {
-	return &budget{limit: limit, servesPubnet: servesPubnet, hosts: map[string]*account{}}
+	return &budget{limit: limit, servesPubnet: servesPubnet, hosts: map[string]*hostUsage{}}
 }
 
 // spend takes n requests, at most the limit, from the host's budget. It takes all or fails with an *OverBudget.
@@ -62,35 +65,36 @@ func (b *budget) spend(n int, host, network string, purpose bazaar.Purpose, send
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.forgetIdleHosts(now)
-	a := cmp.Or(b.hosts[host], new(account))
+	a := cmp.Or(b.hosts[host], new(hostUsage))
 	b.hosts[host] = a
 	a.recent = slices.DeleteFunc(a.recent, func(r request) bool { return !r.expires.After(now) })
 
+	// require delays until, if need be, so that the matching requests and n more fit in the share.
 	var until time.Time
-	within := func(share int, matches func(request) bool) {
-		if freed := freedAt(a.recent, share-n, matches); freed.After(until) {
+	require := func(share int, matches func(request) bool) {
+		if freed := roomAt(a.recent, share-n, matches); freed.After(until) {
 			until = freed
 		}
 	}
 	next, third := request{expires: now.Add(time.Minute), purpose: purpose, sender: sender, testnet: network != stellar.Pubnet.ID}, b.limit/3
-	if within(b.limit, func(request) bool { return true }); next.isUpkeep() && !until.IsZero() {
-		a.upkeepWaits = until.Add(time.Minute)
+	if require(b.limit, func(request) bool { return true }); next.forExistingListing() && !until.IsZero() {
+		a.existingWaitsUntil = until.Add(time.Minute)
 	}
 	sendersFirstCheck := func(r request) bool { return r.purpose == bazaar.FirstCheck && r.sender == sender }
 	if purpose != bazaar.FirstCheck {
-		within(third, func(r request) bool { return r.purpose == purpose })
-	} else if now.Before(a.newcomerWaits) {
-		within(third, sendersFirstCheck)
+		require(third, func(r request) bool { return r.purpose == purpose })
+	} else if now.Before(a.newcomerWaitsUntil) {
+		require(third, sendersFirstCheck)
 	}
-	if !next.isUpkeep() && now.Before(a.upkeepWaits) {
-		within(b.limit-third, func(r request) bool { return !r.isUpkeep() })
+	if !next.forExistingListing() && now.Before(a.existingWaitsUntil) {
+		require(b.limit-third, func(r request) bool { return !r.forExistingListing() })
 	}
 	if next.testnet && b.servesPubnet {
-		within(b.limit-third, func(r request) bool { return r.testnet })
+		require(b.limit-third, func(r request) bool { return r.testnet })
 	}
 	if !until.IsZero() {
 		if purpose == bazaar.FirstCheck && !slices.ContainsFunc(a.recent, sendersFirstCheck) {
-			a.newcomerWaits = until.Add(time.Minute)
+			a.newcomerWaitsUntil = until.Add(time.Minute)
 		}
 		return &OverBudget{Until: until}
 	}
@@ -98,9 +102,9 @@ func (b *budget) spend(n int, host, network string, purpose bazaar.Purpose, send
 	return nil
 }
 
-// freedAt returns when no more than room of the requests will match, or zero if that is so now.
-// With less than no room, that is when none does: a check larger than its share still runs alone.
-func freedAt(recent []request, room int, matches func(request) bool) time.Time {
+// roomAt returns when at most room of the matching requests will be left, or zero if that is so now.
+// A negative room counts as zero, so a check that is larger than its share can still run alone.
+func roomAt(recent []request, room int, matches func(request) bool) time.Time {
 	if len(recent) <= room {
 		return time.Time{}
 	}
@@ -119,8 +123,8 @@ func (b *budget) forgetIdleHosts(now time.Time) {
 		return
 	}
 	b.cleaned = now
-	maps.DeleteFunc(b.hosts, func(_ string, a *account) bool {
-		return !a.upkeepWaits.After(now) && !a.newcomerWaits.After(now) &&
+	maps.DeleteFunc(b.hosts, func(_ string, a *hostUsage) bool {
+		return !a.existingWaitsUntil.After(now) && !a.newcomerWaitsUntil.After(now) &&
 			!slices.ContainsFunc(a.recent, func(r request) bool { return r.expires.After(now) })
 	})
 }

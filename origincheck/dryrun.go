@@ -25,7 +25,7 @@ type Request struct {
 	Method string `json:"method,omitzero"`
 	// ToolName makes the URL that of an MCP server.
 	ToolName string `json:"toolName,omitzero"`
-	// Example is sent if the empty request draws no usable demand. The URL's own query takes the place of its query. It
+	// Example is sent if the empty request gets no usable demand. A query in the URL replaces the example's. It
 	// never comes from a caller of the service, who could otherwise have Souk post anything anywhere.
 	Example rules.Example `json:"-"`
 
@@ -73,9 +73,9 @@ func (p *Prober) dryRun(ctx context.Context, request Request, blocked blockList)
 
 // probeAsPaid probes as the check after a payment would. If the resource needs an example, the
 // result is for the example that the resource declares, since that is the one that a payment carries.
-func (p *Prober) probeAsPaid(ctx context.Context, q target, networks []string) (reading, error) {
+func (p *Prober) probeAsPaid(ctx context.Context, q target, networks []string) (evaluation, error) {
 	if err := p.spend(1, q); err != nil {
-		return reading{}, err
+		return evaluation{}, err
 	}
 	r, err := p.probe(ctx, q, networks)
 	if err != nil {
@@ -90,13 +90,13 @@ func (p *Prober) probeAsPaid(ctx context.Context, q target, networks []string) (
 		return r, nil
 	}
 	if err := p.spend(1, q); err != nil {
-		return reading{}, err
+		return evaluation{}, err
 	}
 	return p.probe(ctx, q, networks)
 }
 
 // report passes the resource if a payment on any one network would settle and list it.
-func (p *Prober) report(ctx context.Context, r reading, blocked blockList) (bazaar.Report, error) {
+func (p *Prober) report(ctx context.Context, r evaluation, blocked blockList) (bazaar.Report, error) {
 	report := bazaar.Report{Check: r.best().Check}
 	var problems []bazaar.Problem // one for each offer, and empty for one that passes
 	for _, network := range r.networks {
@@ -104,7 +104,7 @@ func (p *Prober) report(ctx context.Context, r reading, blocked blockList) (baza
 		if result.Offer == nil {
 			continue
 		}
-		t, paid := p.try(ctx, result), result.Offer.Content
+		t, paid := p.predictPayment(ctx, result), result.Offer.Content
 		if len(t.payable) > 0 {
 			paid.Accepts = t.payable
 		}
@@ -127,7 +127,7 @@ func (p *Prober) report(ctx context.Context, r reading, blocked blockList) (baza
 	return report, nil
 }
 
-// advise returns the fix for a resource that gave no demand. Unlike in an origin check, the caller may have asked wrongly.
+// advise returns the fix for a resource that gave no demand. The person who asked for a dry run may have left out a tool name or an example.
 func (r Request) advise(check bazaar.Check) string {
 	mayServeTools := r.servesTools || slices.Contains([]string{"mcp", "sse"}, path.Base(check.URL)) || check.Status == http.StatusNotAcceptable
 	switch {

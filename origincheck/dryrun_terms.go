@@ -24,8 +24,8 @@ const (
 // payeeTimeout keeps a slow RPC from holding up a dry run.
 const payeeTimeout = 3 * time.Second
 
-// A trial is what would happen if a buyer paid for an offer.
-type trial struct {
+// A prediction is what would happen if a buyer paid for an offer.
+type prediction struct {
 	// payable holds the options whose terms the facilitator accepts.
 	payable []x402.Requirements
 	// problem is why a buyer's payment would fail or list nothing. It is also among the warnings.
@@ -33,8 +33,8 @@ type trial struct {
 	warnings []bazaar.Problem
 }
 
-// try predicts the payment of a buyer who picks the first option that this facilitator accepts.
-func (p *Prober) try(ctx context.Context, result bazaar.ProbeResult) (t trial) {
+// predictPayment predicts the payment of a buyer who picks the first option that this facilitator accepts.
+func (p *Prober) predictPayment(ctx context.Context, result bazaar.ProbeResult) (t prediction) {
 	fail := func(problem bazaar.Problem) {
 		t.problem = cmp.Or(t.problem, problem)
 	}

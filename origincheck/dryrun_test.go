@@ -91,7 +91,7 @@ func TestADryRunForecastsWhatARecheckThenDoes(t *testing.T) {
 			from, to := change.Sides(timeline.KnownPrice)
 			changes += change.Label() + ": " + from + " > " + to + ";"
 		}
-		m.AskAgain(id)
+		m.RecheckAndWait(id)
 		if records := m.Records(id); len(records) > status.Version {
 			cause = bazaar.Cause(records[len(records)-1].Cause)
 		}
@@ -202,7 +202,7 @@ func TestTheExampleIsTriedWheneverTheEmptyProbeDrawsNoUsableDemand(t *testing.T)
 			shop.Set(name, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { answers[r.FormValue("city") != ""].ServeHTTP(w, r) }))
 		}
 		serve(sold)
-		// Only a demand can tell a dry run of the example.
+		// A dry run can learn the example only from a demand.
 		if report := dryRun(m, origincheck.Request{URL: sold.URL()}); (report.Result == bazaar.Confirmed) != (name == "/free") {
 			t.Errorf("%s: before any payment the dry run is %+v", name, report.Check)
 		}
@@ -210,12 +210,12 @@ func TestTheExampleIsTriedWheneverTheEmptyProbeDrawsNoUsableDemand(t *testing.T)
 		m.Expect(id, bazaar.Published, bySale, byOrigin)
 
 		serve(market.Status(http.StatusServiceUnavailable))
-		m.AskAgain(id)
+		m.RecheckAndWait(id)
 		if check := m.Expect(id, bazaar.Published, bySale, byOrigin).Check; check.Result != bazaar.Unreachable {
 			t.Errorf("%s: in an outage the check is %+v", name, check)
 		}
 		serve(sold.With(func(g *goods) { g.Accepts[0].Network = stellar.Pubnet.ID }))
-		m.AskAgain(id)
+		m.RecheckAndWait(id)
 		expectCheck(t, m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byQuarantine).Check, bazaar.Refused, rules.CodeNoPaymentOption, "")
 	}
 }

@@ -65,7 +65,7 @@ func (p *Prober) tryHTTPS(ctx context.Context, q target, a answer) answer {
 func (p *Prober) send(ctx context.Context, c call) answer {
 	req, err := http.NewRequestWithContext(ctx, c.method, c.url, bytes.NewReader(c.body))
 	if err != nil {
-		return failed(err)
+		return answerForError(err)
 	}
 	// Stock middleware shows a paywall page, with no header, to what looks like a browser.
 	req.Header.Set("Accept", "application/json")
@@ -74,14 +74,14 @@ func (p *Prober) send(ctx context.Context, c call) answer {
 	}
 	resp, err := p.http.Do(req)
 	if err != nil {
-		return failed(err)
+		return answerForError(err)
 	}
 	defer resp.Body.Close()
-	return answered(resp.StatusCode, resp.Header)
+	return answerForStatus(resp.StatusCode, resp.Header)
 }
 
-// failed explains a request that got no answer. It quotes no error, since those can name our own network's addresses.
-func failed(err error) answer {
+// answerForError explains a request that got no answer. It quotes no error, since those can name our own network's addresses.
+func answerForError(err error) answer {
 	const reachFix = "Make the resource reachable from the internet, and let the user agent souk-origin-check through."
 	_, badName := errors.AsType[*net.DNSError](err)
 	_, badCertificate := errors.AsType[*tls.CertificateVerificationError](err)
@@ -111,11 +111,11 @@ func unsent(code bazaar.Code, fix, reason string) answer {
 	return a
 }
 
-// answered decides what a status means. A failure that may be temporary is retried; any other is final.
-func answered(status int, header http.Header) answer {
+// answerForStatus decides what a status means. A failure that may be temporary is retried; any other is final.
+func answerForStatus(status int, header http.Header) answer {
 	switch {
 	case status == http.StatusPaymentRequired:
-		return demanded(header)
+		return answerFor402(header)
 	case status == http.StatusRequestTimeout || status == http.StatusTooManyRequests || status >= 500:
 		return transientFailure(status, CodeUnavailable, "See the server's log for the user agent souk-origin-check.", "The resource answered %d.", status)
 	case status == http.StatusNotFound || status == http.StatusGone || status == http.StatusMethodNotAllowed:
@@ -135,7 +135,7 @@ func answered(status int, header http.Header) answer {
 	}
 }
 
-func demanded(header http.Header) answer {
+func answerFor402(header http.Header) answer {
 	const status = http.StatusPaymentRequired
 	value := header.Get(x402.HeaderPaymentRequired)
 	if value == "" {

@@ -95,7 +95,7 @@ func TestAnAnswerThatDoesNotSellWithdrawsTheListingAndSaysWhy(t *testing.T) {
 			t.Errorf("after a dry run, case %d has the listings %+v", i, report.Listings)
 		}
 
-		m.AskAgain(id)
+		m.RecheckAndWait(id)
 		expectCheck(t, m.Expect(id, bazaar.Quarantined, bySale, byOrigin, byQuarantine).Check, bazaar.Refused, tt.code, tt.mentions)
 		if why := m.Records(id)[2].Evidence; why.Code != string(tt.code) || why.Reason == "" || strings.Contains(why.Reason, shop.Name) {
 			t.Errorf("case %d logged %+v", i, why)
@@ -171,7 +171,7 @@ func TestARefusedProbeIsRepeatedOnceWithTheExample(t *testing.T) {
 		if sent[0] != tt.bare || tt.second == "" && len(sent) != 1 || tt.second != "" && (len(sent) != 2 || !strings.Contains(sent[1], tt.second)) {
 			t.Errorf("case %d sent %q", i, sent)
 		}
-		if m.AskAgain(id); (m.Listing(id).State == bazaar.Published) != (tt.second != "") {
+		if m.RecheckAndWait(id); (m.Listing(id).State == bazaar.Published) != (tt.second != "") {
 			t.Errorf("case %d ended as %+v", i, m.Listing(id).Check)
 		}
 	}

@@ -33,7 +33,7 @@ func (p *Prober) askTool(ctx context.Context, q target) answer {
 	defer cancel()
 	endpoint, err := url.Parse(q.URL)
 	if err != nil {
-		return failed(err)
+		return answerForError(err)
 	}
 	observed := &observer{RoundTripper: p.mcp.Transport, ctx: ctx, endpoint: endpoint}
 	client := *p.mcp
@@ -48,7 +48,7 @@ func (p *Prober) askTool(ctx context.Context, q target) answer {
 	}
 	defer session.Close()
 
-	switch listed, complete, err := lists(ctx, session, q.Operation); {
+	switch listed, complete, err := listsTool(ctx, session, q.Operation); {
 	case err != nil:
 		return observed.explain(err)
 	case !listed && complete:
@@ -67,7 +67,7 @@ func (p *Prober) askTool(ctx context.Context, q target) answer {
 	return a
 }
 
-func lists(ctx context.Context, session *mcp.ClientSession, name string) (listed, complete bool, err error) {
+func listsTool(ctx context.Context, session *mcp.ClientSession, name string) (listed, complete bool, err error) {
 	var cursor string
 	for range maxToolPages {
 		page, err := session.ListTools(ctx, &mcp.ListToolsParams{Cursor: cursor})
@@ -88,7 +88,7 @@ func readCall(result *mcp.CallToolResult, err error, observed *observer) answer 
 	_, isWireErr := errors.AsType[*jsonrpc.Error](err)
 	switch status, header := observed.last(); {
 	case err != nil && status == http.StatusPaymentRequired && header.Get(x402.HeaderPaymentRequired) != "":
-		return demanded(header)
+		return answerFor402(header)
 	case demand != nil:
 		return answer{status: http.StatusOK, demand: demand, digest: logformat.Digest(demand)}
 	case err != nil && (!isWireErr || status >= 300 || status == 0):
@@ -149,11 +149,11 @@ func (w *observer) explain(err error) answer {
 	var a answer
 	switch {
 	case w.ctx.Err() != nil:
-		a = failed(w.ctx.Err())
+		a = answerForError(w.ctx.Err())
 	case w.err != nil:
-		a = failed(w.err)
+		a = answerForError(w.err)
 	case !w.served && (w.status == http.StatusNotFound || w.status == http.StatusGone):
-		return answered(w.status, w.header)
+		return answerForStatus(w.status, w.header)
 	default:
 		a = finalFailure(w.status, CodeToolInconclusive, "Let initialize and tools/list through without payment or login.",
 			"The server did not complete an MCP exchange: %.200q.", err.Error())

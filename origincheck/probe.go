@@ -9,8 +9,8 @@ import (
 	"github.com/souk402/souk/bazaar"
 )
 
-// A reading is one answer, with its result on each network.
-type reading struct {
+// An evaluation is one answer, with its result on each network.
+type evaluation struct {
 	answer answer
 	// networks starts with those that the demand names, since the seller most likely meant them.
 	networks []string
@@ -18,49 +18,49 @@ type reading struct {
 }
 
 // best returns the first result with an offer, or else the first.
-func (r reading) best() bazaar.ProbeResult {
+func (r evaluation) best() bazaar.ProbeResult {
 	i := slices.IndexFunc(r.networks, func(network string) bool { return r.results[network].Offer != nil })
 	return r.results[r.networks[max(i, 0)]]
 }
 
-func (r reading) usable() bool { return r.best().Offer != nil }
+func (r evaluation) usable() bool { return r.best().Offer != nil }
 
-// find probes a resource on its target's network.
-func (p *Prober) find(ctx context.Context, q target) (bazaar.ProbeResult, error) {
+// probeOne probes a resource on its target's network.
+func (p *Prober) probeOne(ctx context.Context, q target) (bazaar.ProbeResult, error) {
 	r, err := p.probe(ctx, q, []string{q.Network})
 	return r.results[q.Network], err
 }
 
-// probe sends the empty request, for which the caller has taken budget, and then the example if that drew no usable
-// demand. Whatever the origin does is a reading. The error is an *OverBudget, or means that validation did not finish.
-func (p *Prober) probe(ctx context.Context, q target, networks []string) (reading, error) {
+// probe sends the empty request, for which the caller has taken budget. If that gets no usable demand, it sends
+// the example. A failure of the origin is not an error. The error is an *OverBudget, or means that validation did not finish.
+func (p *Prober) probe(ctx context.Context, q target, networks []string) (evaluation, error) {
 	if q.Kind == bazaar.MCP {
-		return p.read(ctx, q, networks, p.askTool(ctx, q))
+		return p.evaluate(ctx, q, networks, p.askTool(ctx, q))
 	}
 	key := q.Operation + " " + q.URL
 	example, hasExample := withExample(q)
-	var first reading
+	var first evaluation
 	if !hasExample || !p.awaitingExample.Remove(key) {
 		var err error
-		if first, err = p.read(ctx, q, networks, p.askEmpty(ctx, q)); err != nil || first.usable() || !hasExample || first.answer.unsent {
+		if first, err = p.evaluate(ctx, q, networks, p.askEmpty(ctx, q)); err != nil || first.usable() || !hasExample || first.answer.unsent {
 			return first, err
 		}
 		if err := p.spend(1, q); err != nil {
 			p.awaitingExample.Add(key, struct{}{})
-			return reading{}, err
+			return evaluation{}, err
 		}
 	}
 	second := p.send(ctx, example)
 	second.neededExample = true
-	r, err := p.read(ctx, q, networks, second)
+	r, err := p.evaluate(ctx, q, networks, second)
 	if err != nil || r.usable() || first.results == nil {
 		return r, err
 	}
-	return p.read(ctx, q, networks, failureOf(first.answer, second))
+	return p.evaluate(ctx, q, networks, failureOf(first.answer, second))
 }
 
-// failureOf picks which of two failures to report. If the example drew a demand, it is that demand's
-// problem. Otherwise a temporary failure is preferred to a final one, so that an outage withdraws nothing.
+// failureOf picks which of two failures to report. If the example got a demand, that demand's
+// problem is reported. Otherwise a temporary failure is preferred to a final one, so that an outage withdraws nothing.
 func failureOf(empty, example answer) answer {
 	a := empty
 	if example.demand != nil || example.transient && !empty.transient {
@@ -78,16 +78,16 @@ func failureOf(empty, example answer) answer {
 	return a
 }
 
-func (p *Prober) read(ctx context.Context, q target, networks []string, a answer) (r reading, err error) {
+func (p *Prober) evaluate(ctx context.Context, q target, networks []string, a answer) (r evaluation, err error) {
 	// A request that our own shutdown cut short says nothing about the origin.
 	if ctx.Err() != nil {
-		return reading{}, ctx.Err()
+		return evaluation{}, ctx.Err()
 	}
-	r = reading{answer: a, results: map[string]bazaar.ProbeResult{}}
+	r = evaluation{answer: a, results: map[string]bazaar.ProbeResult{}}
 	var unnamed []string
 	for _, q.Network = range networks {
 		if r.results[q.Network], err = p.resultOf(ctx, q.Subject, a); err != nil {
-			return reading{}, err
+			return evaluation{}, err
 		}
 		if bytes.Contains(a.demand, []byte(q.Network)) {
 			r.networks = append(r.networks, q.Network)

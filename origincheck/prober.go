@@ -80,7 +80,7 @@ func NewProber(validator *rules.Validator, config Config) *Prober {
 // An answer is what came back from a resource, before its demand is read.
 type answer struct {
 	status int
-	// demand is the JSON of a payment demand, and digest is of the form it arrived in.
+	// demand is the JSON of a payment demand, and digest is the hash of the demand as it arrived.
 	demand []byte
 	digest logformat.Hash
 	// problem is set if there is no demand, and transient if it may be temporary.

@@ -29,7 +29,7 @@ func perHost(limit int) func(*market.Settings) {
 	return func(s *market.Settings) { s.PerHostPerMinute = limit }
 }
 
-// waitOut checks that the next attempt is this far off, and goes there.
+// waitOut checks that the next attempt is this far off, and advances the clock to it.
 func waitOut(t *testing.T, m *market.Market, id uuid.UUID, wait time.Duration) {
 	t.Helper()
 	if next := m.Listing(id).Check.NextAttempt; !next.Equal(m.Now().Add(wait)) {
@@ -96,10 +96,10 @@ func TestStrangersCannotUseUpTheRetriesOfAnOutage(t *testing.T) {
 	sold := shop.Sell("/a", market.Account())
 	id := m.Buy(sold).ListingID
 	shop.Set("/a", market.Status(http.StatusBadGateway))
-	m.AskAgain(id)
+	m.RecheckAndWait(id)
 	waitOut(t, m, id, 6*time.Hour)
 	for range 7 {
-		m.AskAgain(id)
+		m.RecheckAndWait(id)
 		m.Buy(sold.PaidTo(market.Account()))
 		m.Buy(sold.Described("Forged"))
 	}
@@ -147,7 +147,7 @@ func TestARequestDuringACheckRunsAfterIt(t *testing.T) {
 		m.Settle(m.Sale(sold.Described("Newer")))
 	}
 	slow.open()
-	if m.Rest(); m.Listing(id).Content.Description != "Newer" || len(shop.Seen("/")) != 2 {
+	if m.AwaitIdle(); m.Listing(id).Content.Description != "Newer" || len(shop.Seen("/")) != 2 {
 		t.Errorf("after %d requests the listing is %+v", len(shop.Seen("/")), m.Listing(id))
 	}
 }
@@ -183,7 +183,7 @@ func TestADeadWorkersCheckRunsAgainOnceRiverGivesUpItsJob(t *testing.T) {
 
 	// This is what River's rescuer does with a job that has no attempts left.
 	exec(`UPDATE river_job SET state = 'discarded', finalized_at = now() WHERE kind = 'origin_check' AND args->'number' = '1'`)
-	if m.Rest(); len(shop.Seen("/")) != 2 {
+	if m.AwaitIdle(); len(shop.Seen("/")) != 2 {
 		t.Fatalf("%d requests, want one more after the job was given up", len(shop.Seen("/")))
 	}
 	if err := m.FinishCheck(t.Context(), dead, []bazaar.ProbeResult{{Check: bazaar.Check{Result: bazaar.Refused}}}); err != nil {
@@ -215,7 +215,7 @@ func TestStrangersGetAThirdOfAHostsBudget(t *testing.T) {
 	sold := shop.Sell("/a", market.Account())
 	id := m.Buy(sold).ListingID
 	for range 6 {
-		m.AskAgain(id)
+		m.RecheckAndWait(id)
 		m.Post("/discovery/check", origincheck.Request{URL: sold.URL()})
 	}
 	answer := m.Post("/discovery/check", origincheck.Request{URL: "https://" + shop.Name + ".:443/b"})
@@ -356,7 +356,7 @@ func TestRechecksOfAListingThatAQuotaHoldsBackGetOnlyTheStrangersShare(t *testin
 
 	before := len(shop.Seen("/"))
 	for range 6 {
-		m.AskAgain(id)
+		m.RecheckAndWait(id)
 	}
 	if asked := len(shop.Seen("/")) - before; asked != 3 {
 		t.Errorf("rechecks made %d requests out of a budget of 9", asked)

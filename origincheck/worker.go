@@ -81,7 +81,7 @@ func (c *Checker) probeAll(ctx context.Context, attempt *bazaar.Attempt) (result
 		if err != nil {
 			return results, err
 		}
-		result, err := c.find(ctx, q)
+		result, err := c.probeOne(ctx, q)
 		if err != nil {
 			return results, err
 		}
@@ -101,7 +101,7 @@ func (p *Prober) atPreferredURL(ctx context.Context, q target, found bazaar.Prob
 	if q.location, err = rules.Locate(q.URL); err != nil || p.spend(1, q) != nil {
 		return found
 	}
-	if preferred, err := p.find(ctx, q); err == nil && found.Offer.SellsTheSame(preferred.Offer) {
+	if preferred, err := p.probeOne(ctx, q); err == nil && found.Offer.SameResourceAndOwners(preferred.Offer) {
 		return preferred
 	}
 	return found

@@ -26,7 +26,7 @@ type RPC interface {
 type Chain struct {
 	network stellar.Network
 	rpc     RPC
-	// known are the assets whose names no other token may borrow.
+	// known are the assets whose names no other token may use.
 	known  []stellar.Asset
 	tokens *lru.Cache[string, token]
 	now    func() time.Time
@@ -40,18 +40,18 @@ func NewChain(network stellar.Network, rpc RPC, known []stellar.Asset) *Chain {
 
 // Options reads the facts of well-formed payment options, now.
 func (c *Chain) Options(ctx context.Context, options []x402.Requirements) ([]bazaar.OptionFacts, error) {
-	view, err := c.read(ctx, options, nil)
+	ledgerView, err := c.read(ctx, options, nil)
 	if err != nil {
 		return nil, err
 	}
-	return view.options(options, nil), nil
+	return ledgerView.options(options, nil), nil
 }
 
-// A view is what one batch of listings needs to know of the ledger.
-type view struct {
+// A ledgerView is what one batch of listings needs to know of the ledger.
+type ledgerView struct {
 	// tokens leaves out those that could not be read.
 	tokens map[string]token
-	// entries has a key for all that was asked, with nil where the ledger has nothing.
+	// entries has a key for everything that was requested, with nil where the ledger has nothing.
 	entries map[holding]*stellarrpc.Entry
 }
 
@@ -62,9 +62,9 @@ type holding struct {
 }
 
 // read asks once for each token, trustline and account, however many options share it.
-func (c *Chain) read(ctx context.Context, options []x402.Requirements, owners []stellar.Address) (v view, err error) {
+func (c *Chain) read(ctx context.Context, options []x402.Requirements, owners []stellar.Address) (v ledgerView, err error) {
 	if v.tokens, err = c.readTokens(ctx, options); err != nil {
-		return view{}, err
+		return ledgerView{}, err
 	}
 	var (
 		wanted []holding
@@ -116,9 +116,9 @@ func (t token) holdingOf(option x402.Requirements) holding {
 	return holding{account: payTo.Base(), asset: option.Asset}
 }
 
-// options returns one fact for each distinct token and payee. Where the view
+// options returns one fact for each distinct token and payee. Where the ledgerView
 // could not read a token, the earlier fact is kept.
-func (v view) options(options []x402.Requirements, before *bazaar.Facts) (facts []bazaar.OptionFacts) {
+func (v ledgerView) options(options []x402.Requirements, before *bazaar.Facts) (facts []bazaar.OptionFacts) {
 	for _, option := range options {
 		if slices.ContainsFunc(facts, func(f bazaar.OptionFacts) bool { return f.Asset == option.Asset && f.PayTo == option.PayTo }) {
 			continue
@@ -132,7 +132,7 @@ func (v view) options(options []x402.Requirements, before *bazaar.Facts) (facts 
 	return facts
 }
 
-func (v view) receivable(option x402.Requirements, t token) *bool {
+func (v ledgerView) receivable(option x402.Requirements, t token) *bool {
 	if payTo, _ := stellar.ParseAddress(option.PayTo); payTo.IsContract() {
 		return new(true)
 	}
@@ -151,7 +151,7 @@ func (v view) receivable(option x402.Requirements, t token) *bool {
 }
 
 // homeDomain reports false if the owner's account was not read.
-func (v view) homeDomain(owner stellar.Address) (string, bool) {
+func (v ledgerView) homeDomain(owner stellar.Address) (string, bool) {
 	entry, read := v.entries[holding{account: owner}]
 	if entry == nil {
 		return "", read

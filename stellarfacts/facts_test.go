@@ -78,7 +78,7 @@ func TestTokensAndWhoCanHoldThem(t *testing.T) {
 		tool.Accepts[0].Asset = tt.asset
 		outcomes = append(outcomes, m.Settle(m.Sale(tool)))
 	}
-	m.Rest()
+	m.AwaitIdle()
 	for i, tt := range cases {
 		listing := m.Expect(outcomes[i].ListingID, bazaar.Published, bySale)
 		want := strings.TrimSuffix(fmt.Sprintf(`{"asset":%q,"payTo":%q,%s`, tt.asset, tt.payTo, tt.want), ",") + "}"
@@ -143,7 +143,7 @@ func TestADomainsClaimRaisesTrustUntilItIsTakenBack(t *testing.T) {
 	// A recheck shows an edit at once, or as soon as the read that listings share has aged.
 	shop.Set(tomlPath, claiming(market.Account()))
 	m.Skip(time.Second)
-	m.AskAgain(id)
+	m.RecheckAndWait(id)
 	m.Advance(15 * time.Second)
 	if listing = m.Expect(id, bazaar.Published, bySale, byOrigin, byDomain, byDomain); listing.Trust != bazaar.OriginVerified || len(shop.Seen("/moved")) != 0 {
 		t.Errorf("with the claim gone the listing is %s", listing.Trust)
@@ -197,7 +197,7 @@ func TestListingsShareTheirReadsAndASlowHostDelaysNoOther(t *testing.T) {
 	}
 	waitfor.True(t, "the quick host's facts", func() bool { return m.Count(`listings WHERE facts IS NOT NULL`) >= listings })
 	close(release)
-	m.Rest()
+	m.AwaitIdle()
 	// One call names the network, one reads the token, and one reads 200 accounts and trustlines.
 	if calls, files := m.Chain.Stats().Total(), len(shop.Seen(tomlPath)); calls > 3 || files != 1 {
 		t.Errorf("100 listings took %d RPC calls and %d reads of one stellar.toml", calls, files)

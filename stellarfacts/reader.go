@@ -19,6 +19,7 @@ import (
 	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -83,10 +84,8 @@ func (r *Reader) Register(plan *jobs.Plan) {
 // work reads batches until none is due, or until maxJobTime. The next sweep inserts a job for any that are left.
 func (r *Reader) work(ctx context.Context, job bazaar.FactsArgs) error {
 	for start := time.Now(); time.Since(start) < maxJobTime; {
-		select {
-		case <-time.After(gatherTime):
-		case <-ctx.Done():
-			return ctx.Err()
+		if err := retry.Sleep(ctx, gatherTime); err != nil {
+			return err
 		}
 		listings, err := r.catalog.FactsDue(ctx, job, batchSize)
 		if len(listings) == 0 {
@@ -111,8 +110,8 @@ func (r *Reader) readBatch(ctx context.Context, chain *Chain, listings []bazaar.
 	return errors.Join(errs...)
 }
 
-// readFor returns an empty view if the ledger cannot be read.
-func (c *Chain) readFor(ctx context.Context, listings []bazaar.DueFacts) view {
+// readFor returns an empty ledgerView if the ledger cannot be read.
+func (c *Chain) readFor(ctx context.Context, listings []bazaar.DueFacts) ledgerView {
 	var (
 		options []x402.Requirements
 		owners  []stellar.Address
@@ -125,7 +124,7 @@ func (c *Chain) readFor(ctx context.Context, listings []bazaar.DueFacts) view {
 	v, err := c.read(ctx, options, owners)
 	if err != nil {
 		jobs.Failed(ctx, bazaar.FactsArgs{}.Kind(), err)
-		return view{}
+		return ledgerView{}
 	}
 	return v
 }
@@ -135,26 +134,26 @@ func ownerOf(listing bazaar.DueFacts) stellar.Address {
 	return owner
 }
 
-// reading builds a listing's next facts from its last.
-type reading struct {
+// nextFacts builds a listing's new facts, keeping the earlier ones where a read fails.
+type nextFacts struct {
 	bazaar.Reading
 	before bazaar.Facts
 }
 
-func (n *reading) againIn(wait time.Duration) {
-	if n.Again == 0 || wait < n.Again {
-		n.Again = wait
+func (n *nextFacts) rereadIn(wait time.Duration) {
+	if n.RereadIn == 0 || wait < n.RereadIn {
+		n.RereadIn = wait
 	}
 }
 
-func (r *Reader) read(ctx context.Context, listing bazaar.DueFacts, v view) bazaar.Reading {
-	var next reading
+func (r *Reader) read(ctx context.Context, listing bazaar.DueFacts, v ledgerView) bazaar.Reading {
+	var next nextFacts
 	if listing.Facts != nil {
 		next.before = *listing.Facts
 	}
 	next.Facts.Options = v.options(listing.Content.Accepts, listing.Facts)
 	if slices.ContainsFunc(listing.Content.Accepts, func(o x402.Requirements) bool { _, read := v.tokens[o.Asset]; return !read }) {
-		next.againIn(chainRetry)
+		next.rereadIn(chainRetry)
 	}
 	// Any buyer can create an unconfirmed tool with another seller's host and account, so such a tool gets no domain facts.
 	if location, err := rules.Locate(listing.Content.Resource); err == nil && listing.Trust != bazaar.Settled {
@@ -164,7 +163,7 @@ func (r *Reader) read(ctx context.Context, listing bazaar.DueFacts, v view) baza
 	return next.Reading
 }
 
-func (r *Reader) readDomain(ctx context.Context, listing bazaar.DueFacts, location rules.Location, v view, next *reading) {
+func (r *Reader) readDomain(ctx context.Context, listing bazaar.DueFacts, location rules.Location, v ledgerView, next *nextFacts) {
 	file, owner := r.domains.read(ctx, tomlURL(location)), ownerOf(listing)
 	if slices.Contains(file.Misplaced, listing.Owner) && !slices.Contains(file.Claimed, listing.Owner) {
 		file.problem = "stellar.toml lists the owner inside a [TABLE]. Move ACCOUNTS above the first one."
@@ -182,21 +181,21 @@ func (r *Reader) readDomain(ctx context.Context, listing bazaar.DueFacts, locati
 	next.Facts.Domain = &domain
 
 	if file.transient {
-		next.againIn(hostRetry)
+		next.rereadIn(hostRetry)
 	}
 	if file.at.Before(listing.DueAt) {
 		// The seller may have changed the file since, and be waiting to see it.
-		next.againIn(tomlLifetime)
+		next.rereadIn(tomlLifetime)
 	}
 }
 
-func (r *Reader) readManifest(ctx context.Context, listing bazaar.DueFacts, next *reading) {
+func (r *Reader) readManifest(ctx context.Context, listing bazaar.DueFacts, next *nextFacts) {
 	if r.config.Manifests == nil || listing.Content.Kind != bazaar.HTTP {
 		return
 	}
 	var err error
 	if next.Facts.Standard, err = r.config.Manifests(ctx, listing.Content.Resource, listing.Content.Accepts); err != nil {
 		next.Facts.Standard = next.before.Standard
-		next.againIn(hostRetry)
+		next.rereadIn(hostRetry)
 	}
 }

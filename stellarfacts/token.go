@@ -72,7 +72,7 @@ func (c *Chain) readTokens(ctx context.Context, options []x402.Requirements) (ma
 				}
 				t.expires = now.Add(tokenLifetime)
 			}
-			t.Token = presentable(t.Token, contract.String(), c.known)
+			t.Token = safeToShow(t.Token, contract.String(), c.known)
 			c.tokens.Add(contract.String(), t)
 			mu.Lock()
 			defer mu.Unlock()
@@ -144,9 +144,9 @@ func (c *Chain) assetContract(contract stellar.Address, value xdr.ScVal) (token,
 	return token{Token: t, classic: &asset}, err == nil && id == contract.Key()
 }
 
-// presentable keeps only what is safe to show a buyer. Anyone can call a token USDC,
+// safeToShow keeps only what is safe to show a buyer. Anyone can call a token USDC,
 // so a name that reads like a known asset's is hidden on every contract but that asset's.
-func presentable(t bazaar.Token, contract string, known []stellar.Asset) bazaar.Token {
+func safeToShow(t bazaar.Token, contract string, known []stellar.Asset) bazaar.Token {
 	// Other scripts have letters that look like Latin ones.
 	if !rules.PrintableASCII(t.Symbol, maxSymbolChars) {
 		t.Symbol = ""

@@ -12,15 +12,15 @@ import (
 	"github.com/souk402/souk/bazaar/logformat"
 )
 
-// homeSQL names the cluster and table that hold the log, and the latest loss of commits if there
-// has been one. It changes whenever checkpoints may have been signed that the tables do not hold.
-const homeSQL = `concat_ws('/', (SELECT system_identifier FROM pg_control_system()), 'log_head'::regclass::oid,
+// databaseIDSQL identifies the cluster, the table that holds the log, and the latest loss of commits. It is stored in
+// log_head.home, and changes after a restore or a lossy failover, when signed entries may be missing from the tables.
+const databaseIDSQL = `concat_ws('/', (SELECT system_identifier FROM pg_control_system()), 'log_head'::regclass::oid,
 	(SELECT nullif(extract(epoch FROM lost_at), 0) FROM database_state))`
 
 // ErrNotStarted means that no worker has opened the log yet.
 var ErrNotStarted = errors.New("the history log has not been started; a replica with the worker role starts it")
 
-// ErrDamaged means that the log's tables were changed behind its back.
+// ErrDamaged means that the log's tables were changed by something other than a Sequencer.
 var ErrDamaged = errors.New("the stored log is not the one that was signed")
 
 // head is the log's row.
@@ -28,8 +28,8 @@ type head struct {
 	logformat.Checkpoint
 	identity
 	signed string
-	// moved reports that the database has been restored, or has lost commits, since it was signed.
-	moved bool
+	// restored reports that the database has been restored, or has lost commits, since it was signed.
+	restored bool
 }
 
 // start signs the empty log, unless there is a log already.
@@ -45,7 +45,7 @@ func start(ctx context.Context, pool *pgxpool.Pool, keys Keyring) error {
 	if err != nil {
 		return err
 	}
-	_, err = pool.Exec(ctx, `INSERT INTO log_head (public_key, key_salt, checkpoint, home) VALUES ($1, $2, $3, `+homeSQL+`) ON CONFLICT DO NOTHING`,
+	_, err = pool.Exec(ctx, `INSERT INTO log_head (public_key, key_salt, checkpoint, home) VALUES ($1, $2, $3, `+databaseIDSQL+`) ON CONFLICT DO NOTHING`,
 		key.publicKey, key.salt, signed)
 	return err
 }
@@ -54,8 +54,8 @@ func lockHead(ctx context.Context, tx pgx.Tx) (*head, error) { return readHead(c
 
 func readHead(ctx context.Context, db querier, lock string) (*head, error) {
 	var h head
-	err := db.QueryRow(ctx, `SELECT public_key, key_salt, checkpoint, home <> `+homeSQL+` FROM log_head `+lock).
-		Scan(&h.publicKey, &h.salt, &h.signed, &h.moved)
+	err := db.QueryRow(ctx, `SELECT public_key, key_salt, checkpoint, home <> `+databaseIDSQL+` FROM log_head `+lock).
+		Scan(&h.publicKey, &h.salt, &h.signed, &h.restored)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, ErrNotStarted
 	}
@@ -66,8 +66,8 @@ func readHead(ctx context.Context, db querier, lock string) (*head, error) {
 	return &h, err
 }
 
-// fellBehind reports whether the log has lost part of a checkpoint that was once signed, and not said so.
-func (h *head) fellBehind(ctx context.Context, tx pgx.Tx, earlier logformat.Checkpoint) (bool, error) {
+// lostEntriesOf reports whether entries under an earlier checkpoint are missing, with no new epoch to declare it.
+func (h *head) lostEntriesOf(ctx context.Context, tx pgx.Tx, earlier logformat.Checkpoint) (bool, error) {
 	switch {
 	case earlier.Size == 0 || h.Epoch > earlier.Epoch || h.Checkpoint == earlier:
 		return false, nil
@@ -119,7 +119,7 @@ func (h *head) extend(ctx context.Context, tx pgx.Tx, key signingKey, leaves []l
 	if h.signed, err = h.Sign(key); err != nil {
 		return err
 	}
-	_, err = tx.Exec(ctx, `UPDATE log_head SET public_key = $1, key_salt = $2, checkpoint = $3, signer_seen_at = now(), home = `+homeSQL, key.publicKey, key.salt, h.signed)
+	_, err = tx.Exec(ctx, `UPDATE log_head SET public_key = $1, key_salt = $2, checkpoint = $3, signer_seen_at = now(), home = `+databaseIDSQL, key.publicKey, key.salt, h.signed)
 	if err != nil {
 		return err
 	}

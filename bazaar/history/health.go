@@ -11,12 +11,12 @@ import (
 )
 
 const (
-	// A sequencer that is able to sign says so in the log's row this often, and is missed after signerTimeout.
+	// A sequencer that can sign writes a heartbeat every signerInterval, and is presumed gone after signerTimeout.
 	signerInterval = 5 * time.Second
 	signerTimeout  = 3 * signerInterval
 )
 
-// ErrNoWorker means that versions are waiting for the log, and that nobody takes them.
+// ErrNoWorker means that versions are waiting for the log, and that no worker is appending them.
 var ErrNoWorker = errors.New("versions are waiting, and no worker is signing them")
 
 // Check returns why the log cannot be signed, by a running worker or else by one started with these keys.

@@ -31,7 +31,7 @@ type Keyring struct {
 	Dir string
 }
 
-// A KeyError says why the configured signing key, "it", cannot be used.
+// A KeyError says why the configured signing key cannot be used. Its text follows the name of the setting.
 type KeyError string
 
 func (e KeyError) Error() string { return "LOG_SIGNING_KEY: " + string(e) }
@@ -116,7 +116,7 @@ func (k Keyring) find(log identity) (signingKey, error) {
 	return signingKey{}, errNoKey
 }
 
-// file is named by a digest, since the public key comes from the database.
+// file uses a hash of the public key as the name, since text from the database is not safe in a path.
 func (k Keyring) file(log identity, extension string) string {
 	return filepath.Join(k.Dir, logformat.Digest([]byte(log.publicKey)).String()[:16]+extension)
 }

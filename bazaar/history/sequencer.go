@@ -21,6 +21,7 @@ import (
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const (
@@ -66,7 +67,7 @@ func (s *Sequencer) Run(ctx context.Context) error {
 	defer reporting.Wait()
 	reporting.Go(func() { s.witness.Run(ctx) })
 	var lastHeartbeat time.Time
-	for {
+	for ctx.Err() == nil {
 		var err error
 		if time.Since(lastHeartbeat) >= signerInterval {
 			lastHeartbeat, err = time.Now(), s.heartbeat(ctx)
@@ -83,16 +84,13 @@ func (s *Sequencer) Run(ctx context.Context) error {
 			slog.ErrorContext(ctx, "versions are not reaching the history log", "error", err)
 			wait = retryInterval
 		}
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(wait):
-		}
+		_ = retry.Sleep(ctx, wait)
 	}
+	return nil
 }
 
-// Drain returns once no committed version is waiting for the log. It also looks at each checkpoint that
-// is not the last one seen, so that a rollback is declared at once, whichever replica signed what was lost.
+// Drain returns once no committed version is waiting for the log. It also verifies every
+// checkpoint that it has not seen before, so that any replica notices a rollback and declares it at once.
 func (s *Sequencer) Drain(ctx context.Context) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -100,7 +98,7 @@ func (s *Sequencer) Drain(ctx context.Context) error {
 		// EXISTS would read the whole table, which a burst leaves full of dead rows.
 		var due bool
 		err := s.pool.QueryRow(ctx, `
-			SELECT (SELECT min(position) FROM log_backlog) IS NOT NULL OR checkpoint <> $1 OR home <> `+homeSQL+` FROM log_head`, s.last).Scan(&due)
+			SELECT (SELECT min(position) FROM log_backlog) IS NOT NULL OR checkpoint <> $1 OR home <> `+databaseIDSQL+` FROM log_head`, s.last).Scan(&due)
 		if err != nil {
 			return fmt.Errorf("look for unlogged versions: %w", err)
 		}
@@ -114,7 +112,7 @@ func (s *Sequencer) Drain(ctx context.Context) error {
 		if err != nil {
 			return fmt.Errorf("append to the history log: %w", err)
 		}
-		// The file is for the next process. This one has its memory, so the log goes on without it.
+		// Only the next process reads the file, so a failure to write it does not stop the log.
 		s.last = h.signed
 		jobs.Failed(ctx, "log_checkpoint", s.keys.write(h.identity, ".checkpoint", h.signed))
 	}
@@ -142,19 +140,19 @@ func (s *Sequencer) commit(ctx context.Context) (h *head, _ error) {
 }
 
 // advance declares a loss before it appends anything. Auditors may hold the
-// checkpoints that were lost, and signing on in their epoch would fork the log.
+// checkpoints that were lost, and signing other entries in the same epoch would fork the log.
 func (s *Sequencer) advance(ctx context.Context, tx pgx.Tx, h *head) error {
 	key, err := s.keys.find(h.identity)
 	if err != nil {
 		return err
 	}
-	earlier, _ := logformat.OpenCheckpoint(s.last, h.publicKey) // one under another key binds nobody
-	behind, err := h.fellBehind(ctx, tx, earlier)
+	earlier, _ := logformat.OpenCheckpoint(s.last, h.publicKey) // a checkpoint under a replaced key is ignored
+	lost, err := h.lostEntriesOf(ctx, tx, earlier)
 	switch {
 	case err != nil:
-	case h.moved:
+	case h.restored:
 		_, err = h.declare(ctx, tx, key, "The database was restored from a dump or a backup, or may have lost entries in a failover.")
-	case behind:
+	case lost:
 		_, err = h.declare(ctx, tx, key, "The database lost entries that had been signed.")
 	default:
 		err = h.appendBacklog(ctx, tx, key)

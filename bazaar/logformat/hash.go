@@ -27,8 +27,8 @@ func (h *Hash) UnmarshalText(text []byte) error {
 	return err
 }
 
-// Digest names bytes that the log does not hold: canonical content, a payment
-// demand, a stellar.toml.
+// Digest hashes bytes that the log refers to but does not hold: canonical
+// content, a payment demand, or a stellar.toml.
 func Digest(data []byte) Hash { return sha256.Sum256(data) }
 
 // LeafHash is a leaf's hash in the Merkle tree (RFC 6962), and what the next

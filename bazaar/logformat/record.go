@@ -57,7 +57,7 @@ type Settlement struct {
 type Origin struct {
 	// Status is the HTTP status, or zero if nothing answered.
 	Status int `json:"status,omitzero"`
-	// Digest is of the payment demand as received: the PAYMENT-REQUIRED header's value.
+	// Digest is the hash of the payment demand as received: the PAYMENT-REQUIRED header's value.
 	Digest Hash `json:"digest,omitzero"`
 	// PayTo holds the well-formed payees it named on the listing's network.
 	PayTo []string `json:"payTo,omitempty"`
@@ -66,7 +66,7 @@ type Origin struct {
 // Domain is what the stellar.toml of the resource's host said.
 type Domain struct {
 	ClaimsOwner bool `json:"claimsOwner"`
-	// Digest is of the file as received; it is absent if there was none.
+	// Digest is the hash of the file as received; it is absent if there was none.
 	Digest Hash `json:"digest,omitzero"`
 }
 

@@ -105,7 +105,7 @@ func (o *Offer) PreferredURL() string {
 	return preferred.String()
 }
 
-// SellsTheSame reports whether another offer, which may be nil, is of the same resource and pays the same accounts.
-func (o *Offer) SellsTheSame(other *Offer) bool {
+// SameResourceAndOwners reports whether another offer, which may be nil, is of the same resource and pays the same accounts.
+func (o *Offer) SameResourceAndOwners(other *Offer) bool {
 	return other != nil && other.Content.Resource == o.Content.Resource && slices.Equal(other.Owners(), o.Owners())
 }

@@ -14,7 +14,7 @@ import (
 	"github.com/souk402/souk/bazaar/logformat"
 )
 
-// A Kind tells the changes that move money from the rest.
+// A Kind classifies a change. Every kind but Other affects what a buyer pays, or to whom.
 type Kind string
 
 // The kinds of change.
@@ -90,7 +90,7 @@ func (d *differ) value(field jsontext.Pointer, from, to jsontext.Value) {
 	}
 }
 
-// decode spares itself the search for repeated names, which canonical JSON cannot have.
+// decode reports whether the value is of this kind and was decoded. It skips the check for repeated names, which canonical JSON cannot have.
 func decode(value jsontext.Value, kind jsontext.Kind, into any) bool {
 	return value.Kind() == kind && json.Unmarshal(value, into, jsontext.AllowDuplicateNames(true)) == nil
 }
@@ -124,7 +124,7 @@ func readOptions(values []jsontext.Value) []option {
 	return options
 }
 
-// options compares payment options by what they are, not where they stand, so
+// options compares payment options by what they are, not by their index, so
 // that a new first option does not read as a change of price. A field names an
 // option by its place in the later version, or in the earlier if it is gone.
 func (d *differ) options(field jsontext.Pointer, from, to []jsontext.Value) {
@@ -163,22 +163,23 @@ func (d *differ) options(field jsontext.Pointer, from, to []jsontext.Value) {
 	}
 }
 
-// pairOptions maps places in to onto places in from, closest matches first.
+// pairOptions finds, for each index in to, the index of the same option in from. It pairs
+// identical options first, then those that differ in amount, and then those that differ in payee too.
 func pairOptions(from, to []option) map[int]int {
 	earlier, taken := map[int]int{}, map[int]bool{}
-	for _, blur := range []func(option) option{
+	for _, keyOf := range []func(option) option{
 		func(o option) option { return o },
 		func(o option) option { o.Amount = ""; return o },
 		func(o option) option { o.Amount, o.PayTo = "", ""; return o },
 	} {
 		free := map[option][]int{}
 		for i, o := range from {
-			if key := blur(o); !taken[i] {
+			if key := keyOf(o); !taken[i] {
 				free[key] = append(free[key], i)
 			}
 		}
 		for j, o := range to {
-			key := blur(o)
+			key := keyOf(o)
 			if _, paired := earlier[j]; !paired && len(free[key]) > 0 {
 				earlier[j], free[key] = free[key][0], free[key][1:]
 				taken[earlier[j]] = true

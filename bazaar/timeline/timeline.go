@@ -146,7 +146,7 @@ func (c Change) Sides(price func(asset, amount string) string) (from, to string)
 	return from, to
 }
 
-// KnownPrice writes an amount for a client, which takes no service's word for a symbol and so names only USDC.
+// KnownPrice formats an amount for a client. It names only USDC, because a client cannot trust the symbols that a service reports.
 func KnownPrice(asset, amount string) string {
 	units, err := stellar.ParseAmount(amount)
 	for _, network := range []stellar.Network{stellar.Testnet, stellar.Pubnet} {

@@ -106,7 +106,7 @@ func (s *site) fill(ctx context.Context, page *catalogPage, number int) error {
 	return nil
 }
 
-// explain says what the search made of the query.
+// explain tells the visitor which words became filters, which did not, and why results may be missing.
 func (p *catalogPage) explain(facts discovery.SearchFacts) {
 	for _, recognised := range facts.Recognised {
 		name, value, _ := strings.Cut(recognised, "=")

@@ -14,7 +14,7 @@ import (
 
 const (
 	versionsPerPage = 10
-	// A version that rewrites a schema links to its full difference past these.
+	// maxChangesShown limits the changes listed for one version. Past it, the page links to the full diff.
 	maxChangesShown = 8
 )
 

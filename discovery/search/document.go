@@ -16,7 +16,7 @@ type Document struct {
 	Owner       string // the account that is paid
 }
 
-// Text is what to embed for the document, most telling parts first, because
+// Text is what to embed for the document, most informative parts first, because
 // the model reads only the start of a long text.
 func (d Document) Text() string {
 	text := make([]byte, 0, 1024)

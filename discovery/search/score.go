@@ -14,8 +14,8 @@ const (
 	// unrelated is a low cosine for two texts with nothing in common. Lower
 	// cosines carry no more information, and are raised to it.
 	unrelated = 0.45
-	// related stands in for the cosine of a document that has every word of the
-	// query, when either has no vector.
+	// related is the cosine assumed for a document that has every word of the
+	// query, when the query or the document has no vector.
 	related = 0.7
 	// lowestScore is the floor under the stuffing penalty.
 	lowestScore = unrelated / 2

@@ -32,8 +32,8 @@ type Result struct {
 	Hits []Hit
 	// More is true when further documents fit, past the limit.
 	More bool
-	// Confidence is how far the best allowed document is above the least that
-	// counts as an answer. There are hits only if it is not negative.
+	// Confidence is how far the best allowed document scores above the
+	// threshold for an answer. There are hits only if it is not negative.
 	Confidence float32
 }
 

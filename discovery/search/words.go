@@ -38,8 +38,8 @@ var unspaced = []*unicode.RangeTable{
 }
 
 // words returns the words of a text that are worth matching, without case or
-// accents. A camelCase word counts whole and in parts, so "YouTube" meets
-// "youtube" and "getWeather" meets "weather".
+// accents. A camelCase word counts whole and in parts, so "YouTube" matches
+// "youtube" and "getWeather" matches "weather".
 func words(text string) []string {
 	const bytesPerWord = 6
 	found := make([]string, 0, len(text)/bytesPerWord+1)

@@ -17,7 +17,7 @@ const entriesPerPage = 1000
 // All audits every entry of the log, and compares the whole catalog with it.
 func All(ctx context.Context, config Config) (*Report, error) {
 	return run(ctx, config, func(a *auditor) error {
-		if trusted, err := a.trustHead(ctx); !trusted {
+		if trusted, err := a.verifyHead(ctx); !trusted {
 			return err
 		}
 		w := &walk{auditor: a, chains: map[string]*chain{}}
@@ -88,7 +88,7 @@ func (w *walk) entry(entry logformat.Entry) {
 		c.skip(record.Version)
 		return
 	}
-	w.link(c, record, entry.Body, index, entry.Hash)
+	w.addVersion(c, record, entry.Body, index, entry.Hash)
 }
 
 func (w *walk) chain(id string) *chain {
@@ -98,7 +98,7 @@ func (w *walk) chain(id string) *chain {
 	return w.chains[id]
 }
 
-// reportMisplaced tells records that were moved from records that were changed.
+// reportMisplaced reports each record that does not match its entry, as either moved or edited.
 func (w *walk) reportMisplaced() {
 	belongs := map[logformat.Hash]int64{}
 	for _, m := range w.misplaced {
@@ -113,7 +113,7 @@ func (w *walk) reportMisplaced() {
 	}
 }
 
-// readCatalog compares what is listed with where each chain ends. The catalog
+// readCatalog compares the catalog with each listing's last logged version. The catalog
 // keeps changing meanwhile, so a listing that disagrees is fetched again before it is reported.
 func (w *walk) readCatalog(ctx context.Context) error {
 	listed, err := w.listed(ctx)
@@ -129,16 +129,16 @@ func (w *walk) readCatalog(ctx context.Context) error {
 	for _, id := range slices.Sorted(maps.Keys(w.chains)) {
 		c := w.chains[id]
 		if c.version > 0 || w.next.Listings[id].Version > 0 {
-			if err := w.end(ctx, c); err != nil {
+			if err := w.checkEnd(ctx, c); err != nil {
 				return err
 			}
 		}
-		// A replica's list may trail the log, but only by showing an earlier version as it was.
-		// An earlier version cannot be compared once its content is withheld, so it passes.
+		// A replica may be behind the log, so it may list an earlier version, which must match the logged one.
+		// If that version's content is now withheld, it cannot be compared, and passes.
 		shown, isListed := listed[id]
-		trails := shown.version < c.version && (c.erased != 0 || slices.Contains(c.fingerprints, shown.fingerprint()))
+		behind := shown.version < c.version && (c.erased != 0 || slices.Contains(c.fingerprints, shown.fingerprint()))
 		switch {
-		case isListed && c.version > 0 && shown.version <= c.version && !trails:
+		case isListed && c.version > 0 && shown.version <= c.version && !behind:
 			err = w.compare(ctx, c, shown)
 		case isListed || c.offer.state == published:
 			err = w.reconcile(ctx, c, shown)
@@ -152,7 +152,7 @@ func (w *walk) readCatalog(ctx context.Context) error {
 
 // reconcile fetches the status of a listing on which the list and the log disagree, and reports what a recent change cannot explain.
 func (w *walk) reconcile(ctx context.Context, c *chain, listed offer) error {
-	s, err := w.await(ctx, c.id)
+	s, err := w.awaitStatus(ctx, c.id)
 	switch {
 	case err != nil && !refusedAs(err, codeNoListing):
 		return err

@@ -100,7 +100,7 @@ type auditor struct {
 	payments []payment
 }
 
-// run audits with check, which must call trustHead before it verifies anything.
+// run audits with check, which must call verifyHead before it verifies anything.
 func run(ctx context.Context, config Config, check func(*auditor) error) (*Report, error) {
 	a := &auditor{Config: config, next: config.State.clone()}
 	if err := check(a); refusedAs(err, codeServiceDamaged) {

@@ -13,13 +13,14 @@ import (
 
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/bazaar/rules"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/bazaar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
 const pollInterval = 100 * time.Millisecond
 
-// An offer is what a buyer acts on. A sound log is no use if the catalog shows
+// An offer is what a buyer acts on. A valid log is no use if the catalog shows
 // buyers something else, so the two are compared.
 type offer struct {
 	version             int
@@ -110,9 +111,9 @@ func (a *auditor) latest(ctx context.Context, id string) (int, error) {
 	return page.Pagination.Latest, err
 }
 
-// await reads a listing's status, giving its latest version time to reach the
+// awaitStatus reads a listing's status, giving its latest version time to reach the
 // log and the catalog. An audit that has failed already waits no longer.
-func (a *auditor) await(ctx context.Context, id string) (listingStatus, error) {
+func (a *auditor) awaitStatus(ctx context.Context, id string) (listingStatus, error) {
 	deadline := time.Now().Add(a.Timeout)
 	latest, err := a.latest(ctx, id)
 	if err != nil {
@@ -136,10 +137,8 @@ func (a *auditor) await(ctx context.Context, id string) (listingStatus, error) {
 		if (s.logged && s.shown.version >= s.latest) || !time.Now().Before(deadline) || len(a.report.Findings) > 0 {
 			return s, nil
 		}
-		select {
-		case <-time.After(pollInterval):
-		case <-ctx.Done():
-			return s, ctx.Err()
+		if err := retry.Sleep(ctx, pollInterval); err != nil {
+			return s, err
 		}
 	}
 }

@@ -25,9 +25,9 @@ type chain struct {
 	erased int
 }
 
-// link adds a version that the log is known to hold at index, under hash. It
+// addVersion adds a version that the log is known to hold at index, under hash. It
 // returns the content if that is the logged one.
-func (a *auditor) link(c *chain, record logformat.Record, body logformat.Body, index int64, hash logformat.Hash) jsontext.Value {
+func (a *auditor) addVersion(c *chain, record logformat.Record, body logformat.Body, index int64, hash logformat.Hash) jsontext.Value {
 	verified := c.version == 0 || c.hash != logformat.Hash{}
 	switch seen := a.next.Listings[c.id]; {
 	case seen.Version == record.Version && seen.Index != index:
@@ -63,12 +63,12 @@ func (c *chain) skip(version int) {
 	c.version, c.hash = max(c.version, version), logformat.Hash{}
 }
 
-// end checks a history that has been read to its end.
-func (a *auditor) end(ctx context.Context, c *chain) error {
+// checkEnd checks a history that has been read to its end.
+func (a *auditor) checkEnd(ctx context.Context, c *chain) error {
 	a.report.Listings++
 	// Only a block withholds what was once published, and a blocked listing is not published.
 	if c.erased != 0 && c.offer.state == published {
-		now, err := a.await(ctx, c.id)
+		now, err := a.awaitStatus(ctx, c.id)
 		if err != nil {
 			return err
 		}

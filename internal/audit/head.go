@@ -12,9 +12,9 @@ import (
 	"github.com/souk402/souk/bazaar/logformat"
 )
 
-// trustHead fetches the latest checkpoint and checks it against what earlier audits saw.
+// verifyHead fetches the latest checkpoint and checks it against what earlier audits saw.
 // It reports false if the key did not sign it, so that nothing can be verified.
-func (a *auditor) trustHead(ctx context.Context) (bool, error) {
+func (a *auditor) verifyHead(ctx context.Context) (bool, error) {
 	var head logformat.Head
 	if err := a.get(ctx, &head, "/discovery/log"); err != nil {
 		return false, err
@@ -113,8 +113,8 @@ func (a *auditor) includes(index int64, leaf logformat.Hash, proof []logformat.H
 	return tlog.CheckRecord(logformat.Hashes[tlog.Hash](proof), tree.Size, tlog.Hash(tree.Root), index, tlog.Hash(leaf)) == nil
 }
 
-// canonical undoes whatever a proxy or an encoder did to the spelling of a value.
-// One that cannot be canonical stays as it is, and matches no hash.
+// canonical undoes any reformatting of a value by a proxy or an encoder.
+// Invalid JSON is returned unchanged, and so matches no hash.
 func canonical(value jsontext.Value) jsontext.Value {
 	value = value.Clone()
 	_ = value.Canonicalize()

@@ -19,11 +19,11 @@ func Listing(ctx context.Context, config Config, id uuid.UUID) (*Report, error) 
 func (a *auditor) listing(ctx context.Context, id string) error {
 	a.report.Listing = id
 	// The status is read before the checkpoint, so that the checkpoint covers every version that the status names.
-	s, err := a.await(ctx, id)
+	s, err := a.awaitStatus(ctx, id)
 	if _, seen := a.State.Listings[id]; err != nil && (!seen || !refusedAs(err, codeNoListing)) {
 		return err
 	}
-	if trusted, err := a.trustHead(ctx); !trusted {
+	if trusted, err := a.verifyHead(ctx); !trusted {
 		return err
 	}
 	c := &chain{id: id}
@@ -36,7 +36,7 @@ func (a *auditor) listing(ctx context.Context, id string) error {
 		a.fail(CodeHistoryTruncated, id, "%s missing from the end of the history.", versionsAre(c.version+1, s.latest))
 		c.skip(s.latest)
 	}
-	if err := a.end(ctx, c); err != nil {
+	if err := a.checkEnd(ctx, c); err != nil {
 		return err
 	}
 	if c.version > 0 {
@@ -87,7 +87,7 @@ func (a *auditor) version(c *chain, v logformat.Version) {
 	case !reflect.DeepEqual(described, v):
 		a.fail(CodeVersionEdited, c.id, "Version %d is presented with other values than its record has.", v.Version)
 	default:
-		v.Content, v.Log.Proof = a.link(c, record, v.Body, v.Log.Index, hash), nil
+		v.Content, v.Log.Proof = a.addVersion(c, record, v.Body, v.Log.Index, hash), nil
 		a.report.Timeline = append(a.report.Timeline, v)
 		return
 	}

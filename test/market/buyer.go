@@ -51,7 +51,7 @@ func (m *Market) Settle(sale x402.Sale) (outcome bazaar.Outcome) {
 func (m *Market) Buy(goods *Goods) bazaar.Outcome {
 	m.t.Helper()
 	outcome := m.Settle(m.Sale(goods))
-	m.Rest()
+	m.AwaitIdle()
 	return outcome
 }
 
@@ -138,11 +138,11 @@ func (m *Market) ExpectRefusal(path string, body any, status int, code string) {
 	}
 }
 
-// AskAgain asks for a recheck as anyone can, and waits for it.
-func (m *Market) AskAgain(id uuid.UUID) {
+// RecheckAndWait asks for a recheck as anyone can, and waits for it.
+func (m *Market) RecheckAndWait(id uuid.UUID) {
 	m.t.Helper()
 	if answer := m.Post("/discovery/resources/"+id.String()+"/recheck", nil); answer.Code != http.StatusAccepted {
 		m.t.Fatalf("recheck answered %d %s", answer.Code, answer.Body)
 	}
-	m.Rest()
+	m.AwaitIdle()
 }

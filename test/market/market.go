@@ -211,11 +211,11 @@ func (m *Market) Skip(d time.Duration) { m.elapsed.Add(int64(d)) }
 func (m *Market) Advance(d time.Duration) {
 	m.t.Helper()
 	m.Skip(d)
-	m.Rest()
+	m.AwaitIdle()
 }
 
-// Rest waits until no check, and no reading of facts, is due or running.
-func (m *Market) Rest() {
+// AwaitIdle waits until no check, and no reading of facts, is due or running.
+func (m *Market) AwaitIdle() {
 	m.t.Helper()
 	waitfor.True(m.t, "the catalog to come to rest", func() bool {
 		if m.Count(`listings WHERE check_due_at <= $1 OR $2 AND facts_due_at <= $1`, m.Now(), m.settings.Facts) == 0 {

@@ -3,7 +3,7 @@
 // A few hundred bytes of schema can keep a validator busy for hours, and the
 // validator cannot be cancelled. So a check that could be slow runs in a child
 // process of our own binary, which ends itself once the check has used its
-// budget. The budget is CPU time, so a busy machine delays a verdict but does not change it.
+// budget. The budget is CPU time, so a busy machine delays a result but does not change it.
 package schemacheck
 
 import (
@@ -24,13 +24,13 @@ const (
 	// as much again for each MiB.
 	Budget = 250 * time.Millisecond
 
-	cachedVerdicts = 8192
-	// timeoutTTL is how long a Timeout verdict is cached. It is the only
-	// verdict that depends on the machine, so it is the only one that expires.
+	cachedResults = 8192
+	// timeoutTTL is how long a Timeout result is cached. It is the only
+	// result that depends on the machine, so it is the only one that expires.
 	timeoutTTL = time.Minute
 )
 
-// ErrBusy means that no verdict was reached. It says nothing about the
+// ErrBusy means that the check did not finish. It says nothing about the
 // schema, and the same check may be tried again.
 var ErrBusy = errors.New("the schema validator is busy")
 
@@ -59,7 +59,7 @@ func (p Problem) String() string {
 	return p.Pointer + ": " + p.Message
 }
 
-// A Failure is the verdict on a schema or a document that did not pass. It is
+// A Failure says why a schema or a document did not pass. It is
 // shared between callers, who must not change it.
 type Failure struct {
 	Kind     Kind
@@ -78,12 +78,12 @@ func fail(kind Kind, pointer, message string) *Failure {
 	return &Failure{Kind: kind, Problems: []Problem{{Pointer: pointer, Message: message}}}
 }
 
-// A Checker runs checks and remembers their verdicts by digest.
+// A Checker runs checks and remembers their results by digest.
 //
 // Each check names a lane, such as its network. A lane is a queue with its own
 // child processes, so a backlog in one lane never delays another.
 type Checker struct {
-	verdicts    *lru.Cache[[sha256.Size]byte, verdict]
+	results     *lru.Cache[[sha256.Size]byte, result]
 	running     singleflight.Group
 	waitTimeout time.Duration
 
@@ -92,15 +92,15 @@ type Checker struct {
 	closed bool
 }
 
-type verdict struct {
+type result struct {
 	failure *Failure // nil for a pass
 	at      time.Time
 }
 
 // New returns a Checker. It starts no process until a check needs one.
 func New() *Checker {
-	verdicts, _ := lru.New[[sha256.Size]byte, verdict](cachedVerdicts) // fails only for a size below 1
-	return &Checker{verdicts: verdicts, waitTimeout: defaultWaitTimeout, lanes: map[string]*lane{}}
+	results, _ := lru.New[[sha256.Size]byte, result](cachedResults) // fails only for a size below 1
+	return &Checker{results: results, waitTimeout: defaultWaitTimeout, lanes: map[string]*lane{}}
 }
 
 // Close ends the children. New checks then return [ErrBusy].
@@ -113,10 +113,10 @@ func (c *Checker) Close() {
 	}
 }
 
-// Check judges the schema and info of a Bazaar extension as the stock x402
+// Check validates the schema and info of a Bazaar extension as the stock x402
 // packages do, within the catalog's limits on size and depth. It returns nil,
 // a *[Failure], [ErrBusy] or the context's error. A check that outlives its
-// context finishes in the background, so its verdict is ready for the next.
+// context finishes in the background, so its result is ready for the next.
 func (c *Checker) Check(ctx context.Context, lane string, schema, info []byte) error {
 	return c.run(ctx, lane, request{Schema: schema, Document: info, Bazaar: true})
 }
@@ -129,29 +129,29 @@ func (c *Checker) Validate(ctx context.Context, lane string, schema, document []
 
 func (c *Checker) run(ctx context.Context, laneName string, req request) error {
 	key := req.digest()
-	if v, ok := c.verdicts.Get(key); ok && !v.stale(time.Now()) {
+	if v, ok := c.results.Get(key); ok && !v.stale(time.Now()) {
 		return v.err()
 	}
 	// The check may outlive this call, and with it the caller's buffers.
 	req.Schema, req.Document = append([]byte(nil), req.Schema...), append([]byte(nil), req.Document...)
 	done := c.running.DoChan(laneName+string(key[:]), func() (any, error) {
-		failure, err := c.judge(laneName, req)
+		failure, err := c.check(laneName, req)
 		if err != nil {
 			return nil, err
 		}
-		v := verdict{failure: failure, at: time.Now()}
-		c.verdicts.Add(key, v)
+		v := result{failure: failure, at: time.Now()}
+		c.results.Add(key, v)
 		return nil, v.err()
 	})
 	select {
-	case result := <-done:
-		return result.Err
+	case shared := <-done:
+		return shared.Err
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (c *Checker) judge(laneName string, req request) (*Failure, error) {
+func (c *Checker) check(laneName string, req request) (*Failure, error) {
 	if req.Bazaar {
 		if failure := checkLimits(req.Schema, req.Document); failure != nil {
 			return failure, nil
@@ -171,11 +171,11 @@ func (c *Checker) judge(laneName string, req request) (*Failure, error) {
 	return l.ask(req)
 }
 
-func (v verdict) stale(now time.Time) bool {
+func (v result) stale(now time.Time) bool {
 	return v.failure != nil && v.failure.Kind == Timeout && now.Sub(v.at) > timeoutTTL
 }
 
-func (v verdict) err() error {
+func (v result) err() error {
 	if v.failure == nil {
 		return nil
 	}

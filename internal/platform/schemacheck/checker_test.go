@@ -24,7 +24,7 @@ func kindOf(t *testing.T, err error) Kind {
 	}
 	failure, ok := errors.AsType[*Failure](err)
 	if !ok {
-		t.Fatalf("no verdict: %v", err)
+		t.Fatalf("no result: %v", err)
 	}
 	return failure.Kind
 }
@@ -113,7 +113,7 @@ func TestValidate(t *testing.T) {
 	}
 }
 
-func TestVerdictsNeedNoChildTheSecondTime(t *testing.T) {
+func TestResultsNeedNoChildTheSecondTime(t *testing.T) {
 	t.Parallel()
 	c := newChecker(t)
 	schema := []byte(`{"required":["a"]}`)
@@ -148,7 +148,7 @@ func TestOneLaneDoesNotDelayAnother(t *testing.T) {
 	}
 }
 
-func TestConcurrentChecksGetTheirOwnVerdicts(t *testing.T) {
+func TestConcurrentChecksGetTheirOwnResults(t *testing.T) {
 	t.Parallel()
 	c := newChecker(t)
 	var group sync.WaitGroup

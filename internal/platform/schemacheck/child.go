@@ -47,7 +47,7 @@ func serve() {
 	}
 }
 
-// withinBudget abandons a check that overruns. Only exiting can stop it.
+// withinBudget returns a Timeout if the check overruns. The check keeps running, so the process must then exit.
 func withinBudget(start, budget time.Duration, check func() *Failure) *Failure {
 	done := make(chan *Failure, 1)
 	go func() { done <- check() }()

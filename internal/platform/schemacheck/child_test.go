@@ -19,7 +19,7 @@ func warmChild(t *testing.T, c *Checker) *os.Process {
 	return c.lanes["testnet"].idle[0].process
 }
 
-func TestAChildStarvedOfCPUGivesNoFalseVerdict(t *testing.T) {
+func TestAChildStarvedOfCPUGivesNoFalseResult(t *testing.T) {
 	t.Parallel()
 	c := newChecker(t)
 	process := warmChild(t, c)

@@ -21,14 +21,14 @@ const (
 // costlyWords are the keywords that can make a check slow, and the "regex" format, which compiles the document's strings.
 var costlyWords = []string{"$ref", "$dynamicRef", "$recursiveRef", "pattern", "patternProperties", "uniqueItems", "regex"}
 
-// heavy is a weight that exceeds every limit above.
-const heavy = maxCheapPairs + 1
+// tooCostly is a cost that exceeds every limit above.
+const tooCostly = maxCheapPairs + 1
 
-// weigh counts the values in a JSON text. It returns heavy if the text is long or
+// estimateCost counts the values in a JSON text. It returns tooCostly if the text is long or
 // deep, or holds a long number, a long path or one of the given words.
-func weigh(text []byte, words ...string) (values int) {
+func estimateCost(text []byte, words ...string) (values int) {
 	if len(text) > maxCheapBytes {
-		return heavy
+		return tooCostly
 	}
 	for tokens, token := range walk(text) {
 		switch kind := token.Kind(); {
@@ -36,7 +36,7 @@ func weigh(text []byte, words ...string) (values int) {
 			kind == '0' && isLong(token.String()),
 			isName(tokens, token) && len(tokens.StackPointer()) > maxCheapPathBytes,
 			kind == '"' && words != nil && slices.Contains(words, token.String()):
-			return heavy
+			return tooCostly
 		case kind != '}' && kind != ']' && !isName(tokens, token):
 			values++
 		}
@@ -48,9 +48,9 @@ func isLong(number string) bool {
 	return len(number) > maxCheapNumberBytes || strings.ContainsAny(number, "eE")
 }
 
-func weighSchema(schema []byte) int { return weigh(schema, costlyWords...) }
+func estimateSchemaCost(schema []byte) int { return estimateCost(schema, costlyWords...) }
 
-// isCheap reports whether checking the document against a schema of this weight is certain to be quick.
-func isCheap(schemaWeight int, document []byte) bool {
-	return schemaWeight <= maxCheapSchemaValues && schemaWeight*weigh(document) <= maxCheapPairs
+// isCheap reports whether checking the document against a schema of this cost is certain to be quick.
+func isCheap(schemaCost int, document []byte) bool {
+	return schemaCost <= maxCheapSchemaValues && schemaCost*estimateCost(document) <= maxCheapPairs
 }

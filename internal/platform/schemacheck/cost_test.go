@@ -37,7 +37,7 @@ func TestOnlyChecksThatCannotBeSlowRunInProcess(t *testing.T) {
 	} {
 		schema, document := []byte(tt.schema), []byte(tt.document)
 		c := newChecker(t)
-		got, want := c.Validate(t.Context(), "input", schema, document), verdict{failure: compileAndValidate(request{Schema: schema, Document: document})}.err()
+		got, want := c.Validate(t.Context(), "input", schema, document), result{failure: compileAndValidate(request{Schema: schema, Document: document})}.err()
 		if inProcess := !usedChild(c); inProcess != tt.inProcess || fmt.Sprint(got) != fmt.Sprint(want) {
 			t.Errorf("%.60s with %.20s: got %v, in process: %v; want %v", tt.schema, tt.document, got, inProcess, want)
 		}
@@ -47,8 +47,8 @@ func TestOnlyChecksThatCannotBeSlowRunInProcess(t *testing.T) {
 
 func usedChild(c *Checker) bool { return c.lanes["input"] != nil && len(c.lanes["input"].idle) > 0 }
 
-// BenchmarkSlowestLightChecks shows how far inside the budget the limits keep a check.
-func BenchmarkSlowestLightChecks(b *testing.B) {
+// BenchmarkSlowestCheapChecks shows how far inside the budget the limits keep a check.
+func BenchmarkSlowestCheapChecks(b *testing.B) {
 	const long = "0.123456789012345678"
 	each := func(subschema string, count int) string { return `{"items":{"allOf":` + list(subschema, count) + `}}` }
 	for name, check := range map[string][2]string{
@@ -63,8 +63,8 @@ func BenchmarkSlowestLightChecks(b *testing.B) {
 	} {
 		b.Run(name, func(b *testing.B) {
 			req := request{Schema: []byte(check[0]), Document: []byte(check[1])}
-			if !isCheap(weighSchema(req.Schema), req.Document) {
-				b.Fatal("the check is not light")
+			if !isCheap(estimateSchemaCost(req.Schema), req.Document) {
+				b.Fatal("the check is not cheap")
 			}
 			b.ReportAllocs()
 			for b.Loop() {
