@@ -215,3 +215,26 @@ func TestAnIndexDependsOnlyOnTheListings(t *testing.T) {
 		}
 	})
 }
+
+func TestTheMoreTrustedListingDescribesAnItemAsSoonAsItsTrustChanges(t *testing.T) {
+	t.Parallel()
+	ix, now := newCatalogIndex(accepted), time.Unix(1e9, 0)
+	listing := func(network, asset string) *bazaar.Listing {
+		return &bazaar.Listing{
+			ID: uuid.New(), Network: network, State: bazaar.Published, Trust: bazaar.OriginVerified, PublishedAt: now,
+			Content: sale("a", network, option(network, asset, seller(1), "1")),
+		}
+	}
+	onTestnet := listing(testnet, stellar.Testnet.USDC)
+	ix.apply([]change{must(newChange(listing(pubnet, stellar.Pubnet.USDC), accepted))}, false, true)
+	for _, tt := range []struct {
+		trust bazaar.Trust
+		want  string
+	}{{bazaar.OriginVerified, pubnet}, {bazaar.DomainVerified, testnet}, {bazaar.OriginVerified, pubnet}} {
+		onTestnet.Trust = tt.trust
+		ix.apply([]change{must(newChange(onTestnet, accepted))}, false, true)
+		if got := listFrom(ix, ListRequest{}, now).Items[0].Description; got != tt.want {
+			t.Errorf("with testnet %s: described by %s, want %s", tt.trust, got, tt.want)
+		}
+	}
+}

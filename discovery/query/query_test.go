@@ -9,8 +9,6 @@ import (
 	"github.com/souk402/souk/internal/platform/seeded"
 )
 
-const testnet, pubnet = "stellar:testnet", "stellar:pubnet"
-
 var symbols = []string{"USDC", "XLM", "EURC"}
 
 // describe writes a query as "text | constraint | constraint".
