@@ -117,3 +117,25 @@ func TestACallInProgressDoesNotProlongAPause(t *testing.T) {
 	w.awaitResumption()
 	w.wantBalance(u, 3*dollar)
 }
+
+func TestAPendingWithdrawalDoesNotHideAForgottenOneOfTheSameAmount(t *testing.T) {
+	w, pair := newPairedWorld(t)
+	u := w.newUser(7 * dollar)
+	w.newUser(10 * dollar)
+	w.post(withdrawalsPath, u.Bearer, object{"amount": "7"}).want(202)
+	// The server's files are copied here. Then that withdrawal expires and is refunded, and a second is paid.
+	w.passExpiry(w.pendingPayment())
+	w.land(w.Envelope(sandboxtest.Payment{Payer: w.config.Treasury, To: u.address, Amount: 7 * dollar}))
+	if report := must(w.auditor.Reconcile(t.Context())); len(report.Unbooked) != 1 {
+		t.Errorf("unbooked: %+v", report.Unbooked)
+	}
+	pair.Crash()
+	w.db.Reset()
+	w.startSender()
+	waitfor.True(t, "a pause", func() bool { return must(treasury.IsPaused(t.Context(), w.db)) })
+	w.awaitWithdrawal(u, prepaidapi.Refunded)
+	w.awaitResumption()
+	if balance := must(balances.BalanceOf(t.Context(), w.db, u.address)); balance.Available != 0 {
+		t.Errorf("the balance that was paid out is %+v", balance)
+	}
+}

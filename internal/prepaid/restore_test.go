@@ -242,8 +242,11 @@ func TestWithdrawalThatEndsDuringABookingIsNotDebitedAgain(t *testing.T) {
 	var envelope xdr.TransactionEnvelope
 	w.check(xdr.SafeUnmarshalBase64(w.pendingPayment().Payload.Transaction(), &envelope))
 	out := w.land(envelope)
+	if _, err := w.auditor.BookTransfers(ctx, false, in, out); err == nil {
+		t.Error("a pending withdrawal's own transfer was booked")
+	}
 
-	// This stops the booking at the money in, after it has listed what is unbooked.
+	// This stops the booking after it has listed what is unbooked.
 	obstacle := must(pgtest.Open(t, w.database).Begin(ctx))
 	defer func() { _ = obstacle.Rollback(ctx) }()
 	must(obstacle.Exec(ctx, `SELECT FROM prepaid_pockets WHERE account = 'treasury' FOR UPDATE`))
@@ -251,7 +254,11 @@ func TestWithdrawalThatEndsDuringABookingIsNotDebitedAgain(t *testing.T) {
 		return w.count(`SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'`)
 	}
 	var booking sync.WaitGroup
-	booking.Go(func() { _, _ = w.auditor.BookTransfers(ctx, false, in, out) })
+	booking.Go(func() {
+		if _, err := w.auditor.BookTransfers(ctx, false, in); err != nil {
+			t.Error(err)
+		}
+	})
 	waitfor.True(t, "the booking", func() bool { return blocked() == 1 })
 	w.startSender()
 	waitfor.True(t, "the sender", func() bool {
@@ -260,5 +267,8 @@ func TestWithdrawalThatEndsDuringABookingIsNotDebitedAgain(t *testing.T) {
 	w.check(obstacle.Rollback(ctx))
 	booking.Wait()
 	w.awaitWithdrawal(u, prepaidapi.Paid)
+	if _, err := w.auditor.BookTransfers(ctx, false, out); err == nil {
+		t.Error("a paid withdrawal's transfer was booked again")
+	}
 	w.wantBalance(u, 8*dollar)
 }

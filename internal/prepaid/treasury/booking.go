@@ -29,9 +29,9 @@ func (a Auditor) withUnbooked(ctx context.Context, work func(pgx.Tx, []Transfer)
 	if err != nil {
 		return err
 	}
-	seen, err := a.transfers(ctx, health)
+	seen, err := a.finishedTransfers(ctx, health)
 	if err != nil {
-		return fmt.Errorf("cannot list the treasury's transfers: %w", err)
+		return err
 	}
 	return withBookLocked(ctx, a.Pool, func(tx pgx.Tx) error {
 		open, err := unbooked(ctx, tx, seen)

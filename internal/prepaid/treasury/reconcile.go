@@ -8,10 +8,12 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 
 	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
@@ -70,9 +72,9 @@ func (a Auditor) Reconcile(ctx context.Context) (report Report, err error) {
 	// The smaller of the two debts is used, so that a deposit or a withdrawal made meanwhile does not look like a shortfall.
 	report.Owed = -max(before.Available, after.Available)
 
-	seen, err := a.transfers(ctx, health)
+	seen, err := a.finishedTransfers(ctx, health)
 	if err != nil {
-		return report, fmt.Errorf("cannot list the treasury's transfers: %w", err)
+		return report, err
 	}
 	expiry := health.LatestLedger + 2*buyer.Lifetime(authorizationSeconds, health)
 	err = withBookLocked(ctx, a.Pool, func(tx pgx.Tx) (err error) {
@@ -86,15 +88,43 @@ func (a Auditor) Reconcile(ctx context.Context) (report Report, err error) {
 	return report, err
 }
 
-// unbooked returns the transfers that neither a record nor a pending withdrawal accounts for.
+// finishedTransfers returns the treasury's transfers, without those of withdrawals that are still pending in the ledger.
+// A payout counts as a pending withdrawal's only if it spent that withdrawal's authorization. One that merely
+// has the same account and amount may be a later withdrawal, which a restored ledger has forgotten.
+func (a Auditor) finishedTransfers(ctx context.Context, health protocol.GetHealthResponse) ([]Transfer, error) {
+	seen, err := a.transfers(ctx, health)
+	if err != nil {
+		return nil, fmt.Errorf("cannot list the treasury's transfers: %w", err)
+	}
+	rows, _ := a.Pool.Query(ctx, `SELECT id, account, amount, payment FROM prepaid_withdrawals WHERE status = 'pending'`)
+	pending, err := pgx.CollectRows(rows, pgx.RowToStructByPos[pendingWithdrawal])
+	if err != nil {
+		return nil, err
+	}
+	finder := landing.NewFinder(a.RPC.AtLeast(health.LatestLedger), a.Book.Network)
+	for _, w := range pending {
+		resembles := func(t Transfer) bool { return t.Account == w.Account && t.Amount == -w.Amount }
+		if !slices.ContainsFunc(seen, resembles) {
+			continue
+		}
+		_, outcome, err := w.find(ctx, finder)
+		if err != nil {
+			return nil, err
+		}
+		if i := slices.IndexFunc(seen, func(t Transfer) bool { return resembles(t) && t.Transaction == outcome.Hash }); i >= 0 && outcome.Status == landing.Landed {
+			seen = slices.Delete(seen, i, i+1)
+		}
+	}
+	return seen, nil
+}
+
+// unbooked returns the transfers that the ledger has no record of.
 func unbooked(ctx context.Context, tx pgx.Tx, seen []Transfer) ([]Transfer, error) {
 	hashes := make([]string, len(seen))
 	for i, transfer := range seen {
 		hashes[i] = transfer.Transaction
 	}
-	rows, _ := tx.Query(ctx, `
-		SELECT transaction, account, amount FROM prepaid_transfers WHERE transaction = ANY ($1)
-		UNION ALL SELECT '', account, -amount FROM prepaid_withdrawals WHERE status = 'pending'`, hashes)
+	rows, _ := tx.Query(ctx, `SELECT transaction, account, amount FROM prepaid_transfers WHERE transaction = ANY ($1)`, hashes)
 	known := map[Transfer]int{}
 	var record Transfer
 	_, err := pgx.ForEachRow(rows, []any{&record.Transaction, &record.Account, &record.Amount}, func() error {
@@ -102,13 +132,9 @@ func unbooked(ctx context.Context, tx pgx.Tx, seen []Transfer) ([]Transfer, erro
 		return nil
 	})
 	return slices.DeleteFunc(seen, func(t Transfer) bool {
-		for _, transaction := range []string{t.Transaction, ""} {
-			if match := (Transfer{Transaction: transaction, Account: t.Account, Amount: t.Amount}); known[match] > 0 {
-				known[match]--
-				return true
-			}
-		}
-		return false
+		match := Transfer{Transaction: t.Transaction, Account: t.Account, Amount: t.Amount}
+		known[match]--
+		return known[match] >= 0
 	}), err
 }
 

@@ -48,6 +48,19 @@ type pendingWithdrawal struct {
 	Payment []byte
 }
 
+// find returns a withdrawal's signed payment, and what the chain proves of it.
+func (w pendingWithdrawal) find(ctx context.Context, finder *landing.Finder) (payment buyer.Payment, _ landing.Outcome, _ error) {
+	if err := json.Unmarshal(w.Payment, &payment); err != nil {
+		return payment, landing.Outcome{}, err
+	}
+	authorization, err := payment.Authorization()
+	if err != nil {
+		return payment, landing.Outcome{}, err
+	}
+	outcome, err := finder.Find(ctx, authorization)
+	return payment, outcome, err
+}
+
 // Run sends pending withdrawals until ctx ends, and finishes each when the chain has decided it.
 // Facilitator replicas work this queue themselves, because a worker has no sponsor to pay the fee.
 func (t *Treasury) Run(ctx context.Context) error {
@@ -103,16 +116,9 @@ func (t *Treasury) work(ctx context.Context, job *river.Job[withdrawalArgs]) err
 
 // advance finishes a withdrawal, or returns the code of what keeps it pending.
 func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal string, err error) {
-	var payment buyer.Payment
-	if err := json.Unmarshal(w.Payment, &payment); err != nil {
-		return "", err
-	}
-	authorization, err := payment.Authorization()
-	if err != nil {
-		return "", err
-	}
 	// A refusal by the facilitator proves nothing: the authorization has been shown to an RPC.
-	switch outcome, err := t.finder.Find(ctx, authorization); {
+	payment, outcome, err := w.find(ctx, t.finder)
+	switch {
 	case err != nil:
 		return "", err
 	case outcome.Status == landing.Landed:
