@@ -113,7 +113,7 @@ func (c *settleCall) precedenceFor(record *store.Payment) (precedence, error) {
 		// The chain does not show the resource, and whoever knows it could as well ask through the seller.
 		return otherCaller, nil
 	case record.Collected:
-		return never, nil // Even if that collection is undone, the success is not this caller's.
+		return never, nil // It may learn that the payment settled, but must not collect if Uncollect frees the success.
 	}
 	return 0, errConflict
 }

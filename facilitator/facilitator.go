@@ -148,8 +148,16 @@ func (f *Facilitator) network(id string) *network {
 }
 
 // check applies every rule that needs nothing but the request. The payment is never nil.
-func (f *Facilitator) check(n *network, request *x402.Request) (*scheme.Payment, error) {
+func (f *Facilitator) check(ctx context.Context, n *network, request *x402.Request) (*scheme.Payment, error) {
 	p, err := n.config.Check(request, n.sponsor.Owns)
+	if err != nil {
+		// The operator may have changed the limits since this payment was sent, and its outcome must still be told.
+		if earlier, invalid := n.config.WithoutLimits(request.Requirements.Asset).Check(request, n.sponsor.Owns); invalid == nil {
+			if record, _ := n.find(ctx, earlier, databaseTimeout); record != nil {
+				p, err = earlier, nil
+			}
+		}
+	}
 	for _, screen := range f.screens {
 		if err == nil {
 			err = screen(request.Requirements, p.From)

@@ -25,8 +25,8 @@ import (
 // that landed after the loss was noticed cannot have been answered before it. All others are withheld.
 
 const (
-	// maxClaimDelay is longer than any claim can come after its transfer, by way of a queue
-	// or of a node that lags. A payment claimed this long after a loss needs no check.
+	// A payment can be claimed after its transfer has landed: a lagging node still passes it, or it waited in
+	// the queue. maxClaimDelay bounds that delay, so a payment claimed this long after a loss landed after it too.
 	maxClaimDelay = time.Hour
 	// closeTimeSlack is how far a ledger's close time may lie before a claim that it includes.
 	closeTimeSlack = 2 * time.Second

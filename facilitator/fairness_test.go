@@ -5,11 +5,14 @@ import (
 	"sync"
 	"testing"
 
+	"github.com/stellar/go-stellar-sdk/xdr"
+
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/fair"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -142,4 +145,30 @@ func TestLongAuthorizationDoesNotHoldAChannel(t *testing.T) {
 	w.land(request)
 	c.finish("")
 	r.verifies(request, x402.CodeNonceUsed)
+}
+
+func TestPaddedPaymentsWinNoMoreOfALedger(t *testing.T) {
+	w, r := begin(t, channels(100))
+	own, stranger := w.NewAccount(0).Address(), w.NewAccount(0)
+	for range 30 {
+		request := w.request(sandboxtest.Payment{To: own})
+		envelope := envelopeOf(t, request)
+		unused := envelopeOf(t, w.request(sandboxtest.Payment{Payer: stranger, To: own})).V1.Tx.Operations[0].Body.InvokeHostFunctionOp.Auth[0]
+		stellar.AddressCredentials(unused).Signature = stellar.BytesVal(make([]byte, 46_000))
+		call := envelope.V1.Tx.Operations[0].Body.InvokeHostFunctionOp
+		call.Auth = append(call.Auth, unused)
+		padded, err := xdr.MarshalBase64(envelope)
+		w.check(err)
+		request.Payload.Payload = x402.TransactionPayload(padded)
+		r.callAs(request, from("192.0.2.1"), "")
+	}
+	waitfor.True(t, "the flood to fill a ledger", func() bool { return r.waiting() == 25 && w.Queued() == 5 })
+	for range 60 {
+		r.callAs(w.payment(), seller, "")
+	}
+	waitfor.True(t, "the seller to queue", func() bool { return r.waiting()+w.count(`payments`) == 90 })
+
+	// Half a ledger holds all that the seller has left. Taking turns one for one, it would get six.
+	w.step()
+	waitfor.True(t, "the seller's payments to be sent", func() bool { return w.count(`payments WHERE subject = $1`, seller.Subject) == 60 })
 }

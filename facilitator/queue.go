@@ -42,6 +42,7 @@ type queuedPayment struct {
 	simulation *simulation
 	draft      sponsor.Draft
 	share      fair.Share
+	ownPayer   bool            // see access.Caller.IsPayer
 	waiting    context.Context // once this ends, the payment is never signed
 
 	// These say why earlier tries to admit it failed. If it is refused in the end, unknownCommit is the one reported.
@@ -104,12 +105,16 @@ func signal(c chan<- struct{}) {
 
 // wait stores the record and returns the payment's transaction, once that is being sent. Only
 // the queue ends the wait, even after ctx has ended, since it may be committing this very payment.
-func (q *queue) wait(ctx context.Context, p *scheme.Payment, record *store.Payment, simulated *simulation, share fair.Share) (*sponsor.Submission, error) {
+func (q *queue) wait(ctx context.Context, call *settleCall, record *store.Payment, simulated *simulation) (*sponsor.Submission, error) {
+	p := call.payment
 	draft, err := q.sponsor.Draft(p.Envelope().V1.Tx.Operations[0], simulated.resources)
 	if err != nil {
 		return nil, err
 	}
-	queued := &queuedPayment{Payment: p, record: record, simulation: simulated, draft: draft, share: share, waiting: ctx, done: make(chan struct{})}
+	queued := &queuedPayment{
+		Payment: p, record: record, simulation: simulated, draft: draft,
+		share: call.share(), ownPayer: call.caller.IsPayer, waiting: ctx, done: make(chan struct{}),
+	}
 	q.mu.Lock()
 	stopped := q.stopped
 	if !stopped {

@@ -108,7 +108,7 @@ func (q *queue) claim(ctx context.Context, tx pgx.Tx, batch []*queuedPayment) ([
 	full := false
 	for _, p := range inFairOrder(batch, others, math.MaxInt) {
 		if p == nil {
-			capacity.Reserve(batch[0].draft.Size) // Payments differ little in size.
+			capacity.Reserve(typicalSize)
 			continue
 		}
 		if histories[p].Claimed {
@@ -155,7 +155,7 @@ func (q *queue) checkHistory(p *queuedPayment, history *store.History, admitted 
 		}
 	}
 	switch balance := p.simulation.balance; {
-	case q.failureLimit > 0 && history.PayerFailures >= q.failureLimit:
+	case q.failureLimit > 0 && history.PayerFailures >= q.failureLimit && !p.ownPayer:
 		return tooManyFailures(x402.CodePayerCooldown, p.From)
 	case q.failureLimit > 0 && history.RecipientFailures >= q.failureLimit:
 		return tooManyFailures(x402.CodePayToRateLimited, p.To.Base())

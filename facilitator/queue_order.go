@@ -14,17 +14,22 @@ const (
 	lookahead = 256
 	// maxQueued is many times what the network can take while a payment may wait.
 	maxQueued = 5000
+	// typicalSize is a plain transfer's bytes, rounded up.
+	typicalSize = 1300
 )
 
+// turnsFor counts a transaction as the plain transfers that would fit in its room, so that padding it wins no more of a ledger.
+func turnsFor(size int) int { return max(1, (size+typicalSize/2)/typicalSize) }
+
 // inFairOrder returns up to limit payments in the order in which they get channel accounts. The share that holds the
-// fewest goes next, and within one share the earliest expiry. A nil holds the place of a payment that waits on another replica.
+// least goes next, and within one share the earliest expiry. A nil holds the place of a payment that waits on another replica.
 func inFairOrder(waiting []*queuedPayment, others *sponsor.Demand, limit int) []*queuedPayment {
 	var queue fair.Queue[*queuedPayment]
-	for _, share := range others.Holding {
-		queue.Charge(share, 1)
+	for _, holder := range others.Holding {
+		queue.Charge(holder.Share, turnsFor(holder.Size))
 	}
 	for _, p := range waiting {
-		queue.Push(p.share, int64(p.Expiration), p)
+		queue.PushWeighted(p.share, int64(p.Expiration), turnsFor(p.draft.Size), p)
 	}
 	for _, share := range others.Waiting {
 		queue.Push(share, math.MaxInt64, nil)

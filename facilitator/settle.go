@@ -58,7 +58,7 @@ func (f *Facilitator) Settle(ctx context.Context, request *x402.Request, caller 
 		return x402.SettleResponse{ErrorReason: errUnknownNetwork.Code, ErrorMessage: errUnknownNetwork.Reason, Network: asked}, ""
 	}
 	caller.Subject = cmp.Or(caller.Subject, access.Public)
-	p, err := f.check(n, request)
+	p, err := f.check(ctx, n, request)
 	var r result
 	if err == nil {
 		r, err = n.settle(ctx, newSettleCall(p, caller, idempotencyKey, time.Now().Add(n.config.AnswerTimeout)))
@@ -122,7 +122,7 @@ func (n *network) send(ctx context.Context, call *settleCall, deadline time.Time
 	}
 	if failure == nil {
 		record := call.record()
-		if call.sent, failure = n.queue.wait(sending, p, record, simulated, call.share()); failure == nil {
+		if call.sent, failure = n.queue.wait(sending, call, record, simulated); failure == nil {
 			return record, nil
 		}
 	}

@@ -33,7 +33,7 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 		return x402.VerifyResponse{InvalidReason: errUnknownNetwork.Code, InvalidMessage: errUnknownNetwork.Reason}, ""
 	}
 	caller.Subject = cmp.Or(caller.Subject, access.Public)
-	p, err := f.check(n, request)
+	p, err := f.check(ctx, n, request)
 	if err == nil {
 		err = n.verify(ctx, p, caller)
 	}

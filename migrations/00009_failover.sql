@@ -52,7 +52,8 @@ BEGIN
     IF NOT FOUND THEN
         RETURN;
     END IF;
-    -- A witness acts only within 30 s of a report, so these had stopped before the commits that survive.
+    -- A witness acts only within 30 s of its last report. These were silent for a minute before the
+    -- newest report that survives, so all that they acted on survives too, and nobody need wait for them.
     DELETE FROM witnesses WHERE reported_at < (SELECT max(reported_at) FROM witnesses) - interval '1 minute';
     UPDATE database_state SET undecided = false, lost_at = noticed_at WHERE NOT EXISTS (SELECT FROM witnesses);
 END $$;

@@ -19,6 +19,9 @@ type Caller struct {
 	Subject string // Public, or "key:" and 16 hex digits of the key's digest
 	Address string // the client's IP address, or its /64 for IPv6
 	Account string // for a subject that pays on behalf of many accounts, the one that this payment is for
+	// IsPayer marks a part of Souk that pays from the operator's own account. That account is never locked
+	// out for failures, such as those that a change of its key causes, since all of its users would be.
+	IsPayer bool
 
 	// Set for a key alone.
 	Network         string // the only network that the key pays on

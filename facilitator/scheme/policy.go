@@ -29,6 +29,15 @@ type Policy struct {
 	ExpirationSlack uint32
 }
 
+// WithoutLimits returns a policy that accepts any amount of an asset, with any timeout.
+func (policy Policy) WithoutLimits(asset string) *Policy {
+	policy.Assets, policy.MinTimeoutSeconds = nil, 1
+	if address, _ := stellar.ParseAddress(asset); address.IsContract() {
+		policy.Assets = []stellar.Asset{{Contract: asset}}
+	}
+	return &policy
+}
+
 // SchemeNamed returns a scheme that the policy serves, or a refusal.
 func (policy *Policy) SchemeNamed(name string) (Scheme, error) {
 	var served []string

@@ -15,16 +15,16 @@ const AnnouncementLifetime = time.Second
 
 // Demand is who else wants channel accounts, across all replicas.
 type Demand struct {
-	Holding []fair.Share // one for each leased channel account
+	Holding []Holder     // one for each leased channel account
 	Waiting []fair.Share // one for each payment that is next in another replica's queue
 }
 
 // ReadDemand queues the queries that fill the result.
 func (s *Sponsor) ReadDemand(batch *pgx.Batch) *Demand {
 	c := new(Demand)
-	batch.Queue(`SELECT share FROM channels WHERE network = $1 AND transaction_id IS NOT NULL AND share IS NOT NULL`, s.network.ID).
+	batch.Queue(`SELECT transaction_id, share, leased_bytes FROM channels WHERE network = $1 AND transaction_id IS NOT NULL AND share IS NOT NULL`, s.network.ID).
 		Query(func(rows pgx.Rows) (err error) {
-			c.Holding, err = pgx.CollectRows(rows, pgx.RowTo[fair.Share])
+			c.Holding, err = pgx.CollectRows(rows, pgx.RowToStructByPos[Holder])
 			return err
 		})
 	batch.Queue(`SELECT shares FROM channel_queues WHERE network = $1 AND replica <> $2 AND expires_at > clock_timestamp()`, s.network.ID, s.replica).

@@ -2,11 +2,11 @@ package sponsor
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"slices"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/platform/ledgerwatch"
@@ -110,6 +110,9 @@ func (s *Sponsor) sendOwn(ctx context.Context, ledger uint32, account *stellarrp
 		return false, fmt.Errorf("encode a transaction: %w", err)
 	}
 
+	if err := s.reserveOwn(ctx, fee); err != nil {
+		return false, err
+	}
 	answer, err := s.rpc.Send(ctx, envelope)
 	if err == nil && answer.Status != stellarrpc.SendPending {
 		code := stellarrpc.ResultCode(answer.ErrorResultXDR)
@@ -118,8 +121,24 @@ func (s *Sponsor) sendOwn(ctx context.Context, ledger uint32, account *stellarrp
 		}
 		return false, fmt.Errorf("the network refused the sponsor's transaction with %s", stellarrpc.ResultName(code))
 	}
-	_, countErr := s.pool.Exec(ctx, addSpending, s.network.ID, "channels", false, fee)
-	return true, errors.Join(err, countErr)
+	return true, err
+}
+
+// reserveOwn reserves the fee of one of the sponsor's own transactions against the hourly budget.
+func (s *Sponsor) reserveOwn(ctx context.Context, fee int64) error {
+	return pgx.BeginFunc(ctx, s.pool, func(tx pgx.Tx) error {
+		var batch pgx.Batch
+		s.Lock(&batch)
+		spent := s.ReadSpending(&batch)
+		batch.Queue(addSpending, s.network.ID, "channels", false, fee)
+		if err := tx.SendBatch(ctx, &batch).Close(); err != nil {
+			return err
+		}
+		if s.Budget.Hourly > 0 && spent.all.total()+fee > s.Budget.Hourly {
+			return fmt.Errorf("cannot open or close channel accounts: %w", ErrBudget)
+		}
+		return nil
+	})
 }
 
 // Grow opens the first count channel accounts and waits until they exist. Running

@@ -31,7 +31,8 @@ const (
 	// MaxChannels is four times what one ledger can hold.
 	MaxChannels = 1000
 
-	// refreshEvery, in ledgers, stays within the 30 s for which Spending counts a fee as recent.
+	// refreshEvery is the ledgers between readings of the balance. It must stay under 30 s: fees are stored
+	// by the minute, so ReadSpending's 90 s window counts a fee as recent for only 30 s at worst.
 	refreshEvery = 4
 
 	baseReserve    = XLM / 2

@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/google/uuid"
@@ -63,7 +64,7 @@ func (s Store) Submission(ctx context.Context, t Transaction) (sponsor.Submissio
 	return pgx.CollectOneRow(rows, pgx.RowToStructByName[sponsor.Submission])
 }
 
-// LockForReplacement queues a lock that must precede AddAttempt. It fails with pgx.ErrNoRows if,
+// LockForReplacement queues a lock that must precede AddAttempt and Abandon. It fails with pgx.ErrNoRows if,
 // since p was read, the payment has been decided or its transaction replaced or abandoned.
 func LockForReplacement(batch *pgx.Batch, p *OpenPayment) {
 	exists := func(row pgx.Row) error { return row.Scan() }
@@ -82,14 +83,20 @@ type Cause struct {
 
 // Abandon ends our transaction for a payment, and releases its channel account with the sequence number that the
 // chain shows. The payment stays pending, since anyone can still land its authorization. It keeps the first cause given.
+// It does nothing if another replica has replaced the transaction since p was read.
 func (s Store) Abandon(ctx context.Context, p *OpenPayment, cause Cause, sequence *int64) error {
 	var batch pgx.Batch
+	LockForReplacement(&batch, p)
 	batch.Queue(`
 		UPDATE payments SET failure_code = $2, failure_reason = $3, blamed = nullif($4, ''), blamed_at = now(), transaction_hash = nullif($5, '')
 		WHERE id = $1 AND state = 'pending' AND failure_code IS NULL`, p.ID, cause.Code, cause.Reason, cause.Blamed, cause.Hash)
 	batch.Queue(`UPDATE transactions SET abandoned = true WHERE id = $1`, p.Transaction.ID)
 	sponsor.Release(&batch, *p.Channel, p.Transaction.ID, sequence)
-	return s.Pool.SendBatch(ctx, &batch).Close()
+	err := pgx.BeginFunc(ctx, s.Pool, func(tx pgx.Tx) error { return tx.SendBatch(ctx, &batch).Close() })
+	if errors.Is(err, pgx.ErrNoRows) {
+		return nil
+	}
+	return err
 }
 
 // Release frees the channel account of a transaction that no longer matters.

@@ -57,8 +57,9 @@ func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transacti
 	tx.auth = stellar.ParseAuth(operations[0].Body.InvokeHostFunctionOp.Auth)
 	if !tx.Succeeded {
 		tx.Underpaid = callResult(details.ResultXDR).Code == xdr.InvokeHostFunctionResultCodeInvokeHostFunctionInsufficientRefundableFee
-		tx.Diagnostics, err = stellar.DecodeAll[xdr.DiagnosticEvent](details.DiagnosticEventsXDR)
-		return tx, err
+		// Diagnostics prove nothing, so unreadable ones must not hold up the outcome.
+		tx.Diagnostics, _ = stellar.DecodeAll[xdr.DiagnosticEvent](details.DiagnosticEventsXDR)
+		return tx, nil
 	}
 	return tx, tx.readMeta(details)
 }

@@ -29,13 +29,17 @@ type group[T comparable] struct {
 type item[T comparable] struct {
 	value T
 	rank  int64
+	turns int
 }
 
 // Len returns how many items wait.
 func (q *Queue[T]) Len() int { return q.root.waiting }
 
-// Push adds an item. Within one share, the lowest rank goes first, and then the oldest.
-func (q *Queue[T]) Push(share Share, rank int64, value T) {
+// Push adds an item that takes one turn. Within one share, the lowest rank goes first, and then the oldest.
+func (q *Queue[T]) Push(share Share, rank int64, value T) { q.PushWeighted(share, rank, 1, value) }
+
+// PushWeighted adds an item that takes several turns, because it uses more of the resource.
+func (q *Queue[T]) PushWeighted(share Share, rank int64, turns int, value T) {
 	g := &q.root
 	for _, name := range share {
 		g.waiting++
@@ -43,7 +47,7 @@ func (q *Queue[T]) Push(share Share, rank int64, value T) {
 	}
 	g.waiting++
 	place := sort.Search(len(g.items), func(i int) bool { return g.items[i].rank > rank })
-	g.items = slices.Insert(g.items, place, item[T]{value, rank})
+	g.items = slices.Insert(g.items, place, item[T]{value, rank, turns})
 }
 
 // Charge counts what a share holds already as turns that it has had.
@@ -68,20 +72,23 @@ func (g *group[T]) member(name string) *group[T] {
 // Pop removes the item whose turn it is. The queue must not be empty.
 func (q *Queue[T]) Pop() T {
 	var share Share
-	g := &q.root
+	path := [len(share) + 1]*group[T]{&q.root}
 	for level := range share {
 		var next *group[T]
-		for name, m := range g.members {
+		for name, m := range path[level].members {
 			if m.waiting > 0 && (next == nil || m.turns < next.turns || m.turns == next.turns && m.lot < next.lot) {
 				share[level], next = name, m
 			}
 		}
-		next.turns, next.lot = next.turns+1, rand.Uint32()
-		g.round, g = next.turns, next
+		path[level+1] = next
 	}
-	value := g.items[0].value
-	q.Remove(share, value)
-	return value
+	served := path[len(share)].items[0]
+	for level, g := range path[1:] {
+		g.turns, g.lot = g.turns+served.turns, rand.Uint32()
+		path[level].round = g.turns
+	}
+	q.Remove(share, served.value)
+	return served.value
 }
 
 // Remove takes an item out, and reports whether it was still there.

@@ -74,9 +74,9 @@ func New(accounts *account.Accounts, cfg Config) (*Treasury, error) {
 
 // caller says who a transfer is for. Deposits and withdrawals each have their own share of the fee
 // budget, the channel accounts and the RPC, and the facilitator divides that share fairly by account.
-// So no user can hold up another's withdrawal, and prepaid users together cannot starve sellers.
+// So one account cannot hold up another's withdrawal, and prepaid users together cannot starve sellers.
 func (t *Treasury) caller(kind balances.Kind, account string) access.Caller {
-	return access.Caller{Subject: "prepaid:" + string(kind), Account: account, HourlyFeeBudget: t.config.HourlyFees}
+	return access.Caller{Subject: "prepaid:" + string(kind), Account: account, HourlyFeeBudget: t.config.HourlyFees, IsPayer: kind == balances.Withdrawal}
 }
 
 // Routes adds the routes for deposits and withdrawals.
