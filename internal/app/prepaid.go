@@ -13,13 +13,9 @@ import (
 // checkPrepaid refuses unsafe settings before the database is touched.
 func (s *Service) checkPrepaid(context.Context) (err error) {
 	if s.settings.Prepaid.PrepaidEnabled && s.has(RoleFacilitator) {
-		_, err = s.prepaidConfig()
+		s.prepaidConfig, err = s.settings.Prepaid.Config(s.paymentNetworks, s.settings.Host, s.settings.Port, s.settings.AllowLoopback)
 	}
 	return err
-}
-
-func (s *Service) prepaidConfig() (prepaid.Config, error) {
-	return s.settings.Prepaid.Config(s.paymentNetworks, s.settings.Host, s.settings.Port, s.settings.AllowLoopback)
 }
 
 func (s *Service) addPrepaid(ctx context.Context) error {
@@ -41,11 +37,8 @@ func (s *Service) addPrepaid(ctx context.Context) error {
 	return err
 }
 
-func (s *Service) servePrepaid(ctx context.Context) error {
-	cfg, err := s.prepaidConfig()
-	if err != nil {
-		return err
-	}
+func (s *Service) servePrepaid(ctx context.Context) (err error) {
+	cfg := s.prepaidConfig
 	if cfg.Pool, err = s.pool(ctx, "prepaid"); err != nil {
 		return err
 	}

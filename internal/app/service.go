@@ -29,6 +29,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/setting"
+	"github.com/souk402/souk/internal/prepaid"
 	"github.com/souk402/souk/origincheck"
 )
 
@@ -57,6 +58,7 @@ type Service struct {
 	discovery       *discovery.Service
 	facilitator     *facilitator.Facilitator
 	paymentNetworks []facilitator.NetworkConfig
+	prepaidConfig   prepaid.Config
 }
 
 // New checks the settings, opens and migrates the database, and builds the parts that the roles need. Nothing is served until Run.

@@ -82,11 +82,7 @@ func (s *seller) sell(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *seller) demandPayment(w http.ResponseWriter, r *http.Request, requirements x402.Requirements, reason string) {
-	extensions, err := json.Marshal(object{"bazaar": s.declaration()}, json.Deterministic(true))
-	if err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
-	}
+	extensions, _ := json.Marshal(object{"bazaar": s.declaration()}, json.Deterministic(true)) // The samples are constants.
 	answer(w, http.StatusPaymentRequired, x402.HeaderPaymentRequired, x402.PaymentRequired{
 		Version: x402.Version, Error: reason, Accepts: []x402.Requirements{requirements}, Extensions: extensions,
 		Resource: x402.Resource{URL: "http://" + r.Host + s.path, ServiceName: s.name, Description: s.description, Tags: s.tags, MimeType: "application/json"},

@@ -87,12 +87,12 @@ func TestBadSettingsAreNamedInOneLine(t *testing.T) {
 		{"NETWORKS", "stellar:futurenet", nil},
 		{"RATE_LIMIT_PER_MINUTE", "-1", nil},
 		{"DATABASE_URL", "postgres://user:" + seed + "@[bad", nil},
-		{"TESTNET_RPC_URL", "http://rpc.example.com/" + seed, nil},
+		{"TESTNET_RPC_URL", "ftp://127.0.0.1/" + seed, nil},
 		{"TESTNET_ASSETS", "CABC:USDC:7", nil},
 		{"TESTNET_SPONSOR_SECRET", seed[:55], nil},
 		{"TESTNET_CHANNEL_COUNT", "0", nil},
 		{"PUBNET_RPC_URL", "", pubnet},
-		{"PUBNET_RPC_URL", "http://rpc.example.com", pubnet},
+		{"PUBNET_RPC_URL", "https://127.0.0.1#header-without-a-value", pubnet},
 		{"PUBNET_RPC_URL", wrongNetwork, pubnet.With(harness.Env{"SSL_CERT_FILE": wrongCertificate})},
 		{"PUBNET_SPONSOR_SECRET", "", pubnet},
 		{"PUBNET_MAX_SPONSOR_SPEND_XLM_PER_HOUR", "", pubnet},
@@ -101,7 +101,8 @@ func TestBadSettingsAreNamedInOneLine(t *testing.T) {
 	} {
 		t.Run(tt.name, func(t *testing.T) {
 			dir := filepath.Join(t.TempDir(), "data")
-			status, output := souk(tt.base.With(harness.Env{"DATA_DIR": dir, "PORT": harness.FreePort()}).With(harness.Env{tt.name: tt.value}), "serve")
+			env := harness.Env{"DATA_DIR": dir, "PORT": harness.FreePort(), "TESTNET_RPC_URL": "http://127.0.0.1:" + harness.FreePort()}
+			status, output := souk(env.With(tt.base).With(harness.Env{tt.name: tt.value}), "serve")
 			if status != 78 || !strings.Contains(output, tt.name) || strings.Count(output, "\n") != 1 || strings.Contains(output, seed[:55]) {
 				t.Errorf("%s=%s gave status %d and:\n%s", tt.name, tt.value, status, output)
 			}

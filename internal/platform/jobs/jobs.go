@@ -67,17 +67,10 @@ type periodic struct {
 
 func (c periodic) Kind() string { return c.kind }
 
-type periodicWorker struct {
-	river.WorkerDefaults[periodic]
-	work func(context.Context) error
-}
-
-func (w *periodicWorker) Work(ctx context.Context, _ *river.Job[periodic]) error { return w.work(ctx) }
-
 // Every runs work on one replica at each interval, and when a replica becomes
 // River's leader. A failure is retried at the next interval.
 func (p *Plan) Every(interval time.Duration, kind string, work func(context.Context) error) {
-	river.AddWorkerArgs(p.Workers, periodic{kind}, &periodicWorker{work: work})
+	river.AddWorkerArgs(p.Workers, periodic{kind}, river.WorkFunc(func(ctx context.Context, _ *river.Job[periodic]) error { return work(ctx) }))
 	p.Periodic = append(p.Periodic, river.NewPeriodicJob(
 		river.PeriodicInterval(interval),
 		func() (river.JobArgs, *river.InsertOpts) { return periodic{kind}, &river.InsertOpts{MaxAttempts: 1} },
