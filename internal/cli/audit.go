@@ -23,6 +23,7 @@ import (
 // auditTimeout is many times what a version needs to reach the log.
 const auditTimeout = 10 * time.Second
 
+// Audit holds the flags of souk audit.
 type Audit struct {
 	ID          *listingID `arg:"" optional:"" help:"The listing's id, or the address of its page."`
 	All         bool       `help:"Audit the whole log, and the catalog against it."`
@@ -34,6 +35,7 @@ type Audit struct {
 	app.Chains  `embed:""`
 }
 
+// Run runs the command.
 func (c *Audit) Run(ctx context.Context) error {
 	if c.All == (c.ID != nil) {
 		return errors.New("name one listing's id, or pass --all")

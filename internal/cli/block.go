@@ -18,6 +18,7 @@ import (
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
+// Block holds the flags of souk block.
 type Block struct {
 	Target string `arg:"" optional:"" help:"A listing's id, a host (with its subdomains), or an account. Leave it out to list the blocks."`
 	Reason string `default:"The operator blocked this listing." help:"Written in each listing's history, where it is public for good."`
@@ -27,6 +28,7 @@ type Block struct {
 	outputFlags `embed:""`
 }
 
+// Run runs the command.
 func (c *Block) Run(ctx context.Context) error {
 	block, err := c.block()
 	if err != nil {

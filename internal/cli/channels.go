@@ -14,6 +14,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
+// Channels holds the subcommands of souk channels.
 type Channels struct {
 	Show  channelsShowCmd  `cmd:"" default:"withargs" help:"Show the sponsor and its channels."`
 	Grow  channelsGrowCmd  `cmd:"" help:"Open channels until there are COUNT. Running replicas use them at once."`

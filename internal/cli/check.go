@@ -29,6 +29,7 @@ import (
 	"github.com/souk402/souk/stellarfacts"
 )
 
+// Check holds the flags of souk check.
 type Check struct {
 	Resource string `arg:"" name:"resource-url" help:"A paid resource, an MCP server, or a provider manifest (a URL ending in .json)."`
 	Method   string `short:"X" help:"The resource's HTTP method. By default GET, or POST with --data."`
@@ -42,6 +43,7 @@ type Check struct {
 	manifestFlags `embed:""`
 }
 
+// Run runs the command.
 func (c *Check) Run(ctx context.Context) error {
 	if isManifest, err := c.checkManifest(ctx, c.Resource, c.JSON); isManifest {
 		return err

@@ -28,6 +28,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
+// Dev holds the flags of souk dev.
 type Dev struct {
 	Port       uint16        `env:"PORT" default:"8080" help:"Port to serve on, at 127.0.0.1."`
 	Exit       bool          `help:"End after the sample payments, with status 0 only if they settled and were listed."`
@@ -48,6 +49,7 @@ type devRun struct {
 	tips    []string
 }
 
+// Run runs the command.
 func (c *Dev) Run(ctx context.Context) error {
 	err := c.run(ctx)
 	if err != nil && ctx.Err() != nil {

@@ -21,6 +21,7 @@ import (
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
+// Gateway holds the subcommands of souk gateway.
 type Gateway struct {
 	Run  gatewayRunCmd  `cmd:"" default:"withargs" help:"Sell the API that a gateway file describes. The word run may be left out."`
 	Init gatewayInitCmd `cmd:"" help:"Write a commented gateway file to start from."`

@@ -18,6 +18,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
+// Keys holds the subcommands of souk keys.
 type Keys struct {
 	app.Storage `embed:""`
 	outputFlags `embed:""`

@@ -11,6 +11,7 @@ import (
 	"github.com/souk402/souk/internal/platform/setting"
 )
 
+// Log holds the subcommands of souk log.
 type Log struct {
 	ExportKey  exportKeyCmd  `cmd:"" help:"Print the signing key, to back it up or to set as LOG_SIGNING_KEY."`
 	ReplaceKey replaceKeyCmd `cmd:"" help:"Start a new epoch under LOG_SIGNING_KEY, or if that is unset under a new key."`

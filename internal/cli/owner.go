@@ -20,10 +20,12 @@ type ownerFlags struct {
 	clientFlags `embed:""`
 }
 
+// Withdraw holds the flags of souk withdraw.
 type Withdraw struct {
 	ownerFlags `embed:""`
 }
 
+// Run runs the command.
 func (c *Withdraw) Run(ctx context.Context) error {
 	signature, err := c.sign(ctx, bazaar.WithdrawalDigest)
 	if err != nil {
@@ -32,12 +34,14 @@ func (c *Withdraw) Run(ctx context.Context) error {
 	return c.send(ctx, "/withdraw", bazaar.Withdrawal{Signature: signature}, "Withdrew")
 }
 
+// Describe holds the flags of souk describe.
 type Describe struct {
 	ownerFlags `embed:""`
 
 	Demand kong.FileContentFlag `arg:"" name:"file" help:"The tool's payment demand as JSON: the structuredContent of an unpaid call."`
 }
 
+// Run runs the command.
 func (c *Describe) Run(ctx context.Context) error {
 	demand, err := setting.DecodeText(c.Demand)
 	if err != nil {

@@ -26,6 +26,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
+// Pay holds the flags of souk pay.
 type Pay struct {
 	Resource string        `arg:"" name:"listing-or-url" help:"What to buy: the id of a listing in the Bazaar at --url, a URL, or a path at --url."`
 	Method   string        `short:"X" help:"HTTP method. By default GET, or POST with a body."`
@@ -94,6 +95,7 @@ func advise(err error) error {
 	return err
 }
 
+// Run runs the command.
 func (c *Pay) Run(ctx context.Context) error {
 	b, err := c.buyer()
 	if err != nil {

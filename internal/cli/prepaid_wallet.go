@@ -9,6 +9,7 @@ import (
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 )
 
+// Prepaid holds the subcommands of souk prepaid.
 type Prepaid struct {
 	Balance  prepaidBalanceCmd  `cmd:"" help:"Show your balance and DID. The first use opens your account."`
 	Deposit  prepaidDepositCmd  `cmd:"" help:"Pay into your balance."`

@@ -18,6 +18,7 @@ const (
 	maxSandboxWorkers = 1000
 )
 
+// Sandbox holds the flags of souk sandbox.
 type Sandbox struct {
 	Listen         string          `default:"127.0.0.1:8000" placeholder:"HOST:PORT" help:"Where to serve. Port 0 picks a free one."`
 	Network        stellar.Network `default:"testnet" help:"Whose passphrase and USDC to use: testnet or pubnet."`
@@ -34,6 +35,7 @@ type Sandbox struct {
 	outputFlags `embed:""`
 }
 
+// Run runs the command.
 func (c *Sandbox) Run(ctx context.Context) error {
 	switch {
 	case c.LedgerTime < time.Millisecond:

@@ -15,6 +15,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
+// Search holds the flags of souk search.
 type Search struct {
 	Text []string `arg:"" help:"What you need, such as: weather forecast under 1 cent."`
 
@@ -29,6 +30,7 @@ type Search struct {
 	clientFlags `embed:""`
 }
 
+// Run runs the command.
 func (c *Search) Run(ctx context.Context) error {
 	query := bazaar.Query{Network: c.Network.ID, Asset: c.Asset, MaxPrice: c.MaxPrice, PayTo: c.PayTo, Limit: int(min(c.Limit, math.MaxInt32)), Cursor: c.Cursor}
 	if c.Type != nil {

@@ -12,10 +12,12 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres"
 )
 
+// Serve holds the flags of souk serve.
 type Serve struct {
 	app.Settings `embed:""`
 }
 
+// Run runs the command.
 func (c *Serve) Run(ctx context.Context) error {
 	c.StartLogging()
 	s, err := app.New(ctx, &c.Settings)
@@ -34,10 +36,12 @@ func (c *Serve) Run(ctx context.Context) error {
 	return s.Run(ctx, listener)
 }
 
+// Migrate holds the flags of souk migrate.
 type Migrate struct {
 	app.Storage `embed:""`
 }
 
+// Run runs the command.
 func (c *Migrate) Run(ctx context.Context) error {
 	db, err := c.EnsureDatabase(ctx, app.CommandConnections, postgres.Migrate)
 	if err != nil {
@@ -56,6 +60,7 @@ type Doctor struct {
 	Service     app.Settings `embed:""`
 }
 
+// Run runs the command.
 func (c *Doctor) Run(ctx context.Context) error {
 	findings, err := doctor.Examine(ctx, &c.Service, c.AfterRestore)
 	if err != nil {

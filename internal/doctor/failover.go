@@ -50,7 +50,7 @@ func (e *examination) examineFailover(ctx context.Context) error {
 
 func (e *examination) listWithheld(ctx context.Context, state postgres.State) error {
 	for _, chain := range e.chains {
-		withheld, err := store.Store{Pool: e.pool}.Uncollected(ctx, chain.Network.ID, state.LostAt)
+		withheld, err := store.Store{Pool: e.pool}.Uncollected(ctx, chain.ID, state.LostAt)
 		if err != nil {
 			return err
 		}

@@ -136,7 +136,7 @@ func simulationError(text string) error {
 		stellar.AssetBalanceOutOfRange: "the payer's balance is too low, or the seller's trustline is full",
 		stellar.AssetNotAuthorized:     "the issuer has not authorized the payer's or the seller's trustline",
 		stellar.AssetTrustlineMissing:  "the payer or the seller has no trustline for the asset",
-		"Error(Auth, ":                 "the account does not exist, or this key alone cannot sign for it",
+		"Error(Auth,":                  "the account does not exist, or this key alone cannot sign for it",
 	} {
 		if strings.Contains(first, code) {
 			return errors.New(meaning)

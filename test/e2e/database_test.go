@@ -24,7 +24,7 @@ import (
 // ownPostgres starts a server that no other test uses, and returns it with a pool on it.
 func ownPostgres(t *testing.T) (*embedded.Server, *pgxpool.Pool) {
 	t.Helper()
-	server, err := embedded.Start(t.Context(), t.TempDir(), embedded.Throwaway)
+	server, err := embedded.Start(t.Context(), t.TempDir(), embedded.Durable) // The doctor fails a server without fsync.
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -147,6 +147,13 @@ func TestAFullDiskShowsInReadyAndTheDoctor(t *testing.T) {
 	db, direct := ownPostgres(t)
 	// PgBouncer keeps its server processes, so that those which the doctor will use are known.
 	env := w.env.With(harness.Env{"DATABASE_URL": startPgBouncer(t, direct)})
+	var warm []*pgxpool.Pool
+	for range 20 { // Filling its pool now keeps it from starting a process later.
+		warm = append(warm, pgtest.Open(t, env["DATABASE_URL"]))
+	}
+	for _, pool := range warm {
+		pool.Close()
+	}
 	server := serve(t, env)
 	expectDoctor(t, env, 0, "takes writes")
 
@@ -175,6 +182,8 @@ func TestAFullDiskShowsInReadyAndTheDoctor(t *testing.T) {
 func TestALogThatNobodyCanSignShowsInReadyAndTheDoctor(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
+	db, _ := ownPostgres(t)
+	w.env["DATABASE_URL"] = db.URL()
 	withKey := w.env.With(harness.Env{"LOG_SIGNING_KEY": strings.Repeat("5a", 32), "DATA_DIR": t.TempDir()})
 	withoutKey := w.env.With(harness.Env{"DATA_DIR": t.TempDir()})
 	signer := serve(t, withKey)

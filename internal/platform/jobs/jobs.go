@@ -114,7 +114,7 @@ func Run(ctx context.Context, pool *pgxpool.Pool, plan *Plan) error {
 		Failed(running, "start_jobs", err)
 		return err == nil
 	}) != nil {
-		return nil //nolint:nilerr // Asked to stop before River had started.
+		return nil // Asked to stop before River had started.
 	}
 	whileStarting()
 	<-ctx.Done()
