@@ -18,6 +18,7 @@ import (
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/gateway"
@@ -35,7 +36,7 @@ var (
 	remark        = regexp.MustCompile(`\s+(# .*|&)$`)
 	serverCommand = regexp.MustCompile(`\bsouk (dev|serve|sandbox|gateway a2a|gateway \S+\.toml)\b`)
 	hostName      = regexp.MustCompile(`(?i)\b[\w-]+(\.[\w-]+)*\.[a-z]{2,}\b|\b\d+(\.\d+){3}\b`)
-	fileName      = regexp.MustCompile(`\.(key|toml|json)$`)
+	fileName      = regexp.MustCompile(`\.(key|toml|json|png)$`)
 )
 
 // A page's commands run in one shell, which stops at the first failure and then ends its servers.
@@ -190,6 +191,8 @@ func newReader(t *testing.T) *reader {
 	save("me.key", w.payer.Seed())
 	save("owner.key", toolOwner.Seed())
 	save("treasury.key", w.NewAccount(0).Seed())
+	save("new.key", keypair.MustRandom().Seed())
+	save("scan.png", "an image")
 	save("receipts.key", rand.Text()+rand.Text())
 	mustRun(t, r.env.With(harness.Env{"SOUK_PAYER_SECRET_FILE": save("agent.key", agentOwner.Seed())}), "prepaid", "balance")
 
@@ -204,7 +207,9 @@ func newReader(t *testing.T) *reader {
 	r.standIns = standIns{
 		"http://127.0.0.1:8080": service, "https://souk.example": service, "https://souk.example.com": service,
 		"http://127.0.0.1:8000": "http://127.0.0.1:" + r.sandboxPort, "http://127.0.0.1:8402": gatewayURL,
-		"http://127.0.0.1:9001": api, "https://tides.example.com": api,
+		"http://127.0.0.1:9001": api, "https://tides.example.com": api, "https://tools.example.com": api,
+		"pay LISTING-ID":                    "pay " + weather.ID,
+		"https://api.example.com/ocr":       find(t, service+"/discovery/search?query=invoice", `"resource":"([^"]+)"`),
 		"https://api.example.com/weather":   weather.Resource,
 		"https://api.example.com/translate": find(t, service+"/discovery/search?query=translate", `"resource":"([^"]+)"`),
 		"example.com":                       "blocked.invalid", "…": "secret",
