@@ -163,14 +163,15 @@ func checkReplacement(tx, queued *transaction) *admission {
 	case tx.bump == nil || tx.inner.Tx.SeqNum > queued.inner.Tx.SeqNum:
 		return &admission{status: statusTryAgainLater}
 	case tx.bid() < needed:
-		return new(feeTooLow(tx, needed))
+		return new(feeTooLow(tx, tx.feeAt(needed)))
 	default:
 		return nil
 	}
 }
 
+// feeTooLow refuses a transaction, and names the total fee that would have been accepted.
 func feeTooLow(tx *transaction, needed int64) admission {
-	return refusal(tx, txResult{code: xdr.TransactionResultCodeTxInsufficientFee, outer: true}, tx.feeAt(needed))
+	return refusal(tx, txResult{code: xdr.TransactionResultCodeTxInsufficientFee, outer: true}, needed)
 }
 
 // makeRoom evicts lower bids from a full queue, or says why it cannot.
@@ -185,7 +186,7 @@ func (n *Network) makeRoom(tx *transaction) *admission {
 			continue
 		}
 		if other.bid() >= tx.bid() {
-			return new(feeTooLow(tx, other.bid()+1))
+			return new(feeTooLow(tx, tx.feeAt(other.bid())+1))
 		}
 		evicted = append(evicted, other)
 		if wanted = wanted.plus(-1, other.load()); wanted.within(room) {

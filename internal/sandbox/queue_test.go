@@ -7,6 +7,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/internal/sandbox/ledger"
 )
 
 // roomForTwo makes ledgers that hold two transfers, and so a queue that holds four.
@@ -81,6 +82,21 @@ func TestSurgePricing(t *testing.T) {
 		equal(t, "the surcharge", tx.FeeCharged-quiet, 600-100)
 	}
 	equal(t, "the number waiting", f.Queued(), 2)
+}
+
+func TestFullQueueNamesTheFeeThatWouldGetIn(t *testing.T) {
+	f := start(t, roomForTwo)
+	for range 4 {
+		equal(t, "a transaction that fits", f.send(f.transfer(f.NewAccount(0), 1000)), "PENDING")
+	}
+	low := f.Bump(f.transfer(f.seller, 100), f.sponsor, 500)
+	reply := call[protocol.SendTransactionResponse](t, f.URL, "sendTransaction", protocol.SendTransactionRequest{Transaction: ledger.Base64(&low)})
+	var result xdr.TransactionResult
+	if err := xdr.SafeUnmarshalBase64(reply.ErrorResultXDR, &result); err != nil {
+		t.Fatal(err)
+	}
+	// Core adds one stroop to the total, not to each of a fee bump's two operations.
+	equal(t, "the inclusion fee asked for", result.FeeCharged-low.FeeBump.Tx.InnerTx.V1.Tx.Ext.SorobanData.ResourceFee, 2001)
 }
 
 func TestTrafficFillsLedgersToTheByteLimit(t *testing.T) {
