@@ -60,7 +60,7 @@ func (node *Node) Stall() {
 	node.locked(func() { node.behavior.stalledAt = latest })
 }
 
-// SetEvents(false) imitates a node that keeps no events: its simulations and
+// SetEvents with false imitates a node that keeps no events: its simulations and
 // transactions carry no diagnostics, and its getEvents finds nothing.
 func (node *Node) SetEvents(served bool) { node.locked(func() { node.behavior.noEvents = !served }) }
 
