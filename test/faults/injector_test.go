@@ -21,7 +21,7 @@ var rpcFaults = map[sandbox.Fault]string{
 	sandbox.RateLimited: "429", sandbox.Unavailable: "503", sandbox.LostRequest: "lost request",
 	sandbox.Overloaded: "overload", sandbox.Swallowed: "swallowed", sandbox.LostAnswer: "lost answer",
 	sandbox.Garbled: "garbled answer", sandbox.TimedOut: "timeout", sandbox.Hung: "hung",
-	sandbox.WrongTransaction: "wrong transaction",
+	sandbox.WrongTransaction: "wrong transaction", sandbox.Overtaken: "overtaken",
 }
 
 // An injector causes the faults that strike whatever happens to be in flight.

@@ -185,9 +185,10 @@ func (w *Witness) report(ctx context.Context) (State, error) {
 	if found.loss {
 		queueLoss(&batch, found.sameRun)
 	}
+	// A report that timed out may still run, after a later one. If it lowered the number, that would look like a loss.
 	batch.Queue(`
 		INSERT INTO witnesses SELECT $1, $2, timeline, now() FROM database_state
-		ON CONFLICT (id) DO UPDATE SET reports = $2, timeline = excluded.timeline, reported_at = now()`, w.id, w.sent)
+		ON CONFLICT (id) DO UPDATE SET reports = greatest(witnesses.reports, $2), timeline = excluded.timeline, reported_at = now()`, w.id, w.sent)
 	batch.Queue(`
 		UPDATE database_state s SET undecided = false, lost_at = CASE WHEN silent THEN noticed_at ELSE lost_at END
 		FROM (SELECT EXISTS (SELECT FROM witnesses w, database_state s WHERE w.timeline <> s.timeline) AS silent) AS witnesses

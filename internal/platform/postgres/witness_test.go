@@ -136,3 +136,14 @@ func TestARestoredDumpIsALoss(t *testing.T) {
 		t.Errorf("got %+v, %v", s, err)
 	}
 }
+
+func TestAReportThatRunsLateIsNoLoss(t *testing.T) {
+	pool := pgtest.Open(t, pgtest.NewPair(t).URL)
+	r := replica{postgres.NewWitness(pool), t, pool}
+	r.report()
+	before := r.report()
+	replica{r.Twin(), t, pool}.report()
+	if after := r.report(); !after.LostAt.Equal(before.LostAt) {
+		t.Errorf("a loss was declared at %v", after.LostAt)
+	}
+}
