@@ -201,15 +201,14 @@ func (g *Gateway) admit(ctx context.Context, o *order, caller string) error {
 // hold starts a job, and waits until it finishes or is not expected to finish in time [J9].
 // It never fails, since its answer may carry the only copy of the job's token.
 func (g *Gateway) hold(ctx context.Context, r *run, answerBy time.Time) *jobView {
-	view, _ := r.view(false) // it can fail only in decoding the payment, which is done already
+	view := r.view(false)
 	finished := g.start(r)
 	for pause := firstPoll; ; pause = pollInterval {
 		select {
 		case <-ctx.Done():
 			return view
 		case <-finished:
-			view, _ = r.view(true)
-			return view
+			return r.view(true)
 		case <-time.After(min(pause, time.Until(answerBy))):
 		}
 		if j, err := g.store.get(ctx, view.ID, true); err == nil && j != nil {

@@ -2,10 +2,7 @@ package gateway
 
 import (
 	"bytes"
-	"fmt"
 	"time"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/sdk/buyer"
@@ -47,19 +44,8 @@ type job struct {
 	UpdatedAt   time.Time
 	ExpiresAt   time.Time
 
-	decoded       *buyer.Payment
-	unsavedOutput []byte // the whole output, until it is stored
-}
-
-func (j *job) payment() (*buyer.Payment, error) {
-	if j.decoded == nil {
-		payment := &buyer.Payment{Since: j.SinceLedger}
-		if err := json.Unmarshal(j.Payment, &payment.Payload); err != nil {
-			return nil, fmt.Errorf("read the payment of job %s: %w", j.ID, err)
-		}
-		j.decoded = payment
-	}
-	return j.decoded, nil
+	decoded       *buyer.Payment // from Payment and SinceLedger
+	unsavedOutput []byte         // the whole output, until it is stored
 }
 
 // paymentUnsent reports whether no call of the gateway's can have sent the payment to the network.
@@ -107,7 +93,7 @@ type jobView struct {
 	wait       time.Duration // until the job is likely to change
 }
 
-func (j *job) view(withOutput bool) (*jobView, error) {
+func (j *job) view(withOutput bool) *jobView {
 	stamp := func(t time.Time) time.Time { return t.UTC().Truncate(time.Millisecond) }
 	view := &jobView{wait: time.Second, Job: &jobapi.Job{
 		ID: j.ID, Service: j.Service, Status: j.Stage, Charge: j.Charge, Charged: j.SettledAt != nil,
@@ -123,17 +109,11 @@ func (j *job) view(withOutput bool) (*jobView, error) {
 	case j.Stage == jobapi.Succeeded && withOutput: // and in no other stage [J14]
 		view.Output, view.outputSize = j.Output, j.OutputSize
 	}
-	if j.SettledAt == nil {
-		return view, nil
+	if terms := j.decoded.Payload.Accepted; j.SettledAt != nil {
+		view.Payment = &jobapi.Receipt{
+			Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
+			Payer: j.Payer, Transaction: j.Transaction, SettledAt: stamp(*j.SettledAt),
+		}
 	}
-	payment, err := j.payment()
-	if err != nil {
-		return nil, err
-	}
-	terms := payment.Payload.Accepted
-	view.Payment = &jobapi.Receipt{
-		Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
-		Payer: j.Payer, Transaction: j.Transaction, SettledAt: stamp(*j.SettledAt),
-	}
-	return view, nil
+	return view
 }

@@ -116,10 +116,7 @@ func (j *job) matchesToken(ticket jobapi.Ticket) bool {
 
 // describe returns the job's view, with its place in the queue and how long until it is likely to change.
 func (g *Gateway) describe(ctx context.Context, j *job, withOutput bool) (*jobView, error) {
-	view, err := j.view(withOutput)
-	if err != nil {
-		return nil, err
-	}
+	view := j.view(withOutput)
 	switch q := g.queues[j.Service]; {
 	case q != nil && j.Stage == jobapi.Queued:
 		running, queued, err := g.store.ahead(ctx, j)

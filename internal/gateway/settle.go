@@ -76,15 +76,11 @@ func classify(answer x402.SettleResponse, err error, charge jobapi.Charge) settl
 // settle handles a payment that the gateway cannot have sent yet. A refusal therefore
 // fails the job: if the payment lands all the same, it was spent on something else.
 func (g *Gateway) settle(ctx context.Context, r *run) error {
-	payment, err := r.payment()
-	if err != nil {
-		return err
-	}
 	return retry.Until(ctx, settleInterval, settleInterval, func() bool {
 		if r.tokenLost() {
 			return true // the next step fails the job
 		}
-		switch result, reason := g.callSettle(ctx, r, payment, settleTimeout); {
+		switch result, reason := g.callSettle(ctx, r, settleTimeout); {
 		case result == settled:
 			r.paid(r.Transaction, time.Now())
 		case result == unanswered || result == failed:
@@ -100,13 +96,9 @@ func (g *Gateway) settle(ctx context.Context, r *run) error {
 // nothing now, since a facilitator also refuses a payment that has landed, so the chain decides [J13].
 // Calling /settle again is no new charge, because an authorization can be spent only once.
 func (g *Gateway) resolve(ctx context.Context, r *run) error {
-	payment, err := r.payment()
-	if err != nil {
-		return err
-	}
 	for {
 		hint := r.Transaction
-		if err := g.resolveOnce(ctx, r, payment); err != nil || r.Stage != jobapi.PaymentUncertain {
+		if err := g.resolveOnce(ctx, r); err != nil || r.Stage != jobapi.PaymentUncertain {
 			return err
 		}
 		if r.Transaction != hint {
@@ -122,11 +114,11 @@ func (g *Gateway) resolve(ctx context.Context, r *run) error {
 }
 
 // resolveOnce leaves the job uncertain if the payment can still land.
-func (g *Gateway) resolveOnce(ctx context.Context, r *run, payment *buyer.Payment) error {
+func (g *Gateway) resolveOnce(ctx context.Context, r *run) error {
 	var outcome landing.Outcome
 	attempts, timeout := 0, settleTimeout
 	return retry.Until(ctx, settleInterval, settleInterval, func() bool {
-		result, reason := g.callSettle(ctx, r, payment, timeout)
+		result, reason := g.callSettle(ctx, r, timeout)
 		attempts, timeout = attempts+1, confirmTimeout
 		switch {
 		case result == settled:
@@ -136,7 +128,7 @@ func (g *Gateway) resolveOnce(ctx context.Context, r *run, payment *buyer.Paymen
 			r.fail(jobapi.CodePaymentFailed, reason)
 			return true
 		case outcome.Status == landing.Pending:
-			outcome = g.find(ctx, payment, r.Transaction)
+			outcome = g.find(ctx, r.decoded, r.Transaction)
 		}
 		switch {
 		case outcome.Status == landing.Pending:
@@ -181,7 +173,7 @@ func (g *Gateway) noteKeyChange(ctx context.Context, j *job) error {
 }
 
 // callSettle calls /settle once, and notes on the job any transaction hash in the answer.
-func (g *Gateway) callSettle(ctx context.Context, r *run, payment *buyer.Payment, timeout time.Duration) (_ settleResult, reason string) {
+func (g *Gateway) callSettle(ctx context.Context, r *run, timeout time.Duration) (_ settleResult, reason string) {
 	if g.settlements.Acquire(ctx, 1) != nil {
 		return unanswered, ""
 	}
@@ -194,12 +186,12 @@ func (g *Gateway) callSettle(ctx context.Context, r *run, payment *buyer.Payment
 		delay = settleInterval
 	}
 	watch := time.AfterFunc(delay, func() {
-		if retry.Until(ctx, g.ledgers.Interval(), timeout, func() bool { return g.find(ctx, payment, hint).Status != landing.Pending }) == nil {
+		if retry.Until(ctx, g.ledgers.Interval(), timeout, func() bool { return g.find(ctx, r.decoded, hint).Status != landing.Pending }) == nil {
 			time.AfterFunc(confirmTimeout, cancel)
 		}
 	})
 	defer watch.Stop()
-	answer, listing, err := g.facilitator.Settle(ctx, r.queue.request(payment), r.SettleKey)
+	answer, listing, err := g.facilitator.Settle(ctx, r.queue.request(r.decoded), r.SettleKey)
 	jobs.Failed(ctx, "gateway_settle", err)
 	logListing(ctx, r.Service, listing)
 	if stellar.IsHash(answer.Transaction) {

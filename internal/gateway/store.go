@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/sdk/buyer"
 )
 
 const storeTimeout = 10 * time.Second
@@ -49,6 +51,12 @@ func (s store) queryJob(ctx context.Context, sql string, args ...any) (*job, err
 	j, err := pgx.CollectOneRow(rows, pgx.RowToAddrOfStructByNameLax[job])
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil
+	} else if err != nil {
+		return nil, err
+	}
+	j.decoded = &buyer.Payment{Since: j.SinceLedger}
+	if j.Payment != nil { // it is erased once the job has expired
+		err = json.Unmarshal(j.Payment, &j.decoded.Payload)
 	}
 	return j, err
 }
