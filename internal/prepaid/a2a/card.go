@@ -11,6 +11,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // What a card means when it leaves a member out.
@@ -35,15 +37,6 @@ func as[T any](raw jsontext.Value) T {
 func (c Card) set(name string, value any) {
 	// Callers pass only strings, booleans and JSON that was read before.
 	c[name], _ = json.Marshal(value, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
-}
-
-// rate returns base_rate as written, whether as a string or a number, and whether it is stated.
-func (c Card) rate() (string, bool) {
-	raw := c["base_rate"]
-	if raw.Kind() == '"' {
-		return as[string](c["base_rate"]), true
-	}
-	return string(raw), len(raw) > 0 && raw.Kind() != 'n'
 }
 
 var decimalPattern = regexp.MustCompile(`^[0-9]{1,40}(\.[0-9]{1,40})?$`)
@@ -113,9 +106,8 @@ func (c Card) Price() (Price, error) {
 
 // statedPrice reads the members that the legacy block and the extension's params share.
 func (c Card) statedPrice() Price {
-	rate, _ := c.rate()
 	return Price{
-		Rate:     rate,
+		Rate:     x402.PlainText(c["base_rate"]), // as written, whether as a string or a number
 		Currency: strings.ToUpper(cmp.Or(as[string](c["currency"]), defaultCurrency)),
 		Model:    cmp.Or(as[string](c["pricing_model"]), as[string](c["model"]), PerRequest),
 	}
@@ -125,8 +117,7 @@ func (c Card) legacyPrice() (price Price, statesRate bool) {
 	block := as[Card](c["pricing"])
 	price = block.statedPrice()
 	price.Required = as[bool](block["payment_required"])
-	_, statesRate = block.rate()
-	return price, statesRate
+	return price, block["base_rate"] != nil && block["base_rate"].Kind() != 'n'
 }
 
 // Derived returns the card with a payment extension derived from its legacy pricing block.

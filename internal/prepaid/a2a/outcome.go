@@ -40,24 +40,18 @@ func OutcomeOf(response jsonrpc.Response) Outcome {
 		return Outcome{Progress: Delivered, TaskID: as[string](event["taskId"]), Text: textOf(event)}
 	}
 	status := as[Card](event["status"])
+	state := strings.ToLower(strings.TrimPrefix(as[string](status["state"]), "TASK_STATE_"))
 	return Outcome{
-		Progress: progressOf(as[string](status["state"])),
+		Progress: progressByState[strings.ReplaceAll(state, "_", "-")],
 		TaskID:   cmp.Or(as[string](event["id"]), as[string](event["taskId"])),
 		Text:     textOf(append(as[[]Card](event["artifacts"]), as[Card](status["message"]))...),
 	}
 }
 
-func progressOf(state string) Progress {
-	switch strings.ReplaceAll(strings.ToLower(strings.TrimPrefix(state, "TASK_STATE_")), "_", "-") {
-	case "completed", "input-required", "auth-required":
-		return Delivered
-	case "failed", "rejected":
-		return Undelivered
-	case "canceled":
-		return Canceled
-	default:
-		return Working
-	}
+// progressByState leaves out the states that mean Working.
+var progressByState = map[string]Progress{
+	"completed": Delivered, "input-required": Delivered, "auth-required": Delivered,
+	"failed": Undelivered, "rejected": Undelivered, "canceled": Canceled,
 }
 
 func textOf(holders ...Card) string {

@@ -6,7 +6,6 @@
 package account
 
 import (
-	"errors"
 	"math"
 	"net/http"
 	"strconv"
@@ -127,7 +126,7 @@ func (a *Accounts) Guard(fail func(*gin.Context, error)) func(Credential, Handle
 
 func (a *Accounts) admit(c *gin.Context, admitted Credential) (caller Caller, err error) {
 	if admitted != Anyone {
-		if caller, err = a.identify(c.Request); err != nil && !errors.Is(err, errUnknown) {
+		if caller, err = a.identify(c.Request); err != nil {
 			return caller, err
 		}
 	}
@@ -146,8 +145,7 @@ func (a *Accounts) admit(c *gin.Context, admitted Credential) (caller Caller, er
 	return caller, nil
 }
 
-var errUnknown = errors.New("the credential is unknown or has expired")
-
+// identify returns no caller, and no error, for a credential that is unknown or has expired.
 func (a *Accounts) identify(r *http.Request) (Caller, error) {
 	secret := r.Header.Get("X-Api-Key")
 	if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
@@ -156,7 +154,7 @@ func (a *Accounts) identify(r *http.Request) (Caller, error) {
 	if strings.HasPrefix(secret, keyPrefix) {
 		return a.keyHolder(r.Context(), secret)
 	}
-	return a.tokenHolder(secret)
+	return a.tokenHolder(secret), nil
 }
 
 func (c Credential) String() string {

@@ -175,15 +175,6 @@ func (c *Claim) free(ctx context.Context) {
 	jobs.Failed(ctx, "prepaid_free_key", err)
 }
 
-// KeyConflict returns a copy of err if it says that the key belongs to another request.
-func KeyConflict(err error) (httpapi.Error, bool) {
-	refusal, ok := errors.AsType[*httpapi.Error](err)
-	if !ok || refusal.Status != http.StatusConflict {
-		return httpapi.Error{}, false
-	}
-	return *refusal, true
-}
-
 // Prune forgets expired idempotency keys.
 func Prune(ctx context.Context, pool *pgxpool.Pool) error {
 	return postgres.Prune(ctx, pool, "prepaid_replies", "expires_at < now()")

@@ -29,7 +29,7 @@ func (a *Accounts) keyHolder(ctx context.Context, secret string) (Caller, error)
 	digest := sha256.Sum256([]byte(secret))
 	err := a.Pool.QueryRow(ctx, `SELECT account, kind FROM prepaid_keys WHERE digest = $1`, digest[:]).Scan(&account, &kind)
 	if errors.Is(err, pgx.ErrNoRows) {
-		err = errUnknown
+		err = nil
 	}
 	return Caller{account, keyKinds[kind]}, err
 }

@@ -2,7 +2,6 @@ package account
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -11,7 +10,6 @@ import (
 	"github.com/golang-jwt/jwt/v5"
 	"github.com/jackc/pgx/v5"
 	"github.com/stellar/go-stellar-sdk/txnbuild"
-	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
@@ -57,10 +55,13 @@ func (a *Accounts) signIn(c *gin.Context, _ Caller) (any, error) {
 		return nil, unauthorized("This is not a current challenge of ours: %.200s.", err)
 	}
 	// The chain says who controls an account: its own key may have been retired.
-	entry, err := a.readAccount(ctx, stellar.MustAddress(account))
+	entries, _, err := a.RPC.Entries(ctx, stellarrpc.AccountKey(stellar.MustAddress(account)))
 	if err != nil {
-		return nil, err
+		return nil, ChainUnavailable(ctx, err)
+	} else if entries[0] == nil {
+		return nil, unauthorized("The account does not exist on %s. Fund it first.", a.Book.Network)
 	}
+	entry := entries[0].Data.Account
 	threshold := txnbuild.Threshold(max(entry.ThresholdMedium(), 1))
 	if _, err := txnbuild.VerifyChallengeTxThreshold(signed.Transaction, server, passphrase, a.domain, domains, threshold, entry.SignerSummary()); err != nil {
 		return nil, unauthorized("The signatures do not reach the account's medium threshold: %.200s.", err)
@@ -73,17 +74,6 @@ func (a *Accounts) signIn(c *gin.Context, _ Caller) (any, error) {
 	}
 	// Dated from the challenge, so that sending it again yields the same token and no later one.
 	return a.issueToken(Caller{account, Owner}, time.Unix(tx.Timebounds().MinTime, 0).Add(ownerLifetime))
-}
-
-func (a *Accounts) readAccount(ctx context.Context, address stellar.Address) (*xdr.AccountEntry, error) {
-	entries, _, err := a.RPC.Entries(ctx, stellarrpc.AccountKey(address))
-	if err != nil {
-		return nil, ChainUnavailable(ctx, err)
-	}
-	if entries[0] == nil {
-		return nil, unauthorized("The account does not exist on %s. Fund it first.", a.Book.Network)
-	}
-	return entries[0].Data.Account, nil
 }
 
 // ChainUnavailable logs an RPC's failure and returns what the caller is told of it.
@@ -110,16 +100,16 @@ func (a *Accounts) issueToken(caller Caller, expires time.Time) (any, error) {
 	return prepaidapi.Session{Token: token, ExpiresAt: expires.UTC()}, err
 }
 
-func (a *Accounts) tokenHolder(token string) (Caller, error) {
+func (a *Accounts) tokenHolder(token string) Caller {
 	var held claims
 	_, err := jwt.ParseWithClaims(token, &held, func(*jwt.Token) (any, error) { return a.jwtKey, nil },
 		jwt.WithValidMethods([]string{jwt.SigningMethodHS256.Name}), jwt.WithIssuer(a.PublicURL), jwt.WithExpirationRequired())
 	switch {
 	case err != nil:
-		return Caller{}, errors.Join(errUnknown, err)
+		return Caller{}
 	case held.Owner:
-		return Caller{held.Subject, Owner}, nil
+		return Caller{held.Subject, Owner}
 	default:
-		return Caller{held.Subject, Agent}, nil
+		return Caller{held.Subject, Agent}
 	}
 }

@@ -5,8 +5,10 @@ import (
 	"net/http"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 )
 
@@ -28,32 +30,22 @@ type largeAnswers struct {
 	mu        sync.Mutex
 	total     int
 	byAccount map[string]int
-	freed     chan struct{} // closed when a place is freed
 }
 
-func newLargeAnswers() *largeAnswers {
-	return &largeAnswers{byAccount: map[string]int{}, freed: make(chan struct{})}
-}
+func newLargeAnswers() *largeAnswers { return &largeAnswers{byAccount: map[string]int{}} }
 
 // enter waits for a place, and reports whether it got one before ctx ended.
 func (l *largeAnswers) enter(ctx context.Context, account string) bool {
-	for {
+	return retry.Until(ctx, time.Millisecond, 20*time.Millisecond, func() bool {
 		l.mu.Lock()
-		admitted, freed := l.total < maxLargeAnswers && l.byAccount[account] < maxLargePerAccount, l.freed
-		if admitted {
+		defer l.mu.Unlock()
+		free := l.total < maxLargeAnswers && l.byAccount[account] < maxLargePerAccount
+		if free {
 			l.total++
 			l.byAccount[account]++
 		}
-		l.mu.Unlock()
-		if admitted {
-			return true
-		}
-		select {
-		case <-freed:
-		case <-ctx.Done():
-			return false
-		}
-	}
+		return free
+	}) == nil
 }
 
 func (l *largeAnswers) leave(account string) {
@@ -63,8 +55,6 @@ func (l *largeAnswers) leave(account string) {
 	if l.byAccount[account]--; l.byAccount[account] == 0 {
 		delete(l.byAccount, account)
 	}
-	close(l.freed)
-	l.freed = make(chan struct{})
 }
 
 // A budget counts the bytes of one call's answers.

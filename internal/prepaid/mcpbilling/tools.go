@@ -132,20 +132,19 @@ func (b *Billing) findOffer(ctx context.Context, choice toolChoice) (o offer, er
 	const query = `
 		SELECT ` + toolColumns + `, t.upstream_name, p.endpoint, p.protocol, p.sealed_token, p.active
 		FROM prepaid_tools t JOIN prepaid_providers p ON p.account = t.provider WHERE t.active AND `
-	var sql string
-	var key any
+	var row pgx.Row
 	switch id, err := uuid.Parse(choice.ToolID); {
 	case choice == toolChoice{}:
 		return o, errNoChoice
 	case err == nil:
-		sql, key = query+`t.id = $1`, id
+		row = b.Pool.QueryRow(ctx, query+`t.id = $1`, id)
 	case choice.ToolID == "" && toolName.MatchString(choice.ToolName):
-		sql, key = query+`t.name = $1`, choice.ToolName
+		row = b.Pool.QueryRow(ctx, query+`t.name = $1`, choice.ToolName)
 	default:
 		return o, errNoTool
 	}
 	var active bool
-	err = b.Pool.QueryRow(ctx, sql, key).Scan(
+	err = row.Scan(
 		&o.ID, &o.Name, &o.Description, &o.Price, &o.ProviderID, &o.Provider, &o.upstreamName, &o.endpoint, &o.protocol, &o.sealedToken, &active)
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):

@@ -32,10 +32,7 @@ var errPayeeUnknown = &httpapi.Error{
 
 // validate checks all of a request that needs no database, and returns the token that it asks for.
 func (r Registry) validate(request a2a.AuthorizeRequest, caller string, now time.Time) (token, error) {
-	ttl := defaultTTL
-	if request.TTLSeconds != nil {
-		ttl = *request.TTLSeconds
-	}
+	ttl := *cmp.Or(request.TTLSeconds, new(defaultTTL))
 	amount, err := r.Book.ParseAmount(request.Amount)
 	payee, local := strings.CutPrefix(request.Target, r.Book.DID(""))
 	switch {

@@ -2,6 +2,7 @@
 package registry
 
 import (
+	"errors"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
@@ -69,7 +70,8 @@ func (r Registry) once(c *gin.Context, caller account.Caller, body []byte, prepa
 		}
 		return reply, claim.Commit(c.Request.Context(), &batch, reply)
 	})
-	if conflict, ok := account.KeyConflict(err); ok {
+	if refusal, ok := errors.AsType[*httpapi.Error](err); ok && refusal.Status == http.StatusConflict {
+		conflict := *refusal // the key belongs to another request
 		conflict.Status = http.StatusUnprocessableEntity
 		return nil, &conflict
 	}
