@@ -26,11 +26,8 @@ func (s *Service) follow(ctx context.Context) {
 	defer listener.Wait()
 	listener.Go(func() { postgres.Listen(ctx, s.db, bazaar.ChangesChannel, func(string) { changed.raise() }) })
 
-	var (
-		cursor  bazaar.Cursor
-		failing bool
-	)
-	for ctx.Err() == nil {
+	var cursor bazaar.Cursor
+	for failing := false; ctx.Err() == nil; {
 		err := s.catchUp(ctx, &cursor)
 		switch {
 		case err == nil:

@@ -1,5 +1,7 @@
 package discovery
 
+import "cmp"
+
 // A Found is a page of search results.
 type Found struct {
 	X402Version    int              `json:"x402Version"`
@@ -69,19 +71,13 @@ const (
 	Overloaded       Degradation = "overloaded"
 )
 
-// Explain says to a person, as a clause, why results may be missing.
-func (d Degradation) Explain() string {
-	switch d {
-	case EmbeddingsOff:
-		return "this service searches by words alone"
-	case ModelLoading:
-		return "the service searches by words alone until its model has loaded"
-	case ModelUnavailable:
-		return "the service could not load its model, so it searches by words alone"
-	case Indexing:
-		return "some listings are so new that only their words find them"
-	case Overloaded:
-		return "the service is busy, so it searched by words alone"
-	}
-	return string(d)
+var explanations = map[Degradation]string{
+	EmbeddingsOff:    "this service searches by words alone",
+	ModelLoading:     "the service searches by words alone until its model has loaded",
+	ModelUnavailable: "the service could not load its model, so it searches by words alone",
+	Indexing:         "some listings are so new that only their words find them",
+	Overloaded:       "the service is busy, so it searched by words alone",
 }
+
+// Explain says to a person, as a clause, why results may be missing.
+func (d Degradation) Explain() string { return cmp.Or(explanations[d], string(d)) }

@@ -66,30 +66,22 @@ func (s *Service) Search(ctx context.Context, r SearchRequest) (Found, error) {
 
 // constrain adds the constraints in a query's words to those that parameters left open, and notes what became of each.
 func (f *SearchFacts) constrain(c criteria, words query.Query) criteria {
-	// applies reports whether the words' value fills a filter that the parameter left open.
-	applies := func(filter, parameter, value string) bool {
+	// fill returns a filter's value: the parameter, or the words' value if the parameter was left open.
+	fill := func(filter, parameter, value string) string {
 		switch {
 		case value == "" || strings.EqualFold(parameter, value):
 		case parameter == "":
 			f.Recognised = append(f.Recognised, filter+"="+value)
-			return true
 		default:
 			f.Ignored = append(f.Ignored, Ignored{Filter: filter, Value: value, Reason: Overridden})
 		}
-		return false
+		return cmp.Or(parameter, value)
 	}
-	if applies("network", c.Network, words.Network) {
-		c.Network = words.Network
-	}
-	if applies("type", c.Type, words.Type) {
-		c.Type = words.Type
-	}
-	if applies("asset", c.Asset, words.Asset) {
-		c.Asset = words.Asset
-	}
-	if applies("maxPrice", c.price.String(), words.MaxPrice.String()) {
-		c.price = words.MaxPrice
-	}
+	c.Network = fill("network", c.Network, words.Network)
+	c.Type = fill("type", c.Type, words.Type)
+	c.Asset = fill("asset", c.Asset, words.Asset)
+	fill("maxPrice", c.price.String(), words.MaxPrice.String())
+	c.price = cmp.Or(c.price, words.MaxPrice)
 	if words.NoCurrency != "" {
 		f.Ignored = append(f.Ignored, Ignored{Filter: "maxPrice", Value: words.NoCurrency, Reason: NoCurrency})
 	}

@@ -61,8 +61,7 @@ func (s *site) catalog(c *gin.Context) error {
 	}
 	page.Problem = problem
 	reloadOnBack(c)
-	render(c, status, catalogTemplate, frame{Title: cmp.Or(form.Query, "Catalog"), Section: "catalog", Page: page})
-	return nil
+	return render(c, status, catalogTemplate, frame{Title: cmp.Or(form.Query, "Catalog"), Section: "catalog", Page: page})
 }
 
 // reloadOnBack keeps the page out of the browser's back/forward cache, which would show its results under

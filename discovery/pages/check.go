@@ -67,8 +67,7 @@ func (s *site) check(c *gin.Context) error {
 		return err
 	}
 	page.Problem = problem
-	render(c, status, checkTemplate, frame{Title: "Check a resource", Section: "check", Page: page})
-	return nil
+	return render(c, status, checkTemplate, frame{Title: "Check a resource", Section: "check", Page: page})
 }
 
 // dryRun makes the same check as `souk check`, and puts its report on the page.

@@ -1,7 +1,6 @@
 package pages
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net/http"
@@ -36,9 +35,7 @@ func writeErrorPage(c *gin.Context, refusal *httpapi.Error) {
 	case httpapi.CodeInternal:
 		page.Reason = fmt.Sprintf("Something failed on our side. Try again, or tell the operator the number `%s`.", header.Get("X-Request-Id"))
 	}
-	var html bytes.Buffer
-	_ = errorTemplate().Execute(&html, frame{Title: http.StatusText(page.Status), Page: page}) // it writes only two plain fields
-	send(c, page.Status, html.Bytes())
+	_ = render(c, page.Status, errorTemplate, frame{Title: http.StatusText(page.Status), Page: page}) // it writes only two plain fields
 }
 
 // notFound answers a program with JSON, and a browser with a page or with the address it meant.

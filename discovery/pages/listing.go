@@ -72,8 +72,7 @@ func (s *site) listing(c *gin.Context) error {
 	if page.History, err = s.history(ctx, page.Listing, last); err != nil {
 		return err
 	}
-	render(c, http.StatusOK, listingTemplate, frame{Title: page.Name, Page: page})
-	return nil
+	return render(c, http.StatusOK, listingTemplate, frame{Title: page.Name, Page: page})
 }
 
 func (s *site) options(item discovery.Item) []paymentOption {

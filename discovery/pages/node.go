@@ -16,30 +16,18 @@ const maxExampleLength = 4000
 // A node is a seller's JSON, in which anything may be missing or of another type.
 type node jsontext.Value
 
-func (n node) members() map[string]node {
-	var raw map[string]jsontext.Value
-	_ = json.Unmarshal(n, &raw) // anything but an object has no members
-	members := make(map[string]node, len(raw))
-	for name, value := range raw {
-		members[name] = node(value)
-	}
+// UnmarshalJSON keeps the value as it is written.
+func (n *node) UnmarshalJSON(data []byte) error { return (*jsontext.Value)(n).UnmarshalJSON(data) }
+
+func (n node) members() (members map[string]node) {
+	_ = json.Unmarshal(n, &members) // anything but an object has no members
 	return members
 }
 
-func (n node) at(path ...string) node {
-	for _, name := range path {
-		n = n.members()[name]
-	}
-	return n
-}
+func (n node) at(name string) node { return n.members()[name] }
 
-func (n node) elements() []node {
-	var raw []jsontext.Value
-	_ = json.Unmarshal(n, &raw) // anything but an array has no elements
-	elements := make([]node, len(raw))
-	for i, value := range raw {
-		elements[i] = node(value)
-	}
+func (n node) elements() (elements []node) {
+	_ = json.Unmarshal(n, &elements) // anything but an array has no elements
 	return elements
 }
 

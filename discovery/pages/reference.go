@@ -145,8 +145,8 @@ func (r *reference) add(tag string, op operation) {
 // resolve follows a reference to a shared parameter, body or response.
 func (d document) resolve(n node) map[string]node {
 	members := n.members()
-	if ref := members["$ref"].String(); ref != "" {
-		shared := d.components[path.Base(path.Dir(ref))][path.Base(ref)].members()
+	ref := members["$ref"].String()
+	if shared := d.components[path.Base(path.Dir(ref))][path.Base(ref)].members(); shared != nil {
 		maps.Copy(shared, members)
 		return shared
 	}

@@ -13,7 +13,6 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/souk402/souk/bazaar/logformat"
-	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
@@ -55,13 +54,13 @@ func parse(name string) view {
 	})
 }
 
-func render(c *gin.Context, status int, page view, data frame) {
+func render(c *gin.Context, status int, page view, data frame) error {
 	var html bytes.Buffer
 	if err := page().Execute(&html, data); err != nil {
-		httpapi.Fail(c, fmt.Errorf("render a page: %w", err))
-		return
+		return fmt.Errorf("render a page: %w", err)
 	}
 	send(c, status, html.Bytes())
+	return nil
 }
 
 func send(c *gin.Context, status int, html []byte) {

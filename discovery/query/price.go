@@ -98,10 +98,7 @@ func readNumber(text string) *big.Rat {
 	}
 	product := big.NewRat(1, 1)
 	for word := range strings.FieldsSeq(strings.ReplaceAll(text, ",", ".")) {
-		if value, ok := numberWords[word]; ok {
-			word = value
-		}
-		factor, ok := new(big.Rat).SetString(word)
+		factor, ok := new(big.Rat).SetString(cmp.Or(numberWords[word], word))
 		if !ok {
 			return nil
 		}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sort"
 
 	"github.com/souk402/souk/internal/platform/embedding"
 )
@@ -85,17 +86,9 @@ func (ix *Index) choose(s *scratch, query Query, least float32, count int) (hits
 			break
 		}
 		candidate.Score -= diversifier.admit(&ix.documents[candidate.ID])
-		hits = insert(hits, candidate, count)
+		// A hit goes after those that it ties with.
+		at := sort.Search(len(hits), func(i int) bool { return hits[i].Score < candidate.Score })
+		hits = slices.Insert(hits, at, candidate)[:min(len(hits)+1, count)]
 	}
 	return hits
-}
-
-// insert keeps the best hits in order. A hit goes after those that it ties with.
-func insert(hits []Hit, hit Hit, keep int) []Hit {
-	at := len(hits)
-	for at > 0 && hits[at-1].Score < hit.Score {
-		at--
-	}
-	hits = slices.Insert(hits, at, hit)
-	return hits[:min(len(hits), keep)]
 }

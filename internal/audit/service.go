@@ -6,10 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
-
 	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const (
@@ -30,16 +29,14 @@ func refusedAs(err error, code string) bool {
 
 // get decodes a route's reply, waiting out rate limits and brief outages.
 func (a *auditor) get(ctx context.Context, reply any, format string, args ...any) error {
-	var failure error
-	_, err := backoff.Retry(ctx, func() (any, error) {
-		failure = apiclient.Service(a.URL).Get(ctx, fmt.Sprintf(format, args...), reply)
-		if refusal, ok := errors.AsType[*httpapi.Error](failure); ok && refusal.Retryable {
-			return nil, &backoff.RetryAfterError{Duration: min(max(refusal.RetryAfter, time.Second), maxRetryWait)}
+	for attempt := 1; ; attempt++ {
+		err := apiclient.Service(a.URL).Get(ctx, fmt.Sprintf(format, args...), reply)
+		refusal, ok := errors.AsType[*httpapi.Error](err)
+		if !ok || !refusal.Retryable || attempt == maxAttempts {
+			return err
 		}
-		return nil, nil
-	}, backoff.WithMaxTries(maxAttempts))
-	if err != nil && ctx.Err() != nil {
-		return ctx.Err()
+		if err := retry.Sleep(ctx, min(max(refusal.RetryAfter, time.Second), maxRetryWait)); err != nil {
+			return err
+		}
 	}
-	return failure
 }

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/jackc/pgx/v5/pgxpool"
-
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/store"
@@ -67,7 +65,9 @@ func (e *examination) listWithheld(ctx context.Context, state postgres.State) er
 // prepaid balances and revokes their keys, which is too disruptive for the service to do unasked.
 func (e *examination) afterRestore(ctx context.Context) error {
 	// Every replica, whatever its roles, keeps a connection of this pool open.
-	serving, err := countConnections(ctx, e.pool, "access")
+	var serving int
+	err := e.pool.QueryRow(ctx, `
+		SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'souk access'`).Scan(&serving)
 	if err != nil {
 		return fmt.Errorf("look for running replicas: %w", err)
 	}
@@ -111,11 +111,4 @@ func (e *examination) afterRestore(ctx context.Context) error {
 	}
 	e.Add("blocks", "are as in the backup: repeat any `souk block` made since", "")
 	return err
-}
-
-// countConnections counts the connections that pools of this name have open, in any process.
-func countConnections(ctx context.Context, pool *pgxpool.Pool, name string) (open int, err error) {
-	err = pool.QueryRow(ctx, `
-		SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'souk ' || $1`, name).Scan(&open)
-	return open, err
 }

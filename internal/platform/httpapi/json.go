@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -40,10 +41,7 @@ func ReadBody(c *gin.Context) ([]byte, error) {
 			Reason: "Send the body with Content-Type: application/json.",
 		}
 	}
-	limit := c.GetInt64(bodyLimitKey{})
-	if limit == 0 {
-		limit = DefaultBodyLimit
-	}
+	limit := cmp.Or(c.GetInt64(bodyLimitKey{}), DefaultBodyLimit)
 	if c.Request.ContentLength > limit {
 		return nil, tooLarge(limit)
 	}

@@ -194,13 +194,12 @@ type reply struct {
 	Failure *Failure
 }
 
-func (r request) digest() (sum [sha256.Size]byte) {
+func (r request) digest() [sha256.Size]byte {
 	h := sha256.New()
 	fmt.Fprintln(h, len(r.Schema), r.SchemaOnly, r.Bazaar)
 	h.Write(r.Schema)
 	h.Write(r.Document)
-	h.Sum(sum[:0])
-	return sum
+	return [sha256.Size]byte(h.Sum(nil))
 }
 
 func (r request) budget() time.Duration {

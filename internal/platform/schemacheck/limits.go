@@ -2,6 +2,7 @@ package schemacheck
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"iter"
 	"strings"
@@ -17,10 +18,7 @@ const (
 
 // checkLimits applies the rules that need no validator, in linear time.
 func checkLimits(schema, info []byte) *Failure {
-	if failure := checkSize("schema", schema, SchemaInvalid); failure != nil {
-		return failure
-	}
-	if failure := checkSize("info", info, DocumentInvalid); failure != nil {
+	if failure := cmp.Or(checkSize("schema", schema, SchemaInvalid), checkSize("info", info, DocumentInvalid)); failure != nil {
 		return failure
 	}
 	return checkReferences(schema)
