@@ -46,10 +46,7 @@ type position struct {
 }
 
 func (p position) compare(q position) int {
-	if p.published != q.published {
-		return cmp.Compare(p.published, q.published)
-	}
-	return bytes.Compare(p.key[:], q.key[:])
+	return cmp.Or(cmp.Compare(p.published, q.published), bytes.Compare(p.key[:], q.key[:]))
 }
 
 // An entry is a listing that has been published at some time.

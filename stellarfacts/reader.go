@@ -6,6 +6,7 @@
 package stellarfacts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -140,11 +141,7 @@ type nextFacts struct {
 	before bazaar.Facts
 }
 
-func (n *nextFacts) rereadIn(wait time.Duration) {
-	if n.RereadIn == 0 || wait < n.RereadIn {
-		n.RereadIn = wait
-	}
-}
+func (n *nextFacts) rereadIn(wait time.Duration) { n.RereadIn = min(cmp.Or(n.RereadIn, wait), wait) }
 
 func (r *Reader) read(ctx context.Context, listing bazaar.DueFacts, v ledgerView) bazaar.Reading {
 	var next nextFacts

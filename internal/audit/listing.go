@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"reflect"
 	"strconv"
@@ -27,10 +28,8 @@ func (a *auditor) listing(ctx context.Context, id string) error {
 		return err
 	}
 	c := &chain{id: id}
-	if s.latest > 0 {
-		if err := a.readVersions(ctx, c, s.latest); err != nil {
-			return err
-		}
+	if err := a.readVersions(ctx, c, s.latest); err != nil {
+		return err
 	}
 	if c.version < s.latest {
 		a.fail(CodeHistoryTruncated, id, "%s missing from the end of the history.", versionsAre(c.version+1, s.latest))
@@ -50,7 +49,7 @@ func (a *auditor) readVersions(ctx context.Context, c *chain, latest int) error 
 	if size := a.report.Checkpoint.Size; size > 0 {
 		proofs = "&treeSize=" + strconv.FormatInt(size, 10)
 	}
-	for {
+	for after < latest {
 		var page logformat.Versions
 		if err := a.get(ctx, &page, "/discovery/resources/%s/versions?after=%d&limit=%d%s", c.id, after, latest-after, proofs); err != nil {
 			return err
@@ -62,10 +61,9 @@ func (a *auditor) readVersions(ctx context.Context, c *chain, latest int) error 
 		for _, v := range page.Versions {
 			a.version(c, v)
 		}
-		if after = next; next == 0 || next >= latest {
-			return nil
-		}
+		after = cmp.Or(next, latest) // the last page names no next one
 	}
+	return nil
 }
 
 func (a *auditor) version(c *chain, v logformat.Version) {

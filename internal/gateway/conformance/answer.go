@@ -51,12 +51,12 @@ func (a answer) retryAfter() (time.Duration, bool) {
 }
 
 func (r *run) send(ctx context.Context, request buyer.Request, payment *buyer.Payment) (a answer) {
-	started := r.now()
+	started := r.clock()
 	response, err := r.Buyer.Send(ctx, request, payment)
 	if err != nil {
 		return answer{err: err}
 	}
-	a.Response, a.took = *response, r.now().Sub(started)
+	a.Response, a.took = *response, r.clock().Sub(started)
 	a.job, a.err = jobclient.ReadJob(response)
 	if problem, ok := errors.AsType[*jobapi.Problem](a.err); ok {
 		a.code = problem.Code

@@ -132,13 +132,6 @@ type Config struct {
 	clock func() time.Time // lets a test skip the 30 s of [J9]
 }
 
-func (c Config) now() time.Time {
-	if c.clock != nil {
-		return c.clock()
-	}
-	return time.Now()
-}
-
 // A run is one verification.
 type run struct {
 	Config
@@ -150,6 +143,9 @@ type run struct {
 // Verify checks the provider behind a manifest. A broken rule is a finding in
 // the report. An error means that the checks could not be run.
 func Verify(ctx context.Context, config Config, manifestURL string) (*Report, error) {
+	if config.clock == nil {
+		config.clock = time.Now
+	}
 	r := &run{Config: config, report: &Report{Manifest: manifestURL}, check: Manifest}
 	manifest, header, err := r.Manifests.Fetch(ctx, r.Buyer.Client(), manifestURL)
 	if violations, ok := errors.AsType[jobapi.Violations](err); ok {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -125,12 +126,7 @@ func (r *run) checkHygiene(ctx context.Context) error {
 
 func lists(header http.Header, name string, items ...string) bool {
 	value := strings.ToLower(strings.Join(header.Values(name), ","))
-	for _, item := range items {
-		if value != "*" && !strings.Contains(value, item) {
-			return false
-		}
-	}
-	return true
+	return value == "*" || !slices.ContainsFunc(items, func(item string) bool { return !strings.Contains(value, item) })
 }
 
 func (r *run) checkChallenges(ctx context.Context) error {

@@ -7,6 +7,7 @@
 package schemacheck
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -133,7 +134,7 @@ func (c *Checker) run(ctx context.Context, laneName string, req request) error {
 		return v.err()
 	}
 	// The check may outlive this call, and with it the caller's buffers.
-	req.Schema, req.Document = append([]byte(nil), req.Schema...), append([]byte(nil), req.Document...)
+	req.Schema, req.Document = bytes.Clone(req.Schema), bytes.Clone(req.Document)
 	done := c.running.DoChan(laneName+string(key[:]), func() (any, error) {
 		failure, err := c.check(laneName, req)
 		if err != nil {

@@ -13,7 +13,7 @@ const scratchPrefix = "souk-scratch-"
 
 // Scratch embeds a throwaway server in a temporary folder. Close removes the
 // folder or, should this process be killed, the next one to embed a server does.
-func Scratch(ctx context.Context) (*Server, error) {
+func Scratch(ctx context.Context) (server *Server, _ error) {
 	dir, err := os.MkdirTemp("", scratchPrefix)
 	if err != nil {
 		return nil, err
@@ -29,11 +29,9 @@ func Scratch(ctx context.Context) (*Server, error) {
 	if err = lock(ctx, held, func() {}); err == nil {
 		err = os.WriteFile(filepath.Join(dir, ownerLock), nil, 0o600)
 	}
-	if err != nil {
-		remove()
-		return nil, err
+	if err == nil {
+		server, err = Start(ctx, dir, Throwaway)
 	}
-	server, err := Start(ctx, dir, Throwaway)
 	if err != nil {
 		remove()
 		return nil, err
