@@ -13,6 +13,7 @@ import (
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -107,12 +108,7 @@ func (c *collector) awaitTurn(ctx context.Context, record *store.Payment, order 
 	}
 	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(wait):
-		return true
-	}
+	return retry.Sleep(ctx, wait) == nil
 }
 
 // take asks for the success, provided that the database is still in the state that was checked.

@@ -16,6 +16,7 @@ import (
 	"github.com/souk402/souk/internal/platform/fair"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -85,9 +86,10 @@ func (c *collector) wasCollectableBefore(ctx context.Context, record *store.Paym
 		return false, err
 	}
 	reserved := bytes.Equal(record.Collector, token)
-	if found.Status == protocol.TransactionStatusNotFound {
+	if found.Status == protocol.TransactionStatusNotFound && record.Ledger < found.OldestLedger {
 		return !reserved, nil // It is older than the node's history.
 	}
+	// This includes a "not found" for a ledger that closed while the node was answering. The caller retries.
 	if found.Ledger != record.Ledger {
 		return false, fmt.Errorf("transaction %s is in ledger %d, and the node says %d", record.TransactionHash, record.Ledger, found.Ledger)
 	}
@@ -156,18 +158,13 @@ func (n *network) reclaim(ctx context.Context, call *settleCall, record *store.P
 // failover or loss of the database. A payment would otherwise be moved from one stale number to the next.
 func (n *network) resyncChannels(ctx context.Context) {
 	var seen postgres.State
-	for {
+	for ; ctx.Err() == nil; _ = retry.Sleep(ctx, time.Second) {
 		state, err := n.collector.witness.State(ctx)
 		if err == nil && seen.Run != "" && (state.Run != seen.Run || state.LostAt.After(seen.LostAt)) {
 			err = n.sponsor.Resync(ctx, n.follower.Latest())
 		}
 		if n.log.report(ctx, "sponsor", err); err == nil {
 			seen = state
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(time.Second):
 		}
 	}
 }

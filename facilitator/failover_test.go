@@ -1,6 +1,7 @@
 package facilitator
 
 import (
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -124,4 +126,26 @@ func TestADeclaredRestoreWithholdsWhatItLists(t *testing.T) {
 	r.call(uncollected).expect(x402.CodeAlreadySettled)
 	r.callAs(keyed, access.Caller{}, "secret").expect("")
 	r.pay(w.payment())
+}
+
+func TestANodeThatMissesTheNewestLedgerWithholdsNoSuccess(t *testing.T) {
+	w, r := begin(t)
+	_, err := postgres.DeclareRestore(t.Context(), w.db)
+	w.check(err)
+	w.afterNotice()
+	_, err = r.collector.witness.Refresh(t.Context())
+	w.check(err)
+
+	var missed atomic.Bool
+	w.SetFaults(func(request sandbox.Request) sandbox.Fault {
+		if request.Method == "getTransaction" && missed.CompareAndSwap(false, true) {
+			return sandbox.Overtaken
+		}
+		return sandbox.NoFault
+	})
+	c := r.send(w.payment())
+	w.step()
+	if c.expect(""); !missed.Load() {
+		t.Error("the transaction was not looked up")
+	}
 }

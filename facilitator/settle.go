@@ -115,7 +115,7 @@ func (n *network) send(ctx context.Context, call *settleCall, deadline time.Time
 	var failure error
 	simulated := n.simulator.reuse(p)
 	if simulated == nil {
-		failure = retry(rpcqueue.WithPriority(sending, rpcqueue.Starting, call.share()), settleRetryWindow, func(ctx context.Context) (err error) {
+		failure = retryFor(rpcqueue.WithPriority(sending, rpcqueue.Starting, call.share()), settleRetryWindow, func(ctx context.Context) (err error) {
 			simulated, err = n.simulator.simulate(ctx, p)
 			return err
 		})

@@ -50,7 +50,7 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.Caller) error {
 	simulating, cancel := context.WithTimeout(rpcqueue.WithPriority(ctx, rpcqueue.Verifying, shareOf(caller, p)), verifyTimeout)
 	defer cancel()
-	verdict := retry(simulating, verifyRetryWindow, func(ctx context.Context) error {
+	verdict := retryFor(simulating, verifyRetryWindow, func(ctx context.Context) error {
 		simulated, err := n.simulator.simulate(ctx, p)
 		if err == nil {
 			n.simulator.keep(p, simulated)

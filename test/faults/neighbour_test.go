@@ -79,6 +79,7 @@ func (r *run) quietSale(caller, beside string, random *rand.Rand) (h history, ov
 	s := r.newScenario("quiet seller", random)
 	s.caller = caller
 	s.expireIn(300)
+	s.timeoutSeconds = 3600 // On a busy machine, that many ledgers take over five minutes.
 	p, before := s.sign(), r.chain.countSent()
 	for done := false; !done && r.network.Latest().Sequence <= p.expiry; {
 		a := r.settle(r.t.Context(), p, p.key, random)

@@ -30,6 +30,7 @@ const funds = 1000
 
 // A scenario is one buyer's dealings, and what others do about them.
 type scenario struct {
+	timeoutSeconds int
 	*run
 	name   string
 	caller string
@@ -93,7 +94,7 @@ func (s *scenario) expireIn(ledgers uint32) { s.terms.Expiry = s.network.Latest(
 func (s *scenario) request(envelope xdr.TransactionEnvelope) x402.Request {
 	required := x402.Requirements{
 		Scheme: x402.SchemeExact, Network: stellar.Testnet.ID, Asset: s.network.USDC(), PayTo: s.terms.To,
-		Amount: strconv.FormatInt(s.terms.Amount, 10), MaxTimeoutSeconds: 300, Extra: jsontext.Value(`{"areFeesSponsored":true}`),
+		Amount: strconv.FormatInt(s.terms.Amount, 10), MaxTimeoutSeconds: cmp.Or(s.timeoutSeconds, 300), Extra: jsontext.Value(`{"areFeesSponsored":true}`),
 	}
 	return x402.Request{Version: x402.Version, Requirements: required, Payload: x402.Payload{
 		Version: x402.Version, Accepted: required, Payload: x402.TransactionPayload(ledger.Base64(&envelope)),
