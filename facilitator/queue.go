@@ -85,7 +85,7 @@ type queue struct {
 
 	mu       sync.Mutex
 	arrivals []*queuedPayment
-	length   int // not counting arrivals
+	length   int // of the queue, not counting arrivals
 	stopped  bool
 }
 

@@ -136,11 +136,11 @@ func TestChannelsGoToTheEarliestExpiry(t *testing.T) {
 
 func TestUnsignedPaymentIsNeverSent(t *testing.T) {
 	w, r := begin(t, channels(1))
-	impatient := w.start(channels(1), with(func(c *NetworkConfig) { c.QueueTimeout = 2 * time.Second }))
+	hurried := w.start(channels(1), with(func(c *NetworkConfig) { c.QueueTimeout = 2 * time.Second }))
 	holder := r.send(w.payment())
 
 	timedOut := w.payment()
-	if c := impatient.call(timedOut).expect(x402.CodeChannelUnavailable); c.Transaction != "" {
+	if c := hurried.call(timedOut).expect(x402.CodeChannelUnavailable); c.Transaction != "" {
 		t.Errorf("a payment that was not sent has the hash %q", c.Transaction)
 	}
 	left := r.call(w.payment())

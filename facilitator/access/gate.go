@@ -15,6 +15,7 @@ import (
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 // refreshInterval is how stale a replica's view of revocations, and of the other replicas' traffic, may be.
@@ -102,15 +103,11 @@ func (g *Gate) limit(client string, perMinute int, advice string) error {
 // Run follows key changes and shares traffic counts until ctx ends. While
 // Postgres is away, the last keys and this replica's own counts still apply.
 func (g *Gate) Run(ctx context.Context) error {
-	for {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(refreshInterval):
-		}
+	for retry.Sleep(ctx, refreshInterval) == nil {
 		bounded, cancel := context.WithTimeout(ctx, flushTimeout)
 		jobs.Failed(ctx, "key_refresh", g.keys.refresh(bounded))
 		jobs.Failed(ctx, "rate_share", g.limiter.share(bounded, g.pool, time.Now()))
 		cancel()
 	}
+	return nil
 }

@@ -15,8 +15,8 @@ import (
 const (
 	// readSpacing holds a flood of made-up keys to twenty queries a second.
 	readSpacing = 50 * time.Millisecond
-	// readPatience is how long an unknown key waits for a Postgres that is away.
-	readPatience = time.Second
+	// readTimeout is how long an unknown key waits for a Postgres that is away.
+	readTimeout = time.Second
 )
 
 // A keyCache holds every key by its digest, so timing reveals nothing of any
@@ -50,7 +50,7 @@ func (c *keyCache) find(ctx context.Context, secret string) (Key, bool) {
 	key, known := (*c.keys.Load())[digest]
 	if !known {
 		// Others may share this read, so one caller's leaving must not fail it.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readPatience)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), readTimeout)
 		defer cancel()
 		_ = c.refresh(ctx) // Gate.Run reports an outage.
 		key, known = (*c.keys.Load())[digest]

@@ -11,6 +11,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/platform/jobs"
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const (
@@ -73,11 +74,7 @@ func (m *Meter) add(key usageDay, requests int64, settled *big.Int) {
 // Run writes counts out until ctx ends, and once more then.
 func (m *Meter) Run(ctx context.Context) error {
 	for last := false; !last; {
-		select {
-		case <-ctx.Done():
-			last = true
-		case <-time.After(flushInterval):
-		}
+		last = retry.Sleep(ctx, flushInterval) != nil
 		jobs.Failed(ctx, "usage_flush", m.flush(context.WithoutCancel(ctx)))
 	}
 	return nil

@@ -95,7 +95,7 @@ func movementsIn(network stellar.Network, changes []protocol.LedgerEntryChange) 
 func holdingIn(network stellar.Network, encoded *string) (holding, error) {
 	var entry xdr.LedgerEntry
 	if encoded != nil && *encoded != "" {
-		if err := stellar.Decode64(*encoded, &entry); err != nil {
+		if err := xdr.SafeUnmarshalBase64(*encoded, &entry); err != nil {
 			return holding{}, err
 		}
 	}

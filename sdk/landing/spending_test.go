@@ -68,7 +68,7 @@ func TestEventsThatANodeLeavesOutAreNoAbsence(t *testing.T) {
 	s := newScene(t)
 	details := must(s.rpc.Transaction(t.Context(), s.land(s.payment))).TransactionDetails
 	var meta xdr.TransactionMeta
-	if err := stellar.Decode64(details.ResultMetaXDR, &meta); err != nil {
+	if err := xdr.SafeUnmarshalBase64(details.ResultMetaXDR, &meta); err != nil {
 		t.Fatal(err)
 	}
 	meta.V4.Operations[0].Events = nil

@@ -41,7 +41,7 @@ type nonceWrite struct {
 // error, never an absence.
 func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transaction, error) {
 	var envelope xdr.TransactionEnvelope
-	if err := stellar.Decode64(details.EnvelopeXDR, &envelope); err != nil {
+	if err := xdr.SafeUnmarshalBase64(details.EnvelopeXDR, &envelope); err != nil {
 		return nil, fmt.Errorf("decode an envelope: %w", err)
 	}
 	tx := &Transaction{Ledger: details.Ledger, Succeeded: details.Status == protocol.TransactionStatusSuccess}
@@ -66,7 +66,7 @@ func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transacti
 
 func (tx *Transaction) readMeta(details protocol.TransactionDetails) error {
 	var meta xdr.TransactionMeta
-	if err := stellar.Decode64(details.ResultMetaXDR, &meta); err != nil {
+	if err := xdr.SafeUnmarshalBase64(details.ResultMetaXDR, &meta); err != nil {
 		return fmt.Errorf("decode the meta of %s: %w", tx.Hash, err)
 	}
 	var changes xdr.LedgerEntryChanges
@@ -102,7 +102,7 @@ func (tx *Transaction) readMeta(details protocol.TransactionDetails) error {
 // callResult returns the result of a transaction's contract call, or a malformed one if it has none.
 func callResult(encoded string) xdr.InvokeHostFunctionResult {
 	var result xdr.TransactionResult
-	if stellar.Decode64(encoded, &result) == nil {
+	if xdr.SafeUnmarshalBase64(encoded, &result) == nil {
 		if operations, _ := result.OperationResults(); len(operations) == 1 && operations[0].Tr != nil && operations[0].Tr.InvokeHostFunctionResult != nil {
 			return *operations[0].Tr.InvokeHostFunctionResult
 		}

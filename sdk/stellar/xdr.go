@@ -2,30 +2,17 @@ package stellar
 
 import (
 	"crypto/sha256"
-	"encoding/base64"
 	"fmt"
 	"strings"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
 
-// Decode64 decodes one base64 XDR value. Its error names the type.
-func Decode64(encoded string, into any) error {
-	raw, err := base64.StdEncoding.DecodeString(encoded)
-	if err == nil {
-		err = xdr.SafeUnmarshal(raw, into)
-	}
-	if err != nil {
-		return fmt.Errorf("decode %T: %w", into, err)
-	}
-	return nil
-}
-
 // DecodeAll decodes a list of base64 XDR values.
 func DecodeAll[T any](encoded []string) ([]T, error) {
 	values := make([]T, len(encoded))
 	for i := range encoded {
-		if err := Decode64(encoded[i], &values[i]); err != nil {
+		if err := xdr.SafeUnmarshalBase64(encoded[i], &values[i]); err != nil {
 			return nil, err
 		}
 	}

@@ -77,7 +77,7 @@ func (c *Client) Balance(ctx context.Context, token, holder stellar.Address) (*b
 		return nil, err
 	}
 	var value xdr.ScVal
-	if len(answer.Results) == 1 && answer.Results[0].ReturnValueXDR != nil && stellar.Decode64(*answer.Results[0].ReturnValueXDR, &value) == nil {
+	if len(answer.Results) == 1 && answer.Results[0].ReturnValueXDR != nil && xdr.SafeUnmarshalBase64(*answer.Results[0].ReturnValueXDR, &value) == nil {
 		if amount, ok := stellar.AmountIn(value); ok {
 			return amount, nil
 		}

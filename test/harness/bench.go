@@ -115,13 +115,6 @@ func (d *Database) start(ctx context.Context, durability embedded.Durability) {
 	d.Pool = Must(postgres.Open(ctx, d.server.URL(), "bench", 4))
 }
 
-// Restart lets a database that was seeded without fsync be measured with it. It replaces Pool.
-func (d *Database) Restart(ctx context.Context, durability embedded.Durability) {
-	d.Pool.Close()
-	d.server.Close()
-	d.start(ctx, durability)
-}
-
 // URL is the value for DATABASE_URL.
 func (d *Database) URL() string { return d.server.URL() }
 

@@ -144,7 +144,7 @@ func (c *chain) send(t *testing.T, envelope xdr.TransactionEnvelope) protocol.Se
 
 func decode[Value any](t *testing.T, encoded string) (value Value) {
 	t.Helper()
-	if err := stellar.Decode64(encoded, &value); err != nil {
+	if err := xdr.SafeUnmarshalBase64(encoded, &value); err != nil {
 		t.Fatal(err)
 	}
 	return value

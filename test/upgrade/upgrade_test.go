@@ -20,7 +20,6 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
@@ -140,7 +139,7 @@ func (i *installation) leaveWorkUnfinished(t *testing.T) {
 
 func (w *world) landAsStranger(t *testing.T, p *payment) {
 	var envelope xdr.TransactionEnvelope
-	harness.Check(stellar.Decode64(p.request.Payload.Transaction(), &envelope))
+	harness.Check(xdr.SafeUnmarshalBase64(p.request.Payload.Transaction(), &envelope))
 	w.Mint(w.USDC(), p.payer, price)
 	if _, err := w.Land(envelope); err != nil {
 		t.Fatal(err)

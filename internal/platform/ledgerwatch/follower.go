@@ -12,6 +12,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -129,11 +130,8 @@ func (f *Follower) Run(ctx context.Context) {
 		f.report(err, failures)
 		if err == nil {
 			f.wait(ctx, started)
-			continue
-		}
-		select {
-		case <-ctx.Done():
-		case <-time.After(min(20*time.Millisecond<<min(failures, 8), time.Second)):
+		} else {
+			_ = retry.Sleep(ctx, min(20*time.Millisecond<<min(failures, 8), time.Second))
 		}
 	}
 }
