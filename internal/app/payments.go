@@ -17,6 +17,7 @@ import (
 	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/privatefile"
 	"github.com/souk402/souk/internal/platform/setting"
 )
 
@@ -92,7 +93,7 @@ func (s Storage) testnetSponsorKey() (*keypair.Full, error) {
 	}
 	path := filepath.Join(dir, "testnet-sponsor.key")
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := writeOnce(path, keypair.MustRandom().Seed()+"\n"); err != nil {
+		if err := privatefile.Create(path, []byte(keypair.MustRandom().Seed()+"\n")); err != nil && !errors.Is(err, fs.ErrExist) {
 			return nil, err
 		}
 	}
@@ -105,24 +106,4 @@ func (s Storage) testnetSponsorKey() (*keypair.Full, error) {
 		return nil, fmt.Errorf("%s does not hold a secret key", path)
 	}
 	return key, nil
-}
-
-// writeOnce creates a private file whole, unless another process has just done so.
-func writeOnce(path, content string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".key-*")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.WriteString(content)
-	if err = errors.Join(err, draft.Sync(), draft.Close()); err != nil {
-		return err
-	}
-	if err := os.Link(draft.Name(), path); !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	return nil
 }

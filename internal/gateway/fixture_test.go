@@ -79,7 +79,7 @@ func (c fixture) sign() *buyer.Payment {
 	c.t.Helper()
 	challenge, err := c.send(c.create(jobapi.Ticket{}), nil).Challenge()
 	c.check(err)
-	payment, _, err := c.Buyer.Accept(c.t.Context(), c.CreateURL, challenge)
+	payment, _, err := c.Buyer.Accept(c.t.Context(), buyer.Request{URL: c.CreateURL}, challenge)
 	c.check(err)
 	return payment
 }

@@ -89,9 +89,12 @@ type Pagination struct {
 
 // A ListPage is a page of the catalog.
 type ListPage struct {
-	Items      []Item         `json:"items"`
-	Pagination Pagination     `json:"pagination"`
-	JSON       jsontext.Value `json:"-"` // the whole answer
+	Items      []Item `json:"items"`
+	Pagination struct {
+		Cursor string `json:"cursor"` // empty on the last page, and on other Bazaars
+		Total  int    `json:"total"`
+	} `json:"pagination"`
+	JSON jsontext.Value `json:"-"` // the whole answer
 }
 
 // A SearchPage is a page of search results.

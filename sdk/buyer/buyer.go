@@ -1,4 +1,5 @@
-// Package buyer pays for x402 resources on Stellar.
+// Package buyer pays for x402 resources on Stellar. A [Buyer] is an [http.RoundTripper], so any
+// HTTP client can pay. [Buyer.Pay] also calls MCP tools, and proves each payment on the chain.
 //
 // It trusts neither the seller nor the RPC with what it signs. An offer is
 // taken only in a configured asset and within a limit, the authorization is
@@ -30,11 +31,13 @@ type Buyer struct {
 	// Signer may be nil for a buyer that only reads offers and confirms earlier payments.
 	Signer Signer
 	Chains []Chain
-	// Max is the most that one payment may cost, in its asset's units, such as "0.1".
+	// Max is the most that one payment may cost, in its asset's units, such as "0.1". It may be empty only if there is a Budget.
 	Max string
+	// Budget, if set, has the last word on each payment.
+	Budget Budget
 	// Listed, unless it is nil, holds payments to a listing: to the payee of one of these options, for at most its amount.
 	Listed []x402.Requirements
-	// HTTP reaches sellers. The default waits three minutes and follows no redirect.
+	// HTTP reaches sellers. The default waits three minutes. Its redirect policy is ignored: none is followed.
 	HTTP *http.Client
 }
 
@@ -43,6 +46,7 @@ var (
 	ErrNetwork = errors.New("the network is not enabled")
 	ErrAsset   = errors.New("the asset is not configured")
 	ErrPrice   = errors.New("the price is above the limit")
+	ErrBudget  = errors.New("the payment is not allowed") // wrapped together with the Budget's own error
 )
 
 // Reasons why an offer differs from the listing that the buyer is held to.
@@ -55,6 +59,8 @@ var (
 var (
 	ErrNoKey = errors.New("there is no key")
 	ErrChain = errors.New("the latest ledger cannot be read")
+	// ErrTransfer means that the transfer fails in a simulation, as it does for want of funds.
+	ErrTransfer = errors.New("cannot pay")
 )
 
 // An Offer is a payment option that the buyer accepts.
@@ -63,15 +69,14 @@ type Offer struct {
 	// Price is the amount as people read it, such as "0.01 USDC".
 	Price string
 
-	chain    Chain
-	transfer stellar.Transfer // from nobody yet
+	spend Spend // with no payer yet
 }
 
-// Choose returns the first acceptable option. If there is none, the error is
+// Choose returns the first acceptable option for a request. If there is none, the error is
 // about the one that came closest. It needs no key.
-func (b *Buyer) Choose(accepts []x402.Requirements) (Offer, error) {
+func (b *Buyer) Choose(request Request, accepts []x402.Requirements) (Offer, error) {
 	closeness := func(err error) int {
-		return slices.IndexFunc([]error{ErrUnlisted, ErrNetwork, ErrAsset, ErrListedPrice, ErrPrice}, func(kind error) bool { return errors.Is(err, kind) })
+		return slices.IndexFunc([]error{ErrUnlisted, ErrNetwork, ErrAsset, ErrListedPrice, ErrPrice, ErrBudget}, func(kind error) bool { return errors.Is(err, kind) })
 	}
 	refusal := errors.New("the seller offers no exact payment on Stellar")
 	for _, option := range accepts {
@@ -79,7 +84,7 @@ func (b *Buyer) Choose(accepts []x402.Requirements) (Offer, error) {
 		if err != nil || option.Scheme != x402.SchemeExact {
 			continue
 		}
-		offer, err := b.consider(network, option)
+		offer, err := b.consider(request, network, option)
 		if err == nil {
 			return offer, nil
 		}
@@ -90,7 +95,7 @@ func (b *Buyer) Choose(accepts []x402.Requirements) (Offer, error) {
 	return Offer{}, refusal
 }
 
-func (b *Buyer) consider(network stellar.Network, option x402.Requirements) (Offer, error) {
+func (b *Buyer) consider(request Request, network stellar.Network, option x402.Requirements) (Offer, error) {
 	listedAmount, err := b.listedAmount(option)
 	if err != nil {
 		return Offer{}, err
@@ -111,12 +116,8 @@ func (b *Buyer) consider(network stellar.Network, option x402.Requirements) (Off
 	if listedAmount != nil && amount.Cmp(listedAmount) > 0 {
 		return Offer{}, fmt.Errorf("%w: it is %s, and was listed at %s", ErrListedPrice, asset.Format(amount), asset.Format(listedAmount))
 	}
-	limit, err := b.limit(asset)
-	if err != nil {
+	if err := b.checkPrice(asset, amount); err != nil {
 		return Offer{}, err
-	}
-	if amount.Cmp(limit) > 0 {
-		return Offer{}, fmt.Errorf("%w: it is %s, and the limit %s", ErrPrice, asset.Format(amount), asset.Format(limit))
 	}
 	payTo, err := stellar.ParseAddress(option.PayTo)
 	if err != nil {
@@ -128,10 +129,14 @@ func (b *Buyer) consider(network stellar.Network, option x402.Requirements) (Off
 	if option.MaxTimeoutSeconds <= 0 {
 		return Offer{}, errors.New("the seller's maxTimeoutSeconds is not positive")
 	}
-	return Offer{
-		Requirements: option, Price: asset.Format(amount), chain: chain,
-		transfer: stellar.Transfer{Asset: stellar.MustAddress(asset.Contract), To: payTo, Amount: amount},
-	}, nil
+	spend := Spend{Request: request, Chain: chain, Asset: asset}
+	spend.Transfer = stellar.Transfer{Asset: stellar.MustAddress(asset.Contract), To: payTo, Amount: amount}
+	if b.Budget != nil {
+		if err := b.Budget.Check(spend); err != nil {
+			return Offer{}, fmt.Errorf("%w: %w", ErrBudget, err)
+		}
+	}
+	return Offer{Requirements: option, Price: asset.Format(amount), spend: spend}, nil
 }
 
 // listedAmount returns the most that the listing asks in the option's asset for its payee, or nil without a listing.
@@ -149,15 +154,21 @@ func (b *Buyer) listedAmount(option x402.Requirements) (most *big.Int, err error
 	return most, nil
 }
 
-func (b *Buyer) limit(asset stellar.Asset) (*big.Int, error) {
-	limit, err := stellar.ParseUnits(b.Max, asset.Decimals)
-	if err != nil {
-		return nil, fmt.Errorf("the limit on the price is not valid: %w", err)
+func (b *Buyer) checkPrice(asset stellar.Asset, amount *big.Int) error {
+	limit := asset.Max
+	if b.Max != "" || b.Budget == nil {
+		most, err := stellar.ParseUnits(b.Max, asset.Decimals)
+		if err != nil {
+			return fmt.Errorf("the limit on the price is not valid: %w", err)
+		}
+		if limit == nil || most.Cmp(limit) < 0 {
+			limit = most
+		}
 	}
-	if asset.Max != nil && asset.Max.Cmp(limit) < 0 {
-		return asset.Max, nil
+	if limit != nil && amount.Cmp(limit) > 0 {
+		return fmt.Errorf("%w: it is %s, and the limit %s", ErrPrice, asset.Format(amount), asset.Format(limit))
 	}
-	return limit, nil
+	return nil
 }
 
 func (b *Buyer) chain(network string) (Chain, error) {

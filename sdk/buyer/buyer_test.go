@@ -53,10 +53,10 @@ func TestChoose(t *testing.T) {
 	} {
 		bad := good
 		change(&bad)
-		if _, err := b.Choose([]x402.Requirements{bad}); err == nil || !strings.Contains(err.Error(), says) {
+		if _, err := b.Choose(Request{}, []x402.Requirements{bad}); err == nil || !strings.Contains(err.Error(), says) {
 			t.Errorf("got %v, want %q", err, says)
 		}
-		if offer, err := b.Choose([]x402.Requirements{bad, good}); err != nil || offer.Price != "0.01 USDC" {
+		if offer, err := b.Choose(Request{}, []x402.Requirements{bad, good}); err != nil || offer.Price != "0.01 USDC" {
 			t.Errorf("%s, then a good option: got %v", says, err)
 		}
 	}
@@ -70,7 +70,7 @@ func TestNoOfferIsAboveTheLimit(t *testing.T) {
 		b, option := on(stellar.Testnet, nil), terms(stellar.Testnet, stellar.Testnet.USDCIssuer)
 		b.Chains[0].Assets[0].Decimals = rapid.IntRange(0, 18).Draw(t, "decimals")
 		b.Max, option.Amount = stellar.FormatUnits(big.NewInt(limit), b.Chains[0].Assets[0].Decimals), strconv.FormatInt(amount, 10)
-		if _, err := b.Choose([]x402.Requirements{option}); errors.Is(err, ErrPrice) != (amount > limit) || (err == nil) != (amount <= limit) {
+		if _, err := b.Choose(Request{}, []x402.Requirements{option}); errors.Is(err, ErrPrice) != (amount > limit) || (err == nil) != (amount <= limit) {
 			t.Fatalf("%d under a limit of %s: got %v", amount, b.Max, err)
 		}
 	})
@@ -91,7 +91,7 @@ func TestABuyerHeldToAListingPaysOnlyItsPayeeAndAtMostItsPrice(t *testing.T) {
 			return option
 		}), 1, 4).Draw(t, "accepts")
 
-		offer, err := b.Choose(accepts)
+		offer, err := b.Choose(Request{}, accepts)
 		switch first := slices.IndexFunc(accepts, func(o x402.Requirements) bool { return o.PayTo == owner && o.Amount != "6" }); {
 		case first >= 0 && (err != nil || !reflect.DeepEqual(offer.Requirements, accepts[first])):
 			t.Fatalf("took %+v, want option %d: %v", offer.Requirements, first, err)
@@ -124,6 +124,10 @@ type deal struct {
 
 func newDeal(t *testing.T, network stellar.Network, options ...sandboxtest.Option) *deal {
 	t.Parallel()
+	return openDeal(t, network, options...)
+}
+
+func openDeal(t *testing.T, network stellar.Network, options ...sandboxtest.Option) *deal {
 	d := &deal{Sandbox: sandboxtest.Start(t, append(options, sandboxtest.Manual)...), t: t}
 	rpc, err := stellarrpc.New(d.Passphrase(), d.URL)
 	if err != nil {
@@ -286,7 +290,7 @@ func TestAnEnvelopeCannotBeRebuiltFromTheChain(t *testing.T) {
 	d := newDeal(t, stellar.Testnet)
 	sequences := map[xdr.SequenceNumber]bool{}
 	for range 2 {
-		payment, _, err := d.Accept(t.Context(), "https://shop.example", x402.PaymentRequired{Accepts: []x402.Requirements{d.terms}})
+		payment, _, err := d.Accept(t.Context(), Request{URL: "https://shop.example"}, x402.PaymentRequired{Accepts: []x402.Requirements{d.terms}})
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -314,7 +318,7 @@ func TestPubnetIsPaidOnlyOverHTTPS(t *testing.T) {
 	d := newDeal(t, stellar.Pubnet, sandboxtest.Pubnet)
 	challenge := x402.PaymentRequired{Accepts: []x402.Requirements{d.terms}}
 	for from, allowed := range map[string]bool{"https://shop.example": true, "http://127.0.0.1:1": true, "http://shop.example": false} {
-		if _, _, err := d.Accept(t.Context(), from, challenge); (err == nil) != allowed {
+		if _, _, err := d.Accept(t.Context(), Request{URL: from}, challenge); (err == nil) != allowed {
 			t.Errorf("%s: got %v", from, err)
 		}
 	}

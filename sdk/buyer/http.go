@@ -35,6 +35,17 @@ type Request struct {
 	MaxMiB int64
 	// Output, if set, gets the body of a 2xx HTTP response as it arrives.
 	Output io.Writer
+
+	// Save, if set, is given a new payment before Pay sends it, so that it can outlive a crash.
+	Save func(*Payment) error
+	// Resume, if set, is an earlier payment for this request. Pay sends it, and signs no other.
+	Resume *Payment
+
+	host string // for the Host header, if it is not the URL's
+	// redirectedInClear is set if a redirect that anyone on the way could have written led to the URL.
+	redirectedInClear bool
+	// onOutput is told of a response just before its body starts to go to Output.
+	onOutput func(response *Response, paid bool)
 }
 
 func (r Request) maxMiB() int64 { return cmp.Or(r.MaxMiB, defaultMaxMiB) }
@@ -46,6 +57,8 @@ func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*R
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	client := *b.Client()
+	// Following a redirect would pay a URL that the budget was never shown, and carry the payment there.
+	client.CheckRedirect = defaultClient.CheckRedirect
 	var idle *watchdog
 	if payment != nil && client.Timeout > 0 {
 		idle, client.Timeout = newWatchdog(client.Timeout, cancel), 0
@@ -62,6 +75,7 @@ func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*R
 		req.Body = idle.watch(req.Body)
 	}
 	maps.Copy(req.Header, request.Header)
+	req.Host = cmp.Or(request.host, req.Host)
 	if payment != nil {
 		header, err := x402.EncodeHeader(payment.message(), x402.Lenient)
 		if err != nil {
@@ -75,10 +89,10 @@ func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*R
 	}
 	defer resp.Body.Close()
 	resp.Body, request.Output = idle.watch(resp.Body), idle.pauseDuring(request.Output)
-	return readResponse(resp, request)
+	return readResponse(resp, request, payment != nil)
 }
 
-func readResponse(resp *http.Response, request Request) (response *Response, err error) {
+func readResponse(resp *http.Response, request Request, paid bool) (response *Response, err error) {
 	response = &Response{Status: resp.StatusCode, Header: resp.Header}
 	if request.Output == nil || !response.OK() {
 		if response.Body, err = io.ReadAll(http.MaxBytesReader(nil, resp.Body, request.maxMiB()<<20)); err != nil {
@@ -90,6 +104,9 @@ func readResponse(resp *http.Response, request Request) (response *Response, err
 	body := bufio.NewReader(resp.Body)
 	if _, err := body.Peek(1); err != nil && !errors.Is(err, io.EOF) {
 		return nil, fmt.Errorf("read the response: %w", err)
+	}
+	if request.onOutput != nil {
+		request.onOutput(response, paid)
 	}
 	if n, err := io.Copy(request.Output, body); err != nil {
 		return response, fmt.Errorf("the response broke off after %d bytes (%w)", n, err)

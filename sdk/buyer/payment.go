@@ -6,7 +6,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -32,57 +32,113 @@ type Payment struct {
 	Since uint32 `json:"since"`
 }
 
-// Sign authorizes the offer's transfer and nothing else, and checks in a
-// simulation that it can be made.
+// Sign authorizes the offer's transfer and nothing else, after a simulation has shown that it can be made.
+// For an account with one key that takes one RPC round trip, in which the RPC does not see the signature. A second
+// simulation, which has the signature, follows for any other payer, and for a transfer with an unusually high fee.
 func (b *Buyer) Sign(ctx context.Context, offer Offer) (*Payment, error) {
-	return b.sign(ctx, offer, true)
+	spend, err := b.spendFor(offer)
+	if err != nil {
+		return nil, err
+	}
+	rpc := spend.Chain.RPC
+	var health protocol.GetHealthResponse
+	var healthErr error
+	var archival xdr.StateArchivalSettings
+	var reading sync.WaitGroup
+	reading.Go(func() { health, healthErr = rpc.RecentHealth(ctx) })
+	reading.Go(func() { archival, _ = rpc.RecentArchival(ctx) }) // Without them, the second simulation gives the fee.
+	resources, ledger, err := simulate(ctx, spend, protocol.AuthModeRecord)
+	if reading.Wait(); err != nil {
+		return nil, err
+	} else if healthErr != nil {
+		return nil, fmt.Errorf("%w: %w", ErrChain, healthErr)
+	}
+
+	spend.Since, spend.Expiration = ledger, ledger+Lifetime(offer.Requirements.MaxTimeoutSeconds, health)
+	entry, err := b.authorize(ctx, spend)
+	if err != nil {
+		return nil, err
+	}
+	// Only running them shows what a contract's check, or several signatures, cost.
+	signatures, _ := entry.Credentials.Address.Signature.GetVec()
+	hasOneKey := spend.From.IsAccount() && signatures != nil && len(*signatures) == 1
+	if !hasOneKey || !fitToSignature(&resources, spend.Authorization, archival) {
+		if resources, _, err = simulate(ctx, spend, protocol.AuthModeEnforce, entry); err != nil {
+			return nil, err
+		}
+	}
+	return newPayment(offer, spend, entry, &resources)
 }
 
 // SignUnsimulated is Sign for a payment that no RPC may see yet. Some other
 // facilitators than Souk refuse it for lacking a footprint.
 func (b *Buyer) SignUnsimulated(ctx context.Context, offer Offer) (*Payment, error) {
-	return b.sign(ctx, offer, false)
-}
-
-func (b *Buyer) sign(ctx context.Context, offer Offer, simulate bool) (*Payment, error) {
-	if b.Signer == nil {
-		return nil, fmt.Errorf("%w to pay %s with", ErrNoKey, offer.Price)
+	spend, err := b.spendFor(offer)
+	if err != nil {
+		return nil, err
 	}
-	transfer := offer.transfer
-	transfer.From, _ = stellar.ParseAddress(b.Signer.Address())
-	if !transfer.From.IsAccount() && !transfer.From.IsContract() {
-		return nil, errors.New("the signer's address is not a G or C address")
-	}
-	if transfer.From == transfer.To.Base() {
-		return nil, errors.New("the payer's account is the seller's own")
-	}
-	health, err := offer.chain.RPC.Health(ctx)
+	health, err := spend.Chain.RPC.Health(ctx)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrChain, err)
 	}
-	// V1 credentials are the kind that every facilitator reads.
-	entry := transfer.Authorization(stellar.CredentialsV1, random(),
-		health.LatestLedger+Lifetime(offer.Requirements.MaxTimeoutSeconds, health))
-	if entry.Credentials.Address.Signature, err = b.Signer.SignAuthorization(ctx, offer.chain.Network, entry); err != nil {
-		return nil, fmt.Errorf("sign the payment: %w", err)
+	spend.Since, spend.Expiration = health.LatestLedger, health.LatestLedger+Lifetime(offer.Requirements.MaxTimeoutSeconds, health)
+	entry, err := b.authorize(ctx, spend)
+	if err != nil {
+		return nil, err
 	}
-	envelope := stellar.CallEnvelope(transfer.Call(), entry)
-	// The official facilitator throws without time bounds. These have no end: the authorization's expiry is what binds.
-	envelope.V1.Tx.Cond = xdr.NewPreconditionsWithTimeBounds(&xdr.TimeBounds{})
-	if simulate {
-		if err := addResources(ctx, offer.chain.RPC, &envelope); err != nil {
-			return nil, fmt.Errorf("cannot pay %s from %s: %w", offer.Price, transfer.From, err)
+	return newPayment(offer, spend, entry, nil)
+}
+
+// spendFor adds the payer and a nonce to an offer.
+func (b *Buyer) spendFor(offer Offer) (Spend, error) {
+	if b.Signer == nil {
+		return Spend{}, fmt.Errorf("%w to pay %s with", ErrNoKey, offer.Price)
+	}
+	spend := offer.spend
+	spend.From, _ = stellar.ParseAddress(b.Signer.Address())
+	if !spend.From.IsAccount() && !spend.From.IsContract() {
+		return Spend{}, errors.New("the signer's address is not a G or C address")
+	}
+	if spend.From == spend.To.Base() {
+		return Spend{}, errors.New("the payer's account is the seller's own")
+	}
+	spend.Nonce = random()
+	return spend, nil
+}
+
+// authorize is the one place where anything is signed, so no payment escapes the budget.
+func (b *Buyer) authorize(ctx context.Context, spend Spend) (entry xdr.SorobanAuthorizationEntry, err error) {
+	if b.Budget != nil {
+		if err := b.Budget.Reserve(ctx, spend); err != nil {
+			return entry, fmt.Errorf("%w: %w", ErrBudget, err)
 		}
+	}
+	// V1 credentials are the kind that every facilitator reads.
+	entry = spend.Transfer.Authorization(stellar.CredentialsV1, spend.Nonce, spend.Expiration)
+	if entry.Credentials.Address.Signature, err = b.Signer.SignAuthorization(ctx, spend.Chain.Network, entry); err != nil {
+		return entry, fmt.Errorf("sign the payment: %w", err)
+	}
+	return entry, nil
+}
+
+func newPayment(offer Offer, spend Spend, entry xdr.SorobanAuthorizationEntry, resources *xdr.SorobanTransactionData) (*Payment, error) {
+	envelope := stellar.CallEnvelope(spend.Call(), entry)
+	tx := &envelope.V1.Tx
+	// The official facilitator throws without time bounds. These have no end: the authorization's expiry is what binds.
+	tx.Cond = xdr.NewPreconditionsWithTimeBounds(&xdr.TimeBounds{})
+	if resources != nil {
+		tx.Ext = xdr.TransactionExt{V: 1, SorobanData: resources}
+		tx.Fee += xdr.Uint32(resources.ResourceFee)
 	}
 	// Facilitators replace the sequence number, so this one never reaches the chain.
 	// It keeps a stranger from rebuilding the envelope and collecting what it bought.
-	envelope.V1.Tx.SeqNum = xdr.SequenceNumber(random())
+	tx.SeqNum = xdr.SequenceNumber(random())
 	encoded, err := xdr.MarshalBase64(envelope)
 	if err != nil {
 		return nil, fmt.Errorf("encode the payment: %w", err)
 	}
 	payload := x402.Payload{Version: x402.Version, Accepted: offer.Requirements, Payload: x402.TransactionPayload(encoded)}
-	return &Payment{Payload: payload, Since: health.LatestLedger}, nil
+	return &Payment{Payload: payload, Since: spend.Since}, nil
 }
 
 // random returns 63 bits that cannot be guessed.
@@ -107,42 +163,6 @@ func Lifetime(timeoutSeconds int, health protocol.GetHealthResponse) uint32 {
 
 func validity(timeoutSeconds int) time.Duration {
 	return time.Duration(min(timeoutSeconds, int(maxValidity.Seconds()))) * time.Second
-}
-
-// addResources fills in the footprint and fee that stock facilitators expect.
-// They lie outside the signature; nothing else is taken from the simulation.
-func addResources(ctx context.Context, rpc *stellarrpc.Client, envelope *xdr.TransactionEnvelope) error {
-	simulation, err := rpc.Simulate(ctx, *envelope, protocol.AuthModeEnforce)
-	if err != nil {
-		return err
-	}
-	if simulation.Error != "" {
-		return simulationError(simulation.Error)
-	}
-	var resources xdr.SorobanTransactionData
-	if err := xdr.SafeUnmarshalBase64(simulation.TransactionDataXDR, &resources); err != nil {
-		return fmt.Errorf("read the simulation: %w", err)
-	}
-	envelope.V1.Tx.Ext = xdr.TransactionExt{V: 1, SorobanData: &resources}
-	envelope.V1.Tx.Fee += xdr.Uint32(simulation.MinResourceFee)
-	return nil
-}
-
-// simulationError explains the errors of the Stellar Asset Contract.
-func simulationError(text string) error {
-	first, _, _ := strings.Cut(text, "\n")
-	for code, meaning := range map[string]string{
-		stellar.AssetAccountMissing:    "the payer's or the seller's account does not exist",
-		stellar.AssetBalanceOutOfRange: "the payer's balance is too low, or the seller's trustline is full",
-		stellar.AssetNotAuthorized:     "the issuer has not authorized the payer's or the seller's trustline",
-		stellar.AssetTrustlineMissing:  "the payer or the seller has no trustline for the asset",
-		"Error(Auth,":                  "the account does not exist, or this key alone cannot sign for it",
-	} {
-		if strings.Contains(first, code) {
-			return errors.New(meaning)
-		}
-	}
-	return fmt.Errorf("the transfer fails in simulation: %.200s", first)
 }
 
 // Authorization returns the payer's authorization from the payment. It checks no signature.
@@ -185,6 +205,9 @@ func (b *Buyer) Confirm(ctx context.Context, payment *Payment, hint string, time
 	finder, deadline := landing.NewFinder(chain.RPC, chain.Network), time.Now().Add(timeout)
 	for pause := 20 * time.Millisecond; ; pause = min(2*pause, time.Second) {
 		outcome, err := finder.Find(ctx, authorization, hint)
+		if outcome.Status != landing.Pending && b.Budget != nil {
+			b.Budget.Record(authorization, outcome)
+		}
 		if outcome.Status != landing.Pending || !time.Now().Before(deadline) {
 			return outcome, err
 		}

@@ -26,14 +26,13 @@ const (
 	finalCheckTimeout = 5 * time.Second
 )
 
-// Accept signs the payment that a challenge from a URL asks for, if the buyer's
-// rules allow it.
-func (b *Buyer) Accept(ctx context.Context, from string, challenge x402.PaymentRequired) (*Payment, Offer, error) {
-	offer, err := b.Choose(challenge.Accepts)
+// Accept signs the payment that the answer to a request asks for, if the buyer's rules allow it.
+func (b *Buyer) Accept(ctx context.Context, request Request, challenge x402.PaymentRequired) (*Payment, Offer, error) {
+	offer, err := b.Choose(request, challenge.Accepts)
 	if err != nil {
 		return nil, offer, err
 	}
-	if u, err := url.Parse(from); offer.chain.Network == stellar.Pubnet && (err != nil || !httpclient.IsSecure(u)) {
+	if u, err := url.Parse(request.URL); offer.spend.Chain.Network == stellar.Pubnet && (err != nil || !httpclient.IsSecure(u) || request.redirectedInClear) {
 		return nil, offer, errors.New("a pubnet payment needs an https URL, since anyone on the way could change who is paid")
 	}
 	payment, err := b.Sign(ctx, offer)
@@ -49,10 +48,27 @@ type Purchase struct {
 	Offer    Offer
 	Payment  *Payment // nil if none was asked for
 	Outcome  landing.Outcome
+
+	claim   x402.SettleResponse // the seller's last that names a transaction
+	sendErr error               // of the last request
+	// withheld is set if a resumed payment was not sent, since the seller did not ask for one.
+	withheld bool
 }
 
 // Paid reports whether the transfer was found on chain.
 func (p *Purchase) Paid() bool { return p.Outcome.Status == landing.Landed }
+
+// IsUnfinished reports whether the seller has not served the request, and may yet if it gets the same payment again.
+// A new payment could then pay twice, so keep this one and pass it as [Request.Resume].
+func (p *Purchase) IsUnfinished() bool {
+	switch r := p.Response; {
+	case p.Payment == nil || p.sendErr == nil && r != nil && r.OK():
+		return false
+	case p.Paid():
+		return r == nil || p.withheld || r.pending() || r.outage() || r.lostSettlement()
+	}
+	return p.Outcome.Status == landing.Pending
+}
 
 // Summary says in words what became of the money.
 func (p *Purchase) Summary() string {
@@ -70,45 +86,90 @@ func (p *Purchase) Summary() string {
 // nil only for a 2xx response. Once a payment has been sent the purchase is
 // never nil, and an error says what became of the money.
 func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
-	response, err := b.Send(ctx, request, nil)
-	if response == nil {
-		return nil, fmt.Errorf("the seller gave no answer (%w); nothing was paid", err)
-	}
-	purchase := &Purchase{Response: response}
-	if response.Status != http.StatusPaymentRequired {
-		return purchase, purchase.fault(err)
-	}
-	challenge, err := response.Challenge()
+	purchase, err := b.exchange(ctx, request)
 	if err != nil {
-		if reason := response.Refusal(); reason != "" {
-			err = fmt.Errorf("%w; the seller says: %.200s", err, reason)
-		}
 		return nil, err
 	}
-	if purchase.Payment, purchase.Offer, err = b.Accept(ctx, request.URL, challenge); err != nil {
-		return nil, err
+	if purchase.Payment == nil {
+		return purchase, purchase.fault()
 	}
-	if request.Tool != nil {
-		request.Tool = new(*request.Tool)
-		request.Tool.payInHeader = !response.inResult
-	}
-
-	claim, err := b.present(ctx, request, purchase)
 	var timeout time.Duration
 	if ctx.Err() != nil {
 		// Interrupting is how an endless stream is ended, and its buyer still needs to know what was paid.
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), finalCheckTimeout)
 		defer cancel()
-	} else if claim.Success || claim.Transaction != "" {
+	} else if purchase.claim.Success || purchase.claim.Transaction != "" {
 		timeout = ConfirmTimeout
 	}
 	var unconfirmed error
-	purchase.Outcome, unconfirmed = b.Confirm(ctx, purchase.Payment, claim.Transaction, timeout)
-	if err := purchase.fault(err); err != nil || unconfirmed == nil {
+	purchase.Outcome, unconfirmed = b.Confirm(ctx, purchase.Payment, purchase.claim.Transaction, timeout)
+	if err := purchase.fault(); err != nil || unconfirmed == nil {
 		return purchase, err
 	}
 	return purchase, fmt.Errorf("%s (the chain cannot be read: %w)", purchase.Summary(), unconfirmed)
+}
+
+// An unpayableError is a 402 that holds no x402 demand.
+type unpayableError struct {
+	error
+	response *Response
+}
+
+// exchange is Pay without the proof on the chain. It returns an error only if no payment was sent.
+func (b *Buyer) exchange(ctx context.Context, request Request) (*Purchase, error) {
+	response, err := b.Send(ctx, request, nil)
+	purchase := &Purchase{Response: response, Payment: request.Resume, sendErr: err}
+	switch {
+	case request.Resume != nil:
+		purchase.Offer = b.OfferOf(request.Resume)
+	case response == nil:
+		return nil, fmt.Errorf("the seller gave no answer (%w); nothing was paid", err)
+	case response.Status == http.StatusPaymentRequired:
+		if purchase.Payment, purchase.Offer, err = b.acceptResponse(ctx, request, response); err != nil {
+			return nil, err
+		}
+	}
+	if response == nil || response.Status != http.StatusPaymentRequired {
+		purchase.withheld = request.Resume != nil
+		return purchase, nil
+	}
+	if request.Tool != nil {
+		request.Tool = new(*request.Tool)
+		request.Tool.payInHeader = !response.inResult
+	}
+	purchase.claim, purchase.sendErr = b.present(ctx, request, purchase)
+	return purchase, nil
+}
+
+func (b *Buyer) acceptResponse(ctx context.Context, request Request, response *Response) (*Payment, Offer, error) {
+	challenge, err := response.Challenge()
+	if err != nil {
+		if reason := response.Refusal(); reason != "" {
+			err = fmt.Errorf("%w; the seller says: %.200s", err, reason)
+		}
+		return nil, Offer{}, unpayableError{err, response}
+	}
+	payment, offer, err := b.Accept(ctx, request, challenge)
+	if err == nil && request.Save != nil {
+		if err = request.Save(payment); err != nil {
+			err = fmt.Errorf("cannot save the payment before sending it: %w", err)
+		}
+	}
+	return payment, offer, err
+}
+
+// OfferOf returns the terms and the price of a payment that was signed earlier. It cannot be signed again.
+func (b *Buyer) OfferOf(payment *Payment) Offer {
+	terms := payment.Payload.Accepted
+	offer := Offer{Requirements: terms, Price: terms.Amount + " base units of " + terms.Asset}
+	chain, _ := b.chain(terms.Network)
+	for _, asset := range chain.Assets {
+		if amount, err := stellar.ParseAmount(terms.Amount); err == nil && asset.Contract == terms.Asset {
+			offer.Price = asset.Format(amount)
+		}
+	}
+	return offer
 }
 
 // present sends a payment until the seller decides on it, and returns the last
@@ -116,7 +177,7 @@ func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
 // is pending may yet land, after which the seller serves whoever sends it again.
 func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (claim x402.SettleResponse, err error) {
 	var giveUp time.Time
-	var wasPending, mayLand bool
+	wasPending, mayLand := false, request.Resume != nil
 	for lost, pause := 0, 250*time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
 		p.Response, err = b.Send(ctx, request, p.Payment)
 		if giveUp.IsZero() {
@@ -172,8 +233,8 @@ func isFacilitatorLost(reason string) bool {
 	return reason == "fetch failed" || reason == "terminated" || strings.HasPrefix(reason, "Facilitator ")
 }
 
-func (p *Purchase) fault(sendErr error) error {
-	switch {
+func (p *Purchase) fault() error {
+	switch sendErr := p.sendErr; {
 	case sendErr != nil && p.Response != nil:
 		return fmt.Errorf("%w; %s", sendErr, p.Summary())
 	case sendErr != nil:

@@ -139,7 +139,7 @@ func (t *toolTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err == nil && resp.StatusCode/100 == 2 {
 		resp.Body = http.MaxBytesReader(nil, t.idle.watch(resp.Body), t.request.maxMiB()<<20)
 	} else if err == nil {
-		refusal, err = readResponse(resp, t.request)
+		refusal, err = readResponse(resp, t.request, false)
 		resp.Body.Close()
 	}
 	t.mu.Lock()

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
+	"github.com/stellar/go-stellar-sdk/xdr"
 )
 
 var (
@@ -45,6 +46,8 @@ type cluster struct {
 	passphrase string
 	nodes      []*node
 	preferred  atomic.Int32
+	health     recent[protocol.GetHealthResponse]
+	archival   recent[xdr.StateArchivalSettings]
 }
 
 // A Scheduler decides when each call to one node may start. It lets a busy service limit and order its calls.

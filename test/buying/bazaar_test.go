@@ -39,7 +39,7 @@ func (w *world) readsTheBazaar(t *testing.T) {
 	if len(found.Resources) != 1 || found.Resources[0].Souk.Options[0].Price != "0.01 USDC" || len(found.Souk.Recognised) != 1 {
 		t.Errorf("found %s", found.JSON)
 	}
-	if listing := harness.Must(client.Get(ctx, second)); !listing.IsForSale() || listing.Souk.Method != "PUT" || listing.Extensions.Bazaar.Info == nil {
+	if listing := harness.Must(client.Get(ctx, second)); !listing.IsForSale() || listing.Souk.Method != http.MethodPut || listing.Extensions.Bazaar.Info == nil {
 		t.Errorf("got %s", listing.JSON)
 	}
 	_, err := client.Get(ctx, uuid.NewString())

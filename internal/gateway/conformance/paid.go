@@ -53,11 +53,11 @@ func (r *run) checkPaidCall(ctx context.Context) error {
 		return nil
 	}
 	var err error
-	if t.Offer, err = r.Buyer.Choose(challenge.Accepts); err != nil {
+	if t.Offer, err = r.Buyer.Choose(t.create, challenge.Accepts); err != nil {
 		return err
 	}
 	r.Progress(fmt.Sprintf("Paying %s for one job of %s, charged %s.", t.Offer.Price, s.Name, s.ChargeMode())) // [S3]
-	if t.Payment, _, err = r.Buyer.Accept(ctx, t.create.URL, challenge); err != nil {
+	if t.Payment, _, err = r.Buyer.Accept(ctx, t.create, challenge); err != nil {
 		return err
 	}
 

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/platform/journal"
 	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/landing"
@@ -43,16 +44,18 @@ type Client struct {
 type Result struct {
 	Job *jobapi.Job
 	buyer.Purchase
+	Resumed bool // an earlier run signed the payment
 }
 
 // An order is one call of Buy.
 type order struct {
 	*Client
-	*entry
-	createURL, name string
-	input           []byte
-	manifest        *jobapi.Manifest
-	payBy           time.Time // when the payment expires; zero if an earlier run signed it
+	record
+	entry     *journal.Entry
+	createURL string
+	input     []byte
+	manifest  *jobapi.Manifest
+	payBy     time.Time // when the payment expires; zero if an earlier run signed it
 }
 
 // Buy pays for a job at a create-job URL, waits for it, and hands it to deliver
@@ -63,21 +66,18 @@ func (c *Client) Buy(ctx context.Context, createURL string, input []byte, delive
 		return ErrNoService
 	}
 	binding, inputErr := jobapi.BindingHash("", input)
-	o := &order{Client: new(*c), createURL: createURL, name: requestName(createURL, binding), input: input}
+	o := &order{Client: new(*c), createURL: createURL, input: input}
 	o.ManifestURL = cmp.Or(c.ManifestURL, defaultURL)
-	var err error
-	if o.entry, err = findInterrupted(c.Journal, o.name); err != nil {
+	err := o.open(requestName(createURL, binding))
+	defer o.entry.Close()
+	if err != nil {
 		return fmt.Errorf("cannot read the unfinished jobs: %w", err)
 	}
-	if o.entry != nil {
+	if o.Payment != nil {
 		c.Progress("Resuming job " + o.ID + ".")
-	} else {
-		o.entry = &entry{record: record{Ticket: jobapi.NewTicket()}}
-		if err := cmp.Or(o.readManifest(ctx), inputErr); err != nil {
-			return err
-		}
+	} else if err := cmp.Or(o.readManifest(ctx), inputErr); err != nil {
+		return err
 	}
-	defer o.close()
 
 	result, err := o.finish(ctx)
 	if err != nil {
@@ -89,7 +89,7 @@ func (c *Client) Buy(ctx context.Context, createURL string, input []byte, delive
 	if result.Job.Status == jobapi.Succeeded && o.Payment != nil && result.Outcome.Status == landing.Pending {
 		return o.explain(ctx, errors.New("the job succeeded"))
 	}
-	if err := o.remove(); err != nil || result.Job.Status == jobapi.Succeeded {
+	if err := o.entry.Remove(); err != nil || result.Job.Status == jobapi.Succeeded {
 		return err
 	}
 	return fmt.Errorf("job %s failed (%w); %s", o.ID, cmp.Or(result.Job.Error, &jobapi.Problem{Code: "no reason given"}), result.Summary())
@@ -132,7 +132,7 @@ func (o *order) finish(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	result := Result{Job: job, Purchase: o.purchase()}
+	result := Result{Job: job, Purchase: o.purchase(), Resumed: o.Payment != nil && o.payBy.IsZero()}
 	result.Response = response
 	if o.Payment == nil {
 		return result, nil
@@ -188,7 +188,8 @@ func (o *order) sign(ctx context.Context, response *buyer.Response) error {
 	if err := o.manifest.CompareOptions(service, challenge.Accepts); err != nil {
 		return fmt.Errorf("refusing to sign: %w", err) // [P7]
 	}
-	offer, err := o.Buyer.Choose(challenge.Accepts)
+	request := buyer.Request{Method: http.MethodPost, URL: o.createURL}
+	offer, err := o.Buyer.Choose(request, challenge.Accepts)
 	if err != nil {
 		return err
 	}
@@ -197,13 +198,13 @@ func (o *order) sign(ctx context.Context, response *buyer.Response) error {
 		terms = "you pay only if the work succeeds"
 	}
 	o.Progress(fmt.Sprintf("%s costs %s, charged %s: %s.", service.Name, offer.Price, service.ChargeMode(), terms)) // [S3]
-	payment, _, err := o.Buyer.Accept(ctx, o.createURL, challenge)
+	payment, _, err := o.Buyer.Accept(ctx, request, challenge)
 	if err != nil {
 		return err
 	}
 	previous := o.record
 	o.Payment, o.Price = payment, offer.Price
-	if err := o.save(o.Journal, o.name); err != nil {
+	if err := o.save(); err != nil {
 		o.record = previous
 		return fmt.Errorf("cannot save the job before paying: %w", err)
 	}
@@ -262,7 +263,15 @@ func (o *order) explain(ctx context.Context, cause error) error {
 	}
 	purchase := o.purchase()
 	purchase.Outcome, _ = o.Buyer.Confirm(ctx, o.Payment, "", 0) // if the chain cannot be read, the payment stays pending
-	// The cause is not wrapped, or a caller could match ErrNoService and pay again in another way.
-	return fmt.Errorf("%s; %s; the same command resumes job %s without paying twice (to abandon it, delete %s)",
-		cause.Error(), purchase.Summary(), o.ID, o.file.Name())
+	return &UnfinishedError{purchase, fmt.Sprintf("%s; %s; the same command resumes job %s without paying twice (to abandon it, delete %s)",
+		cause, purchase.Summary(), o.ID, o.entry.Path)}
 }
+
+// An UnfinishedError is a job whose payment has been signed, and which the same call of Buy resumes.
+// It does not wrap its cause, or a caller could match ErrNoService and pay again in another way.
+type UnfinishedError struct {
+	Purchase buyer.Purchase
+	message  string
+}
+
+func (e *UnfinishedError) Error() string { return e.message }

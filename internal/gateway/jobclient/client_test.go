@@ -133,12 +133,12 @@ func TestAnInterruptedPurchaseResumesWithoutPayingAgain(t *testing.T) {
 	s.succeeds(3)
 
 	s.interrupt(false)
-	e, err := findInterrupted(s.Journal, "")
-	if err != nil {
+	e := order{Client: &s.Client}
+	if err := e.open(""); err != nil {
 		t.Fatal(err)
 	}
 	expiring, _ := e.Payment.Authorization()
-	e.close()
+	e.entry.Close()
 	s.CloseLedgers(int(expiring.Expiration-s.Latest().Sequence) + 1)
 	s.succeeds(4)
 }

@@ -165,7 +165,7 @@ func (t *Treasury) sign(ctx context.Context, owner string, amount int64) ([]byte
 		Signer: buyer.KeySigner{Key: t.config.Key, Account: t.Book.Treasury.String()}, Max: t.Book.Decimal(amount),
 		Chains: []buyer.Chain{{Network: t.Book.Network, RPC: t.RPC, Assets: []stellar.Asset{t.Book.Asset}}},
 	}
-	offer, err := payer.Choose([]x402.Requirements{t.requirements(owner, amount)})
+	offer, err := payer.Choose(buyer.Request{}, []x402.Requirements{t.requirements(owner, amount)})
 	if err != nil {
 		return nil, err
 	}
