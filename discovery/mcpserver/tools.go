@@ -5,6 +5,7 @@ import (
 	"context"
 
 	"github.com/souk402/souk/discovery"
+	"github.com/souk402/souk/internal/platform/untrusted"
 )
 
 // Pages are smaller than the routes' own, because every result costs the caller tokens.
@@ -43,7 +44,7 @@ type pageOutput struct {
 }
 
 func newPageOutput(items []discovery.Item, cursor *string) pageOutput {
-	out := pageOutput{Notice: warning, Resources: make([]resource, len(items)), NextCursor: cursor}
+	out := pageOutput{Notice: untrusted.Notice, Resources: make([]resource, len(items)), NextCursor: cursor}
 	for i := range items {
 		out.Resources[i] = summarize(&items[i])
 	}
@@ -94,6 +95,6 @@ func (t tools) get(ctx context.Context, in getInput) (getOutput, error) {
 	if err != nil {
 		return getOutput{}, err
 	}
-	out := getOutput{Notice: warning, resource: summarize(&item), State: string(item.State), ContentWithheld: item.ContentWithheld}
+	out := getOutput{Notice: untrusted.Notice, resource: summarize(&item), State: string(item.State), ContentWithheld: item.ContentWithheld}
 	return out, out.Untrusted.addDetails(&item)
 }

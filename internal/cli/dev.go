@@ -24,6 +24,7 @@ import (
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/internal/wallet"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/stellar"
 )
@@ -148,28 +149,32 @@ func (d *devRun) run(ctx context.Context, s *app.Service, listener net.Listener,
 		if err := d.show(ctx); err != nil {
 			return err
 		}
-		if exit {
-			fmt.Println("\nEvery sample payment settled and was listed.")
-			stop()
-		} else {
-			d.printTips()
+		if !exit {
+			return d.printTips()
 		}
+		fmt.Println("\nEvery sample payment settled and was listed.")
+		stop()
 		return nil
 	})
 	return group.Wait()
 }
 
-func (d *devRun) printTips() {
+func (d *devRun) printTips() error {
 	fmt.Printf("\nSouk is serving. Open %s to browse the catalog, or try in another terminal:\n%s\n", d.URL, strings.Join(d.tips, ""))
+	if err := d.printAgentConfig(); err != nil {
+		return err
+	}
 	if d.sandbox != nil {
 		fmt.Printf("To try your own seller or buyer, use %s as its facilitator and %s as its RPC.\n"+
 			"%[2]s/faucet?addr=ADDRESS&amount=100 opens an account with USDC.\n\n", d.URL, d.rpcURL)
 	}
 	fmt.Println("Ctrl-C stops it and keeps nothing.")
+	return nil
 }
 
 func (d *devRun) show(ctx context.Context) error {
-	if err := os.WriteFile(d.payerFile(), []byte(d.Buyer.Signer.(buyer.KeySigner).Key.Seed()), 0o600); err != nil {
+	// The wallet holds the buyer's key. It is made in a folder of its own, so that only souk mcp is held to its limits.
+	if err := wallet.At(d.agentDir()).Create(d.Buyer.Signer.(buyer.KeySigner).Key); err != nil {
 		return err
 	}
 	if err := d.AwaitReady(ctx); err != nil {
@@ -219,7 +224,25 @@ func (d *devRun) suggest(purpose string, args ...string) {
 	d.tips = append(d.tips, fmt.Sprintf("\n  # %s\n  %s\n", purpose, strings.Join(words, " ")))
 }
 
-func (d *devRun) payerFile() string { return filepath.Join(d.storage.DataDir, "payer") }
+func (d *devRun) agentDir() string { return filepath.Join(d.storage.DataDir, "agent") }
+
+func (d *devRun) payerFile() string { return wallet.At(d.agentDir()).KeyFile() }
+
+// printAgentConfig prints the block that an MCP client's configuration needs.
+func (d *devRun) printAgentConfig() error {
+	// The client starts the server from any folder. The binary of go run lasts as long as this process.
+	command, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	env := map[string]string{"SOUK_URL": d.URL, "TESTNET_RPC_URL": d.rpcURL, "DATA_DIR": d.agentDir()}
+	if d.sandbox == nil {
+		env["TESTNET_ASSETS"] = d.assets
+	}
+	fmt.Print("To let an agent search and pay, with a funded wallet, add this to Claude Desktop, Cursor or any MCP client:\n\n")
+	defer fmt.Println()
+	return printJSON(map[string]any{"mcpServers": map[string]any{"souk": map[string]any{"command": command, "args": []string{"mcp"}, "env": env}}})
+}
 
 // program returns the shell command that started this program, for use in suggestions.
 func program() string {

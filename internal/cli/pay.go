@@ -15,15 +15,15 @@ import (
 
 	"github.com/google/uuid"
 
-	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/gateway/jobclient"
+	"github.com/souk402/souk/internal/listed"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
+	"github.com/souk402/souk/internal/wallet"
 	"github.com/souk402/souk/sdk/buyer"
-	"github.com/souk402/souk/sdk/stellar"
 )
 
 // Pay holds the flags of souk pay.
@@ -34,65 +34,11 @@ type Pay struct {
 	Server   string        `placeholder:"URL" help:"The MCP server of a listing that names none."`
 	Manifest string        `help:"The provider's manifest, if it is not at its default URL."`
 	Wait     time.Duration `default:"2m" help:"How long to keep trying a provider that is busy or out of reach."`
-	DataDir  string        `env:"DATA_DIR" help:"Where unfinished jobs are saved. By default, in your user's data folder."`
 
 	inputFlags  `embed:""`
 	a2aPayFlags `embed:""`
 	payerFlags  `embed:""`
 	clientFlags `embed:""`
-}
-
-// payerFlags say who pays, in what, and how much at most.
-type payerFlags struct {
-	PayerSecret setting.Secret `env:"SOUK_PAYER_SECRET" help:"The payer's secret key. On the command line, only as @FILE."`
-	Max         string         `default:"0.1" help:"The most to pay, in the asset's units."`
-	Pubnet      bool           `help:"Also pay on pubnet, with real money."`
-	Dev         bool           `help:"Development mode: accept a provider manifest served over http on loopback."`
-
-	app.Chains `embed:""`
-}
-
-func (f payerFlags) buyer() (*buyer.Buyer, error) {
-	b := &buyer.Buyer{Max: f.Max}
-	chains, err := f.Select(true, f.Pubnet)
-	if err != nil {
-		return nil, err
-	}
-	for _, chain := range chains {
-		for _, asset := range chain.Assets {
-			if _, err := stellar.ParseUnits(f.Max, asset.Decimals); err != nil {
-				return nil, setting.Errorf("--max", "%w", err)
-			}
-		}
-		b.Chains = append(b.Chains, buyer.Chain{Network: chain.Network, RPC: chain.RPC, Assets: chain.Assets})
-	}
-	if f.PayerSecret != "" {
-		key, err := f.PayerSecret.Keypair("SOUK_PAYER_SECRET")
-		if err != nil {
-			return nil, err
-		}
-		b.Signer = buyer.KeySigner{Key: key}
-	}
-	return b, nil
-}
-
-// advise adds to a buyer's error the setting that would allow the payment.
-func advise(err error) error {
-	const listingAdvice = "nothing was paid. `souk check --recheck URL` has the Bazaar look again"
-	for refusal, advice := range map[error]string{
-		buyer.ErrNetwork:     "pass --pubnet to pay with real money",
-		buyer.ErrAsset:       "add its contract to TESTNET_ASSETS or PUBNET_ASSETS if you trust it",
-		buyer.ErrPrice:       "raise --max to pay it",
-		buyer.ErrUnlisted:    listingAdvice,
-		buyer.ErrListedPrice: listingAdvice,
-		buyer.ErrChain:       "check TESTNET_RPC_URL or PUBNET_RPC_URL",
-		buyer.ErrNoKey:       "set SOUK_PAYER_SECRET or SOUK_PAYER_SECRET_FILE",
-	} {
-		if errors.Is(err, refusal) {
-			return fmt.Errorf("%w; %s", err, advice)
-		}
-	}
-	return err
 }
 
 // Run runs the command.
@@ -102,7 +48,12 @@ func (c *Pay) Run(ctx context.Context) error {
 		return err
 	}
 	request, err := c.request(ctx, b)
-	if err != nil {
+	switch {
+	case errors.Is(err, listed.ErrNotJSON):
+		return setting.Errorf("--data", "it is not JSON; to send something else, use --text or --form, or name its Content-Type with --header")
+	case errors.Is(err, listed.ErrNotArguments):
+		return setting.Errorf("--data", "a tool takes its arguments here, as a JSON object")
+	case err != nil:
 		return err
 	}
 	// A reader that leaves early must not end the command before it has said what was paid.
@@ -128,8 +79,8 @@ func (c *Pay) request(ctx context.Context, b *buyer.Buyer) (none buyer.Request, 
 	return c.requestToListing(listing, in)
 }
 
-func (c *Pay) requestToURL(in input) (none buyer.Request, err error) {
-	if len(in.params) > 0 || c.Server != "" {
+func (c *Pay) requestToURL(in listed.Input) (none buyer.Request, err error) {
+	if len(in.Params) > 0 || c.Server != "" {
 		return none, setting.Errorf("--param and --server", "they are for a listing's id, not a URL")
 	}
 	target := c.Resource
@@ -140,13 +91,13 @@ func (c *Pay) requestToURL(in input) (none buyer.Request, err error) {
 		if c.Method != "" {
 			return none, setting.Errorf("--tool", "it takes no --method")
 		}
-		return in.toolRequest(target, buyer.Tool{Name: c.Tool})
+		return in.ToolRequest(target, buyer.Tool{Name: c.Tool})
 	}
 	method := http.MethodGet
-	if in.bodyType != "" {
+	if in.BodyType != "" {
 		method = http.MethodPost
 	}
-	return in.httpRequest(cmp.Or(strings.ToUpper(c.Method), method), target)
+	return in.HTTPRequest(cmp.Or(strings.ToUpper(c.Method), method), target)
 }
 
 func (c *Pay) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {
@@ -183,7 +134,7 @@ func (c *Pay) buyJob(ctx context.Context, b *buyer.Buyer, request buyer.Request)
 	if _, ok := jobapi.DefaultManifestURL(request.URL); !ok {
 		return jobclient.ErrNoService
 	}
-	dir, err := app.Storage{DataDir: c.DataDir}.Dir()
+	_, dir, err := c.wallet()
 	if err != nil {
 		return err
 	}
@@ -213,15 +164,20 @@ type a2aPayFlags struct {
 	Payee string `placeholder:"DID" help:"With --a2a: whom to pay. By default, whoever the agent's card names."`
 }
 
-func (c *Pay) hireAgent(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {
+func (c *Pay) hireAgent(ctx context.Context, b *buyer.Buyer, request buyer.Request) (err error) {
 	if c.Method != "" || request.Tool != nil || len(request.Header) > 0 {
 		return setting.Errorf("--a2a", "it takes no body, --method, --tool or --header")
 	}
-	wallet, err := prepaidclient.SignIn(ctx, c.URL, b)
+	if w, ok := b.Budget.(*wallet.Wallet); ok {
+		if b.Max, err = w.PrepaidMax(request.URL, b.Max, c.Pubnet); err != nil {
+			return err
+		}
+	}
+	balance, err := prepaidclient.SignIn(ctx, c.URL, b)
 	if err != nil {
 		return err
 	}
-	hire, err := wallet.Hire(ctx, prepaidclient.Order{AgentURL: request.URL, Text: c.A2A, Payee: c.Payee, Timeout: c.Wait})
+	hire, err := balance.Hire(ctx, prepaidclient.Order{AgentURL: request.URL, Text: c.A2A, Payee: c.Payee, Timeout: c.Wait})
 	switch {
 	case errors.Is(err, prepaidclient.ErrNoPayee):
 		return fmt.Errorf("%w; name it with --payee", err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 )
@@ -22,18 +21,18 @@ type Prepaid struct {
 	RotateKey prepaidRotateKeyCmd `cmd:"" help:"Operator: replace the treasury's key, on chain and in the database."`
 }
 
-// walletFlags say whose balance is used, and where it is kept.
-type walletFlags struct {
-	PayerSecret setting.Secret `env:"SOUK_PAYER_SECRET" help:"Your account's secret key. On the command line, only as @FILE."`
+// balanceFlags say whose balance is used, and where it is kept.
+type balanceFlags struct {
+	PayerSecret setting.Secret `env:"SOUK_PAYER_SECRET" help:"Your account's secret key. On the command line, only as @FILE. By default, the wallet's."`
 	Pubnet      bool           `help:"Allow a balance on pubnet, in real money."`
 
 	clientFlags `embed:""`
-	app.Chains  `embed:""`
+	chainFlags  `embed:""`
 }
 
 // use signs in, and prints what the action returns: the value with --json, or else the sentence.
-func (f walletFlags) use(ctx context.Context, action func(*prepaidclient.Wallet) (any, string, error)) error {
-	b, err := payerFlags{PayerSecret: f.PayerSecret, Max: "0", Pubnet: f.Pubnet, Chains: f.Chains}.buyer()
+func (f balanceFlags) use(ctx context.Context, action func(*prepaidclient.Wallet) (any, string, error)) error {
+	b, err := payerFlags{PayerSecret: f.PayerSecret, Max: "0", Pubnet: f.Pubnet, chainFlags: f.chainFlags}.buyer()
 	if err != nil {
 		return err
 	}
@@ -49,7 +48,7 @@ func (f walletFlags) use(ctx context.Context, action func(*prepaidclient.Wallet)
 }
 
 type prepaidBalanceCmd struct {
-	walletFlags `embed:""`
+	balanceFlags `embed:""`
 }
 
 func (c *prepaidBalanceCmd) Run(ctx context.Context) error {
@@ -62,7 +61,7 @@ func (c *prepaidBalanceCmd) Run(ctx context.Context) error {
 type prepaidDepositCmd struct {
 	Amount string `arg:"" help:"How much, such as 5 or 0.25."`
 
-	walletFlags `embed:""`
+	balanceFlags `embed:""`
 }
 
 func (c *prepaidDepositCmd) Run(ctx context.Context) error {
@@ -75,7 +74,7 @@ func (c *prepaidDepositCmd) Run(ctx context.Context) error {
 type prepaidWithdrawCmd struct {
 	Amount string `arg:"" help:"How much, such as 5 or 0.25."`
 
-	walletFlags `embed:""`
+	balanceFlags `embed:""`
 }
 
 func (c *prepaidWithdrawCmd) Run(ctx context.Context) error {
@@ -88,7 +87,7 @@ func (c *prepaidWithdrawCmd) Run(ctx context.Context) error {
 type prepaidKeyCmd struct {
 	Kind string `arg:"" default:"consumer" enum:"consumer,provider" help:"consumer, to call tools, or provider, to sell them."`
 
-	walletFlags `embed:""`
+	balanceFlags `embed:""`
 }
 
 func (c *prepaidKeyCmd) Run(ctx context.Context) error {

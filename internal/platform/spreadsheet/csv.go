@@ -1,0 +1,29 @@
+// Package spreadsheet writes CSV that holds other people's text.
+package spreadsheet
+
+import (
+	"encoding/csv"
+	"io"
+	"strings"
+
+	"github.com/souk402/souk/internal/platform/terminal"
+)
+
+// WriteCSV writes rows whose cells stay text. A cell that a spreadsheet would run as a
+// formula gets an apostrophe before it, and one that could act on a terminal loses its control characters.
+func WriteCSV(w io.Writer, rows [][]string) error {
+	out := csv.NewWriter(w)
+	for _, row := range rows {
+		cells := make([]string, len(row))
+		for i, cell := range row {
+			if cells[i] = terminal.Text(cell); strings.IndexAny(strings.TrimSpace(cells[i]), "=+-@") == 0 {
+				cells[i] = "'" + cells[i]
+			}
+		}
+		if err := out.Write(cells); err != nil {
+			return err
+		}
+	}
+	out.Flush()
+	return out.Error()
+}

@@ -1,0 +1,201 @@
+package wallet
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"maps"
+	"math/big"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/souk402/souk/internal/platform/privatefile"
+	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/stellar"
+)
+
+// The record has a file of JSON lines for each UTC date. A payment's line is appended before it is
+// signed, and again once its outcome is known. The later line wins.
+
+// recentDays is how many dates the daily limit's window can touch.
+const recentDays = 3
+
+// A Status is what the chain has shown of a payment.
+type Status string
+
+// The statuses of a payment.
+const (
+	Pending Status = "pending" // it may have landed, or may yet
+	Paid    Status = "paid"
+	Unpaid  Status = "unpaid" // it can no longer land
+)
+
+// A Payment is one authorization that the wallet has signed, or was about to sign.
+type Payment struct {
+	Time     time.Time `json:"time"`
+	Status   Status    `json:"status"`
+	Method   string    `json:"method,omitempty"`
+	Tool     string    `json:"tool,omitempty"`
+	Resource string    `json:"resource"` // without its query, which may hold a secret
+
+	Price       string          `json:"price"`
+	Amount      string          `json:"amount"` // in base units
+	Asset       stellar.Address `json:"asset"`
+	Network     stellar.Network `json:"network"`
+	Payer       stellar.Address `json:"payer"`
+	PayTo       stellar.Address `json:"payTo"`
+	Transaction string          `json:"transaction,omitempty"`
+	Ledger      uint32          `json:"ledger,omitzero"`
+
+	Nonce            int64  `json:"nonce,string"`
+	SignedLedger     uint32 `json:"signedLedger"`
+	ExpirationLedger uint32 `json:"expirationLedger"`
+
+	amount *big.Int
+}
+
+func (p Payment) authorization() landing.Authorization {
+	return landing.Authorization{
+		Transfer: stellar.Transfer{Asset: p.Asset, From: p.Payer, To: p.PayTo, Amount: p.amount},
+		Nonce:    p.Nonce, Since: p.SignedLedger, Expiration: p.ExpirationLedger,
+	}
+}
+
+// A day is one file of the record, as far as it has been read.
+type day struct {
+	// Reading goes on from lastLine. If that is no longer at offset, the owner has edited the file.
+	offset   int64
+	lastLine []byte
+	payments map[int64]Payment // by nonce, which is random
+}
+
+func (w *Wallet) recordDir() string { return filepath.Join(w.dir, "payments") }
+
+func fileName(t time.Time) string { return t.UTC().Format(time.DateOnly) + ".jsonl" }
+
+// recordFiles returns the names of the record's files, oldest first.
+func (w *Wallet) recordFiles() (names []string, err error) {
+	files, err := os.ReadDir(w.recordDir())
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	for _, file := range files {
+		if strings.HasSuffix(file.Name(), ".jsonl") {
+			names = append(names, file.Name())
+		}
+	}
+	return names, nil
+}
+
+// catchUp reads what any process has added to the files that can count against the limit. The caller holds the lock.
+func (w *Wallet) catchUp() error {
+	names, err := w.recordFiles()
+	if err != nil {
+		return err
+	}
+	days := map[string]*day{}
+	// A clock that was once wrong may have left later dates than today's, so the newest files alone are not enough.
+	inWindow, _ := slices.BinarySearch(names, fileName(w.now().Add(-window)))
+	for _, name := range names[min(inWindow, max(0, len(names)-recentDays)):] {
+		days[name] = cmp.Or(w.days[name], &day{payments: map[int64]Payment{}})
+		if err := days[name].readMore(filepath.Join(w.recordDir(), name)); err != nil {
+			return err
+		}
+	}
+	w.days = days
+	return nil
+}
+
+func (d *day) readMore(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if _, err := file.Seek(d.offset, io.SeekStart); err != nil {
+		return err
+	}
+	text, err := io.ReadAll(file)
+	if err != nil {
+		return err
+	}
+	if !bytes.HasPrefix(text, d.lastLine) {
+		*d = day{payments: map[int64]Payment{}}
+		return d.readMore(path)
+	}
+	for line := range bytes.Lines(text) {
+		var p Payment
+		err := json.Unmarshal(bytes.TrimSpace(line), &p)
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			continue // A blank line, or one that a crash cut short. Nothing was signed for it.
+		}
+		if err == nil {
+			p.amount, err = stellar.ParseAmount(p.Amount)
+		}
+		if err != nil {
+			return fmt.Errorf("nothing is paid until the damaged line in %s is mended or deleted: %w", path, err)
+		}
+		d.payments[p.Nonce] = p
+	}
+	last := bytes.LastIndexByte(bytes.TrimRight(text, "\r\n"), '\n') + 1
+	d.offset, d.lastLine = d.offset+int64(last), bytes.Clone(text[last:])
+	return nil
+}
+
+// write appends a payment to its date's file. The caller holds the lock.
+func (w *Wallet) write(p Payment) error {
+	line, err := json.Marshal(p)
+	if err != nil {
+		return err
+	}
+	name := fileName(p.Time)
+	file, err := os.OpenFile(filepath.Join(w.recordDir(), name), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	// The newline comes first, so that it also ends a line that a crash cut short.
+	if _, err := fmt.Fprintf(file, "\n%s", line); err != nil || p.Status != Pending {
+		return err // A lost outcome is only read from the chain again, so it needs no sync.
+	}
+	if err := file.Sync(); err != nil || w.days[name] != nil {
+		return err
+	}
+	return privatefile.SyncDir(w.recordDir())
+}
+
+// recent yields the payments that catchUp has read. The caller holds the lock.
+func (w *Wallet) recent(yield func(Payment) bool) {
+	for _, d := range w.days {
+		for _, p := range d.payments {
+			if !yield(p) {
+				return
+			}
+		}
+	}
+}
+
+// History returns every payment, oldest first.
+func (w *Wallet) History() (all []Payment, err error) {
+	names, err := w.recordFiles()
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		d := day{payments: map[int64]Payment{}}
+		if err := d.readMore(filepath.Join(w.recordDir(), name)); err != nil {
+			return nil, err
+		}
+		all = slices.AppendSeq(all, maps.Values(d.payments))
+	}
+	slices.SortFunc(all, func(a, b Payment) int { return a.Time.Compare(b.Time) })
+	return all, nil
+}
