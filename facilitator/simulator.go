@@ -23,8 +23,8 @@ const (
 	// toleratedLag is how far behind, in ledgers, a node may be and still pass a payment. The
 	// nodes behind one URL are at times this far apart, and the ledger has the last word anyway.
 	toleratedLag = 5
-	// reusableSimulations is many ledgers' worth of payments.
-	reusableSimulations = 4096
+	// reusableSimulations is four ledgers' worth of payments. None is reused after one ledger.
+	reusableSimulations = 1024
 )
 
 // A simulator applies the rules that depend on the state of the chain.

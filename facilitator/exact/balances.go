@@ -63,10 +63,9 @@ func checkBalances(network stellar.Network, expected stellar.Transfer, changes [
 // payerBalance returns what the payer held before a simulation, or nil if the
 // simulation does not show it.
 func payerBalance(p *scheme.Payment, simulation *protocol.SimulateTransactionResponse) *big.Int {
-	movements, _ := movementsIn(p.Network, simulation.StateChanges)
-	for _, moved := range movements {
-		if moved.token == p.Asset && moved.holder == p.From && !moved.created {
-			return moved.amount
+	for _, change := range simulation.StateChanges {
+		if held, err := holdingIn(p.Network, change.BeforeXDR); err == nil && held.token == p.Asset && held.holder == p.From {
+			return held.amount
 		}
 	}
 	return nil
@@ -95,7 +94,7 @@ func movementsIn(network stellar.Network, changes []protocol.LedgerEntryChange) 
 func holdingIn(network stellar.Network, encoded *string) (holding, error) {
 	var entry xdr.LedgerEntry
 	if encoded != nil && *encoded != "" {
-		if err := xdr.SafeUnmarshalBase64(*encoded, &entry); err != nil {
+		if err := stellar.Decode64(*encoded, &entry); err != nil {
 			return holding{}, err
 		}
 	}

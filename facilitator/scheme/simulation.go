@@ -7,6 +7,7 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -16,7 +17,7 @@ func Resources(simulation *protocol.SimulateTransactionResponse) (xdr.SorobanTra
 	if simulation.RestorePreamble != nil {
 		return data, Refuse(x402.CodeArchivedState, "State that the transfer needs is archived. Restore it, then pay again.")
 	}
-	if err := xdr.SafeUnmarshalBase64(simulation.TransactionDataXDR, &data); err != nil {
+	if err := stellar.Decode64(simulation.TransactionDataXDR, &data); err != nil {
 		return data, fmt.Errorf("decode the simulation's resources: %w", err)
 	}
 	data.ResourceFee = max(data.ResourceFee, xdr.Int64(simulation.MinResourceFee))

@@ -12,7 +12,7 @@ import (
 	"github.com/souk402/souk/sdk/buyer"
 )
 
-// MCP is souk mcp.
+// MCP holds the flags of souk mcp.
 type MCP struct {
 	PayerSecret setting.Secret `env:"SOUK_PAYER_SECRET" help:"A secret key to pay with in place of the wallet's. The wallet's limits still apply."`
 

@@ -20,7 +20,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-// Wallet is souk wallet.
+// Wallet holds the subcommands of souk wallet.
 type Wallet struct {
 	New     walletNewCmd     `cmd:"" help:"Make a key, with small limits."`
 	Show    walletShowCmd    `cmd:"" help:"Show the address, the balance and the limits."`

@@ -2,17 +2,27 @@ package stellar
 
 import (
 	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
 	"strings"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
 
+// Decode64 is xdr.SafeUnmarshalBase64 without the two buffers that it allocates for each value.
+func Decode64(encoded string, into any) error {
+	raw, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil {
+		return err
+	}
+	return xdr.SafeUnmarshal(raw, into)
+}
+
 // DecodeAll decodes a list of base64 XDR values.
 func DecodeAll[T any](encoded []string) ([]T, error) {
 	values := make([]T, len(encoded))
 	for i := range encoded {
-		if err := xdr.SafeUnmarshalBase64(encoded[i], &values[i]); err != nil {
+		if err := Decode64(encoded[i], &values[i]); err != nil {
 			return nil, err
 		}
 	}

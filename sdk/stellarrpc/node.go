@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -84,15 +85,24 @@ func unmarshalInt64(text []byte, n *int64) (err error) {
 	return err
 }
 
-var answerOptions = json.WithUnmarshalers(json.UnmarshalFunc(unmarshalInt64))
+// The type's own UnmarshalJSON starts a second JSON decoder for this one word.
+func unmarshalChangeType(text []byte, kind *protocol.LedgerEntryChangeType) error {
+	return kind.Parse(string(bytes.Trim(text, `"`)))
+}
+
+var answerOptions = json.WithUnmarshalers(json.JoinUnmarshalers(json.UnmarshalFunc(unmarshalInt64), json.UnmarshalFunc(unmarshalChangeType)))
+
+var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 func (n *node) post(ctx context.Context, method string, params, result any) error {
 	body, err := json.Marshal(rpcRequest{Version: "2.0", ID: 1, Method: method, Params: params})
 	if err != nil {
 		return fmt.Errorf("encode the request: %w", err)
 	}
-	var buffer bytes.Buffer
-	if err := n.exchange(ctx, body, &buffer); err != nil {
+	buffer, _ := buffers.Get().(*bytes.Buffer)
+	defer buffers.Put(buffer)
+	buffer.Reset()
+	if err := n.exchange(ctx, body, buffer); err != nil {
 		return err
 	}
 
