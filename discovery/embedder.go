@@ -36,14 +36,14 @@ type embedder struct {
 	load    func(context.Context) (*embedding.Model, error)
 
 	queries *lru.Cache[string, embedding.Vector]
-	wanted  signal
+	wanted  chan struct{}
 	ready   atomic.Pointer[embedding.Model]
 	failed  atomic.Bool
 }
 
 func newEmbedder(db *pgxpool.Pool, ix *catalogIndex, running semaphore, load func(context.Context) (*embedding.Model, error)) *embedder {
 	queries, _ := lru.New[string, embedding.Vector](cachedQueries) // fails only for a size below one
-	return &embedder{db: db, index: ix, running: running, load: load, queries: queries, wanted: newSignal()}
+	return &embedder{db: db, index: ix, running: running, load: load, queries: queries, wanted: make(chan struct{}, 1)}
 }
 
 // model returns the model, or why there is none.

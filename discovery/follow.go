@@ -8,6 +8,7 @@ import (
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/retry"
 )
 
 const (
@@ -21,10 +22,10 @@ const (
 
 // follow applies the catalog's changes to the index until ctx ends.
 func (s *Service) follow(ctx context.Context) {
-	changed := newSignal()
+	changed := make(chan struct{}, 1)
 	var listener sync.WaitGroup
 	defer listener.Wait()
-	listener.Go(func() { postgres.Listen(ctx, s.db, bazaar.ChangesChannel, func(string) { changed.raise() }) })
+	listener.Go(func() { postgres.Listen(ctx, s.db, bazaar.ChangesChannel, func(string) { retry.Wake(changed) }) })
 
 	var cursor bazaar.Cursor
 	for failing := false; ctx.Err() == nil; {
@@ -63,7 +64,7 @@ func (s *Service) catchUp(ctx context.Context, cursor *bazaar.Cursor) error {
 			s.syncedAt.Store(time.Now().UnixNano())
 		}
 		s.index.apply(s.prepare(ctx, page.Listings), page.Restarted, !page.More)
-		s.embedder.wanted.raise()
+		retry.Wake(s.embedder.wanted)
 		if *cursor = page.Next; !page.More {
 			return nil
 		}

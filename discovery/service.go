@@ -91,15 +91,3 @@ func (s *Service) awaitCatalog(ctx context.Context) error {
 	}
 	return errUnavailable
 }
-
-// A signal wakes one goroutine. Raising it again before then does nothing more.
-type signal chan struct{}
-
-func newSignal() signal { return make(signal, 1) }
-
-func (s signal) raise() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}

@@ -2,8 +2,6 @@ package facilitator
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"net/http"
 	"net/url"
 	"slices"
@@ -82,7 +80,7 @@ func (l Lookups) Routes(r gin.IRouter) {
 
 func (l Lookups) handleHash(c *gin.Context) {
 	hash := strings.ToLower(c.Param("hash"))
-	if raw, err := hex.DecodeString(hash); err != nil || len(raw) != sha256.Size {
+	if !stellar.IsHash(hash) {
 		httpapi.Fail(c, httpapi.BadRequest("A transaction hash is 64 hexadecimal digits."))
 		return
 	}

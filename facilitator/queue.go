@@ -13,6 +13,7 @@ import (
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/fair"
 	"github.com/souk402/souk/internal/platform/ledgerwatch"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -96,13 +97,6 @@ func newQueue(c NetworkConfig, follower *ledgerwatch.Follower, sponsor *sponsor.
 	}
 }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // wait stores the record and returns the payment's transaction, once that is being sent. Only
 // the queue ends the wait, even after ctx has ended, since it may be committing this very payment.
 func (q *queue) wait(ctx context.Context, call *settleCall, record *store.Payment, simulated *simulation) (*sponsor.Submission, error) {
@@ -124,7 +118,7 @@ func (q *queue) wait(ctx context.Context, call *settleCall, record *store.Paymen
 	if stopped {
 		return nil, errNoChannel
 	}
-	signal(q.wake)
+	retry.Wake(q.wake)
 	<-queued.done
 	return queued.sent, queued.err
 }
@@ -160,7 +154,7 @@ func (q *queue) run(ctx context.Context) {
 			q.log.report(ctx, "admission", err)
 			full = err == nil && slices.ContainsFunc(batch, func(p *queuedPayment) bool { return !p.isDone() })
 			if waiting = q.dropDone(waiting); err == nil && !full && len(waiting) > 0 {
-				signal(q.wake)
+				retry.Wake(q.wake)
 			}
 		}
 		if full || q.announced > 0 {

@@ -14,6 +14,7 @@ import (
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -34,7 +35,7 @@ func (s halfPrice) CheckRequest(p *scheme.Payment, isOurs func(stellar.Address) 
 }
 
 func (s halfPrice) Judge(tx *landing.Transaction, a landing.Authorization) (landing.Outcome, error) {
-	signal(s.judged)
+	retry.Wake(s.judged)
 	return s.Scheme.Judge(tx, a)
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/fair"
 	"github.com/souk402/souk/internal/platform/ledgerwatch"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
@@ -113,7 +114,7 @@ func (t *tracker) watch(c claim) *watch {
 	w := t.watchLocked(c)
 	if !w.ours {
 		w.ours = true
-		signal(t.wake)
+		retry.Wake(t.wake)
 	}
 	t.follower.Hurry()
 	return w
@@ -252,7 +253,7 @@ func (t *tracker) endCheck(ctx context.Context, ledger uint32, err error, paymen
 			time.AfterFunc(retryInterval, func() { t.checkAgain(w, ledger) })
 		}
 		if behind && !w.ended {
-			signal(t.wake)
+			retry.Wake(t.wake)
 		}
 	}
 }
@@ -262,6 +263,6 @@ func (t *tracker) checkAgain(w *watch, ledger uint32) {
 	defer t.mu.Unlock()
 	if w.checked == ledger {
 		w.checked--
-		signal(t.wake)
+		retry.Wake(t.wake)
 	}
 }

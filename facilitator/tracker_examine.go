@@ -10,6 +10,7 @@ import (
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -92,7 +93,7 @@ func (t *tracker) examine(ctx context.Context, p *inFlight, seen snapshot) error
 		}
 	case release:
 		err = t.store.Release(ctx, p.OpenPayment, sequence)
-		signal(t.released)
+		retry.Wake(t.released)
 	case abandonFailed:
 		err = t.abandon(ctx, p, t.causeOf(ctx, p, applied), sequence)
 	case abandonRejected:
@@ -183,6 +184,6 @@ func (t *tracker) causeOf(ctx context.Context, p *inFlight, tx *landing.Transact
 }
 
 func (t *tracker) abandon(ctx context.Context, p *inFlight, cause store.Cause, sequence *int64) error {
-	defer signal(t.released)
+	defer retry.Wake(t.released)
 	return t.store.Abandon(ctx, p.OpenPayment, cause, sequence)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -84,7 +85,7 @@ func (t *tracker) settle(ctx context.Context, landed ...proven) error {
 		return fmt.Errorf("record the success of %s: %w", proofs[0].Hash, err)
 	}
 
-	signal(t.released)
+	retry.Wake(t.released)
 	for i, record := range records {
 		p := landed[i].payment
 		if record == nil {

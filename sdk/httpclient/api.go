@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
@@ -110,8 +109,8 @@ func ReadError(status int, header http.Header, answer []byte) *APIError {
 		Detail  string         `json:"detail"`
 		Message string         `json:"message"`
 	}
-	seconds, _ := strconv.ParseUint(header.Get("Retry-After"), 10, 16)
-	refusal := APIError{Status: status, RetryAfter: time.Duration(seconds) * time.Second}
+	wait, _ := RetryAfter(header, time.Now())
+	refusal := APIError{Status: status, RetryAfter: wait}
 	if location := header.Get("Location"); location != "" {
 		refusal.Reason = "it redirects to " + location
 	} else if json.Unmarshal(answer, &body) == nil {

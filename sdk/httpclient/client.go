@@ -6,10 +6,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -72,3 +74,16 @@ func IsLoopback(u *url.URL) bool {
 
 // IsSecure reports whether nobody on the way can read or change a request: the URL is https, or http on loopback.
 func IsSecure(u *url.URL) bool { return u.Scheme == "https" || u.Scheme == "http" && IsLoopback(u) }
+
+// RetryAfter returns how long a response's headers ask us to wait, if they do.
+func RetryAfter(header http.Header, now time.Time) (time.Duration, bool) {
+	value := header.Get("Retry-After")
+	// For a number that is too large, ParseUint returns its limit. With 31 bits that is 68 years,
+	// which leaves callers room to add to the duration without overflow.
+	const longest = math.MaxInt32 * time.Second
+	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil || errors.Is(err, strconv.ErrRange) {
+		return time.Duration(seconds) * time.Second, true
+	}
+	date, err := http.ParseTime(value)
+	return min(max(date.Sub(now), 0), longest), err == nil
+}

@@ -20,6 +20,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
+
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 const (
@@ -136,7 +138,8 @@ func (n *node) exchange(ctx context.Context, body []byte, answer *bytes.Buffer) 
 		return nil
 	}
 	err = fmt.Errorf("HTTP %d %s", response.StatusCode, http.StatusText(response.StatusCode))
-	overload := &OverloadError{err: err, RetryAfter: retryAfter(response.Header.Get("Retry-After"), time.Now())}
+	wait, _ := httpclient.RetryAfter(response.Header, time.Now())
+	overload := &OverloadError{err: err, RetryAfter: min(wait, maxRetryAfter)}
 	switch response.StatusCode {
 	case http.StatusTooManyRequests:
 		overload.RetryAfter = cmp.Or(overload.RetryAfter, time.Second)
@@ -149,16 +152,6 @@ func (n *node) exchange(ctx context.Context, body []byte, answer *bytes.Buffer) 
 		n.resumeAt.Store(until.UnixNano())
 	}
 	return overload
-}
-
-// retryAfter reads the header, which holds seconds or a date.
-func retryAfter(header string, now time.Time) time.Duration {
-	seconds, _ := strconv.ParseUint(header, 10, 32)
-	wait := time.Duration(seconds) * time.Second
-	if date, err := http.ParseTime(header); err == nil {
-		wait = date.Sub(now)
-	}
-	return min(max(wait, 0), maxRetryAfter)
 }
 
 // An OverloadError means that a node refused a call because of its load or its rate limit.

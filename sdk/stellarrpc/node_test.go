@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 func healthy(w http.ResponseWriter, _ *http.Request) {
@@ -85,7 +86,7 @@ func TestRetryAfterIsSecondsOrADate(t *testing.T) {
 		"": 0, "soon": 0, "-1": 0, "2": 2 * time.Second, "999999": maxRetryAfter,
 		now.Add(7 * time.Second).UTC().Format(http.TimeFormat): 7 * time.Second, now.Add(-time.Hour).UTC().Format(http.TimeFormat): 0,
 	} {
-		if got := retryAfter(header, now); got != want {
+		if got, _ := httpclient.RetryAfter(http.Header{"Retry-After": {header}}, now); min(got, maxRetryAfter) != want {
 			t.Errorf("%q: got %v, want %v", header, got, want)
 		}
 	}

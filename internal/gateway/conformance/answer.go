@@ -13,6 +13,7 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 // An answer is a provider's response, with the job or the problem code in it, or the error that came instead.
@@ -47,7 +48,7 @@ func (a answer) busy() bool {
 }
 
 func (a answer) retryAfter() (time.Duration, bool) {
-	return jobclient.RetryAfter(&a.Response, time.Now())
+	return httpclient.RetryAfter(a.Header, time.Now())
 }
 
 func (r *run) send(ctx context.Context, request buyer.Request, payment *buyer.Payment) (a answer) {

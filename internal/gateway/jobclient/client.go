@@ -18,6 +18,7 @@ import (
 	"github.com/souk402/souk/internal/platform/journal"
 	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/landing"
 )
 
@@ -120,7 +121,7 @@ func (o *order) finish(ctx context.Context) (Result, error) {
 			shown = job.Status
 			o.Progress(progress(o.ID, job))
 		}
-		wait, _ := RetryAfter(response, time.Now())
+		wait, _ := httpclient.RetryAfter(response.Header, time.Now())
 		if wait > max(o.Timeout, time.Minute) { // [Q6] allows a minute
 			err = fmt.Errorf("the job is %s, and the provider asks us to wait %v", job.Status, wait)
 			break
@@ -230,7 +231,7 @@ func (o *order) send(ctx context.Context, request buyer.Request, payment *buyer.
 			if !inProgress && response.Status != http.StatusTooManyRequests && response.Status < 500 {
 				return response, nil
 			}
-			asked, _ := RetryAfter(response, time.Now())
+			asked, _ := httpclient.RetryAfter(response.Header, time.Now())
 			wait = max(wait, asked)
 			// The provider has not taken the job, so a retry is of no use once the payment has expired.
 			if payment != nil && problem != nil && !inProgress && !o.payBy.IsZero() && o.payBy.Before(limit) {

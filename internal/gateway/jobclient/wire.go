@@ -1,14 +1,10 @@
 package jobclient
 
 import (
-	"errors"
 	"fmt"
-	"math"
 	"net/http"
 	"net/url"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -76,17 +72,4 @@ func ReadJob(response *buyer.Response) (*jobapi.Job, error) {
 		return &job, nil
 	}
 	return nil, fmt.Errorf("the answer has the unknown status %.40q", job.Status)
-}
-
-// RetryAfter returns how long a response asks us to wait, if it does.
-func RetryAfter(response *buyer.Response, now time.Time) (time.Duration, bool) {
-	value := response.Header.Get("Retry-After")
-	// For a number that is too large, ParseUint returns its limit. With 31 bits that is 68 years,
-	// which leaves callers room to add to the duration without overflow.
-	const longest = math.MaxInt32 * time.Second
-	if seconds, err := strconv.ParseUint(value, 10, 31); err == nil || errors.Is(err, strconv.ErrRange) {
-		return time.Duration(seconds) * time.Second, true
-	}
-	date, err := http.ParseTime(value)
-	return min(max(date.Sub(now), 0), longest), err == nil
 }

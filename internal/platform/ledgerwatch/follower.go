@@ -82,7 +82,7 @@ func (f *Follower) Next() (uint32, <-chan struct{}) {
 // Wake ends idle polling for a while. Until the next poll, Latest may be up to IdlePoll old.
 func (f *Follower) Wake() {
 	if last := f.wanted.Swap(time.Now().UnixNano()); f.isIdleSince(last) {
-		f.reschedule()
+		retry.Wake(f.changed)
 	}
 }
 
@@ -97,14 +97,7 @@ func (f *Follower) isIdleSince(wanted int64) bool {
 func (f *Follower) Hurry() {
 	f.Wake()
 	if !f.hurried.Swap(true) {
-		f.reschedule()
-	}
-}
-
-func (f *Follower) reschedule() {
-	select {
-	case f.changed <- struct{}{}:
-	default:
+		retry.Wake(f.changed)
 	}
 }
 

@@ -32,3 +32,11 @@ func Poll(ctx context.Context, first, longest time.Duration, done func() (bool, 
 func Until(ctx context.Context, first, longest time.Duration, done func() bool) error {
 	return Poll(ctx, first, longest, func() (bool, error) { return done(), nil })
 }
+
+// Wake ends the wait of a loop that receives from c, which has a buffer of one. Calling it again before then does nothing more.
+func Wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
