@@ -182,7 +182,7 @@ func (r *rig) sustain() {
 // idle finds the busiest minute of a replica that has no payments, while a load balancer asks /ready every second.
 func (r *rig) idle() {
 	const minute, watchFor = 60, 135 // seconds
-	time.Sleep(30 * time.Second) // A replica follows every ledger until about 20 s after its last work, which was to open channel accounts.
+	time.Sleep(30 * time.Second)     // A replica follows every ledger until about 20 s after its last work, which was to open channel accounts.
 	var totals []int
 	busiest := 0
 	for second := 0; second <= watchFor && r.ctx.Err() == nil; second++ {
