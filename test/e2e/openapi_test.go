@@ -91,7 +91,7 @@ func signIn(t *testing.T, dev *harness.Server) []string {
 	seed, err := os.ReadFile(matches(t, dev.Output(), `SOUK_PAYER_SECRET_FILE=(\S+)`)[0])
 	must(t, err)
 	wallet, err := prepaidclient.SignIn(t.Context(), dev.URL, &buyer.Buyer{
-		Signer: buyer.KeySigner{Key: keypair.MustParseFull(string(seed))}, Chains: []buyer.Chain{{Network: stellar.Testnet, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}},
+		Signer: buyer.KeySigner{Key: keypair.MustParseFull(strings.TrimSpace(string(seed)))}, Chains: []buyer.Chain{{Network: stellar.Testnet, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}},
 	})
 	must(t, err)
 	tokens := []string{wallet.Bearer}
