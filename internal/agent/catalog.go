@@ -67,12 +67,11 @@ func (s *server) summarize(id string, r listed.Resource) (shown summary, payable
 	text := &shown.Untrusted
 	text.Resource, text.Method, text.Tool, text.ServiceName, text.Description = r.Resource, r.Method, r.ToolName, r.ServiceName, r.Description
 
-	request := buyer.Request{URL: r.Resource}
-	offer, err := s.newBuyer().Choose(request, r.Accepts)
+	offer, err := s.offer(r)
 	if err != nil {
 		shown.Refusal = refusalFor(err)
 		// The price is worth showing even if the wallet would refuse it.
-		offer, err = (&buyer.Buyer{Chains: s.Chains, Budget: unlimited{}}).Choose(request, r.Accepts)
+		offer, err = s.offerWithoutLimits(r)
 	}
 	shown.Price, shown.PayTo, shown.Network = offer.Price, offer.Requirements.PayTo, offer.Requirements.Network
 	if shown.resource = r; err == nil {
@@ -84,6 +83,15 @@ func (s *server) summarize(id string, r listed.Resource) (shown summary, payable
 // remember notes the terms that the model is about to see.
 func (s *server) remember(shown summary) { s.shown.Add(shown.Listing, shown.resource) }
 
+// offer returns the option of a resource that the wallet would pay.
+func (s *server) offer(r listed.Resource) (buyer.Offer, error) {
+	return s.newBuyer().Choose(buyer.Request{URL: r.Resource}, r.Accepts)
+}
+
+func (s *server) offerWithoutLimits(r listed.Resource) (buyer.Offer, error) {
+	return (&buyer.Buyer{Chains: s.Chains, Budget: unlimited{}}).Choose(buyer.Request{URL: r.Resource}, r.Accepts)
+}
+
 // unlimited is a budget for reading a price. It is never asked to reserve.
 type unlimited struct{ buyer.Budget }
 
@@ -91,9 +99,13 @@ func (unlimited) Check(buyer.Spend) error { return nil }
 
 // idOf returns the id by which the model names a resource. Other Bazaars give none, so theirs are derived.
 func (s *server) idOf(r listed.Resource) string {
-	offer, _ := s.newBuyer().Choose(buyer.Request{URL: r.Resource}, r.Accepts)
+	var network string // chooses among several listings
+	if len(r.Souk.Listings) > 1 {
+		offer, _ := s.offer(r)
+		network = cmp.Or(offer.Requirements.Network, stellar.Testnet.ID)
+	}
 	for _, listing := range r.Souk.Listings {
-		if id, err := uuid.Parse(listing.ID); err == nil && (len(r.Souk.Listings) == 1 || listing.Network == cmp.Or(offer.Requirements.Network, stellar.Testnet.ID)) {
+		if id, err := uuid.Parse(listing.ID); err == nil && (network == "" || listing.Network == network) {
 			return id.String()
 		}
 	}
@@ -155,7 +167,7 @@ func (s *server) searchByWords(ctx context.Context, text string, query bazaar.Qu
 	words := strings.Fields(strings.ToLower(text))
 	byMatches := make([][]bazaar.Item, len(words)+1)
 	err := s.scan(ctx, bazaar.Query{Type: query.Type, Network: query.Network}, func(r listed.Resource) bool {
-		if _, err := (&buyer.Buyer{Chains: s.Chains, Budget: unlimited{}}).Choose(buyer.Request{}, r.Accepts); err != nil {
+		if _, err := s.offerWithoutLimits(r); err != nil {
 			return true
 		}
 		about, matches := strings.ToLower(fmt.Sprint(r.Resource, " ", r.ToolName, " ", r.ServiceName, " ", r.Description, r.Tags)), 0
