@@ -14,6 +14,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
@@ -94,10 +95,8 @@ func submit(ctx context.Context, rpc *stellarrpc.Client, envelope string) (ledge
 	}
 	result := sent.ErrorResultXDR
 	for result == "" {
-		select {
-		case <-ctx.Done():
+		if retry.Sleep(ctx, 250*time.Millisecond) != nil {
 			return 0, errors.New("the network has not added the trustline yet; try again")
-		case <-time.After(250 * time.Millisecond):
 		}
 		found, _ := rpc.Transaction(ctx, sent.Hash) // After an error it is asked again.
 		if found.Status == protocol.TransactionStatusSuccess {
