@@ -37,14 +37,14 @@ func (e *StatusError) Error() string {
 // Supported asks what the facilitator settles.
 func (c *Client) Supported(ctx context.Context) (Supported, error) {
 	var answer Supported
-	_, err := c.call(ctx, http.MethodGet, "/supported", nil, "", &answer)
+	_, err := c.call(ctx, http.MethodGet, "/supported", nil, nil, &answer)
 	return answer, err
 }
 
 // Verify asks whether the payment would settle.
 func (c *Client) Verify(ctx context.Context, request Request) (VerifyResponse, error) {
 	var answer VerifyResponse
-	_, err := c.call(ctx, http.MethodPost, "/verify", request, "", &answer)
+	_, err := c.call(ctx, http.MethodPost, "/verify", request, nil, &answer)
 	return answer, err
 }
 
@@ -52,15 +52,18 @@ func (c *Client) Verify(ctx context.Context, request Request) (VerifyResponse, e
 // The idempotency key may be empty; it must never be a value the buyer chose.
 func (c *Client) Settle(ctx context.Context, request Request, idempotencyKey string) (SettleResponse, string, error) {
 	var answer SettleResponse
-	header, err := c.call(ctx, http.MethodPost, "/settle", request, idempotencyKey, &answer)
+	sent := http.Header{}
+	if idempotencyKey != "" {
+		sent.Set(HeaderIdempotencyKey, idempotencyKey)
+	}
+	if request.Served != "" {
+		sent.Set(HeaderServed, request.Served)
+	}
+	header, err := c.call(ctx, http.MethodPost, "/settle", request, sent, &answer)
 	return answer, header.Get(HeaderExtensionResponses), err
 }
 
-func (c *Client) call(ctx context.Context, method, path string, body any, idempotencyKey string, answer any) (http.Header, error) {
-	header := http.Header{}
-	if idempotencyKey != "" {
-		header.Set(HeaderIdempotencyKey, idempotencyKey)
-	}
+func (c *Client) call(ctx context.Context, method, path string, body any, header http.Header, answer any) (http.Header, error) {
 	got, err := httpclient.API{URL: c.URL, HTTP: cmp.Or(c.HTTP, defaultClient), Bearer: c.APIKey}.Send(ctx, method, path, header, body)
 	if err != nil {
 		return nil, fmt.Errorf("call the facilitator: %w", err)

@@ -85,6 +85,9 @@ type Request struct {
 	Version      int          `json:"x402Version"`
 	Payload      Payload      `json:"paymentPayload"`
 	Requirements Requirements `json:"paymentRequirements"`
+
+	// Served travels beside the body of POST /settle, as [HeaderServed]. Make it with [Served.Header].
+	Served string `json:"-"`
 }
 
 // VerifyResponse says whether a payment would settle.
