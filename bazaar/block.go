@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/sdk/stellar"
@@ -185,4 +186,10 @@ func (c *Catalog) Blocks(ctx context.Context) ([]Block, error) {
 		return nil, fmt.Errorf("list blocks: %w", err)
 	}
 	return blocks, nil
+}
+
+// BlockedAccounts returns the accounts that are blocked.
+func BlockedAccounts(ctx context.Context, pool *pgxpool.Pool) ([]string, error) {
+	rows, _ := pool.Query(ctx, `SELECT target FROM catalog_blocks WHERE scope = 'account'`)
+	return pgx.CollectRows(rows, pgx.RowTo[string])
 }

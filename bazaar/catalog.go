@@ -1,8 +1,10 @@
 package bazaar
 
 import (
+	"context"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/bazaar/rules"
@@ -16,6 +18,8 @@ type Config struct {
 	Quotas   Quotas
 	// SweepInterval is how often checks and facts that have come due are looked for.
 	SweepInterval time.Duration
+	// OnTransition, if set, is called in the transaction that publishes or withdraws listings.
+	OnTransition func(context.Context, pgx.Tx, []Transition) error
 	// Now defaults to the system's clock.
 	Now func() time.Time
 }

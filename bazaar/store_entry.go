@@ -44,6 +44,7 @@ type entry struct {
 	stored bool
 	// The remaining fields tell save what has happened since the row was read.
 	newVersions   []storedVersion
+	transitions   []Transition
 	counted       bool
 	factsChanged  bool
 	wantsFactsJob bool
@@ -132,6 +133,7 @@ func (tx *catalogTx) save(e *entry) {
 			e.id, v.number, v.leaf, v.content, v.withheld)
 		tx.causes = append(tx.causes, v.cause)
 	}
+	tx.transitions = append(tx.transitions, e.transitions...)
 	if notify {
 		tx.batch.Queue(`SELECT pg_notify('` + ChangesChannel + `', '')`)
 	}

@@ -23,7 +23,8 @@ type catalogTx struct {
 	// now is when the latest listing was locked.
 	now time.Time
 
-	checkJobs []river.InsertManyParams
+	checkJobs   []river.InsertManyParams
+	transitions []Transition
 	// These take effect after the commit.
 	factsJobs []FactsArgs
 	causes    []Cause
@@ -39,6 +40,11 @@ func (c *Catalog) transact(ctx context.Context, work func(*catalogTx) error) err
 		}
 		if err := tx.flush(ctx); err != nil {
 			return fmt.Errorf("save listings: %w", err)
+		}
+		if len(tx.transitions) > 0 && c.config.OnTransition != nil {
+			if err := c.config.OnTransition(ctx, begun, tx.transitions); err != nil {
+				return err
+			}
 		}
 		if len(tx.checkJobs) == 0 {
 			return nil

@@ -76,6 +76,7 @@ func (e *entry) makeVersion(next snapshot, cause Cause, evidence logformat.Evide
 	case cause != CauseDomain:
 		e.factsDueAt, e.wantsFactsJob = now, true
 	}
+	e.transitions = append(e.transitions, e.transitionsTo(next, evidence, now)...)
 	e.snapshot, e.version, e.leaf, e.updatedAt = next, record.Version, leaf, now
 	e.newVersions = append(e.newVersions, storedVersion{
 		number: e.version, leaf: leaf, content: next.content, cause: cause,

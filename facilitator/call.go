@@ -58,9 +58,10 @@ func shareOf(caller access.Caller, p *scheme.Payment) fair.Share {
 
 func (c *settleCall) share() fair.Share { return shareOf(c.caller, c.payment) }
 
-// client returns what tells one caller with no API key from another.
+// client returns what tells one caller with no API key from another. A self-service key
+// is free to make, so catalog quotas count it as its address too.
 func (c *settleCall) client() string {
-	if c.caller.Subject != access.Public {
+	if c.caller.Subject != access.Public && c.caller.Owner == "" {
 		return ""
 	}
 	return c.caller.Address

@@ -7,6 +7,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -20,6 +21,9 @@ type Catalog interface {
 	// Record catalogs a sale now if it can, and returns the header. It may be called more than once.
 	Record(ctx context.Context, sale x402.Sale) string
 }
+
+// A SettledHook is called in the database transaction that records successes. If it fails, only its own writes are undone.
+type SettledHook func(ctx context.Context, tx pgx.Tx, settled []*store.Payment) error
 
 // A safeCatalog keeps a catalog that is absent, fails or panics from touching a payment.
 type safeCatalog struct{ catalog Catalog }
@@ -37,7 +41,8 @@ func (s safeCatalog) header(ctx context.Context, method func(Catalog, context.Co
 
 // enqueue leaves tx able to commit whatever happens. A sale that the catalog fails on costs no other its job.
 func (s safeCatalog) enqueue(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) {
-	if !s.isEnabled() || len(sales) == 0 || s.tryEnqueue(ctx, tx, sales) || len(sales) == 1 {
+	all := func(savepoint pgx.Tx) error { return s.catalog.Enqueue(ctx, savepoint, sales...) }
+	if !s.isEnabled() || len(sales) == 0 || isolate(ctx, tx, "catalog_enqueue", all) || len(sales) == 1 {
 		return
 	}
 	for _, sale := range sales {
@@ -45,15 +50,16 @@ func (s safeCatalog) enqueue(ctx context.Context, tx pgx.Tx, sales ...x402.Sale)
 	}
 }
 
-func (s safeCatalog) tryEnqueue(ctx context.Context, tx pgx.Tx, sales []x402.Sale) (ok bool) {
+// isolate runs work in a savepoint, so that tx can commit even if it fails or panics.
+func isolate(ctx context.Context, tx pgx.Tx, task string, work func(pgx.Tx) error) (ok bool) {
 	defer logPanic(ctx)
-	err := pgx.BeginFunc(ctx, tx, func(savepoint pgx.Tx) error { return s.catalog.Enqueue(ctx, savepoint, sales...) })
-	jobs.Failed(ctx, "catalog_enqueue", err)
+	err := pgx.BeginFunc(ctx, tx, work)
+	jobs.Failed(ctx, task, err)
 	return err == nil
 }
 
 func logPanic(ctx context.Context) {
 	if value := recover(); value != nil {
-		slog.ErrorContext(ctx, "the catalog panicked", "error", fmt.Sprint(value))
+		slog.ErrorContext(ctx, "work beside a payment panicked", "error", fmt.Sprint(value))
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/setting"
@@ -27,6 +28,8 @@ type NetworkConfig struct {
 	Sponsor sponsor.Config
 
 	RequireKey bool
+	Blocked    *access.Blocklist
+	OnSettled  SettledHook // may be nil
 	// FailureLimit is how many transactions a payer, or a recipient, may cause to
 	// fail in an hour before its payments are refused. 0 means any number.
 	FailureLimit int
@@ -51,7 +54,7 @@ func Defaults(network stellar.Network, schemes ...scheme.Scheme) NetworkConfig {
 		Sponsor: sponsor.Config{
 			Channels: 256, AutoProvision: true, Reserve: 5 * sponsor.XLM, MinBalance: 25 * sponsor.XLM,
 			Fees:   sponsor.Fees{Floor: sponsor.MinBid, Cap: 10_000, Ceiling: 2_000_000, Percentile: "p90"},
-			Budget: sponsor.Budget{CallerPercent: 50, CostlyPercent: 25},
+			Budget: sponsor.Budget{CallerPercent: 50, CostlyPercent: 25, SelfServicePercent: 20},
 		},
 		FailureLimit: 3,
 		HeadStart:    time.Second,
@@ -107,6 +110,7 @@ func (c *NetworkConfig) Validate() error {
 		{pubnet && budget.Hourly <= 0, "MAX_SPONSOR_SPEND_XLM_PER_HOUR", "set the most that fees may cost in an hour; 10 XLM covers about 2,300 payments"},
 		{percent(budget.CallerPercent), "CALLER_BUDGET_PERCENT", "choose from 1 to 100"},
 		{percent(budget.CostlyPercent), "COSTLY_BUDGET_PERCENT", "choose from 1 to 100"},
+		{percent(budget.SelfServicePercent), "SELF_SERVICE_BUDGET_PERCENT", "choose from 1 to 100"},
 		{pubnet && c.Sponsor.MinBalance <= 0, "MIN_SPONSOR_BALANCE_XLM", "it must be above 0, or an empty sponsor would raise no alarm"},
 	} {
 		if rule.broken {

@@ -35,12 +35,13 @@ type SponsorSettings struct {
 	InclusionFeeCapStroops uint32 `env:"INCLUSION_FEE_CAP_STROOPS" help:"The highest inclusion bid."`
 	InclusionFeePercentile string `env:"INCLUSION_FEE_PERCENTILE" help:"A payment opens at twice this percentile of recent inclusion fees."`
 
-	HourlyBudget         XLM   `name:"max-sponsor-spend-xlm-per-hour" env:"MAX_SPONSOR_SPEND_XLM_PER_HOUR" help:"Fees that all replicas may offer in any hour. ${budget}"`
-	CallerBudgetPercent  uint8 `env:"CALLER_BUDGET_PERCENT" help:"Share of that budget for all keyless callers together, and for each key with no budget of its own."`
-	CostlyBudgetPercent  uint8 `env:"COSTLY_BUDGET_PERCENT" help:"Share of that budget for payments whose resource fee is over 100,000 stroops."`
-	SponsorReserveXLM    XLM   `name:"sponsor-reserve-xlm" env:"SPONSOR_RESERVE_XLM" help:"Payments are refused rather than take the sponsor below this."`
-	MinSponsorBalanceXLM XLM   `name:"min-sponsor-balance-xlm" env:"MIN_SPONSOR_BALANCE_XLM" help:"Below this balance /ready fails."`
-	FailuresPerHour      uint8 `env:"FAILURES_PER_HOUR" help:"On-chain failures that one payer or recipient may cause in an hour before it is refused. 0 turns it off."`
+	HourlyBudget             XLM   `name:"max-sponsor-spend-xlm-per-hour" env:"MAX_SPONSOR_SPEND_XLM_PER_HOUR" help:"Fees that all replicas may offer in any hour. ${budget}"`
+	CallerBudgetPercent      uint8 `env:"CALLER_BUDGET_PERCENT" help:"Share of that budget for all keyless callers together, and for each key with no budget of its own."`
+	CostlyBudgetPercent      uint8 `env:"COSTLY_BUDGET_PERCENT" help:"Share of that budget for payments whose resource fee is over 100,000 stroops."`
+	SelfServiceBudgetPercent uint8 `env:"SELF_SERVICE_BUDGET_PERCENT" help:"Share of that budget for all self-service keys together."`
+	SponsorReserveXLM        XLM   `name:"sponsor-reserve-xlm" env:"SPONSOR_RESERVE_XLM" help:"Payments are refused rather than take the sponsor below this."`
+	MinSponsorBalanceXLM     XLM   `name:"min-sponsor-balance-xlm" env:"MIN_SPONSOR_BALANCE_XLM" help:"Below this balance /ready fails."`
+	FailuresPerHour          uint8 `env:"FAILURES_PER_HOUR" help:"On-chain failures that one payer or recipient may cause in an hour before it is refused. 0 turns it off."`
 
 	TimeoutMinSeconds       uint16 `env:"TIMEOUT_MIN_SECONDS" help:"The least maxTimeoutSeconds accepted."`
 	TimeoutMaxSeconds       uint16 `env:"TIMEOUT_MAX_SECONDS" help:"The longest that an authorization may live, whatever its maxTimeoutSeconds."`
@@ -54,21 +55,22 @@ func SettingDefaults() map[string]string {
 	for _, network := range []stellar.Network{stellar.Testnet, stellar.Pubnet} {
 		c := Defaults(network)
 		for name, value := range map[string]any{
-			"CHANNEL_COUNT":             c.Sponsor.Channels,
-			"AUTO_PROVISION_CHANNELS":   c.Sponsor.AutoProvision,
-			"MAX_TX_FEE_STROOPS":        c.Sponsor.Fees.Ceiling,
-			"INCLUSION_FEE_STROOPS":     c.Sponsor.Fees.Floor,
-			"INCLUSION_FEE_CAP_STROOPS": c.Sponsor.Fees.Cap,
-			"INCLUSION_FEE_PERCENTILE":  c.Sponsor.Fees.Percentile,
-			"CALLER_BUDGET_PERCENT":     c.Sponsor.Budget.CallerPercent,
-			"COSTLY_BUDGET_PERCENT":     c.Sponsor.Budget.CostlyPercent,
-			"SPONSOR_RESERVE_XLM":       float64(c.Sponsor.Reserve) / sponsor.XLM,
-			"MIN_SPONSOR_BALANCE_XLM":   float64(c.Sponsor.MinBalance) / sponsor.XLM,
-			"FAILURES_PER_HOUR":         c.FailureLimit,
-			"TIMEOUT_MIN_SECONDS":       c.MinTimeoutSeconds,
-			"TIMEOUT_MAX_SECONDS":       c.MaxLifetimeSeconds,
-			"EXPIRATION_MARGIN_LEDGERS": c.ExpirationMargin,
-			"EXPIRATION_SLACK_LEDGERS":  c.ExpirationSlack,
+			"CHANNEL_COUNT":               c.Sponsor.Channels,
+			"AUTO_PROVISION_CHANNELS":     c.Sponsor.AutoProvision,
+			"MAX_TX_FEE_STROOPS":          c.Sponsor.Fees.Ceiling,
+			"INCLUSION_FEE_STROOPS":       c.Sponsor.Fees.Floor,
+			"INCLUSION_FEE_CAP_STROOPS":   c.Sponsor.Fees.Cap,
+			"INCLUSION_FEE_PERCENTILE":    c.Sponsor.Fees.Percentile,
+			"CALLER_BUDGET_PERCENT":       c.Sponsor.Budget.CallerPercent,
+			"COSTLY_BUDGET_PERCENT":       c.Sponsor.Budget.CostlyPercent,
+			"SELF_SERVICE_BUDGET_PERCENT": c.Sponsor.Budget.SelfServicePercent,
+			"SPONSOR_RESERVE_XLM":         float64(c.Sponsor.Reserve) / sponsor.XLM,
+			"MIN_SPONSOR_BALANCE_XLM":     float64(c.Sponsor.MinBalance) / sponsor.XLM,
+			"FAILURES_PER_HOUR":           c.FailureLimit,
+			"TIMEOUT_MIN_SECONDS":         c.MinTimeoutSeconds,
+			"TIMEOUT_MAX_SECONDS":         c.MaxLifetimeSeconds,
+			"EXPIRATION_MARGIN_LEDGERS":   c.ExpirationMargin,
+			"EXPIRATION_SLACK_LEDGERS":    c.ExpirationSlack,
 		} {
 			defaults[setting.Name(network.Name(), name)] = fmt.Sprint(value)
 		}
@@ -124,6 +126,7 @@ func (s Settings) NetworkConfig(
 		},
 		Budget: sponsor.Budget{
 			Hourly: int64(own.HourlyBudget), CallerPercent: int64(own.CallerBudgetPercent), CostlyPercent: int64(own.CostlyBudgetPercent),
+			SelfServicePercent: int64(own.SelfServiceBudgetPercent),
 		},
 	}
 

@@ -112,9 +112,9 @@ func (n *network) send(ctx context.Context, call *settleCall, deadline time.Time
 	p := call.payment
 	sending, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
-	var failure error
+	failure := n.checkBlocks(p, call.caller)
 	simulated := n.simulator.reuse(p)
-	if simulated == nil {
+	if failure == nil && simulated == nil {
 		failure = retryFor(rpcqueue.WithPriority(sending, rpcqueue.Starting, call.share()), settleRetryWindow, func(ctx context.Context) (err error) {
 			simulated, err = n.simulator.simulate(ctx, p)
 			return err

@@ -41,6 +41,7 @@ type tracker struct {
 	sponsor   *sponsor.Sponsor
 	simulator *simulator
 	catalog   safeCatalog
+	onSettled SettledHook
 	log       *errorLog
 
 	hashes   *lru.Cache[claim, string] // of recent payments from any replica, for when the database is down
@@ -56,7 +57,7 @@ func newTracker(c NetworkConfig, follower *ledgerwatch.Follower, sponsor *sponso
 	hashes, _ := lru.New[claim, string](rememberedHashes) // It fails only on a size below 1.
 	return &tracker{
 		policy: c.Policy, store: store.Store{Pool: c.Pool}, rpc: c.RPC, finder: landing.NewFinder(c.RPC, c.Network),
-		follower: follower, sponsor: sponsor, simulator: simulator, catalog: catalog, log: newErrorLog(c.Network.ID),
+		follower: follower, sponsor: sponsor, simulator: simulator, catalog: catalog, onSettled: c.OnSettled, log: newErrorLog(c.Network.ID),
 		hashes: hashes, released: make(chan struct{}, 1), wake: make(chan struct{}, 1), watches: map[claim]*watch{},
 	}
 }

@@ -74,12 +74,16 @@ func (t *tracker) settle(ctx context.Context, landed ...proven) error {
 	}
 	records, err := t.store.Settle(ctx, proofs, func(tx pgx.Tx, records []*store.Payment) {
 		var sales []x402.Sale
+		var settled []*store.Payment
 		for _, record := range records {
 			if record != nil {
-				sales = append(sales, saleOf(record))
+				sales, settled = append(sales, saleOf(record)), append(settled, record)
 			}
 		}
 		t.catalog.enqueue(ctx, tx, sales...)
+		if t.onSettled != nil {
+			isolate(ctx, tx, "webhook_enqueue", func(savepoint pgx.Tx) error { return t.onSettled(ctx, savepoint, settled) })
+		}
 	})
 	if err != nil {
 		return fmt.Errorf("record the success of %s: %w", proofs[0].Hash, err)

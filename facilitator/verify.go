@@ -51,6 +51,9 @@ func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.C
 	simulating, cancel := context.WithTimeout(rpcqueue.WithPriority(ctx, rpcqueue.Verifying, shareOf(caller, p)), verifyTimeout)
 	defer cancel()
 	verdict := retryFor(simulating, verifyRetryWindow, func(ctx context.Context) error {
+		if err := n.checkBlocks(p, caller); err != nil {
+			return err
+		}
 		simulated, err := n.simulator.simulate(ctx, p)
 		if err == nil {
 			n.simulator.keep(p, simulated)

@@ -26,9 +26,9 @@ type commands struct {
 	Prepaid  cli.Prepaid  `cmd:"" group:"Use" help:"Use a prepaid balance, or reconcile the ledger behind it."`
 
 	Doctor   cli.Doctor   `cmd:"" group:"Operate" help:"Check the database, RPC, sponsor, channels and clock, and say what to do."`
-	Keys     cli.Keys     `cmd:"" group:"Operate" help:"Create, list and revoke API keys."`
+	Keys     cli.Keys     `cmd:"" group:"Operate" help:"Create and revoke API keys, and list their payments and fees."`
 	Channels cli.Channels `cmd:"" group:"Operate" help:"Show, grow and close channel accounts."`
-	Block    cli.Block    `cmd:"" group:"Operate" help:"Withdraw a listing, host or account and withhold its content."`
+	Block    cli.Block    `cmd:"" group:"Operate" help:"Withdraw a listing, host or account, and stop sponsoring the account."`
 	Log      cli.Log      `cmd:"" group:"Operate" help:"Manage the key that signs the history log."`
 	Migrate  cli.Migrate  `cmd:"" group:"Operate" help:"Bring the database schema up to date."`
 }

@@ -17,7 +17,7 @@ const Public = "public"
 // A Caller is whoever sent a request.
 type Caller struct {
 	Subject string // Public, or "key:" and 16 hex digits of the key's digest
-	Address string // the client's IP address, or its /64 for IPv6
+	Address string // the client's IP address, or its /64 for IPv6; for a self-service key, the one that made the key
 	Account string // for a subject that pays on behalf of many accounts, the one that this payment is for
 	// IsPayer marks a part of Souk that pays from the operator's own account. That account is never locked
 	// out for failures, such as those that a change of its key causes, since all of its users would be.
@@ -26,6 +26,7 @@ type Caller struct {
 	// Set for a key alone.
 	Network         string // the only network that the key pays on
 	HourlyFeeBudget int64  // stroops; 0 when the key has no budget of its own
+	Owner           string // the account that made a self-service key
 }
 
 type callerKey struct{}
@@ -46,17 +47,20 @@ func (c Caller) Keyed() bool { return c.Network != "" }
 
 // Share says whose turn a payment takes at whatever is scarce. All callers with no key
 // are one group, which their addresses divide. A recipient only divides an address's
-// turns further, since anyone can make or name one.
+// turns further, since anyone can make or name one. Self-service keys are as free to make, so they are one group too.
 func (c Caller) Share(recipient string) fair.Share {
 	if c.Subject == Public {
 		return fair.Share{Public, c.Address, recipient}
+	}
+	if c.Owner != "" {
+		return fair.Share{SelfService, c.Address, c.Subject}
 	}
 	return fair.Share{c.Subject, c.Account}
 }
 
 var errNoKey = &httpapi.Error{
 	Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized,
-	Reason: "Send a valid API key as Authorization: Bearer KEY, or as X-API-Key.",
+	Reason: "Send a valid API key as Authorization: Bearer KEY, or as X-API-Key. Ask the operator for one, or try `souk apikey create`.",
 }
 
 // Admit says whether the caller may pay on a network. Its errors are fit for httpapi.Fail.

@@ -26,10 +26,11 @@ var rateLimited = promauto.NewCounter(prometheus.CounterOpts{
 	Help: "Requests refused for being over a rate limit.",
 })
 
-// GateConfig sets the limits for callers who have no key.
+// GateConfig sets the limits for callers who have no key from the operator.
 type GateConfig struct {
 	RatePerMinute    int // per client address; 0 is unlimited
 	TrustedProxyHops int
+	SelfService      SelfServiceConfig
 }
 
 // A Gate identifies and limits callers from memory, so a flood does not reach Postgres.
@@ -52,10 +53,14 @@ func NewGate(ctx context.Context, pool *pgxpool.Pool, config GateConfig) (*Gate,
 func (g *Gate) Handle(c *gin.Context) {
 	caller := Caller{Subject: Public, Address: httpapi.ClientAddress(c.Request, g.config.TrustedProxyHops)}
 	var err error
-	if key, ok := g.keys.find(c.Request.Context(), secretOf(c.Request)); ok {
+	switch key, ok := g.keys.find(c.Request.Context(), secretOf(c.Request)); {
+	case ok && key.Owner == "":
 		caller.Subject, caller.Network, caller.HourlyFeeBudget = key.Subject(), key.Network, key.HourlyFeeBudget
 		err = g.limit(caller.Subject, key.RatePerMinute, "")
-	} else {
+	case ok && g.config.SelfService.Allowed:
+		caller = Caller{Subject: key.Subject(), Address: key.Address, Network: key.Network, HourlyFeeBudget: g.config.SelfService.HourlyFeeBudget, Owner: key.Owner}
+		err = g.limitSelfService(key)
+	default:
 		err = g.LimitAddress(c.Request)
 	}
 	if err != nil {

@@ -20,13 +20,14 @@ const (
 )
 
 // A keyCache holds every key by its digest, so timing reveals nothing of any
-// secret. It holds revoked keys too, so that they cost no query.
+// secret. It holds the operator's revoked keys too, so that they cost no query.
 type keyCache struct {
 	pool *pgxpool.Pool
 	keys atomic.Pointer[map[[32]byte]Key]
 
-	turn   chan struct{} // held by whoever reads the table
-	readAt time.Time
+	turn    chan struct{} // held by whoever reads the table
+	readAt  time.Time
+	version string // of the table as it was last loaded
 }
 
 func newKeyCache(pool *pgxpool.Pool) *keyCache {
@@ -72,7 +73,13 @@ func (c *keyCache) refresh(ctx context.Context) error {
 	}
 	time.Sleep(time.Until(c.readAt.Add(readSpacing)))
 	c.readAt = time.Now()
-	keys, err := ListKeys(ctx, c.pool)
+	// Sellers may have made thousands of keys, so they are loaded only when one has been made or revoked.
+	var version string
+	err := c.pool.QueryRow(ctx, `SELECT (count(*), count(revoked_at), max(created_at), max(revoked_at))::text FROM api_keys`).Scan(&version)
+	if err != nil || version == c.version {
+		return err
+	}
+	keys, err := selectKeys(ctx, c.pool, `owner IS NULL OR revoked_at IS NULL`)
 	if err != nil {
 		return err
 	}
@@ -81,5 +88,6 @@ func (c *keyCache) refresh(ctx context.Context) error {
 		byDigest[[32]byte(key.Digest)] = key
 	}
 	c.keys.Store(&byDigest)
+	c.version = version
 	return nil
 }

@@ -26,19 +26,28 @@ type Key struct {
 	HourlyFeeBudget int64      `json:"hourlyFeeBudgetStroops"` // 0 leaves only the network's budget
 	CreatedAt       time.Time  `json:"createdAt"`
 	RevokedAt       *time.Time `json:"revokedAt,omitzero"`
+
+	// A self-service key has the account and the client address that made it. Its limits come from the settings.
+	Owner   string `json:"owner,omitzero"`
+	Address string `json:"-"`
 }
 
 // Subject names the key in usage and settlement records.
 func (k Key) Subject() string { return "key:" + hex.EncodeToString(k.Digest[:8]) }
 
+// newSecret returns a secret with 130 random bits, so a fast hash gives a guesser nothing.
+func newSecret() (secret string, digest []byte) {
+	secret = keyPrefix + rand.Text()
+	sum := sha256.Sum256([]byte(secret))
+	return secret, sum[:]
+}
+
 // CreateKey stores a key with the given name, network and limits, and returns its secret.
 func CreateKey(ctx context.Context, pool *pgxpool.Pool, key Key) (string, error) {
-	// The secret has 130 random bits, so a fast hash gives a guesser nothing.
-	secret := keyPrefix + rand.Text()
-	digest := sha256.Sum256([]byte(secret))
+	secret, digest := newSecret()
 	_, err := pool.Exec(ctx, `
 		INSERT INTO api_keys (digest, name, network, rate_per_minute, hourly_fee_budget) VALUES ($1, $2, $3, $4, $5)`,
-		digest[:], key.Name, key.Network, key.RatePerMinute, key.HourlyFeeBudget)
+		digest, key.Name, key.Network, key.RatePerMinute, key.HourlyFeeBudget)
 	if postgres.Violates(err, "api_keys_live_name") {
 		return "", fmt.Errorf("a key named %q exists; revoke it or choose another name", key.Name)
 	}
@@ -65,9 +74,14 @@ func RevokeKey(ctx context.Context, pool *pgxpool.Pool, name string) error {
 
 // ListKeys returns the keys, revoked ones too, oldest first.
 func ListKeys(ctx context.Context, pool *pgxpool.Pool) ([]Key, error) {
+	return selectKeys(ctx, pool, `true`)
+}
+
+// selectKeys returns the keys that meet a condition, which is SQL and must be a constant.
+func selectKeys(ctx context.Context, pool *pgxpool.Pool, condition string, args ...any) ([]Key, error) {
 	rows, _ := pool.Query(ctx, `
-		SELECT digest, name, network, rate_per_minute, hourly_fee_budget, created_at, revoked_at
-		FROM api_keys ORDER BY created_at`)
+		SELECT digest, name, network, rate_per_minute, hourly_fee_budget, created_at, revoked_at, coalesce(owner, ''), coalesce(address, '')
+		FROM api_keys WHERE `+condition+` ORDER BY created_at`, args...)
 	keys, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Key])
 	if err != nil {
 		return nil, fmt.Errorf("list keys: %w", err)

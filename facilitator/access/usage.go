@@ -54,12 +54,15 @@ func (m *Meter) serveUsage(c *gin.Context) {
 	})
 }
 
-// Register schedules the removal of old usage and rate windows.
+// Register schedules the removal of old usage and rate windows, and of self-service keys that were revoked unused.
 func (m *Meter) Register(plan *jobs.Plan) { plan.Every(10*time.Minute, "access_retention", m.prune) }
 
 func (m *Meter) prune(ctx context.Context) error {
 	_, err := m.pool.Exec(ctx, `
-		WITH windows AS (DELETE FROM rate_windows WHERE minute < now() - interval '2 minutes')
+		WITH windows AS (DELETE FROM rate_windows WHERE minute < now() - interval '2 minutes'),
+		unused AS (
+		    DELETE FROM api_keys WHERE owner IS NOT NULL AND revoked_at < now() - interval '1 day'
+		    AND NOT EXISTS (SELECT FROM usage_days WHERE subject = name))
 		DELETE FROM usage_days WHERE day < current_date - $1::integer`, keptDays)
 	return err
 }

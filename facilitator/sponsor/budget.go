@@ -1,15 +1,13 @@
 package sponsor
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"math"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/fair"
 )
 
@@ -32,6 +30,8 @@ type Budget struct {
 	// each key which has no budget of its own. It also divides the costly share.
 	CallerPercent int64
 	CostlyPercent int64
+	// SelfServicePercent takes the place of CallerPercent for all self-service keys together.
+	SelfServicePercent int64
 }
 
 // A Charge is a fee, or a rise in one, about to be offered.
@@ -102,11 +102,16 @@ func (t totals) left(share fair.Share, limit, subjectLimit int64) int64 {
 func (b Budget) allows(spent *Spending, c Charge, available int64) error {
 	limit, subjectLimit := int64(unlimited), int64(unlimited)
 	costlyLimit, subjectCostlyLimit := limit, limit
+	percent, selfService := b.CallerPercent, c.Share[0] == access.SelfService
+	if selfService {
+		percent = b.SelfServicePercent
+	}
 	if b.Hourly > 0 {
-		limit, subjectLimit = b.Hourly, b.Hourly*b.CallerPercent/100
+		limit, subjectLimit = b.Hourly, b.Hourly*percent/100
 		costlyLimit, subjectCostlyLimit = limit*b.CostlyPercent/100, subjectLimit*b.CostlyPercent/100
 	}
-	if c.SubjectBudget > 0 {
+	// A self-service key's own budget holds within its group's. Any other key's replaces the default.
+	if c.SubjectBudget > 0 && !selfService {
 		subjectLimit, subjectCostlyLimit = c.SubjectBudget, costlyLimit
 	}
 	switch {
@@ -117,7 +122,8 @@ func (b Budget) allows(spent *Spending, c Charge, available int64) error {
 	case c.Costly && spent.costly.total()+c.Stroops > costlyLimit:
 		return ErrCostlyShare
 	case c.Costly && c.Stroops > spent.costly.left(c.Share, costlyLimit, subjectCostlyLimit),
-		c.Stroops > spent.all.left(c.Share, limit, subjectLimit):
+		c.Stroops > spent.all.left(c.Share, limit, subjectLimit),
+		selfService && spent.all[c.Share]+c.Stroops > c.SubjectBudget:
 		return ErrCallerBudget
 	}
 	return nil
@@ -188,14 +194,3 @@ func (s *Sponsor) SaveSpending(batch *pgx.Batch, spent *Spending) {
 const addSpending = `
 	INSERT INTO fee_spending AS f (network, minute, subject, costly, stroops) VALUES ($1, date_trunc('minute', now()), $2, $3, $4)
 	ON CONFLICT (network, minute, subject, costly) DO UPDATE SET stroops = f.stroops + excluded.stroops`
-
-// Prune drops the spending that no budget counts any more, and the queues of replicas that have gone.
-func Prune(ctx context.Context, pool *pgxpool.Pool) error {
-	_, err := pool.Exec(ctx, `
-		DELETE FROM fee_spending WHERE minute < now() - interval '1 day';
-		DELETE FROM channel_queues WHERE expires_at < now() - interval '1 minute'`)
-	if err != nil {
-		return fmt.Errorf("prune fee spending and queues: %w", err)
-	}
-	return nil
-}

@@ -19,7 +19,7 @@ const (
 	prunedPerStatement = 5000
 )
 
-// Prune deletes what is past its retention. It keeps every open payment.
+// Prune deletes what is past its retention. It keeps every open payment, and each API key's daily counts.
 func (s Store) Prune(ctx context.Context, now time.Time) error {
 	return errors.Join(
 		s.pruneInSteps(ctx, now.Add(-metadataRetention), `
@@ -27,9 +27,17 @@ func (s Store) Prune(ctx context.Context, now time.Time) error {
 			    SELECT id FROM payments
 			    WHERE id < $1 AND (resource IS NOT NULL OR extensions IS NOT NULL OR client IS NOT NULL) AND state <> 'pending' ORDER BY id LIMIT $2))`),
 		s.pruneInSteps(ctx, now.Add(-paymentRetention), `
-			DELETE FROM payments WHERE id = ANY (ARRAY(
-			    SELECT id FROM payments WHERE id < $1 AND state <> 'pending'
-			      AND id NOT IN (SELECT payment_id FROM channels JOIN payment_transactions USING (transaction_id)) ORDER BY id LIMIT $2))`),
+			WITH pruned AS (
+			    DELETE FROM payments WHERE id = ANY (ARRAY(
+			        SELECT id FROM payments WHERE id < $1 AND state <> 'pending'
+			          AND id NOT IN (SELECT payment_id FROM channels JOIN payment_transactions USING (transaction_id)) ORDER BY id LIMIT $2))
+			    RETURNING subject, (created_at AT TIME ZONE 'UTC')::date AS day, state
+			), counted AS (
+			    INSERT INTO pruned_payments AS c
+			    SELECT subject, day, count(*) FILTER (WHERE state = 'settled'), count(*) FILTER (WHERE state = 'failed')
+			    FROM pruned WHERE subject LIKE 'key:%' GROUP BY subject, day
+			    ON CONFLICT (day, subject) DO UPDATE SET settled = c.settled + excluded.settled, failed = c.failed + excluded.failed
+			) SELECT FROM pruned`),
 		s.pruneInSteps(ctx, now.Add(-paymentRetention), `
 			DELETE FROM transactions WHERE id = ANY (ARRAY(
 			    SELECT id FROM transactions t

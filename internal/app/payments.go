@@ -70,6 +70,7 @@ func (s *Service) addPayments(ctx context.Context) (err error) {
 	}
 	for i := range config.Networks {
 		network := &config.Networks[i]
+		network.Blocked = s.blocked
 		if network.Pool, err = s.pool(ctx, network.Network.Name()+" payments"); err != nil {
 			return err
 		}

@@ -42,7 +42,7 @@ func (s *Service) servePrepaid(ctx context.Context) (err error) {
 	if cfg.Pool, err = s.pool(ctx, "prepaid"); err != nil {
 		return err
 	}
-	cfg.Limiter, cfg.Facilitator = s.gate, s.facilitator
+	cfg.Limiter, cfg.Facilitator, cfg.Blocked = s.gate, s.facilitator, s.blocked
 	balances, err := prepaid.New(ctx, cfg)
 	if errors.Is(err, treasury.ErrOtherBook) {
 		return setting.Errorf("PREPAID_NETWORK, PREPAID_ASSET, PREPAID_TREASURY_ADDRESS or PREPAID_TREASURY_SECRET", "%w", err)

@@ -44,6 +44,7 @@ type Service struct {
 	plan       *jobs.Plan
 	gate       *access.Gate
 	meter      *access.Meter
+	blocked    *access.Blocklist // nil without the facilitator role
 	ready      httpapi.Readiness
 	router     *gin.Engine
 	// routes identifies and rate-limits callers.
@@ -92,6 +93,9 @@ func (s *Service) checkSettings(context.Context) (err error) {
 	if s.settings.MetricsPort != 0 && s.settings.MetricsPort == s.settings.Port {
 		return setting.Errorf("METRICS_PORT", "it must differ from PORT, which is public")
 	}
+	if s.settings.SelfServiceKeyXLM <= 0 {
+		return setting.Errorf("SELF_SERVICE_KEY_XLM_PER_HOUR", "it must be above 0")
+	}
 	if err := s.settings.checkCatalog(s.settings.Networks); err != nil {
 		return err
 	}
@@ -122,6 +126,7 @@ func (s *Service) addAccess(ctx context.Context) error {
 	s.gate, err = access.NewGate(ctx, pool, access.GateConfig{
 		RatePerMinute:    int(s.settings.RateLimitPerMinute),
 		TrustedProxyHops: int(s.settings.TrustedProxyHops),
+		SelfService:      s.settings.selfService(),
 	})
 	if err != nil {
 		return err
@@ -134,8 +139,10 @@ func (s *Service) addAccess(ctx context.Context) error {
 	if s.has(RoleFacilitator) {
 		s.meter.Routes(s.routes)
 		s.background(s.meter.Run)
+		s.blocked, err = access.NewBlocklist(ctx, func(ctx context.Context) ([]string, error) { return bazaar.BlockedAccounts(ctx, pool) })
+		s.background(s.blocked.Run)
 	}
-	return nil
+	return err
 }
 
 // databaseReady lets a replica that only serves discovery go on reading from a database that cannot be written.

@@ -26,6 +26,7 @@ type Settings struct {
 	Storage        `embed:"" group:"Service"`
 	ServedNetworks `embed:"" group:"Networks"`
 	Payments       facilitator.Settings `embed:"" group:"Payments"`
+	SelfService    `embed:"" group:"Payments"`
 	Catalog        `embed:"" group:"Catalog"`
 	History        `embed:"" group:"Catalog"`
 	Search         `embed:"" group:"Search"`

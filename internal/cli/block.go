@@ -63,6 +63,9 @@ func (c *Block) Run(ctx context.Context) error {
 		for _, id := range ids {
 			fmt.Println(" ", id)
 		}
+		if block.Scope == bazaar.ScopeAccount && !c.Lift {
+			fmt.Println("Within two seconds, no replica sponsors its new payments or sells its prepaid tools.")
+		}
 		return nil
 	})
 }

@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"strconv"
-	"text/tabwriter"
-	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -14,7 +11,6 @@ import (
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/setting"
-	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -23,7 +19,7 @@ type Keys struct {
 	app.Storage `embed:""`
 	outputFlags `embed:""`
 
-	List   keysListCmd   `cmd:"" default:"1" help:"List the keys."`
+	List   keysListCmd   `cmd:"" default:"withargs" help:"List the keys, with their payments and fees."`
 	Create keysCreateCmd `cmd:"" help:"Create a key and print its secret, once."`
 	Revoke keysRevokeCmd `cmd:"" help:"Revoke a key on every replica."`
 }
@@ -69,39 +65,5 @@ func (c *keysRevokeCmd) Run(ctx context.Context, keys *Keys) error {
 			return err
 		}
 		return keys.printResult(map[string]string{"revoked": c.Name}, "Revoked. Every replica refuses the key within two seconds.")
-	})
-}
-
-type keysListCmd struct{}
-
-func (keysListCmd) Run(ctx context.Context, keys *Keys) error {
-	return keys.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
-		all, err := access.ListKeys(ctx, pool)
-		if err != nil {
-			return err
-		}
-		if keys.JSON {
-			return printJSON(all)
-		}
-		if len(all) == 0 {
-			fmt.Println("There are no keys. Make one with: souk keys create NAME")
-			return nil
-		}
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "NAME\tSUBJECT\tNETWORK\tPER MINUTE\tXLM PER HOUR\tSTATE")
-		for _, key := range all {
-			rate, budget, state := "-", "-", "created "+key.CreatedAt.Format(time.DateOnly)
-			if key.RatePerMinute > 0 {
-				rate = strconv.Itoa(key.RatePerMinute)
-			}
-			if key.HourlyFeeBudget > 0 {
-				budget = stellar.FormatXLM(key.HourlyFeeBudget)
-			}
-			if key.RevokedAt != nil {
-				state = "revoked " + key.RevokedAt.Format(time.DateOnly)
-			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\n", terminal.Text(key.Name), key.Subject(), key.Network, rate, budget, state)
-		}
-		return table.Flush()
 	})
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/setting"
@@ -47,6 +48,7 @@ type Config struct {
 	RPC         *stellarrpc.Client
 	Limiter     account.Limiter
 	Facilitator *facilitator.Facilitator
+	Blocked     *access.Blocklist
 }
 
 // A Service serves prepaid balances beside a facilitator.
@@ -84,8 +86,8 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 	return &Service{
 		accounts: accounts,
 		treasury: vault,
-		registry: registry.Registry{Accounts: accounts},
-		billing:  mcpbilling.New(accounts, mcpbilling.Config{ReceiptSecret: cfg.ReceiptSecret, Outbound: cfg.Outbound}),
+		registry: registry.Registry{Accounts: accounts, Blocked: cfg.Blocked},
+		billing:  mcpbilling.New(accounts, mcpbilling.Config{ReceiptSecret: cfg.ReceiptSecret, Outbound: cfg.Outbound, Blocked: cfg.Blocked}),
 	}, nil
 }
 

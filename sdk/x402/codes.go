@@ -12,6 +12,7 @@ const (
 	CodeInvalidNetwork      = "invalid_network"
 	CodeNetworkMismatch     = "network_mismatch"
 	CodeInvalidRequirements = "invalid_payment_requirements"
+	CodeAccountBlocked      = "invalid_account_blocked"
 )
 
 // Codes for the seller's requirements.

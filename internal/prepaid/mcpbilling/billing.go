@@ -11,6 +11,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/prepaid/account"
@@ -41,6 +42,8 @@ type Config struct {
 	ReceiptSecret string
 	// Outbound says how providers are reached. Its Timeout is that of one attempt, 10 s by default.
 	Outbound outbound.Config
+	// Blocked accounts sell no tools.
+	Blocked *access.Blocklist
 }
 
 // Billing serves the protocol's routes.
@@ -49,6 +52,7 @@ type Billing struct {
 	signer   signer
 	policy   outbound.Policy
 	upstream *upstream
+	blocked  *access.Blocklist
 	// unitsPerMicrocent converts the protocol's prices to the ledger's amounts.
 	unitsPerMicrocent int64
 }
@@ -56,7 +60,7 @@ type Billing struct {
 // New returns the billing service. Close it when done.
 func New(accounts *account.Accounts, cfg Config) *Billing {
 	b := &Billing{
-		Accounts: accounts, signer: signer(cfg.ReceiptSecret),
+		Accounts: accounts, signer: signer(cfg.ReceiptSecret), blocked: cfg.Blocked,
 		policy: cfg.Outbound.Policy, upstream: newUpstream(cfg.Outbound), unitsPerMicrocent: 1,
 	}
 	for range accounts.Book.Asset.Decimals - MinDecimals {

@@ -55,6 +55,8 @@ func (b *Billing) putTool(c *gin.Context, caller account.Caller) (any, error) {
 	ctx, name := c.Request.Context(), c.Param("tool_name")
 	upstreamName := cmp.Or(settings.UpstreamName, name)
 	switch {
+	case b.blocked.Has(caller.Account):
+		return nil, errBlocked
 	case !toolName.MatchString(name) || !toolName.MatchString(upstreamName):
 		return nil, account.Invalid("A tool's name must be 1 to 128 letters, digits, dots, hyphens and underscores.")
 	case len(settings.Description) > maxDescriptionBytes || strings.ContainsRune(settings.Description, 0):
@@ -105,7 +107,7 @@ func (b *Billing) listTools(c *gin.Context, _ account.Caller) (any, error) {
 	}
 	rows, _ := b.Pool.Query(c.Request.Context(), `
 		SELECT `+toolColumns+` FROM prepaid_tools t JOIN prepaid_providers p ON p.account = t.provider
-		WHERE t.active AND p.active AND t.name > $1 ORDER BY t.name LIMIT $2`, after, limit)
+		WHERE t.active AND p.active AND t.name > $1 AND p.account <> ALL ($3) ORDER BY t.name LIMIT $2`, after, limit, b.blocked.Accounts())
 	tools, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Tool])
 	return gin.H{"tools": tools}, err
 }
@@ -126,6 +128,7 @@ type offer struct {
 var (
 	errNoChoice = account.Invalid("Give tool_id or tool_name.")
 	errNoTool   = account.NotFound("No active tool has this id or name.")
+	errBlocked  = account.Forbidden("The operator has blocked the tool's provider.")
 )
 
 func (b *Billing) findOffer(ctx context.Context, choice toolChoice) (o offer, err error) {
@@ -149,6 +152,8 @@ func (b *Billing) findOffer(ctx context.Context, choice toolChoice) (o offer, er
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return o, errNoTool
+	case err == nil && b.blocked.Has(o.ProviderID):
+		return o, errBlocked
 	case err == nil && !active:
 		return o, &httpapi.Error{Status: http.StatusServiceUnavailable, Code: CodeUnavailable, Reason: "The tool's provider is not active."}
 	}

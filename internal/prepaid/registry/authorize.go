@@ -48,6 +48,8 @@ func (r Registry) validate(request a2a.AuthorizeRequest, caller string, now time
 		return token{}, httpapi.BadRequest("target_agent_did is not a DID.")
 	case !local || !canSignIn(payee):
 		return token{}, errPayeeUnknown
+	case r.Blocked.Has(payee):
+		return token{}, account.Forbidden("The operator has blocked the payee.")
 	case payee == caller:
 		return token{}, account.Forbidden("An account cannot pay itself.")
 	}

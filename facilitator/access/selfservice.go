@@ -1,0 +1,86 @@
+package access
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/postgres"
+)
+
+// SelfService names the group that all keys made by sellers themselves form, in fair shares and rate limits.
+const SelfService = "self-service"
+
+// Codes for a self-service key that cannot be made.
+const (
+	CodeKeyExists = "key_exists"
+	CodeKeyLimit  = "key_limit_reached"
+)
+
+const (
+	// maxSelfServiceKeys bounds the table that every replica holds in memory.
+	maxSelfServiceKeys = 10_000
+	// keysPerAddress may be made in a day, revoked ones included.
+	keysPerAddress = 10
+	// addressesPerRate is how many addresses' keys it takes to use up the group's rate limit.
+	addressesPerRate = 10
+)
+
+// SelfServiceConfig holds the terms of the keys that sellers make for themselves. The zero value allows none.
+type SelfServiceConfig struct {
+	Allowed         bool
+	RatePerMinute   int   // for all of them together; 0 is unlimited
+	HourlyFeeBudget int64 // stroops, for each
+}
+
+// limitSelfService counts a request against the key's address first, so that one flood does not use up the group's limit.
+func (g *Gate) limitSelfService(key Key) error {
+	together := g.config.SelfService.RatePerMinute
+	if err := g.limit(SelfService+" "+key.Address, (together+addressesPerRate-1)/addressesPerRate, ""); err != nil {
+		return err
+	}
+	return g.limit(SelfService, together, " All self-service keys share it.")
+}
+
+var errKeyExists = &httpapi.Error{
+	Status: http.StatusConflict, Code: CodeKeyExists, Reason: "This account has a key on this network. Revoke it to make another.",
+}
+
+// createOwnKey makes an account's one key on a network. Its errors are fit for httpapi.Fail.
+func createOwnKey(ctx context.Context, pool *pgxpool.Pool, network, owner, address string) (Key, string, error) {
+	secret, digest := newSecret()
+	key := Key{Digest: digest, Network: network, Owner: owner, Address: address}
+	key.Name = key.Subject() // An operator's name for a key may be anything else.
+	err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('souk keys'))`); err != nil {
+			return err
+		}
+		var live, recent int
+		err := tx.QueryRow(ctx, `
+			SELECT count(*) FILTER (WHERE revoked_at IS NULL), count(*) FILTER (WHERE address = $1 AND created_at > now() - interval '1 day')
+			FROM api_keys WHERE owner IS NOT NULL`, address).Scan(&live, &recent)
+		switch {
+		case err != nil:
+			return err
+		case recent >= keysPerAddress:
+			return &httpapi.Error{
+				Status: http.StatusTooManyRequests, Code: CodeKeyLimit, Retryable: true, RetryAfter: time.Hour,
+				Reason: fmt.Sprintf("One address may make %d keys a day.", keysPerAddress),
+			}
+		case live >= maxSelfServiceKeys:
+			return &httpapi.Error{Status: http.StatusConflict, Code: CodeKeyLimit, Reason: "There is no room for more self-service keys. Ask the operator for a key."}
+		}
+		return tx.QueryRow(ctx, `
+			INSERT INTO api_keys (digest, name, network, rate_per_minute, hourly_fee_budget, owner, address) VALUES ($1, $2, $3, 0, 0, $4, $5)
+			RETURNING created_at`, digest, key.Name, network, owner, address).Scan(&key.CreatedAt)
+	})
+	if postgres.Violates(err, "api_keys_live_owner") {
+		err = errKeyExists
+	}
+	return key, secret, err
+}
