@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	whatwg "github.com/nlnwa/whatwg-url/url"
 
+	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -67,6 +68,15 @@ func (r resourceFields) copyMetadata(content *Content) (dropped []string) {
 	content.Description = keep("description", r.Description, cleanDescription)
 	content.MimeType = keep("mimeType", r.MimeType, cleanMimeType)
 	return dropped
+}
+
+// FitResource shortens or leaves out whatever the catalog would drop from a seller's description.
+func FitResource(r x402.Resource) x402.Resource {
+	r.Description = cleanDescription(shorten.End(strings.Join(strings.Fields(r.Description), " "), maxDescriptionChars))
+	r.ServiceName, r.MimeType, r.IconURL = cleanLabel(r.ServiceName), cleanMimeType(r.MimeType), cleanIconURL(r.IconURL)
+	tags, _ := json.Marshal(r.Tags, x402.Lenient) // Strings always encode.
+	r.Tags, _ = cleanTags(tags)
+	return r
 }
 
 // PrintableASCII reports whether text has at most limit characters, all from U+0020 to U+007E.

@@ -1,0 +1,213 @@
+// Package openapi reads an OpenAPI 3.0 or 3.1 file as a list of operations to sell.
+// Each has a price, a declaration for Bazaars, and an example request.
+package openapi
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/bazaar/rules"
+	"github.com/souk402/souk/internal/listed"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+const priceKey = "x-price"
+
+// Parameter matches a parameter in a path template, and captures its name.
+var Parameter = regexp.MustCompile(`\{([^{}/]+)\}`)
+
+// An Operation is one method of one path.
+type Operation struct {
+	Method string
+	// Path is a template such as /v1/users/{id}. It starts with BasePath, the path of the first of the file's servers.
+	Path, BasePath string
+	// Price is x-price in the asset's units, such as "0.01". It is "0" for a free operation, and "" if the file gives none.
+	Price string
+
+	// Resource describes the operation, within the catalog's limits. It has no URL.
+	Resource x402.Resource
+	// Declaration passes the catalog's rules and fits in a header. It is nil for a method that cannot be listed.
+	Declaration *Declaration
+	// Warnings say what the declaration leaves out, and why.
+	Warnings []string
+
+	// Placeholders names the required inputs, such as "query.city", for which the file has no example.
+	// The example request has made-up values for them, which fit the schema but which the API may refuse.
+	Placeholders []string
+	examplePath  string
+	example      listed.Input
+	noExample    error
+}
+
+// A Declaration is the value of the bazaar extension.
+type Declaration struct {
+	Info   jsontext.Value `json:"info"`
+	Schema jsontext.Value `json:"schema"`
+	// RouteTemplate is the path as Bazaars write it, such as /v1/users/:id. It is empty for a path with no parameters.
+	RouteTemplate string `json:"routeTemplate,omitzero"`
+}
+
+func (o Operation) String() string { return o.Method + " " + o.Path }
+
+// Free reports whether x-price makes the operation free.
+func (o Operation) Free() bool { return o.Price == "0" }
+
+// ExampleRequest returns a call of the operation at an origin such as https://api.example.com.
+// If the file gives too little for one, the error says what to add.
+func (o Operation) ExampleRequest(origin string) (buyer.Request, error) {
+	if o.noExample != nil {
+		return buyer.Request{}, o.noExample
+	}
+	return o.example.HTTPRequest(o.Method, strings.TrimSuffix(origin, "/")+o.examplePath)
+}
+
+// Read returns the operations of a JSON or YAML file, sorted by path and method.
+// References may lead to other files in its folder or below. Nothing is fetched from the network.
+func Read(ctx context.Context, file string) ([]Operation, error) {
+	document, err := load(file)
+	if err != nil {
+		return nil, err
+	}
+	operations, err := readOperations(ctx, document)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
+	return operations, nil
+}
+
+func readOperations(ctx context.Context, document *openapi3.T) (operations []Operation, err error) {
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	for path, item := range sorted(document.Paths.Map()) {
+		if item == nil {
+			continue
+		}
+		for method := range sorted(item.Operations()) {
+			operation, err := readOperation(ctx, schemas, document, path, method)
+			if err != nil {
+				return nil, fmt.Errorf("%s %s: %w", method, path, err)
+			}
+			operations = append(operations, operation)
+		}
+	}
+	if len(operations) == 0 {
+		return nil, errors.New("it has no operations under paths")
+	}
+	return operations, nil
+}
+
+func readOperation(ctx context.Context, schemas *schemacheck.Checker, document *openapi3.T, path, method string) (o Operation, err error) {
+	item := document.Paths.Value(path)
+	source := item.GetOperation(method)
+	if !strings.HasPrefix(path, "/") || strings.ContainsAny(Parameter.ReplaceAllString(path, ""), "{}?#") {
+		return o, errors.New("a path starts with /, has no ? or #, and writes a parameter as {name}")
+	}
+	servers := slices.Concat(item.Servers, document.Servers)
+	if source.Servers != nil {
+		servers = slices.Concat(*source.Servers, servers)
+	}
+	if o.BasePath, err = basePath(servers); err != nil {
+		return o, err
+	}
+	o.Method, o.Path = method, o.BasePath+path
+	if o.Price, err = price(source.Extensions, item.Extensions, document.Extensions); err != nil {
+		return o, err
+	}
+	call := newCall(o.Path, item, source)
+	o.Resource = describe(document.Info, item, source, call.output.mediaType)
+
+	d := declarer{ctx: ctx, schemas: schemas, method: method, call: call}
+	d.chooseExamples(&o)
+	o.examplePath, o.example = call.request()
+	if rules.ValidMethod(method) {
+		d.declare(&o)
+	}
+	return o, d.err
+}
+
+// basePath returns the path of the first server, with no slash at its end.
+func basePath(servers openapi3.Servers) (string, error) {
+	if len(servers) == 0 || servers[0] == nil {
+		return "", nil
+	}
+	address := servers[0].URL
+	for name, variable := range servers[0].Variables {
+		if variable != nil {
+			address = strings.ReplaceAll(address, "{"+name+"}", variable.Default)
+		}
+	}
+	parsed, err := url.Parse(address)
+	if err != nil || strings.ContainsAny(parsed.Path, "{}") || parsed.Opaque != "" {
+		return "", fmt.Errorf("the server %q is not a URL, or has a variable with no default", servers[0].URL)
+	}
+	return strings.TrimSuffix("/"+strings.TrimLeft(parsed.Path, "./"), "/"), nil
+}
+
+var isDecimal = regexp.MustCompile(`^[0-9]+(\.[0-9]+)?$`).MatchString
+
+// price returns the first x-price among an operation's extensions, its path's and the file's.
+func price(levels ...map[string]any) (string, error) {
+	for _, extensions := range levels {
+		for key := range extensions {
+			// A misspelt key would silently sell the operation at another price.
+			if key != priceKey && slices.Contains([]string{priceKey, "x_price", "xprice", "price"}, strings.ToLower(key)) {
+				return "", fmt.Errorf("write %s as %s", key, priceKey)
+			}
+		}
+		value, given := extensions[priceKey]
+		if !given {
+			continue
+		}
+		text := fmt.Sprint(value)
+		if number, ok := value.(float64); ok {
+			text = strconv.FormatFloat(number, 'f', -1, 64)
+		}
+		switch {
+		case strings.EqualFold(text, "free"), isDecimal(text) && strings.Trim(text, "0.") == "":
+			return "0", nil
+		case !isDecimal(text):
+			return "", fmt.Errorf(`%s is %s; write an amount such as 0.01, or "free"`, priceKey, encode(value))
+		}
+		return text, nil
+	}
+	return "", nil
+}
+
+func describe(info *openapi3.Info, item *openapi3.PathItem, source *openapi3.Operation, mediaType string) x402.Resource {
+	summary, description := cmp.Or(source.Summary, item.Summary), cmp.Or(source.Description, item.Description)
+	if summary != "" && description != "" && !strings.HasPrefix(description, summary) {
+		description = strings.TrimSuffix(summary, ".") + ". " + description
+	}
+	resource := x402.Resource{Description: cmp.Or(description, summary), Tags: source.Tags}
+	if info != nil {
+		resource.ServiceName = info.Title
+	}
+	if !strings.Contains(mediaType, "*") {
+		resource.MimeType = mediaType
+	}
+	return rules.FitResource(resource)
+}
+
+// sorted yields a map's entries in the order of its keys, so that a file always reads the same.
+func sorted[M ~map[string]V, V any](entries M) func(yield func(string, V) bool) {
+	return func(yield func(string, V) bool) {
+		for _, key := range slices.Sorted(maps.Keys(entries)) {
+			if !yield(key, entries[key]) {
+				return
+			}
+		}
+	}
+}

@@ -1,0 +1,304 @@
+package openapi
+
+import (
+	"bytes"
+	"fmt"
+	"image/png"
+	"mime"
+	"mime/multipart"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/bazaar/rules"
+	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+const origin = "https://api.example.com"
+
+func write(t testing.TB, path, text string) string {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return path
+}
+
+func file(t testing.TB, text string) string {
+	return write(t, filepath.Join(t.TempDir(), "openapi.yaml"), text)
+}
+
+// read returns a file's operations by name, having checked that the catalog would list each one whole.
+func read(t *testing.T, path string) map[string]Operation {
+	t.Helper()
+	operations, err := Read(t.Context(), path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	byName := map[string]Operation{}
+	for _, o := range operations {
+		byName[o.String()] = o
+		demand := x402.PaymentRequired{
+			Version: x402.Version, Resource: o.Resource, Extensions: encode(object{"bazaar": o.Declaration}),
+			Accepts: []x402.Requirements{{
+				Scheme: "exact", Network: "stellar:testnet", Amount: "1", MaxTimeoutSeconds: 60, Extra: x402.SponsoredFees(),
+				Asset: "CBIELTK6YBZJU5UP2WWQEUCYKLPU6AUNZ2BQ4WWFEIE3USCIHMXQDAMA", PayTo: "GBBD47IF6LWK7P7MDEVSCWR7DPUWV3NY3DTQEVFL4NAT4AQH3ZLLFLA5",
+			}},
+		}
+		demand.Resource.URL = origin + Parameter.ReplaceAllString(o.Path, "1")
+		subject := rules.Subject{Network: "stellar:testnet", Kind: rules.HTTP, URL: demand.Resource.URL, Operation: o.Method}
+		offer, err := rules.NewValidator(schemas, outbound.Policy{}).ReadOffer(t.Context(), subject, encode(demand))
+		if err != nil || len(offer.Dropped) > 0 {
+			t.Fatalf("%s: the catalog says %v of %s", o, err, encode(demand))
+		}
+		if header, _ := x402.EncodeHeader(demand); len(header) > 11<<10 {
+			t.Errorf("%s: the header has %d bytes", o, len(header))
+		}
+	}
+	return byName
+}
+
+// at returns the JSON at a pointer into an operation's declaration.
+func at(o Operation, pointer jsontext.Pointer) string {
+	var declaration any
+	_ = json.Unmarshal(encode(o.Declaration), &declaration)
+	return string(encode(rules.ValueAt(declaration, pointer)))
+}
+
+func same(t *testing.T, what string, got, want any) {
+	t.Helper()
+	if fmt.Sprint(got) != fmt.Sprint(want) {
+		t.Errorf("%s:\n got %v\nwant %v", what, got, want)
+	}
+}
+
+// example returns an operation's example request on one line.
+func example(o Operation) string {
+	request, err := o.ExampleRequest(origin)
+	if err != nil {
+		return err.Error()
+	}
+	return strings.TrimSpace(strings.TrimPrefix(request.URL, origin) + " " + request.Header.Get("Content-Type") + " " + string(request.Body))
+}
+
+func TestFastAPI(t *testing.T) {
+	api := read(t, "testdata/fastapi.json")
+	for name, want := range map[string]string{
+		"GET /weather/{city}":    "/weather/example?days=3&units=metric",
+		"POST /trees":            `/trees application/json {"label":"example"}`,
+		"POST /notes":            "/notes application/x-www-form-urlencoded text=examplexxx",
+		"GET /charts/{name}.png": "/charts/example.png",
+		"GET /ticks":             "/ticks?symbols=example",
+		"DELETE /cache":          "/cache",
+		"PUT /visits/{id}": "/visits/00000000-0000-4000-8000-000000000000 application/json " +
+			`{"day":"2026-01-15","note":"example","pet":{"kind":"cat","lives":4},"place":[1,1]}`,
+	} {
+		same(t, name, example(api[name]), want)
+	}
+	if got := example(api["GET /rates"]); !strings.Contains(got, "too little for a request: add an example of query.currency") {
+		t.Errorf("a pattern with no example gives %q", got)
+	}
+	same(t, "a schema with no example", at(api["GET /rates"], "/schema/properties/input/properties/queryParams/required"), `["currency"]`)
+
+	weather := api["GET /weather/{city}"]
+	same(t, "prices", []string{weather.Price, api["GET /health"].Price, api["POST /trees"].Price}, []string{"0.05", "0", ""})
+	same(t, "resource", weather.Resource, x402.Resource{
+		Description: "Weather. Tomorrow's weather in a city.", MimeType: "application/json", ServiceName: "Toolbox", Tags: []string{"weather"},
+	})
+	same(t, "placeholders", weather.Placeholders, []string{"path.city"})
+	same(t, "template", weather.Declaration.RouteTemplate, "/weather/:city")
+	same(t, "output", at(weather, "/info/output/example"), `{"celsius":21.5,"city":"Lisbon"}`)
+	same(t, "a made-up output", at(api["POST /trees"], "/info/output/example"), "null")
+	same(t, "image", api["GET /charts/{name}.png"].Resource.MimeType, "image/png")
+	same(t, "part of a segment", at(api["GET /charts/{name}.png"], "/info/input/pathParams"), `{"name.png":"example.png"}`)
+	same(t, "header", at(api["PUT /visits/{id}"], "/info/input/headers"), `{"x-clinic":"example"}`)
+	for _, o := range api {
+		same(t, o.String()+" warns", o.Warnings, []string{})
+	}
+}
+
+func TestUpload(t *testing.T) {
+	request, err := read(t, "testdata/fastapi.json")["POST /scans"].ExampleRequest(origin)
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, params, _ := mime.ParseMediaType(request.Header.Get("Content-Type"))
+	form, err := multipart.NewReader(bytes.NewReader(request.Body), params["boundary"]).ReadForm(1 << 20)
+	if err != nil || len(form.File["photo"]) != 1 || len(form.File["pages"]) != 1 || len(form.Value["language"]) != 1 {
+		t.Fatalf("the form is %+v, %v", form, err)
+	}
+	photo, _ := form.File["photo"][0].Open()
+	if _, err := png.Decode(photo); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestRecursiveSchemaJudgesEveryLevel(t *testing.T) {
+	schema := read(t, "testdata/fastapi.json")["POST /trees"].Declaration.Schema
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	for label, valid := range map[string]bool{`"leaf"`: true, "5": false} {
+		info := `{"input":{"type":"http","method":"POST","bodyType":"json","body":
+			{"label":"a","children":[{"label":"b","parent":{"label":"c","children":[{"label":` + label + `}]}}]}}}`
+		if err := schemas.Check(t.Context(), "test", schema, []byte(info)); (err == nil) != valid {
+			t.Errorf("label %s: %v", label, err)
+		}
+	}
+}
+
+const version30 = `
+openapi: 3.0.3
+info: {title: "A title that is longer than the catalog keeps", version: "1"}
+x-price: 1e-7
+servers:
+  - url: https://{region}.example.com/{version}/
+    variables: {region: {default: eu}, version: {default: v2}}
+paths:
+  /orders/{id}:
+    x-price: "0.30"
+    parameters:
+      - {name: id, in: path, required: true, schema: {type: integer}, example: 7}
+    put:
+      parameters:
+        - {name: ids, in: query, explode: false, schema: {type: array, items: {type: integer}}, example: [1, 2]}
+        - {name: by, in: query, style: deepObject, schema: {type: object}, example: {day: 2026-03-01}}
+      requestBody:
+        content:
+          application/xml: {}
+          application/json:
+            schema: {$ref: "#/components/schemas/Order"}
+            examples: {wrong: {value: {total: -1}}}
+  /text:
+    servers: [{url: /}]
+    post:
+      requestBody: {content: {text/plain: {example: hello}}}
+  /audio:
+    post:
+      x-price: 0.00
+      requestBody: {content: {audio/wav: {}}}
+components:
+  schemas:
+    Order:
+      type: object
+      required: [id, total, code]
+      properties:
+        id: {type: string, readOnly: true}
+        total: {type: number, minimum: 5, exclusiveMinimum: true, maximum: 9, exclusiveMaximum: false}
+        note: {type: string, nullable: true, example: gift, x-internal: true}
+        size: {type: string, enum: [S], nullable: true}
+        code: {type: string, pattern: "(?i)^[a-z]+$"}
+`
+
+func TestVersion30(t *testing.T) {
+	for name, text := range map[string]string{"plain": version30, "as Windows saves it": "\ufeff" + strings.ReplaceAll(version30, "\n", "\r\n")} {
+		t.Run(name, func(t *testing.T) {
+			api := read(t, file(t, text))
+			order := api["PUT /v2/orders/{id}"]
+			same(t, "prices", []string{order.Price, api["POST /text"].Price, api["POST /v2/audio"].Price}, []string{"0.30", "0.0000001", "0"})
+			same(t, "schema", at(order, "/schema/properties/input/properties/body"), `{"properties":{"code":{"type":"string"},`+
+				`"note":{"examples":["gift"],"type":["string","null"]},"size":{"anyOf":[{"enum":["S"],"type":"string"},{"type":"null"}]},`+
+				`"total":{"exclusiveMinimum":5,"maximum":9,"type":"number"}},"required":["total","code"],"type":"object"}`)
+			same(t, "example", example(order), `/v2/orders/7?by%5Bday%5D=2026-03-01&ids=1%2C2 application/json {"code":"example","note":"gift","total":6}`)
+			if len(order.Warnings) != 1 || !strings.Contains(order.Warnings[0], "an example of body does not fit") {
+				t.Errorf("warnings: %q", order.Warnings)
+			}
+			same(t, "text", example(api["POST /text"]), "/text text/plain hello")
+			same(t, "audio", example(api["POST /v2/audio"]), "the file gives too little for a request: add an example of body (audio/wav cannot be made up)")
+		})
+	}
+}
+
+func withBody(schema, components string) string {
+	return `{"openapi":"3.1.0","paths":{"/a":{"post":{"description":"` + strings.Repeat("長い ", 900) +
+		`","requestBody":{"content":{"application/json":{"schema":` + schema + `}}}}}},"components":{"schemas":{` + components + `}}}`
+}
+
+func TestLargeSchemasAreCutToFit(t *testing.T) {
+	// Inlined, this has 2^40 subschemas.
+	levels := []string{`"L40":{"type":"string"}`}
+	for i := range 40 {
+		next := fmt.Sprintf(`{"$ref":"#/components/schemas/L%d"}`, i+1)
+		levels = append(levels, fmt.Sprintf(`"L%d":{"type":"object","properties":{"left":%s,"right":%s}}`, i, next, next))
+	}
+	o := read(t, file(t, withBody(`{"$ref":"#/components/schemas/L0"}`, strings.Join(levels, ","))))["POST /a"]
+	same(t, "the top is kept", at(o, "/schema/properties/input/properties/body/properties/left/properties/right/type"), `"object"`)
+	if !slices.ContainsFunc(o.Warnings, func(w string) bool { return strings.Contains(w, "to fit in a header") }) {
+		t.Errorf("warnings: %q", o.Warnings)
+	}
+
+	long := strings.Repeat("x", 20<<10)
+	o = read(t, file(t, withBody(`{"type":"object","required":["a"],"properties":{"a":{"examples":["`+long+`"]}}}`, "")))["POST /a"]
+	same(t, "a long example is still sent", example(o) == `/a application/json {"a":"`+long+`"}`, true)
+}
+
+func TestReferencesToOtherFiles(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a reference was fetched") }))
+	defer server.Close()
+	outer := t.TempDir()
+	inner := filepath.Join(outer, "api")
+	if err := os.Mkdir(inner, 0o700); err != nil {
+		t.Fatal(err)
+	}
+	const shared = "Word: {type: string, example: hello}"
+	outside := write(t, filepath.Join(outer, "shared.yaml"), shared)
+	write(t, filepath.Join(inner, "shared.yaml"), shared)
+	referring := func(target string) string {
+		return write(t, filepath.Join(inner, "openapi.json"), withBody(`{"$ref":"`+target+`#/Word"}`, ""))
+	}
+	same(t, "beside it", example(read(t, referring("./shared.yaml"))["POST /a"]), `/a application/json "hello"`)
+	for _, target := range []string{server.URL + "/shared.yaml", "../shared.yaml", outside, "file://" + outside} {
+		if _, err := Read(t.Context(), referring(target)); err == nil {
+			t.Errorf("%s was read", target)
+		}
+	}
+}
+
+func TestBadFiles(t *testing.T) {
+	const start = "openapi: 3.1.0\npaths:\n  "
+	for text, want := range map[string]string{
+		"":                                     "OpenAPI",
+		"<html>":                               "cannot be read as OpenAPI",
+		`{"swagger":"2.0"}`:                    "is Swagger 2.0",
+		"openapi: 3.1.0":                       "no operations",
+		start + "a: {get: {}}":                 "a path starts with /",
+		start + "/a/{b: {get: {}}":             "writes a parameter as {name}",
+		start + "/a: {get: {x-price: -1}}":     "GET /a: x-price is -1",
+		start + "/a: {get: {x-price: '0,01'}}": `x-price is "0,01"`,
+		start + "/a: {get: {x-price: }}":       "x-price is null",
+		start + "/a: {get: {X-Price: 1}}":      "write X-Price as x-price",
+		withBody(`{"$ref":"#/components/schemas/Missing"}`, ""): "Missing",
+	} {
+		if _, err := Read(t.Context(), file(t, text)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.60q gives %v, want %q", text, err, want)
+		}
+	}
+}
+
+func FuzzRead(f *testing.F) {
+	f.Add(version30)
+	f.Add(`{"openapi":"3.1.0","paths":{"/{a}":{"post":{"requestBody":{"content":{"multipart/form-data":{"schema":{"$ref":"#/components/schemas/A"}}}}}}},
+		"components":{"schemas":{"A":{"required":["a"],"properties":{"a":{"$ref":"#/components/schemas/A"},"b":true}}}}}`)
+	path := file(f, "")
+	f.Fuzz(func(t *testing.T, text string) {
+		operations, _ := Read(t.Context(), write(t, path, text))
+		for _, o := range operations {
+			if size := len(encode(o.Declaration)); size > maxDeclarationBytes {
+				t.Errorf("%s: the declaration has %d bytes", o, size)
+			}
+			if request, err := o.ExampleRequest(origin); err == nil && !strings.HasPrefix(request.URL, origin+"/") {
+				t.Errorf("%s: the example goes to %s", o, request.URL)
+			}
+		}
+	})
+}
