@@ -3,6 +3,7 @@
 package access
 
 import (
+	"crypto/sha256"
 	"net/http"
 
 	"github.com/gin-gonic/gin"
@@ -44,6 +45,16 @@ func SetCaller(c *gin.Context, caller Caller) { c.Set(callerKey{}, caller) }
 
 // Keyed reports whether the caller showed a valid key.
 func (c Caller) Keyed() bool { return c.Network != "" }
+
+// Secret returns a digest of what only this caller knows: its API key, with its
+// idempotency key if it sent one. It is nil for a caller with neither.
+func (c Caller) Secret(idempotencyKey string) []byte {
+	if c.Subject == Public && idempotencyKey == "" {
+		return nil
+	}
+	digest := sha256.Sum256([]byte(c.Subject + "\n" + idempotencyKey))
+	return digest[:]
+}
 
 // Share says whose turn a payment takes at whatever is scarce. All callers with no key
 // are one group, which their addresses divide. A recipient only divides an address's
