@@ -84,13 +84,28 @@ func SameTransfer(a, b stellar.Transfer) bool {
 	return a.Asset == b.Asset && a.From == b.From && a.To == b.To && a.Amount.Cmp(b.Amount) == 0
 }
 
-// Transfers returns every transfer that the transaction's events report.
+// Transfers returns every transfer that the transaction's events report. An upto payment that
+// passes through its contract is also given as one transfer, from the payer to the recipient.
 func (tx *Transaction) Transfers() []stellar.Transfer {
 	var transfers []stellar.Transfer
-	for _, event := range tx.events {
-		if transfer, ok := TransferIn(event); ok {
-			transfers = append(transfers, transfer)
-		}
+	for _, transfer := range tx.transfers {
+		transfers = append(transfers, transfer)
 	}
 	return transfers
+}
+
+// transfers yields those of [Transaction.Transfers], each with the place of the event that pays its recipient.
+func (tx *Transaction) transfers(yield func(int, stellar.Transfer) bool) {
+	for i, event := range tx.events {
+		transfer, ok := TransferIn(event)
+		if !ok {
+			continue
+		}
+		if !yield(i, transfer) {
+			return
+		}
+		if transfer.To, ok = tx.relayedTo(i, transfer); ok && !yield(i+1, transfer) {
+			return
+		}
+	}
 }

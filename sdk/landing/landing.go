@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/big"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
@@ -57,6 +58,8 @@ type Outcome struct {
 	// Transfers are the places, among that transaction's events, of those that
 	// match. Each can prove one payment only.
 	Transfers []int
+	// Amount is what landed, where only the ledger can say: see [Transaction.JudgeCeiling].
+	Amount *big.Int
 }
 
 // A Finder looks for authorizations on one network. It is safe for concurrent use.

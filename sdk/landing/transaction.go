@@ -31,6 +31,8 @@ type Transaction struct {
 	eventsWithheld bool
 }
 
+var errEventsWithheld = errors.New("the node serves transactions without their events")
+
 type nonceWrite struct {
 	owner    stellar.Address
 	nonce    int64
@@ -130,24 +132,32 @@ func (tx *Transaction) Spends(a Authorization) bool {
 	})
 }
 
-// Judge returns what tx alone proves of a.
+// Judge returns what tx alone proves of a, under the exact scheme.
 func (tx *Transaction) Judge(a Authorization) (Outcome, error) {
+	return tx.judge(a, func(entry stellar.AuthEntry) bool {
+		authorized, ok := entry.Transfer()
+		return ok && SameTransfer(authorized, a.Transfer)
+	})
+}
+
+// judge is given the test of whether one of the payer's entries consents to a's transfer.
+func (tx *Transaction) judge(a Authorization, consents func(stellar.AuthEntry) bool) (Outcome, error) {
 	if !tx.Spends(a) {
 		return Outcome{}, nil
 	}
 	outcome := Outcome{Status: Superseded, Hash: tx.Hash, Ledger: tx.Ledger}
 	// The host uses equal entries in order, so those ahead of a's have first claim on the
 	// transfers. A payer can carry more entries than that, and spend their nonces on something else.
-	ahead := slices.Index(tx.noncesFor(a.Transfer), a.Nonce)
+	ahead := slices.Index(tx.noncesOf(a.From, consents), a.Nonce)
 	if ahead < 0 {
 		return outcome, nil
 	}
 	if tx.eventsWithheld {
-		return Outcome{}, errors.New("the node serves transactions without their events")
+		return Outcome{}, errEventsWithheld
 	}
 	var matching []int
-	for i, event := range tx.events {
-		if made, ok := TransferIn(event); ok && SameTransfer(made, a.Transfer) {
+	for i, made := range tx.transfers {
+		if SameTransfer(made, a.Transfer) {
 			matching = append(matching, i)
 		}
 	}
@@ -157,11 +167,11 @@ func (tx *Transaction) Judge(a Authorization) (Outcome, error) {
 	return outcome, nil
 }
 
-// noncesFor returns the nonces of tx's entries in which the payer consents to a transfer, in order.
-func (tx *Transaction) noncesFor(transfer stellar.Transfer) (nonces []int64) {
+// noncesOf returns the nonces of a payer's entries that pass a test, in order.
+func (tx *Transaction) noncesOf(payer stellar.Address, test func(stellar.AuthEntry) bool) (nonces []int64) {
 	for _, entry := range tx.auth {
 		// Delegated entries count too, since anyone can wrap a V2 signature in one.
-		if authorized, ok := entry.Transfer(); ok && entry.Signer == transfer.From && SameTransfer(authorized, transfer) {
+		if entry.Signer == payer && test(entry) {
 			nonces = append(nonces, entry.Nonce)
 		}
 	}

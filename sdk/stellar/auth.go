@@ -12,10 +12,11 @@ import (
 // maxEnvelopeCharacters is the longest base64 envelope that [ParseInvocation] reads.
 const maxEnvelopeCharacters = 65536
 
-// The errors of [ParseInvocation].
+// The errors of [ParseInvocation] and [ParseAuthEntry].
 var (
 	ErrEnvelopeTooLarge = fmt.Errorf("over %d characters", maxEnvelopeCharacters)
 	errNotEnvelope      = errors.New("not a transaction envelope in base64 XDR")
+	errNotEntry         = errors.New("not an authorization entry in base64 XDR")
 	errEnvelopeVersion  = errors.New("a v0 envelope or a fee bump, not a v1 envelope")
 	ErrNotContractCall  = errors.New("not a transaction whose one operation is a contract call")
 )
@@ -34,16 +35,9 @@ type Invocation struct {
 // ParseInvocation reads an untrusted envelope in base64, in bounded time and memory.
 // It checks no signature, and leaves it to the caller which entries to accept.
 func ParseInvocation(encoded string) (*Invocation, error) {
-	if len(encoded) > maxEnvelopeCharacters {
-		return nil, ErrEnvelopeTooLarge
-	}
-	raw, err := base64.StdEncoding.DecodeString(encoded)
-	if err != nil {
-		return nil, errNotEnvelope
-	}
 	var envelope xdr.TransactionEnvelope
-	if read, err := xdr.UnmarshalWithOptions(bytes.NewReader(raw), &envelope, envelopeLimits); err != nil || read != len(raw) {
-		return nil, errNotEnvelope
+	if err := decodeUntrusted(encoded, &envelope, errNotEnvelope); err != nil {
+		return nil, err
 	}
 	if envelope.V1 == nil {
 		return nil, errEnvelopeVersion
@@ -57,6 +51,29 @@ func ParseInvocation(encoded string) (*Invocation, error) {
 		return nil, ErrNotContractCall
 	}
 	return &Invocation{Tx: tx, Call: *invoke.HostFunction.InvokeContract, Auth: ParseAuth(invoke.Auth)}, nil
+}
+
+// ParseAuthEntry is [ParseInvocation] for a lone authorization entry.
+func ParseAuthEntry(encoded string) (AuthEntry, error) {
+	entries := make([]xdr.SorobanAuthorizationEntry, 1)
+	if err := decodeUntrusted(encoded, &entries[0], errNotEntry); err != nil {
+		return AuthEntry{}, err
+	}
+	return ParseAuth(entries)[0], nil
+}
+
+func decodeUntrusted(encoded string, into any, malformed error) error {
+	if len(encoded) > maxEnvelopeCharacters {
+		return ErrEnvelopeTooLarge
+	}
+	raw, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil {
+		return malformed
+	}
+	if read, err := xdr.UnmarshalWithOptions(bytes.NewReader(raw), into, envelopeLimits); err != nil || read != len(raw) {
+		return malformed
+	}
+	return nil
 }
 
 // An AuthKind says how an authorization entry is signed.

@@ -49,23 +49,32 @@ const (
 // Authorization returns the payer's unsigned authorization of this transfer and
 // nothing else, usable once, up to and including the expiration ledger.
 func (t Transfer) Authorization(kind xdr.SorobanCredentialsType, nonce int64, expiration uint32) xdr.SorobanAuthorizationEntry {
+	return xdr.SorobanAuthorizationEntry{Credentials: NewCredentials(kind, t.From, nonce, expiration), RootInvocation: Authorized(t.Call())}
+}
+
+// NewCredentials returns an address's V1 or V2 credentials, unsigned.
+func NewCredentials(kind xdr.SorobanCredentialsType, signer Address, nonce int64, expiration uint32) xdr.SorobanCredentials {
 	address := &xdr.SorobanAddressCredentials{
-		Address:                   t.From.ScAddress(),
+		Address:                   signer.ScAddress(),
 		Nonce:                     xdr.Int64(nonce),
 		SignatureExpirationLedger: xdr.Uint32(expiration),
 		Signature:                 xdr.ScVal{Type: xdr.ScValTypeScvVoid},
 	}
-	credentials := xdr.SorobanCredentials{Type: kind, Address: address}
 	if kind == CredentialsV2 {
-		credentials = xdr.SorobanCredentials{Type: kind, AddressV2: address}
+		return xdr.SorobanCredentials{Type: kind, AddressV2: address}
 	}
-	return xdr.SorobanAuthorizationEntry{
-		Credentials: credentials,
-		RootInvocation: xdr.SorobanAuthorizedInvocation{Function: xdr.SorobanAuthorizedFunction{
-			Type:       xdr.SorobanAuthorizedFunctionTypeSorobanAuthorizedFunctionTypeContractFn,
-			ContractFn: new(t.Call()),
-		}},
+	return xdr.SorobanCredentials{Type: kind, Address: address}
+}
+
+// Authorized returns the tree that authorizes a call, and the calls that it makes in the signer's name.
+func Authorized(call xdr.InvokeContractArgs, subcalls ...xdr.InvokeContractArgs) xdr.SorobanAuthorizedInvocation {
+	tree := xdr.SorobanAuthorizedInvocation{Function: xdr.SorobanAuthorizedFunction{
+		Type: xdr.SorobanAuthorizedFunctionTypeSorobanAuthorizedFunctionTypeContractFn, ContractFn: &call,
+	}}
+	for _, subcall := range subcalls {
+		tree.SubInvocations = append(tree.SubInvocations, Authorized(subcall))
 	}
+	return tree
 }
 
 // AddressCredentials returns an entry's V1 or V2 credentials, and nil for

@@ -18,6 +18,8 @@ const (
 	Version = 2
 	// SchemeExact pays a fixed amount in one transfer.
 	SchemeExact = "exact"
+	// SchemeUpto pays what the seller charges, up to a ceiling. Package upto has its Stellar form.
+	SchemeUpto = "upto"
 )
 
 // Requirements is one way to pay for a resource.
@@ -107,6 +109,8 @@ type SettleResponse struct {
 	Payer        string `json:"payer,omitempty"`
 	Transaction  string `json:"transaction"`
 	Network      string `json:"network"`
+	// Amount is what was charged, in base units, under a scheme that lets that differ from the price.
+	Amount string `json:"amount,omitempty"`
 }
 
 // Supported is the body of GET /supported.
