@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -13,7 +14,9 @@ import (
 // checkPrepaid refuses unsafe settings before the database is touched.
 func (s *Service) checkPrepaid(context.Context) (err error) {
 	if s.settings.Prepaid.PrepaidEnabled && s.has(RoleFacilitator) {
-		s.prepaidConfig, err = s.settings.Prepaid.Config(s.paymentNetworks, s.settings.Host, s.settings.Port, s.settings.AllowLoopback)
+		settings := s.settings.Prepaid
+		settings.PrepaidPublicURL = cmp.Or(settings.PrepaidPublicURL, s.settings.PublicURL)
+		s.prepaidConfig, err = settings.Config(s.paymentNetworks, s.settings.Host, s.settings.Port, s.settings.AllowLoopback)
 	}
 	return err
 }

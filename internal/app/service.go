@@ -30,6 +30,7 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/prepaid"
+	"github.com/souk402/souk/internal/signin"
 	"github.com/souk402/souk/origincheck"
 )
 
@@ -59,6 +60,7 @@ type Service struct {
 	discovery       *discovery.Service
 	facilitator     *facilitator.Facilitator
 	paymentNetworks []facilitator.NetworkConfig
+	signIn          *signin.Service
 	prepaidConfig   prepaid.Config
 }
 
@@ -66,8 +68,8 @@ type Service struct {
 func New(ctx context.Context, settings *Settings) (*Service, error) {
 	s := &Service{settings: settings, plan: jobs.NewPlan(), router: httpapi.NewRouter()}
 	for _, step := range []func(context.Context) error{
-		s.checkSettings, s.checkPayments, s.checkPrepaid, s.addStorage, s.addAccess,
-		s.addCatalog, s.addDiscovery, s.addHistory, s.addPayments, s.addPrepaid,
+		s.checkSettings, s.checkPayments, s.checkPrepaid, s.checkSignIn, s.addStorage, s.addAccess,
+		s.addCatalog, s.addDiscovery, s.addHistory, s.addPayments, s.addSignIn, s.addPrepaid,
 		s.addWorker, s.addMonitoring,
 	} {
 		if err := step(ctx); err != nil {

@@ -40,6 +40,7 @@ type Settings struct {
 type Server struct {
 	Host                string   `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
 	Port                uint16   `env:"PORT" default:"8080" help:"Port to listen on."`
+	PublicURL           string   `name:"public-url" env:"PUBLIC_URL" help:"The https URL at which users reach this service. Sellers cannot sign in without it, except on loopback."`
 	MetricsPort         uint16   `env:"METRICS_PORT" help:"Port for Prometheus metrics at /metrics and Go profiles at /debug/pprof/. Unset, there are none. Keep it private."`
 	Roles               []string `env:"ROLES" default:"facilitator,discovery,worker" enum:"facilitator,discovery,worker" help:"What this replica does, comma-separated."`
 	BazaarEnabled       bool     `env:"BAZAAR_ENABLED" default:"true" negatable:"" help:"Catalog what is sold, and serve discovery."`

@@ -17,6 +17,7 @@ import (
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/a2agateway"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
+	"github.com/souk402/souk/internal/signin"
 	"github.com/souk402/souk/sdk/httpclient"
 )
 
@@ -51,7 +52,7 @@ func (c *gatewayA2ACmd) config() (cfg a2agateway.Config, err error) {
 		return cfg, setting.Errorf("--max-unpaid", "it must be at least 1, since callers pay after the work")
 	}
 	for _, registry := range cfg.Registries {
-		if err := prepaidclient.CheckURL(registry); err != nil {
+		if err := signin.CheckURL(registry); err != nil {
 			return cfg, setting.Errorf("--registry or --trust", "%q: %w", registry, err)
 		}
 	}

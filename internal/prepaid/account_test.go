@@ -80,7 +80,7 @@ func TestEachCredentialDoesOnlyItsJob(t *testing.T) {
 	agent := w.post(prepaidapi.Path+"/agent-token", u.consumer, nil).want(200).text("token")
 	jwtKey := w.accounts.Keys.Key("agent tokens")
 	forge := func(method jwt.SigningMethod, key any, life time.Duration) string {
-		return must(jwt.NewWithClaims(method, jwt.MapClaims{"sub": u.address, "iss": w.url, "owner": true, "exp": time.Now().Add(life).Unix()}).SignedString(key))
+		return must(jwt.NewWithClaims(method, jwt.MapClaims{"sub": u.address, "iss": w.url, "scope": "prepaid", "exp": time.Now().Add(life).Unix()}).SignedString(key))
 	}
 	credentials := map[string]string{
 		"owner": u.Bearer, "agent": agent, "consumer": u.consumer, "provider": u.provider,

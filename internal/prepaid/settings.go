@@ -13,8 +13,7 @@ import (
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
-	"github.com/souk402/souk/internal/prepaid/prepaidapi"
-	"github.com/souk402/souk/internal/prepaid/prepaidclient"
+	"github.com/souk402/souk/internal/signin"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -25,7 +24,7 @@ type Settings struct {
 	PrepaidEnabled         bool            `env:"PREPAID_ENABLED" help:"Keep prepaid balances. You then hold users' funds."`
 	PrepaidNetwork         stellar.Network `env:"PREPAID_NETWORK" default:"stellar:testnet" help:"The network of deposits and withdrawals: one of NETWORKS."`
 	PrepaidAsset           string          `env:"PREPAID_ASSET" default:"USDC" help:"The dollar stablecoin of all balances: the symbol or contract of one of that network's assets."`
-	PrepaidPublicURL       string          `name:"prepaid-public-url" env:"PREPAID_PUBLIC_URL" help:"Where users reach this service. Required unless HOST is loopback."`
+	PrepaidPublicURL       string          `name:"prepaid-public-url" env:"PREPAID_PUBLIC_URL" help:"Where users reach prepaid balances, if that is not PUBLIC_URL. One of the two is required unless HOST is loopback."`
 	PrepaidTreasurySecret  setting.Secret  `env:"PREPAID_TREASURY_SECRET" help:"Secret key of the account that holds the funds, and does nothing else. Not the sponsor's."`
 	PrepaidTreasuryAddress string          `env:"PREPAID_TREASURY_ADDRESS" help:"The account that holds the funds, once its key has been rotated. By default, the secret key's own."`
 	PrepaidBudgetPercent   uint8           `env:"PREPAID_BUDGET_PERCENT" default:"10" help:"Share of the sponsor's hourly budget for deposits, and as much again for withdrawals. They need no API key."`
@@ -69,7 +68,7 @@ func (s Settings) Config(networks []facilitator.NetworkConfig, host string, port
 	}
 	cfg.PublicURL, err = PublicURL(s.PrepaidPublicURL, host, port)
 	if err == nil {
-		_, err = prepaidapi.Domain(cfg.PublicURL)
+		_, err = signin.Domain(cfg.PublicURL)
 	}
 	if err != nil {
 		return cfg, setting.Errorf("PREPAID_PUBLIC_URL", "%w", err)
@@ -95,10 +94,10 @@ func (s Settings) asset(accepted []stellar.Asset) (stellar.Asset, error) {
 // PublicURL returns the URL that was set, or else that of a listener on loopback.
 func PublicURL(set, host string, port uint16) (string, error) {
 	if set != "" {
-		return strings.TrimRight(set, "/"), prepaidclient.CheckURL(set)
+		return strings.TrimRight(set, "/"), signin.CheckURL(set)
 	}
 	direct := "http://" + net.JoinHostPort(host, strconv.Itoa(int(port)))
-	if prepaidclient.CheckURL(direct) != nil {
+	if signin.CheckURL(direct) != nil {
 		return "", errors.New("set it to the https URL at which users reach this service")
 	}
 	return direct, nil

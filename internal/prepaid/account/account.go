@@ -14,12 +14,12 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/jackc/pgx/v5/pgxpool"
-	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
+	"github.com/souk402/souk/internal/signin"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
@@ -44,29 +44,25 @@ type Config struct {
 // Accounts authenticates requests and serves the account routes.
 type Accounts struct {
 	Config
-	storage    *ratelimit.Limiter // of bytes, by account
-	domain     string
-	challenger *keypair.Full
-	jwtKey     []byte
+	storage *ratelimit.Limiter // of bytes, by account
+	signIn  *signin.Service
 }
 
 // New returns the accounts of one service.
 func New(cfg Config) (*Accounts, error) {
-	domain, err := prepaidapi.Domain(cfg.PublicURL)
-	if err != nil {
-		return nil, err
-	}
-	a := &Accounts{Config: cfg, storage: ratelimit.New(), domain: domain, jwtKey: new(cfg.Keys.Key("agent tokens"))[:]}
-	a.challenger, err = keypair.FromRawSeed(cfg.Keys.Key("challenges"))
-	return a, err
+	signIn, err := newSignIn(cfg)
+	return &Accounts{Config: cfg, storage: ratelimit.New(), signIn: signIn}, err
 }
 
 // Routes adds the account routes.
 func (a *Accounts) Routes(r gin.IRouter) {
 	route := a.Guard(httpapi.Fail)
 	r.GET(prepaidapi.Path, route(Anyone, a.terms))
-	r.GET(prepaidapi.Path+"/auth", route(Anyone, a.challenge))
-	r.POST(prepaidapi.Path+"/auth", route(Anyone, a.signIn))
+	a.signIn.Routes(r, prepaidapi.Path+"/auth", func(c *gin.Context) {
+		if err := a.Limiter.LimitAddress(c.Request); err != nil {
+			httpapi.Fail(c, err)
+		}
+	})
 	r.POST(prepaidapi.Path+"/agent-token", route(Consumer, a.exchangeKey))
 	r.GET(prepaidapi.Path+"/account", route(Owner|Agent|Consumer|Provider, a.summary))
 	r.GET(prepaidapi.Path+"/entries", route(Owner|Agent|Consumer|Provider, a.statement))
@@ -140,7 +136,7 @@ func (a *Accounts) admit(c *gin.Context, admitted Credential) (caller Caller, er
 	}
 	if admitted != Anyone && admitted&(caller.Credential|Optional) == 0 {
 		c.Header("WWW-Authenticate", "Bearer")
-		return caller, unauthorized("Send Authorization: Bearer with %s.", admitted)
+		return caller, &httpapi.Error{Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized, Reason: "Send Authorization: Bearer with " + admitted.String() + "."}
 	}
 	return caller, nil
 }
@@ -176,7 +172,7 @@ func (c Credential) String() string {
 func (a *Accounts) terms(_ *gin.Context, _ Caller) (any, error) {
 	return prepaidapi.Terms{
 		Network: a.Book.Network.ID, Asset: a.Book.Asset.Contract, Currency: a.Book.Asset.Symbol,
-		Treasury: a.Book.Treasury.String(), SigningKey: a.challenger.Address(),
+		Treasury: a.Book.Treasury.String(), SigningKey: a.signIn.SigningKey(),
 	}, nil
 }
 

@@ -1,6 +1,7 @@
 package account
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/internal/platform/httpapi"
+	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 )
 
@@ -82,4 +84,13 @@ func Read(c *gin.Context, v any, opts ...json.Options) ([]byte, error) {
 		return nil, Invalid("%s", refusal.Reason)
 	}
 	return nil, refusal
+}
+
+// ChainUnavailable logs an RPC's failure and returns what the caller is told of it.
+func ChainUnavailable(ctx context.Context, err error) error {
+	jobs.Failed(ctx, "prepaid_rpc", err)
+	return &httpapi.Error{
+		Status: http.StatusServiceUnavailable, Code: httpapi.CodeUnavailable, Retryable: true,
+		Reason: "The Stellar network cannot be read just now. Nothing was changed; try again.",
+	}
 }

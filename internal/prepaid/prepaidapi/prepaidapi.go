@@ -3,8 +3,6 @@
 package prepaidapi
 
 import (
-	"fmt"
-	"net/url"
 	"time"
 
 	"github.com/google/uuid"
@@ -13,18 +11,6 @@ import (
 // Path is the prefix of the routes that belong to neither A2A nor MCP billing.
 const Path = "/api/v1/prepaid"
 
-// maxDomainLength is what a SEP-10 challenge's 64-byte entry name leaves beside " auth".
-const maxDomainLength = 59
-
-// Domain returns the home domain that a service's challenges name.
-func Domain(publicURL string) (string, error) {
-	parsed, err := url.Parse(publicURL)
-	if err != nil || parsed.Host == "" || len(parsed.Host) > maxDomainLength {
-		return "", fmt.Errorf("the URL needs a host of at most %d characters", maxDomainLength)
-	}
-	return parsed.Host, nil
-}
-
 // Terms say what balances are kept in, and by whom.
 type Terms struct {
 	Network    string `json:"network"`
@@ -32,18 +18,6 @@ type Terms struct {
 	Currency   string `json:"currency"`
 	Treasury   string `json:"treasury"`
 	SigningKey string `json:"signing_key"` // signs challenges
-}
-
-// A Challenge is a transaction that can never run, to be signed as proof of control.
-type Challenge struct {
-	Transaction string `json:"transaction"`
-	Passphrase  string `json:"network_passphrase,omitempty"`
-}
-
-// A Session is an agent JWT.
-type Session struct {
-	Token     string    `json:"token"`
-	ExpiresAt time.Time `json:"expires_at"`
 }
 
 // A Summary is an account's balance. Amounts are decimals.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/jsonrpc"
+	"github.com/souk402/souk/internal/signin"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
 )
@@ -67,7 +68,7 @@ func ReadCard(ctx context.Context, client *http.Client, agentURL string) (card a
 
 // Hire sends a message to an agent, and pays the price on its card if the agent delivers.
 func (w *Wallet) Hire(ctx context.Context, order Order) (hire Hire, err error) {
-	if err := CheckURL(order.AgentURL); err != nil {
+	if err := signin.CheckURL(order.AgentURL); err != nil {
 		return hire, fmt.Errorf("cannot use the agent's URL: %w", err)
 	}
 	card, err := ReadCard(ctx, w.HTTP, order.AgentURL)
@@ -77,7 +78,7 @@ func (w *Wallet) Hire(ctx context.Context, order Order) (hire Hire, err error) {
 	agent := agent{Endpoint: card.Endpoints()[0], http: *w.HTTP, header: http.Header{}}
 	agent.header.Set("A2A-Version", agent.Version)
 	agent.http.Timeout = 0 // The order's timeout is the limit.
-	if err := CheckURL(agent.URL); err != nil {
+	if err := signin.CheckURL(agent.URL); err != nil {
 		return hire, fmt.Errorf("cannot use the endpoint on the agent's card: %w", err)
 	}
 	price, err := card.Price()

@@ -13,11 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/stellar/go-stellar-sdk/keypair"
-	"github.com/stellar/go-stellar-sdk/txnbuild"
-
 	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
+	"github.com/souk402/souk/internal/signin"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
@@ -32,31 +30,18 @@ type Wallet struct {
 	// Book is what the balance is kept in, by the buyer's own list of assets.
 	Book  prepaidapi.Book
 	buyer *buyer.Buyer
-	key   *keypair.Full
-}
-
-// CheckURL refuses a URL to which a token cannot safely be sent.
-func CheckURL(text string) error {
-	parsed, err := url.Parse(text)
-	switch {
-	case err != nil || parsed.Host == "" || parsed.User != nil || parsed.Fragment != "":
-		return errors.New("it is not a plain URL such as https://example.com")
-	case httpclient.IsSecure(parsed):
-		return nil
-	}
-	return errors.New("it must be https, or http on loopback, since tokens travel to it")
 }
 
 // SignIn proves control of the buyer's account. The service's asset must be one of the buyer's.
 func SignIn(ctx context.Context, serviceURL string, b *buyer.Buyer) (*Wallet, error) {
-	if err := CheckURL(serviceURL); err != nil {
+	if err := signin.CheckURL(serviceURL); err != nil {
 		return nil, fmt.Errorf("cannot use the service's URL: %w", err)
 	}
 	signer, ok := b.Signer.(buyer.KeySigner) // Signing in takes a transaction's signature, which no other signer gives.
 	if !ok {
 		return nil, fmt.Errorf("%w to sign in with", buyer.ErrNoKey)
 	}
-	w := &Wallet{API: httpclient.API{URL: strings.TrimSuffix(serviceURL, "/"), HTTP: b.Client()}, buyer: b, key: signer.Key}
+	w := &Wallet{API: httpclient.API{URL: strings.TrimSuffix(serviceURL, "/"), HTTP: b.Client()}, buyer: b}
 	var terms prepaidapi.Terms
 	err := w.Do(ctx, http.MethodGet, prepaidapi.Path, nil, &terms)
 	if refusal, ok := errors.AsType[*httpclient.APIError](err); ok && refusal.Status == http.StatusNotFound {
@@ -72,16 +57,7 @@ func SignIn(ctx context.Context, serviceURL string, b *buyer.Buyer) (*Wallet, er
 		return nil, err
 	}
 
-	var challenge prepaidapi.Challenge
-	if err := w.Do(ctx, http.MethodGet, prepaidapi.Path+"/auth?account="+signer.Address(), nil, &challenge); err != nil {
-		return nil, err
-	}
-	if challenge.Transaction, err = w.answer(challenge.Transaction, terms.SigningKey); err != nil {
-		return nil, fmt.Errorf("the service's challenge is unsafe to sign; is %s its public URL? (%w)", w.URL, err)
-	}
-	var session prepaidapi.Session
-	err = w.Do(ctx, http.MethodPost, prepaidapi.Path+"/auth", challenge, &session)
-	w.Bearer = session.Token
+	w.API, err = signin.SignIn(ctx, w.API, signin.Request{Key: signer.Key, Path: prepaidapi.Path + "/auth", SigningKey: terms.SigningKey})
 	return w, err
 }
 
@@ -95,23 +71,6 @@ func bookOf(terms prepaidapi.Terms, chains []buyer.Chain) (prepaidapi.Book, erro
 		return prepaidapi.Book{}, fmt.Errorf("%w: balances are kept in %.60q", buyer.ErrAsset, terms.Asset)
 	}
 	return prepaidapi.Book{Network: chains[i].Network, Asset: chains[i].Assets[j]}, nil
-}
-
-// answer signs a challenge only if it can never run and names this very service, so
-// that one service cannot pass on another's to sign in there as us.
-func (w *Wallet) answer(challenge, signingKey string) (string, error) {
-	domain, err := prepaidapi.Domain(w.URL)
-	if err != nil {
-		return "", err
-	}
-	tx, _, _, _, err := txnbuild.ReadChallengeTx(challenge, signingKey, w.Book.Network.Passphrase, domain, []string{domain})
-	if err != nil {
-		return "", err
-	}
-	if tx, err = tx.Sign(w.Book.Network.Passphrase, w.key); err != nil {
-		return "", err
-	}
-	return tx.Base64()
 }
 
 // Summary returns the account's balance.
