@@ -75,16 +75,16 @@ type searchProgress struct {
 
 func (p searchProgress) shown() int { return p.earlier + len(p.recent) }
 
-// unseen returns the ranked entries that no earlier page held.
-func (p searchProgress) unseen(ranked []*entry) []*entry {
-	ranked = slices.DeleteFunc(ranked, func(e *entry) bool { return slices.Contains(p.recent, keyPrefix(e.resource.key[:])) })
+// unseen returns the results that no earlier page held.
+func (p searchProgress) unseen(ranked []result) []result {
+	ranked = slices.DeleteFunc(ranked, func(r result) bool { return slices.Contains(p.recent, keyPrefix(r.resource.key[:])) })
 	return ranked[min(p.earlier, len(ranked)):]
 }
 
-func (p searchProgress) after(page []*entry) searchProgress {
+func (p searchProgress) after(page []result) searchProgress {
 	recent := slices.Clone(p.recent)
-	for _, e := range page {
-		recent = append(recent, keyPrefix(e.resource.key[:]))
+	for _, r := range page {
+		recent = append(recent, keyPrefix(r.resource.key[:]))
 	}
 	excess := max(0, len(recent)-maxRecent)
 	return searchProgress{earlier: p.earlier + excess, recent: recent[excess:]}

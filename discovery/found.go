@@ -1,6 +1,9 @@
 package discovery
 
-import "cmp"
+import (
+	"cmp"
+	"sort"
+)
 
 // A Found is a page of search results.
 type Found struct {
@@ -9,6 +12,11 @@ type Found struct {
 	PartialResults bool             `json:"partialResults"`
 	Pagination     SearchPagination `json:"pagination"`
 	Souk           SearchFacts      `json:"souk"`
+}
+
+// StrongCount is the number of strong results. The weak ones follow them.
+func (f Found) StrongCount() int {
+	return sort.Search(len(f.Resources), func(i int) bool { return f.Resources[i].Souk.Match == Weak })
 }
 
 // SearchPagination holds the number of results on a page, and the cursor of the next page if there is one.
@@ -48,6 +56,23 @@ const (
 	Overridden IgnoreReason = "overridden"
 	NoCurrency IgnoreReason = "no_currency"
 )
+
+// A Match says how sure a search is that a result fits.
+type Match string
+
+// A strong match is likely to be what was asked for. A weak one is only the nearest that the catalog has.
+const (
+	Strong Match = "strong"
+	Weak   Match = "weak"
+)
+
+// WeakNotice introduces weak results to a person or an agent. afterStrong says whether any strong result came before them.
+func WeakNotice(afterStrong bool) string {
+	if afterStrong {
+		return "Weak matches, which may be unrelated."
+	}
+	return "There is no close match. These results are the nearest, and may be unrelated. Queries work best in English."
+}
 
 // A Method is a way to order results.
 type Method string

@@ -64,6 +64,9 @@ func newItem(l *bazaar.Listing, accepted Assets) *Item {
 
 // Facts are what Souk adds to an item.
 type Facts struct {
+	// Match is set only by Search.
+	Match Match `json:"match,omitzero"`
+
 	Method   string `json:"method,omitzero"`
 	ToolName string `json:"toolName,omitzero"`
 	// ExampleURL is a working URL of a resource whose path is a template.

@@ -59,6 +59,8 @@ type SearchRequest struct {
 	Query  string
 	Limit  int
 	Cursor string
+	// Weak fills the page with weak results, for a caller that reads each result's Match.
+	Weak bool
 	// Offset skips the best results. Unlike Cursor it can go back, but it shifts when ranks do.
 	Offset int
 }
@@ -130,7 +132,7 @@ func (r SearchRequest) validate() error {
 }
 
 // Parameters maps each query parameter of a route to the variable that receives it:
-// a *string, a *[]string, a *time.Time, a Number, or for limit and offset an *int.
+// a *string, a *[]string, a *bool, a *time.Time, a Number, or for limit and offset an *int.
 type Parameters map[string]any
 
 // A Number receives a whole number from Min to 2^53-1.
@@ -180,6 +182,10 @@ func store(name, value string, into any) error {
 		*into = value
 	case *[]string:
 		*into = strings.Split(value, ",")
+	case *bool:
+		if *into = value == "true"; !*into && value != "false" {
+			return InvalidParameter(name, "must be true or false")
+		}
 	case *int:
 		// ParseUint returns its maximum for a number that is out of range, so a huge limit is lowered like any other.
 		n, err := strconv.ParseUint(value, 10, 31)

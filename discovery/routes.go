@@ -36,7 +36,7 @@ func (s *Service) Routes(r gin.IRouter) {
 	})
 	get("/discovery/search", func(c *gin.Context, rawQuery string) (any, error) {
 		var r SearchRequest
-		if err := r.parameters(Parameters{"query": &r.Query, "limit": &r.Limit, "cursor": &r.Cursor}).Read(rawQuery, "query"); err != nil {
+		if err := r.parameters(Parameters{"query": &r.Query, "limit": &r.Limit, "cursor": &r.Cursor, "weak": &r.Weak}).Read(rawQuery, "query"); err != nil {
 			return nil, err
 		}
 		return s.Search(c.Request.Context(), r)

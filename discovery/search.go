@@ -24,6 +24,8 @@ type resolvedSearch struct {
 	criteria
 	text   string
 	vector embedding.Vector
+	isWord func(string) bool // nil without the model
+	weak   bool
 	seen   searchProgress
 	limit  int
 	// scope is the query and filters. A cursor is valid only with the same ones.
@@ -37,6 +39,7 @@ func (s *Service) Search(ctx context.Context, r SearchRequest) (Found, error) {
 	}
 	q := resolvedSearch{
 		limit: min(cmp.Or(r.Limit, defaultSearchLimit), maxSearchLimit),
+		weak:  r.Weak,
 		scope: fmt.Sprintf("%q %q", strings.TrimSpace(r.Query), r.Filter),
 	}
 	var err error
@@ -95,7 +98,8 @@ func (s *Service) prepareText(ctx context.Context, q *resolvedSearch, text strin
 		q.text = s.index.respell(text, nil)
 		return Lexical, why
 	}
-	q.text = s.index.respell(text, model.Knows)
+	q.isWord = model.Knows
+	q.text = s.index.respell(text, q.isWord)
 	var cached bool
 	if q.vector, cached = s.embedder.queries.Get(q.text); !cached {
 		if overloaded {
@@ -131,10 +135,11 @@ func (ix *catalogIndex) search(q resolvedSearch, facts SearchFacts, now time.Tim
 	ranked, more := order(q, selected, q.seen.shown()+q.limit+1)
 	unseen := q.seen.unseen(ranked)
 	var p page
-	for _, e := range unseen[:min(q.limit, len(unseen))] {
-		if !p.add(e.resource, selected) {
+	for i, r := range unseen[:min(q.limit, len(unseen))] {
+		if !p.add(r.resource, selected) {
 			break
 		}
+		p.items[i].Souk.Match = r.match
 	}
 	facts.Revision = ix.revision
 	found := Found{X402Version: x402.Version, Resources: p.items, PartialResults: facts.Degraded != "", Pagination: SearchPagination{Limit: len(p.items)}, Souk: facts}
@@ -146,25 +151,35 @@ func (ix *catalogIndex) search(q resolvedSearch, facts SearchFacts, now time.Tim
 	return found
 }
 
-// rank returns the best entries, one for each resource, and whether more fit.
-func (ix *catalogIndex) rank(q resolvedSearch, selected *selection, depth int) (ranked []*entry, more bool) {
-	result := ix.ranker.Search(search.Query{
-		Text: q.text, Vector: q.vector, Limit: min(depth, search.MaxResults), Among: selected.entrySlots,
+// A result is a resource's place in a ranking.
+type result struct {
+	resource *resource
+	match    Match
+}
+
+// rank returns the best resources, and whether more fit.
+func (ix *catalogIndex) rank(q resolvedSearch, selected *selection, depth int) (ranked []result, more bool) {
+	found := ix.ranker.Search(search.Query{
+		Text: q.text, Vector: q.vector, IsWord: q.isWord, Fill: q.weak, Limit: min(depth, search.MaxResults), Among: selected.entrySlots,
 		Compare: func(a, b uint32) int { return byTrustThenAge(ix.entries[a], ix.entries[b]) },
 	})
-	for _, hit := range result.Hits {
-		ranked = append(ranked, ix.entries[hit.ID])
+	for _, hit := range found.Hits {
+		r := result{ix.entries[hit.ID].resource, Weak}
+		if hit.Strong {
+			r.match = Strong
+		}
+		ranked = append(ranked, r)
 	}
-	return ranked, result.More
+	return ranked, found.More
 }
 
 // orderByTrust is rank for a query with no text: most trusted first, and then in listing order.
-func (ix *catalogIndex) orderByTrust(_ resolvedSearch, selected *selection, depth int) (ranked []*entry, more bool) {
+func (ix *catalogIndex) orderByTrust(_ resolvedSearch, selected *selection, depth int) (ranked []result, more bool) {
 	depth = min(depth, maxUnranked)
-	byTrust, total := make([][]*entry, bazaar.DomainVerified.Rank()+1), len(selected.firstOffers)
+	byTrust, total := make([][]result, bazaar.DomainVerified.Rank()+1), len(selected.firstOffers)
 	for _, first := range selected.firstOffers {
 		if e := ix.entries[ix.offers[first].entry]; len(byTrust[e.trust]) < depth {
-			byTrust[e.trust] = append(byTrust[e.trust], e)
+			byTrust[e.trust] = append(byTrust[e.trust], result{e.resource, Strong})
 		}
 	}
 	slices.Reverse(byTrust)

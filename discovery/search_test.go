@@ -12,6 +12,7 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/discovery/search"
+	"github.com/souk402/souk/internal/platform/embedding/embeddingtest"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -184,5 +185,38 @@ func TestSearchPagesSurviveChangesInRank(t *testing.T) {
 	second := r.search("weather", "cursor="+*first.Pagination.Cursor)
 	if got := names(second.Resources); got != "s3 s4 s5" || second.Souk.Revision != first.Souk.Revision+2 {
 		t.Errorf("second page: %q at revision %d after %d", got, second.Souk.Revision, first.Souk.Revision)
+	}
+}
+
+func TestResultsSayHowWellTheyMatch(t *testing.T) {
+	t.Parallel()
+	c := newCatalog(t)
+	c.seed(sale("sky", "Weather forecast"), sale("market", "Stock prices", option(testnet, stellar.Testnet.USDC, seller(2), "100000")))
+	r := c.semanticReplica(embeddingtest.Tiny(t, "weather forecast umbrella", "stock prices", "pizza"))
+	for _, tt := range []struct{ text, parameters, want string }{
+		{"umbrella", "", "[sky strong]"},
+		{"umbrella", "weak=false", "[sky strong]"},
+		{"umbrella", "weak=true", "[sky strong market weak]"},
+		{"pizza", "", "[]"},
+		{"pizza", "weak=true", "[sky weak market weak]"},
+		{"xqzt vbnm", "weak=true", "[]"},
+		{"umbrella", "weak=true&type=mcp", "[]"},
+		{"under 1 cent", "weak=true", "[sky strong market strong]"},
+	} {
+		got := []string{}
+		// Pages of one also show that a cursor goes from the strong results on to the weak.
+		for found := r.search(tt.text, tt.parameters, "limit=1"); len(found.Resources) > 0; {
+			got = append(got, names(found.Resources), string(found.Resources[0].Souk.Match))
+			if found.Pagination.Cursor == nil {
+				break
+			}
+			found = r.search(tt.text, tt.parameters, "limit=1", "cursor="+*found.Pagination.Cursor)
+		}
+		if fmt.Sprint(got) != tt.want {
+			t.Errorf("%q with %q: got %v, want %s", tt.text, tt.parameters, got, tt.want)
+		}
+	}
+	if refusal := r.get(searchPath("umbrella", "weak=yes")).refusal(); refusal.Code != CodeInvalidParameter {
+		t.Errorf("weak=yes: got %+v", refusal)
 	}
 }

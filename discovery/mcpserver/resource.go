@@ -16,6 +16,7 @@ import (
 type resource struct {
 	ID           string        `json:"id" jsonschema:"for get_resource"`
 	Type         string        `json:"type"`
+	Match        string        `json:"match,omitempty" jsonschema:"in a search: strong, or weak if it may be unrelated"`
 	Trust        string        `json:"trust" jsonschema:"domain_verified, origin_verified or settled"`
 	Unconfirmed  bool          `json:"unconfirmed,omitempty" jsonschema:"no server has confirmed this description, which a stranger may have written"`
 	Settlements  int64         `json:"settlements"`
@@ -56,7 +57,7 @@ type sellerText struct {
 func summarize(item *discovery.Item) resource {
 	facts := &item.Souk
 	r := resource{
-		ID: facts.Listings[0].ID.String(), Type: string(item.Type), Trust: string(facts.Trust),
+		ID: facts.Listings[0].ID.String(), Type: string(item.Type), Match: string(facts.Match), Trust: string(facts.Trust),
 		Unconfirmed: facts.Unconfirmed, Settlements: facts.Settlements, Options: make([]option, len(item.Accepts)),
 		Untrusted: sellerText{
 			Resource: item.Resource, Method: facts.Method, ToolName: facts.ToolName, ExampleURL: facts.ExampleURL,

@@ -43,7 +43,8 @@ func newServer(catalog *discovery.Service, version string) *mcp.Server {
 	})
 	t := tools{catalog}
 	addTool(server, "search_resources", t.search,
-		"Search for paid APIs and tools by what they do. Filters are hard, and an empty result means that nothing fits.")
+		"Search for paid APIs and tools by what they do. Queries work best in English. Filters are hard. "+
+			"resources holds the close matches, and is empty if there is none. weakResources may be unrelated: read one before paying for it.")
 	addTool(server, "list_resources", t.list, "List paid APIs and tools, oldest first.")
 	addTool(server, "get_resource", t.get, "Fetch one listing in full: how to call it, its input schema and its payment options.")
 	return server

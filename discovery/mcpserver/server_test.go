@@ -117,6 +117,9 @@ func TestTools(t *testing.T) {
 	}{
 		{"search_resources", `{"query":"weather under 1 cent","type":"http"}`, `"price":"0.01 USDC"`, false},
 		{"search_resources", `{"query":"weather","maxPrice":"0.009"}`, `"resources":[]`, false},
+		{"search_resources", `{"query":"weather"}`, `"match":"strong"`, false},
+		{"search_resources", `{"query":"weather on mars for a robot with wheels"}`, `"resources":[],"weakNotice":"There is no close match`, false},
+		{"search_resources", `{"query":"weather on mars for a robot with wheels"}`, `"match":"weak"`, false},
 		{"search_resources", `{"query":"weather mcp tools"}`, `"unconfirmed":true`, false},
 		{"search_resources", `{"query":"weather","limit":1}`, `"nextCursor":"`, false},
 		{"search_resources", `{"query":"weather under 0.01"}`, `"reason":"no_currency"`, false},

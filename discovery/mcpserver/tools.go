@@ -33,7 +33,7 @@ type pageInput struct {
 func (in pageInput) limit() int { return min(cmp.Or(in.Limit, defaultLimit), maxLimit) }
 
 type searchInput struct {
-	Query string `json:"query" jsonschema:"what is needed, in plain words, at most 500 characters"`
+	Query string `json:"query" jsonschema:"what is needed, in plain English, at most 500 characters"`
 	pageInput
 }
 
@@ -53,6 +53,8 @@ func newPageOutput(items []discovery.Item, cursor *string) pageOutput {
 
 type searchOutput struct {
 	pageOutput
+	WeakNotice     string              `json:"weakNotice,omitempty"`
+	WeakResources  []resource          `json:"weakResources,omitempty" jsonschema:"the nearest of the rest, which may be unrelated to the query"`
 	Method         discovery.Method    `json:"method" jsonschema:"hybrid, lexical or filter"`
 	Recognised     []string            `json:"recognised" jsonschema:"the filters that were read from the query's words"`
 	Ignored        []discovery.Ignored `json:"ignored,omitempty" jsonschema:"constraints in the query's words that filter nothing, and why"`
@@ -61,12 +63,17 @@ type searchOutput struct {
 
 func (t tools) search(ctx context.Context, in searchInput) (searchOutput, error) {
 	found, err := t.catalog.Search(ctx, discovery.SearchRequest{
-		Filter: discovery.Filter(in.filterInput), Query: in.Query, Limit: in.limit(), Cursor: in.Cursor,
+		Filter: discovery.Filter(in.filterInput), Query: in.Query, Limit: in.limit(), Cursor: in.Cursor, Weak: true,
 	})
-	return searchOutput{
+	out := searchOutput{
 		pageOutput: newPageOutput(found.Resources, found.Pagination.Cursor),
 		Method:     found.Souk.Method, Recognised: found.Souk.Recognised, Ignored: found.Souk.Ignored, PartialResults: found.PartialResults,
-	}, err
+	}
+	if strong := found.StrongCount(); strong < len(found.Resources) {
+		out.Resources, out.WeakResources = out.Resources[:strong], out.Resources[strong:]
+		out.WeakNotice = discovery.WeakNotice(strong > 0 || in.Cursor != "")
+	}
+	return out, err
 }
 
 type listOutput struct {

@@ -29,7 +29,9 @@ type catalogPage struct {
 	Notes   []note
 	Problem string
 
-	Cards []card
+	// WeakCards follow Cards, under WeakNotice.
+	Cards, WeakCards []card
+	WeakNotice       string
 	// From and To are the positions of the first and last card. Total is zero if it is not known.
 	From, To, Total int
 	// Truncated marks the last page of a ranking that was cut.
@@ -86,14 +88,16 @@ func (s *site) fill(ctx context.Context, page *catalogPage, number int) error {
 		}
 		page.Cards, page.Total, next = s.cards(listed.Items...), listed.Pagination.Total, listed.Pagination.Cursor
 	} else {
-		found, err := s.Catalog.Search(ctx, discovery.SearchRequest{Filter: form.Filter, Query: form.Query, Limit: itemsPerPage, Offset: offset})
+		found, err := s.Catalog.Search(ctx, discovery.SearchRequest{Filter: form.Filter, Query: form.Query, Limit: itemsPerPage, Offset: offset, Weak: true})
 		if err != nil {
 			return err
 		}
-		page.Cards, page.Truncated, next = s.cards(found.Resources...), found.Souk.Truncated, found.Pagination.Cursor
+		strong := found.StrongCount()
+		page.Cards, page.WeakCards = s.cards(found.Resources[:strong]...), s.cards(found.Resources[strong:]...)
+		page.WeakNotice, page.Truncated, next = discovery.WeakNotice(strong > 0 || number > 1), found.Souk.Truncated, found.Pagination.Cursor
 		page.explain(found.Souk)
 	}
-	page.From, page.To = offset+1, offset+len(page.Cards)
+	page.From, page.To = offset+1, offset+len(page.Cards)+len(page.WeakCards)
 	if next != nil {
 		page.Next = form.link("page", strconv.Itoa(number+1))
 	} else if !page.Truncated {

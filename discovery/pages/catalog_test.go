@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
+	"strings"
 	"testing"
 
 	"golang.org/x/net/html"
@@ -72,6 +73,19 @@ func TestTheCatalogSaysWhatSearchDid(t *testing.T) {
 	overridden := s.open("/?q=geocoder+under+a+cent&maxPrice=0.1", 200)
 	overridden.says("Sells geocoder", "up to 0.1 USD", "Your words ask for “up to 0.01 USD”")
 	s.open(overridden.link("Follow my words"), 200).says("Nothing matches", "Filters: up to 0.01 USD")
+}
+
+func TestWeakMatchesAreSetApart(t *testing.T) {
+	s := startLoading(t, content("harbour", "100000", 1), content("geocoder", "100000", 2))
+	mixed := s.open("/?q=sells+harbour+charts", 200)
+	mixed.says("Best matches", "Sells harbour", "Weak matches, which may be unrelated")
+	if weak := textOf(mixed.where("id", "weak")[0]); !strings.Contains(weak, "geocoder") || strings.Contains(weak, "harbour") {
+		t.Errorf("the weak matches are: %s", weak)
+	}
+	none := s.open("/?q=harbour+pilot+wanted+for+a+night+crossing", 200)
+	if none.says("There is no close match", "best in English", "Sells harbour"); strings.Contains(textOf(none.root), "Best matches") {
+		t.Error("weak matches are called the best")
+	}
 }
 
 func TestTheFormShowsEveryFilter(t *testing.T) {

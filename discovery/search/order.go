@@ -6,17 +6,17 @@ import (
 	"slices"
 )
 
-// bestFirst yields, in order of score, the documents that are worth showing and not skipped.
+// bestFirst yields, in order of rank, the documents that are worth showing and not skipped.
 // A page needs few of them, so they are kept in a heap and never fully sorted.
-func (s *scratch) bestFirst(query Query, least float32, skipped func(Hit) bool) iter.Seq[Hit] {
+func (s *scratch) bestFirst(query Query, bars bars, skipped func(Hit) bool) iter.Seq[Hit] {
 	// Once one hit in this many has been popped only to be skipped, it is cheaper to filter the whole heap again.
 	const refilterRatio = 16
 	return func(yield func(Hit) bool) {
 		h := &s.candidates
 		h.hits, h.compare = h.hits[:0], query.Compare
 		for id := range query.Among.below(len(s.scores)) {
-			if s.scores[id] >= least || s.matches[id].complete() {
-				h.hits = append(h.hits, Hit{ID: id, Score: s.scores[id]})
+			if shown, strong := bars.judge(s.scores[id], s.matches[id]); shown {
+				h.hits = append(h.hits, Hit{ID: id, Score: s.scores[id], Strong: strong})
 			}
 		}
 		for len(h.hits) > 0 {
@@ -50,5 +50,5 @@ func (h *hitHeap) Pop() any {
 
 func (h *hitHeap) Less(i, j int) bool {
 	x, y := h.hits[i], h.hits[j]
-	return x.Score > y.Score || x.Score == y.Score && h.compare(x.ID, y.ID) < 0
+	return x.outranks(y) || !y.outranks(x) && h.compare(x.ID, y.ID) < 0
 }

@@ -67,7 +67,7 @@ func drawHistory(t *rapid.T) (*Index, map[uint32]listing) {
 }
 
 func drawQuery(t *rapid.T) Query {
-	return Query{Text: phrases.Draw(t, "query"), Vector: vectors.Draw(t, "query vector"), Limit: MaxResults}
+	return Query{Text: phrases.Draw(t, "query"), Vector: vectors.Draw(t, "query vector"), Fill: rapid.Bool().Draw(t, "fill"), Limit: MaxResults}
 }
 
 func TestAnswersDependOnlyOnTheDocumentsHeld(t *testing.T) {
@@ -90,7 +90,7 @@ func TestAnswersDependOnlyOnTheDocumentsHeld(t *testing.T) {
 		for i, hit := range want.Hits {
 			want.Hits[i].ID = original[hit.ID]
 		}
-		if !slices.Equal(got.Hits, want.Hits) || got.Confidence != want.Confidence || lived.Len() != len(held) {
+		if !slices.Equal(got.Hits, want.Hits) || lived.Len() != len(held) {
 			t.Fatalf("got %v, but a fresh index gives %v", got, want)
 		}
 	})
@@ -109,7 +109,7 @@ func TestHitsAreAllowedOrderedAndPageable(t *testing.T) {
 		}
 		all, seen := ix.Search(query), map[uint32]bool{}
 		for i, hit := range all.Hits {
-			if _, ok := held[hit.ID]; !ok || hit.ID%barred == 0 || seen[hit.ID] || (i > 0 && hit.Score > all.Hits[i-1].Score) {
+			if _, ok := held[hit.ID]; !ok || hit.ID%barred == 0 || seen[hit.ID] || (i > 0 && hit.outranks(all.Hits[i-1])) {
 				t.Fatalf("hit %d of %v is gone, barred, repeated or out of order", i, all.Hits)
 			}
 			seen[hit.ID] = true
@@ -118,6 +118,28 @@ func TestHitsAreAllowedOrderedAndPageable(t *testing.T) {
 			page := ix.Search(query)
 			if !slices.Equal(page.Hits, all.Hits[:query.Limit]) || page.More != (query.Limit < len(all.Hits)) {
 				t.Fatalf("limit %d gave %v of %v", query.Limit, page, all.Hits)
+			}
+		}
+	})
+}
+
+func TestFillingOnlyAddsWeakHits(t *testing.T) {
+	t.Parallel()
+	seeded.Check(t, func(t *rapid.T) {
+		ix, _ := drawHistory(t)
+		query := drawQuery(t)
+		query.Fill = false
+		plain := ix.Search(query).Hits
+		query.Fill = true
+		filled := ix.Search(query).Hits
+		for _, hit := range filled {
+			if hit.Strong && !slices.Contains(plain, hit) {
+				t.Fatalf("filling added the strong hit %v to %v", hit, plain)
+			}
+		}
+		for _, hit := range plain {
+			if !slices.ContainsFunc(filled, func(h Hit) bool { return h.ID == hit.ID && h.Strong == hit.Strong }) {
+				t.Fatalf("filling lost or relabelled %v: %v", hit, filled)
 			}
 		}
 	})
@@ -187,12 +209,16 @@ func TestVectorsThatAreGoneRaiseNoBar(t *testing.T) {
 	t.Parallel()
 	lived, fresh, vector := New(), New(), vectors.Filter(func(v embedding.Vector) bool { return v != nil }).Example(1)
 	for _, ix := range []*Index{lived, fresh} {
+		for id := range uint32(typicalCatalog) {
+			ix.Put(id, Document{Name: "stocks"}.Analyze())
+		}
 		ix.Put(0, Document{Name: "weather"}.Analyze())
 	}
 	lived.SetVector(0, vector)
 	lived.SetVector(0, nil)
-	query := Query{Text: "weather", Vector: vector, Limit: 1}
-	if got, want := lived.Search(query).Confidence, fresh.Search(query).Confidence; got != want {
-		t.Errorf("confidence is %v, and %v in a fresh index", got, want)
+	// So few of these words match that only the bar for words alone is met.
+	query := Query{Text: "weather pizza tennis piano garden kitten", Vector: vector, Limit: 1}
+	if got, want := lived.Search(query).Hits, fresh.Search(query).Hits; len(want) != 1 || !slices.Equal(got, want) {
+		t.Errorf("found %v, and %v in a fresh index", got, want)
 	}
 }

@@ -9,7 +9,7 @@ import (
 // the model that package embedding loads; docs/ranking.md explains them.
 const (
 	// lexicalWeight is what the words add, against the cosine.
-	lexicalWeight = 0.27
+	lexicalWeight = 0.25
 
 	// unrelated is a low cosine for two texts with nothing in common. Lower
 	// cosines carry no more information, and are raised to it.
@@ -20,22 +20,8 @@ const (
 	// lowestScore is the floor under the stuffing penalty.
 	lowestScore = unrelated / 2
 
-	// There is an answer when the best document reaches a threshold. The more documents
-	// are searched, the higher the luckiest unrelated one scores, and the likelier it
-	// is that a question has a close match. So the threshold rises from singleThreshold, for one
-	// document, to typicalThreshold at typicalCatalog, and then by thresholdPerDecade with each
-	// factor of ten. At every size it turns away under 5% of answerable queries.
-	singleThreshold, typicalThreshold = 0.54, 0.63
-	typicalCatalog                    = 200
-	thresholdPerDecade                = 0.008
-	// lexicalThreshold is for a query that has no vector.
-	lexicalThreshold = 0.5
-
-	// Other documents are shown if they score within maxGap of the best. That cut-off stays
-	// between minShown and alwaysShown, so no high score can hide a good match.
-	maxGap      = 0.22
-	minShown    = 0.58
-	alwaysShown = 0.66
+	// typicalCatalog is the size of catalog that the figures were chosen for.
+	typicalCatalog = 200
 )
 
 // scratch holds one search's working values, by document id.
@@ -52,10 +38,10 @@ type match struct {
 	coverage float32 // the share of the query's weight that the document has
 }
 
-// matchWords fills s.matches, and returns the number of distinct stems in the text.
-func (ix *Index) matchWords(s *scratch, text string) int {
-	stems := words(text)
-	for i, word := range stems {
+// matchWords fills s.matches.
+func (ix *Index) matchWords(s *scratch, words []string) {
+	stems := make([]string, len(words))
+	for i, word := range words {
 		stems[i] = stem(word)
 	}
 	slices.Sort(stems)
@@ -77,7 +63,6 @@ func (ix *Index) matchWords(s *scratch, text string) int {
 			m.coverage += share
 		}
 	}
-	return len(stems)
 }
 
 // idf is BM25's inverse document frequency. A small catalog says little
@@ -120,29 +105,8 @@ func (ix *Index) fuse(s *scratch, among Set) (all totals) {
 
 func (s *scratch) semantic() bool { return len(s.cosines) > 0 }
 
-// complete reports whether a document has every word of the query. Such a document
-// is always shown, even with a low cosine, because the model knows nothing of names and codes.
+// complete reports whether a document has every word of the query.
 func (m match) complete() bool { return m.coverage > 0.999 }
-
-// answerThreshold is the score that the best document needs for there to be an answer.
-func answerThreshold(semantic bool, documents int) float32 {
-	decades := math.Log10(float64(max(documents, 1)) / typicalCatalog)
-	switch {
-	case !semantic:
-		return lexicalThreshold
-	case decades < 0:
-		return typicalThreshold + float32((typicalThreshold-singleThreshold)*decades/math.Log10(typicalCatalog))
-	}
-	return typicalThreshold + float32(thresholdPerDecade*decades)
-}
-
-// minScoreShown is the score that a document needs to be shown beside the best.
-func minScoreShown(semantic bool, best, threshold float32) float32 {
-	if !semantic {
-		return lowestScore
-	}
-	return min(max(best-maxGap, min(threshold, minShown)), alwaysShown)
-}
 
 // resized returns a slice of the given length without clearing its contents.
 func resized[T any](buffer []T, length int) []T { return slices.Grow(buffer[:0], length)[:length] }

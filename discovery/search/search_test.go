@@ -170,14 +170,15 @@ func TestNothingFits(t *testing.T) {
 	})
 }
 
+// at returns a vector with the given cosine to at(1).
+func at(cosine float64) embedding.Vector {
+	values := make([]float32, embedding.Dimensions)
+	values[0], values[1] = float32(cosine), float32(math.Sqrt(1-cosine*cosine))
+	return embedding.NewVector(values)
+}
+
 func TestASearchOfFewListingsAnswersALooseParaphrase(t *testing.T) {
 	t.Parallel()
-	// at returns a vector with the given cosine to the query's.
-	at := func(cosine float64) embedding.Vector {
-		values := make([]float32, embedding.Dimensions)
-		values[0], values[1] = float32(cosine), float32(math.Sqrt(1-cosine*cosine))
-		return embedding.NewVector(values)
-	}
 	for _, tt := range []struct {
 		size   uint32
 		cosine float64
@@ -342,5 +343,20 @@ func TestSchemaText(t *testing.T) {
 		if got := search.SchemaText([]byte(schema)); got != want {
 			t.Errorf("%s: got %q, want %q", schema, got, want)
 		}
+	}
+}
+
+func TestAFloodOfStrongMatchesDoesNotBuryAWeakOne(t *testing.T) {
+	t.Parallel()
+	ix := search.New()
+	for id := range uint32(300) {
+		ix.Put(id, search.Document{Description: "Forecasts", Owner: "flooder"}.Analyze())
+		ix.SetVector(id, at(0.9))
+	}
+	ix.Put(300, search.Document{Description: "Rain radar", Owner: "honest"}.Analyze())
+	ix.SetVector(300, at(0.68))
+	hits := ix.Search(search.Query{Text: "umbrella", Vector: at(1), Limit: 5}).Hits
+	if i := slices.IndexFunc(hits, func(hit search.Hit) bool { return hit.ID == 300 }); i < 0 || hits[i].Strong || !hits[0].Strong {
+		t.Errorf("got %v", hits)
 	}
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 
+	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/listed"
 	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/sdk/bazaar"
@@ -35,6 +36,7 @@ const (
 type summary struct {
 	Listing string `json:"listing"`
 	Type    string `json:"type"`
+	Match   string `json:"match,omitempty"`
 	Price   string `json:"price,omitempty"`
 	PayTo   string `json:"payTo,omitempty"`
 	Network string `json:"network,omitempty"`
@@ -116,7 +118,7 @@ func (s *server) idOf(r listed.Resource) string {
 var derivedID = regexp.MustCompile(`^[0-9a-f]{20}$`)
 
 type searchInput struct {
-	Query  string `json:"query" jsonschema:"what is needed, in plain words, such as: weather forecast under 1 cent"`
+	Query  string `json:"query" jsonschema:"what is needed, in plain English, such as: weather forecast under 1 cent"`
 	Type   string `json:"type,omitempty" jsonschema:"http or mcp; both unless given"`
 	Limit  int    `json:"limit,omitempty" jsonschema:"results on a page; 8 unless given, and at most 25"`
 	Cursor string `json:"cursor,omitempty" jsonschema:"nextCursor of the previous page, with the other arguments unchanged"`
@@ -124,6 +126,8 @@ type searchInput struct {
 
 type searchOutput struct {
 	Results        []summary `json:"results"`
+	WeakNotice     string    `json:"weakNotice,omitempty"`
+	WeakResults    []summary `json:"weakResults,omitempty"`
 	LeftToday      string    `json:"leftToday,omitempty"`
 	PartialResults bool      `json:"partialResults,omitzero"`
 	NextCursor     string    `json:"nextCursor,omitempty"`
@@ -136,7 +140,7 @@ func (s *server) search(ctx context.Context, in searchInput, _ jsontext.Value) a
 	if strings.TrimSpace(in.Query) == "" || !slices.Contains([]string{"", bazaar.TypeHTTP, bazaar.TypeMCP}, in.Type) {
 		return fail("Give a query of some words. type, if given, is http or mcp.", nil)
 	}
-	query := bazaar.Query{Type: in.Type, Limit: min(cmp.Or(max(in.Limit, 0), defaultResults), maxResults), Cursor: in.Cursor}
+	query := bazaar.Query{Type: in.Type, Limit: min(cmp.Or(max(in.Limit, 0), defaultResults), maxResults), Cursor: in.Cursor, Weak: true}
 	if limits, _ := s.Wallet.Limits(); !limits.Pubnet || len(s.Chains) == 1 {
 		query.Network = stellar.Testnet.ID
 	}
@@ -150,14 +154,27 @@ func (s *server) search(ctx context.Context, in searchInput, _ jsontext.Value) a
 	out := searchOutput{PartialResults: page.PartialResults, NextCursor: opaque.FindString(page.Pagination.Cursor)}
 	for _, item := range page.Resources {
 		r := listed.NewResource(item)
+		shown, payable := s.summarize(s.idOf(r), r)
 		// Another Bazaar may ignore the filters.
-		if shown, payable := s.summarize(s.idOf(r), r); payable && len(out.Results) < query.Limit && cmp.Or(in.Type, shown.Type) == shown.Type {
-			s.remember(shown)
-			shown.Untrusted.Description = shorten.End(shown.Untrusted.Description, summaryLength)
-			if out.Results = append(out.Results, shown); out.LeftToday == "" {
-				out.LeftToday = s.leftToday(r.Accepts)
-			}
+		if !payable || len(out.Results)+len(out.WeakResults) == query.Limit || cmp.Or(in.Type, shown.Type) != shown.Type {
+			continue
 		}
+		s.remember(shown)
+		shown.Untrusted.Description = shorten.End(shown.Untrusted.Description, summaryLength)
+		if match := item.Souk.Match; match == bazaar.MatchStrong || match == bazaar.MatchWeak {
+			shown.Match = match
+		}
+		if shown.Match == bazaar.MatchWeak {
+			out.WeakResults = append(out.WeakResults, shown)
+		} else {
+			out.Results = append(out.Results, shown)
+		}
+		if out.LeftToday == "" {
+			out.LeftToday = s.leftToday(r.Accepts)
+		}
+	}
+	if len(out.WeakResults) > 0 {
+		out.WeakNotice = discovery.WeakNotice(len(out.Results) > 0 || in.Cursor != "")
 	}
 	return answer{value: out}
 }

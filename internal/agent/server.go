@@ -88,7 +88,8 @@ func Serve(ctx context.Context, config Config, transport mcp.Transport) error {
 	})
 	readOnly := &mcp.ToolAnnotations{ReadOnlyHint: true}
 	addTool(tools, s.search, "search", readOnly,
-		"Search for paid APIs and tools by what they do. It costs nothing. An empty result means that nothing fits, though with partialResults other words may find more. "+
+		"Search for paid APIs and tools by what they do. It costs nothing. Queries work best in English. results holds the close matches, and is empty if there is none, "+
+			"though with partialResults other words may find more. weakResults may be unrelated: read one before paying for it. "+
 			"trust is domain_verified (the host vouches for the payee), origin_verified (the resource itself states these terms) or settled (only a buyer has).")
 	addTool(tools, s.describe, "describe", readOnly,
 		"Show a listing's price, the schema of its input and an example. It costs nothing.")

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/souk402/souk/discovery"
@@ -17,7 +18,7 @@ import (
 
 // Search holds the flags of souk search.
 type Search struct {
-	Text []string `arg:"" help:"What you need, such as: weather forecast under 1 cent."`
+	Text []string `arg:"" help:"What you need, best in English, such as: weather forecast under 1 cent."`
 
 	Network  stellar.Network `help:"Only on this network: testnet or pubnet."`
 	Type     *string         `enum:"http,mcp" help:"Only this kind of resource: http or mcp."`
@@ -32,7 +33,7 @@ type Search struct {
 
 // Run runs the command.
 func (c *Search) Run(ctx context.Context) error {
-	query := bazaar.Query{Network: c.Network.ID, Asset: c.Asset, MaxPrice: c.MaxPrice, PayTo: c.PayTo, Limit: int(min(c.Limit, math.MaxInt32)), Cursor: c.Cursor}
+	query := bazaar.Query{Network: c.Network.ID, Asset: c.Asset, MaxPrice: c.MaxPrice, PayTo: c.PayTo, Limit: int(min(c.Limit, math.MaxInt32)), Cursor: c.Cursor, Weak: true}
 	if c.Type != nil {
 		query.Type = *c.Type
 	}
@@ -43,17 +44,21 @@ func (c *Search) Run(ctx context.Context) error {
 	if c.JSON {
 		return printJSON(found.JSON)
 	}
-	_, err = io.WriteString(os.Stdout, describeFound(found))
+	_, err = io.WriteString(os.Stdout, describeFound(found, c.Cursor == ""))
 	return err
 }
 
 // describeFound formats search results. They may come from another Bazaar, which sends no souk fields.
-func describeFound(found bazaar.SearchPage) string {
+func describeFound(found bazaar.SearchPage, firstPage bool) string {
 	var out strings.Builder
 	line := func(indent, format string, args ...any) {
 		out.WriteString(indent + terminal.Text(fmt.Sprintf(format, args...)) + "\n")
 	}
-	for _, item := range found.Resources {
+	firstWeak := slices.IndexFunc(found.Resources, func(item bazaar.Item) bool { return item.Souk.Match == bazaar.MatchWeak })
+	for i, item := range found.Resources {
+		if i == firstWeak {
+			out.WriteString("--- " + discovery.WeakNotice(i > 0 || !firstPage) + "\n\n")
+		}
 		facts := item.Souk
 		line("", "%s %s", cmp.Or(facts.Method, strings.TrimSpace(item.Type+" "+facts.ToolName)), item.Resource)
 		if about := strings.Trim(item.ServiceName+": "+item.Description, ": "); about != "" {
@@ -85,7 +90,7 @@ func describeFound(found bazaar.SearchPage) string {
 		out.WriteString("\n")
 	}
 	if len(found.Resources) == 0 {
-		line("", "Nothing fits.")
+		line("", "Nothing fits. Queries work best in English.")
 	}
 	if len(found.Souk.Recognised) > 0 {
 		line("", "Read as filters: %s", strings.Join(found.Souk.Recognised, ", "))

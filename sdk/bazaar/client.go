@@ -6,6 +6,7 @@ package bazaar
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"net/http"
@@ -41,6 +42,8 @@ type Query struct {
 	Limit  int
 	Cursor string // from the Pagination of the page before
 	Offset int    // for List on a Bazaar that gives no cursor
+	// Weak has Search fill the page with weak results, where the Bazaar can. Read each result's Souk.Match.
+	Weak bool
 }
 
 func (q Query) values() url.Values {
@@ -102,6 +105,15 @@ func (c Client) All(ctx context.Context, query Query) iter.Seq2[Item, error] {
 func (c Client) Search(ctx context.Context, text string, query Query) (page SearchPage, err error) {
 	values := query.values()
 	values.Set("query", text)
+	if query.Weak {
+		values.Set("weak", "true")
+		page.JSON, err = c.get(ctx, "/discovery/search", values, "resources", &page)
+		// Another Bazaar may refuse a parameter that it does not know.
+		if refusal, ok := errors.AsType[*httpclient.APIError](err); !ok || refusal.Status != http.StatusBadRequest && refusal.Status != http.StatusUnprocessableEntity {
+			return page, err
+		}
+		values.Del("weak")
+	}
 	page.JSON, err = c.get(ctx, "/discovery/search", values, "resources", &page)
 	return page, err
 }

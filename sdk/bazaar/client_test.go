@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"testing"
 
 	"github.com/souk402/souk/sdk/httpclient"
@@ -41,6 +42,27 @@ func TestAnAnswerThatIsNotABazaarsIsNoEmptyCatalog(t *testing.T) {
 	for _, body := range []string{`<html>`, `{}`, `[]`, `null`, `{"items":7}`} {
 		if _, err := answering(t, body, new(string)).List(t.Context(), Query{}); !errors.Is(err, httpclient.ErrUnexpectedAnswer) {
 			t.Errorf("%s: got %v", body, err)
+		}
+	}
+}
+
+func TestSearchAsksAgainWhereWeakIsRefused(t *testing.T) {
+	for _, knowsWeak := range []bool{true, false} {
+		var asked []string
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if asked = append(asked, r.URL.RawQuery); r.URL.Query().Has("weak") && !knowsWeak {
+				w.WriteHeader(http.StatusBadRequest)
+			}
+			_, _ = w.Write([]byte(`{"resources":[{}]}`))
+		}))
+		page, err := Client{URL: server.URL}.Search(t.Context(), "tides", Query{Weak: true})
+		server.Close()
+		want := []string{"query=tides&weak=true", "query=tides"}
+		if knowsWeak {
+			want = want[:1]
+		}
+		if err != nil || len(page.Resources) != 1 || !slices.Equal(asked, want) {
+			t.Errorf("got %v, %v after asking %q", page.Resources, err, asked)
 		}
 	}
 }

@@ -14,6 +14,12 @@ const (
 	TypeMCP  = "mcp"
 )
 
+// How sure a search is of a result. A weak one is only the nearest that the catalog has, and may be unrelated.
+const (
+	MatchStrong = "strong"
+	MatchWeak   = "weak"
+)
+
 // An Item is one resource with its payment options. It has the fields that a buyer needs
 // to choose and call a resource. The rest are in the JSON of the page that it came on.
 type Item struct {
@@ -41,6 +47,8 @@ type Declaration struct {
 
 // Facts are what Souk adds to an item.
 type Facts struct {
+	// Match is MatchStrong or MatchWeak on a search result.
+	Match      string `json:"match"`
 	Method     string `json:"method"`
 	ToolName   string `json:"toolName"`
 	ExampleURL string `json:"exampleUrl"` // a working URL, if Resource is a template

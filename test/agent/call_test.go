@@ -79,6 +79,8 @@ func (w *world) buildsTheRequest(t *testing.T) {
 	contains(t, m.fails(s.list(t, nil), `{"body":{}}`).trusted(), "has no body")
 	m.fails(declare("/words", `{"body":{}}`, `{"properties":{"input":{"properties":{"body":{}}}}}`), `{"queryParams":{"text":"hi"}}`, "takes a body")
 	contains(t, m.fails("0199a000-0000-7000-8000-000000000001", `{}`).trusted(), "take an id from search")
+	m.use("search", object{"query": "seaweed"}, false, `"match":"strong"`)
+	m.use("search", object{"query": "seaweed on mars, grown by a robot in a crater"}, false, `"results":[]`, "There is no close match", `"match":"weak"`)
 	m.use("search", object{"query": "seaweed", "type": "api"}, true, "http or mcp")
 	s.expect(t, 3, 3)
 }

@@ -106,11 +106,7 @@ def main():
     queries, query_seconds = embedder.embed([query["text"] for query in job["queries"]])
     postings, answers = index(job["documents"]), []
     for query, cosines in zip(job["queries"], queries @ documents.T):
-        allowed = set(query["allowed"])
-        answers.append({
-            "ranking": rank(postings, cosines, query["text"], allowed),
-            "withoutRelevant": rank(postings, cosines, query["text"], allowed - set(query["relevant"])),
-        })
+        answers.append({"ranking": rank(postings, cosines, query["text"], set(query["allowed"]))})
     json.dump({"answers": answers, "documentSeconds": document_seconds, "querySeconds": query_seconds}, sys.stdout)
 
 

@@ -30,7 +30,7 @@ func main() {
 	}
 	all := pool(comparisons)
 	printRanking(comparisons)
-	printEmptiness(append(comparisons, all))
+	printLabels(append(comparisons, all))
 	printRates(all)
 	printTargets(comparisons, all)
 	if *runs != "" {

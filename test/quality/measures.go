@@ -48,16 +48,26 @@ func (c comparison) gains() []float64 {
 	return gains
 }
 
-// emptyShares returns the shares of answerable and unanswerable questions that found nothing.
-func emptyShares(answers []answer) (answerable, unanswerable float64) {
-	return share(answers, func(a answer) bool { return len(a.Ranking) == 0 }),
-		share(answers, func(a answer) bool { return len(a.WithoutRelevant) == 0 })
+// filledScore is Souk's mean nDCG@10 with weak=true.
+func (c comparison) filledScore() (score float64) {
+	for i, a := range c.hybrid.Answers {
+		score += ndcg(a.filled, c.questions[i].grades)
+	}
+	return score / float64(len(c.questions))
 }
 
-// emptySharesAt is emptyShares for a threshold that is stricter by shift.
-func emptySharesAt(answers []answer, shift float32) (answerable, unanswerable float64) {
-	return share(answers, func(a answer) bool { return a.confidence < shift }),
-		share(answers, func(a answer) bool { return a.confidenceWithoutRelevant < shift })
+// emptyShare is the share of answerable questions that found nothing without weak=true.
+func (r run) emptyShare() float64 {
+	return share(r.Answers, func(a answer) bool { return len(a.Ranking) == 0 })
+}
+
+// labelShares judges the labels on the held-out queries. It returns the share of off-topic
+// queries with no strong result, and the share of right top results that are strong.
+func (r run) labelShares() (offTopicWeak, rightStrong float64) {
+	offTopic := slices.DeleteFunc(slices.Clone(r.offTopic), func(a answer) bool { return !a.heldOut })
+	right := slices.DeleteFunc(slices.Clone(r.Answers), func(a answer) bool { return !a.heldOut || !a.right })
+	isStrong := func(a answer) bool { return a.strong }
+	return 1 - share(offTopic, isStrong), share(right, isStrong)
 }
 
 func share(answers []answer, counts func(answer) bool) float64 {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/souk402/souk/discovery/search"
 	"github.com/souk402/souk/internal/platform/embedding"
 	"github.com/souk402/souk/internal/platform/sharedtest"
 )
@@ -25,13 +26,43 @@ func TestRankingBeatsTheBaseline(t *testing.T) {
 	if gain := average(comparisons, func(c comparison) float64 { return mean(c.gains()) }); gain < 0.03 {
 		t.Errorf("mean nDCG@10 is %+.3f against the baseline, want +0.03 or more", gain)
 	}
-	all := pool(comparisons)
-	answerable, unanswerable := emptyShares(all.hybrid.Answers)
-	if _, baseline := emptyShares(all.baseline.Answers); answerable > 0.05 || unanswerable <= baseline {
-		t.Errorf("empty answers: %s of answerable / unanswerable queries", percentages(answerable, unanswerable))
+	if score := average(comparisons, comparison.filledScore); score < 0.715 {
+		t.Errorf("mean nDCG@10 with weak=true is %.3f, want 0.715 or more", score)
 	}
-	if answerable, unanswerable := emptyShares(all.tiny.Answers); answerable > 0.05 || unanswerable < 0.4 {
-		t.Errorf("empty answers among five listings: %s", percentages(answerable, unanswerable))
+	all := pool(comparisons)
+	for name, r := range map[string]run{"whole sets": all.hybrid, "five listings": all.tiny} {
+		if offTopicWeak, rightStrong := r.labelShares(); offTopicWeak < 0.9 || rightStrong < 0.8 {
+			t.Errorf("%s: off-topic with no strong result / right top results that are strong: %s", name, percentages(offTopicWeak, rightStrong))
+		}
+		if empty := r.emptyShare(); empty > 0.05 {
+			t.Errorf("%s: %.1f%% of answerable queries came back empty", name, 100*empty)
+		}
+	}
+}
+
+func TestASmallCatalogTellsAnswersFromNearMissesAndGibberish(t *testing.T) {
+	model, err := loadModel(t.Context())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer model.Close()
+	r, index := &ranker{model: model, vectors: map[string]embedding.Vector{}}, search.New()
+	r.put(index, set{documents: []search.Document{
+		{Name: "Translator", Description: "Translates text between forty languages, and detects the language it is written in."},
+		{Name: "Weather Forecast", Description: "Hourly weather forecast for any city: temperature, rain and wind for the next two days."},
+		{Name: "Exchange Rates", Description: "Current foreign exchange rate between two currencies."},
+	}}, 0, 1, 2)
+	for text, want := range map[string]struct {
+		results int
+		strong  bool
+	}{
+		"will it rain tomorrow": {3, true}, "meteorology": {1, true}, "dollars to euros": {3, true},
+		"medical diagnosis": {3, false}, "order a pizza": {3, false},
+		"asdfghjkl": {}, "qwrtzp xcvbn": {}, "lkjhg poiuy mnbvc": {}, "xkcd93 fj20f": {}, "zzzz qqqq": {},
+	} {
+		if got := r.answer(index, question{Text: text}); len(got.filled) != want.results || got.strong != want.strong {
+			t.Errorf("%q: %d results, strong %v; want %+v", text, len(got.filled), got.strong, want)
+		}
 	}
 }
 

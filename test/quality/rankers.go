@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"math/rand/v2"
+	"slices"
 	"syscall"
 
 	"github.com/souk402/souk/discovery/search"
@@ -18,6 +19,8 @@ const (
 // A run is one ranker's answers to a set's questions, in order.
 type run struct {
 	Answers []answer `json:"answers"`
+	// offTopic holds the answers to the set's off-topic queries.
+	offTopic []answer
 	// Processor time: of embedding for the baseline, and of all the work for Souk.
 	DocumentSeconds float64 `json:"documentSeconds"`
 	QuerySeconds    float64 `json:"querySeconds"`
@@ -25,10 +28,12 @@ type run struct {
 
 type answer struct {
 	Ranking []uint32 `json:"ranking"`
-	// WithoutRelevant is the ranking once the relevant listings are gone, and should be empty.
-	WithoutRelevant []uint32 `json:"withoutRelevant"`
-
-	confidence, confidenceWithoutRelevant float32
+	// filled is the ranking with weak=true.
+	filled []uint32
+	// strong and right describe the top result of filled.
+	strong, right bool
+	// heldOut marks a query that was not used to set the bar for a strong match.
+	heldOut bool
 }
 
 // A ranker asks an index as the service does. With no model it ranks by words alone.
@@ -52,26 +57,25 @@ func (r *ranker) put(index *search.Index, s set, ids ...uint32) {
 	}
 }
 
-func (r *ranker) ask(index *search.Index, q question) (ranking []uint32, confidence float32) {
-	text := index.Respell(q.Text, nil)
+func (r *ranker) search(index *search.Index, q question, fill bool) []search.Hit {
+	var isWord func(string) bool
 	if r.model != nil {
-		text = index.Respell(q.Text, r.model.Knows)
+		isWord = r.model.Knows
 	}
-	result := index.Search(search.Query{Text: text, Vector: r.embed(text), Limit: depth, Among: q.among})
-	for _, hit := range result.Hits {
-		ranking = append(ranking, hit.ID)
-	}
-	return ranking, result.Confidence
+	text := index.Respell(q.Text, isWord)
+	return index.Search(search.Query{Text: text, Vector: r.embed(text), IsWord: isWord, Fill: fill, Limit: depth, Among: q.among}).Hits
 }
 
-// answer asks with the relevant listings in the index, and again without them.
-func (r *ranker) answer(index *search.Index, s set, q question, relevant []uint32) (a answer) {
-	for _, id := range relevant {
-		index.Remove(id)
+func (r *ranker) answer(index *search.Index, q question) answer {
+	a := answer{heldOut: q.heldOut}
+	for _, hit := range r.search(index, q, false) {
+		a.Ranking = append(a.Ranking, hit.ID)
 	}
-	a.WithoutRelevant, a.confidenceWithoutRelevant = r.ask(index, q)
-	r.put(index, s, relevant...)
-	a.Ranking, a.confidence = r.ask(index, q)
+	for i, hit := range r.search(index, q, true) {
+		if a.filled = append(a.filled, hit.ID); i == 0 {
+			a.strong, a.right = hit.Strong, slices.Contains(q.Relevant, hit.ID)
+		}
+	}
 	return a
 }
 
@@ -84,21 +88,28 @@ func runSouk(s set, model *embedding.Model) (whole, tiny run, err error) {
 	}
 	whole.DocumentSeconds, start = processorSeconds()-start, processorSeconds()
 	for _, q := range s.questions {
-		r.ask(index, q)
+		r.search(index, q, false)
 	}
 	whole.QuerySeconds = processorSeconds() - start
 
 	random := rand.New(rand.NewPCG(1, 2))
-	for _, q := range s.questions {
-		whole.Answers = append(whole.Answers, r.answer(index, s, q, q.Relevant))
+	tinyIndex := func(q question) *search.Index {
 		few := search.New()
+		if len(q.Relevant) > 0 {
+			r.put(few, s, q.Relevant[random.IntN(len(q.Relevant))])
+		}
 		for _, id := range random.Perm(len(s.documents)) {
-			if few.Len() < tinyCatalog-1 && q.grades[uint32(id)] == 0 {
+			if few.Len() < tinyCatalog && q.grades[uint32(id)] == 0 {
 				r.put(few, s, uint32(id))
 			}
 		}
-		one := random.IntN(len(q.Relevant))
-		tiny.Answers = append(tiny.Answers, r.answer(few, s, q, q.Relevant[one:one+1]))
+		return few
+	}
+	for _, q := range s.questions {
+		whole.Answers, tiny.Answers = append(whole.Answers, r.answer(index, q)), append(tiny.Answers, r.answer(tinyIndex(q), q))
+	}
+	for _, q := range s.offTopic {
+		whole.offTopic, tiny.offTopic = append(whole.offTopic, r.answer(index, q)), append(tiny.offTopic, r.answer(tinyIndex(q), q))
 	}
 	return whole, tiny, r.err
 }

@@ -13,7 +13,7 @@ import (
 func pool(comparisons []comparison) comparison {
 	all := comparison{set: set{name: "all queries"}}
 	add := func(total *run, r run) {
-		total.Answers = append(total.Answers, r.Answers...)
+		total.Answers, total.offTopic = append(total.Answers, r.Answers...), append(total.offTopic, r.offTopic...)
 		total.DocumentSeconds += r.DocumentSeconds
 		total.QuerySeconds += r.QuerySeconds
 	}
@@ -34,7 +34,7 @@ func header(title string, columns ...string) {
 
 func printRanking(comparisons []comparison) {
 	header("nDCG@10. An empty answer scores 0, and ± is a 95% interval.",
-		"Set", "Queries", "Baseline", "Souk", "Gain", "Gain on each half", "Souk, words alone")
+		"Set", "Queries", "Baseline", "Souk", "Gain", "Gain on each half", "Souk, weak=true", "Souk, words alone")
 	row := func(name string, group []comparison) {
 		queries := 0
 		for _, c := range group {
@@ -44,12 +44,13 @@ func printRanking(comparisons []comparison) {
 			return average(group, func(c comparison) float64 { return mean(values(c)) })
 		}
 		variance := average(group, func(c comparison) float64 { return varianceOfMean(c.gains()) }) / float64(len(group))
-		fmt.Printf("| %s | %d | %.3f | %.3f | %+.3f ± %.3f | %+.3f, %+.3f | %.3f |\n", name, queries,
+		fmt.Printf("| %s | %d | %.3f | %.3f | %+.3f ± %.3f | %+.3f, %+.3f | %.3f | %.3f |\n", name, queries,
 			over(func(c comparison) []float64 { return c.scores(c.baseline) }),
 			over(func(c comparison) []float64 { return c.scores(c.hybrid) }),
 			over(comparison.gains), 1.96*math.Sqrt(variance),
 			over(func(c comparison) []float64 { return half(c.gains(), 0) }),
 			over(func(c comparison) []float64 { return half(c.gains(), 1) }),
+			average(group, comparison.filledScore),
 			over(func(c comparison) []float64 { return c.scores(c.lexical) }))
 	}
 	for i, c := range comparisons {
@@ -58,29 +59,16 @@ func printRanking(comparisons []comparison) {
 	row("mean of sets", comparisons)
 }
 
-func percentages(answerable, unanswerable float64) string {
-	return fmt.Sprintf("%.1f%% / %.1f%%", 100*answerable, 100*unanswerable)
+func percentages(first, second float64) string {
+	return fmt.Sprintf("%.1f%% / %.1f%%", 100*first, 100*second)
 }
 
-func printEmptiness(comparisons []comparison) {
-	header("Empty answers: answerable / unanswerable (the same queries with their relevant listings removed).",
-		"Set", "Baseline", "Souk", "Souk, words alone", "Souk, five listings")
+func printLabels(comparisons []comparison) {
+	header("On held-out queries: off-topic with no strong result / right top results that are strong.",
+		"Set", "Souk", "Souk, words alone", "Souk, five listings")
 	for _, c := range comparisons {
-		fmt.Printf("| %s | %s | %s | %s | %s |\n", c.name, percentages(emptyShares(c.baseline.Answers)),
-			percentages(emptyShares(c.hybrid.Answers)), percentages(emptyShares(c.lexical.Answers)), percentages(emptyShares(c.tiny.Answers)))
-	}
-
-	columns := []string{"Threshold"}
-	for _, c := range comparisons {
-		columns = append(columns, c.name)
-	}
-	header("The same for Souk as its threshold moves.", columns...)
-	for _, shift := range []float32{-0.02, 0, 0.02, 0.05, 0.1, 0.15, 0.2} {
-		fmt.Printf("| %+.2f |", shift)
-		for _, c := range comparisons {
-			fmt.Printf(" %s |", percentages(emptySharesAt(c.hybrid.Answers, shift)))
-		}
-		fmt.Println()
+		fmt.Printf("| %s | %s | %s | %s |\n", c.name,
+			percentages(c.hybrid.labelShares()), percentages(c.lexical.labelShares()), percentages(c.tiny.labelShares()))
 	}
 }
 
@@ -100,11 +88,13 @@ func printTargets(comparisons []comparison, all comparison) {
 	}
 	harness.AtLeast("Mean gain in nDCG@10", average(comparisons, func(c comparison) float64 { return mean(c.gains()) }), 0.03)
 	harness.AtLeast("Gain in nDCG@10 on the worst set", worst, -0.02)
-	answerable, unanswerable := emptyShares(all.hybrid.Answers)
-	harness.AtLeast("Unanswerable queries that come back empty, %", 100*unanswerable, 70)
-	harness.AtMost("Answerable queries that come back empty, %", 100*answerable, 5)
-	answerable, _ = emptyShares(all.tiny.Answers)
-	harness.AtMost("The same among five listings, %", 100*answerable, 5)
+	println(average(comparisons, comparison.filledScore))
+harness.AtLeast("Mean nDCG@10 with weak=true", average(comparisons, comparison.filledScore), 0.715)
+	offTopicWeak, rightStrong := all.hybrid.labelShares()
+	harness.AtLeast("Off-topic queries with no strong result, %", 100*offTopicWeak, 90)
+	harness.AtLeast("Right top results that are strong, %", 100*rightStrong, 80)
+	harness.AtMost("Answerable queries that come back empty without weak=true, %", 100*all.hybrid.emptyShare(), 5)
+	harness.AtMost("The same among five listings, %", 100*all.tiny.emptyShare(), 5)
 	harness.AtLeast("New queries a second, over the baseline's", all.baseline.QuerySeconds/all.hybrid.QuerySeconds, 2)
 }
 

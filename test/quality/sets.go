@@ -2,10 +2,12 @@ package main
 
 import (
 	"bytes"
+	_ "embed"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -21,16 +23,18 @@ type set struct {
 	ids       []string
 	documents []search.Document
 	questions []question
+	offTopic  []question
 }
 
-// A question is a judged query with at least one relevant listing.
+// A question is a judged query with at least one relevant listing, or an off-topic one with none.
 type question struct {
 	id       string
 	grades   map[uint32]int
 	among    search.Set
-	Text     string   `json:"text"`     // without its constraints, as the service ranks it
-	Allowed  []uint32 `json:"allowed"`  // by its hard filters
-	Relevant []uint32 `json:"relevant"` // grade 2 or more, or 1 where there is no higher
+	heldOut  bool     // every second query
+	Text     string   `json:"text"`    // without its constraints, as the service ranks it
+	Allowed  []uint32 `json:"allowed"` // by its hard filters
+	Relevant []uint32 `json:"-"`       // grade 2 or more, or 1 where there is no higher
 }
 
 type listing struct {
@@ -102,7 +106,7 @@ func readSet(dir string) (set, error) {
 	if err != nil {
 		return set{}, err
 	}
-	s := set{name: filepath.Base(dir)}
+	s := set{name: filepath.Base(dir), offTopic: offTopicFor(filepath.Base(dir))}
 	for _, l := range listings {
 		// As the catalog stores them. A listing with no declaration has nothing to put in order.
 		_, _ = l.Bazaar.Info.Canonicalize(), l.Bazaar.Schema.Canonicalize()
@@ -129,10 +133,25 @@ func readSet(dir string) (set, error) {
 			}
 		}
 		if len(q.Relevant) > 0 {
+			q.heldOut = len(s.questions)%2 == 1
 			s.questions = append(s.questions, q)
 		}
 	}
 	return s, nil
+}
+
+//go:embed testdata/off-topic.txt
+var offTopicFile string
+
+// offTopicFor returns the queries that a set has no answer to.
+func offTopicFor(setName string) (questions []question) {
+	lines := strings.Split(strings.TrimSpace(offTopicFile), "\n")
+	for i, line := range slices.DeleteFunc(lines, func(line string) bool { return strings.HasPrefix(line, "#") }) {
+		if text, answeredBy, _ := strings.Cut(line, " | "); !slices.Contains(strings.Fields(answeredBy), setName) {
+			questions = append(questions, question{Text: text, heldOut: i%2 == 1})
+		}
+	}
+	return questions
 }
 
 func readLines[T any](path string) ([]T, error) {
