@@ -34,6 +34,7 @@ type Status struct {
 	Resource string    `json:"resource"`
 	Method   string    `json:"method,omitzero"`
 	ToolName string    `json:"toolName,omitzero"`
+	Owner    string    `json:"owner"`
 	State    State     `json:"state"`
 	Version  int       `json:"version"`
 	Check    *Check    `json:"check,omitzero"`
@@ -45,7 +46,7 @@ type Status struct {
 func (l Listing) Status() Status {
 	return Status{
 		ID: l.ID, Network: l.Network, Resource: l.Content.Resource, Method: l.Content.Method, ToolName: l.Content.ToolName,
-		State: l.State, Version: l.Version, Check: l.Check,
+		Owner: l.Owner, State: l.State, Version: l.Version, Check: l.Check,
 	}
 }
 

@@ -10,6 +10,7 @@
 //
 //	sale*       What does a payment do, and what is its seller told?
 //	quota*      Is there room for another listing?
+//	preflight   What would a payment do, if it were made now?
 //	ownership   Which listing is it, and whose?
 //	check*      When is its origin asked, and what follows from the answer?
 //	facts       What do the ledger and its domain add?

@@ -29,7 +29,7 @@ func (s share) plus(other share) share {
 // payee may be a proxy with several sellers behind it, so it gets one tenth more, and no more because payees cost nothing.
 func (q Quotas) ceiling(s share) int {
 	tenth := q.Total / 10
-	few, half := min(tenth, newcomerLimit), q.Total-5*tenth
+	few, half := min(tenth, newcomerLimit), q.openHalf()
 	switch {
 	case s.keyed && s.bySender < few:
 		return q.Total
@@ -44,6 +44,9 @@ func (q Quotas) ceiling(s share) int {
 		return half
 	}
 }
+
+// openHalf is the part of the catalog's quota that is not kept for newcomers.
+func (q Quotas) openHalf() int { return q.Total - 5*(q.Total/10) }
 
 // The listings of network $1 that count against the catalog's quota since $2: confirmed ones, and published unconfirmed tools.
 const (

@@ -121,12 +121,11 @@ func (tx *catalogTx) applySale(ctx context.Context, s proposedSale) (outcome Out
 
 // createListing fills in the entry, unless a quota refuses it.
 func (tx *catalogTx) createListing(ctx context.Context, s proposedSale, e *entry) (Outcome, error) {
-	used, err := tx.quotaUsage(ctx, s)
+	host := s.Location.Host
+	state, problem, err := tx.admit(ctx, applicant{network: s.network(), host: host, owner: s.Owner, payer: s.Payer, sender: s.Sender, kind: s.Content.Kind})
 	if err != nil {
 		return Outcome{}, err
 	}
-	host := s.Location.Host
-	state, problem := tx.catalog.config.Quotas.admit(s.Content.Kind, host != "", used)
 	if problem != nil {
 		return rejected(problem), nil
 	}

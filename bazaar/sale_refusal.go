@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/jobs"
@@ -52,13 +53,13 @@ func (c *Catalog) saveRefusal(ctx context.Context, sale x402.Sale, outcome Outco
 }
 
 // LastRefusal returns the latest refusal of a payment for the operation at any of the canonical URLs or templates, or nil.
-func (c *Catalog) LastRefusal(ctx context.Context, operation string, urls ...string) (*Refusal, error) {
+func LastRefusal(ctx context.Context, db *pgxpool.Pool, operation string, urls ...string) (*Refusal, error) {
 	var keys [][]byte
 	for _, url := range urls {
 		keys = append(keys, refusalKey(url, operation), refusalKey(url, ""))
 	}
 	var r Refusal
-	err := c.pool.QueryRow(ctx, `SELECT network, code, reason, refused_at FROM catalog_refusals WHERE subject = ANY ($1) ORDER BY refused_at DESC LIMIT 1`,
+	err := db.QueryRow(ctx, `SELECT network, code, reason, refused_at FROM catalog_refusals WHERE subject = ANY ($1) ORDER BY refused_at DESC LIMIT 1`,
 		keys).Scan(&r.Network, &r.Code, &r.Reason, &r.RefusedAt)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil, nil

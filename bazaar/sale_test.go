@@ -86,7 +86,7 @@ func TestASalesJobDoesNotReplaceALaterRefusal(t *testing.T) {
 	m.Skip(time.Second)
 	m.Record(t.Context(), m.Sale(sold.With(withSchema(object{"required": []string{"missing"}}))))
 	runSaleJobs(t, m)
-	if last, err := m.LastRefusal(t.Context(), "GET", sold.URL()); err != nil || last == nil || last.Code != rules.CodeInfoInvalid {
+	if last, err := bazaar.LastRefusal(t.Context(), m.Pool, "GET", sold.URL()); err != nil || last == nil || last.Code != rules.CodeInfoInvalid {
 		t.Errorf("the last refusal is %+v, %v", last, err)
 	}
 }

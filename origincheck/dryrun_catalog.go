@@ -90,6 +90,6 @@ func (c *Checker) explainMissingListing(ctx context.Context, report *bazaar.Repo
 		}
 	}
 	var err error
-	report.LastRefusal, err = c.catalog.LastRefusal(ctx, request.operation(), urls...)
+	report.LastRefusal, err = bazaar.LastRefusal(ctx, c.pool, request.operation(), urls...)
 	return err
 }

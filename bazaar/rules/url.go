@@ -11,6 +11,7 @@ import (
 
 	whatwg "github.com/nlnwa/whatwg-url/url"
 	"golang.org/x/net/idna"
+	"golang.org/x/net/publicsuffix"
 
 	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/sdk/stellar"
@@ -45,6 +46,15 @@ func (l Location) String() string { return l.Origin + l.Path }
 func (l Location) Loopback() bool {
 	addr, err := netip.ParseAddr(l.Host)
 	return err == nil && addr.IsLoopback() || strings.HasSuffix("."+l.Host, ".localhost")
+}
+
+// RegistrableDomain returns the part of a canonical host that was bought from a registry, such as
+// example.co.uk for api.example.co.uk. An address, or a name with no such part, stands for itself.
+func RegistrableDomain(host string) string {
+	if domain, err := publicsuffix.EffectiveTLDPlusOne(host); err == nil {
+		return domain
+	}
+	return host
 }
 
 // Admit canonicalizes a URL under which a resource of this kind may be listed. Its error is a *Problem.

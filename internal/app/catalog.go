@@ -26,12 +26,13 @@ import (
 
 // Catalog holds the settings of cataloging and origin checks.
 type Catalog struct {
-	ListingsPerOwner uint32 `name:"bazaar-max-new-listings-per-owner-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_OWNER_PER_HOUR" default:"20" help:"New listings an hour for one payTo on one host."`
-	ListingsPerPayer uint32 `name:"bazaar-max-new-listings-per-payer-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_PAYER_PER_HOUR" default:"10" help:"New listings an hour that one payer's payments can make."`
-	ListingsPerHour  uint32 `name:"bazaar-max-new-listings-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_HOUR" default:"1000" help:"New listings an hour on each network. Half is kept for callers who have made few."`
-	ChecksPerHost    uint32 `name:"origin-checks-per-host-per-minute" env:"ORIGIN_CHECKS_PER_HOST_PER_MINUTE" default:"30" help:"Origin checks a minute that one host gets from each replica."`
-	CheckIntervalMS  uint32 `name:"origin-check-interval-ms" env:"ORIGIN_CHECK_INTERVAL_MS" default:"5000" help:"How often retries and routine checks that have come due are looked for. A new listing's check starts at once."`
-	AllowLoopback    bool   `name:"discovery-allow-loopback" env:"DISCOVERY_ALLOW_LOOPBACK" help:"List and check resources on loopback, for development. Never with pubnet."`
+	ListingsPerOwner  uint32 `name:"bazaar-max-new-listings-per-owner-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_OWNER_PER_HOUR" default:"20" help:"New listings an hour for one payTo on one host."`
+	ListingsPerPayer  uint32 `name:"bazaar-max-new-listings-per-payer-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_PAYER_PER_HOUR" default:"10" help:"New listings an hour that one payer's payments can make."`
+	ListingsPerDomain uint32 `name:"bazaar-max-new-listings-per-domain-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_DOMAIN_PER_HOUR" default:"500" help:"New listings an hour for one payTo on a domain that has verified it, whoever pays. 0 gives it no more than others."`
+	ListingsPerHour   uint32 `name:"bazaar-max-new-listings-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_HOUR" default:"1000" help:"New listings an hour on each network. Half is kept for callers who have made few."`
+	ChecksPerHost     uint32 `name:"origin-checks-per-host-per-minute" env:"ORIGIN_CHECKS_PER_HOST_PER_MINUTE" default:"30" help:"Origin checks a minute that one host gets from each replica."`
+	CheckIntervalMS   uint32 `name:"origin-check-interval-ms" env:"ORIGIN_CHECK_INTERVAL_MS" default:"5000" help:"How often retries and routine checks that have come due are looked for. A new listing's check starts at once."`
+	AllowLoopback     bool   `name:"discovery-allow-loopback" env:"DISCOVERY_ALLOW_LOOPBACK" help:"List and check resources on loopback, for development. Never with pubnet."`
 }
 
 func (c Catalog) checkCatalog(networks []stellar.Network) error {
@@ -67,7 +68,10 @@ func (s *Service) addCatalog(ctx context.Context) error {
 	guard := outbound.Config{Policy: outbound.Policy{AllowLoopback: settings.AllowLoopback}, UserAgent: origincheck.UserAgent}
 
 	config := bazaar.Config{
-		Quotas:        bazaar.Quotas{PerOwner: int(settings.ListingsPerOwner), PerPayer: int(settings.ListingsPerPayer), Total: int(settings.ListingsPerHour)},
+		Quotas: bazaar.Quotas{
+			PerOwner: int(settings.ListingsPerOwner), PerPayer: int(settings.ListingsPerPayer),
+			PerDomain: int(settings.ListingsPerDomain), Total: int(settings.ListingsPerHour),
+		},
 		SweepInterval: time.Duration(settings.CheckIntervalMS) * time.Millisecond,
 	}
 	var chains []*stellarfacts.Chain
