@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -13,8 +12,8 @@ import (
 	"github.com/souk402/souk/sdk/httpclient"
 )
 
-// defaultClient waits as long as stock sellers do.
-var defaultClient = httpclient.New(httpclient.Options{Timeout: 90 * time.Second})
+// defaultClient waits as long as stock sellers do. Each settlement holds a connection for a ledger, so it keeps many.
+var defaultClient = httpclient.New(httpclient.Options{Timeout: 90 * time.Second, IdleConnsPerHost: 256})
 
 // A Client calls any x402 facilitator. An error means that no verdict arrived,
 // so after Settle the payment may still have landed.
@@ -43,8 +42,13 @@ func (c *Client) Supported(ctx context.Context) (Supported, error) {
 
 // Verify asks whether the payment would settle.
 func (c *Client) Verify(ctx context.Context, request Request) (VerifyResponse, error) {
+	return c.VerifyWithKey(ctx, request, "")
+}
+
+// VerifyWithKey is Verify for a caller who will settle with this idempotency key. Under upto it claims the authorization for that key.
+func (c *Client) VerifyWithKey(ctx context.Context, request Request, idempotencyKey string) (VerifyResponse, error) {
 	var answer VerifyResponse
-	_, err := c.call(ctx, http.MethodPost, "/verify", request, nil, &answer)
+	_, err := c.call(ctx, http.MethodPost, "/verify", request, keyHeader(idempotencyKey), &answer)
 	return answer, err
 }
 
@@ -52,15 +56,19 @@ func (c *Client) Verify(ctx context.Context, request Request) (VerifyResponse, e
 // The idempotency key may be empty; it must never be a value the buyer chose.
 func (c *Client) Settle(ctx context.Context, request Request, idempotencyKey string) (SettleResponse, string, error) {
 	var answer SettleResponse
-	sent := http.Header{}
-	if idempotencyKey != "" {
-		sent.Set(HeaderIdempotencyKey, idempotencyKey)
-	}
+	sent := keyHeader(idempotencyKey)
 	if request.Served != "" {
 		sent.Set(HeaderServed, request.Served)
 	}
 	header, err := c.call(ctx, http.MethodPost, "/settle", request, sent, &answer)
 	return answer, header.Get(HeaderExtensionResponses), err
+}
+
+func keyHeader(idempotencyKey string) http.Header {
+	if idempotencyKey == "" {
+		return http.Header{}
+	}
+	return http.Header{HeaderIdempotencyKey: {idempotencyKey}}
 }
 
 func (c *Client) call(ctx context.Context, method, path string, body any, header http.Header, answer any) (http.Header, error) {

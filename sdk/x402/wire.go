@@ -98,6 +98,8 @@ type VerifyResponse struct {
 	InvalidReason  string `json:"invalidReason,omitempty"`
 	InvalidMessage string `json:"invalidMessage,omitempty"`
 	Payer          string `json:"payer,omitempty"`
+	// Extra is the scheme's own. Under upto, expiresInSeconds is how long the authorization is sure to last.
+	Extra jsontext.Value `json:"extra,omitzero"`
 }
 
 // SettleResponse says what became of a payment. Stock clients need

@@ -1,0 +1,200 @@
+package seller
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"math/big"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+// A Sale is a request whose payment has been verified. Its methods are safe for concurrent use.
+type Sale struct {
+	Payer string
+	Terms x402.Requirements // the option that the buyer chose
+
+	seller *Seller
+	claim  *claim
+	buyer  context.Context // ends when the buyer hangs up
+	// expires is when a metered authorization may stop being good. It is zero if the facilitator did not say.
+	expires time.Time
+
+	mu      sync.Mutex
+	charge  *big.Int // nil for the full price
+	stream  bool
+	refusal *Refusal // of the settlement
+}
+
+type saleKey struct{}
+
+// From returns the sale in a paid handler's context, and nil for any other context.
+func From(ctx context.Context) *Sale {
+	sale, _ := ctx.Value(saleKey{}).(*Sale)
+	return sale
+}
+
+// Metered reports whether the buyer authorized a ceiling, so that [Sale.Charge] has an effect.
+func (s *Sale) Metered() bool { return schemes[s.Terms.Scheme].metered }
+
+// Charge sets what a metered sale costs, in the asset's units, such as "0.002". The last call before
+// settlement counts. With none, or with more than the ceiling, the sale costs the ceiling.
+func (s *Sale) Charge(amount string) error {
+	charge, err := stellar.ParseUnits(amount, s.seller.config.Asset.Decimals)
+	if err != nil {
+		return fmt.Errorf("the charge: %w", err)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.charge = charge
+	return nil
+}
+
+// Stream puts off a metered HTTP answer's settlement until its handler returns. Call it before the first write.
+func (s *Sale) Stream() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stream = true
+}
+
+// Settle takes the payment now, for a handler that must be paid before it acts or that needs
+// the receipt. After an error, which is a [*Refusal], the buyer is told that and nothing else.
+func (s *Sale) Settle() (x402.SettleResponse, error) {
+	receipt, refusal := s.settle(s.buyer)
+	if refusal != nil {
+		return x402.SettleResponse{}, refusal
+	}
+	return *receipt, nil
+}
+
+// settleForBuyer is the last step before an answer leaves.
+func (s *Sale) settleForBuyer() (*x402.SettleResponse, *Refusal) {
+	receipt, refusal := s.settle(s.buyer)
+	if refusal == nil && s.buyer.Err() != nil {
+		return nil, errUnknown // Nobody is left to serve, so the answer stays owed.
+	}
+	return receipt, refusal
+}
+
+// settle asks for settlement once, however often it is called. It stops repeating that when wanted ends.
+func (s *Sale) settle(wanted context.Context) (*x402.SettleResponse, *Refusal) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	p := s.claim.progress
+	if s.refusal == nil && p.receipt == nil {
+		p.request.Requirements.Amount = s.cost().String()
+		s.refusal = s.seller.settle(context.WithValue(wanted, saleKey{}, s), p)
+	}
+	// Or a buyer could abandon a cheap answer, and come back for a dear one.
+	if paid, _ := new(big.Int).SetString(p.request.Requirements.Amount, 10); s.refusal == nil && s.cost().Cmp(paid) > 0 {
+		s.refusal = errUnderpaid
+	}
+	return p.receipt, s.refusal
+}
+
+func (s *Sale) cost() *big.Int {
+	price, _ := stellar.ParseAmount(s.Terms.Amount) // The offer wrote it.
+	if s.Metered() && s.charge != nil && s.charge.Cmp(price) < 0 {
+		return s.charge
+	}
+	return price
+}
+
+func (s *Sale) refused() *Refusal {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.refusal
+}
+
+// end must be called once for each sale. A buyer is served as soon as any of the answer has left.
+func (s *Sale) end(served bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.refusal = cmp.Or(s.refusal, errServed) // A goroutine that outlives its handler must not settle.
+	s.seller.claims.release(s.claim, served, time.Now())
+}
+
+// begin verifies a payment, or takes up the sale that an earlier copy of the request left unfinished.
+// The payment is JSON, and input is whatever beside the URL a copy must repeat.
+func (o *offer) begin(ctx context.Context, payment []byte, served x402.Served, input string) (*Sale, *Refusal) {
+	var payload x402.Payload
+	if json.Unmarshal(payment, &payload) != nil || payload.Version != x402.Version {
+		return nil, errUnreadable
+	}
+	scheme, ok := schemes[payload.Accepted.Scheme]
+	if !ok {
+		return nil, errMismatch
+	}
+	spends, err := scheme.spends(payload)
+	if err != nil {
+		return nil, refuse(x402.CodeInvalidPayload, fmt.Sprintf("The payment is %v.", err))
+	}
+	digest := sha256.Sum256(append(fmt.Appendf(nil, "%q %q %q %q ", served.Method, served.URL, served.Tool, input), payment...))
+	claim, refusal := o.seller.claims.hold(spends, digest, time.Now())
+	if refusal != nil {
+		return nil, refusal
+	}
+
+	sale, p := &Sale{seller: o.seller, claim: claim, buyer: ctx}, claim.progress
+	if !p.sent {
+		refusal = o.verify(sale, payload, served)
+	}
+	sale.Payer, sale.Terms = p.payer, p.request.Payload.Accepted
+	// A payment that has been sent no longer verifies. Its outcome comes first, so that the handler does not run in vain.
+	if p.sent && p.receipt == nil {
+		refusal = o.seller.settle(context.WithValue(ctx, saleKey{}, sale), p)
+	}
+	if refusal != nil {
+		sale.end(false)
+		return nil, refusal
+	}
+	return sale, nil
+}
+
+func (o *offer) verify(sale *Sale, payload x402.Payload, served x402.Served) *Refusal {
+	requirements, ok := o.terms().match(payload.Accepted)
+	if !ok {
+		return errMismatch
+	}
+	// The facilitator hears our description of the resource, whatever the buyer echoed.
+	payload.Accepted, payload.Resource, payload.Extensions = requirements, o.resourceAt(served.URL), o.extensions
+	p := sale.claim.progress
+	p.request = x402.Request{Version: x402.Version, Payload: payload, Requirements: requirements, Served: served.Header()}
+	p.key = o.seller.idempotencyKey(requirements.Scheme, sale.claim.digest)
+
+	asked := time.Now()
+	verdict, refusal := o.seller.verify(sale.buyer, p)
+	p.payer = verdict.Payer
+	var extra struct {
+		Seconds *uint32 `json:"expiresInSeconds"`
+	}
+	if json.Unmarshal(verdict.Extra, &extra) == nil && extra.Seconds != nil {
+		sale.expires = asked.Add(time.Duration(*extra.Seconds) * time.Second)
+	}
+	return refusal
+}
+
+// idempotencyKey is the same for every copy of a request, and cannot be worked out by its buyer.
+func (s *Seller) idempotencyKey(scheme string, digest [32]byte) string {
+	secret := s.ownSecret
+	if s.sharesKeys(scheme) {
+		secret = s.config.Secret
+	}
+	mac := hmac.New(sha256.New, []byte(secret))
+	mac.Write(digest[:])
+	return hex.EncodeToString(mac.Sum(nil))
+}
+
+// sharesKeys is false for a metered scheme. There the key claims the authorization
+// at /verify, which is all that keeps two replicas from streaming for one payment.
+func (s *Seller) sharesKeys(scheme string) bool {
+	return s.config.Secret != "" && !schemes[scheme].metered
+}

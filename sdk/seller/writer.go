@@ -1,0 +1,180 @@
+package seller
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"maps"
+	"net"
+	"net/http"
+	"strings"
+
+	"github.com/souk402/souk/sdk/x402"
+)
+
+// HeaderCharge is another way for a handler to call [Sale.Charge]. Announcing it as a trailer calls [Sale.Stream].
+const HeaderCharge = "X402-Charge"
+
+// A paidWriter lets nothing of a successful answer out until it is paid for. It buffers nothing: the first write waits.
+type paidWriter struct {
+	next   http.ResponseWriter
+	sale   *Sale
+	cancel context.CancelCauseFunc // the handler's context
+
+	started bool     // the handler has chosen its status
+	served  bool     // some of a successful answer has left
+	refusal *Refusal // to be sent in place of the answer
+	stream  *stream  // set if settlement comes last
+}
+
+// serve runs a sale's handler. If it returns a refusal, nothing has been written.
+func serve(sale *Sale, handler http.Handler, next http.ResponseWriter, r *http.Request) (refusal *Refusal) {
+	ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), saleKey{}, sale))
+	defer cancel(nil)
+	w, before := &paidWriter{next: next, sale: sale, cancel: cancel}, next.Header().Clone()
+	defer func() {
+		if w.stream != nil {
+			w.stream.finish()
+		}
+		sale.end(w.served)
+		if refusal = w.refusal; refusal == nil {
+			return
+		}
+		// A reverse proxy aborts when a write fails, and the buyer must still be told why.
+		if value := recover(); value != nil && value != http.ErrAbortHandler { //nolint:errorlint // as net/http compares it
+			panic(value)
+		}
+		clear(next.Header())
+		maps.Copy(next.Header(), before)
+	}()
+	handler.ServeHTTP(w, r.WithContext(ctx))
+	if !w.started && r.Context().Err() != nil {
+		w.refusal = errUnknown // The handler gave up, which is no success.
+	} else {
+		w.WriteHeader(http.StatusOK)
+	}
+	return nil
+}
+
+func (w *paidWriter) Header() http.Header { return w.next.Header() }
+
+// Unwrap lets an [http.ResponseController] set deadlines.
+func (w *paidWriter) Unwrap() http.ResponseWriter { return w.next }
+
+func (w *paidWriter) WriteHeader(status int) {
+	// An informational answer is dropped, since it would show the handler's headers before they are paid for.
+	if w.started || status < http.StatusOK && status != http.StatusSwitchingProtocols {
+		return
+	}
+	if w.start(status) == nil {
+		w.next.WriteHeader(status)
+	}
+}
+
+func (w *paidWriter) Write(data []byte) (int, error) {
+	if err := w.ready(); err != nil {
+		return 0, err
+	}
+	n, err := w.next.Write(data)
+	w.stream.noteWrite(err)
+	return n, err
+}
+
+func (w *paidWriter) Flush() { _ = w.FlushError() }
+
+func (w *paidWriter) FlushError() error {
+	if err := w.ready(); err != nil {
+		return err
+	}
+	err := http.NewResponseController(w.next).Flush()
+	w.stream.noteWrite(err)
+	return err
+}
+
+// Hijack settles first, as for any other successful answer.
+func (w *paidWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	if !w.started {
+		_ = w.start(http.StatusSwitchingProtocols) // ready reports it
+	}
+	if err := w.ready(); err != nil {
+		return nil, nil, err
+	}
+	if w.stream != nil {
+		return nil, nil, errors.New("a metered stream cannot be hijacked")
+	}
+	return http.NewResponseController(w.next).Hijack()
+}
+
+func (w *paidWriter) ready() error {
+	w.WriteHeader(http.StatusOK)
+	if w.refusal != nil {
+		return w.refusal
+	}
+	return w.stream.err()
+}
+
+// start decides whether the answer may leave, and cancels the handler if not.
+func (w *paidWriter) start(status int) error {
+	w.started = true
+	if w.refusal = w.sale.refused(); w.refusal == nil && status < http.StatusBadRequest {
+		w.refusal = w.pay(status)
+		w.served = w.refusal == nil
+	}
+	if w.refusal != nil {
+		w.cancel(w.refusal)
+		return w.refusal
+	}
+	w.Header().Del(HeaderCharge)
+	return nil
+}
+
+func (w *paidWriter) pay(status int) *Refusal {
+	header := w.Header()
+	w.takeCharge()
+	keepPrivate(header)
+	if status != http.StatusSwitchingProtocols {
+		if w.stream = w.startStream(); w.stream != nil {
+			return nil
+		}
+	}
+	receipt, refusal := w.sale.settleForBuyer()
+	if refusal == nil {
+		header.Set(x402.HeaderPaymentResponse, encodeSettlement(receipt))
+	}
+	return refusal
+}
+
+// takeCharge moves any charge from the answer's headers or trailers to the sale.
+func (w *paidWriter) takeCharge() {
+	for _, name := range []string{HeaderCharge, http.TrailerPrefix + HeaderCharge} {
+		if values := w.Header()[name]; len(values) > 0 {
+			if err := w.sale.Charge(values[len(values)-1]); err != nil {
+				w.sale.seller.config.Logger.ErrorContext(w.sale.buyer, "ignoring "+HeaderCharge, "error", err)
+			}
+			delete(w.Header(), name)
+		}
+	}
+}
+
+// keepPrivate keeps a shared cache from giving a paid answer away.
+func keepPrivate(header http.Header) {
+	directives := []string{"private"}
+	for _, directive := range listIn(header, "Cache-Control") {
+		if name, _, _ := strings.Cut(strings.ToLower(directive), "="); name != "public" && name != "private" && name != "s-maxage" {
+			directives = append(directives, directive)
+		}
+	}
+	header.Set("Cache-Control", strings.Join(directives, ", "))
+}
+
+// listIn returns the items of a comma-separated header.
+func listIn(header http.Header, name string) (items []string) {
+	for _, value := range header.Values(name) {
+		for item := range strings.SplitSeq(value, ",") {
+			if item = strings.TrimSpace(item); item != "" {
+				items = append(items, item)
+			}
+		}
+	}
+	return items
+}
