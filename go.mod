@@ -29,6 +29,7 @@ require (
 	github.com/riverqueue/river/riverdriver/riverpgxv5 v0.51.2
 	github.com/riverqueue/river/rivertype v0.51.2
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
+	github.com/standard-webhooks/standard-webhooks/libraries v1.4.2
 	github.com/stellar/go-stellar-sdk v0.9.0
 	github.com/ulikunitz/xz v0.5.17
 	golang.org/x/mod v0.43.0

@@ -99,6 +99,7 @@ func (s Settings) Terms(network stellar.Network, assets []stellar.Asset, schemes
 	own, c := s.sponsorSettings(network), DefaultTerms(network, assets, schemes)
 	c.MinTimeoutSeconds, c.MaxLifetimeSeconds = int(own.TimeoutMinSeconds), int(own.TimeoutMaxSeconds)
 	c.ExpirationMargin, c.ExpirationSlack = uint32(own.ExpirationMarginLedgers), uint32(own.ExpirationSlackLedgers)
+	c.RequireKey = own.RequireAPIKey != nil && *own.RequireAPIKey
 	return c
 }
 
@@ -116,7 +117,7 @@ func (s Settings) NetworkConfig(
 	}
 	c = s.Terms(network, assets, schemes)
 	c.AnswerWithin(time.Duration(s.SettleTimeoutSeconds) * time.Second)
-	c.RPC, c.RequireKey, c.FailureLimit = rpc, own.RequireAPIKey != nil && *own.RequireAPIKey, int(own.FailuresPerHour)
+	c.RPC, c.FailureLimit = rpc, int(own.FailuresPerHour)
 	c.Sponsor = sponsor.Config{
 		Channels: int(own.ChannelCount), AutoProvision: own.AutoProvisionChannels,
 		Reserve: int64(own.SponsorReserveXLM), MinBalance: int64(own.MinSponsorBalanceXLM),

@@ -24,6 +24,8 @@ type commands struct {
 	Describe cli.Describe `cmd:"" group:"Use" help:"Correct or update a tool that is listed under mcp:// and your account."`
 	Withdraw cli.Withdraw `cmd:"" group:"Use" help:"Withdraw an unconfirmed MCP tool that is listed under your account."`
 	Prepaid  cli.Prepaid  `cmd:"" group:"Use" help:"Use a prepaid balance, or reconcile the ledger behind it."`
+	APIKey   cli.APIKey   `cmd:"" group:"Use" name:"apikey" help:"Make or revoke your own API key, where the operator allows it."`
+	Webhooks cli.Webhooks `cmd:"" group:"Use" help:"Be called when you are paid, and when a listing is published or withdrawn."`
 
 	Doctor   cli.Doctor   `cmd:"" group:"Operate" help:"Check the database, RPC, sponsor, channels and clock, and say what to do."`
 	Keys     cli.Keys     `cmd:"" group:"Operate" help:"Create and revoke API keys, and list their payments and fees."`

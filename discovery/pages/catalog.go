@@ -41,6 +41,7 @@ type catalogPage struct {
 	// Unfiltered links to the same search without its filters, if it has any.
 	Unfiltered string
 	BaseURL    string
+	Keys       Keys
 }
 
 // A note tells the visitor of something that the search did not do. It may link to a search that does.
@@ -50,7 +51,7 @@ func (s *site) catalog(c *gin.Context) error {
 	number, _ := strconv.Atoi(c.Query("page")) // anything else is the first page
 	number = min(max(number, 1), maxPage)
 	form, err := s.readForm(c.Request.URL.Query())
-	page := catalogPage{Form: form, Filters: form.filters(), BaseURL: baseURL(c)}
+	page := catalogPage{Form: form, Filters: form.filters(), BaseURL: baseURL(c), Keys: s.Keys}
 	if len(page.Filters) > 0 {
 		page.Unfiltered = searchForm{}.link("q", form.Query)
 	}

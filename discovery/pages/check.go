@@ -28,6 +28,7 @@ type checkPage struct {
 	// Problem says why no check was made.
 	Problem string
 	BaseURL string
+	Keys    Keys
 
 	// Report is nil until a check has been made. The fields below it come from the report.
 	Report   *bazaar.Report
@@ -54,7 +55,7 @@ func (s *site) check(c *gin.Context) error {
 		return httpapi.BadRequest("The form is malformed, or its URL is too long.")
 	}
 	field := func(name string) string { return strings.TrimSpace(c.Request.Form.Get(name)) }
-	page := checkPage{URL: field("url"), Method: cmp.Or(field("method"), http.MethodGet), Tool: field("tool"), Methods: methods, BaseURL: baseURL(c)}
+	page := checkPage{URL: field("url"), Method: cmp.Or(field("method"), http.MethodGet), Tool: field("tool"), Methods: methods, BaseURL: baseURL(c), Keys: s.Keys}
 	var err error
 	switch {
 	case !slices.Contains(methods, page.Method):

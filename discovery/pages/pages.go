@@ -26,6 +26,13 @@ type Config struct {
 	Assets  discovery.Assets
 	OpenAPI func() []byte
 	Dev     Dev
+	Keys    Keys
+}
+
+// Keys says when a seller needs an API key, and whether it can make its own.
+type Keys struct {
+	RequiredOn  []string // network ids
+	SelfService bool
 }
 
 // Sellers answers the seller check. Its refusals are *httpapi.Error.

@@ -2,6 +2,7 @@ package access
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"time"
@@ -16,10 +17,11 @@ import (
 // SelfService names the group that all keys made by sellers themselves form, in fair shares and rate limits.
 const SelfService = "self-service"
 
-// Codes for a self-service key that cannot be made.
+// Codes for a self-service key that cannot be made or revoked.
 const (
-	CodeKeyExists = "key_exists"
-	CodeKeyLimit  = "key_limit_reached"
+	CodeKeyExists   = "key_exists"
+	CodeKeyLimit    = "key_limit_reached"
+	CodeKeyNotFound = "key_not_found"
 )
 
 const (
@@ -52,11 +54,10 @@ var errKeyExists = &httpapi.Error{
 }
 
 // createOwnKey makes an account's one key on a network. Its errors are fit for httpapi.Fail.
-func createOwnKey(ctx context.Context, pool *pgxpool.Pool, network, owner, address string) (Key, string, error) {
+func createOwnKey(ctx context.Context, pool *pgxpool.Pool, network, owner, address string) (subject, secret string, err error) {
 	secret, digest := newSecret()
-	key := Key{Digest: digest, Network: network, Owner: owner, Address: address}
-	key.Name = key.Subject() // An operator's name for a key may be anything else.
-	err := pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
+	subject = Key{Digest: digest}.Subject() // It is the key's name too.
+	err = pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) error {
 		if _, err := tx.Exec(ctx, `SELECT pg_advisory_xact_lock(hashtext('souk keys'))`); err != nil {
 			return err
 		}
@@ -75,12 +76,22 @@ func createOwnKey(ctx context.Context, pool *pgxpool.Pool, network, owner, addre
 		case live >= maxSelfServiceKeys:
 			return &httpapi.Error{Status: http.StatusConflict, Code: CodeKeyLimit, Reason: "There is no room for more self-service keys. Ask the operator for a key."}
 		}
-		return tx.QueryRow(ctx, `
-			INSERT INTO api_keys (digest, name, network, rate_per_minute, hourly_fee_budget, owner, address) VALUES ($1, $2, $3, 0, 0, $4, $5)
-			RETURNING created_at`, digest, key.Name, network, owner, address).Scan(&key.CreatedAt)
+		_, err = tx.Exec(ctx, `
+			INSERT INTO api_keys (digest, name, network, rate_per_minute, hourly_fee_budget, owner, address) VALUES ($1, $2, $3, 0, 0, $4, $5)`,
+			digest, subject, network, owner, address)
+		return err
 	})
 	if postgres.Violates(err, "api_keys_live_owner") {
 		err = errKeyExists
 	}
-	return key, secret, err
+	return subject, secret, err
+}
+
+func revokeOwnKey(ctx context.Context, pool *pgxpool.Pool, network, owner string) (subject string, err error) {
+	err = pool.QueryRow(ctx, `
+		UPDATE api_keys SET revoked_at = now() WHERE owner = $1 AND network = $2 AND revoked_at IS NULL RETURNING name`, owner, network).Scan(&subject)
+	if errors.Is(err, pgx.ErrNoRows) {
+		err = &httpapi.Error{Status: http.StatusNotFound, Code: CodeKeyNotFound, Reason: "This account has no key on this network."}
+	}
+	return subject, err
 }

@@ -18,6 +18,7 @@ import (
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/setting"
+	"github.com/souk402/souk/internal/webhooks"
 	"github.com/souk402/souk/origincheck"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -32,7 +33,7 @@ type Catalog struct {
 	ListingsPerHour   uint32 `name:"bazaar-max-new-listings-per-hour" env:"BAZAAR_MAX_NEW_LISTINGS_PER_HOUR" default:"1000" help:"New listings an hour on each network. Half is kept for callers who have made few."`
 	ChecksPerHost     uint32 `name:"origin-checks-per-host-per-minute" env:"ORIGIN_CHECKS_PER_HOST_PER_MINUTE" default:"30" help:"Origin checks a minute that one host gets from each replica."`
 	CheckIntervalMS   uint32 `name:"origin-check-interval-ms" env:"ORIGIN_CHECK_INTERVAL_MS" default:"5000" help:"How often retries and routine checks that have come due are looked for. A new listing's check starts at once."`
-	AllowLoopback     bool   `name:"discovery-allow-loopback" env:"DISCOVERY_ALLOW_LOOPBACK" help:"List and check resources on loopback, for development. Never with pubnet."`
+	AllowLoopback     bool   `name:"discovery-allow-loopback" env:"DISCOVERY_ALLOW_LOOPBACK" help:"List and check resources, and call webhooks, on loopback, for development. Never with pubnet."`
 }
 
 func (c Catalog) checkCatalog(networks []stellar.Network) error {
@@ -73,6 +74,7 @@ func (s *Service) addCatalog(ctx context.Context) error {
 			PerDomain: int(settings.ListingsPerDomain), Total: int(settings.ListingsPerHour),
 		},
 		SweepInterval: time.Duration(settings.CheckIntervalMS) * time.Millisecond,
+		OnTransition:  webhooks.EnqueueListings,
 	}
 	var chains []*stellarfacts.Chain
 	// These come from the settings, because a replica without the facilitator role answers dry runs too.

@@ -68,6 +68,7 @@ func (s *Service) addHistory(ctx context.Context) error {
 	log := history.NewReader(s.db.Pool)
 	historyapi.Routes(s.routes.Group("", httpapi.AllowAnyOrigin), log)
 	config := pages.Config{Catalog: s.discovery, History: log, Sellers: sellers{s}, Assets: s.assets(), OpenAPI: docs.OpenAPI, Dev: s.settings.Dev}
+	config.Keys = s.keyAdvice()
 	pages.Routes(s.router, config, s.gate.Handle)
 	return nil
 }

@@ -1,8 +1,14 @@
 package app
 
 import (
+	"context"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
+	"github.com/souk402/souk/internal/signin"
 )
 
 // SelfService holds the settings of the API keys that sellers make for themselves.
@@ -14,4 +20,25 @@ type SelfService struct {
 
 func (s SelfService) selfService() access.SelfServiceConfig {
 	return access.SelfServiceConfig{Allowed: s.SelfServiceKeys, RatePerMinute: int(s.SelfServiceRatePerMinute), HourlyFeeBudget: int64(s.SelfServiceKeyXLM)}
+}
+
+// keyAdvice comes from the settings, because the replica that serves the pages may have no facilitator.
+func (s *Service) keyAdvice() pages.Keys {
+	keys := pages.Keys{SelfService: s.settings.SelfServiceKeys}
+	for _, chain := range s.chains {
+		if s.settings.Payments.Terms(chain.Network, chain.Assets, Schemes).RequireKey {
+			keys.RequiredOn = append(keys.RequiredOn, chain.ID)
+		}
+	}
+	return keys
+}
+
+func (s *Service) addOwnKeys(context.Context) error {
+	if s.has(RoleFacilitator) {
+		s.gate.Routes(s.routes, s.blocked, func(c *gin.Context) (network, account string, err error) {
+			identity, err := s.signIn.Account(c, signin.Manage)
+			return identity.Network, identity.Account, err
+		})
+	}
+	return nil
 }

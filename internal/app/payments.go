@@ -19,6 +19,7 @@ import (
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/privatefile"
 	"github.com/souk402/souk/internal/platform/setting"
+	"github.com/souk402/souk/internal/webhooks"
 )
 
 // networkCheckTimeout keeps an RPC outage from delaying start-up. The RPC client checks each node again before it first uses it.
@@ -70,7 +71,7 @@ func (s *Service) addPayments(ctx context.Context) (err error) {
 	}
 	for i := range config.Networks {
 		network := &config.Networks[i]
-		network.Blocked = s.blocked
+		network.Blocked, network.OnSettled = s.blocked, webhooks.EnqueuePayments
 		if network.Pool, err = s.pool(ctx, network.Network.Name()+" payments"); err != nil {
 			return err
 		}

@@ -70,7 +70,7 @@ func New(ctx context.Context, settings *Settings) (*Service, error) {
 	for _, step := range []func(context.Context) error{
 		s.checkSettings, s.checkPayments, s.checkPrepaid, s.checkSignIn, s.addStorage, s.addAccess,
 		s.addCatalog, s.addDiscovery, s.addHistory, s.addPayments, s.addSignIn, s.addPrepaid,
-		s.addWorker, s.addMonitoring,
+		s.addOwnKeys, s.addWebhooks, s.addWorker, s.addMonitoring,
 	} {
 		if err := step(ctx); err != nil {
 			s.Close()

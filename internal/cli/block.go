@@ -16,6 +16,7 @@ import (
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/internal/webhooks"
 )
 
 // Block holds the flags of souk block.
@@ -39,7 +40,7 @@ func (c *Block) Run(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		catalog := bazaar.New(pool, queue, nil, bazaar.Config{})
+		catalog := bazaar.New(pool, queue, nil, bazaar.Config{OnTransition: webhooks.EnqueueListings})
 		if c.Target == "" {
 			return c.list(ctx, catalog)
 		}

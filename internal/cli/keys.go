@@ -55,6 +55,8 @@ func (c *keysCreateCmd) Run(ctx context.Context, keys *Keys) error {
 	})
 }
 
+const revokedNotice = "Revoked. Every replica refuses the key within two seconds."
+
 type keysRevokeCmd struct {
 	Name string `arg:"" help:"The key's name."`
 }
@@ -64,6 +66,6 @@ func (c *keysRevokeCmd) Run(ctx context.Context, keys *Keys) error {
 		if err := access.RevokeKey(ctx, pool, c.Name); err != nil {
 			return err
 		}
-		return keys.printResult(map[string]string{"revoked": c.Name}, "Revoked. Every replica refuses the key within two seconds.")
+		return keys.printResult(map[string]string{"revoked": c.Name}, revokedNotice)
 	})
 }

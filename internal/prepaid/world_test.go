@@ -101,6 +101,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 
 	payments := facilitator.Defaults(stellar.Testnet, exact.Scheme{})
 	payments.Pool, payments.RPC, payments.Sponsor.Key, payments.Sponsor.Channels = w.db, w.config.RPC, w.NewAccount(0), 4
+	payments.Blocked = w.config.Blocked
 	payments.Sponsor.Budget.Hourly = 10 * w.config.HourlyFees
 	payments.QueueTimeout, payments.AnswerTimeout, payments.ExpirationSlack = time.Minute, time.Minute, 10_000
 	w.config.Facilitator = must(facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{payments}}))
