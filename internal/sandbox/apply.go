@@ -67,15 +67,14 @@ func (n *Network) feeEvent(stage xdr.TransactionEventStage, payer xdr.AccountId,
 		xdr.ContractEventTypeContract, &n.xlm, scval.Amount(fee), scval.Symbol("fee"), scval.Address(scval.Account(payer)))}
 }
 
-// applyCall runs a contract call, and returns how much of the refundable fee it used.
+// applyCall runs a Soroban operation, and returns how much of the refundable fee it used.
 func (n *Network) applyCall(draft *ledger.Draft, a *appliedTransaction) int64 {
 	op := a.inner.Tx.Operations[0]
-	invocation, _ := soroban.NewInvocation(op.Body.InvokeHostFunctionOp, a.sourceOf(op)) // The queue takes no other kind.
 	nested := draft.Nested()
-	outcome := n.host.Apply(nested, invocation, a.data, a.refundableFee())
+	outcome := n.host.Apply(nested, soroban.Invocation{Operation: op.Body, Source: a.sourceOf(op)}, a.data, a.refundableFee())
 
 	result := &xdr.InvokeHostFunctionResult{Code: outcome.Code}
-	a.outcome.operations = []xdr.OperationResult{{Tr: &xdr.OperationResultTr{Type: op.Body.Type, InvokeHostFunctionResult: result}}}
+	a.outcome.operations = []xdr.OperationResult{hostResult(op, result)}
 	a.meta.SorobanMeta = &xdr.SorobanTransactionMetaV2{Ext: xdr.SorobanTransactionMetaExt{V: 1, V1: &xdr.SorobanTransactionMetaExtV1{
 		TotalNonRefundableResourceFeeCharged: xdr.Int64(a.resourceFee() - a.refundableFee()),
 		TotalRefundableResourceFeeCharged:    xdr.Int64(outcome.RefundableFee),
@@ -101,6 +100,23 @@ func (n *Network) applyCall(draft *ledger.Draft, a *appliedTransaction) int64 {
 	a.meta.SorobanMeta.ReturnValue = &outcome.Value
 	a.meta.Operations = []xdr.OperationMetaV2{{Changes: draft.Merge(nested), Events: events}}
 	return outcome.RefundableFee
+}
+
+// hostResult is a Soroban operation's result. Extending and restoring have codes of their own for the two ways in which they can fail.
+func hostResult(op xdr.Operation, invoked *xdr.InvokeHostFunctionResult) xdr.OperationResult {
+	var extended xdr.ExtendFootprintTtlResult
+	var restored xdr.RestoreFootprintResult
+	if invoked.Code == xdr.InvokeHostFunctionResultCodeInvokeHostFunctionInsufficientRefundableFee {
+		extended.Code = xdr.ExtendFootprintTtlResultCodeExtendFootprintTtlInsufficientRefundableFee
+		restored.Code = xdr.RestoreFootprintResultCodeRestoreFootprintInsufficientRefundableFee
+	} else if invoked.Code != xdr.InvokeHostFunctionResultCodeInvokeHostFunctionSuccess {
+		extended.Code = xdr.ExtendFootprintTtlResultCodeExtendFootprintTtlResourceLimitExceeded
+		restored.Code = xdr.RestoreFootprintResultCodeRestoreFootprintResourceLimitExceeded
+	}
+	// Only the arm that Type names is ever encoded.
+	return xdr.OperationResult{Tr: &xdr.OperationResultTr{
+		Type: op.Body.Type, InvokeHostFunctionResult: invoked, ExtendFootprintTtlResult: &extended, RestoreFootprintResult: &restored,
+	}}
 }
 
 func coreDiagnostic(data xdr.ScVal, topics ...xdr.ScVal) xdr.DiagnosticEvent {

@@ -12,21 +12,19 @@ import (
 
 // successResult returns the result of an operation that succeeds, and whether the sandbox supports the operation.
 func successResult(op xdr.Operation) (xdr.OperationResult, bool) {
+	if soroban.Runs(op) {
+		return hostResult(op, &xdr.InvokeHostFunctionResult{Success: &xdr.Hash{}}), true
+	}
 	// Only the arm that Type names is ever encoded.
 	result := xdr.OperationResult{Tr: &xdr.OperationResultTr{
-		Type:                     op.Body.Type,
-		CreateAccountResult:      &xdr.CreateAccountResult{},
-		PaymentResult:            &xdr.PaymentResult{},
-		ChangeTrustResult:        &xdr.ChangeTrustResult{},
-		SetOptionsResult:         &xdr.SetOptionsResult{},
-		AccountMergeResult:       &xdr.AccountMergeResult{SourceAccountBalance: new(xdr.Int64)},
-		BumpSeqResult:            &xdr.BumpSequenceResult{},
-		InvokeHostFunctionResult: &xdr.InvokeHostFunctionResult{Success: &xdr.Hash{}},
+		Type:                op.Body.Type,
+		CreateAccountResult: &xdr.CreateAccountResult{},
+		PaymentResult:       &xdr.PaymentResult{},
+		ChangeTrustResult:   &xdr.ChangeTrustResult{},
+		SetOptionsResult:    &xdr.SetOptionsResult{},
+		AccountMergeResult:  &xdr.AccountMergeResult{SourceAccountBalance: new(xdr.Int64)},
+		BumpSeqResult:       &xdr.BumpSequenceResult{},
 	}}
-	if invoke := op.Body.InvokeHostFunctionOp; invoke != nil {
-		_, supported := soroban.NewInvocation(invoke, xdr.AccountId{})
-		return result, supported
-	}
 	if trust := op.Body.ChangeTrustOp; trust != nil {
 		return result, trust.Line.LiquidityPool == nil
 	}

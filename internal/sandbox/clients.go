@@ -38,11 +38,11 @@ func (n *Network) Submit(envelope xdr.TransactionEnvelope) (string, error) {
 }
 
 // Prepare simulates a call as it is authorized, and returns it as source's next transaction, signed and bidding so much.
-func (n *Network) Prepare(source *keypair.Full, bid int64, op xdr.Operation) (xdr.TransactionEnvelope, error) {
+func (n *Network) Prepare(source *keypair.Full, bid int64, op xdr.Operation, cosigners ...*keypair.Full) (xdr.TransactionEnvelope, error) {
 	id := xdr.MustAddress(source.Address())
-	invocation, supported := soroban.NewInvocation(op.Body.InvokeHostFunctionOp, id)
-	if !supported {
-		return xdr.TransactionEnvelope{}, errors.New("the sandbox runs no Wasm")
+	invocation := soroban.Invocation{Operation: op.Body, Source: id}
+	if op.SourceAccount != nil {
+		invocation.Source = op.SourceAccount.ToAccountId()
 	}
 	n.mu.RLock()
 	account := n.state[ledger.IDOf(ledger.AccountKey(id))]
@@ -60,7 +60,7 @@ func (n *Network) Prepare(source *keypair.Full, bid int64, op xdr.Operation) (xd
 		SeqNum:        account.Data.Account.SeqNum + 1,
 		Operations:    []xdr.Operation{op},
 		Ext:           xdr.TransactionExt{V: 1, SorobanData: &simulation.Data},
-	}, source), nil
+	}, append(cosigners, source)...), nil
 }
 
 // Sign puts a transaction in an envelope that each key has signed.

@@ -19,6 +19,7 @@ import (
 
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/soroban"
+	"github.com/souk402/souk/internal/sandbox/standin"
 )
 
 const (
@@ -103,7 +104,7 @@ func (n *Network) Reset() {
 // restart replaces the whole chain with an empty one that ends at the given ledger.
 func (n *Network) restart(latest Ledger) (xlm, usdc xdr.ContractId) {
 	n.chain = chain{
-		host: soroban.NewHost(n.config.Passphrase), state: ledger.State{}, applied: map[xdr.Hash]*record{},
+		host: soroban.NewHost(n.config.Passphrase, standin.All), state: ledger.State{}, applied: map[xdr.Hash]*record{},
 		queue: newQueue(), minimumBid: baseFee, scheduledAccounts: map[string]uint32{},
 	}
 	for i := range uint32(startLedgers) {

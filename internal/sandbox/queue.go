@@ -9,7 +9,6 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/sandbox/ledger"
-	"github.com/souk402/souk/internal/sandbox/soroban"
 )
 
 const (
@@ -38,7 +37,7 @@ func (tx *transaction) load() load {
 		return load{classicOperations: int(tx.operations())}
 	}
 	resources := &tx.data.Resources
-	return load{tx.size, len(resources.Footprint.ReadWrite), soroban.DiskReads(tx.data), int(resources.Instructions), 0}
+	return load{tx.size, len(resources.Footprint.ReadWrite), tx.diskReads(), int(resources.Instructions), 0}
 }
 
 func (l load) plus(times int, other load) load {

@@ -40,6 +40,9 @@ func SimulationReply(simulation *soroban.Simulation, latest uint32) *protocol.Si
 		return response
 	}
 	response.TransactionDataXDR, response.MinResourceFee = ledger.Base64(&simulation.Data), int64(simulation.Data.ResourceFee)
+	if !simulation.Invoked {
+		return response
+	}
 	response.Results = []protocol.SimulateHostFunctionResult{{
 		AuthXDR: new(base64List(simulation.Auth)), ReturnValueXDR: new(ledger.Base64(&simulation.Value)),
 	}}
@@ -82,16 +85,28 @@ func invocationIn(request protocol.SimulateTransactionRequest) (soroban.Invocati
 	if envelope.Memo().Type != xdr.MemoTypeMemoNone {
 		return soroban.Invocation{}, requestError("Transaction contains a memo. Soroban transactions do not support memos.")
 	}
-	op := operations[0].Body.InvokeHostFunctionOp
-	if op == nil {
-		return soroban.Invocation{}, requestError("Transaction contains unsupported operation type: " + operations[0].Body.Type.String())
+	op := operations[0]
+	if !soroban.Runs(op) {
+		return soroban.Invocation{}, requestError("Transaction contains unsupported operation type: " + op.Body.Type.String())
 	}
-	invocation, supported := soroban.NewInvocation(op, cmp.Or(operations[0].SourceAccount, new(envelope.SourceAccount())).ToAccountId())
-	if !supported {
-		return invocation, requestError("the sandbox runs no Wasm")
+	invocation := soroban.Invocation{Operation: op.Body, Source: cmp.Or(op.SourceAccount, new(envelope.SourceAccount())).ToAccountId()}
+	invoke := op.Body.InvokeHostFunctionOp
+	if invoke == nil {
+		inner := envelope.V1
+		if envelope.FeeBump != nil {
+			inner = envelope.FeeBump.Tx.InnerTx.V1
+		}
+		switch {
+		case inner == nil || inner.Tx.Ext.SorobanData == nil:
+			return invocation, requestError("To perform a SimulateTransaction for ExtendFootprintTtl or RestoreFootprint operations, SorobanTransactionData must be provided")
+		case request.AuthMode != "":
+			return invocation, requestError("cannot set authMode with non-InvokeHostFunction operations")
+		}
+		invocation.Footprint = inner.Tx.Ext.SorobanData.Resources.Footprint
+		return invocation, nil
 	}
 	var err error
-	invocation.Mode, err = authMode(request.AuthMode, len(op.Auth) > 0)
+	invocation.Mode, err = authMode(request.AuthMode, len(invoke.Auth) > 0)
 	invocation.RecordV2 = request.UseUpgradedAuth //nolint:staticcheck // Current clients still send it.
 	return invocation, err
 }

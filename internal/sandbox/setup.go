@@ -140,11 +140,14 @@ func edit(draft *ledger.Draft, key xdr.LedgerKey, change func(*ledger.Entry)) {
 	draft.Put(entry)
 }
 
+// EditEntry changes any entry, such as when a contract's code or instance expires.
+func (n *Network) EditEntry(key xdr.LedgerKey, change func(*ledger.Entry)) {
+	n.setUp(func(draft *ledger.Draft) { edit(draft, key, change) })
+}
+
 // EditAccount changes a G account: its sequence, flags, balance or anything else.
 func (n *Network) EditAccount(account string, change func(*xdr.AccountEntry)) {
-	n.setUp(func(draft *ledger.Draft) {
-		edit(draft, ledger.AccountKey(xdr.MustAddress(account)), func(entry *ledger.Entry) { change(entry.Data.Account) })
-	})
+	n.EditEntry(ledger.AccountKey(xdr.MustAddress(account)), func(entry *ledger.Entry) { change(entry.Data.Account) })
 }
 
 // SetHomeDomain sets a G account's home_domain.
@@ -237,6 +240,15 @@ func (n *Network) Deploy(contract soroban.Contract, storage ...xdr.ScMapEntry) s
 	const wasmHeader = "\x00asm\x01\x00\x00\x00"
 	n.setUp(func(draft *ledger.Draft) { n.host.Deploy(draft, id, contract, []byte(wasmHeader), storage...) })
 	return contractText(id)
+}
+
+// Install uploads Wasm that has a stand-in, and deploys it as this account would with the Wasm's hash
+// as the salt. It returns the address. Code and instance have the longest lifetime.
+func (n *Network) Install(deployer string, wasm []byte) (contract string) {
+	n.setUp(func(draft *ledger.Draft) {
+		contract = contractText(n.host.Install(draft, scval.MustAddress(deployer), wasm))
+	})
+	return contract
 }
 
 // NewToken deploys a token that is no classic asset, whatever its name claims.

@@ -98,7 +98,11 @@ func (tx *transaction) bid() int64 { return (tx.fee() - tx.resourceFee()) / tx.o
 func (tx *transaction) feeAt(rate int64) int64 { return tx.resourceFee() + rate*tx.operations() }
 
 func (tx *transaction) refundableFee() int64 {
-	return tx.resourceFee() - soroban.NonRefundableFee(tx.data, tx.size)
+	return tx.resourceFee() - soroban.NonRefundableFee(tx.inner.Tx.Operations[0].Body.Type, tx.data, tx.size)
+}
+
+func (tx *transaction) diskReads() int {
+	return soroban.DiskReads(tx.inner.Tx.Operations[0].Body.Type, tx.data)
 }
 
 func (tx *transaction) sourceOf(op xdr.Operation) xdr.AccountId {

@@ -78,7 +78,7 @@ func (tx *transaction) checkBump(state ledger.Reader) xdr.TransactionResultCode 
 
 func (tx *transaction) checkWellFormed() xdr.TransactionResultCode {
 	body := &tx.inner.Tx
-	callsContract := slices.ContainsFunc(body.Operations, func(op xdr.Operation) bool { return op.Body.InvokeHostFunctionOp != nil })
+	callsContract := slices.ContainsFunc(body.Operations, soroban.Runs)
 	switch {
 	case len(body.Operations) == 0:
 		return xdr.TransactionResultCodeTxMissingOperation
@@ -104,7 +104,7 @@ func (tx *transaction) validResources() bool {
 		body.SourceAccount.Med25519 == nil && (opSource == nil || opSource.Med25519 == nil) &&
 		len(keys) == len(footprint.ReadOnly)+len(footprint.ReadWrite) &&
 		tx.data.Resources.Instructions <= soroban.MaxInstructions &&
-		tx.size <= maxTransactionBytes && soroban.DiskReads(tx.data) <= maxDiskReads && len(footprint.ReadWrite) <= maxWrites &&
+		tx.size <= maxTransactionBytes && tx.diskReads() <= maxDiskReads && len(footprint.ReadWrite) <= maxWrites &&
 		tx.resourceFee() <= tx.fee() && tx.refundableFee() >= 0
 }
 
@@ -151,6 +151,10 @@ func (tx *transaction) checkOperations(state ledger.Reader, signatures *signatur
 			v.code, result = xdr.TransactionResultCodeTxFailed, xdr.OperationResult{Code: xdr.OperationResultCodeOpNotSupported}
 		case !signatures.meetThreshold(account.Data.Account, threshold(op)):
 			v.code, result = xdr.TransactionResultCodeTxFailed, xdr.OperationResult{Code: xdr.OperationResultCodeOpBadAuth}
+		case tx.misstatesLifetimes(op):
+			v.code = xdr.TransactionResultCodeTxFailed
+			result.Tr.ExtendFootprintTtlResult.Code = xdr.ExtendFootprintTtlResultCodeExtendFootprintTtlMalformed
+			result.Tr.RestoreFootprintResult.Code = xdr.RestoreFootprintResultCodeRestoreFootprintMalformed
 		}
 		v.operations = append(v.operations, result)
 	}
@@ -160,10 +164,18 @@ func (tx *transaction) checkOperations(state ledger.Reader, signatures *signatur
 	return v
 }
 
+// misstatesLifetimes reports whether an extension or a restoration has keys in the wrong list, or asks for too long a life.
+func (tx *transaction) misstatesLifetimes(op xdr.Operation) bool {
+	if extend := op.Body.ExtendFootprintTtlOp; extend != nil {
+		return len(tx.data.Resources.Footprint.ReadWrite) > 0 || extend.ExtendTo >= soroban.MaxLifetime
+	}
+	return op.Body.RestoreFootprintOp != nil && len(tx.data.Resources.Footprint.ReadOnly) > 0
+}
+
 func threshold(op xdr.Operation) xdr.ThresholdIndexes {
 	options := op.Body.SetOptionsOp
 	switch {
-	case op.Body.Type == xdr.OperationTypeBumpSequence:
+	case op.Body.Type == xdr.OperationTypeBumpSequence, op.Body.ExtendFootprintTtlOp != nil, op.Body.RestoreFootprintOp != nil:
 		return xdr.ThresholdIndexesThresholdLow
 	case op.Body.Type == xdr.OperationTypeAccountMerge, options != nil && changesControl(options):
 		return xdr.ThresholdIndexesThresholdHigh

@@ -179,7 +179,7 @@ func (n *node) failures(t *testing.T) {
 	// This is what a rent top-up does when it falls due after the simulation.
 	tx := n.transfer(t)
 	data := tx.Ext.SorobanData
-	data.ResourceFee = xdr.Int64(soroban.NonRefundableFee(data, len(ledger.Encode(new(sign(tx, n.source))))) + 100)
+	data.ResourceFee = xdr.Int64(soroban.NonRefundableFee(xdr.OperationTypeInvokeHostFunction, data, len(ledger.Encode(new(sign(tx, n.source))))) + 100)
 	tx.Fee = xdr.Uint32(data.ResourceFee + bid)
 	fail("too low a refundable fee", tx, "InsufficientRefundableFee", "fn_call transfer fn_return error core_metrics")
 

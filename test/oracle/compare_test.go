@@ -70,8 +70,8 @@ func TestSandboxAgreesWithTheRealHost(t *testing.T) {
 	for i, c := range recording.Cases {
 		op := c.Invoke()
 		source := xdr.AccountId{Ed25519: &xdr.Uint256{}}
-		enforce := soroban.Invocation{Call: *op.HostFunction.InvokeContract, Auth: op.Auth, Source: source}
-		record := soroban.Invocation{Call: enforce.Call, Source: source, Mode: soroban.Record, RecordV2: c.RecordV2}
+		enforce := soroban.Invocation{Operation: soroban.HostOperation(op.HostFunction, op.Auth...).Body, Source: source}
+		record := soroban.Invocation{Operation: soroban.HostOperation(op.HostFunction).Body, Source: source, Mode: soroban.Record, RecordV2: c.RecordV2}
 		agree := func(step string, got, want []string) {
 			if !slices.Equal(got, want) {
 				t.Errorf("case %d %q, %s:\nsandbox: %s\n   host: %s", i, c.Name, step, difference(got, want), difference(want, got))

@@ -136,7 +136,7 @@ func TestPubnetChargesWhatTheSandboxWould(t *testing.T) {
 		}
 		calls++
 		want := int64(tx.TxApplyProcessing.V4.SorobanMeta.Ext.V1.TotalNonRefundableResourceFeeCharged)
-		if got := soroban.NonRefundableFee(data, size); got != want {
+		if got := soroban.NonRefundableFee(tx.envelope.Operations()[0].Body.Type, data, size); got != want {
 			t.Errorf("%x: the sandbox charges %d, pubnet %d", tx.Result.TransactionHash, got, want)
 		}
 	}

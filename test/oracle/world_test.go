@@ -13,6 +13,7 @@ import (
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
+	"github.com/souk402/souk/internal/sandbox/standin"
 )
 
 const (
@@ -51,7 +52,7 @@ func accountID(name string) xdr.AccountId { return xdr.MustAddress(key(name).Add
 
 func newWorld(wasm map[string][]byte) *world {
 	w := &world{
-		host: soroban.NewHost(passphrase), draft: ledger.NewDraft(ledger.State{}, startLedger),
+		host: soroban.NewHost(passphrase, standin.All), draft: ledger.NewDraft(ledger.State{}, startLedger),
 		tokens: map[string]xdr.ScAddress{}, parties: map[string]party{},
 	}
 	w.addAsset("XLM", xdr.MustNewNativeAsset())

@@ -16,6 +16,7 @@ var (
 	errAuthentication   = contractError(5)
 	errAccountMissing   = contractError(6)
 	errNegativeAmount   = contractError(8)
+	errAllowance        = contractError(9)
 	errBalance          = contractError(10)
 	errDeauthorized     = contractError(11)
 	errOverflow         = contractError(12)
@@ -46,7 +47,7 @@ func (h *Host) Asset(id xdr.ContractId) *xdr.Asset { return h.assets[id] }
 // DeployAsset installs the Stellar Asset Contract of a classic asset.
 func (h *Host) DeployAsset(draft *ledger.Draft, asset xdr.Asset) xdr.ContractId {
 	id := h.AssetContract(asset)
-	draft.Put(assetInstance(id, asset, draft.Sequence+maxLifetime-1))
+	draft.Put(assetInstance(id, asset, draft.Sequence+MaxLifetime-1))
 	h.registerAsset(id, asset)
 	return id
 }
@@ -54,10 +55,9 @@ func (h *Host) DeployAsset(draft *ledger.Draft, asset xdr.Asset) xdr.ContractId 
 // createAsset is DeployAsset by a transaction, which pays rent for the minimum lifetime.
 func (r *run) createAsset(asset xdr.Asset) xdr.ScVal {
 	id := r.host.AssetContract(asset)
-	if r.get(ledger.InstanceKey(scval.Contract(id))) != nil {
-		r.fail(errEntryExists, "contract already exists", scval.Bytes(id[:]))
-	}
+	r.requireUnused(id)
 	r.charge(callCost)
+	r.createdAsset = &asset
 	r.put(assetInstance(id, asset, r.draft.Sequence+r.host.minPersistent-1))
 	return scval.Address(scval.Contract(id))
 }
@@ -103,6 +103,16 @@ func (c assetCall) dispatch() xdr.ScVal {
 	case c.Function == "transfer" && len(c.Args) == 3:
 		c.transfer()
 		return scval.Void()
+	case c.Function == "approve" && len(c.Args) == 4:
+		c.approve()
+		return scval.Void()
+	case c.Function == "transfer_from" && len(c.Args) == 4:
+		c.transferFrom()
+		return scval.Void()
+	case c.Function == "allowance" && len(c.Args) == 2:
+		c.run.extendLifetime(ledger.InstanceKey(c.Self), instanceLifetime)
+		amount, _ := c.allowance(c.holder(c.Args[0]), c.holder(c.Args[1]))
+		return scval.I128(amount)
 	case c.Function == "balance" && len(c.Args) == 1:
 		c.run.extendLifetime(ledger.InstanceKey(c.Self), instanceLifetime)
 		return c.balance(c.holder(c.Args[0]))
@@ -123,20 +133,33 @@ func (c assetCall) holder(arg xdr.ScVal) xdr.ScAddress {
 	return address
 }
 
+// amount reads an argument that must be an i128 and not negative.
+func (c assetCall) amount(arg xdr.ScVal) *big.Int {
+	if arg.I128 == nil {
+		c.run.fail(errUnexpectedVal, "argument is not an amount", arg)
+	}
+	amount := scval.BigInt(arg)
+	if amount.Sign() < 0 {
+		c.run.fail(errNegativeAmount, "negative amount is not allowed", arg)
+	}
+	return amount
+}
+
 func (c assetCall) transfer() {
-	if c.Args[1].Address == nil || c.Args[2].I128 == nil {
-		c.run.fail(errUnexpectedVal, "arguments are not two addresses and an amount")
+	if c.Args[1].Address == nil {
+		c.run.fail(errUnexpectedVal, "argument is not an address", c.Args[1])
 	}
 	base, muxedID := scval.Unmux(*c.Args[1].Address)
-	from, to, amount := c.holder(c.Args[0]), c.holder(scval.Address(base)), scval.BigInt(c.Args[2])
-	if amount.Sign() < 0 {
-		c.run.fail(errNegativeAmount, "negative amount is not allowed", c.Args[2])
-	}
+	from, to, amount := c.holder(c.Args[0]), c.holder(scval.Address(base)), c.amount(c.Args[2])
 	c.RequireAuth(from)
 	c.run.extendLifetime(ledger.InstanceKey(c.Self), instanceLifetime)
+	c.move(from, to, muxedID, amount)
+}
+
+func (c assetCall) move(from, to xdr.ScAddress, muxedID *xdr.Uint64, amount *big.Int) {
 	c.spend(from, amount)
 	c.receive(to, amount)
-	data, topics := TransferEvent(c.asset, from, to, muxedID, c.Args[2])
+	data, topics := TransferEvent(c.asset, from, to, muxedID, scval.I128(amount))
 	c.Emit(data, topics...)
 }
 

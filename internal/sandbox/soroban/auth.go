@@ -2,6 +2,7 @@ package soroban
 
 import (
 	"bytes"
+	"iter"
 	"math/rand/v2"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -29,30 +30,44 @@ func newAuthEntry(entry xdr.SorobanAuthorizationEntry, source xdr.AccountId) *au
 // RequireAuth fails unless address has authorized this call with these very arguments.
 func (c *Call) RequireAuth(address xdr.ScAddress) {
 	c.hostFunction = "require_auth"
+	c.requireAuth(address, c.function(c.Args))
+}
+
+// RequireAuthFor is RequireAuth with arguments of the contract's choosing.
+func (c *Call) RequireAuthFor(address xdr.ScAddress, args ...xdr.ScVal) {
+	c.hostFunction = "require_auth_for_args"
+	c.requireAuth(address, c.function(args))
+}
+
+func (c *Call) function(args []xdr.ScVal) xdr.SorobanAuthorizedFunction {
+	return contractFunction(xdr.InvokeContractArgs{ContractAddress: c.Self, FunctionName: xdr.ScSymbol(c.Function), Args: args})
+}
+
+func (c *Call) requireAuth(address xdr.ScAddress, function xdr.SorobanAuthorizedFunction) {
 	if c.caller != nil && c.caller.Self.Equals(address) {
 		return
 	}
-	function := contractFunction(xdr.InvokeContractArgs{ContractAddress: c.Self, FunctionName: xdr.ScSymbol(c.Function), Args: c.Args})
 	if c.run.invocation.Mode != Enforce {
 		c.recordAuth(address, function)
 		return
 	}
 	wanted := ledger.Encode(&function)
 	covers := func(n *authNode) bool { return !c.run.usedAuth[n] && bytes.Equal(ledger.Encode(&n.Function), wanted) }
-	if entry, parent := c.enclosingEntry(address); entry != nil {
+	enclosed := false
+	for entry, parent := range c.enclosingEntries(address) {
+		enclosed = true
 		for i := range parent.SubInvocations {
 			if child := &parent.SubInvocations[i]; covers(child) {
 				c.match(entry, child)
 				return
 			}
 		}
-	} else {
-		for _, entry := range c.run.auth {
-			if entry.address.Equals(address) && covers(&entry.RootInvocation) {
-				c.match(entry, &entry.RootInvocation)
-				c.run.useEntry(entry)
-				return
-			}
+	}
+	for _, entry := range c.run.auth {
+		if !enclosed && entry.address.Equals(address) && covers(&entry.RootInvocation) {
+			c.match(entry, &entry.RootInvocation)
+			c.run.useEntry(entry)
+			return
 		}
 	}
 	c.run.fail(errAuthAction, "Unauthorized function call for address", scval.Address(address))
@@ -62,16 +77,19 @@ func contractFunction(call xdr.InvokeContractArgs) xdr.SorobanAuthorizedFunction
 	return xdr.SorobanAuthorizedFunction{Type: xdr.SorobanAuthorizedFunctionTypeSorobanAuthorizedFunctionTypeContractFn, ContractFn: &call}
 }
 
-// enclosingEntry finds the address's entry that an outer call has already used, and the node that it used.
-func (c *Call) enclosingEntry(address xdr.ScAddress) (*authEntry, *authNode) {
-	for frame := c.caller; frame != nil; frame = frame.caller {
-		for entry, n := range frame.matched {
-			if entry.address.Equals(address) {
-				return entry, n
+// enclosingEntries yields the address's entries that outer calls have already used, each with the innermost node that was used.
+func (c *Call) enclosingEntries(address xdr.ScAddress) iter.Seq2[*authEntry, *authNode] {
+	return func(yield func(*authEntry, *authNode) bool) {
+		for _, entry := range c.run.auth {
+			frame := c.caller
+			for frame != nil && frame.matched[entry] == nil {
+				frame = frame.caller
+			}
+			if frame != nil && entry.address.Equals(address) && !yield(entry, frame.matched[entry]) {
+				return
 			}
 		}
 	}
-	return nil, nil
 }
 
 func (c *Call) match(entry *authEntry, n *authNode) {
@@ -95,7 +113,7 @@ func (r *run) useEntry(entry *authEntry) {
 	if now > expiry {
 		r.fail(errAuthInput, "signature has expired", address, scval.U32(now), scval.U32(expiry))
 	}
-	if latest := now + maxLifetime - 1; expiry > latest {
+	if latest := now + MaxLifetime - 1; expiry > latest {
 		r.fail(errAuthInput, "signature expiration is too late", address, scval.U32(latest), scval.U32(expiry))
 	}
 	r.spendNonce(entry.address, signed.Nonce, expiry)
@@ -140,7 +158,7 @@ func authContexts(n authNode) []xdr.ScVal {
 // recordAuth notes the authorization that the call will need, and pays for checking it.
 func (c *Call) recordAuth(address xdr.ScAddress, function xdr.SorobanAuthorizedFunction) {
 	r, n := c.run, authNode{Function: function}
-	if entry, parent := c.enclosingEntry(address); entry != nil {
+	for entry, parent := range c.enclosingEntries(address) {
 		parent.SubInvocations = append(parent.SubInvocations, n)
 		c.match(entry, &parent.SubInvocations[len(parent.SubInvocations)-1])
 		return
@@ -156,7 +174,7 @@ func (c *Call) recordAuth(address xdr.ScAddress, function xdr.SorobanAuthorizedF
 	}
 	nonce := xdr.Int64(rand.Int64())
 	entry.Credentials = newCredentials(xdr.SorobanAddressCredentials{Address: address, Nonce: nonce, Signature: scval.Void()}, r.invocation.RecordV2)
-	r.spendNonce(address, nonce, r.draft.Sequence+maxLifetime-1)
+	r.spendNonce(address, nonce, r.draft.Sequence+MaxLifetime-1)
 	if id := address.AccountId; id != nil {
 		r.get(ledger.AccountKey(*id))
 		r.charge(signatureCost)

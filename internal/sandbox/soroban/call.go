@@ -75,6 +75,15 @@ func (c *Call) Set(key, value xdr.ScVal) {
 	c.run.put(ledger.NewData(dataKey, value, liveUntil))
 }
 
+// VerifySignature fails unless an ed25519 key has signed the message.
+func (c *Call) VerifySignature(key xdr.Uint256, message xdr.Hash, signature []byte) {
+	c.hostFunction = "verify_sig_ed25519"
+	c.run.verify(key, message, signature)
+}
+
+// NetworkID is the hash of the network's passphrase.
+func (c *Call) NetworkID() xdr.Hash { return c.run.host.networkID }
+
 // Fail ends the call with the contract's own error number.
 func (c *Call) Fail(code uint32) {
 	c.hostFunction = "fail_with_error"
@@ -203,7 +212,8 @@ func (r *run) logCall(address xdr.ScAddress, function string, args []xdr.ScVal) 
 }
 
 func (r *run) enter(address xdr.ScAddress, function string, args []xdr.ScVal) xdr.ScVal {
-	if !r.load(address) {
+	contract := r.load(address)
+	if contract == nil {
 		r.fail(errMissingEntry, "trying to get non-existing value for contract instance")
 	}
 	r.charge(callCost)
@@ -211,7 +221,7 @@ func (r *run) enter(address xdr.ScAddress, function string, args []xdr.ScVal) xd
 	call := &Call{Function: function, Args: args, Self: address, run: r, caller: r.frame, matched: map[*authEntry]*authNode{}}
 	failure := r.try(func() {
 		r.frame = call
-		if failure := r.catch(func() { value = r.host.contracts[*address.ContractId](call) }); failure != nil {
+		if failure := r.catch(func() { value = contract(call) }); failure != nil {
 			panic(call.escalate(failure))
 		}
 	})
@@ -235,17 +245,20 @@ func (c *Call) escalate(failure *Failure) *Failure {
 	return failure
 }
 
-// load reads a contract's instance and code, and reports whether there is one.
-func (r *run) load(address xdr.ScAddress) bool {
+// load reads a contract's instance and code. It returns nil if there is none.
+func (r *run) load(address xdr.ScAddress) Contract {
 	instance := r.get(ledger.InstanceKey(address))
 	if instance == nil {
-		return false
+		return nil
 	}
 	if hash := instance.Data.ContractData.Val.Instance.Executable.WasmHash; hash != nil {
 		r.get(ledger.CodeKey(*hash))
 		r.charge(wasmCost)
+		if standIn := r.host.standIns[*hash]; standIn != nil {
+			return standIn
+		}
 	}
-	return true
+	return r.host.contracts[*address.ContractId]
 }
 
 func (r *run) running() *xdr.ContractId {

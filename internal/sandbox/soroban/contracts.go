@@ -91,8 +91,7 @@ func SmartAccount(owner xdr.Uint256, policies ...func(*Call)) Contract {
 			call.run.fail(errIndex, "object index out of bounds", scval.U32(0))
 		}
 		_, signature := splitSignature(signatures[0])
-		call.hostFunction = "verify_sig_ed25519"
-		call.run.verify(owner, xdr.Hash(call.Args[0].MustBytes()), signature)
+		call.VerifySignature(owner, xdr.Hash(call.Args[0].MustBytes()), signature)
 		for _, policy := range policies {
 			policy(call)
 		}

@@ -39,8 +39,9 @@ const (
 
 // Sizes in bytes that the host assumes.
 const (
-	resultSize   = 300
-	ttlEntrySize = 48
+	resultSize                        = 300
+	ttlEntrySize                      = 48
+	moduleMemory, moduleMemoryPerByte = 17_564, 30
 	// envelopeOverhead is the largest envelope, signatures and all, less its call and footprint.
 	envelopeOverhead = 1860
 )
@@ -59,7 +60,10 @@ func perKB[Size uint32 | xdr.Uint32 | int](size Size, price int64) int64 {
 }
 
 // DiskReads counts the entries that a transaction reads from disk.
-func DiskReads(data *xdr.SorobanTransactionData) int {
+func DiskReads(op xdr.OperationType, data *xdr.SorobanTransactionData) int {
+	if op == xdr.OperationTypeRestoreFootprint {
+		return len(data.Resources.Footprint.ReadWrite)
+	}
 	reads := len(restoredIndexes(data))
 	for _, key := range slices.Concat(data.Resources.Footprint.ReadOnly, data.Resources.Footprint.ReadWrite) {
 		if isClassic(key) {
@@ -70,10 +74,10 @@ func DiskReads(data *xdr.SorobanTransactionData) int {
 }
 
 // NonRefundableFee is the price of what a transaction of the given size declares.
-func NonRefundableFee(data *xdr.SorobanTransactionData, size int) int64 {
+func NonRefundableFee(op xdr.OperationType, data *xdr.SorobanTransactionData, size int) int64 {
 	resources := &data.Resources
 	return ceilDiv(int64(resources.Instructions)*feePer10kInstructions, 10_000) +
-		int64(DiskReads(data))*feePerDiskRead +
+		int64(DiskReads(op, data))*feePerDiskRead +
 		int64(len(resources.Footprint.ReadWrite))*feePerWrite +
 		perKB(resources.DiskReadBytes, feePerDiskReadKB) +
 		perKB(resources.WriteBytes, feePerWriteKB) +
@@ -82,6 +86,9 @@ func NonRefundableFee(data *xdr.SorobanTransactionData, size int) int64 {
 }
 
 func (r *run) eventsFee() int64 {
+	if r.invocation.Operation.InvokeHostFunctionOp == nil {
+		return 0
+	}
 	size := len(ledger.Encode(&r.Value))
 	for _, event := range r.Events() {
 		size += len(ledger.Encode(&event))
@@ -94,7 +101,7 @@ func (r *run) rentFee() int64 {
 	var fee, extended int64
 	for _, change := range r.draft.Changes {
 		after := change.After
-		if after.LiveUntil == 0 {
+		if after == nil || after.LiveUntil == 0 {
 			continue
 		}
 		period := int64(persistentRentPeriod)
@@ -104,10 +111,10 @@ func (r *run) rentFee() int64 {
 		rent := func(size, ledgers uint32) int64 {
 			return ceilDiv(int64(size)*r.host.RentPerKB*int64(ledgers), 1024*period)
 		}
-		size, paidUntil := after.Size(), r.draft.Sequence-1
+		size, paidUntil := rentSize(after), r.draft.Sequence-1
 		if before := r.footprint[change.ID].found; before != nil {
 			paidUntil = before.LiveUntil
-			fee += rent(size-min(size, before.Size()), paidUntil-r.draft.Sequence+1)
+			fee += rent(size-min(size, rentSize(before)), paidUntil-r.draft.Sequence+1)
 		}
 		if after.LiveUntil > paidUntil {
 			fee += rent(size, after.LiveUntil-paidUntil)
@@ -115,6 +122,15 @@ func (r *run) rentFee() int64 {
 		}
 	}
 	return fee + extended*feePerWrite + perKB(int(extended)*ttlEntrySize, feePerWriteKB)
+}
+
+// rentSize is what an entry pays rent on. Code pays a third of the rate, but also for the memory
+// of its parsed module, which is estimated from its length.
+func rentSize(entry *ledger.Entry) uint32 {
+	if code := entry.Data.ContractCode; code != nil {
+		return (entry.Size() + moduleMemory + moduleMemoryPerByte*uint32(len(code.Code))) / 3
+	}
+	return entry.Size()
 }
 
 func (r *run) bytesUsed() (read, written xdr.Uint32) {
@@ -134,12 +150,16 @@ func (r *run) bytesUsed() (read, written xdr.Uint32) {
 
 // estimate declares what a simulated call used, with the margins that stellar-rpc adds.
 func (r *run) estimate(auth []xdr.SorobanAuthorizationEntry) xdr.SorobanTransactionData {
+	op := r.invocation.Operation
+	if invoke := op.InvokeHostFunctionOp; invoke != nil {
+		op = HostOperation(invoke.HostFunction, auth...).Body
+	}
 	var data xdr.SorobanTransactionData
 	resources, footprint := &data.Resources, &data.Resources.Footprint
 	var restored []xdr.Uint32
 	for _, id := range slices.Sorted(maps.Keys(r.footprint)) {
 		a := r.footprint[id]
-		if a.restored {
+		if a.restored && op.InvokeHostFunctionOp != nil {
 			restored = append(restored, xdr.Uint32(len(footprint.ReadWrite)))
 		}
 		if a.writable {
@@ -152,15 +172,18 @@ func (r *run) estimate(auth []xdr.SorobanAuthorizationEntry) xdr.SorobanTransact
 	resources.Instructions = xdr.Uint32(pad(int64(r.instructions), 1.04, 50_000))
 	resources.DiskReadBytes, resources.WriteBytes = r.bytesUsed()
 
-	size := envelopeOverhead + len(ledger.Encode(new(r.invocation.operation(auth)))) + len(ledger.Encode(&data))
+	size := envelopeOverhead + len(ledger.Encode(&xdr.Operation{Body: op})) + len(ledger.Encode(&data))
 	if restored == nil {
 		data.Ext = xdr.SorobanTransactionDataExt{}
 	}
-	data.ResourceFee = xdr.Int64(NonRefundableFee(&data, int(pad(int64(size), 1.1, 500))) + pad(r.eventsFee()+r.rentFee(), 1.15, 0))
+	data.ResourceFee = xdr.Int64(NonRefundableFee(op.Type, &data, int(pad(int64(size), 1.1, 500))) + pad(r.eventsFee()+r.rentFee(), 1.15, 0))
 	return data
 }
 
 func pad(value int64, factor float64, atLeast int64) int64 {
+	if value == 0 {
+		return 0
+	}
 	return max(value+atLeast, int64(float64(value)*factor))
 }
 

@@ -7,7 +7,6 @@
 package soroban
 
 import (
-	"crypto/sha256"
 	"slices"
 
 	"github.com/stellar/go-stellar-sdk/network"
@@ -17,11 +16,11 @@ import (
 	"github.com/souk402/souk/internal/sandbox/scval"
 )
 
-// Lifetimes, in ledgers.
-const (
-	day         = 17_280
-	maxLifetime = 180 * day
-)
+// day is in ledgers, as all lifetimes are.
+const day = 17_280
+
+// MaxLifetime is the longest that an entry can live.
+const MaxLifetime = 180 * day
 
 // A Host runs one network's contracts. Deploying must not overlap any other use.
 type Host struct {
@@ -33,11 +32,14 @@ type Host struct {
 	minTemporary, minPersistent uint32
 	contracts                   map[xdr.ContractId]Contract
 	assets                      map[xdr.ContractId]*xdr.Asset
+	standIns                    map[xdr.Hash]Contract
 }
 
 // NewHost returns a host with pubnet's settings for pubnet's passphrase, and testnet's for any other.
-func NewHost(passphrase string) *Host {
+// It takes uploads only of Wasm that has a stand-in, by its hash.
+func NewHost(passphrase string, standIns map[xdr.Hash]Contract) *Host {
 	h := &Host{
+		standIns:      standIns,
 		RentPerKB:     minRentPerKB,
 		passphrase:    passphrase,
 		networkID:     network.ID(passphrase),
@@ -55,31 +57,9 @@ func NewHost(passphrase string) *Host {
 // ArchivalSettings are the lifetimes and rents that the host applies.
 func (h *Host) ArchivalSettings() *xdr.StateArchivalSettings {
 	return &xdr.StateArchivalSettings{
-		MaxEntryTtl: maxLifetime, MinTemporaryTtl: xdr.Uint32(h.minTemporary), MinPersistentTtl: xdr.Uint32(h.minPersistent),
+		MaxEntryTtl: MaxLifetime, MinTemporaryTtl: xdr.Uint32(h.minTemporary), MinPersistentTtl: xdr.Uint32(h.minPersistent),
 		PersistentRentRateDenominator: persistentRentPeriod, TempRentRateDenominator: temporaryRentPeriod,
 	}
-}
-
-// Deploy installs a Go function as a contract. On the ledger it looks like
-// Wasm, with the given bytes as its code and storage in its instance.
-func (h *Host) Deploy(draft *ledger.Draft, id xdr.ContractId, contract Contract, code []byte, storage ...xdr.ScMapEntry) {
-	hash := xdr.Hash(sha256.Sum256(code))
-	entry := ledger.NewEntry(xdr.LedgerEntryData{
-		Type: xdr.LedgerEntryTypeContractCode, ContractCode: &xdr.ContractCodeEntry{Hash: hash, Code: code},
-	})
-	entry.LiveUntil = draft.Sequence + maxLifetime - 1
-	draft.Put(entry)
-	draft.Put(newInstance(id, xdr.ContractExecutable{Type: xdr.ContractExecutableTypeContractExecutableWasm, WasmHash: &hash}, storage, entry.LiveUntil))
-	h.contracts[id] = contract
-}
-
-func newInstance(id xdr.ContractId, executable xdr.ContractExecutable, storage xdr.ScMap, liveUntil uint32) *ledger.Entry {
-	instance := &xdr.ScContractInstance{Executable: executable}
-	if len(storage) > 0 {
-		instance.Storage = &storage
-	}
-	value := xdr.ScVal{Type: xdr.ScValTypeScvContractInstance, Instance: instance}
-	return ledger.NewData(ledger.InstanceKey(scval.Contract(id)), value, liveUntil)
 }
 
 // AuthMode says what a simulation does when a contract requires authorization.
@@ -92,40 +72,21 @@ const (
 	RecordNonRoot
 )
 
-// An Invocation is a contract call with its source account and authorization entries.
+// An Invocation is a Soroban operation with its source account.
 type Invocation struct {
-	Call   xdr.InvokeContractArgs
-	Auth   []xdr.SorobanAuthorizationEntry
-	Source xdr.AccountId
-	Mode   AuthMode
+	// Operation runs a host function, extends lifetimes or restores entries.
+	Operation xdr.OperationBody
+	Source    xdr.AccountId
+	// Footprint names the entries to extend or restore.
+	Footprint xdr.LedgerFootprint
+	Mode      AuthMode
 	// RecordV2 makes recording return ADDRESS_V2 credentials.
 	RecordV2 bool
-	// Deploy, in place of a call, creates this asset's contract.
-	Deploy *xdr.Asset
 }
 
-// NewInvocation reports false for an operation that needs Wasm.
-func NewInvocation(op *xdr.InvokeHostFunctionOp, source xdr.AccountId) (Invocation, bool) {
-	invocation := Invocation{Auth: op.Auth, Source: source}
-	var preimage xdr.ContractIdPreimage
-	switch function := op.HostFunction; {
-	case function.InvokeContract != nil:
-		invocation.Call = *function.InvokeContract
-		return invocation, true
-	case function.CreateContract != nil:
-		preimage = function.CreateContract.ContractIdPreimage
-	case function.CreateContractV2 != nil:
-		preimage = function.CreateContractV2.ContractIdPreimage
-	}
-	invocation.Deploy = preimage.FromAsset
-	return invocation, invocation.Deploy != nil
-}
-
-func (i Invocation) operation(auth []xdr.SorobanAuthorizationEntry) xdr.Operation {
-	if i.Deploy != nil {
-		return Deployment(*i.Deploy)
-	}
-	return Operation(i.Call, auth...)
+// Runs reports whether an operation is the host's to run.
+func Runs(op xdr.Operation) bool {
+	return op.Body.InvokeHostFunctionOp != nil || op.Body.ExtendFootprintTtlOp != nil || op.Body.RestoreFootprintOp != nil
 }
 
 // An Outcome is what a call did.
@@ -151,6 +112,8 @@ func (o *Outcome) Events() []xdr.ContractEvent {
 // A Simulation is an outcome with what a transaction needs to repeat it.
 type Simulation struct {
 	Outcome
+	// Invoked is false after extending or restoring, which have no value, entries or changes to report.
+	Invoked bool
 	Auth    []xdr.SorobanAuthorizationEntry
 	Data    xdr.SorobanTransactionData
 	Changes []ledger.Change
@@ -160,7 +123,7 @@ type Simulation struct {
 func (h *Host) Simulate(state ledger.Reader, sequence uint32, invocation Invocation) *Simulation {
 	r := h.newRun(ledger.NewDraft(extendedAccounts{state}, sequence), invocation)
 	r.execute()
-	simulation := &Simulation{Outcome: r.Outcome}
+	simulation := &Simulation{Outcome: r.Outcome, Invoked: invocation.Operation.InvokeHostFunctionOp != nil}
 	if r.Failure != nil {
 		return simulation
 	}
@@ -168,6 +131,9 @@ func (h *Host) Simulate(state ledger.Reader, sequence uint32, invocation Invocat
 		simulation.Auth = append(simulation.Auth, entry.SorobanAuthorizationEntry)
 	}
 	simulation.Data = r.estimate(simulation.Auth)
+	if !simulation.Invoked {
+		return simulation
+	}
 	simulation.Changes = slices.DeleteFunc(r.draft.Changes, func(c ledger.Change) bool { return !r.footprint[c.ID].writable })
 	for i, change := range simulation.Changes {
 		simulation.Changes[i].Before = r.footprint[change.ID].found
@@ -197,15 +163,18 @@ type Application struct {
 
 // Apply runs a call within what its transaction declared. After a failure the draft must be thrown away.
 func (h *Host) Apply(draft *ledger.Draft, invocation Invocation, data *xdr.SorobanTransactionData, refundable int64) *Application {
+	invocation.Footprint = data.Resources.Footprint
 	r := h.newRun(draft, invocation)
 	code := r.apply(data, refundable)
 	application := &Application{Outcome: r.Outcome, Code: code}
 	if code == xdr.InvokeHostFunctionResultCodeInvokeHostFunctionSuccess {
 		application.RentFee = r.rentFee()
 		application.RefundableFee = application.RentFee + r.eventsFee()
-		r.writeBack(data.Resources.Footprint.ReadWrite)
-		if asset := invocation.Deploy; asset != nil {
-			h.registerAsset(h.AssetContract(*asset), *asset)
+		if invocation.Operation.InvokeHostFunctionOp != nil {
+			r.writeBack(data.Resources.Footprint.ReadWrite)
+		}
+		if r.createdAsset != nil {
+			h.registerAsset(h.AssetContract(*r.createdAsset), *r.createdAsset)
 		}
 	}
 	return application
@@ -214,6 +183,9 @@ func (h *Host) Apply(draft *ledger.Draft, invocation Invocation, data *xdr.Sorob
 func (r *run) apply(data *xdr.SorobanTransactionData, refundable int64) xdr.InvokeHostFunctionResultCode {
 	if !r.declare(data) {
 		return xdr.InvokeHostFunctionResultCodeInvokeHostFunctionEntryArchived
+	}
+	if r.invocation.Operation.RestoreFootprintOp != nil {
+		r.restoreFootprint() // What it reads is known only now.
 	}
 	if read, _ := r.bytesUsed(); read > data.Resources.DiskReadBytes {
 		r.logOverLimit("operation byte-read resources exceeds amount specified", uint64(read), uint64(data.Resources.DiskReadBytes))
@@ -266,23 +238,43 @@ type run struct {
 	auth                           []*authEntry
 	usedAuth                       map[*authNode]bool
 	frame                          *Call
+	createdAsset                   *xdr.Asset
 }
 
 func (h *Host) newRun(draft *ledger.Draft, invocation Invocation) *run {
 	r := &run{host: h, invocation: invocation, draft: draft, footprint: map[ledger.ID]*access{}, usedAuth: map[*authNode]bool{}, instructionLimit: MaxInstructions}
-	for _, entry := range invocation.Auth {
-		r.auth = append(r.auth, newAuthEntry(entry, invocation.Source))
+	if invoke := invocation.Operation.InvokeHostFunctionOp; invoke != nil {
+		for _, entry := range invoke.Auth {
+			r.auth = append(r.auth, newAuthEntry(entry, invocation.Source))
+		}
 	}
 	return r
 }
 
 func (r *run) execute() {
-	call := r.invocation.Call
+	r.Value = scval.Void()
 	r.Failure = r.try(func() {
-		if asset := r.invocation.Deploy; asset != nil {
-			r.Value = r.createAsset(*asset)
-		} else {
-			r.Value = r.call(call.ContractAddress, string(call.FunctionName), call.Args)
+		switch op := r.invocation.Operation; {
+		case op.InvokeHostFunctionOp != nil:
+			r.Value = r.invoke(op.InvokeHostFunctionOp.HostFunction)
+		case op.ExtendFootprintTtlOp != nil:
+			r.extendFootprint(uint32(op.ExtendFootprintTtlOp.ExtendTo))
+		default:
+			r.restoreFootprint()
 		}
 	})
+}
+
+func (r *run) invoke(function xdr.HostFunction) xdr.ScVal {
+	switch {
+	case function.InvokeContract != nil:
+		call := function.InvokeContract
+		return r.call(call.ContractAddress, string(call.FunctionName), call.Args)
+	case function.Wasm != nil:
+		return r.upload(*function.Wasm)
+	case function.CreateContract != nil:
+		return r.create(xdr.CreateContractArgsV2{ContractIdPreimage: function.CreateContract.ContractIdPreimage, Executable: function.CreateContract.Executable})
+	default:
+		return r.create(*function.CreateContractV2)
+	}
 }

@@ -108,7 +108,9 @@ func (r *run) verify(key xdr.Uint256, payload xdr.Hash, signature []byte) {
 type Authorization struct {
 	Address xdr.ScAddress
 	Call    xdr.InvokeContractArgs
-	Nonce   int64
+	// Subcalls are those that Call makes in the address's name.
+	Subcalls []xdr.InvokeContractArgs
+	Nonce    int64
 	// Expiry is the last ledger in which it can be used.
 	Expiry uint32
 	// V2 chooses ADDRESS_V2 credentials over ADDRESS.
@@ -122,6 +124,9 @@ func (a Authorization) Sign(passphrase string, keys ...*keypair.Full) xdr.Soroba
 			Address: a.Address, Nonce: xdr.Int64(a.Nonce), SignatureExpirationLedger: xdr.Uint32(a.Expiry),
 		}, a.V2),
 		RootInvocation: xdr.SorobanAuthorizedInvocation{Function: contractFunction(a.Call)},
+	}
+	for _, call := range a.Subcalls {
+		entry.RootInvocation.SubInvocations = append(entry.RootInvocation.SubInvocations, authNode{Function: contractFunction(call)})
 	}
 	payload := signaturePayload(network.ID(passphrase), entry)
 	public := func(key *keypair.Full) []byte { return strkey.MustDecode(strkey.VersionByteAccountID, key.Address()) }

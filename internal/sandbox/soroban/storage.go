@@ -37,6 +37,9 @@ func (r *run) addToFootprint(id ledger.ID, key xdr.LedgerKey) *access {
 // declare fixes the footprint. It reports false if an entry is archived and not marked for restoring.
 func (r *run) declare(data *xdr.SorobanTransactionData) bool {
 	r.declared, r.instructionLimit = true, uint32(data.Resources.Instructions)
+	if r.invocation.Operation.InvokeHostFunctionOp == nil {
+		return true
+	}
 	for _, key := range data.Resources.Footprint.ReadOnly {
 		if r.addToFootprint(ledger.IDOf(key), key).restored {
 			return false
@@ -100,6 +103,36 @@ func (r *run) writeBack(keys []xdr.LedgerKey) {
 func (r *run) extendLifetime(key xdr.LedgerKey, lifetime uint32) {
 	if entry := r.get(key); entry.LiveUntil-r.draft.Sequence <= lifetime-day {
 		r.draft.Set(ledger.IDOf(key), entry.WithLifetime(r.draft.Sequence+lifetime))
+	}
+}
+
+// extendFootprint is the ExtendFootprintTTL operation. Core passes over an archived entry, which a simulation refuses.
+func (r *run) extendFootprint(extendTo uint32) {
+	liveUntil := r.draft.Sequence + extendTo
+	for _, key := range r.invocation.Footprint.ReadOnly {
+		id := ledger.IDOf(key)
+		switch entry := r.draft.Get(id); {
+		case entry == nil, entry.LiveUntil >= liveUntil, entry.Expired(r.draft.Sequence) && r.declared:
+		case entry.LiveUntil == 0, entry.Expired(r.draft.Sequence):
+			r.fail(errMissingEntry, "only a live contract entry can be extended")
+		default:
+			r.addToFootprint(id, key)
+			r.draft.Set(id, entry.WithLifetime(liveUntil))
+		}
+	}
+}
+
+// restoreFootprint is the RestoreFootprint operation. Core passes over a missing entry, which a simulation refuses.
+func (r *run) restoreFootprint() {
+	for _, key := range r.invocation.Footprint.ReadWrite {
+		id := ledger.IDOf(key)
+		switch entry := r.draft.Get(id); {
+		case entry == nil && r.declared:
+		case entry == nil, entry.LiveUntil == 0, entry.Temporary():
+			r.fail(errMissingEntry, "only a persistent contract entry can be restored")
+		case entry.Expired(r.draft.Sequence):
+			r.addToFootprint(id, key)
+		}
 	}
 }
 
