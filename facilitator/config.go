@@ -3,7 +3,6 @@ package facilitator
 import (
 	"fmt"
 	"math"
-	"math/big"
 	"slices"
 	"time"
 
@@ -81,7 +80,7 @@ func withMinimums(assets []stellar.Asset) []stellar.Asset {
 	assets = slices.Clone(assets)
 	for i, asset := range assets {
 		if asset.Min == nil {
-			assets[i].Min = new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(max(asset.Decimals-3, 0))), nil)
+			assets[i].Min = asset.PubnetMin()
 		}
 	}
 	return assets

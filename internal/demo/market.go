@@ -18,7 +18,6 @@ import (
 	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/sdk/buyer"
-	"github.com/souk402/souk/sdk/x402"
 )
 
 // A Market is a running service on a test network, with a funded buyer.
@@ -63,17 +62,12 @@ func host(ctx context.Context, handler http.Handler) (string, error) {
 // Trade opens the sample sellers until ctx ends, pays each, and then has some
 // of them change their terms. It returns the listing with the most versions.
 func (m *Market) Trade(ctx context.Context) (*Listing, error) {
-	sellers := make([]*seller, len(samples))
+	sellers := make([]*shop, len(samples))
 	for i, sample := range samples {
-		payTo, err := m.newPayee(ctx)
-		if err != nil {
+		var err error
+		if sellers[i], err = m.openShop(ctx, sample); err != nil {
 			return nil, err
 		}
-		s := &seller{sample: sample, facilitator: &x402.Client{URL: m.URL}, terms: terms{asset: m.Asset, payTo: payTo, amount: sample.amount}}
-		if s.origin, err = host(ctx, s.handler()); err != nil {
-			return nil, err
-		}
-		sellers[i] = s
 	}
 
 	fmt.Fprintln(m.Out, "\nA buyer pays each sample seller, and Souk lists what was sold:")
@@ -109,24 +103,24 @@ func (m *Market) Trade(ctx context.Context) (*Listing, error) {
 	return listings[0], m.retire(ctx, sellers[2], listings[2])
 }
 
-func (m *Market) raisePrice(ctx context.Context, s *seller, listing *Listing) error {
-	changed := s.change(func(t *terms) { t.amount = "100000" })
+func (m *Market) raisePrice(ctx context.Context, s *shop, listing *Listing) error {
+	s.price = "0.01"
 	return m.payAgain(ctx, s, " raises its price", listing, func(v version) bool {
-		return len(v.Content.Accepts) > 0 && v.Content.Accepts[0].Amount == changed.amount
+		return len(v.Content.Accepts) > 0 && v.Content.Accepts[0].Amount == "100000"
 	})
 }
 
-func (m *Market) changePayee(ctx context.Context, s *seller, listing *Listing) error {
+func (m *Market) changePayee(ctx context.Context, s *shop, listing *Listing) error {
 	payTo, err := m.newPayee(ctx)
 	if err != nil {
 		return err
 	}
-	s.change(func(t *terms) { t.payTo = payTo })
+	s.payTo = payTo
 	return m.payAgain(ctx, s, " names a new payee", listing, func(v version) bool { return v.Owner == payTo })
 }
 
-func (m *Market) retire(ctx context.Context, s *seller, listing *Listing) error {
-	s.change(func(t *terms) { t.retired = true })
+func (m *Market) retire(ctx context.Context, s *shop, listing *Listing) error {
+	s.routes.Store(http.NewServeMux())
 	fmt.Fprintf(m.Out, "  %s stops selling, and asks for a recheck\n", s.name)
 	if err := apiclient.Service(m.URL).Post(ctx, "/discovery/resources/"+listing.ID+"/recheck", nil, new(any)); err != nil {
 		return err
@@ -134,7 +128,10 @@ func (m *Market) retire(ctx context.Context, s *seller, listing *Listing) error 
 	return m.await(ctx, listing, func(v version) bool { return v.State == "quarantined" })
 }
 
-func (m *Market) payAgain(ctx context.Context, s *seller, news string, listing *Listing, until func(version) bool) error {
+func (m *Market) payAgain(ctx context.Context, s *shop, news string, listing *Listing, until func(version) bool) error {
+	if err := m.deploy(ctx, s); err != nil {
+		return err
+	}
 	purchase, err := m.pay(ctx, s)
 	if err != nil {
 		return err
@@ -143,7 +140,7 @@ func (m *Market) payAgain(ctx context.Context, s *seller, news string, listing *
 	return m.await(ctx, listing, until)
 }
 
-func (m *Market) pay(ctx context.Context, s *seller) (*buyer.Purchase, error) {
+func (m *Market) pay(ctx context.Context, s *shop) (*buyer.Purchase, error) {
 	request := buyer.Request{Method: s.method, URL: s.url()}
 	purchase, err := m.Buyer.Pay(ctx, request)
 	// Some of the nodes behind a public RPC learn of a new account several ledgers late.

@@ -4,6 +4,8 @@ import (
 	"net/http"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/souk402/souk/sdk/seller"
 )
 
 type object = map[string]any
@@ -13,7 +15,7 @@ type sample struct {
 	name, description string
 	tags              []string
 	method, path      string
-	amount            string // in base units
+	price             string
 	inputs            []input
 	output            jsontext.Value
 	claimsDomain      bool
@@ -25,62 +27,62 @@ type input struct{ name, description, example string }
 var samples = []sample{
 	{
 		name: "Weather Forecast", description: "Hourly weather forecast for any city: temperature, rain and wind for the next two days.",
-		tags: []string{"weather", "forecast"}, method: http.MethodGet, path: "/forecast", amount: "50000", claimsDomain: true,
+		tags: []string{"weather", "forecast"}, method: http.MethodGet, path: "/forecast", price: "0.005", claimsDomain: true,
 		inputs: []input{{"city", "Name of the city", "Oslo"}},
 		output: jsontext.Value(`{"city":"Oslo","celsius":4,"rainMillimetres":0.2}`),
 	},
 	{
 		name: "Translator", description: "Translates text between forty languages, and detects the language it is written in.",
-		tags: []string{"translation", "language"}, method: http.MethodPost, path: "/translate", amount: "50000",
+		tags: []string{"translation", "language"}, method: http.MethodPost, path: "/translate", price: "0.005",
 		inputs: []input{{"text", "The text to translate", "Good morning"}, {"to", "Target language code", "sw"}},
 		output: jsontext.Value(`{"text":"Habari za asubuhi","from":"en"}`),
 	},
 	{
 		name: "Flight Status", description: "Departure, arrival, gate and delay of a scheduled flight.",
-		tags: []string{"travel", "flights"}, method: http.MethodGet, path: "/flights", amount: "200000",
+		tags: []string{"travel", "flights"}, method: http.MethodGet, path: "/flights", price: "0.02",
 		inputs: []input{{"number", "The flight number", "XY123"}},
 		output: jsontext.Value(`{"number":"XY123","status":"on time","gate":"B4"}`),
 	},
 	{
 		name: "Exchange Rates", description: "Current foreign exchange rate between two currencies.",
-		tags: []string{"finance", "currency"}, method: http.MethodGet, path: "/rates", amount: "10000",
+		tags: []string{"finance", "currency"}, method: http.MethodGet, path: "/rates", price: "0.001",
 		inputs: []input{{"base", "Currency to convert from", "USD"}, {"quote", "Currency to convert to", "KES"}},
 		output: jsontext.Value(`{"base":"USD","quote":"KES","rate":"129.2"}`),
 	},
 	{
 		name: "Geocoder", description: "Turns a street address or place name into latitude and longitude.",
-		tags: []string{"maps", "geocoding"}, method: http.MethodGet, path: "/geocode", amount: "20000",
+		tags: []string{"maps", "geocoding"}, method: http.MethodGet, path: "/geocode", price: "0.002",
 		inputs: []input{{"address", "Street address or place name", "Marrakesh"}},
 		output: jsontext.Value(`{"latitude":31.63,"longitude":-8.01}`),
 	},
 	{
 		name: "Invoice Reader", description: "Extracts the supplier, dates, line items and totals from the text of an invoice.",
-		tags: []string{"documents", "accounting"}, method: http.MethodPost, path: "/invoices/read", amount: "500000",
+		tags: []string{"documents", "accounting"}, method: http.MethodPost, path: "/invoices/read", price: "0.05",
 		inputs: []input{{"text", "The invoice as plain text", "Invoice 17, total 120.00 EUR"}},
 		output: jsontext.Value(`{"number":"17","total":"120.00","currency":"EUR"}`),
 	},
 }
 
-// declaration is the sample's bazaar extension.
-func (s sample) declaration() object {
+func (s sample) route() seller.Route {
 	example, properties := object{}, object{}
 	for _, in := range s.inputs {
 		example[in.name] = in.example
 		properties[in.name] = object{"type": "string", "description": in.description}
 	}
-	request, place := object{"type": "http", "method": s.method}, "queryParams"
+	route := seller.Route{
+		Method: s.method, Path: s.path, Price: s.price, TimeoutSeconds: 60,
+		Description: s.description, Tags: s.tags, MimeType: "application/json", Output: seller.Shape{Example: s.output},
+	}
+	input := seller.Shape{Schema: object{"type": "object", "properties": properties}, Example: example}
 	if s.method == http.MethodPost {
-		request["bodyType"], place = "json", "body"
+		route.Body = input
+	} else {
+		route.Query = input
 	}
-	request[place] = example
-	return object{
-		"info": object{"input": request, "output": object{"type": "json", "example": s.output}},
-		"schema": object{
-			"$schema": "https://json-schema.org/draft/2020-12/schema", "type": "object", "required": []string{"input"},
-			"properties": object{"input": object{
-				"type": "object", "required": []string{"type", "method"},
-				"properties": object{place: object{"type": "object", "properties": properties}},
-			}},
-		},
-	}
+	return route
+}
+
+func (s sample) serve(w http.ResponseWriter, _ *http.Request) {
+	w.Header().Set("Content-Type", "application/json")
+	_, _ = w.Write(s.output)
 }

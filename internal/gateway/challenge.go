@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"net/http"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -90,8 +89,8 @@ func declare(input, inputSchema, output, outputSchema jsontext.Value) (info, sch
 	if err := errors.Join(json.Unmarshal(inputSchema, &body), json.Unmarshal(outputSchema, &result)); err != nil {
 		return nil, nil, err
 	}
-	rebase(body, "#/properties/input/properties/body")
-	rebase(result, "#/properties/output/properties/example/properties/output")
+	x402.NestSchema(body, "#/properties/input/properties/body")
+	x402.NestSchema(result, "#/properties/output/properties/example/properties/output")
 	only := func(value string) object { return object{"type": "string", "enum": []string{value}} }
 	having := func(properties object, required ...string) object {
 		return object{"type": "object", "properties": properties, "required": required}
@@ -110,26 +109,4 @@ func declare(input, inputSchema, output, outputSchema jsontext.Value) (info, sch
 		"output": object{"type": "json", "example": object{"status": jobapi.Succeeded, "output": output}},
 	}, json.Deterministic(true))
 	return info, schema, err
-}
-
-// rebase rewrites a schema's references so that they still resolve once it is nested at root.
-func rebase(schema any, root string) {
-	switch schema := schema.(type) {
-	case []any:
-		for _, item := range schema {
-			rebase(item, root)
-		}
-	case object:
-		for keyword, value := range schema {
-			text, isText := value.(string)
-			switch {
-			case isText && keyword == "$id":
-				delete(schema, keyword)
-			case isText && keyword == "$ref" && (text == "#" || strings.HasPrefix(text, "#/")):
-				schema[keyword] = root + text[1:]
-			default:
-				rebase(value, root)
-			}
-		}
-	}
 }

@@ -210,14 +210,7 @@ func (s *service) request(payment *buyer.Payment) x402.Request {
 
 // logListing tells the operator why a Bazaar would not list a service.
 func logListing(ctx context.Context, service, header string) {
-	var outcome struct {
-		Bazaar struct {
-			Status string `json:"status"`
-			Code   string `json:"code"`
-			Reason string `json:"rejectedReason"`
-		} `json:"bazaar"`
-	}
-	if header != "" && x402.DecodeHeader(header, &outcome) == nil && outcome.Bazaar.Status == "rejected" {
-		slog.WarnContext(ctx, "the Bazaar did not list the service", "service", service, "code", outcome.Bazaar.Code, "reason", outcome.Bazaar.Reason)
+	if listing := x402.ReadExtensionResponses(header).Bazaar; listing.Status == "rejected" {
+		slog.WarnContext(ctx, "the Bazaar did not list the service", "service", service, "code", listing.Code, "reason", listing.RejectedReason)
 	}
 }

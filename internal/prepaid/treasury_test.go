@@ -19,6 +19,7 @@ import (
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/seller"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -104,7 +105,7 @@ func TestDepositRefusals(t *testing.T) {
 		return w.post(prepaidapi.Path+"/deposits?amount="+amount, "", nil, x402.HeaderPaymentSignature, must(x402.EncodeHeader(w.payment(p).Payload)))
 	}
 	w.post(prepaidapi.Path+"/deposits", "", nil).want(400)
-	w.post(prepaidapi.Path+"/deposits?amount=1", "", nil).want(402, treasury.CodePaymentRequired)
+	w.post(prepaidapi.Path+"/deposits?amount=1", "", nil).want(402, seller.CodePaymentRequired)
 	w.post(prepaidapi.Path+"/deposits?amount=1", "", nil, x402.HeaderPaymentSignature, "!").want(400)
 	pay("5", sandboxtest.Payment{Payer: u.key, To: vault, Amount: dollar}).want(402, "mismatch")
 	pay("101", sandboxtest.Payment{Payer: u.key, To: vault, Amount: 101 * dollar}).want(402, "insufficient_funds")

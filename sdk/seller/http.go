@@ -39,6 +39,10 @@ type Route struct {
 	Declaration jsontext.Value
 	// Unlisted keeps the route out of Bazaars.
 	Unlisted bool
+
+	// WriteRefusal writes the status and body of a refusal, whose x402 headers are set already.
+	// The default body is {"error": code, "message": message}.
+	WriteRefusal func(http.ResponseWriter, *Refusal)
 }
 
 func (r Route) name() string { return r.Method + " " + r.Path }
@@ -61,7 +65,10 @@ func (r Route) check() error {
 // An answer is successful, and so is charged for, if its status is below 400.
 func (s *Seller) Handler(route Route, next http.Handler) (http.Handler, error) {
 	route.Method = cmp.Or(route.Method, http.MethodGet)
-	h := &handler{url: route.URL, template: route.template(), next: next}
+	h := &handler{url: route.URL, template: route.template(), next: next, writeRefusal: route.WriteRefusal}
+	if h.writeRefusal == nil {
+		h.writeRefusal = writeRefusal
+	}
 	var extensions jsontext.Value
 	err := route.check()
 	if err == nil && !route.Unlisted {
@@ -81,6 +88,7 @@ type handler struct {
 	*offer
 	url, template string
 	next          http.Handler
+	writeRefusal  func(http.ResponseWriter, *Refusal)
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -133,7 +141,7 @@ func (h *handler) refuse(w http.ResponseWriter, r *http.Request, refusal *Refusa
 	if refusal.settlement != nil {
 		header.Set(x402.HeaderPaymentResponse, encodeSettlement(refusal.settlement))
 	}
-	h.seller.config.WriteRefusal(w, r, refusal)
+	h.writeRefusal(w, refusal)
 }
 
 func encodeSettlement(settlement *x402.SettleResponse) string {
@@ -141,7 +149,7 @@ func encodeSettlement(settlement *x402.SettleResponse) string {
 	return value
 }
 
-func writeRefusal(w http.ResponseWriter, _ *http.Request, refusal *Refusal) {
+func writeRefusal(w http.ResponseWriter, refusal *Refusal) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(refusal.Status)
 	// An error means that the buyer has gone.

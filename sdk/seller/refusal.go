@@ -9,7 +9,7 @@ import (
 // The codes of a seller's own refusals. Any other is the facilitator's.
 const (
 	CodePaymentRequired        = "payment_required"
-	CodeTermsMismatch          = "invalid_payment_terms"
+	CodeTermsMismatch          = "invalid_payload_accepted_mismatch"
 	CodeChargeExceedsPayment   = "invalid_payment_below_charge"
 	CodeFacilitatorUnavailable = "facilitator_unavailable"
 	CodeSettlementUnknown      = "settlement_unknown"
@@ -36,6 +36,7 @@ var (
 	errInProgress = refuse(x402.CodeInProgress, "Another request is using this payment. Send it again in a few seconds; do not sign another.")
 	errServed     = refuse(x402.CodeAlreadySettled, "This payment has been used.")
 	errConflict   = refuse(x402.CodeIdempotencyConflict, "This payment was sent with another request. Repeat that request exactly.")
+	errClaimed    = refuse(x402.CodeIdempotencyConflict, "This payment has been presented before. Sign a new one.")
 	errUnderpaid  = refuse(CodeChargeExceedsPayment, "This answer costs more than was settled for the one that was lost.")
 
 	errUnreadable = &Refusal{Status: http.StatusBadRequest, Code: x402.CodeInvalidPayload, Message: "The payment is not an x402 version 2 payload."}

@@ -25,7 +25,7 @@ type Sale struct {
 	seller *Seller
 	claim  *claim
 	buyer  context.Context // ends when the buyer hangs up
-	// expires is when a metered authorization may stop being good. It is zero if the facilitator did not say.
+	// expires is when a metered authorization may stop being good.
 	expires time.Time
 
 	mu      sync.Mutex
@@ -70,7 +70,7 @@ func (s *Sale) Stream() {
 func (s *Sale) Settle() (x402.SettleResponse, error) {
 	receipt, refusal := s.settle(s.buyer)
 	if refusal != nil {
-		return x402.SettleResponse{}, refusal
+		return *cmp.Or(refusal.settlement, new(x402.SettleResponse)), refusal
 	}
 	return *receipt, nil
 }
@@ -102,8 +102,12 @@ func (s *Sale) settle(wanted context.Context) (*x402.SettleResponse, *Refusal) {
 
 func (s *Sale) cost() *big.Int {
 	price, _ := stellar.ParseAmount(s.Terms.Amount) // The offer wrote it.
-	if s.Metered() && s.charge != nil && s.charge.Cmp(price) < 0 {
-		return s.charge
+	charge := s.charge
+	if least := s.seller.config.Asset.Min; charge != nil && charge.Sign() > 0 && least != nil && charge.Cmp(least) < 0 {
+		charge = least // The facilitator would refuse it, and a stream would have been free.
+	}
+	if s.Metered() && charge != nil && charge.Cmp(price) < 0 {
+		return charge
 	}
 	return price
 }
@@ -168,33 +172,33 @@ func (o *offer) verify(sale *Sale, payload x402.Payload, served x402.Served) *Re
 	payload.Accepted, payload.Resource, payload.Extensions = requirements, o.resourceAt(served.URL), o.extensions
 	p := sale.claim.progress
 	p.request = x402.Request{Version: x402.Version, Payload: payload, Requirements: requirements, Served: served.Header()}
-	p.key = o.seller.idempotencyKey(requirements.Scheme, sale.claim.digest)
+	p.key = o.seller.idempotencyKey(sale.claim.digest)
 
 	asked := time.Now()
 	verdict, refusal := o.seller.verify(sale.buyer, p)
 	p.payer = verdict.Payer
+	if refusal != nil || !schemes[requirements.Scheme].metered {
+		return refusal
+	}
 	var extra struct {
-		Seconds *uint32 `json:"expiresInSeconds"`
+		Seconds uint32 `json:"expiresInSeconds"`
+		Repeat  bool   `json:"repeat"`
+		Charged string `json:"chargedAmount"`
 	}
-	if json.Unmarshal(verdict.Extra, &extra) == nil && extra.Seconds != nil {
-		sale.expires = asked.Add(time.Duration(*extra.Seconds) * time.Second)
+	_ = json.Unmarshal(verdict.Extra, &extra) // With none, nothing leaves before it is settled.
+	sale.expires = asked.Add(time.Duration(extra.Seconds) * time.Second)
+	if _, err := stellar.ParseAmount(extra.Charged); err == nil {
+		// Another process settled it, and was never told.
+		p.sent, p.request.Requirements.Amount = true, extra.Charged
+	} else if extra.Repeat && o.seller.config.Secret != "" {
+		return errClaimed // Another replica may be streaming for it.
 	}
-	return refusal
+	return nil
 }
 
 // idempotencyKey is the same for every copy of a request, and cannot be worked out by its buyer.
-func (s *Seller) idempotencyKey(scheme string, digest [32]byte) string {
-	secret := s.ownSecret
-	if s.sharesKeys(scheme) {
-		secret = s.config.Secret
-	}
-	mac := hmac.New(sha256.New, []byte(secret))
+func (s *Seller) idempotencyKey(digest [32]byte) string {
+	mac := hmac.New(sha256.New, s.secret)
 	mac.Write(digest[:])
 	return hex.EncodeToString(mac.Sum(nil))
-}
-
-// sharesKeys is false for a metered scheme. There the key claims the authorization
-// at /verify, which is all that keeps two replicas from streaming for one payment.
-func (s *Seller) sharesKeys(scheme string) bool {
-	return s.config.Secret != "" && !schemes[scheme].metered
 }

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net/http"
 	"net/url"
 	"slices"
 	"strings"
@@ -43,7 +42,7 @@ type Config struct {
 	Facilitator Facilitator
 	PayTo       string          // a G, C or M address
 	Network     stellar.Network // the default is testnet, unless the facilitator serves only pubnet
-	Asset       stellar.Asset   // the default is the network's USDC
+	Asset       stellar.Asset   // the default is the network's USDC; a metered charge is raised to its Min
 
 	// URL is where buyers reach the server, such as https://api.example.com.
 	// The default is each request's Host, with the scheme of its X-Forwarded-Proto.
@@ -51,7 +50,7 @@ type Config struct {
 	// Name and IconURL stand for the service in a Bazaar.
 	Name, IconURL string
 
-	// Secret, of at least 32 characters, lets a restarted process or another replica finish an exact
+	// Secret, of at least 32 characters, lets a restarted process or another replica finish a
 	// sale that this one began. Idempotency keys derive from it. The default is a random one for each Seller.
 	Secret string
 	// RPC, if set, is asked whether a payment landed when the facilitator has lost track of it. Souk never does.
@@ -59,19 +58,15 @@ type Config struct {
 	// RetryFor is how long a request goes on repeating a lost or pending settlement. The default is two minutes.
 	RetryFor time.Duration
 
-	// WriteRefusal writes the status and body of an HTTP refusal, whose x402 headers are set already.
-	// The default body is {"error": code, "message": message}.
-	WriteRefusal func(http.ResponseWriter, *http.Request, *Refusal)
-	Logger       *slog.Logger // the default is slog.Default()
+	Logger *slog.Logger // the default is slog.Default()
 }
 
 // A Seller makes paid handlers. Use one for a whole process, so that an authorization cannot be used on two routes at once.
 type Seller struct {
 	config Config
-	// ownSecret is known to this Seller alone.
-	ownSecret string
-	claims    claims
-	finder    *landing.Finder // nil with no RPC
+	secret []byte
+	claims claims
+	finder *landing.Finder // nil with no RPC
 
 	supported atomic.Pointer[x402.Supported]
 	refreshAt atomic.Int64 // in Unix nanoseconds
@@ -82,19 +77,19 @@ func New(ctx context.Context, config Config) (*Seller, error) {
 	config.URL = strings.TrimRight(config.URL, "/")
 	config.RetryFor = cmp.Or(config.RetryFor, defaultRetryFor)
 	config.Logger = cmp.Or(config.Logger, slog.Default())
-	if config.WriteRefusal == nil {
-		config.WriteRefusal = writeRefusal
-	}
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	s := &Seller{config: config, ownSecret: rand.Text()}
+	s := &Seller{config: config, secret: []byte(cmp.Or(config.Secret, rand.Text()))}
 	if err := s.refresh(ctx); err != nil {
 		return nil, err
 	}
 	s.refreshAt.Store(time.Now().Add(refreshInterval).UnixNano())
 	s.config.Network = cmp.Or(config.Network, defaultNetwork(s.supported.Load()))
 	s.config.Asset = cmp.Or(config.Asset, s.config.Network.DefaultAsset())
+	if s.config.Network == stellar.Pubnet && s.config.Asset.Min == nil {
+		s.config.Asset.Min = s.config.Asset.PubnetMin()
+	}
 	if config.RPC != nil {
 		s.finder = landing.NewFinder(config.RPC, s.config.Network)
 	}

@@ -99,7 +99,7 @@ func (p *progress) noteFailure(err error) (_ *Refusal, again bool) {
 }
 
 func (s *Seller) takeSuccess(ctx context.Context, p *progress, answer x402.SettleResponse, outcomes x402.ExtensionResponses) *Refusal {
-	if outcomes.Souk.Settlement.Repeat && !p.lostAnswer && s.sharesKeys(p.request.Requirements.Scheme) {
+	if outcomes.Souk.Settlement.Repeat && !p.lostAnswer && s.config.Secret != "" {
 		p.sent = false
 		return errServed // Another replica has the same key, and was told first.
 	}

@@ -34,6 +34,11 @@ func (n Network) DefaultAsset() Asset {
 	return Asset{Contract: n.USDC, Symbol: "USDC", Decimals: ClassicDecimals}
 }
 
+// PubnetMin returns 0.001 in base units, or 1 if that is more: the default Min where fees are real money.
+func (a Asset) PubnetMin() *big.Int {
+	return new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(max(a.Decimals-3, 0))), nil)
+}
+
 // Format writes base units as people read them, such as "0.01 USDC".
 func (a Asset) Format(amount *big.Int) string {
 	return FormatUnits(amount, a.Decimals) + " " + a.Symbol

@@ -101,7 +101,8 @@ type Spy struct {
 	calls map[string]int
 }
 
-func newSpy(t *testing.T, server http.Handler) *Spy {
+// NewSpy serves a handler until the test ends.
+func NewSpy(t *testing.T, server http.Handler) *Spy {
 	spy := &Spy{calls: map[string]int{}}
 	spy.Intercept(nil)
 	listening := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -93,7 +93,7 @@ func (env *Env) Open(t *testing.T, options Options) *Seller {
 	t.Cleanup(func() { _ = s.listener.Close() })
 	proxy := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: s.listener.Addr().String()})
 	proxy.Transport, proxy.ErrorLog = &http.Transport{DisableKeepAlives: true}, log.New(io.Discard, "", 0)
-	s.Front, s.Facilitator, s.Upstream = newSpy(t, proxy), newSpy(t, env.facilitator), newSpy(t, http.HandlerFunc(countWords))
+	s.Front, s.Facilitator, s.Upstream = NewSpy(t, proxy), NewSpy(t, env.facilitator), NewSpy(t, http.HandlerFunc(countWords))
 	s.ManifestURL, s.CreateURL = s.Front.URL+jobapi.ManifestPath, s.Front.URL+"/services/word-count/jobs"
 	s.Payer = env.NewAccount(1000 * Price)
 	s.Buyer = &buyer.Buyer{

@@ -1,6 +1,7 @@
 package treasury
 
 import (
+	"context"
 	"net/http"
 	"time"
 
@@ -12,73 +13,82 @@ import (
 	"github.com/souk402/souk/internal/prepaid/account"
 	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
+	"github.com/souk402/souk/sdk/seller"
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// Codes of the 402 that asks for a deposit. A refused payment may carry one of the facilitator's instead.
-const (
-	CodePaymentRequired = "payment_required"
-	CodeContractPayer   = "prepaid_contract_payer"
-)
+// CodeContractPayer refuses a deposit that nobody could spend.
+const CodeContractPayer = "prepaid_contract_payer"
+
+func (t *Treasury) newSeller(ctx context.Context) (*seller.Seller, error) {
+	return seller.New(ctx, seller.Config{
+		Facilitator: depositFacilitator{t}, PayTo: t.Book.Treasury.String(), Network: t.Book.Network, Asset: t.Book.Asset,
+		// One call waits as long as a request may, and a deposit is credited whether or not its buyer hears of it.
+		RetryFor: time.Nanosecond,
+	})
+}
 
 // deposit is an x402 resource, so that any stock buyer can fund its balance.
-func (t *Treasury) deposit(c *gin.Context, _ account.Caller) (any, error) {
+// Since gin sends no status before a body, the answer can be left to the caller, as on the other routes.
+func (t *Treasury) deposit(c *gin.Context, _ account.Caller) (reply any, failure error) {
 	amount, err := t.parseAmount(c.Query("amount"))
 	if err != nil {
 		return nil, err
 	}
-	request := x402.Request{Version: x402.Version, Requirements: t.requirements(t.Book.Treasury.String(), amount)}
-
-	signature := c.GetHeader(x402.HeaderPaymentSignature)
-	if signature == "" {
-		return nil, t.demand(c, amount, CodePaymentRequired, "Pay as the PAYMENT-REQUIRED header asks. The payer's account is credited.")
-	}
-	if err := x402.DecodeHeader(signature, &request.Payload); err != nil {
-		return nil, httpapi.BadRequest("The PAYMENT-SIGNATURE header is not an x402 payment in base64.")
-	}
-	request.Payload.Resource, request.Payload.Extensions = nil, nil // A deposit is nothing to catalog.
-
-	// Verified first, so that only an account's own payments count against it.
-	ctx := c.Request.Context()
-	verdict, _ := t.config.Settler.Verify(ctx, &request, t.caller(balances.Deposit, ""))
-	if !verdict.IsValid {
-		return nil, t.demand(c, amount, verdict.InvalidReason, verdict.InvalidMessage)
-	}
-	rate := ratelimit.Rate{Burst: maxHourlyDeposits, Period: time.Hour}
-	if wait := t.deposits.Take(verdict.Payer, rate, 1, time.Now()); wait > 0 {
-		return nil, account.OverLimit(wait, "An account may deposit %d times in an hour.", maxHourlyDeposits)
-	}
-	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(balances.Deposit, verdict.Payer), "")
-	if settled.Transaction == "" { // Nothing was sent, so it cost no fee.
-		t.deposits.Charge(verdict.Payer, rate, -1, time.Now())
-	}
-	header, err := x402.EncodeHeader(settled)
+	price := t.Book.Decimal(amount)
+	paid, err := t.seller.Handler(seller.Route{
+		URL: t.PublicURL + prepaidapi.Path + "/deposits?amount=" + price, Price: price, TimeoutSeconds: authorizationSeconds, Unlisted: true,
+		Description:  "A deposit to the payer's prepaid balance, which the operator of this service holds.",
+		WriteRefusal: func(_ http.ResponseWriter, refusal *seller.Refusal) { failure = errorFor(refusal) },
+	}, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if reply, failure = t.takeDeposit(seller.From(r.Context()), price); failure != nil {
+			w.WriteHeader(http.StatusTooManyRequests) // Any failing status keeps it from being settled.
+		}
+	}))
 	if err != nil {
 		return nil, err
 	}
-	c.Header(x402.HeaderPaymentResponse, header)
-	if !settled.Success {
-		return nil, t.demand(c, amount, settled.ErrorReason, settled.ErrorMessage)
-	}
-	return prepaidapi.Deposit{
-		Account: settled.Payer, Amount: t.Book.Decimal(amount), Currency: t.Book.Asset.Symbol, Transaction: settled.Transaction,
-	}, nil
+	paid.ServeHTTP(c.Writer, c.Request)
+	return reply, failure
 }
 
-// demand returns the 402 that asks for a deposit, and says why.
-func (t *Treasury) demand(c *gin.Context, amount int64, code, reason string) error {
-	header, err := x402.EncodeHeader(x402.PaymentRequired{
-		Version: x402.Version, Error: code, Accepts: []x402.Requirements{t.requirements(t.Book.Treasury.String(), amount)},
-		Resource: x402.Resource{
-			URL:         t.PublicURL + prepaidapi.Path + "/deposits?amount=" + t.Book.Decimal(amount),
-			Description: "A deposit to the payer's prepaid balance, which the operator of this service holds.",
-		},
-	})
-	if err != nil {
-		return err
+func errorFor(refusal *seller.Refusal) error {
+	if refusal.Status == http.StatusBadRequest {
+		return httpapi.BadRequest(refusal.Message)
 	}
-	c.Header(x402.HeaderPaymentRequired, header)
-	return &httpapi.Error{Status: http.StatusPaymentRequired, Code: code, Reason: reason}
+	return &httpapi.Error{Status: refusal.Status, Code: refusal.Code, Reason: refusal.Message}
+}
+
+// takeDeposit has a verified payment, so only an account's own payments count against it.
+func (t *Treasury) takeDeposit(sale *seller.Sale, price string) (prepaidapi.Deposit, error) {
+	rate := ratelimit.Rate{Burst: maxHourlyDeposits, Period: time.Hour}
+	if wait := t.deposits.Take(sale.Payer, rate, 1, time.Now()); wait > 0 {
+		return prepaidapi.Deposit{}, account.OverLimit(wait, "An account may deposit %d times in an hour.", maxHourlyDeposits)
+	}
+	settled, err := sale.Settle()
+	if settled.Transaction == "" { // Nothing was sent, so it cost no fee.
+		t.deposits.Charge(sale.Payer, rate, -1, time.Now())
+	}
+	return prepaidapi.Deposit{Account: sale.Payer, Amount: price, Currency: t.Book.Asset.Symbol, Transaction: settled.Transaction}, err
+}
+
+// A depositFacilitator calls the facilitator in this process. No answer can be lost on the way, so
+// it passes on no idempotency key, and any replica can finish a deposit that another was told is pending.
+type depositFacilitator struct{ *Treasury }
+
+func (f depositFacilitator) Supported(context.Context) (x402.Supported, error) {
+	kind := x402.Kind{Version: x402.Version, Scheme: x402.SchemeExact, Network: f.Book.Network.ID, Extra: x402.SponsoredFees()}
+	return x402.Supported{Kinds: []x402.Kind{kind}}, nil
+}
+
+func (f depositFacilitator) VerifyWithKey(ctx context.Context, request x402.Request, _ string) (x402.VerifyResponse, error) {
+	verdict, _ := f.config.Settler.Verify(ctx, &request, f.caller(balances.Deposit, ""))
+	return verdict, nil
+}
+
+func (f depositFacilitator) Settle(ctx context.Context, request x402.Request, _ string) (x402.SettleResponse, string, error) {
+	settled, _ := f.config.Settler.Settle(ctx, &request, f.caller(balances.Deposit, seller.From(ctx).Payer), "")
+	return settled, "", nil
 }
 
 // listDeposits returns the deposits that have been credited, newest first.

@@ -22,6 +22,7 @@ import (
 	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/prepaidapi"
 	"github.com/souk402/souk/sdk/landing"
+	"github.com/souk402/souk/sdk/seller"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -53,6 +54,7 @@ type Config struct {
 type Treasury struct {
 	*account.Accounts
 	config   Config
+	seller   *seller.Seller
 	deposits *ratelimit.Limiter // by payer
 	finder   *landing.Finder
 	jobs     *jobs.Client
@@ -62,14 +64,19 @@ type Treasury struct {
 }
 
 // New returns a treasury.
-func New(accounts *account.Accounts, cfg Config) (*Treasury, error) {
+func New(ctx context.Context, accounts *account.Accounts, cfg Config) (*Treasury, error) {
 	client, err := jobs.NewClient(accounts.Pool)
-	return &Treasury{
+	if err != nil {
+		return nil, err
+	}
+	t := &Treasury{
 		Accounts: accounts, config: cfg,
 		deposits: ratelimit.New(),
 		finder:   landing.NewFinder(accounts.RPC, accounts.Book.Network), jobs: client,
 		auditor: Auditor{Pool: accounts.Pool, RPC: accounts.RPC, Book: accounts.Book}, witness: postgres.NewWitness(accounts.Pool),
-	}, err
+	}
+	t.seller, err = t.newSeller(ctx)
+	return t, err
 }
 
 // caller says who a transfer is for. Deposits and withdrawals each have their own share of the fee
