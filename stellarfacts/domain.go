@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/internal/platform/outbound"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
 const (
@@ -33,6 +35,20 @@ type tomlFile struct {
 	problem   string
 	transient bool
 	at        time.Time
+}
+
+// claims reports whether the file lists an account. If there is a problem, that is not known.
+func (f tomlFile) claims(owner stellar.Address) (claimed bool, problem string) {
+	listed := slices.Contains(f.Claimed, owner.String())
+	if !listed && slices.Contains(f.Misplaced, owner.String()) {
+		return false, "stellar.toml lists the owner inside a [TABLE]. Move ACCOUNTS above the first one."
+	}
+	return listed && owner.IsAccount(), f.problem
+}
+
+// ReadClaim reads whether the host of a resource claims an owner, as a catalog would once the resource is listed.
+func ReadClaim(ctx context.Context, guard outbound.Config, location rules.Location, owner stellar.Address) (claimed bool, problem string) {
+	return newDomains(guard, time.Now).fetch(ctx, tomlURL(location)).claims(owner)
 }
 
 // domains reads hosts' SEP-1 files.

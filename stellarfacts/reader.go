@@ -162,15 +162,13 @@ func (r *Reader) read(ctx context.Context, listing bazaar.DueFacts, v ledgerView
 
 func (r *Reader) readDomain(ctx context.Context, listing bazaar.DueFacts, location rules.Location, v ledgerView, next *nextFacts) {
 	file, owner := r.domains.read(ctx, tomlURL(location)), ownerOf(listing)
-	if slices.Contains(file.Misplaced, listing.Owner) && !slices.Contains(file.Claimed, listing.Owner) {
-		file.problem = "stellar.toml lists the owner inside a [TABLE]. Move ACCOUNTS above the first one."
-	}
+	claimed, problem := file.claims(owner)
 	var domain bazaar.DomainFacts
 	if next.before.Domain != nil {
 		domain = *next.before.Domain
 	}
-	if domain.Host, domain.Problem = location.Host, file.problem; file.problem == "" {
-		domain.ClaimsOwner, next.TOML = owner.IsAccount() && slices.Contains(file.Claimed, listing.Owner), file.digest
+	if domain.Host, domain.Problem = location.Host, problem; problem == "" {
+		domain.ClaimsOwner, next.TOML = claimed, file.digest
 	}
 	if home, read := v.homeDomain(owner); read {
 		domain.HomeDomainMatches = new(strings.EqualFold(strings.TrimSuffix(home, "."), location.Host))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"strings"
@@ -76,24 +77,24 @@ func failureOf(report bazaar.Report) error {
 	return nil
 }
 
-// errNoVerdict has an exit status of its own, since the resource may well be sound.
-var errNoVerdict = errors.New("the resource was not checked")
+// errNoVerdict is temporary, since the resource may well be sound.
+var errNoVerdict = temporaryError{errors.New("the resource was not checked")}
 
 // askService waits out the service's limits, so that a script can check any number of routes.
-func (c *Check) askService(ctx context.Context, path string, body, answer any) error {
+func (f clientFlags) askService(ctx context.Context, path string, body, answer any, wait bool) error {
 	const maxWaits, longestWait = 3, time.Minute
 	for waits := 0; ; waits++ {
-		err := c.service().Post(ctx, path, body, answer)
+		err := f.service().Post(ctx, path, body, answer)
 		busy, refused := errors.AsType[*httpapi.Error](err)
 		if !refused || !busy.Retryable {
 			return err
 		}
-		if waits == maxWaits || c.NoWait {
+		if waits == maxWaits || !wait {
 			return fmt.Errorf("%w: %w", errNoVerdict, err)
 		}
-		wait := min(max(busy.RetryAfter, time.Second), longestWait)
-		fmt.Fprintf(os.Stderr, "The service is busy (%s). Waiting %v.\n", terminal.Text(busy.Code), wait)
-		if err := retry.Sleep(ctx, wait); err != nil {
+		pause := min(max(busy.RetryAfter, time.Second), longestWait)
+		fmt.Fprintf(os.Stderr, "The service is busy (%s). Waiting %v.\n", terminal.Text(busy.Code), pause)
+		if err := retry.Sleep(ctx, pause); err != nil {
 			return fmt.Errorf("%w: %w", errNoVerdict, err)
 		}
 	}
@@ -108,7 +109,7 @@ func (c *Check) dryRun(ctx context.Context) (report bazaar.Report, err error) {
 		return report, errors.New("--recheck needs the service, so it cannot go with --local or --data")
 	}
 	if !c.Local {
-		err = c.askService(ctx, "/discovery/check", request, &report)
+		err = c.askService(ctx, "/discovery/check", request, &report, !c.NoWait)
 		if !errors.Is(err, syscall.ECONNREFUSED) || c.Recheck {
 			return report, err
 		}
@@ -116,31 +117,41 @@ func (c *Check) dryRun(ctx context.Context) (report bazaar.Report, err error) {
 		c.Local = true
 	}
 
+	schemas := schemacheck.New()
+	defer schemas.Close()
+	prober, err := c.localProber(schemas)
+	if err != nil {
+		return report, err
+	}
+	return prober.DryRun(ctx, request)
+}
+
+// localGuard lets a check from this machine reach loopback.
+var localGuard = outbound.Config{Policy: outbound.Policy{AllowLoopback: true}, UserAgent: origincheck.UserAgent}
+
+// localProber checks resources from this machine. The hosts are its user's own, so it has no limit for them.
+func (f chainFlags) localProber(schemas *schemacheck.Checker) (*origincheck.Prober, error) {
 	terms := map[string]facilitator.NetworkConfig{}
-	for network, list := range map[stellar.Network]string{stellar.Testnet: c.TestnetAssets, stellar.Pubnet: c.PubnetAssets} {
+	for network, list := range map[stellar.Network]string{stellar.Testnet: f.TestnetAssets, stellar.Pubnet: f.PubnetAssets} {
 		assets, err := network.ParseAssets(list)
 		if err != nil {
-			return report, setting.Errorf(setting.Name(network.Name(), "ASSETS"), "%w", err)
+			return nil, setting.Errorf(setting.Name(network.Name(), "ASSETS"), "%w", err)
 		}
 		terms[network.ID] = facilitator.DefaultTerms(network, assets, app.Schemes)
 	}
-	schemas := schemacheck.New()
-	defer schemas.Close()
-	const requestsPerMinute = 30
 	config := origincheck.Config{
-		Networks: []stellar.Network{stellar.Testnet, stellar.Pubnet}, PerHostPerMinute: requestsPerMinute,
-		Terms: app.TermsCheck(terms), Payees: c.payees,
-		Outbound: outbound.Config{Policy: outbound.Policy{AllowLoopback: true}},
+		Networks: []stellar.Network{stellar.Testnet, stellar.Pubnet}, PerHostPerMinute: math.MaxInt,
+		Terms: app.TermsCheck(terms), Payees: f.payees, Outbound: localGuard,
 	}
-	return origincheck.NewProber(rules.NewValidator(schemas, config.Outbound.Policy), config).DryRun(ctx, request)
+	return origincheck.NewProber(rules.NewValidator(schemas, localGuard.Policy), config), nil
 }
 
-func (c *Check) payees(ctx context.Context, id string, options []x402.Requirements) ([]bazaar.OptionFacts, error) {
+func (f chainFlags) payees(ctx context.Context, id string, options []x402.Requirements) ([]bazaar.OptionFacts, error) {
 	network, err := stellar.ParseNetwork(id)
 	if err != nil {
 		return nil, err
 	}
-	chain, err := c.Chain(network)
+	chain, err := f.Chain(network)
 	if err != nil {
 		return nil, err
 	}
@@ -152,7 +163,7 @@ func (c *Check) recheck(ctx context.Context, listings []bazaar.Status) error {
 		return errors.New("the URL has no listing to check again; its first payment makes one")
 	}
 	for _, listing := range listings {
-		if err := c.askService(ctx, "/discovery/resources/"+listing.ID.String()+"/recheck", nil, new(bazaar.Status)); err != nil {
+		if err := c.askService(ctx, "/discovery/resources/"+listing.ID.String()+"/recheck", nil, new(bazaar.Status), !c.NoWait); err != nil {
 			return err
 		}
 		fmt.Fprintln(os.Stderr, "Asked for a check of", listing.ID)

@@ -21,6 +21,9 @@ const (
 	exitSettings = 78
 )
 
+// A temporaryError has an exit status of its own, since the same command may succeed later.
+type temporaryError struct{ error }
+
 // Main runs the command that the arguments choose from a table of commands, and exits if it fails.
 func Main(commands any) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -36,7 +39,7 @@ func Main(commands any) {
 	if _, ok := errors.AsType[setting.Error](err); ok {
 		os.Exit(exitSettings)
 	}
-	if errors.Is(err, errNoVerdict) {
+	if _, ok := errors.AsType[temporaryError](err); ok {
 		os.Exit(exitTryAgain)
 	}
 	os.Exit(1)

@@ -1,0 +1,95 @@
+// Package publishing runs souk publish against sellers who settle through the real service.
+package publishing
+
+import (
+	"bytes"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/publish"
+	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/internal/wallet"
+	"github.com/souk402/souk/test/harness"
+)
+
+func TestMain(m *testing.M) { pgtest.Main(m) }
+
+// How souk ends, besides 0 and 1.
+const (
+	exitTryAgain = 75
+	exitUsage    = 78
+)
+
+// A world is a network and a service on it.
+type world struct {
+	*sandboxtest.Sandbox
+	service string
+}
+
+func newWorld(t *testing.T, settings harness.Env, options ...sandboxtest.Option) *world {
+	network := sandboxtest.Start(t, options...)
+	service, err := harness.Serve(settings.With(harness.Env{
+		"DATABASE_URL": pgtest.URL(t), "DISCOVERY_ALLOW_LOOPBACK": "true",
+		"TESTNET_RPC_URL": network.URL, "TESTNET_SPONSOR_SECRET": network.NewAccount(0).Seed(),
+	}))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(service.Stop)
+	return &world{Sandbox: network, service: service.URL}
+}
+
+// A user runs souk publish for one API, with a wallet that holds 100 USDC and has the default limits.
+type user struct {
+	t    *testing.T
+	env  harness.Env
+	args []string
+	// answers is what is typed at the questions.
+	answers string
+}
+
+func (w *world) newUser(t *testing.T, api, file string) *user {
+	dataDir := t.TempDir()
+	harness.Check(wallet.At(dataDir).Create(w.NewAccount(1e9)))
+	return &user{t: t, args: []string{"publish", api, "--openapi", file}, env: harness.Env{"SOUK_URL": w.service, "TESTNET_RPC_URL": w.URL, "DATA_DIR": dataDir}}
+}
+
+func (u *user) command(args ...string) *exec.Cmd {
+	cmd := harness.Souk(u.env, slices.Concat(u.args, args)...)
+	cmd.Stdin = strings.NewReader(u.answers)
+	return cmd
+}
+
+// publish runs the command, checks its exit status and that it printed each text, and returns its standard output.
+func (u *user) publish(status int, args []string, texts ...string) []byte {
+	u.t.Helper()
+	var stdout, stderr bytes.Buffer
+	cmd := u.command(args...)
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	_ = cmd.Run()
+	output := stderr.String() + stdout.String()
+	if cmd.ProcessState.ExitCode() != status || slices.ContainsFunc(texts, func(text string) bool { return !strings.Contains(output, text) }) {
+		u.t.Fatalf("souk publish %q ended with %d, want %d and %q in:\n%s", args, cmd.ProcessState.ExitCode(), status, texts, output)
+	}
+	u.t.Log(output)
+	return stdout.Bytes()
+}
+
+// A report is what --json prints.
+type report struct {
+	Routes   []*publish.Route `json:"routes"`
+	Payments int              `json:"payments"`
+}
+
+func (u *user) publishJSON(status int, args ...string) (r report) {
+	u.t.Helper()
+	harness.Check(json.Unmarshal(u.publish(status, append(args, "--json")), &r))
+	return r
+}
+
+var yes = []string{"--yes"}
