@@ -29,6 +29,11 @@ groups:
         for: 10m
         labels: {severity: ticket}
         annotations: {summary: "The channels on {{ $labels.network }} are nearly all busy. Run souk channels grow."}
+      - alert: SoukContractExpiring
+        expr: min by (network, contract) (souk_contract_ledgers_left) < 14 * 17280
+        for: 30m
+        labels: {severity: ticket}
+        annotations: {summary: "The {{ $labels.contract }} contract on {{ $labels.network }} is unusable, or will be archived within 14 days. Run souk contracts."}
       - alert: SoukServerErrors
         expr: sum by (route) (rate(souk_http_request_duration_seconds_count{status="500"}[5m])) > 0
         for: 10m

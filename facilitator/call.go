@@ -18,12 +18,13 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// A settleCall is one call to Settle. Many calls may ask for the same payment, and only one gets its success.
+// A settleCall is one call to Settle, or the one that would follow a call to Verify. Many calls may ask for the same payment, and only one gets its success.
 type settleCall struct {
 	caller            access.Caller
 	payment           *scheme.Payment
 	digest            []byte
 	hasIdempotencyKey bool
+	secret            []byte    // nil if it has neither that nor an API key
 	token             []byte    // under which it collects the success
 	deadline          time.Time // after which it is told that the payment is pending
 
@@ -32,8 +33,11 @@ type settleCall struct {
 
 func newSettleCall(p *scheme.Payment, caller access.Caller, idempotencyKey string, deadline time.Time) *settleCall {
 	// With no key, a secret for this call alone lets it retry a commit whose answer was lost.
-	token := sha256.Sum256([]byte(caller.Subject + "\n" + cmp.Or(idempotencyKey, rand.Text())))
-	return &settleCall{caller: caller, payment: p, digest: digestOf(p), hasIdempotencyKey: idempotencyKey != "", token: token[:], deadline: deadline}
+	token := caller.Secret(cmp.Or(idempotencyKey, rand.Text()))
+	return &settleCall{
+		caller: caller, payment: p, digest: digestOf(p), hasIdempotencyKey: idempotencyKey != "",
+		secret: caller.Secret(idempotencyKey), token: token, deadline: deadline,
+	}
 }
 
 // digestOf adds a request's payment identifier, if it has one, to its scheme's digest. The

@@ -216,7 +216,7 @@ func TestVerifyRefusesASuccessThatItsCallerCannotCollect(t *testing.T) {
 			request.Payload.Resource = []byte(`{"url":"https://seller.test/` + tt.resource + `"}`)
 			r.uncollected(request, tt.sender, tt.key)
 			request.Payload.Resource = []byte(`{"url":"https://seller.test/"}`)
-			if got, _ := r.Verify(t.Context(), request, tt.verifier); got.InvalidReason != tt.code {
+			if got, _ := r.Verify(t.Context(), request, tt.verifier, ""); got.InvalidReason != tt.code {
 				t.Errorf("got %+v, want code %q", got, tt.code)
 			}
 		})

@@ -47,7 +47,7 @@ func newCollector(c NetworkConfig, catalog safeCatalog) *collector {
 // the last step before the answer, so that a crash is unlikely to lose it.
 func (c *collector) collect(ctx context.Context, call *settleCall, record *store.Payment, order precedence) result {
 	if order == never {
-		return alreadySettled(record)
+		return alreadySettled(record.TransactionHash)
 	}
 	success := result{transaction: record.TransactionHash}
 	if !record.Collected {
@@ -92,9 +92,9 @@ func (c *collector) collect(ctx context.Context, call *settleCall, record *store
 	case !taken.Settled:
 		return pending(record.TransactionHash)
 	case !taken.Granted:
-		return alreadySettled(record)
+		return alreadySettled(record.TransactionHash)
 	case taken.Repeat && !retried:
-		success.repeat, success.extensions = true, repeatHeader(record)
+		success.repeat, success.extensions = true, repeatHeader(record.SettledBy())
 	}
 	return success
 }
@@ -142,14 +142,14 @@ func (c *collector) uncollect(ctx context.Context, id uuid.UUID, token string) e
 	return err
 }
 
-func alreadySettled(record *store.Payment) result {
+func alreadySettled(transaction string) result {
 	refusal := scheme.Refuse(x402.CodeAlreadySettled, "This payment has settled, and its one success belongs to another call.")
-	return result{refusal: refusal, transaction: record.TransactionHash, repeat: true}
+	return result{refusal: refusal, transaction: transaction, repeat: true}
 }
 
-func repeatHeader(record *store.Payment) string {
+func repeatHeader(settledBy string) string {
 	header, _ := x402.EncodeHeader(map[string]any{
-		"souk": map[string]any{"settlement": map[string]any{"repeat": true, "settledBy": record.SettledBy()}},
+		"souk": map[string]any{"settlement": map[string]any{"repeat": true, "settledBy": settledBy}},
 	})
 	return header
 }

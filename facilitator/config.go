@@ -19,6 +19,9 @@ import (
 // Stock sellers give up at 90 s, and common proxies at 60.
 const defaultSettleTimeout = 55 * time.Second
 
+// maxSettlingKeys is ample for a rotation, which needs two.
+const maxSettlingKeys = 8
+
 // NetworkConfig describes one network. Start from Defaults.
 type NetworkConfig struct {
 	scheme.Policy
@@ -47,11 +50,11 @@ type NetworkConfig struct {
 func Defaults(network stellar.Network, schemes ...scheme.Scheme) NetworkConfig {
 	config := NetworkConfig{
 		Policy: scheme.Policy{
-			Network: network, Schemes: schemes, Assets: []stellar.Asset{network.DefaultAsset()},
+			Network: network, Assets: []stellar.Asset{network.DefaultAsset()},
 			MinTimeoutSeconds: 10, MaxLifetimeSeconds: 3600, ExpirationMargin: 1, ExpirationSlack: 8,
 		},
 		Sponsor: sponsor.Config{
-			Channels: 256, AutoProvision: true, Reserve: 5 * sponsor.XLM, MinBalance: 25 * sponsor.XLM,
+			Channels: 256, AutoProvision: true, Reserve: 5 * sponsor.XLM, MinBalance: 25 * sponsor.XLM, ContractBudget: 50 * sponsor.XLM,
 			Fees:   sponsor.Fees{Floor: sponsor.MinBid, Cap: 10_000, Ceiling: 2_000_000, Percentile: "p90"},
 			Budget: sponsor.Budget{CallerPercent: 50, CostlyPercent: 25, SelfServicePercent: 20},
 		},
@@ -61,11 +64,22 @@ func Defaults(network stellar.Network, schemes ...scheme.Scheme) NetworkConfig {
 		IdlePoll: 65 * time.Second,
 	}
 	config.AnswerWithin(defaultSettleTimeout)
+	config.Serve(schemes...)
 	if network == stellar.Pubnet {
 		config.ExpirationMargin, config.Sponsor.Channels, config.Sponsor.Fees.Ceiling = 2, 100, 1_000_000
 		config.Assets = withMinimums(config.Assets)
 	}
 	return config
+}
+
+// Serve adds schemes, and the contracts that they need.
+func (c *NetworkConfig) Serve(schemes ...scheme.Scheme) {
+	c.Schemes = append(c.Schemes, schemes...)
+	for _, s := range schemes {
+		if metered, ok := s.(scheme.Metered); ok {
+			c.Sponsor.Contracts = append(c.Sponsor.Contracts, sponsor.Contract{Name: s.Name(), Wasm: metered.Wasm()})
+		}
+	}
 }
 
 // AnswerWithin sets the timeouts so that Settle takes no longer than this. A payment that is
@@ -89,12 +103,16 @@ func withMinimums(assets []stellar.Asset) []stellar.Asset {
 // Validate returns a setting.Error for settings that are unsafe or contradictory.
 func (c *NetworkConfig) Validate() error {
 	fees, budget, pubnet := c.Sponsor.Fees, c.Sponsor.Budget, c.Network == stellar.Pubnet
+	settlers := c.Sponsor.SettlingKeys
 	percent := func(n int64) bool { return n < 1 || n > 100 }
 	for _, rule := range []struct {
 		broken        bool
 		name, problem string
 	}{
 		{c.Sponsor.Key == nil, "SPONSOR_SECRET", "set it to the secret key of a funded account that is used for nothing else"},
+		{pubnet && len(c.Sponsor.Contracts) > 0 && len(settlers) == 0, "SETTLING_SECRET", "set it to a new secret key, which will choose the amount of each metered payment"},
+		{c.Sponsor.Key != nil && slices.ContainsFunc(settlers, c.Sponsor.Key.Equal), "SETTLING_SECRET", "it must differ from the sponsor's key"},
+		{len(settlers) > maxSettlingKeys, "SETTLING_SECRET", fmt.Sprintf("give %d keys at most", maxSettlingKeys)},
 		{c.Sponsor.Channels < 1 || c.Sponsor.Channels > sponsor.MaxChannels, "CHANNEL_COUNT", fmt.Sprintf("choose from 1 to %d", sponsor.MaxChannels)},
 		{fees.Floor < sponsor.MinBid, "INCLUSION_FEE_STROOPS", fmt.Sprintf("the network takes no bid under %d", sponsor.MinBid)},
 		{fees.Cap < fees.Floor, "INCLUSION_FEE_CAP_STROOPS", "it may not be below INCLUSION_FEE_STROOPS"},

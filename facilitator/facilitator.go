@@ -10,6 +10,8 @@
 //     chain proves that it has settled or never can. decide.go has the rules for that.
 //   - The collector gives the success to exactly one caller.
 //
+// Under a metered scheme, Verify first claims the payment for the caller that will choose its amount: see hold.go.
+//
 // All lasting state is in package store, so any replica can finish what another began.
 package facilitator
 
@@ -78,10 +80,15 @@ func New(config Config) (*Facilitator, error) {
 }
 
 func newNetwork(c NetworkConfig, catalog safeCatalog) *network {
+	payer := sponsor.New(c.Network, c.Pool, c.RPC, c.Sponsor)
+	c.Contracts, c.Settlers = map[string]stellar.Address{}, payer.Settlers()
+	for _, contract := range c.Sponsor.Contracts {
+		c.Contracts[contract.Name] = payer.ContractAddress(contract.Name)
+	}
 	n := &network{
 		id: c.Network.ID, config: c, store: store.Store{Pool: c.Pool}, log: newErrorLog(c.Network.ID),
 		follower: ledgerwatch.NewFollower(c.RPC),
-		sponsor:  sponsor.New(c.Network, c.Pool, c.RPC, c.Sponsor),
+		sponsor:  payer,
 	}
 	n.simulator = newSimulator(c, n.follower, n.sponsor)
 	n.tracker = newTracker(c, n.follower, n.sponsor, n.simulator, catalog)
@@ -104,6 +111,7 @@ func (f *Facilitator) Run(ctx context.Context) error {
 		tasks.Go(func() { n.tracker.run(ctx) })
 		tasks.Go(func() { n.collector.witness.Run(ctx) })
 		tasks.Go(func() { n.resyncChannels(ctx) })
+		tasks.Go(func() { n.pruneHolds(ctx) })
 	}
 	tasks.Wait()
 	return nil

@@ -114,9 +114,12 @@ func (c *collector) withhold(ctx context.Context, record *store.Payment, token [
 }
 
 // isWithheld is for Verify, which gives only advice. If it cannot tell, it reports false.
-func (c *collector) isWithheld(ctx context.Context, record *store.Payment) bool {
+func (c *collector) isWithheld(ctx context.Context, record *store.Payment, secret []byte) bool {
+	if secret == nil {
+		secret = []byte("no key")
+	}
 	state, err := c.witness.State(ctx)
-	return err == nil && errors.Is(c.checkCollectable(ctx, state, record, []byte("no key")), errWithheld)
+	return err == nil && errors.Is(c.checkCollectable(ctx, state, record, secret), errWithheld)
 }
 
 // waitOutFailoverSecond keeps a new payment from landing in the very second in which a failover

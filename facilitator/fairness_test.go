@@ -91,13 +91,13 @@ func TestFloodOfWorthlessPaymentsLeavesTheRPCToOthers(t *testing.T) {
 		if i%2 == 0 {
 			r.callAs(request, caller, "")
 		} else {
-			flood.Go(func() { r.Verify(t.Context(), request, caller) })
+			flood.Go(func() { r.Verify(t.Context(), request, caller, "") })
 		}
 	}
 	waitfor.True(t, "the limit to be reached", func() bool { return w.Stats().Limited > 0 })
 
 	request := w.payment()
-	if verdict, _ := r.Verify(t.Context(), request, seller); !verdict.IsValid {
+	if verdict, _ := r.Verify(t.Context(), request, seller, ""); !verdict.IsValid {
 		t.Fatalf("got %+v", verdict)
 	}
 	c := r.callAs(request, seller, "")

@@ -274,7 +274,7 @@ func (r *replica) pay(request *x402.Request) *call {
 
 func (r *replica) verifies(request *x402.Request, code string) x402.VerifyResponse {
 	r.world.t.Helper()
-	response, _ := r.Verify(r.world.t.Context(), request, access.Caller{})
+	response, _ := r.Verify(r.world.t.Context(), request, access.Caller{}, "")
 	if response.InvalidReason != code || response.IsValid != (code == "") || (response.InvalidMessage == "") != response.IsValid {
 		r.world.t.Errorf("got %+v, want code %q", response, code)
 	}

@@ -101,7 +101,7 @@ func newQueue(c NetworkConfig, follower *ledgerwatch.Follower, sponsor *sponsor.
 // the queue ends the wait, even after ctx has ended, since it may be committing this very payment.
 func (q *queue) wait(ctx context.Context, call *settleCall, record *store.Payment, simulated *simulation) (*sponsor.Submission, error) {
 	p := call.payment
-	draft, err := q.sponsor.Draft(p.Envelope().V1.Tx.Operations[0], simulated.resources)
+	draft, err := q.sponsor.Draft(p.Call, simulated.resources)
 	if err != nil {
 		return nil, err
 	}

@@ -26,9 +26,12 @@ func (f *Facilitator) Supported() x402.Supported {
 		supported.Extensions = append(supported.Extensions, "bazaar")
 	}
 	for _, n := range f.networks {
-		extra := fmt.Sprintf(`{"areFeesSponsored":true,"maxTransactionFeeStroops":%d}`, n.sponsor.Fees.Ceiling)
 		for _, s := range n.config.Schemes {
-			supported.Kinds = append(supported.Kinds, x402.Kind{Version: x402.Version, Scheme: s.Name(), Network: n.id, Extra: jsontext.Value(extra)})
+			extra := fmt.Sprintf(`{"areFeesSponsored":true,"maxTransactionFeeStroops":%d`, n.sponsor.Fees.Ceiling)
+			if contract, ok := n.config.Contracts[s.Name()]; ok {
+				extra += fmt.Sprintf(`,"settlementContract":%q,"facilitator":%q`, contract, n.config.Settlers[0])
+			}
+			supported.Kinds = append(supported.Kinds, x402.Kind{Version: x402.Version, Scheme: s.Name(), Network: n.id, Extra: jsontext.Value(extra + "}")})
 		}
 		supported.Signers["stellar:*"] = append(supported.Signers["stellar:*"], n.sponsor.Signers()...)
 	}
@@ -57,7 +60,7 @@ func (f *Facilitator) readRequest(c *gin.Context, caller access.Caller) *x402.Re
 func (f *Facilitator) handleVerify(c *gin.Context) {
 	caller := access.CallerOf(c)
 	if request := f.readRequest(c, caller); request != nil {
-		response, extensions := f.Verify(c.Request.Context(), request, caller)
+		response, extensions := f.Verify(c.Request.Context(), request, caller, c.GetHeader(x402.HeaderIdempotencyKey))
 		c.Header(x402.HeaderExtensionResponses, extensions)
 		httpapi.JSON(c, http.StatusOK, &response)
 	}

@@ -3,6 +3,8 @@ package facilitator
 import (
 	"cmp"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
@@ -12,20 +14,25 @@ import (
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Settings are the payment settings as an operator gives them. Their defaults come from SettingDefaults.
 type Settings struct {
 	SettleTimeoutSeconds uint8 `env:"SETTLE_TIMEOUT_SECONDS" help:"How long /settle may take before it answers pending, from 20 to 85. Keep it under the timeouts of your proxy and your sellers."`
 
-	Testnet SponsorSettings `kong:"embed,prefix='testnet-',envprefix='TESTNET_',set='secret=Unset, one is made under DATA_DIR and funded by Friendbot.',set='budget=Unset, there is no limit.',set='key=Unset means false.'"`
-	Pubnet  SponsorSettings `kong:"embed,prefix='pubnet-',envprefix='PUBNET_',set='secret=Required.',set='budget=Required.',set='key=Required.'"`
+	Testnet SponsorSettings `kong:"embed,prefix='testnet-',envprefix='TESTNET_',set='secret=Unset, one is made under DATA_DIR and funded by Friendbot.',set='budget=Unset, there is no limit.',set='key=Unset means false.',set='settling=Unset, one derives from the key of the sponsor.'"`
+	Pubnet  SponsorSettings `kong:"embed,prefix='pubnet-',envprefix='PUBNET_',set='secret=Required.',set='budget=Required.',set='key=Required.',set='settling=Required by any scheme but exact.'"`
 }
 
 // SponsorSettings are the terms on which one network's fees are paid.
 type SponsorSettings struct {
 	SponsorSecret setting.Secret `env:"SPONSOR_SECRET" help:"Secret key of the account that pays the fees. ${secret}"`
 	RequireAPIKey *bool          `name:"require-api-key" env:"REQUIRE_API_KEY" help:"Whether /verify and /settle need an API key. ${key}"`
+
+	Schemes           []string       `env:"SCHEMES" help:"Payment schemes to serve, comma-separated."`
+	SettlingSecret    setting.Secret `env:"SETTLING_SECRET" help:"Secret keys that choose the amounts of metered payments, comma-separated. Sellers are told the first. ${settling}"`
+	ContractXLMPerDay XLM            `name:"contract-xlm-per-day" env:"CONTRACT_XLM_PER_DAY" help:"Fees that all replicas may offer in any day to deploy contracts and pay their rent."`
 
 	ChannelCount          uint16 `env:"CHANNEL_COUNT" help:"Channel accounts to keep, from 1 to 1000. Each carries one payment a ledger and locks 1 XLM."`
 	AutoProvisionChannels bool   `env:"AUTO_PROVISION_CHANNELS" negatable:"" help:"Create missing channel accounts in the background."`
@@ -50,11 +57,17 @@ type SponsorSettings struct {
 }
 
 // SettingDefaults returns the values of Defaults by the names of their environment variables.
-func SettingDefaults() map[string]string {
+// Testnet serves all of the schemes, and pubnet only exact, which needs no contract of ours.
+func SettingDefaults(schemes []scheme.Scheme) map[string]string {
 	defaults := map[string]string{"SETTLE_TIMEOUT_SECONDS": fmt.Sprint(defaultSettleTimeout.Seconds())}
 	for _, network := range []stellar.Network{stellar.Testnet, stellar.Pubnet} {
-		c := Defaults(network)
+		c, served := Defaults(network), []string{x402.SchemeExact}
+		if network == stellar.Testnet {
+			served = namesOf(schemes)
+		}
 		for name, value := range map[string]any{
+			"SCHEMES":                     strings.Join(served, ","),
+			"CONTRACT_XLM_PER_DAY":        float64(c.Sponsor.ContractBudget) / sponsor.XLM,
 			"CHANNEL_COUNT":               c.Sponsor.Channels,
 			"AUTO_PROVISION_CHANNELS":     c.Sponsor.AutoProvision,
 			"MAX_TX_FEE_STROOPS":          c.Sponsor.Fees.Ceiling,
@@ -78,6 +91,13 @@ func SettingDefaults() map[string]string {
 	return defaults
 }
 
+func namesOf(schemes []scheme.Scheme) (names []string) {
+	for _, s := range schemes {
+		names = append(names, s.Name())
+	}
+	return names
+}
+
 func (s Settings) sponsorSettings(network stellar.Network) SponsorSettings {
 	if network == stellar.Pubnet {
 		return s.Pubnet
@@ -96,7 +116,8 @@ func DefaultTerms(network stellar.Network, assets []stellar.Asset, schemes []sch
 
 // Terms returns the part of a network's configuration that says which payments are accepted. It needs no secret, and validates nothing.
 func (s Settings) Terms(network stellar.Network, assets []stellar.Asset, schemes []scheme.Scheme) NetworkConfig {
-	own, c := s.sponsorSettings(network), DefaultTerms(network, assets, schemes)
+	own := s.sponsorSettings(network)
+	c := DefaultTerms(network, assets, slices.DeleteFunc(slices.Clone(schemes), func(s scheme.Scheme) bool { return !slices.Contains(own.Schemes, s.Name()) }))
 	c.MinTimeoutSeconds, c.MaxLifetimeSeconds = int(own.TimeoutMinSeconds), int(own.TimeoutMaxSeconds)
 	c.ExpirationMargin, c.ExpirationSlack = uint32(own.ExpirationMarginLedgers), uint32(own.ExpirationSlackLedgers)
 	c.RequireKey = own.RequireAPIKey != nil && *own.RequireAPIKey
@@ -116,9 +137,13 @@ func (s Settings) NetworkConfig(
 		return c, setting.Errorf("SETTLE_TIMEOUT_SECONDS", "choose from 20 to 85")
 	}
 	c = s.Terms(network, assets, schemes)
+	if len(c.Schemes) == 0 || len(c.Schemes) != len(own.Schemes) {
+		return c, setting.Errorf(setting.Name(network.Name(), "SCHEMES"), "choose one or more of %s, each once", strings.Join(namesOf(schemes), ", "))
+	}
 	c.AnswerWithin(time.Duration(s.SettleTimeoutSeconds) * time.Second)
 	c.RPC, c.FailureLimit = rpc, int(own.FailuresPerHour)
 	c.Sponsor = sponsor.Config{
+		Contracts: c.Sponsor.Contracts, ContractBudget: int64(own.ContractXLMPerDay),
 		Channels: int(own.ChannelCount), AutoProvision: own.AutoProvisionChannels,
 		Reserve: int64(own.SponsorReserveXLM), MinBalance: int64(own.MinSponsorBalanceXLM),
 		Fees: sponsor.Fees{
@@ -131,6 +156,15 @@ func (s Settings) NetworkConfig(
 		},
 	}
 
+	for _, secret := range setting.List(string(own.SettlingSecret)) {
+		key, err := setting.Secret(secret).Keypair(setting.Name(network.Name(), "SETTLING_SECRET"))
+		if err != nil {
+			return c, err
+		}
+		if !slices.ContainsFunc(c.Sponsor.SettlingKeys, key.Equal) {
+			c.Sponsor.SettlingKeys = append(c.Sponsor.SettlingKeys, key)
+		}
+	}
 	if own.SponsorSecret != "" {
 		c.Sponsor.Key, err = own.SponsorSecret.Keypair(setting.Name(network.Name(), "SPONSOR_SECRET"))
 	} else if !pubnet {

@@ -71,6 +71,9 @@ func (f *Facilitator) Settle(ctx context.Context, request *x402.Request, caller 
 	if r.refusal != nil {
 		response.ErrorReason, response.ErrorMessage = r.refusal.Code, r.refusal.Reason
 	}
+	if response.Success && p.IsMetered() {
+		response.Amount = p.Amount.String()
+	}
 	f.count(caller, p, "settle", r.outcome(), response.ErrorReason)
 	return response, r.extensions
 }
@@ -80,6 +83,9 @@ func (n *network) settle(ctx context.Context, call *settleCall) (result, error) 
 	// The record comes first, so that a repeat is answered even after expiry or in an RPC outage.
 	record, err := n.find(ctx, p, databaseTimeout)
 	if err == nil && record == nil {
+		if p.Amount.Sign() == 0 {
+			return n.waive(ctx, call)
+		}
 		n.collector.waitOutFailoverSecond(ctx)
 		record, err = n.send(ctx, call, sendBy)
 	}
@@ -95,6 +101,9 @@ func (n *network) settle(ctx context.Context, call *settleCall) (result, error) 
 		return result{}, err
 	}
 	order, conflict := call.precedenceFor(record)
+	if conflict == nil && record.Amount != p.Amount.String() {
+		conflict = errOtherAmount
+	}
 	if conflict != nil {
 		// A forged request must not learn that the nonce is in use.
 		return result{}, cmp.Or(p.CheckSignature(), conflict)
@@ -120,6 +129,9 @@ func (n *network) send(ctx context.Context, call *settleCall, deadline time.Time
 			return err
 		})
 	}
+	if failure == nil && p.IsMetered() {
+		failure = n.charge(sending, call)
+	}
 	if failure == nil {
 		record := call.record()
 		if call.sent, failure = n.queue.wait(sending, call, record, simulated); failure == nil {
@@ -141,6 +153,9 @@ func (n *network) awaitResult(ctx context.Context, call *settleCall, record *sto
 	switch final := n.await(ctx, call.payment, record, time.Until(call.deadline)); {
 	case final.ID != record.ID:
 		return pending(record.Hash()) // A failover lost the claim, and another call has taken its nonce.
+	case final.State == store.Settled && final.Amount != record.Amount:
+		// A failover lost an earlier call's claim, and that call's transaction landed.
+		return result{refusal: errOtherAmount, transaction: final.TransactionHash}
 	case final.State == store.Settled:
 		return n.collector.collect(ctx, call, final, order)
 	case final.State == store.Failed:

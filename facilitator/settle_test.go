@@ -208,7 +208,7 @@ func TestAnotherReplicaFinishesAfterACrash(t *testing.T) {
 	// A stock seller verifies first, and may do so before the new replica has looked at the chain.
 	r := w.launch()
 	waitfor.True(t, "the landed payment to verify", func() bool {
-		response, _ := r.Verify(t.Context(), landed, access.Caller{})
+		response, _ := r.Verify(t.Context(), landed, access.Caller{}, "")
 		return response.IsValid
 	})
 	r.call(landed).expect("")

@@ -14,6 +14,7 @@ import (
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/ledgerwatch"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
@@ -25,6 +26,8 @@ const (
 	toleratedLag = 5
 	// reusableSimulations is four ledgers' worth of payments. None is reused after one ledger.
 	reusableSimulations = 1024
+	// contractWait lets a replica that has just started read its contracts.
+	contractWait = 2 * time.Second
 )
 
 // A simulator applies the rules that depend on the state of the chain.
@@ -88,11 +91,14 @@ func (s *simulator) simulate(ctx context.Context, p *scheme.Payment) (*simulatio
 	if err := p.CheckSignature(); err != nil {
 		return nil, err
 	}
+	if err := s.checkContract(ctx, p); err != nil {
+		return nil, err
+	}
 
-	response, err := s.rpc.AtLeast(latest-min(latest, toleratedLag)).Simulate(ctx, p.Envelope(), protocol.AuthModeEnforce)
+	response, err := s.rpc.AtLeast(latest-min(latest, toleratedLag)).Simulate(ctx, scheme.Envelope(p.Call), protocol.AuthModeEnforce)
 	if err == nil && response.Error != "" && response.LatestLedger < latest {
 		// That node may not have seen the payer's account opened or funded.
-		response, err = s.rpc.AtLeast(latest).Simulate(ctx, p.Envelope(), protocol.AuthModeEnforce)
+		response, err = s.rpc.AtLeast(latest).Simulate(ctx, scheme.Envelope(p.Call), protocol.AuthModeEnforce)
 	}
 	if err != nil {
 		return nil, err
@@ -100,6 +106,9 @@ func (s *simulator) simulate(ctx context.Context, p *scheme.Payment) (*simulatio
 	p.Since, latest = response.LatestLedger, max(latest, response.LatestLedger)
 	if err := s.policy.CheckTimeLeft(p, latest); err != nil {
 		return nil, err
+	}
+	if response.Error != "" && p.ValidAfter > p.Since {
+		return nil, scheme.Refuse(x402.CodeNotYetValid, "The authorization is valid from ledger %d, and the network is at %d.", p.ValidAfter, p.Since)
 	}
 	if response.Error != "" {
 		// Unreadable diagnostics only make the diagnosis less exact.
@@ -122,6 +131,20 @@ func (s *simulator) simulate(ctx context.Context, p *scheme.Payment) (*simulatio
 	return result, nil
 }
 
+// checkContract refuses a metered payment until the sponsor has seen that its contract runs our code. An archived
+// contract is refused too, or a payment would restore it out of the payments' budget.
+func (s *simulator) checkContract(ctx context.Context, p *scheme.Payment) error {
+	if !p.IsMetered() {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, contractWait)
+	defer cancel()
+	if retry.Until(ctx, recheckInterval, recheckInterval, func() bool { return s.sponsor.CanSettle(p.Contract, p.Settler) }) != nil {
+		return scheme.Refuse(x402.CodeContractUnavailable, "The facilitator's contract or settling account is not ready, and the payment was not sent. Try again later.")
+	}
+	return nil
+}
+
 // price returns the resources to declare for a call that has been simulated, if their fee is within the ceiling.
 func (s *simulator) price(response *protocol.SimulateTransactionResponse, bid int64) (xdr.SorobanTransactionData, error) {
 	resources, err := scheme.Resources(response)
@@ -142,7 +165,7 @@ func (s *simulator) currentFee(ctx context.Context, sent sponsor.Submission, led
 	if err != nil {
 		return 0, err
 	}
-	response, err := s.rpc.AtLeast(ledger).Simulate(ctx, stellar.CallEnvelope(*call.HostFunction.InvokeContract, call.Auth...), protocol.AuthModeEnforce)
+	response, err := s.rpc.AtLeast(ledger).Simulate(ctx, scheme.Envelope(call), protocol.AuthModeEnforce)
 	if err != nil || response.Error != "" {
 		return 0, err
 	}

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math/big"
 	"slices"
 	"sync"
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/landing"
@@ -33,7 +35,7 @@ func (t *tracker) resolve(ctx context.Context, p *inFlight, nonce landing.Nonce)
 	if err != nil {
 		return fmt.Errorf("payment %s stays pending until its scheme, %s, is served again", p.ID, p.Scheme)
 	}
-	outcome, err := t.finder.Resolve(ctx, p.authorization, nonce, paymentScheme.Judge, p.Transaction.InnerHash)
+	outcome, err := t.finder.Resolve(ctx, p.authorization, nonce, t.judgeFor(paymentScheme, p), p.Transaction.InnerHash)
 	switch {
 	case err != nil:
 		return err
@@ -46,6 +48,18 @@ func (t *tracker) resolve(ctx context.Context, p *inFlight, nonce landing.Nonce)
 		return t.fail(ctx, p, outcome.Ledger, causeExpired)
 	}
 	return nil
+}
+
+// judgeFor returns the scheme's judge. Where a settling account chose the amount, the chain says what it
+// was: a failover may have lost the claim of the transaction that landed, and p be a later one for another amount.
+func (t *tracker) judgeFor(s scheme.Scheme, p *inFlight) landing.Judge {
+	return func(tx *landing.Transaction, a landing.Authorization) (landing.Outcome, error) {
+		if metered, ok := s.(scheme.Metered); ok && slices.Contains(t.policy.Settlers, tx.Source) {
+			a.Amount, _ = new(big.Int).SetString(p.AuthorizedAmount, 10)
+			return metered.JudgeCharge(tx, a)
+		}
+		return s.Judge(tx, a)
+	}
 }
 
 // settleAll records a ledger's successes in a few database transactions.

@@ -6,6 +6,8 @@ import (
 	"context"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
@@ -26,16 +28,21 @@ const (
 )
 
 // Verify says whether a payment would settle, and returns the EXTENSION-RESPONSES
-// header. A fresh, valid payment costs one RPC call and no query.
-func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller access.Caller) (x402.VerifyResponse, string) {
+// header. A fresh, valid payment costs one RPC call. Only a metered one costs a query, which claims it for the caller.
+func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller access.Caller, idempotencyKey string) (x402.VerifyResponse, string) {
 	n := f.network(request.Requirements.Network)
 	if n == nil {
 		return x402.VerifyResponse{InvalidReason: errUnknownNetwork.Code, InvalidMessage: errUnknownNetwork.Reason}, ""
 	}
 	caller.Subject = cmp.Or(caller.Subject, access.Public)
 	p, err := f.check(ctx, n, request)
-	if err == nil {
-		err = n.verify(ctx, p, caller)
+	var extra jsontext.Value
+	switch {
+	case err != nil:
+	case p.IsMetered():
+		extra, err = n.verifyAndHold(ctx, p, caller, idempotencyKey)
+	default:
+		_, err = n.verify(ctx, p, caller, idempotencyKey)
 	}
 	if err != nil {
 		refusal := n.log.refusalFor(ctx, err, x402.CodeUnexpectedVerify)
@@ -43,11 +50,12 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 		return x402.VerifyResponse{InvalidReason: refusal.Code, InvalidMessage: refusal.Reason, Payer: p.Payer}, ""
 	}
 	f.count(caller, p, "verify", "valid", "")
-	return x402.VerifyResponse{IsValid: true, Payer: p.Payer}, f.catalog.header(ctx, Catalog.Preview, p.Sale())
+	return x402.VerifyResponse{IsValid: true, Payer: p.Payer, Extra: extra}, f.catalog.header(ctx, Catalog.Preview, p.Sale())
 }
 
-// verify is advice: only Settle gives a success. So it is safe to call valid a payment that another replica has just sent.
-func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.Caller) error {
+// verify is advice: only Settle gives a success. So it is safe to call valid a payment that another
+// replica has just sent. It returns the record of a payment that is valid because this caller can collect it.
+func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.Caller, idempotencyKey string) (*store.Payment, error) {
 	simulating, cancel := context.WithTimeout(rpcqueue.WithPriority(ctx, rpcqueue.Verifying, shareOf(caller, p)), verifyTimeout)
 	defer cancel()
 	verdict := retryFor(simulating, verifyRetryWindow, func(ctx context.Context) error {
@@ -62,36 +70,39 @@ func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.C
 	})
 	// A node that lags still passes a payment that has just landed.
 	if _, sent := n.tracker.recentHash(claimOf(p.Authorization)); verdict == nil && !sent {
-		return nil
+		return nil, nil
 	}
 	if refusal := refusalIn(verdict); refusal != nil && refusal.Code == x402.CodeInvalidSignature {
-		return verdict
+		return nil, verdict
 	}
 
 	// The authorization may be spent or expired because this very payment has landed.
 	record, err := n.find(ctx, p, databaseTimeout)
 	if err != nil || record == nil {
-		return cmp.Or(err, verdict)
+		return nil, cmp.Or(err, verdict)
 	}
 	if record.State == store.Pending && verdict != nil && bytes.Equal(record.Digest, digestOf(p)) {
 		record = n.await(ctx, p, record, proofWait)
 	}
 	switch {
 	case record.State == store.Pending:
-		return scheme.Refuse(x402.CodeInProgress, "This authorization is being settled. Send the same payment again in a few seconds; do not sign another.")
+		return nil, scheme.Refuse(x402.CodeInProgress, "This authorization is being settled. Send the same payment again in a few seconds; do not sign another.")
 	case record.State == store.Failed:
-		return failureOf(record)
-	case couldCollect(record, p, caller) && time.Since(*record.FinishedAt) < recoveryWindow && !n.collector.isWithheld(ctx, record):
-		return nil
+		return nil, failureOf(record)
+	case couldCollect(record, p, caller, idempotencyKey) && time.Since(*record.FinishedAt) < recoveryWindow && !n.collector.isWithheld(ctx, record, caller.Secret(idempotencyKey)):
+		return record, nil
 	}
-	return scheme.Refuse(x402.CodeNonceUsed, "This authorization was settled in transaction %s.", record.TransactionHash)
+	return nil, scheme.Refuse(x402.CodeNonceUsed, "This authorization was settled in transaction %s.", record.TransactionHash)
 }
 
-// couldCollect reports whether a stock seller that verifies p, and then settles it, would get the success.
-func couldCollect(record *store.Payment, p *scheme.Payment, caller access.Caller) bool {
-	if caller.Subject == access.Public {
+// couldCollect reports whether a seller that verifies p, and then settles it, would get the success.
+func couldCollect(record *store.Payment, p *scheme.Payment, caller access.Caller, idempotencyKey string) bool {
+	if caller.Subject == access.Public && idempotencyKey == "" {
 		caller.Subject = record.Subject // A seller may show its API key to /settle alone.
 	}
-	order, conflict := newSettleCall(p, caller, "", time.Time{}).precedenceFor(record)
+	order, conflict := newSettleCall(p, caller, idempotencyKey, time.Time{}).precedenceFor(record)
+	if p.IsMetered() && order != sender {
+		return false // Its seller would do new work, and could no longer charge for it.
+	}
 	return conflict == nil && order != never && !record.Collected
 }

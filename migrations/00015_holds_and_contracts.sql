@@ -5,6 +5,7 @@ CREATE TABLE holds (
     network           text NOT NULL,
     payer             text COLLATE "C" NOT NULL,
     nonce             bigint NOT NULL,
+    id                uuid NOT NULL, -- of the call that made it, which may have to ask again whether it did
     digest            bytea NOT NULL, -- of the request that was verified
     secret            bytea, -- of the caller that verified it; null if it was sent for its ceiling with no verification
     expiration_ledger bigint NOT NULL,

@@ -28,12 +28,13 @@ type commands struct {
 	APIKey   cli.APIKey   `cmd:"" group:"Use" name:"apikey" help:"Make or revoke your own API key, where the operator allows it."`
 	Webhooks cli.Webhooks `cmd:"" group:"Use" help:"Be called when you are paid, and when a listing is published or withdrawn."`
 
-	Doctor   cli.Doctor   `cmd:"" group:"Operate" help:"Check the database, RPC, sponsor, channels and clock, and say what to do."`
-	Keys     cli.Keys     `cmd:"" group:"Operate" help:"Create and revoke API keys, and list their payments and fees."`
-	Channels cli.Channels `cmd:"" group:"Operate" help:"Show, grow and close channel accounts."`
-	Block    cli.Block    `cmd:"" group:"Operate" help:"Withdraw a listing, host or account, and stop sponsoring the account."`
-	Log      cli.Log      `cmd:"" group:"Operate" help:"Manage the key that signs the history log."`
-	Migrate  cli.Migrate  `cmd:"" group:"Operate" help:"Bring the database schema up to date."`
+	Doctor    cli.Doctor    `cmd:"" group:"Operate" help:"Check the database, RPC, sponsor, channels and clock, and say what to do."`
+	Keys      cli.Keys      `cmd:"" group:"Operate" help:"Create and revoke API keys, and list their payments and fees."`
+	Channels  cli.Channels  `cmd:"" group:"Operate" help:"Show, grow and close channel accounts."`
+	Contracts cli.Contracts `cmd:"" group:"Operate" help:"Show and deploy the contracts that payment schemes need."`
+	Block     cli.Block     `cmd:"" group:"Operate" help:"Withdraw a listing, host or account, and stop sponsoring the account."`
+	Log       cli.Log       `cmd:"" group:"Operate" help:"Manage the key that signs the history log."`
+	Migrate   cli.Migrate   `cmd:"" group:"Operate" help:"Bring the database schema up to date."`
 }
 
 func main() {

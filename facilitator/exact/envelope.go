@@ -33,10 +33,8 @@ func checkCall(p *scheme.Payment, invocation *stellar.Invocation, isOurs func(st
 		return scheme.Refuse(x402.CodeWrongFunction, "The call must be transfer(from, to, amount), from a G or C address, with an i128 amount.")
 	}
 	tx := invocation.Tx
-	p.Call, p.From = tx.Operations[0].Body.MustInvokeHostFunctionOp(), made.From
-	if !isOurs(p.From) {
-		p.Payer = p.From.String()
-	}
+	p.Call = xdr.Operation{Body: tx.Operations[0].Body}
+	ownPayer := p.SetPayer(made.From, isOurs)
 
 	operationSource := tx.Operations[0].SourceAccount
 	switch {
@@ -44,10 +42,10 @@ func checkCall(p *scheme.Payment, invocation *stellar.Invocation, isOurs func(st
 		return scheme.Refuse(x402.CodeUnsafeSource, "The transaction and its operation may not have the facilitator as their source.")
 	case operationSource != nil:
 		return scheme.Refuse(x402.CodeOperationSourceSet, "The operation may not have a source account.")
-	case isOurs(p.From):
-		return scheme.Refuse(x402.CodeFacilitatorIsPayer, "The payer may not be an account of the facilitator's.")
+	case ownPayer != nil:
+		return ownPayer
 	}
-	if err := checkArguments(made, p.Transfer); err != nil {
+	if err := p.CheckSignedTransfer(made); err != nil {
 		return err
 	}
 	if v2 := tx.Cond.V2; v2 != nil &&
@@ -59,20 +57,6 @@ func checkCall(p *scheme.Payment, invocation *stellar.Invocation, isOurs func(st
 
 func accountOf(account xdr.MuxedAccount) stellar.Address {
 	return stellar.AccountAddress(*account.ToAccountId().Ed25519)
-}
-
-func checkArguments(made, required stellar.Transfer) error {
-	switch {
-	case made.Asset != required.Asset:
-		return scheme.Refuse(x402.CodeWrongAsset, "The call is to %s, not to the required asset %s.", made.Asset, required.Asset)
-	case made.To != required.To:
-		return scheme.Refuse(x402.CodeWrongRecipient, "The transfer is to %s, not to payTo, %s.", made.To, required.To)
-	case made.To.Base() == made.From:
-		return scheme.Refuse(x402.CodeSelfPayment, "The payer and the recipient are the same account.")
-	case made.Amount.Cmp(required.Amount) != 0:
-		return scheme.Refuse(x402.CodeWrongAmount, "The transfer is of %s, not of the required %s.", made.Amount, required.Amount)
-	}
-	return nil
 }
 
 // checkAuthorizations sets the payment's entry, nonce and expiration.

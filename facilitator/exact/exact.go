@@ -2,8 +2,10 @@
 package exact
 
 import (
-	"crypto/sha256"
-	"strings"
+	"math/big"
+
+	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
+	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/sdk/landing"
@@ -19,10 +21,6 @@ func (Scheme) Name() string { return x402.SchemeExact }
 
 // CheckRequest demands an envelope whose one call is the required transfer, signed by the payer.
 func (Scheme) CheckRequest(p *scheme.Payment, isOurs func(stellar.Address) bool) error {
-	required, accepted := &p.Request.Requirements, &p.Request.Payload.Accepted
-	if accepted.Asset != required.Asset || accepted.PayTo != required.PayTo || accepted.Amount != required.Amount {
-		return scheme.Refuse(x402.CodeAcceptedMismatch, "The asset, payTo and amount that the buyer accepted are not those required.")
-	}
 	envelope := p.Request.Payload.Transaction()
 	invocation, err := parseEnvelope(envelope)
 	if err != nil {
@@ -31,9 +29,13 @@ func (Scheme) CheckRequest(p *scheme.Payment, isOurs func(stellar.Address) bool)
 	if err := checkCall(p, invocation, isOurs); err != nil {
 		return err
 	}
-	digest := sha256.Sum256([]byte(strings.Join([]string{required.Scheme, required.Asset, required.PayTo, required.Amount, envelope}, "\n")))
-	p.Digest, p.AuthorizedAmount = digest[:], p.Amount
+	p.SetDigest(envelope)
 	return checkAuthorizations(p, invocation.Auth, isOurs)
+}
+
+// CheckEffects demands the one transfer.
+func (Scheme) CheckEffects(p *scheme.Payment, simulation *protocol.SimulateTransactionResponse, resources xdr.SorobanTransactionData) (*big.Int, error) {
+	return scheme.OneTransfer(p.Transfer).CheckPayment(p, simulation, resources)
 }
 
 // Judge demands that the transaction carries the payer's authorization of this very

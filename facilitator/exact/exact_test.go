@@ -331,7 +331,7 @@ func FuzzEnvelope(f *testing.F) {
 		if p.Asset != usdc || p.To != seller || p.Amount.Int64() != 100 || p.From == buyer && (p.Nonce != 7 || p.Expiration != 1060) {
 			t.Fatalf("accepted %+v", p.Authorization)
 		}
-		if _, err := p.Envelope().MarshalBinary(); err != nil {
+		if _, err := scheme.Envelope(p.Call).MarshalBinary(); err != nil {
 			t.Fatal(err)
 		}
 	})

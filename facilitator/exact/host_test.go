@@ -10,7 +10,6 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/internal/sandbox/scval"
@@ -183,7 +182,7 @@ func TestEvents(t *testing.T) {
 		x402.CodeEventWrongAmount: {{event(&usdc, stellar.AmountVal(big.NewInt(99)), "transfer", buyer, seller)}},
 	} {
 		for i, events := range cases {
-			if err := exact.CheckEvents(payment, events); codeOf(err) != code {
+			if err := scheme.OneTransfer(payment).CheckEvents(events); codeOf(err) != code {
 				t.Errorf("case %d: got %v, want %q", i, err, code)
 			}
 		}
@@ -242,7 +241,7 @@ func TestRecordedSimulationsAreJudged(t *testing.T) {
 		}
 		transfer, _ := stellar.TransferOf(call)
 		if simulation.Error == "" {
-			err = exact.CheckEvents(transfer, diagnostics)
+			err = scheme.OneTransfer(transfer).CheckEvents(diagnostics)
 		} else {
 			err, _ = scheme.Diagnose(transfer, scheme.Failure{Text: simulation.Error, Diagnostics: diagnostics})
 		}

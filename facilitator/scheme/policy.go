@@ -18,6 +18,10 @@ type Policy struct {
 	Network stellar.Network
 	Schemes []Scheme
 	Assets  []stellar.Asset
+	// Contracts has each metered scheme's contract by name, and Settlers the accounts that may settle through them. The engine
+	// sets both. With no Settlers, a payment may name any of either.
+	Contracts map[string]stellar.Address
+	Settlers  []stellar.Address
 
 	MinTimeoutSeconds int
 	// MaxLifetimeSeconds is the longest that an authorization may live, whatever the seller's timeout.
@@ -29,9 +33,9 @@ type Policy struct {
 	ExpirationSlack uint32
 }
 
-// WithoutLimits returns a policy that accepts any amount of an asset, with any timeout.
+// WithoutLimits returns a policy that accepts any amount of an asset, with any timeout, contract and settling account.
 func (policy Policy) WithoutLimits(asset string) *Policy {
-	policy.Assets, policy.MinTimeoutSeconds = nil, 1
+	policy.Assets, policy.MinTimeoutSeconds, policy.Settlers = nil, 1, nil
 	if address, _ := stellar.ParseAddress(asset); address.IsContract() {
 		policy.Assets = []stellar.Asset{{Contract: asset}}
 	}
@@ -66,8 +70,20 @@ func (policy *Policy) Check(request *x402.Request, isOurs func(stellar.Address) 
 	case accepted.Network != required.Network:
 		return p, Refuse(x402.CodeNetworkMismatch, "The payment is not for %s, the network required.", policy.Network)
 	}
-	if err := policy.readTerms(required, &p.Transfer); err != nil {
+	terms := *required
+	if p.IsMetered() {
+		terms.Amount = accepted.Amount // The seller's is the charge.
+	}
+	if err := policy.readTerms(&terms, &p.Transfer); err != nil {
 		return p, err
+	}
+	if accepted.Asset != terms.Asset || accepted.PayTo != terms.PayTo || accepted.Amount != terms.Amount {
+		return p, Refuse(x402.CodeAcceptedMismatch, "The asset, payTo and amount that the buyer accepted are not those required.")
+	}
+	if p.AuthorizedAmount = p.Amount; p.IsMetered() {
+		if err := policy.readMeteredTerms(p); err != nil {
+			return p, err
+		}
 	}
 	return p, p.Scheme.CheckRequest(p, isOurs)
 }
@@ -75,11 +91,17 @@ func (policy *Policy) Check(request *x402.Request, isOurs func(stellar.Address) 
 // CheckTerms returns the refusal that a stock buyer's payment would meet because of
 // a seller's terms on this network. A stock buyer signs for the whole timeout.
 func (policy *Policy) CheckTerms(required x402.Requirements) error {
-	if _, err := policy.SchemeNamed(required.Scheme); err != nil {
+	s, err := policy.SchemeNamed(required.Scheme)
+	if err != nil {
 		return err
 	}
 	if err := policy.readTerms(&required, new(stellar.Transfer)); err != nil {
 		return err
+	}
+	if _, metered := s.(Metered); metered {
+		if _, err := readContractExtra(required.Extra); err != nil {
+			return err
+		}
 	}
 	if required.MaxTimeoutSeconds > policy.MaxLifetimeSeconds {
 		return Refuse(x402.CodeExpirationTooFar, "Stock buyers cannot pay: they sign for all of maxTimeoutSeconds, and an authorization may live %d s at most. Lower it.",
@@ -90,21 +112,29 @@ func (policy *Policy) CheckTerms(required x402.Requirements) error {
 
 // readTerms checks a seller's terms, and fills in the transfer's asset, recipient and amount as each passes.
 func (policy *Policy) readTerms(required *x402.Requirements, transfer *stellar.Transfer) (err error) {
-	i := slices.IndexFunc(policy.Assets, func(a stellar.Asset) bool { return a.Contract == required.Asset })
-	if i < 0 {
+	asset, accepted := policy.asset(required.Asset)
+	if !accepted {
 		return Refuse(x402.CodeAssetNotAccepted, "The asset must be the contract of %s.", policy.assetList())
 	}
 	transfer.Asset = stellar.MustAddress(required.Asset)
 	if transfer.To, err = stellar.ParseAddress(required.PayTo); err != nil {
 		return Refuse(x402.CodeInvalidPayTo, "payTo is %v.", err)
 	}
-	if transfer.Amount, err = checkAmount(policy.Assets[i], required.Amount); err != nil {
+	if transfer.Amount, err = checkAmount(asset, required.Amount); err != nil {
 		return err
 	}
 	if required.MaxTimeoutSeconds < policy.MinTimeoutSeconds {
 		return Refuse(x402.CodeTimeoutOutOfRange, "maxTimeoutSeconds must be an integer of at least %d.", policy.MinTimeoutSeconds)
 	}
 	return checkExtra(required.Extra)
+}
+
+func (policy *Policy) asset(contract string) (stellar.Asset, bool) {
+	i := slices.IndexFunc(policy.Assets, func(a stellar.Asset) bool { return a.Contract == contract })
+	if i < 0 {
+		return stellar.Asset{}, false
+	}
+	return policy.Assets[i], true
 }
 
 func (policy *Policy) assetList() string {
@@ -157,12 +187,20 @@ func (policy *Policy) CheckTimeLeft(p *Payment, latest uint32) error {
 	return nil
 }
 
-// CheckLifetime refuses an authorization that outlasts maxTimeoutSeconds or the policy's
-// limit. Buyers estimate the ledger interval in their own ways, so it assumes a short one.
+// TimeToSettle returns a low estimate of how long CheckTimeLeft will go on passing.
+func (policy *Policy) TimeToSettle(p *Payment, latest uint32, interval time.Duration) time.Duration {
+	ledgers := int64(p.Expiration) - int64(latest) - int64(policy.ExpirationMargin)
+	return time.Duration(max(ledgers, 0)) * shortInterval(interval)
+}
+
+// shortInterval allows for ledgers that close sooner than they have, and for buyers who estimate the interval in their own ways.
+func shortInterval(interval time.Duration) time.Duration { return min(interval, 5*time.Second) * 4 / 5 }
+
+// CheckLifetime refuses an authorization that outlasts maxTimeoutSeconds or the policy's limit.
 func (policy *Policy) CheckLifetime(p *Payment, latest uint32, interval time.Duration) error {
 	seconds := min(p.Request.Requirements.MaxTimeoutSeconds, policy.MaxLifetimeSeconds)
 	timeout := time.Duration(seconds) * time.Second
-	shortest := min(interval, 5*time.Second) * 4 / 5
+	shortest := shortInterval(interval)
 	limit := int64(latest) + int64((timeout+shortest-1)/shortest) + int64(policy.ExpirationSlack)
 	if int64(p.Expiration) > limit {
 		return Refuse(x402.CodeExpirationTooFar, "The authorization expires at ledger %d, and may live %d s, to ledger %d, at most.", p.Expiration, seconds, limit)

@@ -36,6 +36,19 @@ type Scheme interface {
 	Judge(tx *landing.Transaction, a landing.Authorization) (landing.Outcome, error)
 }
 
+// A Metered scheme lets the seller choose the amount, up to a ceiling that the buyer has signed. Its payments go through
+// a contract, which asks for the consent of a settling account. The engine deploys the contract and holds the keys.
+type Metered interface {
+	Scheme
+
+	// Wasm returns the contract's code.
+	Wasm() []byte
+
+	// JudgeCharge is Judge for a transaction whose amount a settling account chose. The
+	// authorization's amount is the ceiling, and the outcome's is read from the transfer event.
+	JudgeCharge(tx *landing.Transaction, a landing.Authorization) (landing.Outcome, error)
+}
+
 // A Payment is a request as far as the checks have read it.
 type Payment struct {
 	Request *x402.Request
@@ -46,23 +59,39 @@ type Payment struct {
 	// terms, its payer, nonce and expiration from the scheme, and Since from the engine's simulation.
 	landing.Authorization
 
+	// AuthorizedAmount is the most that the payer signed for. Amount is never more, and under a metered scheme may be zero.
+	AuthorizedAmount *big.Int
+	// Under a metered scheme, these are the contract and the settling account that the seller's terms name.
+	Contract, Settler stellar.Address
+
 	// The scheme sets the rest.
 
 	// Payer is the address that answers may name. It is known before the other fields.
 	Payer string
-	// AuthorizedAmount is the most that the payer signed for. Amount is never more.
-	AuthorizedAmount *big.Int
+	// ValidAfter is the first ledger in which it can land, if the scheme has such a term.
+	ValidAfter uint32
 	// Entry is the payer's signed authorization. Its nonce is what the engine claims.
 	Entry xdr.SorobanAuthorizationEntry
-	// Call is the contract call to send. The engine chooses its source, fee and footprint.
-	Call xdr.InvokeHostFunctionOp
-	// Digest is equal for two requests only if one is a repeat of the other. It is stored.
+	// Call is the contract call to send. The engine chooses the transaction's source, fee and footprint.
+	Call xdr.Operation
+	// Digest is equal for two requests only if one is a repeat of the other, perhaps with another charge. It is stored.
 	Digest []byte
 }
 
-// Envelope wraps the payment's call for a simulation.
-func (p *Payment) Envelope() xdr.TransactionEnvelope {
-	return stellar.CallEnvelope(*p.Call.HostFunction.InvokeContract, p.Call.Auth...)
+// IsMetered reports whether the payment's scheme is [Metered].
+func (p *Payment) IsMetered() bool {
+	_, ok := p.Scheme.(Metered)
+	return ok
+}
+
+// IsForCeiling reports whether the amount is all that the payer signed for.
+func (p *Payment) IsForCeiling() bool { return p.Amount.Cmp(p.AuthorizedAmount) == 0 }
+
+// Envelope wraps a call for a simulation.
+func Envelope(call xdr.Operation) xdr.TransactionEnvelope {
+	envelope := stellar.CallEnvelope(xdr.InvokeContractArgs{})
+	envelope.V1.Tx.Operations[0] = call
+	return envelope
 }
 
 // Sale returns the payment as the rest of Souk sees it before it has settled.

@@ -41,12 +41,13 @@ func (s *Sponsor) CountChannels(ctx context.Context) (ChannelCounts, error) {
 	return counts, nil
 }
 
+const openChannels = "open channel accounts"
+
 type channelUpkeep struct {
 	audited time.Time
 	reset   bool // the network is new to us
-	// Creation that gets nowhere is tried less and less often, since it may cost a fee.
-	open           int
-	retryAt, pause uint32
+	open    int
+	backoff
 }
 
 // maintainChannels adopts and creates the configured channel accounts, and now and then checks the
@@ -76,16 +77,15 @@ func (s *Sponsor) maintainChannels(ctx context.Context, follower *ledgerwatch.Fo
 	}
 	if counts.Open != t.open {
 		follower.Wake()
-		t.open, t.retryAt, t.pause = counts.Open, 0, 0
+		t.open, t.backoff = counts.Open, backoff{}
 	}
-	if _, funded := s.Spendable(); !s.AutoProvision || !funded || ledger < t.retryAt {
+	if _, funded := s.Spendable(); !s.AutoProvision || !funded || !t.isDue(openChannels, ledger) {
 		return nil
 	}
 	sent, err := s.create(ctx, ledger, channels.missing)
 	if sent {
 		follower.Wake()
-		t.pause = min(max(2*t.pause, StuckLedgers), 64)
-		t.retryAt = ledger + t.pause
+		t.tried(openChannels, ledger)
 	}
 	return err
 }

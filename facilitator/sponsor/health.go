@@ -37,15 +37,16 @@ func (s *Sponsor) ChannelsReady(context.Context) httpapi.Status {
 
 // A Report is a sponsor's state for its operator. Amounts are in stroops.
 type Report struct {
-	Network       string        `json:"network"`
-	Sponsor       string        `json:"sponsor"`
-	Exists        bool          `json:"exists"`
-	Spendable     int64         `json:"spendable,string"`
-	SpentLastHour int64         `json:"spentLastHour,string"`
-	Channels      ChannelCounts `json:"channels"`
+	Network       string           `json:"network"`
+	Sponsor       string           `json:"sponsor"`
+	Exists        bool             `json:"exists"`
+	Spendable     int64            `json:"spendable,string"`
+	SpentLastHour int64            `json:"spentLastHour,string"`
+	Channels      ChannelCounts    `json:"channels"`
+	Contracts     []ContractReport `json:"contracts,omitempty"`
 }
 
-// Report reads the sponsor and its channel accounts from the chain and the database.
+// Report reads the sponsor, its channel accounts and its contracts from the chain and the database.
 // It adopts channel accounts that exist, and sends nothing.
 func (s *Sponsor) Report(ctx context.Context) (Report, error) {
 	report := Report{Network: s.network.ID, Sponsor: s.Address()}
@@ -69,6 +70,9 @@ func (s *Sponsor) Report(ctx context.Context) (Report, error) {
 	if _, err := s.sync(ctx, ledger, `wanted`, false); err != nil {
 		return report, err
 	}
+	if report.Contracts, err = s.ReportContracts(ctx); err != nil {
+		return report, err
+	}
 	report.Channels, err = s.CountChannels(ctx)
 	return report, err
 }
@@ -80,7 +84,7 @@ type Finding struct {
 	Advice string // what to do; empty when all is well
 }
 
-// Findings judges a report: the sponsor, its budget, and its channel accounts.
+// Findings judges a report: the sponsor, its budget, its channel accounts and its contracts.
 func (s *Sponsor) Findings(r Report) []Finding {
 	xlm := stellar.FormatXLM
 	unopened := int64(r.Channels.Wanted - r.Channels.Open)
@@ -111,5 +115,9 @@ func (s *Sponsor) Findings(r Report) []Finding {
 	case unopened > 0 || r.Channels.Open == 0:
 		channels.Advice = fmt.Sprintf("Run `souk channels grow %d --network %s`.", max(r.Channels.Wanted, s.Channels), s.network.Name())
 	}
-	return []Finding{account, budget, channels}
+	findings := []Finding{account, budget, channels}
+	for _, c := range r.Contracts {
+		findings = append(findings, c.Finding(s.network))
+	}
+	return findings
 }

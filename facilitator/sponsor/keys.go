@@ -43,7 +43,7 @@ func (s *Sponsor) derive(count int) *keyring {
 	old := s.keys.Load()
 	keys := &keyring{slices.Clone(old.channels), maps.Clone(old.owned), slices.Clone(old.addresses)}
 	for number := len(keys.channels); number < count; number++ {
-		channel := s.channelSigner(number)
+		channel := s.derivedSigner(fmt.Sprint("channel ", number))
 		keys.channels = append(keys.channels, channel)
 		keys.owned[channel.address] = true
 		keys.addresses = append(keys.addresses, channel.key.Address())
@@ -52,9 +52,27 @@ func (s *Sponsor) derive(count int) *keyring {
 	return keys
 }
 
-func (s *Sponsor) channelSigner(number int) signer {
+func (s *Sponsor) settlingSigners() (settlers []signer) {
+	for _, key := range s.SettlingKeys {
+		settlers = append(settlers, newSigner(key))
+	}
+	if settlers == nil {
+		return []signer{s.derivedSigner("settling account")}
+	}
+	return settlers
+}
+
+// Settlers returns the settling accounts. New payments should name the first.
+func (s *Sponsor) Settlers() (accounts []stellar.Address) {
+	for _, settler := range s.settlers {
+		accounts = append(accounts, settler.address)
+	}
+	return accounts
+}
+
+func (s *Sponsor) derivedSigner(purpose string) signer {
 	mac := hmac.New(sha256.New, []byte(s.Key.Seed()))
-	mac.Write(fmt.Appendf(nil, "souk channel %d on %s", number, s.network.ID))
+	mac.Write(fmt.Appendf(nil, "souk %s on %s", purpose, s.network.ID))
 	key, err := keypair.FromRawSeed([32]byte(mac.Sum(nil)))
 	if err != nil {
 		panic(err) // Any 32 bytes are a seed.
@@ -62,7 +80,7 @@ func (s *Sponsor) channelSigner(number int) signer {
 	return newSigner(key)
 }
 
-// Owns reports whether an address is the sponsor's or a channel account's.
+// Owns reports whether an address is the sponsor's, a channel account's or a settling account's.
 func (s *Sponsor) Owns(address stellar.Address) bool { return s.keys.Load().owned[address] }
 
 // Signers returns the sponsor's address and then the channel accounts'. Callers must not change it.

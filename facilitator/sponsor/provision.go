@@ -37,13 +37,17 @@ func (s *Sponsor) create(ctx context.Context, ledger uint32, numbers []int) (sen
 	}
 	var operations []xdr.Operation
 	for _, channel := range channels[:min(int64(len(channels)), affordable)] {
-		operations = append(operations, xdr.Operation{Body: xdr.OperationBody{
-			Type:            xdr.OperationTypeCreateAccount,
-			CreateAccountOp: &xdr.CreateAccountOp{Destination: channel.address.AccountID(), StartingBalance: ChannelBalance},
-		}})
+		operations = append(operations, openAccount(channel.address))
 	}
 	slog.InfoContext(ctx, "creating channels", "network", s.network.ID, "count", len(operations))
-	return s.sendOwn(ctx, ledger, account, operations)
+	return s.sendOwn(ctx, s.ownTransaction(ledger, account, operations), s.reserveOwn)
+}
+
+func openAccount(account stellar.Address) xdr.Operation {
+	return xdr.Operation{Body: xdr.OperationBody{
+		Type:            xdr.OperationTypeCreateAccount,
+		CreateAccountOp: &xdr.CreateAccountOp{Destination: account.AccountID(), StartingBalance: ChannelBalance},
+	}}
 }
 
 // merge sends one transaction that returns the balances of as many of these channel accounts as fit.
@@ -59,7 +63,7 @@ func (s *Sponsor) merge(ctx context.Context, ledger uint32, numbers []int) error
 			Body:          xdr.OperationBody{Type: xdr.OperationTypeAccountMerge, Destination: new(s.account.muxed())},
 		})
 	}
-	_, err = s.sendOwn(ctx, ledger, account, operations, channels...)
+	_, err = s.sendOwn(ctx, s.ownTransaction(ledger, account, operations), s.reserveOwn, channels...)
 	return err
 }
 
@@ -80,7 +84,7 @@ func (s *Sponsor) readAccounts(ctx context.Context, ledger uint32, numbers []int
 		return nil, nil, err
 	}
 	if entries[0] == nil {
-		return nil, nil, fmt.Errorf("the sponsor %s does not exist on %s: fund it first", s.Address(), s.network)
+		return nil, nil, s.errUnfunded()
 	}
 	var channels []signer
 	for i, number := range numbers {
@@ -91,17 +95,29 @@ func (s *Sponsor) readAccounts(ctx context.Context, ledger uint32, numbers []int
 	return entries[0], channels, nil
 }
 
-// sendOwn sends a transaction of the sponsor's own, and reports whether it may land.
-func (s *Sponsor) sendOwn(ctx context.Context, ledger uint32, account *stellarrpc.Entry, operations []xdr.Operation, cosigners ...signer) (bool, error) {
+func (s *Sponsor) errUnfunded() error {
+	return fmt.Errorf("the sponsor %s does not exist on %s: fund it first", s.Address(), s.network)
+}
+
+// ownTransaction returns the sponsor's next transaction, without its fee.
+func (s *Sponsor) ownTransaction(ledger uint32, account *stellarrpc.Entry, operations []xdr.Operation) xdr.Transaction {
+	return xdr.Transaction{
+		SourceAccount: s.account.muxed(), SeqNum: account.Data.Account.SeqNum + 1, Operations: operations, Cond: validThrough(ledger + maintenanceLedgers),
+	}
+}
+
+// sendOwn sends a transaction of the sponsor's own once its fee is reserved, and reports whether it may land.
+func (s *Sponsor) sendOwn(ctx context.Context, tx xdr.Transaction, reserve func(ctx context.Context, fee int64) error, cosigners ...signer) (bool, error) {
 	stats, err := s.rpc.FeeStats(ctx)
 	if err != nil {
 		return false, err
 	}
-	fee := s.Fees.opening(stats.InclusionFee) * int64(len(operations))
-	signed, _, err := s.signBy(xdr.Transaction{
-		SourceAccount: s.account.muxed(), SeqNum: account.Data.Account.SeqNum + 1, Fee: xdr.Uint32(fee), Operations: operations,
-		Cond: validThrough(ledger + maintenanceLedgers),
-	}, append(cosigners, s.account)...)
+	fee := s.Fees.opening(stats.InclusionFee) * int64(len(tx.Operations))
+	if resources := tx.Ext.SorobanData; resources != nil {
+		fee = s.Fees.opening(stats.SorobanInclusionFee) + int64(resources.ResourceFee)
+	}
+	tx.Fee = xdr.Uint32(fee)
+	signed, _, err := s.signBy(tx, append(cosigners, s.account)...)
 	if err != nil {
 		return false, err
 	}
@@ -110,7 +126,7 @@ func (s *Sponsor) sendOwn(ctx context.Context, ledger uint32, account *stellarrp
 		return false, fmt.Errorf("encode a transaction: %w", err)
 	}
 
-	if err := s.reserveOwn(ctx, fee); err != nil {
+	if err := reserve(ctx, fee); err != nil {
 		return false, err
 	}
 	answer, err := s.rpc.Send(ctx, envelope)

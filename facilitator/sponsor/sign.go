@@ -3,6 +3,7 @@ package sponsor
 import (
 	"encoding/hex"
 	"fmt"
+	"slices"
 
 	"github.com/stellar/go-stellar-sdk/network"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -25,10 +26,13 @@ type Draft struct {
 	Size int
 }
 
-// signedOverhead is an envelope's type and its list of one signature.
-const signedOverhead = 4 + 4 + (4 + 4 + 64)
+const (
+	signatureSize = 4 + 4 + 64
+	// signedOverhead is an envelope's type and its list of one signature.
+	signedOverhead = 4 + 4 + signatureSize
+)
 
-// Draft builds a payment's transaction.
+// Draft builds a payment's transaction. If the call has a source, that must be a settling account, which signs too.
 func (s *Sponsor) Draft(call xdr.Operation, resources xdr.SorobanTransactionData) (Draft, error) {
 	tx := xdr.Transaction{
 		SourceAccount: s.account.muxed(), // as long as a channel account's
@@ -41,7 +45,11 @@ func (s *Sponsor) Draft(call xdr.Operation, resources xdr.SorobanTransactionData
 	if err != nil {
 		return Draft{}, fmt.Errorf("encode a transaction: %w", err)
 	}
-	return Draft{tx, len(encoded) + signedOverhead}, nil
+	size := len(encoded) + signedOverhead
+	if call.SourceAccount != nil {
+		size += signatureSize
+	}
+	return Draft{tx, size}, nil
 }
 
 func validThrough(ledger uint32) xdr.Preconditions {
@@ -68,12 +76,12 @@ func (s *Sponsor) Move(previous Submission, channel Channel, resourceFee int64) 
 }
 
 // Call returns the contract call that a submission makes, with its authorizations.
-func (sub Submission) Call() (xdr.InvokeHostFunctionOp, error) {
+func (sub Submission) Call() (xdr.Operation, error) {
 	inner, err := sub.inner()
 	if err != nil {
-		return xdr.InvokeHostFunctionOp{}, err
+		return xdr.Operation{}, err
 	}
-	return inner.Tx.Operations[0].Body.MustInvokeHostFunctionOp(), nil
+	return inner.Tx.Operations[0], nil
 }
 
 // Rebid returns the submission that follows previous, with the same inner
@@ -97,7 +105,15 @@ func (sub Submission) inner() (*xdr.TransactionV1Envelope, error) {
 func (s *Sponsor) signOn(channel Channel, tx xdr.Transaction, attempt int, bid int64) (Submission, error) {
 	source := s.derive(channel.Number + 1).channels[channel.Number]
 	tx.SourceAccount, tx.SeqNum = source.muxed(), xdr.SequenceNumber(channel.Sequence+1)
-	inner, hash, err := s.signBy(tx, source)
+	signers := []signer{source}
+	if account := tx.Operations[0].SourceAccount; account != nil {
+		i := slices.IndexFunc(s.settlers, func(settler signer) bool { return settler.key.Address() == account.Address() })
+		if i < 0 {
+			return Submission{}, fmt.Errorf("the key of the settling account %s is no longer set", account.Address())
+		}
+		signers = append(signers, s.settlers[i])
+	}
+	inner, hash, err := s.signBy(tx, signers...)
 	if err != nil {
 		return Submission{}, err
 	}

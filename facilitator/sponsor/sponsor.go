@@ -1,5 +1,5 @@
 // Package sponsor is the account that pays a facilitator's fees: its funds, its
-// bids, its hourly budget, and the channel accounts that it sends through.
+// bids, its hourly budget, the channel accounts that it sends through, and the contracts that it keeps.
 //
 // The network queues one transaction per source account, so each payment in
 // flight leases a channel account as its source, and the sponsor wraps it in a fee bump.
@@ -52,6 +52,13 @@ type Config struct {
 	Budget        Budget
 	Reserve       int64 // never spent on payments or channel accounts
 	MinBalance    int64 // below this the sponsor is not ready, though it still pays
+
+	Contracts []Contract
+	// ContractBudget bounds the fees offered in any day to deploy them and keep them live. Payments' budget does not count those.
+	ContractBudget int64
+	// SettlingKeys are those whose consent the contracts ask for. Sellers are told the first, and the
+	// rest serve payments that name an earlier one. With none, one derives from the sponsor's key.
+	SettlingKeys []*keypair.Full
 }
 
 // A Sponsor is safe for concurrent use, and replicas can share one key.
@@ -63,8 +70,12 @@ type Sponsor struct {
 	replica uuid.UUID
 
 	account   signer
+	settlers  []signer
 	keys      atomic.Pointer[keyring]
 	extending sync.Mutex
+
+	contractAddresses map[string]stellar.Address
+	contracts         atomic.Pointer[survey]
 
 	funds       atomic.Pointer[funds]
 	bid         atomic.Int64
@@ -80,7 +91,15 @@ type funds struct {
 // New returns a sponsor that knows nothing of the chain until Run is called.
 func New(network stellar.Network, pool *pgxpool.Pool, rpc *stellarrpc.Client, config Config) *Sponsor {
 	s := &Sponsor{Config: config, network: network, pool: pool, rpc: rpc, replica: uuid.New(), account: newSigner(config.Key)}
-	s.keys.Store(&keyring{owned: map[stellar.Address]bool{s.account.address: true}, addresses: []string{config.Key.Address()}})
+	s.settlers, s.contractAddresses = s.settlingSigners(), map[string]stellar.Address{}
+	for _, c := range config.Contracts {
+		s.contractAddresses[c.Name] = s.deployment(c).Address(network)
+	}
+	keys := &keyring{owned: map[stellar.Address]bool{s.account.address: true}, addresses: []string{config.Key.Address()}}
+	for _, settler := range s.settlers {
+		keys.owned[settler.address] = true
+	}
+	s.keys.Store(keys)
 	s.derive(config.Channels)
 	s.bid.Store(config.Fees.Floor)
 	return s
@@ -102,9 +121,10 @@ type upkeep struct {
 	ledger, refreshed uint32
 	funded            time.Time
 	channels          channelUpkeep
+	contracts         contractUpkeep
 }
 
-// Run keeps funds, bid and channel accounts up to date until ctx ends.
+// Run keeps funds, bid, channel accounts and contracts up to date until ctx ends.
 func (s *Sponsor) Run(ctx context.Context, follower *ledgerwatch.Follower) {
 	var u upkeep
 	for ctx.Err() == nil {
@@ -134,7 +154,11 @@ func (s *Sponsor) update(ctx context.Context, follower *ledgerwatch.Follower, le
 	if ledger < u.ledger {
 		*u = upkeep{channels: channelUpkeep{reset: true}}
 	}
+	if due := u.contracts.checkAt; follower.IsIdle() && !due.IsZero() && time.Now().After(due) {
+		u.refreshed = ledger // The contracts are read in place of the funds, so that an idle replica makes no more calls.
+	}
 	err := errors.Join(s.watchFunds(ctx, ledger, u), s.maintainChannels(ctx, follower, ledger, &u.channels))
+	err = errors.Join(err, s.maintainContracts(ctx, follower, ledger, ledger < u.channels.retryAt, &u.contracts))
 	if err == nil {
 		u.ledger = ledger
 	}

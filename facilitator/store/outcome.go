@@ -24,15 +24,19 @@ func (s Store) Settle(ctx context.Context, proofs []Proof, beforeCommit func(pgx
 	settled := make([]*Payment, len(proofs))
 	var batch pgx.Batch
 	for i, proof := range proofs {
-		p := proof.Payment
+		p, amount := proof.Payment, proof.Payment.Amount
+		if proof.Amount != nil {
+			amount = proof.Amount.String()
+		}
 		batch.Queue(`
 			UPDATE payments p
 			SET state = 'settled', transaction_hash = $2, transfer_index = unclaimed.index, ledger = $3, finished_at = now(),
-			    failure_code = NULL, failure_reason = NULL
+			    failure_code = NULL, failure_reason = NULL,
+			    amount = $5::text::numeric, authorized_amount = nullif(coalesce(authorized_amount, amount), $5::text::numeric)
 			FROM (SELECT min(index) AS index FROM unnest($4::integer[]) AS index
 			      WHERE NOT EXISTS (SELECT FROM payments WHERE transaction_hash = $2 AND transfer_index = index)) AS unclaimed
 			WHERE id = $1 AND state = 'pending' AND unclaimed.index IS NOT NULL
-			RETURNING `+allColumns, p.ID, proof.Hash, int64(proof.Ledger), proof.Transfers,
+			RETURNING `+allColumns, p.ID, proof.Hash, int64(proof.Ledger), proof.Transfers, amount,
 		).Query(func(rows pgx.Rows) (err error) {
 			settled[i], err = collectOne(rows)
 			return err

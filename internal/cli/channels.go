@@ -98,9 +98,9 @@ func (c *channelFlags) withSponsor(ctx context.Context, act func(*sponsor.Sponso
 			return printJSON(report)
 		}
 		for _, finding := range s.Findings(report) {
-			fmt.Printf("%-10s  %s\n", finding.Name, finding.Detail)
+			fmt.Printf("%-14s  %s\n", finding.Name, finding.Detail)
 			if finding.Advice != "" {
-				fmt.Printf("%-10s  %s\n", "", finding.Advice)
+				fmt.Printf("%-14s  %s\n", "", finding.Advice)
 			}
 		}
 		return nil

@@ -64,7 +64,9 @@ func NewParser(target any) (*kong.Kong, error) {
 		kong.Name("souk"),
 		kong.Description("An x402 facilitator for Stellar with a Bazaar. Start with: souk dev"),
 		kong.ConfigureHelp(kong.HelpOptions{Compact: true, NoExpandSubcommands: true}),
-		kong.PostBuild(func(parser *kong.Kong) error { return setDefaults(parser.Model.Node, facilitator.SettingDefaults()) }),
+		kong.PostBuild(func(parser *kong.Kong) error {
+			return setDefaults(parser.Model.Node, facilitator.SettingDefaults(app.Schemes))
+		}),
 		kong.Vars{"version": app.Version(), "testnet_rpc": "https://soroban-testnet.stellar.org"},
 	)
 }

@@ -20,7 +20,9 @@ type Transaction struct {
 	Hash, InnerHash string // computed from the envelope; equal unless it is a fee bump
 	Ledger          uint32
 	Succeeded       bool
-	Diagnostics     []xdr.DiagnosticEvent // of a failed one, if the node keeps them
+	// Source is the account that a contract call names as its own source, and which has therefore signed the transaction.
+	Source      stellar.Address
+	Diagnostics []xdr.DiagnosticEvent // of a failed one, if the node keeps them
 	// Underpaid is set if it failed because its fee left too little for rent and events.
 	Underpaid bool
 
@@ -55,6 +57,9 @@ func Decode(on stellar.Network, details protocol.TransactionDetails) (*Transacti
 	operations := envelope.Operations()
 	if len(operations) != 1 || operations[0].Body.InvokeHostFunctionOp == nil {
 		return tx, nil
+	}
+	if source := operations[0].SourceAccount; source != nil {
+		tx.Source = stellar.AccountAddress(*source.ToAccountId().Ed25519)
 	}
 	tx.auth = stellar.ParseAuth(operations[0].Body.InvokeHostFunctionOp.Auth)
 	if !tx.Succeeded {

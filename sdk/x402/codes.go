@@ -60,6 +60,19 @@ const (
 	CodeExpirationTooFar       = "invalid_exact_stellar_signature_expiration_too_far"
 )
 
+// Codes of the upto scheme alone. Where its rule is exact's, so is its code.
+const (
+	CodeWrongContract       = "invalid_upto_stellar_requirements_wrong_contract"
+	CodeWrongFacilitator    = "invalid_upto_stellar_requirements_wrong_facilitator"
+	CodeExceedsCeiling      = "invalid_upto_stellar_payload_settlement_exceeds_amount"
+	CodeDeadlineMismatch    = "invalid_upto_stellar_payload_deadline_mismatch"
+	CodeNotYetValid         = "invalid_upto_stellar_payload_not_yet_valid"
+	CodeSecretMissing       = "invalid_upto_stellar_secret_missing"
+	CodeAlreadyClaimed      = "invalid_upto_stellar_already_claimed"
+	CodeNotClaimant         = "invalid_upto_stellar_not_claimant"
+	CodeContractUnavailable = "settle_upto_stellar_contract_unavailable"
+)
+
 // Codes for what the transfer does when it is run.
 const (
 	CodeInsufficientFunds         = "insufficient_funds"
@@ -157,6 +170,8 @@ var retryClasses = map[string]RetryClass{
 	CodePayerRateLimited:      ClassRetryLater,
 	CodePayToRateLimited:      ClassRetryLater,
 	CodeSigningFailed:         ClassRetryLater,
+	CodeNotYetValid:           ClassRetryLater,
+	CodeContractUnavailable:   ClassRetryLater,
 
 	CodeUnexpectedVerify: ClassServerError,
 	CodeUnexpectedSettle: ClassServerError,
@@ -166,6 +181,7 @@ var retryClasses = map[string]RetryClass{
 
 	CodeAlreadySettled:      ClassDuplicate,
 	CodeIdempotencyConflict: ClassDuplicate,
+	CodeAlreadyClaimed:      ClassDuplicate,
 
 	CodeTransactionExpired: ClassFailed,
 	CodeSubmissionFailed:   ClassFailed,

@@ -82,7 +82,7 @@ func (f depositFacilitator) Supported(context.Context) (x402.Supported, error) {
 }
 
 func (f depositFacilitator) VerifyWithKey(ctx context.Context, request x402.Request, _ string) (x402.VerifyResponse, error) {
-	verdict, _ := f.config.Settler.Verify(ctx, &request, f.caller(balances.Deposit, ""))
+	verdict, _ := f.config.Settler.Verify(ctx, &request, f.caller(balances.Deposit, ""), "")
 	return verdict, nil
 }
 

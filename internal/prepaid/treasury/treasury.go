@@ -37,7 +37,7 @@ const (
 
 // A Settler lands payments. *facilitator.Facilitator is one.
 type Settler interface {
-	Verify(ctx context.Context, request *x402.Request, caller access.Caller) (x402.VerifyResponse, string)
+	Verify(ctx context.Context, request *x402.Request, caller access.Caller, idempotencyKey string) (x402.VerifyResponse, string)
 	Settle(ctx context.Context, request *x402.Request, caller access.Caller, idempotencyKey string) (x402.SettleResponse, string)
 }
 

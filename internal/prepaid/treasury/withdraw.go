@@ -14,7 +14,6 @@ import (
 	"github.com/jackc/pgx/v5"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 
-	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
@@ -148,7 +147,7 @@ func (t *Treasury) checkTransfer(ctx context.Context, transfer stellar.Transfer)
 	}
 	resources, err := scheme.Resources(&trial)
 	if err == nil {
-		err = exact.CheckTransfer(t.Book.Network, transfer, &trial, resources)
+		err = scheme.OneTransfer(transfer).Check(t.Book.Network, &trial, resources)
 	}
 	if refusal, ok := errors.AsType[*scheme.Refusal](err); ok {
 		return &httpapi.Error{Status: http.StatusConflict, Code: CodeUnpayable, Reason: "The transfer would be refused. " + refusal.Reason}

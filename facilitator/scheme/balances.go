@@ -1,4 +1,4 @@
-package exact
+package scheme
 
 import (
 	"errors"
@@ -8,7 +8,6 @@ import (
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -46,23 +45,23 @@ func checkBalances(network stellar.Network, expected stellar.Transfer, changes [
 		case moved.token == expected.From:
 			continue // the wallet's own bookkeeping
 		case moved.token != expected.Asset:
-			return scheme.Refuse(x402.CodeEventWrongAsset, "The call also changes a balance of %s.", moved.token)
+			return Refuse(x402.CodeEventWrongAsset, "The call also changes a balance of %s.", moved.token)
 		case moved.holder != expected.From && moved.holder != expected.To.Base():
-			return scheme.Refuse(x402.CodeMultipleTransfers, "The call also changes the balance of %s.", moved.holder)
+			return Refuse(x402.CodeMultipleTransfers, "The call also changes the balance of %s.", moved.holder)
 		case moved.change.Cmp(due) != 0 && (!restores || !moved.created):
-			return scheme.Refuse(x402.CodeEventWrongAmount, "The balance of %s changes by %s, not by %s.", moved.holder, moved.change, due)
+			return Refuse(x402.CodeEventWrongAmount, "The balance of %s changes by %s, not by %s.", moved.holder, moved.change, due)
 		}
 		seen++
 	}
 	if demandBoth && seen != 2 {
-		return scheme.Refuse(x402.CodeNoTransferEvents, "The call does not move the amount from the payer's balance to the recipient's.")
+		return Refuse(x402.CodeNoTransferEvents, "The call does not move the amount from the payer's balance to the recipient's.")
 	}
 	return nil
 }
 
 // payerBalance returns what the payer held before a simulation, or nil if the
 // simulation does not show it.
-func payerBalance(p *scheme.Payment, simulation *protocol.SimulateTransactionResponse) *big.Int {
+func payerBalance(p *Payment, simulation *protocol.SimulateTransactionResponse) *big.Int {
 	for _, change := range simulation.StateChanges {
 		if held, err := holdingIn(p.Network, change.BeforeXDR); err == nil && held.token == p.Asset && held.holder == p.From {
 			return held.amount
