@@ -150,11 +150,8 @@ func (w *world) randomTransfer(random *rand.Rand) transfer {
 func (w *world) question(t transfer, sequence uint32) Question {
 	from := cmp.Or(t.from, "buyer")
 	payer, to := w.parties[from], w.parties[cmp.Or(t.to, "seller")].address
-	if t.muxed && to.AccountId != nil {
-		to = xdr.ScAddress{
-			Type:         xdr.ScAddressTypeScAddressTypeMuxedAccount,
-			MuxedAccount: &xdr.MuxedEd25519Account{Id: math.MaxUint64 - 1, Ed25519: *to.AccountId.Ed25519},
-		}
+	if t.muxed {
+		to = muxed(to, math.MaxUint64-1)
 	}
 	call := soroban.Transfer(w.tokens[cmp.Or(t.token, "USDC")], payer.address, to, scval.I128(cmp.Or(t.amount, big.NewInt(1000))))
 	authorization := soroban.Authorization{
@@ -162,6 +159,14 @@ func (w *world) question(t transfer, sequence uint32) Question {
 	}
 	op := soroban.Operation(call, t.flaw.sign(authorization, key(from), payer.keys)...)
 	return Question{Name: t.name, Ledger: sequence, Operation: ledger.Base64(op.Body.InvokeHostFunctionOp), RecordV2: t.v2, Keep: t.name == ""}
+}
+
+// muxed gives a G address an id. It leaves a contract's as it is.
+func muxed(address xdr.ScAddress, id xdr.Uint64) xdr.ScAddress {
+	if address.AccountId == nil {
+		return address
+	}
+	return xdr.ScAddress{Type: xdr.ScAddressTypeScAddressTypeMuxedAccount, MuxedAccount: &xdr.MuxedEd25519Account{Id: id, Ed25519: *address.AccountId.Ed25519}}
 }
 
 func (f flaw) sign(a soroban.Authorization, master *keypair.Full, keys []*keypair.Full) []xdr.SorobanAuthorizationEntry {

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -15,10 +16,11 @@ import (
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
+	"github.com/souk402/souk/sdk/stellar"
 )
 
-// The sandbox estimates instructions, so they may differ by this much. Everything else must be equal.
-const instructionTolerance = 0.3
+// The sandbox estimates instructions and the rent on code, so they may differ by this much. Everything else must be equal.
+const tolerance = 0.3
 
 func must[Value any](value Value, err error) Value {
 	if err != nil {
@@ -33,12 +35,20 @@ func decode[Value any](text string) Value {
 	return must(value, err)
 }
 
+// series are the recordings. Each adds what it needs to a new world, and returns its questions.
+var series = map[string]func(*world) []Question{
+	"transfers": (*world).questions,
+	"upto":      (*world).uptoQuestions,
+}
+
 func TestRecordingAsksTodaysQuestions(t *testing.T) {
-	recording := Load()
-	w := newWorld(recording.Wasm)
-	same := slices.EqualFunc(w.questions(), recording.Cases, func(q Question, c Case) bool { return q == c.Question })
-	if !same || !slices.Equal(w.entries(), recording.Entries) {
-		t.Fatal("the cases have changed; run: go test -tags slow ./test/oracle -run RealHosts -update")
+	for name, ask := range series {
+		recording := Read(name)
+		w := newWorld(recording.Wasm)
+		same := slices.EqualFunc(ask(w), recording.Cases, func(q Question, c Case) bool { return reflect.DeepEqual(q, c.Question) })
+		if !same || !slices.Equal(w.entries(), recording.Entries) {
+			t.Errorf("the cases have changed; run: go test -tags slow ./test/oracle -run RealHosts/%s -update", name)
+		}
 	}
 }
 
@@ -64,12 +74,24 @@ func TestAssetContractsHaveTheRealInstances(t *testing.T) {
 }
 
 func TestSandboxAgreesWithTheRealHost(t *testing.T) {
-	recording := Load()
-	w := newWorld(recording.Wasm)
+	for name, ask := range series {
+		t.Run(name, func(t *testing.T) {
+			recording := Read(name)
+			w := newWorld(recording.Wasm)
+			ask(w)
+			w.compare(t, recording)
+		})
+	}
+}
+
+func (w *world) compare(t *testing.T, recording *Recording) {
 	verdicts := map[string]int{}
 	for i, c := range recording.Cases {
-		op := c.Invoke()
-		source := xdr.AccountId{Ed25519: &xdr.Uint256{}}
+		if c.Renew != nil || c.Invoke().HostFunction.Wasm != nil {
+			w.compareUpkeep(t, c)
+			continue
+		}
+		op, source := c.Invoke(), c.source()
 		enforce := soroban.Invocation{Operation: soroban.HostOperation(op.HostFunction, op.Auth...).Body, Source: source}
 		record := soroban.Invocation{Operation: soroban.HostOperation(op.HostFunction).Body, Source: source, Mode: soroban.Record, RecordV2: c.RecordV2}
 		agree := func(step string, got, want []string) {
@@ -87,7 +109,7 @@ func TestSandboxAgreesWithTheRealHost(t *testing.T) {
 			continue
 		}
 		want := decode[xdr.SorobanTransactionData](c.Enforcing.TransactionDataXDR).Resources.Instructions
-		if got := simulation.Data.Resources.Instructions; math.Abs(float64(got)/float64(want)-1) > instructionTolerance {
+		if got := simulation.Data.Resources.Instructions; !near(got, want) {
 			t.Errorf("case %d %q: %d instructions, where the host takes %d", i, c.Name, got, want)
 		}
 		agree("applying", describeApplied(w.apply(c, enforce, &simulation.Data)), describeApplied(*c.Applied))
@@ -96,6 +118,42 @@ func TestSandboxAgreesWithTheRealHost(t *testing.T) {
 	if verdicts[""] < len(recording.Cases)/4 || len(verdicts) < 10 {
 		t.Errorf("the cases are too one-sided to prove much: %v", verdicts)
 	}
+}
+
+func (q Question) source() xdr.AccountId {
+	if q.Source == "" {
+		return xdr.AccountId{Ed25519: &xdr.Uint256{}}
+	}
+	return decode[xdr.AccountId](q.Source)
+}
+
+// compareUpkeep compares an upload, an extension or a restoration. The sandbox estimates the rent on code, as it does instructions.
+func (w *world) compareUpkeep(t *testing.T, c Case) {
+	var invocation soroban.Invocation
+	switch keys := must(stellar.DecodeAll[xdr.LedgerKey](c.Renew)); {
+	case c.Renew == nil:
+		invocation.Operation = soroban.HostOperation(c.Invoke().HostFunction).Body
+	case c.ExtendTo > 0:
+		invocation.Footprint.ReadOnly = keys
+		invocation.Operation = xdr.OperationBody{Type: xdr.OperationTypeExtendFootprintTtl, ExtendFootprintTtlOp: &xdr.ExtendFootprintTtlOp{ExtendTo: xdr.Uint32(c.ExtendTo)}}
+	default:
+		invocation.Footprint.ReadWrite = keys
+		invocation.Operation = xdr.OperationBody{Type: xdr.OperationTypeRestoreFootprint, RestoreFootprintOp: &xdr.RestoreFootprintOp{}}
+	}
+	got, want := w.host.Simulate(w.draft, c.Ledger, invocation).Data, decode[xdr.SorobanTransactionData](c.Enforcing.TransactionDataXDR)
+	t.Logf("%s: %d stroops", c.Name, want.ResourceFee)
+	hasCode := slices.ContainsFunc(slices.Concat(want.Resources.Footprint.ReadOnly, want.Resources.Footprint.ReadWrite),
+		func(key xdr.LedgerKey) bool { return key.ContractCode != nil })
+	if hasCode && near(got.ResourceFee, want.ResourceFee) && near(got.Resources.Instructions, want.Resources.Instructions) {
+		got.ResourceFee, got.Resources.Instructions = want.ResourceFee, want.Resources.Instructions
+	}
+	if ledger.Base64(got) != ledger.Base64(want) {
+		t.Errorf("%s:\nsandbox: %+v\n   host: %+v", c.Name, got, want)
+	}
+}
+
+func near[Number xdr.Int64 | xdr.Uint32](got, want Number) bool {
+	return math.Abs(float64(got)-float64(want)) <= tolerance*float64(want)
 }
 
 func (w *world) apply(c Case, invocation soroban.Invocation, data *xdr.SorobanTransactionData) Applied {
@@ -145,8 +203,8 @@ func describe(reply protocol.SimulateTransactionResponse, recording bool) []stri
 	}
 	for _, text := range *reply.Results[0].AuthXDR {
 		entry := decode[xdr.SorobanAuthorizationEntry](text)
-		if recording {
-			soroban.Credentials(entry.Credentials).Nonce = 0
+		if signed := soroban.Credentials(entry.Credentials); recording && signed != nil {
+			signed.Nonce = 0
 		}
 		lines = append(lines, "auth "+ledger.Base64(entry))
 	}

@@ -1,5 +1,5 @@
-// Package oracle holds what the real Soroban host answered to a seeded series
-// of token transfers.
+// Package oracle holds what the real Soroban host answered to seeded series
+// of calls: one of token transfers, and one for each of Souk's contracts.
 //
 // The Rust program beside it produced the answers. This package's tests compare
 // the sandbox with them, and other packages' tests can judge them directly.
@@ -8,7 +8,7 @@ package oracle
 import (
 	"bytes"
 	"compress/gzip"
-	_ "embed"
+	"embed"
 	"sync"
 
 	"github.com/go-json-experiment/json"
@@ -16,8 +16,8 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
 
-//go:embed testdata/host.json.gz
-var compressed []byte
+//go:embed testdata/*.json.gz
+var files embed.FS
 
 // A Recording is one run of the real host, on testnet's passphrase and settings. Strings hold base64 XDR.
 type Recording struct {
@@ -36,21 +36,26 @@ type Entry struct {
 	LiveUntil uint32 `json:"liveUntil"`
 }
 
-// A Case is a transfer and what the host made of it.
+// A Case is a call and what the host made of it.
 type Case struct {
 	Question
 	Outcome
 }
 
-// A Question is a transfer as the host is given it.
+// A Question is a call as the host is given it.
 type Question struct {
-	// Name says what is special about the transfer. Random ones have none.
+	// Name says what is special about the call. Random ones have none.
 	Name string `json:"name,omitempty"`
 	// Ledger is the one it is simulated in. It is applied in the next.
 	Ledger uint32 `json:"ledger"`
 	// Operation is an InvokeHostFunctionOp.
 	Operation string `json:"operation"`
-	RecordV2  bool   `json:"recordV2"`
+	// Source is the operation's AccountId, if it is not the all-zero one.
+	Source string `json:"source,omitempty"`
+	// Renew, in place of an Operation, is LedgerKeys to extend by ExtendTo ledgers, or else to restore. That is only simulated.
+	Renew    []string `json:"renew,omitempty"`
+	ExtendTo uint32   `json:"extendTo,omitzero"`
+	RecordV2 bool     `json:"recordV2"`
 	// Keep lets later cases see its effects.
 	Keep bool `json:"keep"`
 }
@@ -64,7 +69,7 @@ func (q Question) Invoke() xdr.InvokeHostFunctionOp {
 	return op
 }
 
-// An Outcome is the host's answers to one transfer.
+// An Outcome is the host's answers to one call.
 type Outcome struct {
 	Recording protocol.SimulateTransactionResponse `json:"recording"`
 	Enforcing protocol.SimulateTransactionResponse `json:"enforcing"`
@@ -81,9 +86,10 @@ type Applied struct {
 	RentFee     int64    `json:"rentFee"`
 }
 
-// Load returns the committed recording. It is shared, so do not change it.
-var Load = sync.OnceValue(func() *Recording {
+// Read returns a committed recording: "transfers", or a scheme's name for its contract.
+func Read(series string) *Recording {
 	var recording Recording
+	compressed, _ := files.ReadFile("testdata/" + series + ".json.gz") // No bytes are no gzip.
 	reader, err := gzip.NewReader(bytes.NewReader(compressed))
 	if err == nil {
 		err = json.UnmarshalRead(reader, &recording)
@@ -92,12 +98,18 @@ var Load = sync.OnceValue(func() *Recording {
 		panic(err)
 	}
 	return &recording
-})
+}
+
+// Load returns the recording of transfers. It is shared, so do not change it.
+var Load = sync.OnceValue(func() *Recording { return Read("transfers") })
+
+// Named returns the transfers that have a name.
+func Named() map[string]Case { return Load().Named() }
 
 // Named returns the cases that have a name.
-func Named() map[string]Case {
+func (r *Recording) Named() map[string]Case {
 	cases := map[string]Case{}
-	for _, c := range Load().Cases {
+	for _, c := range r.Cases {
 		if c.Name != "" {
 			cases[c.Name] = c
 		}

@@ -22,20 +22,24 @@ import (
 var update = flag.Bool("update", false, "replace the committed recording")
 
 func TestRecordingIsTheRealHosts(t *testing.T) {
-	fresh := must(json.Marshal(record(t), json.Deterministic(true)))
-	if *update {
-		var packed bytes.Buffer
-		writer := must(gzip.NewWriterLevel(&packed, gzip.BestCompression))
-		must(writer.Write(fresh))
-		if err := cmp.Or(writer.Close(), os.WriteFile("testdata/host.json.gz", packed.Bytes(), 0o644)); err != nil {
-			t.Fatal(err)
-		}
-	} else if !bytes.Equal(fresh, must(json.Marshal(Load(), json.Deterministic(true)))) {
-		t.Fatal("the real host's answers differ from the committed ones; run this test with -update, then the others")
+	for name, ask := range series {
+		t.Run(name, func(t *testing.T) {
+			fresh := must(json.Marshal(record(t, ask), json.Deterministic(true)))
+			if *update {
+				var packed bytes.Buffer
+				writer := must(gzip.NewWriterLevel(&packed, gzip.BestCompression))
+				must(writer.Write(fresh))
+				if err := cmp.Or(writer.Close(), os.WriteFile("testdata/"+name+".json.gz", packed.Bytes(), 0o644)); err != nil {
+					t.Fatal(err)
+				}
+			} else if !bytes.Equal(fresh, must(json.Marshal(Read(name), json.Deterministic(true)))) {
+				t.Fatal("the real host's answers differ from the committed ones; run this test with -update, then the others")
+			}
+		})
 	}
 }
 
-func record(t *testing.T) *Recording {
+func record(t *testing.T, ask func(*world) []Question) *Recording {
 	target := cmp.Or(os.Getenv("CARGO_TARGET_DIR"), filepath.Join(must(os.UserCacheDir()), "souk", "oracle"))
 	run(t, nil, "cargo", "build", "--locked", "--quiet", "--target-dir", target)
 	program := filepath.Join(target, "debug", "oracle")
@@ -45,12 +49,12 @@ func record(t *testing.T) *Recording {
 		recording.Wasm[name] = run(t, nil, program, "assemble", name)
 	}
 	w := newWorld(recording.Wasm)
+	questions := ask(w)
 	recording.Entries = w.entries()
 	var assets []string
 	for _, asset := range w.assets {
 		assets = append(assets, ledger.Base64(asset))
 	}
-	questions := w.questions()
 	output := run(t, must(json.Marshal(map[string]any{
 		"networkId": ledger.Base64(xdr.Hash(network.ID(passphrase))), "ledger": startLedger,
 		"assets": assets, "entries": recording.Entries, "cases": questions,

@@ -10,8 +10,13 @@ import (
 	"github.com/souk402/souk/internal/sandbox/scval"
 )
 
-// parseCostPerByte is the instructions that the host spends on checking uploaded code.
-const parseCostPerByte = 1_200
+const constructor = "__constructor"
+
+// The instructions that the host spends on each byte of code, to check it and to make its first instance.
+const (
+	parseCostPerByte  = 1_200
+	createCostPerByte = 150
+)
 
 // Deploy installs a Go function as a contract. On the ledger it looks like
 // Wasm, with the given bytes as its code and storage in its instance.
@@ -91,13 +96,11 @@ func (r *run) create(args xdr.CreateContractArgsV2) xdr.ScVal {
 		r.fail(errMissingEntry, "Wasm does not exist", scval.Bytes(cmp.Or(hash, &xdr.Hash{})[:]))
 	}
 	r.put(newInstance(id, args.Executable, nil, r.draft.Sequence+r.host.minPersistent-1))
-	r.charge(callCost + wasmCost)
+	r.charge(callCost + wasmCost + createCostPerByte*uint32(len(r.get(ledger.CodeKey(*hash)).Data.ContractCode.Code)))
 	r.logCall(scval.Contract(id), constructor, nil)
 	r.log(xdr.ContractEventTypeDiagnostic, &id, scval.Void(), scval.Symbol("fn_return"), scval.Symbol(constructor))
 	return scval.Address(scval.Contract(id))
 }
-
-const constructor = "__constructor"
 
 func (r *run) requireUnused(id xdr.ContractId) {
 	if r.get(ledger.InstanceKey(scval.Contract(id))) != nil {

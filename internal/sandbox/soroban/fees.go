@@ -157,8 +157,7 @@ func (r *run) estimate(auth []xdr.SorobanAuthorizationEntry) xdr.SorobanTransact
 	var data xdr.SorobanTransactionData
 	resources, footprint := &data.Resources, &data.Resources.Footprint
 	var restored []xdr.Uint32
-	for _, id := range slices.Sorted(maps.Keys(r.footprint)) {
-		a := r.footprint[id]
+	for _, a := range slices.SortedFunc(maps.Values(r.footprint), func(a, b *access) int { return compareKeys(a.key, b.key) }) {
 		if a.restored && op.InvokeHostFunctionOp != nil {
 			restored = append(restored, xdr.Uint32(len(footprint.ReadWrite)))
 		}
@@ -176,7 +175,8 @@ func (r *run) estimate(auth []xdr.SorobanAuthorizationEntry) xdr.SorobanTransact
 	if restored == nil {
 		data.Ext = xdr.SorobanTransactionDataExt{}
 	}
-	data.ResourceFee = xdr.Int64(NonRefundableFee(op.Type, &data, int(pad(int64(size), 1.1, 500))) + pad(r.eventsFee()+r.rentFee(), 1.15, 0))
+	// A simulation prices every operation as a call, so only its margins pay for the reads that core charges a restoration.
+	data.ResourceFee = xdr.Int64(NonRefundableFee(xdr.OperationTypeInvokeHostFunction, &data, int(pad(int64(size), 1.1, 500))) + pad(r.eventsFee()+r.rentFee(), 1.15, 0))
 	return data
 }
 

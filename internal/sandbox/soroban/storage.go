@@ -1,6 +1,7 @@
 package soroban
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -19,6 +20,19 @@ type access struct {
 
 // isClassic reports whether a key's entry is read from disk. Contract entries are kept in memory.
 func isClassic(key xdr.LedgerKey) bool { return key.ContractData == nil && key.ContractCode == nil }
+
+// compareKeys orders keys as the host does. That is the order of their XDR, but for the names that
+// tokens put first in a key: XDR has their length before their letters.
+func compareKeys(a, b xdr.LedgerKey) int {
+	if x, y := a.ContractData, b.ContractData; x != nil && y != nil && x.Contract.Equals(y.Contract) {
+		first, _ := scval.Items(x.Key)
+		second, _ := scval.Items(y.Key)
+		if len(first) > 0 && len(second) > 0 && first[0].Sym != nil && second[0].Sym != nil && *first[0].Sym != *second[0].Sym {
+			return cmp.Compare(*first[0].Sym, *second[0].Sym)
+		}
+	}
+	return cmp.Compare(ledger.IDOf(a), ledger.IDOf(b))
+}
 
 // addToFootprint adds a key to the footprint, and brings its entry back from the archive if need be.
 func (r *run) addToFootprint(id ledger.ID, key xdr.LedgerKey) *access {

@@ -16,14 +16,15 @@ use soroban_env_host::xdr::{
 };
 use soroban_env_host::{Host, HostError, LedgerInfo, ModuleCache};
 use soroban_simulation::simulation::{
-    simulate_invoke_host_function_op, InvokeHostFunctionSimulationResult as Simulation, SimulationAdjustmentConfig,
+    simulate_extend_ttl_op, simulate_invoke_host_function_op, simulate_restore_op,
+    InvokeHostFunctionSimulationResult as Simulation, SimulationAdjustmentConfig,
 };
 use soroban_simulation::NetworkConfig;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
 /// The source of a stock buyer's envelope.
-const SOURCE: AccountId = AccountId(PublicKey::PublicKeyTypeEd25519(Uint256([0; 32])));
+pub const SOURCE: AccountId = AccountId(PublicKey::PublicKeyTypeEd25519(Uint256([0; 32])));
 
 pub fn parse<T: ReadXdr>(text: &str) -> Result<T> {
     Ok(T::from_xdr_base64(text, Limits::none())?)
@@ -52,6 +53,7 @@ impl SnapshotSource for Entries {
 
 pub struct Chain {
     pub info: LedgerInfo,
+    pub source: AccountId,
     config: NetworkConfig,
     entries: Rc<Entries>,
 }
@@ -67,7 +69,7 @@ impl Chain {
             ..Default::default()
         };
         config.fill_config_fields_in_ledger_info(&mut info);
-        Self { info, config, entries: Rc::default() }
+        Self { info, source: SOURCE, config, entries: Rc::default() }
     }
 
     fn put(&mut self, entry: LedgerEntry, live_until: Option<u32>) {
@@ -100,10 +102,26 @@ impl Chain {
             &self.info,
             function.clone(),
             mode,
-            &SOURCE,
+            &self.source,
             seed,
             true,
         )
+    }
+
+    /// Simulates extending entries by so many ledgers, or else restoring them. Applying either is core's work.
+    pub fn renew(&self, keys: &[LedgerKey], extend_to: Option<u32>) -> Result<Value> {
+        let (entries, adjustment) = (&*self.entries, SimulationAdjustmentConfig::default_adjustment());
+        let data = match extend_to {
+            Some(ledgers) => {
+                simulate_extend_ttl_op(entries, &self.config, &adjustment, &self.info, keys, ledgers)?.transaction_data
+            }
+            None => simulate_restore_op(entries, &self.config, &adjustment, &self.info, keys)?.transaction_data,
+        };
+        Ok(json!({
+            "latestLedger": self.info.sequence_number,
+            "transactionData": base64(&data),
+            "minResourceFee": data.resource_fee.to_string(),
+        }))
     }
 
     /// Writes a simulation as simulateTransaction does.
@@ -182,7 +200,7 @@ impl Chain {
             bytes(&op.host_function),
             bytes(&data.resources),
             &restored,
-            bytes(&SOURCE),
+            bytes(&self.source),
             op.auth.iter().map(bytes),
             self.info.clone(),
             entries.into_iter(),

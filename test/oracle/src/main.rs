@@ -7,7 +7,7 @@ mod chain;
 mod settings;
 
 use anyhow::{bail, Result};
-use chain::{base64, parse, Chain};
+use chain::{base64, parse, Chain, SOURCE};
 use serde::Deserialize;
 use serde_json::json;
 use soroban_env_host::e2e_invoke::RecordingInvocationAuthMode as AuthMode;
@@ -39,6 +39,10 @@ struct Entry {
 struct Case {
     ledger: u32,
     operation: String,
+    source: Option<String>,
+    #[serde(default)]
+    renew: Vec<String>,
+    extend_to: Option<u32>,
     record_v2: bool,
     keep: bool,
 }
@@ -75,8 +79,14 @@ fn run(input: Input) -> Result<serde_json::Value> {
 
     let mut outcomes = vec![];
     for case in &input.cases {
-        let op: InvokeHostFunctionOp = parse(&case.operation)?;
         chain.info.sequence_number = case.ledger;
+        if !case.renew.is_empty() {
+            let keys = case.renew.iter().map(|key| parse(key)).collect::<Result<Vec<_>>>()?;
+            outcomes.push(json!({"enforcing": chain.renew(&keys, case.extend_to)?}));
+            continue;
+        }
+        let op: InvokeHostFunctionOp = parse(&case.operation)?;
+        chain.source = case.source.as_deref().map_or(Ok(SOURCE), parse)?;
         let recorded = chain.simulate(&op.host_function, AuthMode::recording(true, case.record_v2))?;
         let enforced = chain.simulate(&op.host_function, AuthMode::Enforcing(op.auth.to_vec()))?;
         let mut outcome = json!({"recording": chain.reply(&recorded), "enforcing": chain.reply(&enforced)});
