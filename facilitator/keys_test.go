@@ -2,8 +2,11 @@ package facilitator
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"io/fs"
 	"testing"
+	"testing/fstest"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -14,7 +17,10 @@ import (
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/migrations"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -179,4 +185,28 @@ func TestAFailingHookChangesNoPayment(t *testing.T) {
 	}))
 	r.pay(w.payment())
 	w.expectLedger(1, 1)
+}
+
+func TestAnUpgradeBillsTheFeesOfEarlierPayments(t *testing.T) {
+	t.Parallel()
+	ctx, pool, released := t.Context(), pgtest.Open(t, pgtest.EmptyURL(t)), fstest.MapFS{}
+	names, _ := fs.Glob(migrations.Files, "*.sql")
+	for _, name := range names[:12] {
+		data, _ := migrations.Files.ReadFile(name)
+		released[name] = &fstest.MapFile{Data: data}
+	}
+	err := postgres.MigrateOnly(ctx, pool, released)
+	// The older payment raised its bid once. The newer one's fee is still in fee_spending.
+	_, seeded := pool.Exec(ctx, `
+		INSERT INTO settlements (id, network, payer, nonce, digest, asset, pay_to, recipient, amount, simulated_ledger, expiration_ledger,
+		                         subject, subject_budget, max_timeout_seconds, created_at)
+		SELECT gen_random_uuid(), '', '', days, '', '', '', '', 1, 1, 2, 'key:1', 0, 60, now() - days * interval '1 day' FROM unnest('{0,3}'::int[]) AS days;
+		INSERT INTO submissions SELECT id, attempt, '', '', 30000, 100 + 900 * attempt, 1, '' FROM settlements, generate_series(0, sign(nonce)::int) AS attempt;
+		INSERT INTO fee_spending VALUES ('', date_trunc('minute', now()), 'key:1', false, 30200)`)
+	if err := errors.Join(err, seeded, postgres.Migrate(ctx, pool)); err != nil {
+		t.Fatal(err)
+	}
+	if fees, err := sponsor.FeesByKey(ctx, pool, time.Time{}, time.Now().AddDate(0, 0, 1)); err != nil || fees["key:1"] != 32000+30200 {
+		t.Errorf("got %v, %v", fees, err)
+	}
 }

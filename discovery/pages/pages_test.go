@@ -317,3 +317,10 @@ func TestAnUnconfirmedToolIsMarkedWhereverItIsShown(t *testing.T) {
 		t.Error("the page does not warn of it")
 	}
 }
+
+func TestPagesSayWhetherAKeyIsNeeded(t *testing.T) {
+	s := start(t)
+	for _, path := range []string{"/", "/check"} {
+		s.open(path, http.StatusOK).part("keys").says("You need no API key", "Ask this service's operator for one.")
+	}
+}

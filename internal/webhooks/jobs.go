@@ -45,26 +45,28 @@ func (s *Service) Register(plan *jobs.Plan) {
 // Dispatch gives a job to each webhook that has messages due, until ctx ends. Payments
 // leave this to it, because inserting a unique job can wait for another transaction.
 func (s *Service) Dispatch(ctx context.Context, queue *jobs.Client) {
-	jobs.Repeat(ctx, dispatchInterval, "webhook_dispatch", func(ctx context.Context) error {
-		// In order, so that replicas which dispatch together do not deadlock.
-		rows, _ := s.pool.Query(ctx, `
-			SELECT id, slow FROM webhooks w
-			WHERE `+isActive+` AND EXISTS (SELECT FROM webhook_messages WHERE webhook_id = w.id AND due_at <= now()) ORDER BY id`)
-		turns, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (river.InsertManyParams, error) {
-			var args turnArgs
-			var slow bool
-			err := row.Scan(&args.Webhook, &slow)
-			options := &river.InsertOpts{Queue: promptQueue, MaxAttempts: 1, UniqueOpts: river.UniqueOpts{ByArgs: true, ByState: unfinished}}
-			if slow {
-				options.Queue = slowQueue
-			}
-			return river.InsertManyParams{Args: args, InsertOpts: options}, err
-		})
-		if err == nil && len(turns) > 0 {
-			_, err = queue.InsertMany(ctx, turns)
+	jobs.Repeat(ctx, dispatchInterval, "webhook_dispatch", func(ctx context.Context) error { return s.dispatch(ctx, queue) })
+}
+
+func (s *Service) dispatch(ctx context.Context, queue *jobs.Client) error {
+	// In order, so that replicas which dispatch together do not deadlock.
+	rows, _ := s.pool.Query(ctx, `
+		SELECT id, slow FROM webhooks w
+		WHERE `+isActive+` AND EXISTS (SELECT FROM webhook_messages WHERE webhook_id = w.id AND due_at <= now()) ORDER BY id`)
+	turns, err := pgx.CollectRows(rows, func(row pgx.CollectableRow) (river.InsertManyParams, error) {
+		var args turnArgs
+		var slow bool
+		err := row.Scan(&args.Webhook, &slow)
+		options := &river.InsertOpts{Queue: promptQueue, MaxAttempts: 1, UniqueOpts: river.UniqueOpts{ByArgs: true, ByState: unfinished}}
+		if slow {
+			options.Queue = slowQueue
 		}
-		return err
+		return river.InsertManyParams{Args: args, InsertOpts: options}, err
 	})
+	if err == nil && len(turns) > 0 {
+		_, err = queue.InsertMany(ctx, turns)
+	}
+	return err
 }
 
 // prune removes the webhooks of revoked keys, and drops the messages that will never be delivered.

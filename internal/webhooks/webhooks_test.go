@@ -51,9 +51,9 @@ func (w *world) must(err error) {
 	}
 }
 
-func (w *world) exec(sql string, args ...any) {
+func (w *world) exec(sql string) {
 	w.t.Helper()
-	_, err := w.pool.Exec(w.t.Context(), sql, args...)
+	_, err := w.pool.Exec(w.t.Context(), sql)
 	w.must(err)
 }
 
@@ -244,6 +244,22 @@ func TestAMessageOutlivesAnInterruptedDelivery(t *testing.T) {
 	}
 }
 
+func TestAJobThatDiedWithItsWorkerIsReplaced(t *testing.T) {
+	w, seller := newWorld(t), newSeller()
+	r := w.listen(seller, status(200))
+	w.settle(payment(seller.ID, ""))
+	queue, err := jobs.NewClient(w.pool)
+	w.must(err)
+	w.must(w.dispatch(t.Context(), queue))
+	w.exec(`UPDATE river_job SET state = 'running', attempt = 1, attempted_at = now() - interval '2 minutes'`)
+	w.must(w.dispatch(t.Context(), queue))
+	if n := w.count(`river_job`); n != 1 {
+		t.Fatalf("the webhook has %d jobs", n)
+	}
+	w.work(func(*jobs.Plan) {})
+	waitfor.True(t, "the message", func() bool { return r.requests() == 1 })
+}
+
 func TestSlowWebhooksHoldUpNoOther(t *testing.T) {
 	w := newWorld(t)
 	hang := func(http.ResponseWriter, *http.Request) { <-t.Context().Done() }
@@ -288,7 +304,7 @@ func TestAPaymentWaitsForNoWebhooksLock(t *testing.T) {
 	w.settle(payment(seller.ID, ""))
 	tx, err := w.pool.Begin(t.Context())
 	w.must(err)
-	defer tx.Rollback(t.Context())
+	defer func() { w.must(tx.Rollback(t.Context())) }()
 	_, err = tx.Exec(t.Context(), `DELETE FROM webhooks; DELETE FROM webhook_messages`)
 	w.must(err)
 	w.must(pgx.BeginFunc(t.Context(), w.pool, func(tx pgx.Tx) error {
@@ -355,5 +371,26 @@ func TestARevokedKeyLosesItsWebhooks(t *testing.T) {
 	w.must(errors.Join(access.RevokeKey(t.Context(), w.pool, "revoked"), w.prune(t.Context())))
 	if kept.turn(); w.count(`webhooks`) != 1 {
 		t.Error("the revoked key's webhook is still there")
+	}
+}
+
+// BenchmarkSellersWithNoWebhook is what one commit of 32 payments pays, savepoint included, beside 100,000 webhooks of others.
+func BenchmarkSellersWithNoWebhook(b *testing.B) {
+	ctx, pool := b.Context(), pgtest.Pool(b)
+	_, err := pool.Exec(ctx, `
+		INSERT INTO webhooks (id, network, seller, listings_of, url, events, secret)
+		SELECT gen_random_uuid(), '', md5(n::text), md5(n::text), '', '{}', '' FROM generate_series(1, 100000) AS n; ANALYZE webhooks`)
+	var payments []*store.Payment
+	for range 32 {
+		payments = append(payments, payment(newSeller().ID, access.Public))
+	}
+	err = errors.Join(err, pgx.BeginFunc(ctx, pool, func(tx pgx.Tx) (err error) {
+		for b.Loop() {
+			err = errors.Join(err, pgx.BeginFunc(ctx, tx, func(savepoint pgx.Tx) error { return EnqueuePayments(ctx, savepoint, payments) }))
+		}
+		return err
+	}))
+	if err != nil {
+		b.Fatal(err)
 	}
 }

@@ -11,7 +11,7 @@ KNOWN = json.loads(os.environ["KNOWN_VALUES"])
 OWNER, CONSUMER, PROVIDER = json.loads(os.environ["TOKENS"])
 
 # Souk fetches what these routes are sent. A generated host must never reach it.
-FETCHING = {"/check", "/discovery/check", "/api/v1/bazaar/provider"}
+FETCHING = {"/check", "/discovery/check", "/api/v1/bazaar/provider", "/webhooks"}
 URL_FIELDS = {"url", "endpoint_url"}
 
 turns = collections.Counter()
