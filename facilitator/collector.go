@@ -143,7 +143,7 @@ func (c *collector) uncollect(ctx context.Context, id uuid.UUID, token string) e
 }
 
 func alreadySettled(transaction string) result {
-	refusal := scheme.Refuse(x402.CodeAlreadySettled, "This payment has settled, and its one success belongs to another call.")
+	refusal := scheme.Refuse(x402.CodeAlreadySettled, "This payment has settled, and its one success belongs to another call, or its seller has closed it.")
 	return result{refusal: refusal, transaction: transaction, repeat: true}
 }
 

@@ -67,7 +67,7 @@ func (c *collector) checkCollectable(ctx context.Context, state postgres.State, 
 	return err
 }
 
-// wasCollectableBefore reports whether a token other than this one could have collected a payment before a time.
+// wasCollectableBefore reports whether a token other than this one could have collected a payment before a time, or its seller closed it.
 func (c *collector) wasCollectableBefore(ctx context.Context, record *store.Payment, token []byte, before time.Time) (bool, error) {
 	claimed := time.Unix(record.ID.Time().UnixTime())
 	if claimed.After(before.Add(maxClaimDelay)) {
@@ -87,7 +87,7 @@ func (c *collector) wasCollectableBefore(ctx context.Context, record *store.Paym
 	}
 	reserved := bytes.Equal(record.Collector, token)
 	if found.Status == protocol.TransactionStatusNotFound && record.Ledger < found.OldestLedger {
-		return !reserved, nil // It is older than the node's history.
+		return !reserved || claimed.Add(store.ReservedFor).Before(before), nil // It is older than the node's history.
 	}
 	// This includes a "not found" for a ledger that closed while the node was answering. The caller retries.
 	if found.Ledger != record.Ledger {
@@ -95,8 +95,8 @@ func (c *collector) wasCollectableBefore(ctx context.Context, record *store.Paym
 	}
 	landed := time.Unix(found.LedgerCloseTime, 0)
 	if landed.Before(before) {
-		// If this idempotency key already held the claim when the transfer landed, nobody else could collect.
-		return !reserved || claimed.After(landed.Add(closeTimeSlack)), nil
+		// If this idempotency key already held the claim when the transfer landed, nobody else could collect, and for a while nobody could close it.
+		return !reserved || claimed.After(landed.Add(closeTimeSlack)) || landed.Add(store.ReservedFor-closeTimeSlack).Before(before), nil
 	}
 	known.mu.Lock()
 	defer known.mu.Unlock()

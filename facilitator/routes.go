@@ -69,6 +69,7 @@ func (f *Facilitator) handleVerify(c *gin.Context) {
 func (f *Facilitator) handleSettle(c *gin.Context) {
 	caller := access.CallerOf(c)
 	if request := f.readRequest(c, caller); request != nil {
+		request.Served = c.GetHeader(x402.HeaderServed)
 		response, extensions := f.Settle(c.Request.Context(), request, caller, c.GetHeader(x402.HeaderIdempotencyKey))
 		c.Header(x402.HeaderExtensionResponses, extensions)
 		httpapi.JSON(c, http.StatusOK, &response)

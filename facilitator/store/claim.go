@@ -52,13 +52,13 @@ func Claim(batch *pgx.Batch, p *Payment) {
 	batch.Queue(`
 		INSERT INTO payments (id, network, scheme, digest, payer, pay_to, recipient, asset, amount, authorized_amount,
 		                      nonce, simulated_ledger, expiration_ledger, subject, subject_budget, client,
-		                      max_timeout_seconds, extra, resource, extensions, collector)
+		                      max_timeout_seconds, extra, resource, extensions, collector, served)
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9::text::numeric, nullif($10::text, $9)::numeric,
 		        $11, $12, $13, $14, $15, nullif($16, ''),
-		        $17, $18, $19, $20, $21)`,
+		        $17, $18, $19, $20, $21, $22)`,
 		p.ID, p.Network, p.Scheme, p.Digest, p.Payer, p.PayTo, p.recipient(), p.Asset, p.Amount, p.AuthorizedAmount,
 		p.Nonce, int64(p.SimulatedLedger), int64(p.ExpirationLedger), p.Subject, p.SubjectBudget, p.Client,
-		p.MaxTimeoutSeconds, p.Extra, p.Resource, p.Extensions, p.Collector)
+		p.MaxTimeoutSeconds, p.Extra, p.Resource, p.Extensions, p.Collector, p.Served)
 }
 
 // AddTransaction queues the storing of a transaction's first attempt, and of the payments that it carries.

@@ -2,9 +2,11 @@ package store
 
 import (
 	"context"
+	"time"
 
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 )
 
 // A Collection is the result of asking for a payment's one success.
@@ -46,3 +48,24 @@ func (s Store) Withhold(ctx context.Context, id uuid.UUID, token []byte) (bool, 
 		WHERE id = $1 AND collected_at IS NULL AND (collector IS NULL OR collector = $2)`, id, token)
 	return result.RowsAffected() > 0, err
 }
+
+// ReservedFor is how long a success that is reserved for an idempotency key cannot be closed. After a
+// loss of commits, that key gets it only if it is younger, since only then can no closing have been lost.
+const ReservedFor = 10 * time.Minute
+
+// Close queues the taking of a success for nobody, even from a token that has reserved it, once the payment
+// has been settled for ReservedFor. The result says whether it is closed, by this call or an earlier one.
+func Close(batch *pgx.Batch, id uuid.UUID) *bool {
+	closed := new(bool)
+	batch.Queue(`
+		UPDATE payments SET closed = true, collector = NULL, collected_at = coalesce(collected_at, now())
+		WHERE id = $1 AND state = 'settled' AND (closed OR collected_at IS NULL AND (collector IS NULL OR finished_at <= now() - $2::interval))`,
+		id, ReservedFor).Exec(func(result pgconn.CommandTag) error {
+		*closed = result.RowsAffected() > 0
+		return nil
+	})
+	return closed
+}
+
+// StillClosed returns a row for as long as the database remembers that payment $1 was closed.
+const StillClosed = `SELECT FROM payments WHERE id = $1 AND closed`

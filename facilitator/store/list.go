@@ -56,12 +56,13 @@ func (s Store) ByRecipient(ctx context.Context, payTo stellar.Address, page Page
 		    ORDER BY uuid_send(id) DESC LIMIT $3) AS page)) ORDER BY id DESC LIMIT $3`, page.Networks, page.Before, page.Limit, payTo.String())
 }
 
-// Uncollected returns the payments from before a time whose success, now or to come, any caller could still collect.
+// Uncollected returns the payments from before a time whose success, now or to come, any caller could still collect, or its seller close.
 //
 // It reads every payment once. An index of the uncollected would spare that,
 // but would make each Collect rewrite all of the table's other indexes.
 func (s Store) Uncollected(ctx context.Context, network string, before time.Time) ([]Payment, error) {
-	return s.list(ctx, `network = $1 AND state <> 'failed' AND collected_at IS NULL AND collector IS NULL AND created_at < $2 ORDER BY id`, network, before)
+	return s.list(ctx, `network = $1 AND state <> 'failed' AND collected_at IS NULL AND created_at < $2
+		AND (collector IS NULL OR finished_at < $3) ORDER BY id`, network, before, before.Add(-ReservedFor))
 }
 
 // A SalesQuery asks for the settled payments of one asset to one account, including its muxed forms.

@@ -23,7 +23,7 @@ const (
 func (s Store) Prune(ctx context.Context, now time.Time) error {
 	return errors.Join(
 		s.pruneInSteps(ctx, now.Add(-metadataRetention), `
-			UPDATE payments SET resource = NULL, extensions = NULL, client = NULL WHERE id = ANY (ARRAY(
+			UPDATE payments SET resource = NULL, extensions = NULL, client = NULL, served = NULL WHERE id = ANY (ARRAY(
 			    SELECT id FROM payments
 			    WHERE id < $1 AND (resource IS NOT NULL OR extensions IS NOT NULL OR client IS NOT NULL) AND state <> 'pending' ORDER BY id LIMIT $2))`),
 		s.pruneInSteps(ctx, now.Add(-paymentRetention), `

@@ -65,6 +65,7 @@ type Payment struct {
 	// What the request said besides. Open does not read these.
 	MaxTimeoutSeconds           int
 	Extra, Resource, Extensions []byte
+	Served                      []byte // its x402.HeaderServed
 
 	State           State
 	TransactionHash string // of the transaction on the chain, ours or not
@@ -76,6 +77,7 @@ type Payment struct {
 
 	Collected bool
 	Collector []byte // the token that has collected the success or, until then, the only one that may
+	Closed    bool   // its seller has collected the success for nobody
 
 	Attempts []Attempt // oldest first
 }
@@ -94,6 +96,9 @@ func (p *Payment) Hash() string {
 	}
 	return p.TransactionHash
 }
+
+// IsWithheld reports whether nobody may have the success because lost commits may have handed it out.
+func (p *Payment) IsWithheld() bool { return p.Collected && p.Collector == nil && !p.Closed }
 
 // SettledBy says whose transaction made a settled payment: "souk" or "third_party".
 func (p *Payment) SettledBy() string {
@@ -123,8 +128,8 @@ const (
 		ARRAY(SELECT (hash, inner_hash, resource_fee + 2 * bid) FROM transactions
 		      WHERE id = (SELECT transaction_id FROM payment_transactions WHERE payment_id = p.id) ORDER BY attempt) AS attempts`
 	allColumns = publicColumns + `,
-		p.digest, coalesce(p.client, '') AS client, p.max_timeout_seconds, p.extra, p.resource, p.extensions,
-		p.collected_at IS NOT NULL AS collected, p.collector`
+		p.digest, coalesce(p.client, '') AS client, p.max_timeout_seconds, p.extra, p.resource, p.extensions, p.served,
+		p.collected_at IS NOT NULL AS collected, p.collector, p.closed`
 )
 
 // collectOne returns nil if there is no row.
