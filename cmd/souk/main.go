@@ -13,7 +13,8 @@ type commands struct {
 	Dev     cli.Dev     `cmd:"" group:"Run" help:"Run everything on this machine, with sample sellers and a buyer."`
 	Serve   cli.Serve   `cmd:"" group:"Run" help:"Run the service."`
 	Sandbox cli.Sandbox `cmd:"" group:"Run" help:"Run a local Stellar RPC with a faucet, for your own tests."`
-	Gateway cli.Gateway `cmd:"" group:"Run" help:"Sell an existing HTTP API."`
+	Paywall cli.Paywall `cmd:"" group:"Run" help:"Sell an HTTP API at its own URLs, through a reverse proxy."`
+	Gateway cli.Gateway `cmd:"" group:"Run" help:"Sell a JSON API as jobs that buyers can collect later."`
 
 	Search   cli.Search   `cmd:"" group:"Use" help:"Search a Bazaar."`
 	Pay      cli.Pay      `cmd:"" group:"Use" help:"Pay for a resource and print it."`

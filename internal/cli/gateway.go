@@ -78,6 +78,7 @@ func (c *gatewayRunCmd) Run(ctx context.Context) error {
 			return err
 		}
 		slog.InfoContext(ctx, "selling", "listening", listener.Addr(), "manifest", shop.ManifestURL)
+		slog.InfoContext(ctx, "the gateway sells only JSON, at new URLs; for uploads, images, streams or your API's own URLs, use souk paywall")
 		return g.Serve(ctx, listener)
 	})
 }
