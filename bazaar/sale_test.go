@@ -250,3 +250,25 @@ func TestChangesSurviveLateCommitsAndRestores(t *testing.T) {
 	m.Settle(m.Sale(tool.With(asTool("1"))))
 	feed.expect(ids[1])
 }
+
+func TestAMeteredSaleIsListedAtItsCeilingAndLoggedAtItsCharge(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop := m.Shop()
+	sold := market.NewGoods(shop.URL("/chat"), market.Account()).With(func(g *market.Goods) { g.Accepts[0].Scheme = x402.SchemeUpto })
+	shop.Set("/chat", sold)
+	charge := func(amount string) bazaar.Outcome {
+		sale := m.Sale(sold)
+		sale.Amount = amount
+		defer m.AwaitIdle()
+		return m.Settle(sale)
+	}
+	id := charge("7").ListingID
+	if listing, paid := m.Expect(id, bazaar.Published, bySale, byOrigin), m.Records(id)[0].Evidence.Settlement; listing.Content.Accepts[0].Amount != "100000" || paid.Amount != "7" {
+		t.Errorf("the listing asks %s, and its history cites %s", listing.Content.Accepts[0].Amount, paid.Amount)
+	}
+	expectCode(t, charge("12"), "success", bazaar.CodeRecorded)
+	if checks := len(shop.Seen("/chat")); checks != 1 {
+		t.Errorf("the origin was asked %d times, want only for the first sale", checks)
+	}
+}

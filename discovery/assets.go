@@ -48,7 +48,7 @@ func (a Assets) Price(option x402.Requirements) string {
 	if !known || err != nil {
 		return ""
 	}
-	return asset.Format(units)
+	return x402.PriceText(option.Scheme, asset.Format(units))
 }
 
 // isNamed reports whether a contract or symbol names the asset.

@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // A Kind classifies a change. Every kind but Other affects what a buyer pays, or to whom.
@@ -35,6 +36,8 @@ type Change struct {
 	To    jsontext.Value   `json:"to,omitzero"`
 	// Asset is the token of the payment option that changed.
 	Asset string `json:"asset,omitzero"`
+	// Scheme is that of the option whose price changed.
+	Scheme string `json:"scheme,omitzero"`
 }
 
 // maxFieldLength is where Diff stops descending. Without it, many values under
@@ -108,7 +111,7 @@ func (o option) write(price func(asset, amount string) string) string {
 	if o.Amount == "" {
 		return "an unreadable amount to " + o.PayTo
 	}
-	return price(o.Asset, o.Amount) + " to " + o.PayTo
+	return x402.PriceText(o.Scheme, price(o.Asset, o.Amount)) + " to " + o.PayTo
 }
 
 func readOption(value jsontext.Value) (o option) {
@@ -145,7 +148,7 @@ func (d *differ) options(field jsontext.Pointer, from, to []jsontext.Value) {
 			change.Asset = asset
 			switch change.Field {
 			case at + "/amount":
-				change.Kind = Price
+				change.Kind, change.Scheme = Price, after[j].Scheme
 			case at + "/payTo":
 				change.Kind = Payee
 			}

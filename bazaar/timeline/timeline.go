@@ -9,6 +9,7 @@ import (
 
 	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // An Event is a version as a person reads it.
@@ -132,7 +133,7 @@ func (c Change) Sides(price func(asset, amount string) string) (from, to string)
 		decode(value, '"', &text)
 		switch {
 		case value != nil && c.Kind == Price:
-			return price(c.Asset, text)
+			return x402.PriceText(c.Scheme, price(c.Asset, text))
 		case value != nil && c.Kind == Option:
 			return readOption(value).write(price)
 		case c.Field == otherOptionsField:
@@ -144,6 +145,11 @@ func (c Change) Sides(price func(asset, amount string) string) (from, to string)
 		return string(c.From), string(c.To) // They differ in something that the short form leaves out.
 	}
 	return from, to
+}
+
+// OptionPrice is KnownPrice for a payment option, whose amount may be a ceiling.
+func OptionPrice(option x402.Requirements) string {
+	return x402.PriceText(option.Scheme, KnownPrice(option.Asset, option.Amount))
 }
 
 // KnownPrice formats an amount for a client. It names only USDC, because a client cannot trust the symbols that a service reports.

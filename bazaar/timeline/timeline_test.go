@@ -135,3 +135,13 @@ func TestOtherPayeesAreAPayeeChangeEvenInTheFirstContentShown(t *testing.T) {
 		}
 	}
 }
+
+func TestAMeteredPriceIsToldAsACeiling(t *testing.T) {
+	selling := func(scheme, amount string) logformat.Version {
+		return showing(fmt.Sprintf(`{"accepts":[{"amount":%q,"asset":"usd","payTo":"A","scheme":%q}]}`, amount, scheme))
+	}
+	got := told(slices.Concat(Diff(selling("upto", "1"), selling("upto", "2")), Diff(selling("exact", "2"), selling("upto", "2"))))
+	if want := []string{"price: up to 1 usd > up to 2 usd", "payment option:  > up to 2 usd to A", "payment option: 2 usd to A > "}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

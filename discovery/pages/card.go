@@ -27,7 +27,7 @@ type card struct {
 	Scheme, Host, Path string
 	// ShownPath is Path, shortened if it is too long for a card.
 	ShownPath string
-	// Price is the lowest, and MorePrices reports that an option has another.
+	// Price is the lowest, and MorePrices reports that an option has another. It is not set for a ceiling, which would read "from up to".
 	Price      string
 	MorePrices bool
 }
@@ -45,8 +45,9 @@ func (s *site) cards(items ...discovery.Item) []card {
 		c.Initial = strings.ToUpper(string([]rune(c.Name)[:1]))
 		c.Colour = crc32.ChecksumIEEE([]byte(c.Host+c.Name)) % tileColours
 		if len(item.Accepts) > 0 {
-			c.Price = s.priceOf(s.cheapest(item.Accepts))
-			c.MorePrices = slices.ContainsFunc(item.Accepts, func(o x402.Requirements) bool { return s.priceOf(o) != c.Price })
+			cheapest := s.cheapest(item.Accepts)
+			c.Price = s.priceOf(cheapest)
+			c.MorePrices = !x402.IsMetered(cheapest.Scheme) && slices.ContainsFunc(item.Accepts, func(o x402.Requirements) bool { return s.priceOf(o) != c.Price })
 		}
 		cards[i] = c
 	}
@@ -83,7 +84,7 @@ func (s *site) costOf(option x402.Requirements) cost {
 
 // priceOf names only the tokens that the operator accepts: any other can call itself USDC.
 func (s *site) priceOf(option x402.Requirements) string {
-	return cmp.Or(s.Assets.Price(option), option.Amount+" units of "+shortAddress(option.Asset))
+	return cmp.Or(s.Assets.Price(option), x402.PriceText(option.Scheme, option.Amount+" units of "+shortAddress(option.Asset)))
 }
 
 func (s *site) pricesOn(network string) func(asset, amount string) string {

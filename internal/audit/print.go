@@ -91,7 +91,7 @@ func writeOptions(out *lines, v logformat.Version) bool {
 		return false
 	}
 	for _, option := range t.Accepts {
-		out.add(indent+"Costs %s, paid to %s.", timeline.KnownPrice(option.Asset, option.Amount), option.PayTo)
+		out.add(indent+"Costs %s, paid to %s.", timeline.OptionPrice(option), option.PayTo)
 	}
 	return true
 }

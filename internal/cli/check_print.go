@@ -38,7 +38,7 @@ func (c *Check) print(report bazaar.Report) {
 		printCheckLine("resource", offer.Resource)
 		printCheckLine("about", offer.Description)
 		for _, option := range offer.Accepts {
-			printCheckLine("price", fmt.Sprintf("%s to %s on %s", timeline.KnownPrice(option.Asset, option.Amount), option.PayTo, option.Network))
+			printCheckLine("price", fmt.Sprintf("%s to %s on %s", timeline.OptionPrice(option), option.PayTo, option.Network))
 		}
 	}
 	if len(report.Dropped) > 0 {

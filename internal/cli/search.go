@@ -14,6 +14,7 @@ import (
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/bazaar"
 	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // Search holds the flags of souk search.
@@ -72,7 +73,7 @@ func describeFound(found bazaar.SearchPage, firstPage bool) string {
 			if i < len(facts.Options) {
 				known = facts.Options[i]
 			}
-			price := cmp.Or(known.Price, accept.Amount+" base units of "+accept.Asset)
+			price := cmp.Or(known.Price, x402.PriceText(accept.Scheme, accept.Amount+" base units of "+accept.Asset))
 			if known.Receivable != nil && !*known.Receivable {
 				price += " (the seller cannot receive it)"
 			}

@@ -74,7 +74,7 @@ type ListingFacts struct {
 
 // OptionFacts describe one payment option.
 type OptionFacts struct {
-	// Price is the amount as people read it, such as "0.01 USDC". It is set only for assets that the Bazaar accepts.
+	// Price is the amount as people read it, such as "0.01 USDC" or "up to 0.05 USDC". It is set only for assets that the Bazaar accepts.
 	Price string `json:"price"`
 	// Receivable says whether the payee can hold the asset, and is nil if that is not known.
 	Receivable *bool `json:"receivable"`
