@@ -25,8 +25,7 @@ type Sale struct {
 	seller *Seller
 	claim  *claim
 	buyer  context.Context // ends when the buyer hangs up
-	// expires is when a metered authorization may stop being good.
-	expires time.Time
+	cutAt  time.Time       // when a metered stream must end
 
 	mu      sync.Mutex
 	charge  *big.Int // nil for the full price
@@ -186,7 +185,7 @@ func (o *offer) verify(sale *Sale, payload x402.Payload, served x402.Served) *Re
 		Charged string `json:"chargedAmount"`
 	}
 	_ = json.Unmarshal(verdict.Extra, &extra) // With none, nothing leaves before it is settled.
-	sale.expires = asked.Add(time.Duration(extra.Seconds) * time.Second)
+	sale.cutAt = asked.Add(cutAfter(time.Duration(extra.Seconds) * time.Second))
 	if _, err := stellar.ParseAmount(extra.Charged); err == nil {
 		// Another process settled it, and was never told.
 		p.sent, p.request.Requirements.Amount = true, extra.Charged

@@ -13,8 +13,10 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// settleMargin is how long before its authorization expires a stream is cut: four ledgers, to queue and to land.
-const settleMargin = 20 * time.Second
+// cutAfter returns how long a stream may run, given the time left to call /settle. The rest is for repeating that call.
+func cutAfter(timeLeft time.Duration) time.Duration {
+	return timeLeft - min(timeLeft/4, 10*time.Second)
+}
 
 // ErrStreamCut is the error of a metered stream's writes, and the cause of its context's end, once its authorization is about to expire.
 var ErrStreamCut = errors.New("the stream was cut, since its payment's authorization is about to expire")
@@ -38,7 +40,7 @@ func (w *paidWriter) startStream() *stream {
 	if !sale.Metered() || !sale.stream && !announced {
 		return nil
 	}
-	left := time.Until(sale.expires.Add(-settleMargin))
+	left := time.Until(sale.cutAt)
 	if sale.claim.progress.sent || left <= 0 {
 		sale.charge = nil
 		return nil
