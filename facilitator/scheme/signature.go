@@ -3,7 +3,6 @@ package scheme
 import (
 	"bytes"
 
-	"github.com/oasisprotocol/curve25519-voi/primitives/ed25519"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/sdk/stellar"
@@ -12,10 +11,6 @@ import (
 
 // maxSigners is the Soroban host's limit on the signatures of one account.
 const maxSigners = 20
-
-// hostRules verifies as the Soroban host does, with ed25519-dalek's verify_strict.
-// Go's standard library would also accept keys of small order.
-var hostRules = &ed25519.Options{Verify: &ed25519.VerifyOptions{AllowNonCanonicalA: true, CofactorlessVerify: true}}
 
 // CheckSignature refuses an account's signature that no signer could have made,
 // which spares the RPC a forgery. Whether the keys are the account's signers,
@@ -35,7 +30,7 @@ func (p *Payment) CheckSignature() error {
 	var previous []byte
 	for _, item := range *signatures {
 		key, signature := bytesField(item, "public_key"), bytesField(item, "signature")
-		if len(key) != ed25519.PublicKeySize || !ed25519.VerifyWithOptions(key, payload[:], signature, hostRules) {
+		if !stellar.VerifySignature(key, payload[:], signature) {
 			return Refuse(x402.CodeInvalidSignature, "The payer's signature is not valid for this transfer, nonce and expiration on %s.", p.Network)
 		}
 		if bytes.Compare(previous, key) >= 0 {

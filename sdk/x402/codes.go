@@ -117,6 +117,32 @@ const (
 	CodeTransactionFailed   = "invalid_transaction_state"
 )
 
+// Codes for payment channels and their vouchers.
+const (
+	CodeVoucherPayload      = "invalid_batch_settlement_stellar_voucher_payload"
+	CodeDepositPayload      = "invalid_batch_settlement_stellar_deposit_payload"
+	CodeDepositTooSmall     = "invalid_batch_settlement_stellar_deposit_below_min_deposit"
+	CodeChannelIDMismatch   = "invalid_batch_settlement_stellar_channel_id_mismatch"
+	CodeTokenMismatch       = "invalid_batch_settlement_stellar_token_mismatch"
+	CodeReceiverMismatch    = "invalid_batch_settlement_stellar_receiver_mismatch"
+	CodeAuthorizerMismatch  = "invalid_batch_settlement_stellar_receiver_authorizer_mismatch"
+	CodeDelayMismatch       = "invalid_batch_settlement_stellar_withdraw_delay_mismatch"
+	CodeVoucherSignature    = "invalid_batch_settlement_stellar_voucher_signature"
+	CodeVoucherExpired      = "invalid_batch_settlement_stellar_voucher_expired"
+	CodeVoucherUsed         = "invalid_batch_settlement_stellar_voucher_used"
+	CodeUnexpectedPendingID = "invalid_batch_settlement_stellar_unexpected_pending_id"
+	CodeUnexpectedCancel    = "invalid_batch_settlement_stellar_unexpected_cancel"
+	CodePendingIDMismatch   = "invalid_batch_settlement_stellar_pending_id_mismatch"
+	CodeChargeTooHigh       = "invalid_batch_settlement_stellar_charge_exceeds_signed_cumulative"
+	CodeCumulativeMismatch  = "invalid_batch_settlement_stellar_cumulative_amount_mismatch"
+	CodeExceedsBalance      = "invalid_batch_settlement_stellar_cumulative_exceeds_balance"
+	CodeWithdrawing         = "invalid_batch_settlement_stellar_channel_withdrawing"
+	CodeNothingToRefund     = "invalid_batch_settlement_stellar_refund_no_balance"
+	CodeChannelBusy         = "invalid_batch_settlement_stellar_channel_busy"
+	CodeChannelUnread       = "invalid_batch_settlement_stellar_channel_state_read_failed"
+	CodeReceiverCapReached  = "invalid_batch_settlement_stellar_receiver_cap_reached"
+)
+
 // Codes for a fault of the facilitator or its RPC, which says nothing about the payment.
 const (
 	CodeUnexpectedVerify = "unexpected_verify_error"
@@ -172,6 +198,10 @@ var retryClasses = map[string]RetryClass{
 	CodeSigningFailed:         ClassRetryLater,
 	CodeNotYetValid:           ClassRetryLater,
 	CodeContractUnavailable:   ClassRetryLater,
+
+	CodeChannelBusy:        ClassRetryLater,
+	CodeChannelUnread:      ClassRetryLater,
+	CodeReceiverCapReached: ClassRetryLater,
 
 	CodeUnexpectedVerify: ClassServerError,
 	CodeUnexpectedSettle: ClassServerError,

@@ -20,6 +20,8 @@ const (
 	SchemeExact = "exact"
 	// SchemeUpto pays what the seller charges, up to a ceiling. Package upto has its Stellar form.
 	SchemeUpto = "upto"
+	// SchemeBatch pays each call with a voucher on a payment channel. Package channel has its Stellar form.
+	SchemeBatch = "batch-settlement"
 )
 
 // Requirements is one way to pay for a resource.
@@ -113,6 +115,8 @@ type SettleResponse struct {
 	Network      string `json:"network"`
 	// Amount is what was charged, in base units, under a scheme that lets that differ from the price.
 	Amount string `json:"amount,omitempty"`
+	// Extra is what the scheme adds, such as the state of a payment channel.
+	Extra jsontext.Value `json:"extra,omitzero"`
 }
 
 // Supported is the body of GET /supported.
