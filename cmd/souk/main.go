@@ -22,6 +22,7 @@ type commands struct {
 	MCP      cli.MCP      `cmd:"" group:"Use" name:"mcp" help:"Let an agent search, pay and call, as an MCP server on standard input and output."`
 	Check    cli.Check    `cmd:"" group:"Use" help:"Say whether a resource or a provider manifest passes, and what to fix."`
 	Publish  cli.Publish  `cmd:"" group:"Use" help:"Check a whole API, and pay for each route once so that it is listed."`
+	Sales    cli.Sales    `cmd:"" group:"Use" help:"Show what you earned, from which route, and whom to refund."`
 	Audit    cli.Audit    `cmd:"" group:"Use" help:"Verify a listing's history and show what changed."`
 	Describe cli.Describe `cmd:"" group:"Use" help:"Correct or update a tool that is listed under mcp:// and your account."`
 	Withdraw cli.Withdraw `cmd:"" group:"Use" help:"Withdraw an unconfirmed MCP tool that is listed under your account."`

@@ -55,7 +55,7 @@ func Routes(router *gin.Engine, config Config, limits ...gin.HandlerFunc) {
 	r.Match(httpapi.ReadMethods, "/check", handle(s.check))
 	r.POST("/check", handle(s.check))
 	r.Match(httpapi.ReadMethods, "/reference", handle(referencePage(config.OpenAPI)))
-	router.Match(httpapi.ReadMethods, "/assets/:name", serveAsset)
+	AssetRoutes(router)
 	router.NoRoute(notFound)
 }
 

@@ -2,6 +2,7 @@ package pages
 
 import (
 	"bytes"
+	"cmp"
 	"embed"
 	"fmt"
 	"html/template"
@@ -65,7 +66,7 @@ func render(c *gin.Context, status int, page view, data frame) error {
 
 func send(c *gin.Context, status int, html []byte) {
 	c.Header("Content-Security-Policy", contentPolicy)
-	c.Header("Referrer-Policy", "same-origin")
+	c.Header("Referrer-Policy", cmp.Or(c.Writer.Header().Get("Referrer-Policy"), "same-origin"))
 	c.Writer.Header().Add("Cache-Control", "no-cache")
 	c.Data(status, "text/html; charset=utf-8", html)
 }
@@ -77,7 +78,7 @@ type asset struct {
 
 var assets = sync.OnceValue(func() map[string]asset {
 	return map[string]asset{
-		"souk.css":    embedded("text/css; charset=utf-8", "base.css", "parts.css", "pages.css"),
+		"souk.css":    embedded("text/css; charset=utf-8", "base.css", "parts.css", "pages.css", "books.css"),
 		"chevron.svg": embedded("image/svg+xml", "chevron.svg"),
 		"icon.svg":    embedded("image/svg+xml", "icon.svg"),
 	}

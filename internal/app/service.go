@@ -69,7 +69,7 @@ func New(ctx context.Context, settings *Settings) (*Service, error) {
 	s := &Service{settings: settings, plan: jobs.NewPlan(), router: httpapi.NewRouter()}
 	for _, step := range []func(context.Context) error{
 		s.checkSettings, s.checkPayments, s.checkPrepaid, s.checkSignIn, s.addStorage, s.addAccess,
-		s.addCatalog, s.addDiscovery, s.addHistory, s.addPayments, s.addSignIn, s.addPrepaid,
+		s.addCatalog, s.addDiscovery, s.addHistory, s.addPayments, s.addSignIn, s.addBooks, s.addPrepaid,
 		s.addOwnKeys, s.addWebhooks, s.addWorker, s.addMonitoring,
 	} {
 		if err := step(ctx); err != nil {

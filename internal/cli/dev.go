@@ -21,6 +21,7 @@ import (
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/gateway"
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
+	"github.com/souk402/souk/internal/platform/privatefile"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/sandbox"
@@ -188,6 +189,10 @@ func (d *devRun) show(ctx context.Context) error {
 	d.suggest("Pay", "pay", listing.Resource)
 	d.suggest("See why a resource is listed or not", "check", "--url", d.URL, listing.Resource)
 	d.suggest("Audit a listing's history", "audit", "--url", d.URL, "--state", filepath.Join(d.storage.DataDir, "audit"), listing.ID)
+	if err := privatefile.Create(d.sellerFile(), []byte(d.FirstPayee.Seed()+"\n")); err != nil {
+		return err
+	}
+	d.suggest("See a sample seller's books", "sales", "--url", d.URL)
 	if d.sandbox == nil {
 		return nil
 	}
@@ -208,7 +213,9 @@ func (d *devRun) show(ctx context.Context) error {
 // suggest adds a command to those printed at the end, with the settings it needs to work as pasted.
 func (d *devRun) suggest(purpose string, args ...string) {
 	var words []string
-	if args[0] != "search" {
+	if args[0] == "sales" {
+		words = append(words, "SOUK_OWNER_SECRET_FILE="+terminal.Quote(d.sellerFile()))
+	} else if args[0] != "search" {
 		words = append(words, "TESTNET_RPC_URL="+terminal.Quote(d.rpcURL))
 		if d.sandbox == nil {
 			words = append(words, "TESTNET_ASSETS="+d.assets)
@@ -225,6 +232,8 @@ func (d *devRun) suggest(purpose string, args ...string) {
 }
 
 func (d *devRun) agentDir() string { return filepath.Join(d.storage.DataDir, "agent") }
+
+func (d *devRun) sellerFile() string { return filepath.Join(d.storage.DataDir, "seller.key") }
 
 func (d *devRun) payerFile() string { return wallet.At(d.agentDir()).KeyFile() }
 

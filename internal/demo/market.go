@@ -4,6 +4,7 @@
 package demo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -29,6 +30,8 @@ type Market struct {
 	Asset string
 	// Open creates an account that can receive it.
 	Open func(ctx context.Context, account string) error
+	// FirstPayee is the key of the first sample seller, once it has opened.
+	FirstPayee *keypair.Full
 
 	// GatewayPool is the database of both sample gateways, and Group runs them.
 	GatewayPool *pgxpool.Pool
@@ -37,8 +40,9 @@ type Market struct {
 
 // newPayee opens an account that can be paid, and returns its address.
 func (m *Market) newPayee(ctx context.Context) (string, error) {
-	account := keypair.MustRandom().Address()
-	return account, m.Open(ctx, account)
+	key := keypair.MustRandom()
+	m.FirstPayee = cmp.Or(m.FirstPayee, key)
+	return key.Address(), m.Open(ctx, key.Address())
 }
 
 // listen opens a loopback port, and returns its origin too.

@@ -11,6 +11,7 @@ func TestEveryCellStaysText(t *testing.T) {
 	for cell, want := range map[string]string{
 		"0.01 USDC": "0.01 USDC", "": "", "a=b": "a=b", `a,"b"`: `a,"b"`, "Tromsø": "Tromsø",
 		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", "\t=1": "' =1", "\r\n=1": "'  =1",
+		"/a;=1": "/a;'=1", `a;"@b`: `a;'"@b`, "a;b-c": "a;b-c",
 		"a\nb": "a b", "\x1b[2J": "\uFFFD[2J",
 	} {
 		var out strings.Builder

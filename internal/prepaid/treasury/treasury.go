@@ -83,7 +83,7 @@ func New(ctx context.Context, accounts *account.Accounts, cfg Config) (*Treasury
 // budget, the channel accounts and the RPC, and the facilitator divides that share fairly by account.
 // So one account cannot hold up another's withdrawal, and prepaid users together cannot starve sellers.
 func (t *Treasury) caller(kind balances.Kind, account string) access.Caller {
-	return access.Caller{Subject: "prepaid:" + string(kind), Account: account, HourlyFeeBudget: t.config.HourlyFees, IsPayer: kind == balances.Withdrawal}
+	return access.Caller{Subject: Subject(kind), Account: account, HourlyFeeBudget: t.config.HourlyFees, IsPayer: kind == balances.Withdrawal}
 }
 
 // Routes adds the routes for deposits and withdrawals.
@@ -115,3 +115,6 @@ func (t *Treasury) parseAmount(text string) (int64, error) {
 	}
 	return amount, nil
 }
+
+// Subject is what the facilitator records as the sender of deposits, or of withdrawals.
+func Subject(kind balances.Kind) string { return "prepaid:" + string(kind) }
