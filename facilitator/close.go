@@ -10,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/postgres"
 )
 
 // The reasons why a payment cannot be closed.
@@ -26,7 +27,12 @@ func (f *Facilitator) ClosePayment(ctx context.Context, network string, id uuid.
 	if n == nil {
 		return ErrNotFound
 	}
-	return n.collector.close(ctx, id)
+	for {
+		// Each try decides afresh, from what the database still holds.
+		if err := n.collector.close(ctx, id); !errors.Is(err, postgres.ErrChanged) {
+			return err
+		}
+	}
 }
 
 // close competes for the success as a caller of Settle does, so a failover that loses the closing is noticed too.

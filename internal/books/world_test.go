@@ -72,7 +72,7 @@ func newWorld(t *testing.T) *world {
 		SignIn: must(signin.New(signin.Config{Chains: []signin.Chain{{Network: stellar.Testnet, RPC: rpc}}, Scopes: []signin.Scope{signin.Read, signin.Manage}})),
 	})
 
-	router, gate := httpapi.NewRouter(), must(access.NewGate(t.Context(), pool, access.GateConfig{}))
+	router, gate := httpapi.NewRouter(), must(access.NewGate(t.Context(), pool, access.GateConfig{SelfService: access.SelfServiceConfig{Allowed: true}}))
 	routes := router.Group("", gate.Handle)
 	w.facilitator.Routes(routes)
 	facilitator.Lookups{Store: store.Store{Pool: pool}}.Routes(routes)
