@@ -8,6 +8,7 @@ import (
 	"github.com/souk402/souk/internal/books"
 	"github.com/souk402/souk/internal/prepaid/balances"
 	"github.com/souk402/souk/internal/prepaid/treasury"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 func (s *Service) addBooks(context.Context) error {
@@ -25,4 +26,7 @@ func (s *Service) addBooks(context.Context) error {
 	return nil
 }
 
-func isSale(p *store.Payment) bool { return p.Subject != treasury.Subject(balances.Withdrawal) }
+// isSale leaves out prepaid withdrawals, and a payment channel's deposits and payouts.
+func isSale(p *store.Payment) bool {
+	return p.Subject != treasury.Subject(balances.Withdrawal) && p.Scheme != x402.SchemeBatch
+}
