@@ -24,6 +24,7 @@ import (
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/signin"
 	"github.com/souk402/souk/sdk/httpclient"
@@ -72,7 +73,8 @@ func newWorld(t *testing.T) *world {
 		SignIn: must(signin.New(signin.Config{Chains: []signin.Chain{{Network: stellar.Testnet, RPC: rpc}}, Scopes: []signin.Scope{signin.Read, signin.Manage}})),
 	})
 
-	router, gate := httpapi.NewRouter(), must(access.NewGate(t.Context(), pool, access.GateConfig{SelfService: access.SelfServiceConfig{Allowed: true}}))
+	selfService := access.SelfServiceConfig{Allowed: true, HourlyFeeBudget: sandbox.Unit}
+	router, gate := httpapi.NewRouter(), must(access.NewGate(t.Context(), pool, access.GateConfig{SelfService: selfService}))
 	routes := router.Group("", gate.Handle)
 	w.facilitator.Routes(routes)
 	facilitator.Lookups{Store: store.Store{Pool: pool}}.Routes(routes)
