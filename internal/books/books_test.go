@@ -115,7 +115,7 @@ func TestBooksThatAreStuckDoNotDelayAPayment(t *testing.T) {
 	buyer := w.NewAccount(sandbox.Unit)
 	w.insert(row{})
 	tx := must(w.Pool.Begin(t.Context()))
-	defer tx.Rollback(context.Background())
+	defer func() { _ = tx.Rollback(context.Background()) }()
 	must(tx.Exec(t.Context(), `LOCK sales, sale_totals`))
 	if _, _, err := store.TakeChanges(t.Context(), tx, changesPerCommit); err != nil {
 		t.Fatal(err)
@@ -258,7 +258,7 @@ func TestPagesAndTheExportHoldEachSaleOnce(t *testing.T) {
 	if len(seen) > 0 || strings.Contains(export, ";=") || strings.Contains(export, "\x00") {
 		t.Errorf("the export lacks %d sales, or holds a formula", len(seen))
 	}
-	for _, query := range []string{"since=yesterday", "since=2001-01-01&until=2001-01-02", "since=9999-01-01", "limit=0", "cursor=1", "sinse=2026-01-01", "uncollected=2", "token=" + token} {
+	for _, query := range []string{"since=yesterday", "since=2001-01-01&until=2001-01-02", "since=9999-01-01", "limit=0", "cursor=1", "from=2026-01-01", "uncollected=2", "token=" + token} {
 		w.call(400, http.MethodGet, SalesPath+"?"+query, token)
 	}
 }

@@ -41,8 +41,8 @@ func (b *Books) serveCSV(c *gin.Context) error {
 			})
 		}
 		_ = http.NewResponseController(c.Writer).SetWriteDeadline(time.Now().Add(csvWriteTimeout)) // Without it, the server's own limit holds.
-		if spreadsheet.WriteCSV(c.Writer, rows) != nil || len(sales) < maxLimit {
-			return nil // The client has left, or has it all.
+		if clientLeft := spreadsheet.WriteCSV(c.Writer, rows) != nil; clientLeft || len(sales) < maxLimit {
+			return nil
 		}
 		sales, err = b.sales(ctx, q, cursorOf(sales[len(sales)-1]), maxLimit)
 	}
