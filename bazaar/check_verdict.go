@@ -86,7 +86,7 @@ func (e *entry) confirm(v verdict, by requester, now time.Time) error {
 	// A recheck reads the facts at once. After a routine check they wait for the sweep, which reads many listings' together.
 	e.factsDueAt, e.wantsFactsJob = now, by == byAnyone
 	e.schedule.plan(now.Add(refreshPeriod))
-	if next.equal(e.snapshot) {
+	if !e.needsVersion(next, now) {
 		return nil
 	}
 	return e.makeVersion(next, cause, logformat.Evidence{Origin: v.evidence()}, now)

@@ -18,6 +18,7 @@
 //	routes      How do sellers ask for a recheck, or send a signed request?
 //	block       What may the operator do?
 //	version     How does a change become history?
+//	churn       Which changes are only noise?
 //	store*      How are listings locked, written, read and pruned?
 //	jobs*       Which background work is queued?
 package bazaar

@@ -27,6 +27,7 @@ type entry struct {
 	// leaf is the latest version's record, as the log has it.
 	leaf    []byte
 	blocked bool
+	churn   churn
 
 	settlements int64
 	lastSettled time.Time
@@ -86,7 +87,7 @@ func (e *entry) changingColumns() columns {
 		"check_number": &s.number, "check_failures": &s.failures, "check_asked": &s.requestedBy, "check_again": &s.requestedAgainBy,
 		"check_planned_at": nullable(&s.plannedAt), "check_due_at": nullable(&s.dueAt),
 
-		"facts": asJSON(&e.facts), "facts_due_at": nullable(&e.factsDueAt),
+		"churn": asJSON(&e.churn), "facts": asJSON(&e.facts), "facts_due_at": nullable(&e.factsDueAt),
 	}
 }
 

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -17,31 +19,39 @@ type Event struct {
 	logformat.Version
 	Title   string
 	Changes []Change
+
+	// before is the previous version, with the last content that was shown.
+	before    logformat.Version
+	hasBefore bool
 }
 
 // A Narrator turns consecutive versions into events. The zero value is ready.
 type Narrator struct {
-	previous *logformat.Version
+	previous logformat.Version
+	started  bool
 }
 
 // Next returns the event for the version that follows the last one given.
 func (n *Narrator) Next(v logformat.Version) Event {
-	event := Event{Version: v}
-	var before logformat.Version
-	if n.previous != nil {
-		before = *n.previous
-		event.Changes = Diff(before, v)
+	event := Event{Version: v, before: n.previous, hasBefore: n.started}
+	if event.hasBefore {
+		event.Changes = Diff(event.before, v)
 	}
-	if before.Content == nil {
+	if event.before.Content == nil {
 		event.Changes = append(event.Changes, firstOtherOptions(v.Content)...)
 	}
-	event.Title = title(before, event)
+	event.Title = title(event.before, event)
+	n.Skip(v)
+	return event
+}
+
+// Skip is Next for a version whose event is not wanted.
+func (n *Narrator) Skip(v logformat.Version) {
 	// A change must show even if a withheld version stands between its two sides.
 	if v.Content == nil {
-		v.Content = before.Content
+		v.Content = n.previous.Content
 	}
-	n.previous = &v
-	return event
+	n.previous, n.started = v, true
 }
 
 func title(before logformat.Version, e Event) string {
@@ -80,6 +90,55 @@ func (e Event) has(kind Kind) bool {
 func (e Event) MovesMoney() bool {
 	return e.has(Price) || e.has(Payee) || e.has(Owner) || e.has(Option)
 }
+
+// ShowsFirstTerms reports whether this is the first version whose content is shown.
+func (e Event) ShowsFirstTerms() bool { return e.Content != nil && e.before.Content == nil }
+
+// ChangesPayee reports whether a buyer who relied on the earlier terms could now pay another account.
+func (e Event) ChangesPayee() bool {
+	if !e.hasBefore || e.before.Trust == "settled" && e.before.Content == nil {
+		return false // No terms were shown before.
+	}
+	before, after := acceptsOf(e.before.Content), acceptsOf(e.Content)
+	isNew := func(o option) bool {
+		return !slices.ContainsFunc(before, func(b option) bool { return b.PayTo == o.PayTo })
+	}
+	return e.has(Owner) || e.has(Payee) ||
+		e.has(Option) && len(before) > 0 && len(after) > 0 && (before[0].PayTo != after[0].PayTo || slices.ContainsFunc(after, isNew))
+}
+
+// ChangesPrice reports whether a buyer could now pay another amount. A payment option that comes, goes or moves to the front counts.
+func (e Event) ChangesPrice() bool { return e.has(Price) || e.has(Option) }
+
+func acceptsOf(content jsontext.Value) []option {
+	var terms struct {
+		Accepts []option `json:"accepts"`
+	}
+	decode(content, '{', &terms)
+	return terms.Accepts
+}
+
+// Sentences tells the event in plain text, with the changes that move money first. The price function writes an amount of an asset.
+func (e Event) Sentences(price func(asset, amount string) string) []string {
+	var said, others []string
+	if paid := e.Evidence.Settlement; paid != nil {
+		said = append(said, fmt.Sprintf("Paid %s in transaction %s.", price(paid.Asset, paid.Amount), paid.Transaction))
+	}
+	for _, change := range e.Changes {
+		if change.Kind == Other {
+			others = append(others, change.Label())
+			continue
+		}
+		from, to := change.Sides(price)
+		said = append(said, fmt.Sprintf("The %s went from %s to %s.", change.Label(), cmp.Or(from, "none"), cmp.Or(to, "none")))
+	}
+	if len(others) > 0 {
+		said = append(said, "Changed: "+shorten.End(strings.Join(others, ", "), maxFieldsLength)+".")
+	}
+	return append(said, e.Observations(func(address string) string { return address })...)
+}
+
+const maxFieldsLength = 500
 
 // Observations puts the evidence of an origin or a domain into sentences.
 // The address function writes an account.

@@ -6,7 +6,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/google/uuid"
+
 	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/discovery"
 	"github.com/souk402/souk/internal/platform/terminal"
@@ -46,23 +47,30 @@ func (s *site) history(ctx context.Context, listing discovery.ListingFacts, last
 	if last < listing.Version {
 		page.Newer = min(last+versionsPerPage, listing.Version)
 	}
-	var versions []logformat.Version
-	// The version before the page is read too, for the first one's differences.
-	for next := max(page.Older, 1); next <= last; {
-		more, through, err := s.History.Versions(ctx, listing.ID, next, last)
-		if err != nil {
-			return page, err
-		}
-		versions, next = append(versions, more...), through+1
+	events, err := s.events(ctx, listing.ID, page.Older, last)
+	for _, e := range slices.Backward(events) {
+		page.Events = append(page.Events, newEvent(e, s.pricesOn(listing.Network)))
 	}
+	return page, err
+}
+
+// events reads the versions after one and up to another, oldest first.
+func (s *site) events(ctx context.Context, listing uuid.UUID, after, last int) (events []timeline.Event, _ error) {
 	var narrator timeline.Narrator
-	for _, v := range versions {
-		if e := narrator.Next(v); v.Version > page.Older {
-			page.Events = append(page.Events, newEvent(e, s.pricesOn(listing.Network)))
+	// The version before them is read too, for the first one's differences.
+	for next := max(after, 1); next <= last; {
+		versions, through, err := s.History.Versions(ctx, listing, next, last)
+		if err != nil {
+			return nil, err
 		}
+		for _, v := range versions {
+			if e := narrator.Next(v); v.Version > after {
+				events = append(events, e)
+			}
+		}
+		next = through + 1
 	}
-	slices.Reverse(page.Events)
-	return page, nil
+	return events, nil
 }
 
 func newEvent(narrated timeline.Event, price func(asset, amount string) string) event {

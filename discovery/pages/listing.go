@@ -28,6 +28,8 @@ type listingPage struct {
 	Pay          payCommand
 	Expected     time.Duration
 	History      historyPage
+	Chart        *priceChart
+	Feed         string
 	Audit        string
 }
 
@@ -72,7 +74,11 @@ func (s *site) listing(c *gin.Context) error {
 	if page.History, err = s.history(ctx, page.Listing, last); err != nil {
 		return err
 	}
-	return render(c, http.StatusOK, listingTemplate, frame{Title: page.Name, Page: page})
+	if page.Chart, err = s.chart(ctx, item, time.Now()); err != nil {
+		return err
+	}
+	page.Feed = feedPath(page.Listing.ID)
+	return render(c, http.StatusOK, listingTemplate, frame{Title: page.Name, Feed: page.Feed, Page: page})
 }
 
 func (s *site) options(item discovery.Item) []paymentOption {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/google/uuid"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/history"
@@ -42,15 +43,20 @@ type Sellers interface {
 	Recheck(ctx context.Context, id uuid.UUID) error
 }
 
-type site struct{ Config }
+type site struct {
+	Config
+	charts *lru.Cache[chartKey, []pricePoint]
+}
 
 // Routes serves the pages, and answers a browser that asks for a path with no route.
 // The limits run before each page. Assets are exempt, so that the page that reports a rate limit can load its style sheet.
 func Routes(router *gin.Engine, config Config, limits ...gin.HandlerFunc) {
-	s := &site{config}
+	s := &site{Config: config}
+	s.charts, _ = lru.New[chartKey, []pricePoint](cachedCharts) // It fails only on a size below 1.
 	r := router.Group("", showErrors).Group("", limits...)
 	r.Match(httpapi.ReadMethods, "/", handle(s.catalog))
 	r.Match(httpapi.ReadMethods, "/listings/:id", handle(s.listing))
+	r.Match(httpapi.ReadMethods, "/listings/:id/feed.atom", handle(s.feed))
 	r.POST("/listings/:id/recheck", handle(s.recheck))
 	r.Match(httpapi.ReadMethods, "/check", handle(s.check))
 	r.POST("/check", handle(s.check))

@@ -27,6 +27,7 @@ var files embed.FS
 type frame struct {
 	Title   string
 	Section string
+	Feed    string // the path of the page's Atom feed, if it has one
 	Page    any
 }
 

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/google/uuid"
-	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/souk402/souk/bazaar/logformat"
 )
@@ -21,6 +20,7 @@ func All(ctx context.Context, config Config) (*Report, error) {
 			return err
 		}
 		w := &walk{auditor: a, chains: map[string]*chain{}}
+		a.next.Read = new(a.report.Checkpoint.Size)
 		if err := w.readLog(ctx); err != nil {
 			return err
 		}
@@ -46,23 +46,47 @@ type misplacement struct {
 func (w *walk) readLog(ctx context.Context) error {
 	size := w.report.Checkpoint.Size
 	for w.tree.size < size {
-		var page logformat.Entries
-		if err := w.get(ctx, &page, "/discovery/log/entries?start=%d&limit=%d", w.tree.size, min(size-w.tree.size, entriesPerPage)); err != nil {
+		entries, err := w.entries(ctx, w.tree.size)
+		if err != nil {
 			return err
 		}
-		if len(page.Entries) == 0 {
-			return errNoProgress
-		}
-		for _, entry := range page.Entries {
+		for _, entry := range entries {
 			w.entry(entry)
 		}
 		w.progress("Log", w.tree.size, size)
 	}
 	w.reportMisplaced()
-	if root, err := tlog.TreeHash(w.tree.size, &w.tree); err != nil || w.tree.size != size || logformat.Hash(root) != w.report.Checkpoint.Root {
+	if w.tree.size != size || w.tree.root() != w.report.Checkpoint.Root {
 		w.fail(CodeLogDamaged, "", "The %d entries served do not hash to the root that was signed.", w.tree.size)
 	}
 	return nil
+}
+
+// entries fetches a page of the entries that the checkpoint covers.
+func (a *auditor) entries(ctx context.Context, start int64) ([]logformat.Entry, error) {
+	var page logformat.Entries
+	err := a.get(ctx, &page, "/discovery/log/entries?start=%d&limit=%d", start, min(a.report.Checkpoint.Size-start, entriesPerPage))
+	if err == nil && len(page.Entries) == 0 {
+		err = errNoProgress
+	}
+	return page.Entries, err
+}
+
+// recordOf reads an entry's record. It reports false for the declaration of an epoch, and after a finding.
+func (a *auditor) recordOf(entry logformat.Entry) (logformat.Record, bool) {
+	if entry.Declaration != nil {
+		// Otherwise a version could be passed off as a declaration, and so hidden.
+		if !slices.Contains(a.next.Epochs, entry.Hash) {
+			a.fail(CodeLogDamaged, "", "Entry %d is served as a declaration of an epoch, and is not one.", entry.Index)
+		}
+		return logformat.Record{}, false
+	}
+	record, err := logformat.ParseRecord(entry.Record)
+	if err != nil || uuid.Validate(record.Listing) != nil {
+		a.fail(CodeVersionDeleted, "", "The version that the log holds at entry %d is gone or unreadable.", entry.Index)
+		return record, false
+	}
+	return record, true
 }
 
 // entry builds the tree from the leaf hashes that the service gives, which the signed root then confirms.
@@ -70,16 +94,9 @@ func (w *walk) readLog(ctx context.Context) error {
 func (w *walk) entry(entry logformat.Entry) {
 	index := w.tree.size
 	w.tree.add(entry.Hash)
-	if entry.Declaration != nil {
-		// Otherwise a version could be passed off as a declaration, and so hidden.
-		if !slices.Contains(w.next.Epochs, entry.Hash) {
-			w.fail(CodeLogDamaged, "", "Entry %d is served as a declaration of an epoch, and is not one.", index)
-		}
-		return
-	}
-	record, err := logformat.ParseRecord(entry.Record)
-	if err != nil || uuid.Validate(record.Listing) != nil {
-		w.fail(CodeVersionDeleted, "", "The version that the log holds at entry %d is gone or unreadable.", index)
+	entry.Index = index
+	record, ok := w.recordOf(entry)
+	if !ok {
 		return
 	}
 	c := w.chain(record.Listing)
@@ -207,26 +224,4 @@ func (w *walk) listed(ctx context.Context) (map[string]offer, error) {
 		}
 		cursor = "&cursor=" + url.QueryEscape(page.Pagination.Cursor)
 	}
-}
-
-// A frontier is a Merkle tree reduced to the latest complete subtree of each
-// height. Those are the only hashes that tlog reads to extend it, or to find its root.
-type frontier struct {
-	size   int64
-	latest [64]tlog.Hash
-}
-
-func (f *frontier) ReadHashes(indexes []int64) ([]tlog.Hash, error) {
-	hashes := make([]tlog.Hash, len(indexes))
-	for i, index := range indexes {
-		level, _ := tlog.SplitStoredHashIndex(index)
-		hashes[i] = f.latest[level]
-	}
-	return hashes, nil
-}
-
-func (f *frontier) add(leaf logformat.Hash) {
-	hashes, _ := tlog.StoredHashesForRecordHash(f.size, tlog.Hash(leaf), f) // fails only if ReadHashes does
-	copy(f.latest[:], hashes)
-	f.size++
 }

@@ -43,6 +43,10 @@ type Config struct {
 	Key string
 	// AcceptEpoch accepts the loss of entries in the declared epochs up to this one.
 	AcceptEpoch int
+	// FailOn names the changes to report as alerts: "payee", "price" or both.
+	FailOn []string
+	// Other, if set, is another observer's view, which the log must agree with.
+	Other *Observation
 	// RPC holds a client for each network whose settlements are to be checked.
 	RPC map[string]*stellarrpc.Client
 	// Timeout is how long a new version may take to reach the log and the catalog.
@@ -56,12 +60,14 @@ type Report struct {
 	Passed     bool                 `json:"passed"`
 	Key        string               `json:"key"`
 	Checkpoint logformat.Checkpoint `json:"checkpoint"`
-	// Signed and Earlier are signed notes: two that disagree prove a fork to anyone.
+	// Signed is the checkpoint as it was signed, and Earlier the one that was remembered.
 	Signed  string `json:"signed"`
 	Earlier string `json:"earlier,omitzero"`
 	// Extends is the size of the remembered checkpoint that the log was proved to begin with.
 	Extends int64           `json:"extends,omitzero"`
 	Epochs  []DeclaredEpoch `json:"epochs"`
+	Other   *Comparison     `json:"other,omitzero"`
+	Fork    *Fork           `json:"fork,omitzero"`
 
 	Listing  string              `json:"listing,omitzero"`
 	Timeline []logformat.Version `json:"timeline,omitempty"`
@@ -71,9 +77,19 @@ type Report struct {
 	Withheld    int         `json:"withheld"`
 	Settlements Settlements `json:"settlements"`
 
+	// Alerts are the changes since the last audit that Config.FailOn asked about. They do not keep the history from verifying.
+	Alerts []Change `json:"alerts,omitempty"`
+
 	Findings []Finding `json:"findings"`
 	// MoreFindings counts those past the first maxFindings.
 	MoreFindings int `json:"moreFindings,omitzero"`
+}
+
+// A Comparison is the checkpoint that another observer saw, and whether the log was proved to begin with it.
+type Comparison struct {
+	Checkpoint logformat.Checkpoint `json:"checkpoint"`
+	Signed     string               `json:"signed"`
+	Agrees     bool                 `json:"agrees"`
 }
 
 // A DeclaredEpoch is an operator's declaration, proved to be in the log.
@@ -96,8 +112,11 @@ type auditor struct {
 	Config
 	report Report
 	// next is State as it will be if the audit passes.
-	next     State
-	payments []payment
+	next State
+	// firstNew is the first entry that was logged since the last audit.
+	firstNew     int64
+	declarations []Declaration
+	payments     []payment
 }
 
 // run audits with check, which must call verifyHead before it verifies anything.

@@ -7,6 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/bazaar/timeline"
 )
 
 const published = "published"
@@ -23,6 +24,8 @@ type chain struct {
 	fingerprints []uint64
 	// erased is a published version whose content was not served.
 	erased int
+	// narrator is used only with Config.FailOn.
+	narrator timeline.Narrator
 }
 
 // addVersion adds a version that the log is known to hold at index, under hash. It
@@ -40,6 +43,17 @@ func (a *auditor) addVersion(c *chain, record logformat.Record, body logformat.B
 	case record.Previous != c.hash:
 		a.fail(CodeChainBroken, c.id, "Version %d does not name the version before it as its predecessor.", record.Version)
 	}
+	body.Content = a.provedContent(c, record, body)
+	c.version, c.hash, c.index, c.offer = record.Version, hash, index, loggedOffer(record, body.Content)
+	c.fingerprints = append(c.fingerprints, c.offer.fingerprint())
+	a.report.Versions++
+	a.notePayment(record)
+	a.noteAlert(c, record.Describe(body), index)
+	return body.Content
+}
+
+// provedContent returns a version's content if that is the logged one.
+func (a *auditor) provedContent(c *chain, record logformat.Record, body logformat.Body) jsontext.Value {
 	switch {
 	case body.ContentWithheld && body.Content == nil:
 		a.report.Withheld++
@@ -49,12 +63,8 @@ func (a *auditor) addVersion(c *chain, record logformat.Record, body logformat.B
 	// Content nearly always arrives in canonical form, so it is canonicalized only if its digest does not match as it is.
 	case logformat.Digest(body.Content) != record.ContentDigest && logformat.Digest(canonical(body.Content)) != record.ContentDigest:
 		a.fail(CodeContentEdited, c.id, "The content served for version %d is not the content that was logged.", record.Version)
-		body.Content = nil
+		return nil
 	}
-	c.version, c.hash, c.index, c.offer = record.Version, hash, index, loggedOffer(record, body.Content)
-	c.fingerprints = append(c.fingerprints, c.offer.fingerprint())
-	a.report.Versions++
-	a.notePayment(record)
 	return body.Content
 }
 
@@ -66,20 +76,28 @@ func (c *chain) skip(version int) {
 // checkEnd checks a history that has been read to its end.
 func (a *auditor) checkEnd(ctx context.Context, c *chain) error {
 	a.report.Listings++
-	// Only a block withholds what was once published, and a blocked listing is not published.
-	if c.erased != 0 && c.offer.state == published {
-		now, err := a.awaitStatus(ctx, c.id)
-		if err != nil {
-			return err
-		}
-		if now.logged && now.latest > c.version && now.shown.state != published {
-			c.skip(c.version) // blocked since the checkpoint
-		} else {
-			a.fail(CodeContentErased, c.id, "The content of version %d is withheld, though it was published and the listing is not withdrawn.", c.erased)
-		}
+	if err := a.checkErasure(ctx, c); err != nil {
+		return err
 	}
 	if seen := a.next.Listings[c.id]; seen.Version > c.version {
 		a.fail(CodeHistoryTruncated, c.id, "The history ends at version %d, but an earlier audit saw version %d.", c.version, seen.Version)
+	}
+	return nil
+}
+
+// checkErasure allows only a block to withhold what was once published. A blocked listing is not published.
+func (a *auditor) checkErasure(ctx context.Context, c *chain) error {
+	if c.erased == 0 || c.offer.state != published {
+		return nil
+	}
+	now, err := a.awaitStatus(ctx, c.id)
+	if err != nil {
+		return err
+	}
+	if now.logged && now.latest > c.version && now.shown.state != published {
+		c.skip(c.version) // blocked since the checkpoint
+	} else {
+		a.fail(CodeContentErased, c.id, "The content of version %d is withheld, though it was published and the listing is not withdrawn.", c.erased)
 	}
 	return nil
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"slices"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/mod/sumdb/tlog"
 
@@ -19,7 +18,13 @@ func (a *auditor) verifyHead(ctx context.Context) (bool, error) {
 	if err := a.get(ctx, &head, "/discovery/log"); err != nil {
 		return false, err
 	}
-	key := cmp.Or(a.Key, a.State.Key, head.Key)
+	return a.checkHead(ctx, head)
+}
+
+func (a *auditor) trustedKey(head logformat.Head) string { return cmp.Or(a.Key, a.State.Key, head.Key) }
+
+func (a *auditor) checkHead(ctx context.Context, head logformat.Head) (bool, error) {
+	key := a.trustedKey(head)
 	a.report.Key, a.report.Signed = key, head.Signed
 	if head.Key != key {
 		a.fail(CodeKeyChanged, "", "The log's key is now %.120s, not %s. If its operator confirms the new key, pass it as --key.", head.Key, key)
@@ -31,14 +36,24 @@ func (a *auditor) verifyHead(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	a.report.Checkpoint = checkpoint
-	firstNew, err := a.checkEpochs(ctx, head.Epochs)
+	newEpoch, err := a.checkEpochs(ctx, head.Epochs)
 	if err != nil {
 		return false, err
 	}
-	if err := a.checkGrowth(ctx, firstNew); err != nil {
+	if err := a.checkGrowth(ctx, newEpoch); err != nil {
 		return false, err
 	}
-	a.next.Key = key
+	if a.Other != nil {
+		if err := a.checkOther(ctx); err != nil {
+			return false, err
+		}
+	}
+	if a.State.Key == "" {
+		a.next.Read = new(checkpoint.Size)
+	}
+	// An audit of one listing must not hide a change from the next audit of them all, so this does not move with the checkpoint.
+	a.firstNew = a.next.unread()
+	a.next.Key, a.next.Read = key, new(a.firstNew)
 	a.next.remember(seenCheckpoint{Checkpoint: checkpoint, Signed: head.Signed})
 	return true, nil
 }
@@ -47,23 +62,23 @@ func (a *auditor) verifyHead(ctx context.Context) (bool, error) {
 func (a *auditor) checkEpochs(ctx context.Context, entries []logformat.Entry) (firstNew *DeclaredEpoch, _ error) {
 	a.next.Epochs = nil
 	for _, entry := range entries {
-		declared := DeclaredEpoch{Kept: entry.Index}
-		if json.Unmarshal(entry.Declaration, &declared.Epoch) != nil || declared.Number != len(a.report.Epochs)+2 ||
-			entry.Index < 0 || entry.Index >= a.report.Checkpoint.Size {
+		if entry.Index < 0 || entry.Index >= a.report.Checkpoint.Size {
 			break
 		}
 		var proof logformat.Proof
 		if err := a.get(ctx, &proof, "/discovery/log/inclusion?index=%d&size=%d", entry.Index, a.report.Checkpoint.Size); err != nil {
 			return nil, err
 		}
-		hash := logformat.LeafHash(canonical(entry.Declaration))
-		if !a.includes(entry.Index, hash, proof.Hashes) {
+		d := Declaration{Index: entry.Index, Leaf: entry.Declaration, Proof: proof.Hashes}
+		epoch, ok := d.open(a.report.Checkpoint)
+		if !ok || epoch.Number != len(a.report.Epochs)+2 {
 			break
 		}
-		if firstNew == nil && !slices.Contains(a.State.Epochs, hash) {
+		declared := DeclaredEpoch{Epoch: epoch, Kept: entry.Index}
+		if firstNew == nil && !slices.Contains(a.State.Epochs, d.hash()) {
 			firstNew = &declared
 		}
-		a.report.Epochs, a.next.Epochs = append(a.report.Epochs, declared), append(a.next.Epochs, hash)
+		a.declarations, a.report.Epochs, a.next.Epochs = append(a.declarations, d), append(a.report.Epochs, declared), append(a.next.Epochs, d.hash())
 	}
 	if proved := len(a.report.Epochs) + 1; proved != a.report.Checkpoint.Epoch {
 		a.fail(CodeLogDamaged, "", "The checkpoint is of epoch %d, but the declarations in the log lead to epoch %d.", a.report.Checkpoint.Epoch, proved)
@@ -88,28 +103,20 @@ func (a *auditor) checkGrowth(ctx context.Context, declared *DeclaredEpoch) erro
 		seen, _ = a.next.latest()
 	}
 	now := a.report.Checkpoint
-	if seen.Size == 0 {
-		return nil
-	}
 	if now.Size < seen.Size {
 		a.fail(CodeLogTruncated, "", "The log had %d entries and now has %d, and no epoch declares the loss.", seen.Size, now.Size)
 		return nil
 	}
-	var proof logformat.Proof
-	if err := a.get(ctx, &proof, "/discovery/log/consistency?from=%d&to=%d", seen.Size, now.Size); err != nil {
-		return err
-	}
-	if tlog.CheckTree(logformat.Hashes[tlog.Hash](proof.Hashes), now.Size, tlog.Hash(now.Root), seen.Size, tlog.Hash(seen.Root)) == nil {
+	if extends, err := a.extends(ctx, seen); extends || err != nil {
 		a.report.Extends = seen.Size
-		return nil
+		return err
 	}
 	a.report.Earlier = seen.Signed
 	a.fail(CodeLogForked, "", "The log does not begin with the %d entries that it signed before, and no epoch declares their loss.", seen.Size)
 	return nil
 }
 
-func (a *auditor) includes(index int64, leaf logformat.Hash, proof []logformat.Hash) bool {
-	tree := a.report.Checkpoint
+func includes(tree logformat.Checkpoint, index int64, leaf logformat.Hash, proof []logformat.Hash) bool {
 	return tlog.CheckRecord(logformat.Hashes[tlog.Hash](proof), tree.Size, tlog.Hash(tree.Root), index, tlog.Hash(leaf)) == nil
 }
 

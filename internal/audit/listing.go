@@ -27,6 +27,9 @@ func (a *auditor) listing(ctx context.Context, id string) error {
 	if trusted, err := a.verifyHead(ctx); !trusted {
 		return err
 	}
+	if seen, ok := a.next.Listings[id]; ok {
+		a.firstNew = seen.Index + 1
+	}
 	c := &chain{id: id}
 	if err := a.readVersions(ctx, c, s.latest); err != nil {
 		return err
@@ -80,7 +83,7 @@ func (a *auditor) version(c *chain, v logformat.Version) {
 		a.fail(CodeVersionsReordered, c.id, "The record of version %d is served as version %d.", record.Version, v.Version)
 	case v.Log == nil || v.Log.Index >= a.report.Checkpoint.Size:
 		a.fail(CodeNotLogged, c.id, "Version %d is not in the log.", v.Version)
-	case !a.includes(v.Log.Index, hash, v.Log.Proof):
+	case !includes(a.report.Checkpoint, v.Log.Index, hash, v.Log.Proof):
 		a.fail(CodeVersionEdited, c.id, "Version %d is not what the log holds at entry %d.", v.Version, v.Log.Index)
 	case !reflect.DeepEqual(described, v):
 		a.fail(CodeVersionEdited, c.id, "Version %d is presented with other values than its record has.", v.Version)

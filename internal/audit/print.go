@@ -10,7 +10,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/souk402/souk/bazaar/logformat"
 	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/internal/platform/terminal"
@@ -34,6 +33,11 @@ func (r *Report) String() string {
 	var out lines
 	r.writeTimeline(&out)
 	r.writeSummary(&out)
+	for _, change := range r.Alerts {
+		out.add("")
+		out.add("CHANGED since the last audit: %s", strings.Join(change.Affects, " and "))
+		out.WriteString(change.String())
+	}
 	for _, f := range r.Findings {
 		out.add("")
 		out.add("FAILED %s", strings.TrimSpace(string(f.Code)+" "+f.Listing))
@@ -41,6 +45,12 @@ func (r *Report) String() string {
 	}
 	if r.MoreFindings > 0 {
 		out.add("… and %d more.", r.MoreFindings)
+	}
+	if r.Fork != nil {
+		evidence, _ := json.Marshal(map[string]*Fork{"fork": r.Fork}) // It has been checked, so it is valid JSON.
+		out.add("")
+		out.add("Anyone can check the evidence offline. Save the next line to a file, and run `souk audit --check-fork FILE`.")
+		out.WriteString(string(terminal.JSON(evidence)) + "\n")
 	}
 	if r.Passed {
 		out.add("")
@@ -60,40 +70,33 @@ func (r *Report) writeTimeline(out *lines) {
 	}
 	out.add("")
 	var narrator timeline.Narrator
-	priced := false
 	for _, v := range r.Timeline {
-		event := narrator.Next(v)
-		out.add("%-7s %s  %s", fmt.Sprint("v", v.Version), v.CreatedAt.Format(time.DateTime+" MST"), event.Title)
-		if s := v.Evidence.Settlement; s != nil {
-			out.add(indent+"Paid %s in transaction %s.", timeline.KnownPrice(s.Asset, s.Amount), s.Transaction)
-		}
-		for _, sentence := range event.Observations(func(address string) string { return address }) {
-			out.add(indent+"%s", sentence)
-		}
-		if !priced {
-			priced = writeOptions(out, v)
-		}
-		writeChanges(out, event.Changes)
-		switch {
-		case v.ContentWithheld && v.Trust == "settled" && v.State != published:
-			out.add(indent + "Its text came from a buyer, so it is not shown.")
-		case v.ContentWithheld:
-			out.add(indent + "The operator withholds its content.")
-		}
+		out.event(narrator.Next(v))
 	}
 	out.add("")
 }
 
-// writeOptions prints a version's prices and payees, and reports whether it has content to print.
-func writeOptions(out *lines, v logformat.Version) bool {
+func (l *lines) event(e timeline.Event) {
+	l.add("%-7s %s  %s", fmt.Sprint("v", e.Version.Version), e.CreatedAt.Format(time.DateTime+" MST"), e.Title)
+	if s := e.Evidence.Settlement; s != nil {
+		l.add(indent+"Paid %s in transaction %s.", timeline.KnownPrice(s.Asset, s.Amount), s.Transaction)
+	}
+	for _, sentence := range e.Observations(func(address string) string { return address }) {
+		l.add(indent+"%s", sentence)
+	}
 	var t terms
-	if json.Unmarshal(v.Content, &t) != nil {
-		return false
+	if e.ShowsFirstTerms() && json.Unmarshal(e.Content, &t) == nil {
+		for _, option := range t.Accepts {
+			l.add(indent+"Costs %s, paid to %s.", timeline.OptionPrice(option), option.PayTo)
+		}
 	}
-	for _, option := range t.Accepts {
-		out.add(indent+"Costs %s, paid to %s.", timeline.OptionPrice(option), option.PayTo)
+	writeChanges(l, e.Changes)
+	switch {
+	case e.ContentWithheld && e.Trust == "settled" && e.State != published:
+		l.add(indent + "Its text came from a buyer, so it is not shown.")
+	case e.ContentWithheld:
+		l.add(indent + "The operator withholds its content.")
 	}
-	return true
 }
 
 func writeChanges(out *lines, changes []timeline.Change) {
@@ -129,8 +132,14 @@ func (r *Report) writeSummary(out *lines) {
 	case r.Extends > 0:
 		out.add("Since        the log still begins with the %s seen before", count(r.Extends, "entry", "entries"))
 	}
+	if r.Other != nil && r.Other.Agrees {
+		out.add("Compared     the log begins with the %s that the other observer saw", count(r.Other.Checkpoint.Size, "entry", "entries"))
+	}
 	for _, e := range r.Epochs {
 		out.add("Epoch %-6d declared %s after %s: %s", e.Number, e.CreatedAt.Format(time.DateTime+" MST"), count(e.Kept, "entry", "entries"), shorten.End(e.Reason, maxValueLength))
+	}
+	if r.Listings == 0 {
+		return
 	}
 	out.add("Proved       %s of %s; %d without their content", count(r.Versions, "version", "versions"), count(r.Listings, "listing", "listings"), r.Withheld)
 	out.add("Settlements  %d confirmed on the network", r.Settlements.Confirmed)

@@ -29,7 +29,7 @@ func TestSettlementsAreCheckedOnTheNetwork(t *testing.T) {
 	}
 	check := func(name, want string, edit func(*logformat.Record, *logformat.Settlement)) {
 		t.Helper()
-		a := &auditor{Config: Config{RPC: map[string]*stellarrpc.Client{stellar.Testnet.ID: rpc}}, report: Report{Checkpoint: logformat.Checkpoint{Epoch: 1}}}
+		a := &auditor{Config: Config{RPC: map[string]*stellarrpc.Client{stellar.Testnet.ID: rpc}}, report: Report{Listings: 1, Checkpoint: logformat.Checkpoint{Epoch: 1}}}
 		record := logformat.Record{Version: 1, Network: stellar.Testnet.ID, Owner: seller, CreatedAt: time.Now().Add(time.Hour), Evidence: logformat.Evidence{Settlement: new(paid)}}
 		edit(&record, record.Evidence.Settlement)
 		a.notePayment(record)

@@ -31,6 +31,8 @@ type State struct {
 	// Listings holds the latest version seen of each listing audited by id. A
 	// checkpoint alone would not show that a service has stopped serving it.
 	Listings map[string]seenVersion `json:"listings"`
+	// Read is how many entries an audit of the whole log, or a watcher, has dealt with.
+	Read *int64 `json:"read,omitzero"`
 }
 
 type seenCheckpoint struct {
@@ -46,6 +48,11 @@ type seenVersion struct {
 // StateFile names the file in dir that holds the state for a service.
 func StateFile(dir, serviceURL string) string {
 	return filepath.Join(dir, url.QueryEscape(strings.ToLower(strings.TrimRight(serviceURL, "/")))+".json")
+}
+
+// WatchFile names the file that holds a watcher's state. Each set of subjects has its own, so that watchers and audits can run side by side.
+func WatchFile(dir, serviceURL string, subjects Subjects) string {
+	return fmt.Sprintf("%s.watch-%.16s.json", strings.TrimSuffix(StateFile(dir, serviceURL), ".json"), logformat.Digest([]byte(subjects.String())))
 }
 
 // LoadState reads a file that Save wrote. No file is an empty state; a
@@ -78,7 +85,7 @@ func (s *State) Save(path string) error {
 }
 
 func (s *State) clone() State {
-	clone := State{Key: s.Key, Checkpoints: slices.Clone(s.Checkpoints), Epochs: slices.Clone(s.Epochs), Listings: map[string]seenVersion{}}
+	clone := State{Key: s.Key, Checkpoints: slices.Clone(s.Checkpoints), Epochs: slices.Clone(s.Epochs), Listings: map[string]seenVersion{}, Read: s.Read}
 	maps.Copy(clone.Listings, s.Listings)
 	return clone
 }
@@ -88,6 +95,26 @@ func (s *State) latest() (seenCheckpoint, bool) {
 		return seenCheckpoint{}, false
 	}
 	return s.Checkpoints[len(s.Checkpoints)-1], true
+}
+
+// unread returns Read, or the size of the last checkpoint if the state has none.
+func (s *State) unread() int64 {
+	if s.Read != nil {
+		return *s.Read
+	}
+	last, _ := s.latest()
+	return last.Size
+}
+
+// IsBehind reports whether a watcher has seen a checkpoint with entries that it has not read yet.
+func (s *State) IsBehind() bool {
+	last, _ := s.latest()
+	return s.unread() < last.Size
+}
+
+// ForWatcher returns the state with which a new watcher goes on from the last audit.
+func (s *State) ForWatcher() *State {
+	return &State{Key: s.Key, Checkpoints: s.Checkpoints, Epochs: s.Epochs}
 }
 
 func (s *State) remember(c seenCheckpoint) {
@@ -106,6 +133,7 @@ func (s *State) remember(c seenCheckpoint) {
 
 // forgetAfter drops all that was seen beyond the first kept entries.
 func (s *State) forgetAfter(kept int64) {
+	s.Read = new(min(s.unread(), kept))
 	s.Checkpoints = slices.DeleteFunc(s.Checkpoints, func(c seenCheckpoint) bool { return c.Size > kept })
 	maps.DeleteFunc(s.Listings, func(_ string, v seenVersion) bool { return v.Index >= kept })
 }

@@ -15,6 +15,7 @@ import (
 )
 
 const (
+	exitChanged = 3
 	// exitTryAgain is sysexits' EX_TEMPFAIL.
 	exitTryAgain = 75
 	// exitSettings is sysexits' EX_CONFIG: starting again will not help.
@@ -41,6 +42,9 @@ func Main(commands any) {
 	}
 	if _, ok := errors.AsType[temporaryError](err); ok {
 		os.Exit(exitTryAgain)
+	}
+	if errors.Is(err, errChanged) {
+		os.Exit(exitChanged)
 	}
 	os.Exit(1)
 }

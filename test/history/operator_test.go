@@ -26,12 +26,7 @@ func TestMovingAndReplacingTheKeyAndRestoringADump(t *testing.T) {
 	env["SOUK_URL"] = "http://127.0.0.1:" + env["PORT"]
 	run := func(status int, want string, args ...string) string {
 		t.Helper()
-		cmd := harness.Souk(env, args...)
-		output, _ := cmd.CombinedOutput()
-		if got := cmd.ProcessState.ExitCode(); got != status || !strings.Contains(string(output), want) {
-			t.Fatalf("souk %s: want status %d and %q, got %d:\n%s", args, status, want, got, output)
-		}
-		words := strings.Fields(string(output))
+		words := strings.Fields(". " + expect(t, env, status, want, args...))
 		return words[len(words)-1]
 	}
 	serve := func() *harness.Server {

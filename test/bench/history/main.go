@@ -9,6 +9,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -31,6 +32,7 @@ const (
 
 var (
 	listings = flag.Int("listings", 45_000, "other listings in the log, each with two versions")
+	padding  = flag.Int("padding", 0, "further versions, to make the log longer")
 	requests = flag.Int("requests", 500, "requests for each figure")
 )
 
@@ -70,6 +72,7 @@ func main() {
 	delays := checkpointDelays(ctx, pool, sequencer, ids[0])
 	fmt.Printf("\nFrom a version's commit to its checkpoint: median %s, longest of %d %s.\n",
 		harness.Text(delays.Median()), len(delays), harness.Text(delays.Percentile(100)))
+	watch(ctx, pool, sequencer, server.URL, db.Dir, ids[0])
 }
 
 // offer is about 1 KB, with schemas, as a stock seller declares.
@@ -99,6 +102,9 @@ func seed(ctx context.Context, pool *pgxpool.Pool) []uuid.UUID {
 			revisions = append(revisions, offer(fmt.Sprint(i), price+1))
 		}
 		harness.Check(bazaartest.Revise(ctx, pool, ids[i], revisions...))
+	}
+	for left := *padding; left > 0; left -= long {
+		harness.Check(bazaartest.Revise(ctx, pool, ids[2], slices.Repeat(contents[2:3], min(left, long))...))
 	}
 	return ids[:2]
 }
