@@ -76,3 +76,11 @@ func (u *Usage) add(pid string) {
 		}
 	}
 }
+
+// PeakMemory returns the most bytes that a process has ever had resident. It needs Linux.
+func PeakMemory(pid int) int64 {
+	var kilobytes int64
+	_, rest, _ := strings.Cut(string(Must(os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)))), "\nVmHWM:")
+	Must(fmt.Sscan(rest, &kilobytes))
+	return kilobytes << 10
+}

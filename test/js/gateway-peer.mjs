@@ -1,4 +1,4 @@
-// What a seller would write in the gateway's place: @x402/express in front of the same API.
+// What a seller would write in place of the gateway or the paywall: @x402/express in front of the same API.
 // Settings: PORT, FACILITATOR_URL, PAY_TO, UPSTREAM_URL.
 import "./offline.mjs";
 import { HTTPFacilitatorClient } from "@x402/core/server";

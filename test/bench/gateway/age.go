@@ -10,6 +10,7 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/test/bench/express"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -56,18 +57,18 @@ func (t timing) median() time.Duration {
 
 func (s *shop) routes() []timing {
 	url := jobsURL(s.URL, plain)
-	challenge, ticket := challengeAt(url), jobapi.NewTicket()
+	challenge, ticket := harness.Must(express.Send(newJob(url, jobapi.Ticket{}), "").Challenge()), jobapi.NewTicket()
 	paidJob := func(ticket jobapi.Ticket) buyer.Request {
 		request := newJob(url, ticket)
-		s.pay(request, challenge)
+		express.Pay(request, challenge, s.expiry())
 		return request
 	}
 	bought := paidJob(ticket)
-	send(bought, succeeded)
+	express.Send(bought, express.Answer)
 	route := func(name, text string, build func() buyer.Request) timing {
 		return timing{name, 200, func() time.Duration {
 			request := build()
-			return harness.Timed(func() { send(request, text) })
+			return harness.Timed(func() { express.Send(request, text) })
 		}}
 	}
 	return []timing{
@@ -75,10 +76,10 @@ func (s *shop) routes() []timing {
 			return buyer.Request{Method: http.MethodGet, URL: s.URL + jobapi.ManifestPath}
 		}),
 		route("POST /services/NAME/jobs, unpaid", "", func() buyer.Request { return newJob(url, jobapi.NewTicket()) }),
-		route("POST /services/NAME/jobs, paid", succeeded, func() buyer.Request { return paidJob(jobapi.NewTicket()) }),
-		route("POST /services/NAME/jobs, repeated", succeeded, func() buyer.Request { return bought }),
+		route("POST /services/NAME/jobs, paid", express.Answer, func() buyer.Request { return paidJob(jobapi.NewTicket()) }),
+		route("POST /services/NAME/jobs, repeated", express.Answer, func() buyer.Request { return bought }),
 		route("GET /jobs/ID", ticket.ID, func() buyer.Request { return jobclient.CheckStatus(s.URL, ticket) }),
-		route("GET /jobs/ID/result", succeeded, func() buyer.Request { return jobclient.GetResult(s.URL, ticket) }),
+		route("GET /jobs/ID/result", express.Answer, func() buyer.Request { return jobclient.GetResult(s.URL, ticket) }),
 	}
 }
 

@@ -1,14 +1,12 @@
 // Gateway measures what souk gateway adds to a job, beside @x402/express in
 // front of the same API, and then times the rest of it before and after a million
-// old jobs. The facilitator says yes at once and the API does no work, so that
-// the ledger's wait does not hide the difference.
+// old jobs.
 package main
 
 import (
 	"context"
 	"flag"
 	"fmt"
-	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -22,7 +20,7 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
 	"github.com/souk402/souk/internal/sandbox"
-	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/test/bench/express"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -30,8 +28,6 @@ var (
 	unpaid  = flag.Int("unpaid", 8000, "unpaid requests in each row")
 	paid    = flag.Int("paid", 2000, "paid jobs in each row")
 	oldJobs = flag.Int("old", 1_000_000, "old jobs to time the rest with; 0 leaves that out")
-
-	payer, payee = stellar.AccountAddress([32]byte{1}), stellar.AccountAddress([32]byte{2})
 )
 
 // The services of the gateway's file.
@@ -54,10 +50,10 @@ func main() {
 	flag.Parse()
 	ctx := context.Background()
 	s := &shop{network: sandbox.New(sandbox.Config{LedgerTime: 5 * time.Second}), port: harness.FreePort()}
-	s.network.Mint(s.network.USDC(), payee.String(), 0)
-	s.network.Mint(s.network.USDC(), payer.String(), 1_000_000*sandbox.Unit)
+	s.network.Mint(s.network.USDC(), express.Payee.String(), 0)
+	s.network.Mint(s.network.USDC(), express.Payer.String(), 1_000_000*sandbox.Unit)
 	go s.network.Run(ctx)
-	rpc, backend := httptest.NewServer(s.network), httptest.NewServer(http.HandlerFunc(answerAtOnce))
+	rpc, backend := httptest.NewServer(s.network), httptest.NewServer(http.HandlerFunc(express.Backend))
 	defer rpc.Close()
 	defer backend.Close()
 	db := harness.NewDatabase(ctx, embedded.Durable)
@@ -70,8 +66,7 @@ func main() {
 	harness.Check(os.WriteFile(s.file, []byte(gatewayFile(s.port, backend.URL)), 0o600))
 	s.start()
 	defer func() { s.Stop() }()
-	env := harness.Env{"PORT": harness.FreePort(), "FACILITATOR_URL": backend.URL, "PAY_TO": payee.String(), "UPSTREAM_URL": backend.URL + "/count"}
-	peer := harness.Must(harness.StartServer(harness.Node(env, "js/gateway-peer.mjs"), env["PORT"], "/health"))
+	peer := express.Start(backend.URL)
 	defer peer.Stop()
 
 	s.compare(peer)
@@ -86,7 +81,7 @@ func (s *shop) start() {
 
 func gatewayFile(port, backendURL string) string {
 	file := strings.NewReplacer(
-		`pay_to = ""`, fmt.Sprintf("pay_to = %q", payee), ":8402", ":"+port,
+		`pay_to = ""`, fmt.Sprintf("pay_to = %q", express.Payee), ":8402", ":"+port,
 		"http://127.0.0.1:8080", backendURL, "http://127.0.0.1:3000", backendURL,
 		"# rate_limit_per_minute = 6000", "rate_limit_per_minute = 60000000",
 	).Replace(gateway.Starter)
@@ -98,15 +93,4 @@ func gatewayFile(port, backendURL string) string {
 			"$defs": { "line": { "type": "string", "pattern": "^\\S.*[.!?]$" } },
 			"properties": { "text": { "$ref": "#/$defs/line" }, "skip": { "items": { "$ref": "#/$defs/line" }, "uniqueItems": true } }`,
 		).Replace(service)
-}
-
-func answerAtOnce(w http.ResponseWriter, r *http.Request) {
-	_, _ = io.Copy(io.Discard, r.Body)
-	w.Header().Set("Content-Type", "application/json")
-	_, _ = io.WriteString(w, map[string]string{
-		"/count":     `{"words":2}`,
-		"/supported": `{"kinds":[{"x402Version":2,"scheme":"exact","network":"stellar:testnet","extra":{"areFeesSponsored":true}}]}`,
-		"/verify":    `{"isValid":true}`,
-		"/settle":    `{"success":true,"network":"stellar:testnet","transaction":"` + strings.Repeat("a", 64) + `"}`,
-	}[r.URL.Path])
 }
