@@ -33,7 +33,7 @@ type Paywall struct {
 	Price    string          `placeholder:"N" help:"The price of a request, such as 0.01. In the OpenAPI file, x-price overrides it."`
 	OpenAPI  string          `name:"openapi" placeholder:"FILE" help:"An OpenAPI 3.0 or 3.1 file, in JSON or YAML. Without one, every request costs the price."`
 
-	Scheme      []string        `default:"exact" help:"How buyers may pay, comma-separated, in order of preference. Under upto the price is a ceiling, and the upstream's X402-Charge is what is charged."`
+	Scheme      []string        `default:"exact" help:"How buyers may pay, comma-separated, in order of preference: exact, upto or batch-settlement. Under the last two the price is a ceiling, and the upstream's X402-Charge is what is charged."`
 	OtherRoutes string          `default:"refuse" enum:"refuse,free,paid" help:"What a route that is not in the OpenAPI file gets: refuse, free, or paid at the price."`
 	Network     stellar.Network `default:"testnet" help:"testnet or pubnet."`
 	Asset       string          `default:"USDC" help:"What is paid: USDC, or CONTRACT:SYMBOL:DECIMALS."`

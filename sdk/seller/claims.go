@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -32,7 +33,10 @@ type progress struct {
 	request x402.Request // for /settle; its amount is fixed by the first call
 	key     string
 	payer   string
+	// reserved is a voucher whose ceiling the facilitator holds until it is settled or cancelled.
+	reserved *channel.Payload
 
+	streamed    bool   // the buyer has its answer already
 	sent        bool   // a transaction may be on its way
 	lostAnswer  bool   // a call to /settle got no answer, and may have been given the success
 	transaction string // the last that the facilitator named
@@ -89,15 +93,21 @@ func (c *claims) release(held *claim, served bool, now time.Time) {
 	if p.receipt != nil {
 		p.undelivered++
 	}
-	switch {
-	case served || p.undelivered == maxUndelivered:
+	switch over := served || p.undelivered == maxUndelivered; {
+	case over && p.receipt != nil && p.request.Requirements.Scheme == x402.SchemeBatch:
+		c.forget(held) // Vouchers are too many to remember, and one that is settled never verifies again.
+	case over:
 		// Once the authorization has expired, no facilitator calls it valid. Ledgers may close more slowly than its signer expected.
 		held.progress, held.expires = nil, now.Add(2*time.Duration(p.request.Requirements.MaxTimeoutSeconds)*time.Second)
 	case p.sent:
 		held.expires = now.Add(owedFor)
 	default:
-		for _, spend := range held.spends {
-			delete(c.bySpend, spend)
-		}
+		c.forget(held)
+	}
+}
+
+func (c *claims) forget(old *claim) {
+	for _, spend := range old.spends {
+		delete(c.bySpend, spend)
 	}
 }

@@ -93,7 +93,11 @@ type handler struct {
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	sale, refusal := h.admit(r)
-	if refusal == nil {
+	switch {
+	case refusal != nil:
+	case sale.closes:
+		refusal = serve(sale, http.HandlerFunc(answerClosed), w, r)
+	default:
 		refusal = serve(sale, h.next, w, r)
 	}
 	if refusal != nil {
@@ -136,7 +140,7 @@ func (h *handler) refuse(w http.ResponseWriter, r *http.Request, refusal *Refusa
 	header := w.Header()
 	header.Set("Cache-Control", "no-store")
 	if refusal.Status == http.StatusPaymentRequired {
-		header.Set(x402.HeaderPaymentRequired, base64.StdEncoding.EncodeToString(h.demand(h.urlOf(r), refusal.Code)))
+		header.Set(x402.HeaderPaymentRequired, base64.StdEncoding.EncodeToString(h.demand(h.urlOf(r), refusal.Code, refusal.corrected)))
 	}
 	if refusal.settlement != nil {
 		header.Set(x402.HeaderPaymentResponse, encodeSettlement(refusal.settlement))

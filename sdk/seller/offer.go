@@ -23,8 +23,8 @@ const (
 
 // An Option is one way to pay for a route or a tool.
 type Option struct {
-	Scheme string         // "exact", which is the default, or "upto"
-	Price  string         // the default is the route's or tool's; under upto it is the ceiling
+	Scheme string         // "exact", which is the default, "upto" or "batch-settlement"
+	Price  string         // the default is the route's or tool's; it is a ceiling under any scheme but exact
 	PayTo  string         // the default is the seller's
 	Extra  map[string]any // laid over the extra that the facilitator gives for the scheme
 }
@@ -93,16 +93,21 @@ func (o *offer) newTerms(supported *x402.Supported) (*terms, error) {
 		}
 		t.accepts = append(t.accepts, requirements)
 	}
+	var err error
+	t.members, err = o.members(t.accepts)
+	return t, err
+}
+
+func (o *offer) members(accepts []x402.Requirements) ([]byte, error) {
 	object, err := json.Marshal(struct {
 		Version    int                 `json:"x402Version"`
 		Accepts    []x402.Requirements `json:"accepts"`
 		Extensions jsontext.Value      `json:"extensions,omitzero"`
-	}{x402.Version, t.accepts, o.extensions})
+	}{x402.Version, accepts, o.extensions})
 	if err != nil {
 		return nil, err
 	}
-	t.members = object[1 : len(object)-1]
-	return t, nil
+	return object[1 : len(object)-1], nil
 }
 
 func (o *offer) requirements(option Option, supported *x402.Supported) (none x402.Requirements, _ error) {
@@ -114,7 +119,8 @@ func (o *offer) requirements(option Option, supported *x402.Supported) (none x40
 	if amount.Sign() == 0 {
 		return none, errors.New("the price must be above zero")
 	}
-	if _, err := stellar.ParseAddress(option.PayTo); err != nil {
+	payTo, err := stellar.ParseAddress(option.PayTo)
+	if err != nil {
 		return none, fmt.Errorf("the account to pay: %w", err)
 	}
 	if _, ok := schemes[option.Scheme]; !ok {
@@ -126,23 +132,30 @@ func (o *offer) requirements(option Option, supported *x402.Supported) (none x40
 	if i < 0 {
 		return none, fmt.Errorf("the facilitator does not settle %s on %s", option.Scheme, config.Network)
 	}
-	extra, err := extraOf(supported.Kinds[i], option)
+	extra := supported.Kinds[i].Extra
+	if option.Scheme == x402.SchemeBatch {
+		if extra, err = channelExtra(supported.Kinds[i], config.Asset.Contract, payTo, amount); err != nil {
+			return none, err
+		}
+	}
+	extra, err = overlay(extra, option.Extra)
 	return x402.Requirements{
 		Scheme: option.Scheme, Network: config.Network.ID, Asset: config.Asset.Contract, PayTo: option.PayTo,
 		Amount: amount.String(), MaxTimeoutSeconds: o.timeoutSeconds, Extra: extra,
 	}, err
 }
 
-func extraOf(kind x402.Kind, option Option) (jsontext.Value, error) {
+// overlay lays members over the extra that a facilitator gave.
+func overlay(base jsontext.Value, members object) (jsontext.Value, error) {
 	var given map[string]jsontext.Value
-	_ = json.Unmarshal(kind.Extra, &given) // It is optional.
+	_ = json.Unmarshal(base, &given) // It is optional.
 	extra := object{}
 	for name, value := range given {
 		extra[name] = value
 	}
 	// The fee ceiling is no term of a sale, and a change to it would make a new version of every listing.
 	delete(extra, "maxTransactionFeeStroops")
-	maps.Copy(extra, option.Extra)
+	maps.Copy(extra, members)
 	return json.Marshal(extra, json.Deterministic(true))
 }
 
@@ -155,18 +168,22 @@ func (o *offer) resourceAt(url string) jsontext.Value {
 }
 
 // demand returns an [x402.PaymentRequired] as JSON. Most requests end here, so only what varies is encoded.
-func (o *offer) demand(url, code string) []byte {
-	reason, _ := jsontext.AppendQuote(nil, code) // It replaces what is not UTF-8.
-	return slices.Concat([]byte(`{`), o.terms().members, []byte(`,"error":`), reason, []byte(`,"resource":`), o.resourceAt(url), []byte(`}`))
-}
-
-// match returns the option that a buyer accepted.
-func (t *terms) match(accepted x402.Requirements) (x402.Requirements, bool) {
-	for _, option := range t.accepts {
-		if option.Scheme == accepted.Scheme && option.Network == accepted.Network &&
-			option.Asset == accepted.Asset && option.PayTo == accepted.PayTo && option.Amount == accepted.Amount {
-			return option, true
+func (o *offer) demand(url, code string, corrected *x402.Requirements) []byte {
+	t := o.terms()
+	members := t.members
+	if corrected != nil {
+		if i := t.find(*corrected, false); i >= 0 {
+			members, _ = o.members(slices.Replace(slices.Clone(t.accepts), i, i+1, *corrected)) // The terms have encoded before.
 		}
 	}
-	return x402.Requirements{}, false
+	reason, _ := jsontext.AppendQuote(nil, code) // It replaces what is not UTF-8.
+	return slices.Concat([]byte(`{`), members, []byte(`,"error":`), reason, []byte(`,"resource":`), o.resourceAt(url), []byte(`}`))
+}
+
+// find returns the index of the option that a buyer accepted, or -1.
+func (t *terms) find(accepted x402.Requirements, atAnyPrice bool) int {
+	return slices.IndexFunc(t.accepts, func(option x402.Requirements) bool {
+		return option.Scheme == accepted.Scheme && option.Network == accepted.Network &&
+			option.Asset == accepted.Asset && option.PayTo == accepted.PayTo && (atAnyPrice || option.Amount == accepted.Amount)
+	})
 }

@@ -22,6 +22,7 @@ type Refusal struct {
 	Message string
 
 	settlement *x402.SettleResponse // the facilitator's answer, if that is the cause
+	corrected  *x402.Requirements   // the buyer's option, with what lets it mend its voucher
 }
 
 func (r *Refusal) Error() string { return r.Code + ": " + r.Message }

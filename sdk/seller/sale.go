@@ -26,6 +26,7 @@ type Sale struct {
 	claim  *claim
 	buyer  context.Context // ends when the buyer hangs up
 	cutAt  time.Time       // when a metered stream must end
+	closes bool            // the payment closes its channel, and buys nothing
 
 	mu      sync.Mutex
 	charge  *big.Int // nil for the full price
@@ -42,7 +43,7 @@ func From(ctx context.Context) *Sale {
 }
 
 // Metered reports whether the buyer authorized a ceiling, so that [Sale.Charge] has an effect.
-func (s *Sale) Metered() bool { return schemes[s.Terms.Scheme].metered }
+func (s *Sale) Metered() bool { return s.Terms.Scheme != x402.SchemeExact }
 
 // Charge sets what a metered sale costs, in the asset's units, such as "0.002". The last call before
 // settlement counts. With none, or with more than the ceiling, the sale costs the ceiling.
@@ -101,9 +102,9 @@ func (s *Sale) settle(wanted context.Context) (*x402.SettleResponse, *Refusal) {
 
 func (s *Sale) cost() *big.Int {
 	price, _ := stellar.ParseAmount(s.Terms.Amount) // The offer wrote it.
-	charge := s.charge
-	if least := s.seller.config.Asset.Min; charge != nil && charge.Sign() > 0 && least != nil && charge.Cmp(least) < 0 {
-		charge = least // The facilitator would refuse it, and a stream would have been free.
+	charge, least := s.charge, s.seller.config.Asset.Min
+	if s.Terms.Scheme == x402.SchemeUpto && charge != nil && charge.Sign() > 0 && least != nil && charge.Cmp(least) < 0 {
+		charge = least // The facilitator would refuse so small a transfer, and a stream would have been free.
 	}
 	if s.Metered() && charge != nil && charge.Cmp(price) < 0 {
 		return charge
@@ -119,6 +120,9 @@ func (s *Sale) refused() *Refusal {
 
 // end must be called once for each sale. A buyer is served as soon as any of the answer has left.
 func (s *Sale) end(served bool) {
+	if !served {
+		s.cancel()
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.refusal = cmp.Or(s.refusal, errServed) // A goroutine that outlives its handler must not settle.
@@ -132,23 +136,23 @@ func (o *offer) begin(ctx context.Context, payment []byte, served x402.Served, i
 	if json.Unmarshal(payment, &payload) != nil || payload.Version != x402.Version {
 		return nil, errUnreadable
 	}
-	scheme, ok := schemes[payload.Accepted.Scheme]
+	read, ok := schemes[payload.Accepted.Scheme]
 	if !ok {
 		return nil, errMismatch
 	}
-	spends, err := scheme.spends(payload)
+	authorized, err := read(payload)
 	if err != nil {
 		return nil, refuse(x402.CodeInvalidPayload, fmt.Sprintf("The payment is %v.", err))
 	}
 	digest := sha256.Sum256(append(fmt.Appendf(nil, "%q %q %q %q ", served.Method, served.URL, served.Tool, input), payment...))
-	claim, refusal := o.seller.claims.hold(spends, digest, time.Now())
+	claim, refusal := o.seller.claims.hold(authorized.spends, digest, time.Now())
 	if refusal != nil {
 		return nil, refusal
 	}
 
-	sale, p := &Sale{seller: o.seller, claim: claim, buyer: ctx}, claim.progress
+	sale, p := &Sale{seller: o.seller, claim: claim, buyer: ctx, closes: authorized.closes()}, claim.progress
 	if !p.sent {
-		refusal = o.verify(sale, payload, served)
+		refusal = o.verify(sale, payload, authorized, served)
 	}
 	sale.Payer, sale.Terms = p.payer, p.request.Payload.Accepted
 	// A payment that has been sent no longer verifies. Its outcome comes first, so that the handler does not run in vain.
@@ -162,27 +166,36 @@ func (o *offer) begin(ctx context.Context, payment []byte, served x402.Served, i
 	return sale, nil
 }
 
-func (o *offer) verify(sale *Sale, payload x402.Payload, served x402.Served) *Refusal {
-	requirements, ok := o.terms().match(payload.Accepted)
-	if !ok {
+func (o *offer) verify(sale *Sale, payload x402.Payload, authorized authorization, served x402.Served) *Refusal {
+	terms := o.terms()
+	i := terms.find(payload.Accepted, sale.closes) // A channel can be closed at any of its seller's routes.
+	if i < 0 {
 		return errMismatch
 	}
+	requirements := terms.accepts[i]
 	// The facilitator hears our description of the resource, whatever the buyer echoed.
 	payload.Accepted, payload.Resource, payload.Extensions = requirements, o.resourceAt(served.URL), o.extensions
 	p := sale.claim.progress
 	p.request = x402.Request{Version: x402.Version, Payload: payload, Requirements: requirements, Served: served.Header()}
 	p.key = o.seller.idempotencyKey(sale.claim.digest)
 
-	asked := time.Now()
-	verdict, refusal := o.seller.verify(sale.buyer, p)
+	ctx, asked := sale.buyer, time.Now()
+	if authorized.voucher != nil {
+		// Even if the buyer leaves, we must learn of a reservation in order to cancel it.
+		var stop context.CancelFunc
+		ctx, stop = context.WithTimeout(context.WithoutCancel(ctx), callTimeout)
+		defer stop()
+	}
+	verdict, refusal := o.seller.verify(ctx, p)
 	p.payer = verdict.Payer
-	if refusal != nil || !schemes[requirements.Scheme].metered {
+	if refusal != nil || requirements.Scheme == x402.SchemeExact || sale.closes {
 		return refusal
 	}
 	var extra struct {
-		Seconds uint32 `json:"expiresInSeconds"`
-		Repeat  bool   `json:"repeat"`
-		Charged string `json:"chargedAmount"`
+		Seconds   uint32 `json:"expiresInSeconds"`
+		Repeat    bool   `json:"repeat"`
+		Charged   string `json:"chargedAmount"`
+		PendingID string `json:"pendingId"`
 	}
 	_ = json.Unmarshal(verdict.Extra, &extra) // With none, nothing leaves before it is settled.
 	sale.cutAt = asked.Add(cutAfter(time.Duration(extra.Seconds) * time.Second))
@@ -191,6 +204,9 @@ func (o *offer) verify(sale *Sale, payload x402.Payload, served x402.Served) *Re
 		p.sent, p.request.Requirements.Amount = true, extra.Charged
 	} else if extra.Repeat && o.seller.config.Secret != "" {
 		return errClaimed // Another replica may be streaming for it.
+	}
+	if authorized.voucher != nil {
+		p.reserve(*authorized.voucher, extra.PendingID)
 	}
 	return nil
 }

@@ -4,49 +4,51 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/upto"
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// A scheme is what a seller must know of a way to pay. The facilitator knows the rest.
-type scheme struct {
-	// spends names all that a payload may spend, in the same way however the payload is encoded.
-	spends func(x402.Payload) ([]string, error)
-	// metered is set if the price is a ceiling, and the handler chooses the charge.
-	metered bool
+// An authorization is what a seller must know of a payment. The facilitator knows the rest.
+type authorization struct {
+	// spends names all that the payment may spend, in the same way however it is encoded.
+	spends  []string
+	voucher *channel.Payload // nil except under batch-settlement
 }
 
-var schemes = map[string]scheme{
-	x402.SchemeExact: {spends: exactSpends},
-	x402.SchemeUpto:  {spends: uptoSpends, metered: true},
+// schemes has the reader of each scheme's payload. Its errors complete the sentence "The payment is …".
+var schemes = map[string]func(x402.Payload) (authorization, error){
+	x402.SchemeExact: readExact,
+	x402.SchemeUpto:  readUpto,
+	x402.SchemeBatch: readVoucher,
 }
 
-func exactSpends(payload x402.Payload) ([]string, error) {
+func readExact(payload x402.Payload) (authorization, error) {
 	invocation, err := stellar.ParseInvocation(payload.Transaction())
 	if err != nil {
-		return nil, err
+		return authorization{}, err
 	}
-	return nonces(invocation.Auth)
+	return readEntries(invocation.Auth...)
 }
 
-func uptoSpends(payload x402.Payload) ([]string, error) {
+func readUpto(payload x402.Payload) (authorization, error) {
 	_, entry, err := upto.Parse(payload.Payload)
 	if err != nil {
-		return nil, err
+		return authorization{}, err
 	}
-	return nonces([]stellar.AuthEntry{entry})
+	return readEntries(entry)
 }
 
-// nonces names every signed entry, since a buyer could put a decoy wherever we looked for just one.
-func nonces(entries []stellar.AuthEntry) (names []string, _ error) {
+// readEntries names every signed entry, since a buyer could put a decoy wherever we looked for just one.
+func readEntries(entries ...stellar.AuthEntry) (a authorization, _ error) {
 	for _, entry := range entries {
 		if entry.IsSigned() {
-			names = append(names, fmt.Sprint(entry.Signer, "/", entry.Nonce))
+			a.spends = append(a.spends, fmt.Sprint(entry.Signer, "/", entry.Nonce))
 		}
 	}
-	if names == nil {
-		return nil, errors.New("not signed")
+	if a.spends == nil {
+		return a, errors.New("not signed")
 	}
-	return names, nil
+	return a, nil
 }

@@ -27,13 +27,15 @@ func (s *Seller) verify(ctx context.Context, p *progress) (x402.VerifyResponse, 
 		verdict, err = s.config.Facilitator.VerifyWithKey(ctx, p.request, p.key)
 	}
 	switch {
-	case err != nil && !(readVerdict(err, &verdict) && verdict.InvalidReason != ""):
+	case err != nil && (!readVerdict(err, &verdict) || verdict.InvalidReason == ""):
 		if ctx.Err() == nil {
 			s.config.Logger.ErrorContext(ctx, "a payment could not be verified", "error", err)
 		}
 		return verdict, errNoVerdict
 	case err != nil || !verdict.IsValid:
-		return verdict, refuse(cmp.Or(verdict.InvalidReason, x402.CodeInvalidPayload), verdict.InvalidMessage)
+		refusal := refuse(cmp.Or(verdict.InvalidReason, x402.CodeInvalidPayload), verdict.InvalidMessage)
+		refusal.corrected = corrected(p.request.Payload.Accepted, verdict.Extra)
+		return verdict, refusal
 	}
 	return verdict, nil
 }
@@ -61,21 +63,24 @@ func (s *Seller) settleOnce(ctx context.Context, p *progress) (_ *Refusal, again
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	answer, header, err := s.config.Facilitator.Settle(ctx, p.request, p.key)
-	if err != nil && !(readVerdict(err, &answer) && !answer.Success && answer.ErrorReason != "") {
+	if err != nil && (!readVerdict(err, &answer) || answer.Success || answer.ErrorReason == "") {
 		s.config.Logger.WarnContext(ctx, "the facilitator gave no verdict on a settlement", "error", err)
 		return p.noteFailure(err)
 	}
 	p.transaction = cmp.Or(answer.Transaction, p.transaction)
+	if answer.Success {
+		return s.takeSuccess(ctx, p, answer, x402.ReadExtensionResponses(header)), false
+	}
 	refusal := refuse(cmp.Or(answer.ErrorReason, x402.CodeUnexpectedSettle), answer.ErrorMessage)
-	refusal.settlement = &answer
+	refusal.settlement, refusal.corrected = &answer, corrected(p.request.Payload.Accepted, answer.Extra)
 
 	switch class := x402.ClassOf(refusal.Code); {
-	case answer.Success:
-		return s.takeSuccess(ctx, p, answer, x402.ReadExtensionResponses(header)), false
 	case class == x402.ClassPending, class == x402.ClassServerError:
 		// Souk has sent nothing when it reports a fault of its own, but the official facilitator may have.
 		p.sent = true
 		return refusal, true
+	case class == x402.ClassRetryLater && p.streamed:
+		return refusal, true // Any other buyer can be refused, and try again itself.
 	case class == x402.ClassDuplicate:
 	case p.sent || answer.Transaction != "":
 		return s.checkRefusal(ctx, p, refusal)

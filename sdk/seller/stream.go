@@ -47,6 +47,7 @@ func (w *paidWriter) startStream() *stream {
 	}
 	header.Del("Content-Length") // HTTP/1.1 has trailers only without one.
 	header.Add("Trailer", x402.HeaderPaymentResponse)
+	sale.claim.progress.streamed = true
 	s := &stream{w: w}
 	// This runs beside the handler, which may be stuck on a buyer who has stopped reading.
 	s.timer = time.AfterFunc(left, func() { s.ending.Do(s.expire) })
@@ -66,7 +67,7 @@ func (s *stream) expire() {
 func (s *stream) finish() {
 	s.timer.Stop()
 	s.ending.Do(func() {
-		s.w.takeCharge()
+		s.w.applyCharge()
 		if settlement := s.settle(s.hungUp()); settlement != nil {
 			s.w.Header().Set(x402.HeaderPaymentResponse, encodeSettlement(settlement))
 		}

@@ -103,13 +103,23 @@ func (t *paidTool) wrap(next mcp.MethodHandler) mcp.MethodHandler {
 		served := false
 		defer func() { sale.end(served) }()
 
-		answer, err := next(context.WithValue(ctx, saleKey{}, sale), method, request)
+		handler := next
+		if sale.closes {
+			handler = toolAnswerClosed
+		}
+		answer, err := handler(context.WithValue(ctx, saleKey{}, sale), method, request)
 		if refusal := sale.refused(); refusal != nil {
 			return t.refuse(refusal), nil
 		}
 		result, ok := answer.(*mcp.CallToolResult)
-		if err != nil || !ok || result.IsError || result.NeedsInput() {
+		switch {
+		case err != nil || !ok:
 			return answer, err
+		case result.IsError || result.NeedsInput():
+			if receipt := sale.cancel(); receipt != nil {
+				return withReceipt(*result, receipt), nil
+			}
+			return result, nil
 		}
 		receipt, refusal := sale.settleForBuyer()
 		if refusal != nil {
@@ -118,6 +128,10 @@ func (t *paidTool) wrap(next mcp.MethodHandler) mcp.MethodHandler {
 		served = true
 		return withReceipt(*result, receipt), nil
 	}
+}
+
+func toolAnswerClosed(context.Context, string, mcp.Request) (mcp.Result, error) {
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: channelClosed}}}, nil
 }
 
 func (t *paidTool) admit(ctx context.Context, params *mcp.CallToolParamsRaw) (*Sale, *Refusal) {
@@ -131,9 +145,13 @@ func (t *paidTool) admit(ctx context.Context, params *mcp.CallToolParamsRaw) (*S
 	return t.begin(ctx, payment, t.served, string(params.Arguments))
 }
 
-// refuse answers with a demand whatever the cause, since a tool has no status to tell causes apart.
+// refuse answers with a demand whatever the cause, since a tool has no HTTP status.
 func (t *paidTool) refuse(refusal *Refusal) *mcp.CallToolResult {
-	demand := t.demand(t.served.URL, refusal.Code)
+	code := refusal.Code
+	if code == CodeSettlementUnknown {
+		code = x402.CodePending // With no 502 to go by, this is what makes a buyer send the payment again.
+	}
+	demand := t.demand(t.served.URL, code, refusal.corrected)
 	if refusal.settlement != nil {
 		var members map[string]any
 		_ = json.Unmarshal(demand, &members) // We wrote it.

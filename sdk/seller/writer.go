@@ -36,6 +36,7 @@ func serve(sale *Sale, handler http.Handler, next http.ResponseWriter, r *http.R
 		if w.stream != nil {
 			w.stream.finish()
 		}
+		takeCharge(next.Header()) // A trailer that came too late is not the buyer's business either.
 		sale.end(w.served)
 		if refusal = w.refusal; refusal == nil {
 			return
@@ -124,13 +125,19 @@ func (w *paidWriter) start(status int) error {
 		w.cancel(w.refusal)
 		return w.refusal
 	}
-	w.Header().Del(HeaderCharge)
+	if !w.served {
+		// The buyer may sign its next voucher as soon as it hears of the failure.
+		if receipt := w.sale.cancel(); receipt != nil {
+			w.Header().Set(x402.HeaderPaymentResponse, encodeSettlement(receipt))
+		}
+	}
+	takeCharge(w.Header())
 	return nil
 }
 
 func (w *paidWriter) pay(status int) *Refusal {
 	header := w.Header()
-	w.takeCharge()
+	w.applyCharge()
 	keepPrivate(header)
 	if status != http.StatusSwitchingProtocols {
 		if w.stream = w.startStream(); w.stream != nil {
@@ -144,16 +151,24 @@ func (w *paidWriter) pay(status int) *Refusal {
 	return refusal
 }
 
-// takeCharge moves any charge from the answer's headers or trailers to the sale.
-func (w *paidWriter) takeCharge() {
-	for _, name := range []string{HeaderCharge, http.TrailerPrefix + HeaderCharge} {
-		if values := w.Header()[name]; len(values) > 0 {
-			if err := w.sale.Charge(values[len(values)-1]); err != nil {
-				w.sale.seller.config.Logger.ErrorContext(w.sale.buyer, "ignoring "+HeaderCharge, "error", err)
-			}
-			delete(w.Header(), name)
+// applyCharge moves any charge from the answer to the sale.
+func (w *paidWriter) applyCharge() {
+	if charge, ok := takeCharge(w.Header()); ok {
+		if err := w.sale.Charge(charge); err != nil {
+			w.sale.seller.config.Logger.ErrorContext(w.sale.buyer, "ignoring "+HeaderCharge, "error", err)
 		}
 	}
+}
+
+// takeCharge removes the charge from an answer's headers and trailers, and returns the last one.
+func takeCharge(header http.Header) (charge string, ok bool) {
+	for _, name := range []string{HeaderCharge, http.TrailerPrefix + HeaderCharge} {
+		if values := header[name]; len(values) > 0 {
+			charge, ok = values[len(values)-1], true
+			delete(header, name)
+		}
+	}
+	return charge, ok
 }
 
 // keepPrivate keeps a shared cache from giving a paid answer away.
