@@ -55,7 +55,7 @@ func (c *collector) collect(ctx context.Context, call *settleCall, record *store
 			return pending(record.TransactionHash)
 		}
 		cataloging, cancel := context.WithDeadline(ctx, call.deadline.Add(catalogGrace))
-		success.extensions = c.catalog.header(cataloging, Catalog.Record, saleOf(record))
+		success.extensions = c.catalog.header(cataloging, Catalog.Record, SaleOf(record))
 		cancel()
 	}
 	if ctx.Err() != nil {

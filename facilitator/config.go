@@ -76,8 +76,8 @@ func Defaults(network stellar.Network, schemes ...scheme.Scheme) NetworkConfig {
 func (c *NetworkConfig) Serve(schemes ...scheme.Scheme) {
 	c.Schemes = append(c.Schemes, schemes...)
 	for _, s := range schemes {
-		if metered, ok := s.(scheme.Metered); ok {
-			c.Sponsor.Contracts = append(c.Sponsor.Contracts, sponsor.Contract{Name: s.Name(), Wasm: metered.Wasm()})
+		if contracted, ok := s.(interface{ Wasm() []byte }); ok {
+			c.Sponsor.Contracts = append(c.Sponsor.Contracts, sponsor.Contract{Name: s.Name(), Wasm: contracted.Wasm()})
 		}
 	}
 }

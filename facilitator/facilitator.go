@@ -11,6 +11,7 @@
 //   - The collector gives the success to exactly one caller.
 //
 // Under a metered scheme, Verify first claims the payment for the caller that will choose its amount: see hold.go.
+// A deferred scheme answers by itself, and uses those parts for its transactions: see desk.go.
 //
 // All lasting state is in package store, so any replica can finish what another began.
 package facilitator
@@ -65,6 +66,7 @@ type network struct {
 	queue     *queue
 	tracker   *tracker
 	collector *collector
+	desks     map[string]Desk // by the name of a deferred scheme
 }
 
 // New checks the configuration and does no I/O.
@@ -88,7 +90,7 @@ func newNetwork(c NetworkConfig, catalog safeCatalog) *network {
 	n := &network{
 		id: c.Network.ID, config: c, store: store.Store{Pool: c.Pool}, log: newErrorLog(c.Network.ID),
 		follower: ledgerwatch.NewFollower(c.RPC),
-		sponsor:  payer,
+		sponsor:  payer, desks: map[string]Desk{},
 	}
 	n.simulator = newSimulator(c, n.follower, n.sponsor)
 	n.tracker = newTracker(c, n.follower, n.sponsor, n.simulator, catalog)

@@ -1,6 +1,7 @@
 package facilitator
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 
@@ -8,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/facilitator/access"
+	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -27,6 +29,10 @@ func (f *Facilitator) Supported() x402.Supported {
 	}
 	for _, n := range f.networks {
 		for _, s := range n.config.Schemes {
+			if desk := n.desks[s.Name()]; desk != nil {
+				supported.Kinds = append(supported.Kinds, x402.Kind{Version: x402.Version, Scheme: s.Name(), Network: n.id, Extra: desk.Supported()})
+				continue
+			}
 			extra := fmt.Sprintf(`{"areFeesSponsored":true,"maxTransactionFeeStroops":%d`, n.sponsor.Fees.Ceiling)
 			if contract, ok := n.config.Contracts[s.Name()]; ok {
 				extra += fmt.Sprintf(`,"settlementContract":%q,"facilitator":%q`, contract, n.config.Settlers[0])
@@ -45,7 +51,7 @@ func (f *Facilitator) readRequest(c *gin.Context, caller access.Caller) *x402.Re
 	if err == nil {
 		request, err = parseRequest(body)
 	}
-	if err == nil {
+	if err = cmp.Or(access.Count(c, err == nil && f.isVoucher(request)), err); err == nil {
 		if n := f.network(request.Requirements.Network); n != nil {
 			err = caller.Admit(n.id, n.config.RequireKey)
 		}
@@ -55,6 +61,16 @@ func (f *Facilitator) readRequest(c *gin.Context, caller access.Caller) *x402.Re
 		return nil
 	}
 	return request
+}
+
+func (f *Facilitator) isVoucher(request *x402.Request) bool {
+	n := f.network(request.Requirements.Network)
+	if n == nil {
+		return false
+	}
+	s, _ := n.config.SchemeNamed(request.Requirements.Scheme)
+	deferred, ok := s.(scheme.Deferred)
+	return ok && deferred.IsVoucher(request.Payload)
 }
 
 func (f *Facilitator) handleVerify(c *gin.Context) {

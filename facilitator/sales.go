@@ -21,11 +21,11 @@ func LoadSale(ctx context.Context, pool *pgxpool.Pool, id uuid.UUID) (x402.Sale,
 	if record == nil || record.State != store.Settled {
 		return x402.Sale{}, cmp.Or(err, ErrNotFound)
 	}
-	return saleOf(record), nil
+	return SaleOf(record), nil
 }
 
-// saleOf returns a settled payment as the rest of Souk sees it.
-func saleOf(p *store.Payment) x402.Sale {
+// SaleOf returns a settled payment as the rest of Souk sees it.
+func SaleOf(p *store.Payment) x402.Sale {
 	return x402.Sale{
 		ID: p.ID, Transaction: p.TransactionHash, Ledger: p.Ledger, SettledAt: *p.FinishedAt,
 		Sender: x402.Sender(cmp.Or(p.Client, p.Subject)), Payer: p.Payer, Amount: p.Amount,

@@ -60,14 +60,20 @@ func (f *Facilitator) Settle(ctx context.Context, request *x402.Request, caller 
 	caller.Subject = cmp.Or(caller.Subject, access.Public)
 	p, err := f.check(ctx, n, request)
 	var r result
-	if err == nil {
+	var answer Answer
+	switch {
+	case err != nil:
+	case p.IsDeferred():
+		answer, err = n.desks[p.Scheme.Name()].Settle(ctx, p, caller, idempotencyKey)
+		r = result{transaction: answer.Transaction, repeat: answer.Repeat}
+	default:
 		r, err = n.settle(ctx, newSettleCall(p, caller, idempotencyKey, time.Now().Add(n.config.AnswerTimeout)))
 	}
 	if err != nil {
-		r = result{refusal: n.log.refusalFor(ctx, err, x402.CodeUnexpectedSettle)}
+		r.refusal = n.log.refusalFor(ctx, err, x402.CodeUnexpectedSettle)
 	}
 
-	response := x402.SettleResponse{Success: r.refusal == nil, Payer: p.Payer, Transaction: r.transaction, Network: n.id}
+	response := x402.SettleResponse{Success: r.refusal == nil, Payer: p.Payer, Transaction: r.transaction, Network: n.id, Amount: answer.Amount, Extra: answer.Extra}
 	if r.refusal != nil {
 		response.ErrorReason, response.ErrorMessage = r.refusal.Code, r.refusal.Reason
 	}

@@ -1,6 +1,7 @@
 package facilitator
 
 import (
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -228,7 +229,7 @@ func TestIdempotencyKeyRepeatsTheAnswerToItsOwnerAlone(t *testing.T) {
 	again := r.callAs(request, seller, "secret").expect("")
 	var marked map[string]map[string]map[string]any
 	w.check(x402.DecodeHeader(again.extensions, &marked))
-	if again.SettleResponse != first.SettleResponse || marked["souk"]["settlement"]["repeat"] != true || first.extensions != "" {
+	if !reflect.DeepEqual(again.SettleResponse, first.SettleResponse) || marked["souk"]["settlement"]["repeat"] != true || first.extensions != "" {
 		t.Errorf("first %+v, then %+v with %v", first.SettleResponse, again.SettleResponse, marked)
 	}
 	r.callAs(request, seller, "another").expect(x402.CodeAlreadySettled)

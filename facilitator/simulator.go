@@ -131,10 +131,10 @@ func (s *simulator) simulate(ctx context.Context, p *scheme.Payment) (*simulatio
 	return result, nil
 }
 
-// checkContract refuses a metered payment until the sponsor has seen that its contract runs our code. An archived
+// checkContract refuses a payment through a contract of ours until the sponsor has seen that it runs our code. An archived
 // contract is refused too, or a payment would restore it out of the payments' budget.
 func (s *simulator) checkContract(ctx context.Context, p *scheme.Payment) error {
-	if !p.IsMetered() {
+	if p.Contract == (stellar.Address{}) {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, contractWait)

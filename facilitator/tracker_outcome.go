@@ -87,17 +87,8 @@ func (t *tracker) settle(ctx context.Context, landed ...proven) error {
 		proofs[i] = landed[i].proof
 	}
 	records, err := t.store.Settle(ctx, proofs, func(tx pgx.Tx, records []*store.Payment) {
-		var sales []x402.Sale
-		var settled []*store.Payment
-		for _, record := range records {
-			if record != nil {
-				sales, settled = append(sales, saleOf(record)), append(settled, record)
-			}
-		}
-		t.catalog.enqueue(ctx, tx, sales...)
-		if t.onSettled != nil {
-			isolate(ctx, tx, "webhook_enqueue", func(savepoint pgx.Tx) error { return t.onSettled(ctx, savepoint, settled) })
-		}
+		// A deferred scheme's transactions are not its sales.
+		t.announce(ctx, tx, slices.DeleteFunc(slices.Clone(records), func(record *store.Payment) bool { return record == nil || t.policy.IsDeferred(record.Scheme) }))
 	})
 	if err != nil {
 		return fmt.Errorf("record the success of %s: %w", proofs[0].Hash, err)
@@ -119,6 +110,18 @@ func (t *tracker) settle(ctx context.Context, landed ...proven) error {
 		t.wakeCallers(p, record)
 	}
 	return nil
+}
+
+// announce tells the catalog and the hook of settled payments, once tx commits.
+func (t *tracker) announce(ctx context.Context, tx pgx.Tx, settled []*store.Payment) {
+	sales := make([]x402.Sale, len(settled))
+	for i, record := range settled {
+		sales[i] = SaleOf(record)
+	}
+	t.catalog.enqueue(ctx, tx, sales...)
+	if t.onSettled != nil {
+		isolate(ctx, tx, "webhook_enqueue", func(savepoint pgx.Tx) error { return t.onSettled(ctx, savepoint, settled) })
+	}
 }
 
 func (t *tracker) fail(ctx context.Context, p *inFlight, ledger uint32, cause store.Cause) error {

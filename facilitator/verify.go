@@ -39,6 +39,8 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 	var extra jsontext.Value
 	switch {
 	case err != nil:
+	case p.IsDeferred():
+		extra, err = n.desks[p.Scheme.Name()].Verify(ctx, p, caller, idempotencyKey)
 	case p.IsMetered():
 		extra, err = n.verifyAndHold(ctx, p, caller, idempotencyKey)
 	default:
@@ -47,7 +49,7 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 	if err != nil {
 		refusal := n.log.refusalFor(ctx, err, x402.CodeUnexpectedVerify)
 		f.count(caller, p, "verify", "invalid", refusal.Code)
-		return x402.VerifyResponse{InvalidReason: refusal.Code, InvalidMessage: refusal.Reason, Payer: p.Payer}, ""
+		return x402.VerifyResponse{InvalidReason: refusal.Code, InvalidMessage: refusal.Reason, Payer: p.Payer, Extra: extra}, ""
 	}
 	f.count(caller, p, "verify", "valid", "")
 	return x402.VerifyResponse{IsValid: true, Payer: p.Payer, Extra: extra}, f.catalog.header(ctx, Catalog.Preview, p.Sale())
@@ -92,7 +94,7 @@ func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.C
 	case couldCollect(record, p, caller, idempotencyKey) && time.Since(*record.FinishedAt) < recoveryWindow && !n.collector.isWithheld(ctx, record, caller.Secret(idempotencyKey)):
 		return record, nil
 	}
-	return nil, scheme.Refuse(x402.CodeNonceUsed, "This authorization was settled in transaction %s.", record.TransactionHash)
+	return nil, errSettledIn(record)
 }
 
 // couldCollect reports whether a seller that verifies p, and then settles it, would get the success.

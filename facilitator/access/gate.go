@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -31,6 +32,10 @@ type GateConfig struct {
 	RatePerMinute    int // per client address; 0 is unlimited
 	TrustedProxyHops int
 	SelfService      SelfServiceConfig
+
+	// VoucherRoutes may carry vouchers, which have a limit of their own for every caller. Their handlers must call Count.
+	VoucherRoutes        []string
+	VoucherRatePerMinute int
 }
 
 // A Gate identifies and limits callers from memory, so a flood does not reach Postgres.
@@ -52,22 +57,46 @@ func NewGate(ctx context.Context, pool *pgxpool.Pool, config GateConfig) (*Gate,
 // Handle is the middleware that sets a request's Caller, or refuses it as over its limit.
 func (g *Gate) Handle(c *gin.Context) {
 	caller := Caller{Subject: Public, Address: httpapi.ClientAddress(c.Request, g.config.TrustedProxyHops)}
-	var err error
+	limit := func() error { return g.LimitAddress(c.Request) }
 	switch key, ok := g.keys.find(c.Request.Context(), secretOf(c.Request)); {
 	case ok && key.Owner == "":
 		caller.Subject, caller.Network, caller.HourlyFeeBudget = key.Subject(), key.Network, key.HourlyFeeBudget
-		err = g.limit(caller.Subject, key.RatePerMinute, "")
+		limit = func() error { return g.limit(key.Subject(), key.RatePerMinute, "") }
 	case ok && g.config.SelfService.Allowed:
 		caller = Caller{Subject: key.Subject(), Address: key.Address, Network: key.Network, HourlyFeeBudget: g.config.SelfService.HourlyFeeBudget, Owner: key.Owner}
-		err = g.limitSelfService(key)
-	default:
-		err = g.LimitAddress(c.Request)
+		limit = func() error { return g.limitSelfService(key) }
 	}
-	if err != nil {
+	if slices.Contains(g.config.VoucherRoutes, c.FullPath()) {
+		c.Set(countKey{}, func(voucher bool) error {
+			if voucher {
+				return g.limitVouchers(caller)
+			}
+			return limit()
+		})
+	} else if err := limit(); err != nil {
 		httpapi.Fail(c, err)
 		return
 	}
 	SetCaller(c, caller)
+}
+
+type countKey struct{}
+
+// Count counts a request to one of the voucher routes, once its body has shown which limit it comes under. Its error is fit for httpapi.Fail.
+func Count(c *gin.Context, voucher bool) error {
+	if count, ok := c.Get(countKey{}); ok {
+		return count.(func(bool) error)(voucher)
+	}
+	return nil
+}
+
+// limitVouchers counts a self-service key by the address that made it, since such keys cost nothing.
+func (g *Gate) limitVouchers(caller Caller) error {
+	client := caller.Address
+	if caller.Keyed() && caller.Owner == "" {
+		client = caller.Subject
+	}
+	return g.limit("vouchers of "+client, g.config.VoucherRatePerMinute, "")
 }
 
 const proxyAdvice = " Requests come through a proxy, but TRUSTED_PROXY_HOPS is 0, so all of its clients share one limit. The operator should set it."

@@ -54,6 +54,13 @@ func (policy *Policy) SchemeNamed(name string) (Scheme, error) {
 	return nil, Refuse(x402.CodeUnsupportedScheme, "Only the %s scheme is supported.", strings.Join(served, " or "))
 }
 
+// IsDeferred reports whether the policy serves a [Deferred] scheme by this name.
+func (policy *Policy) IsDeferred(name string) bool {
+	s, _ := policy.SchemeNamed(name)
+	_, ok := s.(Deferred)
+	return ok
+}
+
 // Check applies every rule that needs nothing but the request. isOurs recognises the
 // facilitator's own accounts. Even after an error the payment holds what had been read.
 func (policy *Policy) Check(request *x402.Request, isOurs func(stellar.Address) bool) (p *Payment, err error) {
@@ -71,7 +78,7 @@ func (policy *Policy) Check(request *x402.Request, isOurs func(stellar.Address) 
 		return p, Refuse(x402.CodeNetworkMismatch, "The payment is not for %s, the network required.", policy.Network)
 	}
 	terms := *required
-	if p.IsMetered() {
+	if p.IsMetered() || p.IsDeferred() {
 		terms.Amount = accepted.Amount // The seller's is the charge.
 	}
 	if err := policy.readTerms(&terms, &p.Transfer); err != nil {
@@ -100,6 +107,11 @@ func (policy *Policy) CheckTerms(required x402.Requirements) error {
 	}
 	if _, metered := s.(Metered); metered {
 		if _, err := readContractExtra(required.Extra); err != nil {
+			return err
+		}
+	}
+	if deferred, ok := s.(Deferred); ok {
+		if err := deferred.CheckTerms(required); err != nil {
 			return err
 		}
 	}

@@ -49,6 +49,22 @@ type Metered interface {
 	JudgeCharge(tx *landing.Transaction, a landing.Authorization) (landing.Outcome, error)
 }
 
+// A Deferred scheme takes a buyer's signed promise now, and moves the money later, through a contract. It
+// keeps state of its own, so once CheckRequest has passed, its facilitator.Desk answers in the engine's place.
+// That desk has the engine land its transactions, and those are what CheckEffects and Judge are asked about.
+type Deferred interface {
+	Scheme
+
+	// Wasm returns the contract's code.
+	Wasm() []byte
+
+	// CheckTerms applies the scheme's own rules to a seller's terms.
+	CheckTerms(terms x402.Requirements) error
+
+	// IsVoucher reports whether a payload needs no transaction, and so comes under the rate limit for vouchers.
+	IsVoucher(payload x402.Payload) bool
+}
+
 // A Payment is a request as far as the checks have read it.
 type Payment struct {
 	Request *x402.Request
@@ -61,7 +77,7 @@ type Payment struct {
 
 	// AuthorizedAmount is the most that the payer signed for. Amount is never more, and under a metered scheme may be zero.
 	AuthorizedAmount *big.Int
-	// Under a metered scheme, these are the contract and the settling account that the seller's terms name.
+	// Under a metered or deferred scheme, these are the contract and the settling account that the seller's terms name.
 	Contract, Settler stellar.Address
 
 	// The scheme sets the rest.
@@ -76,6 +92,14 @@ type Payment struct {
 	Call xdr.Operation
 	// Digest is equal for two requests only if one is a repeat of the other, perhaps with another charge. It is stored.
 	Digest []byte
+	// Parsed is what a deferred scheme has read, for its desk.
+	Parsed any
+}
+
+// IsDeferred reports whether the payment's scheme is [Deferred].
+func (p *Payment) IsDeferred() bool {
+	_, ok := p.Scheme.(Deferred)
+	return ok
 }
 
 // IsMetered reports whether the payment's scheme is [Metered].

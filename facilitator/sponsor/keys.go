@@ -70,6 +70,15 @@ func (s *Sponsor) Settlers() (accounts []stellar.Address) {
 	return accounts
 }
 
+// Authorize signs an authorization entry of one of the settling accounts.
+func (s *Sponsor) Authorize(entry *xdr.SorobanAuthorizationEntry, settler stellar.Address) error {
+	i := slices.IndexFunc(s.settlers, func(s signer) bool { return s.address == settler })
+	if i < 0 {
+		return fmt.Errorf("SETTLING_SECRET no longer has the key of %s", settler)
+	}
+	return s.network.Sign(entry, s.settlers[i].key)
+}
+
 func (s *Sponsor) derivedSigner(purpose string) signer {
 	mac := hmac.New(sha256.New, []byte(s.Key.Seed()))
 	mac.Write(fmt.Appendf(nil, "souk %s on %s", purpose, s.network.ID))

@@ -11,22 +11,22 @@ import (
 )
 
 const (
-	// metadataRetention outlasts every retry of a catalog job.
-	metadataRetention = 7 * 24 * time.Hour
-	// paymentRetention is for sellers' lookups. No invariant needs it: once an
+	// MetadataRetention outlasts every retry of a catalog job.
+	MetadataRetention = 7 * 24 * time.Hour
+	// PaymentRetention is for sellers' lookups. No invariant needs it: once an
 	// authorization has expired, no copy of it can be sent or collected anew.
-	paymentRetention   = 90 * 24 * time.Hour
+	PaymentRetention   = 90 * 24 * time.Hour
 	prunedPerStatement = 5000
 )
 
 // Prune deletes what is past its retention. It keeps every open payment, and each API key's daily counts.
 func (s Store) Prune(ctx context.Context, now time.Time) error {
 	return errors.Join(
-		s.pruneInSteps(ctx, now.Add(-metadataRetention), `
+		s.pruneInSteps(ctx, now.Add(-MetadataRetention), `
 			UPDATE payments SET resource = NULL, extensions = NULL, client = NULL, served = NULL WHERE id = ANY (ARRAY(
 			    SELECT id FROM payments
 			    WHERE id < $1 AND (resource IS NOT NULL OR extensions IS NOT NULL OR client IS NOT NULL) AND state <> 'pending' ORDER BY id LIMIT $2))`),
-		s.pruneInSteps(ctx, now.Add(-paymentRetention), `
+		s.pruneInSteps(ctx, now.Add(-PaymentRetention), `
 			WITH pruned AS (
 			    DELETE FROM payments WHERE id = ANY (ARRAY(
 			        SELECT id FROM payments WHERE id < $1 AND state <> 'pending'
@@ -38,7 +38,7 @@ func (s Store) Prune(ctx context.Context, now time.Time) error {
 			    FROM pruned WHERE subject LIKE 'key:%' GROUP BY subject, day
 			    ON CONFLICT (day, subject) DO UPDATE SET settled = c.settled + excluded.settled, failed = c.failed + excluded.failed
 			) SELECT FROM pruned`),
-		s.pruneInSteps(ctx, now.Add(-paymentRetention), `
+		s.pruneInSteps(ctx, now.Add(-PaymentRetention), `
 			DELETE FROM transactions WHERE id = ANY (ARRAY(
 			    SELECT id FROM transactions t
 			    WHERE id < $1 AND NOT EXISTS (SELECT FROM payment_transactions WHERE transaction_id = t.id) ORDER BY id LIMIT $2))`))

@@ -13,6 +13,7 @@ import (
 	"github.com/souk402/souk/bazaar/rules"
 	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/batch"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/internal/gateway/manifestfacts"
 	"github.com/souk402/souk/internal/platform/outbound"
@@ -93,7 +94,11 @@ func (s *Service) addCatalog(ctx context.Context) error {
 	})
 
 	s.catalog.Register(s.plan, func(ctx context.Context, id uuid.UUID) (x402.Sale, error) {
-		return facilitator.LoadSale(ctx, s.db.Pool, id)
+		sale, err := facilitator.LoadSale(ctx, s.db.Pool, id)
+		if errors.Is(err, facilitator.ErrNotFound) {
+			return batch.LoadSale(ctx, s.db.Pool, id)
+		}
+		return sale, err
 	})
 	s.checker.Register(s.plan)
 	facts.Register(s.plan)

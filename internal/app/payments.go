@@ -14,6 +14,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/batch"
 	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
@@ -26,7 +27,7 @@ import (
 const networkCheckTimeout = 3 * time.Second
 
 // Schemes are the payment schemes that Souk serves. This is the one place that joins them to the engine.
-var Schemes = []scheme.Scheme{exact.Scheme{}}
+var Schemes = []scheme.Scheme{exact.Scheme{}, batch.Scheme{}}
 
 // NetworkConfig returns all of the facilitator's configuration for one network but its pool.
 func NetworkConfig(payments facilitator.Settings, storage Storage, c Chain) (facilitator.NetworkConfig, error) {
@@ -50,6 +51,11 @@ func (s *Service) checkPayments(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if servesChannels(config) {
+			if err := s.settings.Channels.Validate(c.Network, config.Assets); err != nil {
+				return err
+			}
+		}
 		bounded, cancel := context.WithTimeout(ctx, networkCheckTimeout)
 		err = c.RPC.CheckNetwork(bounded)
 		if cancel(); err != nil {
@@ -62,6 +68,7 @@ func (s *Service) checkPayments(ctx context.Context) error {
 
 func (s *Service) addPayments(ctx context.Context) (err error) {
 	facilitator.SchedulePruning(s.plan, s.db.Pool)
+	batch.SchedulePruning(s.plan, s.db.Pool)
 	if !s.has(RoleFacilitator) {
 		return nil
 	}
@@ -84,7 +91,7 @@ func (s *Service) addPayments(ctx context.Context) (err error) {
 	facilitator.Lookups{Store: store.Store{Pool: s.db.Pool}}.Routes(s.routes)
 	s.facilitator.AddChecks(&s.ready)
 	s.background(s.facilitator.Run)
-	return nil
+	return s.addPaymentChannels()
 }
 
 // testnetSponsorKey reads the key under DATA_DIR, and makes it there first if need be.

@@ -126,9 +126,11 @@ func (s *Service) addAccess(ctx context.Context) error {
 	s.accessPool = pool
 	s.ready.Add("database", func(ctx context.Context) httpapi.Status { return s.databaseReady(ctx, pool) })
 	s.gate, err = access.NewGate(ctx, pool, access.GateConfig{
-		RatePerMinute:    int(s.settings.RateLimitPerMinute),
-		TrustedProxyHops: int(s.settings.TrustedProxyHops),
-		SelfService:      s.settings.selfService(),
+		RatePerMinute:        int(s.settings.RateLimitPerMinute),
+		TrustedProxyHops:     int(s.settings.TrustedProxyHops),
+		SelfService:          s.settings.selfService(),
+		VoucherRoutes:        []string{"/verify", "/settle"},
+		VoucherRatePerMinute: int(s.settings.VoucherRateLimitPerMinute),
 	})
 	if err != nil {
 		return err

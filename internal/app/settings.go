@@ -8,6 +8,7 @@ import (
 
 	"github.com/souk402/souk/discovery/pages"
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/batch"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid"
 )
@@ -27,6 +28,7 @@ type Settings struct {
 	ServedNetworks `embed:"" group:"Networks"`
 	Payments       facilitator.Settings `embed:"" group:"Payments"`
 	SelfService    `embed:"" group:"Payments"`
+	Channels       batch.Settings `embed:"" group:"Payment channels"`
 	Catalog        `embed:"" group:"Catalog"`
 	History        `embed:"" group:"Catalog"`
 	Search         `embed:"" group:"Search"`
@@ -38,17 +40,18 @@ type Settings struct {
 
 // Server holds the settings of the process and its HTTP server.
 type Server struct {
-	Host                string   `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
-	Port                uint16   `env:"PORT" default:"8080" help:"Port to listen on."`
-	PublicURL           string   `name:"public-url" env:"PUBLIC_URL" help:"The https URL at which users reach this service. Sellers cannot sign in without it, except on loopback."`
-	MetricsPort         uint16   `env:"METRICS_PORT" help:"Port for Prometheus metrics at /metrics and Go profiles at /debug/pprof/. Unset, there are none. Keep it private."`
-	Roles               []string `env:"ROLES" default:"facilitator,discovery,worker" enum:"facilitator,discovery,worker" help:"What this replica does, comma-separated."`
-	BazaarEnabled       bool     `env:"BAZAAR_ENABLED" default:"true" negatable:"" help:"Catalog what is sold, and serve discovery."`
-	BodyLimitBytes      uint32   `env:"BODY_LIMIT_BYTES" default:"131072" help:"Largest request body."`
-	RateLimitPerMinute  uint32   `env:"RATE_LIMIT_PER_MINUTE" default:"6000" help:"Requests a minute for each client without a key, over all replicas. 0 turns it off."`
-	TrustedProxyHops    uint8    `env:"TRUSTED_PROXY_HOPS" default:"0" help:"Proxies in front of Souk that append to X-Forwarded-For."`
-	DatabaseConnections uint16   `env:"DATABASE_CONNECTIONS" default:"18" help:"The most connections that this replica opens. The default fits PgBouncer's default pool of 20, and leaves two for your commands."`
-	ShutdownGraceMS     uint32   `name:"shutdown-grace-ms" env:"SHUTDOWN_GRACE_MS" default:"60000" help:"How long requests in flight may take to finish after SIGTERM. Keep it above SETTLE_TIMEOUT_SECONDS."`
+	Host                      string   `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
+	Port                      uint16   `env:"PORT" default:"8080" help:"Port to listen on."`
+	PublicURL                 string   `name:"public-url" env:"PUBLIC_URL" help:"The https URL at which users reach this service. Sellers cannot sign in without it, except on loopback."`
+	MetricsPort               uint16   `env:"METRICS_PORT" help:"Port for Prometheus metrics at /metrics and Go profiles at /debug/pprof/. Unset, there are none. Keep it private."`
+	Roles                     []string `env:"ROLES" default:"facilitator,discovery,worker" enum:"facilitator,discovery,worker" help:"What this replica does, comma-separated."`
+	BazaarEnabled             bool     `env:"BAZAAR_ENABLED" default:"true" negatable:"" help:"Catalog what is sold, and serve discovery."`
+	BodyLimitBytes            uint32   `env:"BODY_LIMIT_BYTES" default:"131072" help:"Largest request body."`
+	RateLimitPerMinute        uint32   `env:"RATE_LIMIT_PER_MINUTE" default:"6000" help:"Requests a minute for each client without a key, over all replicas. 0 turns it off."`
+	VoucherRateLimitPerMinute uint32   `env:"VOUCHER_RATE_LIMIT_PER_MINUTE" default:"300000" help:"Requests with a voucher a minute for each key or client, over all replicas. A paid call makes two, and they count against no other limit. 0 turns it off."`
+	TrustedProxyHops          uint8    `env:"TRUSTED_PROXY_HOPS" default:"0" help:"Proxies in front of Souk that append to X-Forwarded-For."`
+	DatabaseConnections       uint16   `env:"DATABASE_CONNECTIONS" default:"18" help:"The most connections that this replica opens. The default fits PgBouncer's default pool of 20, and leaves two for your commands."`
+	ShutdownGraceMS           uint32   `name:"shutdown-grace-ms" env:"SHUTDOWN_GRACE_MS" default:"60000" help:"How long requests in flight may take to finish after SIGTERM. Keep it above SETTLE_TIMEOUT_SECONDS."`
 }
 
 // Has reports whether the replica has a role.

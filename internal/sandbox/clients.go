@@ -46,7 +46,7 @@ func (n *Network) Prepare(source *keypair.Full, bid int64, op xdr.Operation, cos
 	}
 	n.mu.RLock()
 	account := n.state[ledger.IDOf(ledger.AccountKey(id))]
-	simulation := n.host.Simulate(n.state, n.latest().Sequence, invocation)
+	simulation := n.host.Simulate(n.state, n.latest().Sequence, n.latest().ClosedAt, invocation)
 	n.mu.RUnlock()
 	if account == nil {
 		return xdr.TransactionEnvelope{}, fmt.Errorf("no account %s", source.Address())

@@ -40,6 +40,7 @@ func (n *Network) closeLedger() (Ledger, *traffic) {
 
 	// Core takes every fee before it runs anything.
 	draft := ledger.NewDraft(n.state, l.Sequence)
+	draft.ClosedAt = l.ClosedAt
 	for _, tx := range chosen {
 		addXLM(draft, tx.feeSource, -tx.feeAt(l.rates[tx.lane()]))
 	}

@@ -21,7 +21,7 @@ func (v *view) simulateTransaction(request protocol.SimulateTransactionRequest) 
 	if v.fault == Overloaded {
 		return &protocol.SimulateTransactionResponse{Error: "preflight queue full", LatestLedger: latest}, nil
 	}
-	simulation := v.host.Simulate(v, latest, invocation)
+	simulation := v.host.Simulate(v, latest, v.newest().ClosedAt, invocation)
 	response := SimulationReply(simulation, latest)
 	if v.noEvents {
 		response.EventsXDR = nil

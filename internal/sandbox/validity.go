@@ -205,7 +205,7 @@ func (s *signatures) meetThreshold(account *xdr.AccountEntry, level xdr.Threshol
 	var total uint32
 	for i, signature := range s.list {
 		for key, weight := range signers {
-			if !bytes.HasSuffix(key[:], signature.Hint[:]) || !ledger.Verify(key, s.hash, signature.Signature) {
+			if !bytes.HasSuffix(key[:], signature.Hint[:]) || !ledger.Verify(key, s.hash[:], signature.Signature) {
 				continue
 			}
 			s.used[i] = true

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -99,9 +100,9 @@ func (w *world) compare(t *testing.T, recording *Recording) {
 				t.Errorf("case %d %q, %s:\nsandbox: %s\n   host: %s", i, c.Name, step, difference(got, want), difference(want, got))
 			}
 		}
-		recorded := sandbox.SimulationReply(w.host.Simulate(w.draft, c.Ledger, record), c.Ledger)
+		recorded := sandbox.SimulationReply(w.host.Simulate(w.draft, c.Ledger, closeTime(c.Ledger), record), c.Ledger)
 		agree("recording", describe(*recorded, true), describe(c.Recording, true))
-		simulation := w.host.Simulate(w.draft, c.Ledger, enforce)
+		simulation := w.host.Simulate(w.draft, c.Ledger, closeTime(c.Ledger), enforce)
 		agree("enforcing", describe(*sandbox.SimulationReply(simulation, c.Ledger), false), describe(c.Enforcing, false))
 		verdict, _, _ := strings.Cut(c.Enforcing.Error, "\n")
 		verdicts[verdict]++
@@ -119,6 +120,9 @@ func (w *world) compare(t *testing.T, recording *Recording) {
 		t.Errorf("the cases are too one-sided to prove much: %v", verdicts)
 	}
 }
+
+// closeTime is when a ledger closes on the real host's chain.
+func closeTime(sequence uint32) time.Time { return time.Unix(int64(sequence)*5, 0) }
 
 func (q Question) source() xdr.AccountId {
 	if q.Source == "" {
@@ -140,7 +144,7 @@ func (w *world) compareUpkeep(t *testing.T, c Case) {
 		invocation.Footprint.ReadWrite = keys
 		invocation.Operation = xdr.OperationBody{Type: xdr.OperationTypeRestoreFootprint, RestoreFootprintOp: &xdr.RestoreFootprintOp{}}
 	}
-	got, want := w.host.Simulate(w.draft, c.Ledger, invocation).Data, decode[xdr.SorobanTransactionData](c.Enforcing.TransactionDataXDR)
+	got, want := w.host.Simulate(w.draft, c.Ledger, closeTime(c.Ledger), invocation).Data, decode[xdr.SorobanTransactionData](c.Enforcing.TransactionDataXDR)
 	t.Logf("%s: %d stroops", c.Name, want.ResourceFee)
 	hasCode := slices.ContainsFunc(slices.Concat(want.Resources.Footprint.ReadOnly, want.Resources.Footprint.ReadWrite),
 		func(key xdr.LedgerKey) bool { return key.ContractCode != nil })
@@ -158,6 +162,7 @@ func near[Number xdr.Int64 | xdr.Uint32](got, want Number) bool {
 
 func (w *world) apply(c Case, invocation soroban.Invocation, data *xdr.SorobanTransactionData) Applied {
 	draft := ledger.NewDraft(w.draft, c.Ledger+1)
+	draft.ClosedAt = closeTime(draft.Sequence)
 	application := w.host.Apply(draft, invocation, data, math.MaxInt64)
 	applied := Applied{Successful: application.Code == xdr.InvokeHostFunctionResultCodeInvokeHostFunctionSuccess, RentFee: application.RentFee}
 	for _, event := range application.Diagnostics {

@@ -22,22 +22,23 @@ func Signers(account *xdr.AccountEntry) map[xdr.Uint256]uint32 {
 }
 
 type signed struct {
-	key, digest [32]byte
-	signature   [ed25519.SignatureSize]byte
+	key       [32]byte
+	message   string
+	signature [ed25519.SignatureSize]byte
 }
 
 // A signature is checked when simulated, queued and applied. Like core, we cache the result.
 var verifyCache, _ = lru.New[signed, bool](1 << 14)
 
-// Verify reports whether signature is key's signature of digest.
-func Verify(key xdr.Uint256, digest xdr.Hash, signature []byte) bool {
+// Verify reports whether signature is key's signature of message.
+func Verify(key xdr.Uint256, message, signature []byte) bool {
 	if len(signature) != ed25519.SignatureSize {
 		return false
 	}
-	input := signed{key, digest, [ed25519.SignatureSize]byte(signature)}
+	input := signed{key, string(message), [ed25519.SignatureSize]byte(signature)}
 	valid, known := verifyCache.Get(input)
 	if !known {
-		valid = ed25519.Verify(key[:], digest[:], signature)
+		valid = ed25519.Verify(key[:], message, signature)
 		verifyCache.Add(input, valid)
 	}
 	return valid

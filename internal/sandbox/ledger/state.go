@@ -5,6 +5,7 @@ import (
 	"encoding"
 	"encoding/base64"
 	"slices"
+	"time"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
@@ -93,6 +94,8 @@ type Change struct {
 type Draft struct {
 	// Sequence is the ledger that the writes belong to.
 	Sequence uint32
+	// ClosedAt is that ledger's time, in a draft that contracts run on.
+	ClosedAt time.Time
 	// Changes is in order of first write.
 	Changes []Change
 
@@ -146,7 +149,11 @@ func (d *Draft) Undo(id ID) (written *Entry) {
 func (d *Draft) Edit(key xdr.LedgerKey) *Entry { return d.Get(IDOf(key)).Clone() }
 
 // Nested starts a draft on top of this one.
-func (d *Draft) Nested() *Draft { return NewDraft(d, d.Sequence) }
+func (d *Draft) Nested() *Draft {
+	nested := NewDraft(d, d.Sequence)
+	nested.ClosedAt = d.ClosedAt
+	return nested
+}
 
 // Merge takes over a nested draft's writes, and lists them as transaction metadata does.
 func (d *Draft) Merge(nested *Draft) xdr.LedgerEntryChanges {

@@ -33,6 +33,9 @@ type Call struct {
 // Ledger is the sequence number of the ledger that the call runs in.
 func (c *Call) Ledger() uint32 { return c.run.draft.Sequence }
 
+// Timestamp is that ledger's close time, in Unix seconds.
+func (c *Call) Timestamp() uint64 { return uint64(c.run.draft.ClosedAt.Unix()) }
+
 // Simulated reports whether this is a simulation. No real contract can tell:
 // tests use it to imitate state that changes between simulation and inclusion.
 func (c *Call) Simulated() bool { return !c.run.declared }
@@ -76,9 +79,18 @@ func (c *Call) Set(key, value xdr.ScVal) {
 }
 
 // VerifySignature fails unless an ed25519 key has signed the message.
-func (c *Call) VerifySignature(key xdr.Uint256, message xdr.Hash, signature []byte) {
+func (c *Call) VerifySignature(key xdr.Uint256, message, signature []byte) {
 	c.hostFunction = "verify_sig_ed25519"
 	c.run.verify(key, message, signature)
+}
+
+// Item returns an item of a vector, and fails if it has none there.
+func (c *Call) Item(items []xdr.ScVal, index uint32) xdr.ScVal {
+	if int(index) >= len(items) {
+		c.hostFunction = "vec_get"
+		c.run.fail(errIndex, "object index out of bounds", scval.U32(index))
+	}
+	return items[index]
 }
 
 // NetworkID is the hash of the network's passphrase.

@@ -8,6 +8,7 @@ package soroban
 
 import (
 	"slices"
+	"time"
 
 	"github.com/stellar/go-stellar-sdk/network"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -120,8 +121,10 @@ type Simulation struct {
 }
 
 // Simulate runs a call as of the given ledger, and records its footprint and cost.
-func (h *Host) Simulate(state ledger.Reader, sequence uint32, invocation Invocation) *Simulation {
-	r := h.newRun(ledger.NewDraft(extendedAccounts{state}, sequence), invocation)
+func (h *Host) Simulate(state ledger.Reader, sequence uint32, closedAt time.Time, invocation Invocation) *Simulation {
+	draft := ledger.NewDraft(extendedAccounts{state}, sequence)
+	draft.ClosedAt = closedAt
+	r := h.newRun(draft, invocation)
 	r.execute()
 	simulation := &Simulation{Outcome: r.Outcome, Invoked: invocation.Operation.InvokeHostFunctionOp != nil}
 	if r.Failure != nil {

@@ -77,7 +77,7 @@ func (r *run) checkAccount(id xdr.AccountId, payload xdr.Hash, signature xdr.ScV
 		if previous != nil && bytes.Compare(previous, key[:]) >= 0 {
 			r.fail(errAuthentication, "public keys are not ordered", scval.Bytes(previous), scval.Bytes(key[:]))
 		}
-		r.verify(key, payload, signed)
+		r.verify(key, payload[:], signed)
 		if weights[key] == 0 {
 			r.fail(errAuthentication, "signer does not belong to account", scval.Bytes(key[:]))
 		}
@@ -97,7 +97,7 @@ func splitSignature(item xdr.ScVal) (xdr.Uint256, []byte) {
 	return xdr.Uint256(*key.Bytes), *signature.Bytes
 }
 
-func (r *run) verify(key xdr.Uint256, payload xdr.Hash, signature []byte) {
+func (r *run) verify(key xdr.Uint256, payload, signature []byte) {
 	r.charge(signatureCost)
 	if !ledger.Verify(key, payload, signature) {
 		r.fail(errCrypto, "failed ED25519 verification")

@@ -1,0 +1,83 @@
+package batch
+
+import (
+	"context"
+	"errors"
+
+	"github.com/souk402/souk/facilitator/scheme"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/stellarrpc"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+// depositOf returns an attempt's deposit as a payment to the contract, for the engine.
+func depositOf(t *attempt) (*scheme.Payment, error) {
+	entry, err := t.Deposit.Entry(t.channel)
+	if err != nil {
+		return nil, scheme.Refuse(x402.CodeDepositPayload, "deposit.authorization is %v.", err)
+	}
+	p := newTransaction(t.payment.Network, t.channel, t.channel.DepositTransfer(t.Deposit.Amount), t.payment.Request.Requirements.MaxTimeoutSeconds)
+	p.Entry, p.Nonce, p.Expiration = entry.XDR, entry.Nonce, entry.Expiration
+	p.Call = stellar.CallEnvelope(t.channel.Deposit(t.Deposit.Amount).Args, entry.XDR).V1.Tx.Operations[0]
+	p.SetDigest(t.Deposit.Authorization)
+	return p, nil
+}
+
+// checkDeposit refuses a new call whose deposit would not land, or could not be paid out. It leaves the attempt with a reading of its channel.
+func (d *Desk) checkDeposit(ctx context.Context, t *attempt) error {
+	p, err := depositOf(t)
+	if err != nil {
+		return err
+	}
+	var seen bool
+	var pending *payout
+	if err := d.apply(ctx, t, func(e *entry) error { seen, pending = e.call != nil, e.payout; return nil }); err != nil || seen {
+		return err
+	}
+	if t.limits.minDeposit.Exceeds(t.Deposit.Amount) {
+		return scheme.Refuse(x402.CodeDepositTooSmall, "A deposit must be at least %s.", t.limits.minDeposit)
+	}
+	if err := d.readFor(ctx, t, 0, pending); err != nil {
+		return err
+	}
+	if t.reading.WithdrawRequestedAt != 0 {
+		return errWithdrawing
+	}
+	if err := d.engine.Simulate(ctx, p, t.caller); err != nil {
+		return err
+	}
+	return d.checkReceiver(ctx, t)
+}
+
+// checkReceiver makes up for the simulation that an exact payment has: no deposit touches the receiver.
+func (d *Desk) checkReceiver(ctx context.Context, t *attempt) error {
+	ctx, cancel := context.WithTimeout(d.engine.OnBehalfOf(ctx, t.caller, t.payment), readTimeout)
+	defer cancel()
+	rpc, err := d.engine.CurrentRPC(t.reading.ledger)
+	if err == nil {
+		_, err = rpc.Balance(ctx, t.Config.Token, t.Config.Receiver)
+	}
+	if errors.Is(err, stellarrpc.ErrNoBalance) {
+		return scheme.Refuse(x402.CodeRecipientTrustlineMissing, "payTo has no account, or no trustline for the asset, so the channel could not pay it.")
+	}
+	return err
+}
+
+// landDeposit returns the deposit's transaction, and leaves the attempt with a reading that shows it.
+func (d *Desk) landDeposit(ctx context.Context, t *attempt) (hash string, err error) {
+	p, err := depositOf(t)
+	if err == nil {
+		err = d.apply(ctx, t, func(e *entry) error { return e.prepare(t) })
+	}
+	if err != nil {
+		return "", err
+	}
+	hash, ledger, err := d.engine.Land(ctx, p, t.caller)
+	if err == nil && d.readFor(ctx, t, ledger, nil) != nil {
+		err = errLandedUnread
+	}
+	return hash, err
+}
+
+var errLandedUnread = scheme.Refuse(x402.CodePending,
+	"The transaction has landed, and the facilitator has yet to read the payment channel. Send the same request again; do not sign another.")
