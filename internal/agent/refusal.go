@@ -34,6 +34,7 @@ func refusalFor(err error) *refusal {
 		{errTermsChanged, refusal{"listing", "the listing's payee has changed, or its price has risen, since it was shown", "Call describe to see the new terms, and call again only if they suit."}},
 		{buyer.ErrUnlisted, refusal{"listing", "the seller asks for a payment that its listing does not show", chooseAnother}},
 		{buyer.ErrListedPrice, refusal{"listing", "the seller asks for more than its listed price", chooseAnother}},
+		{buyer.ErrContract, refusal{"listing", "the seller names a contract whose code the wallet does not know", chooseAnother}},
 		{outbound.ErrNotPublic, refusal{"address", "the listing's address is a private one", chooseAnother}},
 		{buyer.ErrNetwork, refusal{wallet.LimitPubnet, "the payment is on pubnet, for which this server has no RPC", "The wallet's owner can set PUBNET_RPC_URL, and run `souk wallet limit --pubnet`."}},
 		{buyer.ErrAsset, refusal{"asset", "the wallet does not pay in this asset", "The wallet's owner can add it to TESTNET_ASSETS or PUBNET_ASSETS."}},

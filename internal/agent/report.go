@@ -62,6 +62,8 @@ type callOutput struct {
 type payment struct {
 	Status      wallet.Status `json:"status"`
 	Price       string        `json:"price,omitempty"`
+	Charged     string        `json:"charged,omitempty"` // only if the price was a ceiling
+	Note        string        `json:"note,omitempty"`
 	PayTo       string        `json:"payTo,omitempty"`
 	Network     string        `json:"network,omitempty"`
 	Transaction string        `json:"transaction,omitempty"`
@@ -103,12 +105,17 @@ func (s *server) report(r listed.Resource, result result) answer {
 }
 
 func paymentOf(result result) payment {
-	if result.Payment == nil || result.Outcome.Status != landing.Pending && !result.Paid() {
+	if result.Payment == nil || result.Outcome.Status == landing.Expired {
 		return payment{Status: wallet.Unpaid}
 	}
 	p := payment{Status: wallet.Pending, Price: result.Offer.Price, PayTo: result.Offer.Requirements.PayTo, Network: result.Offer.Requirements.Network, Resumed: result.resumed}
-	if result.Paid() {
+	if result.Outcome.Status != landing.Pending {
 		p.Status, p.Transaction = wallet.Paid, result.Outcome.Hash
+	}
+	if result.Outcome.Amount != nil {
+		p.Charged = result.Charged()
+	} else if result.Waived() {
+		p.Note = "The seller says that it charged nothing. The ceiling counts against the day until the payment expires, in a few minutes."
 	}
 	return p
 }

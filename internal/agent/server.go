@@ -94,7 +94,7 @@ func Serve(ctx context.Context, config Config, transport mcp.Transport) error {
 	addTool(tools, s.describe, "describe", readOnly,
 		"Show a listing's price, the schema of its input and an example. It costs nothing.")
 	addTool(tools, s.call, "call", &mcp.ToolAnnotations{OpenWorldHint: new(true)},
-		"Pay for a listing and call it. This spends money: at most the listing's price, and only to its payee. Only the input that you give is sent, never the example. "+
+		"Pay for a listing and call it. This spends money: at most the listing's price, and only to its payee. A price that says \"up to\" is a ceiling, and the answer says what was charged. Only the input that you give is sent, never the example. "+
 			"If the answer says that the call is unfinished, call again with the same arguments: that resumes it, and does not pay twice.")
 	addTool(tools, s.showWallet, "wallet", readOnly,
 		"Show the wallet's address, balance and limits, and what is left of the limit for any 24 hours. Only its owner can change the limits.")

@@ -120,7 +120,7 @@ func (c *Pay) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request) er
 	if purchase == nil {
 		return err
 	}
-	if err == nil && purchase.Payment != nil && !purchase.Paid() {
+	if err == nil && purchase.Payment != nil && !purchase.Paid() && !purchase.Waived() {
 		err = errors.New("the seller answered; " + purchase.Summary())
 	}
 	var body []byte

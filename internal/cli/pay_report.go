@@ -22,6 +22,7 @@ type payReport struct {
 	Location    string         `json:"location,omitempty"`
 	Paid        bool           `json:"paid"`
 	Price       string         `json:"price,omitempty"`
+	Charged     string         `json:"charged,omitempty"`
 	Network     string         `json:"network,omitempty"`
 	Asset       string         `json:"asset,omitempty"`
 	Amount      string         `json:"amount,omitempty"`
@@ -36,15 +37,20 @@ type payReport struct {
 
 func (c *Pay) report(purchase *buyer.Purchase, job *jobapi.Job, body []byte) error {
 	if !c.JSON {
-		if purchase.Paid() {
+		if charged := purchase.Charged(); charged != "" {
+			if charged != purchase.Offer.Price {
+				charged += ", of " + purchase.Offer.Price + ","
+			}
 			fmt.Fprintf(os.Stderr, "Paid %s to %s in transaction %s, confirmed in ledger %d.\n",
-				purchase.Offer.Price, purchase.Offer.Requirements.PayTo, purchase.Outcome.Hash, purchase.Outcome.Ledger)
+				charged, purchase.Offer.Requirements.PayTo, purchase.Outcome.Hash, purchase.Outcome.Ledger)
+		} else if purchase.Waived() {
+			tell("Not paid: " + purchase.Summary() + ".")
 		}
 		return printBody(body)
 	}
 	terms := purchase.Offer.Requirements
 	report := payReport{
-		Paid: purchase.Paid(), Price: purchase.Offer.Price, Job: job,
+		Paid: purchase.Paid(), Price: purchase.Offer.Price, Charged: purchase.Charged(), Job: job,
 		Network: terms.Network, Asset: terms.Asset, Amount: terms.Amount, PayTo: terms.PayTo,
 	}
 	if purchase.Response != nil {
@@ -52,6 +58,9 @@ func (c *Pay) report(purchase *buyer.Purchase, job *jobapi.Job, body []byte) err
 	}
 	if report.Paid {
 		report.Transaction, report.Ledger = purchase.Outcome.Hash, purchase.Outcome.Ledger
+	}
+	if charged := purchase.Outcome.Amount; charged != nil {
+		report.Amount = charged.String()
 	}
 	switch {
 	case job != nil: // it holds the output

@@ -268,11 +268,12 @@ func (c *walletHistoryCmd) Run(ctx context.Context) error {
 	case c.JSON:
 		return printJSON(payments)
 	case c.CSV:
-		rows := [][]string{{"time", "status", "price", "symbol", "resource", "method", "tool", "payTo", "transaction", "network", "asset"}}
+		rows := [][]string{{"time", "status", "price", "symbol", "resource", "method", "tool", "payTo", "transaction", "network", "asset", "ceiling"}}
 		for _, p := range payments {
 			amount, symbol, _ := strings.Cut(p.Price, " ")
+			ceiling, _, _ := strings.Cut(p.Ceiling, " ")
 			rows = append(rows, []string{
-				p.Time.Format(time.RFC3339), string(p.Status), amount, symbol, p.Resource, p.Method, p.Tool, p.PayTo.String(), p.Transaction, p.Network.ID, p.Asset.String(),
+				p.Time.Format(time.RFC3339), string(p.Status), amount, symbol, p.Resource, p.Method, p.Tool, p.PayTo.String(), p.Transaction, p.Network.ID, p.Asset.String(), ceiling,
 			})
 		}
 		return spreadsheet.WriteCSV(os.Stdout, rows)
@@ -283,7 +284,7 @@ func (c *walletHistoryCmd) Run(ctx context.Context) error {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(table, "TIME\tSTATUS\tPRICE\tNETWORK\tBOUGHT\tFROM\tTRANSACTION")
 	for _, p := range payments {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", p.Time.Local().Format(time.DateTime+" MST"), p.Status, terminal.Text(p.Price), p.Network.Name(),
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", p.Time.Local().Format(time.DateTime+" MST"), p.Status, terminal.Text(p.Cost()), p.Network.Name(),
 			terminal.Text(cmp.Or(p.Tool, p.Method)+" "+p.Resource), p.PayTo, p.Transaction)
 	}
 	return table.Flush()

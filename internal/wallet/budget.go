@@ -69,21 +69,21 @@ func (l Limits) check(spend buyer.Spend) error {
 		return &LimitError{LimitAllowed, "neither the seller's host nor its payee is on the wallet's list of those allowed", "souk wallet allow " + spend.To.String()}
 	case spend.Amount.Cmp(perCall) > 0:
 		return &LimitError{
-			LimitPerCall, fmt.Sprintf("the price is %s, and the wallet's limit for each call is %s", spend.Asset.Format(spend.Amount), spend.Asset.Format(perCall)),
+			LimitPerCall, fmt.Sprintf("the price is %s, and the wallet's limit for each call is %s", spend.Price(), spend.Asset.Format(perCall)),
 			"souk wallet limit --per-call " + stellar.FormatUnits(spend.Amount, spend.Asset.Decimals),
 		}
 	}
 	return nil
 }
 
-// Reserve implements [buyer.Budget]. It reads the chain only if the day is full, to free what has expired unspent.
+// Reserve implements [buyer.Budget]. It reads the chain only if the day is full, to free what has expired unspent, and the unused part of ceilings.
 func (w *Wallet) Reserve(ctx context.Context, spend buyer.Spend) error {
 	err := w.reserve(spend)
 	if limit, ok := errors.AsType[*LimitError](err); !ok || limit.Limit != LimitPerDay {
 		return err
 	}
 	// What cannot be read stays pending, and so goes on counting.
-	_ = w.reconcile(ctx, spend.Chain, func(p Payment) bool { return p.ExpirationLedger <= spend.Since })
+	_ = w.reconcile(ctx, spend.Chain, func(p Payment) bool { return p.ExpirationLedger <= spend.Since || p.Ceiling != "" })
 	return w.reserve(spend)
 }
 
@@ -101,7 +101,7 @@ func (w *Wallet) reserve(spend buyer.Spend) error {
 			return err
 		}
 		if format := spend.Asset.Format; spend.Amount.Cmp(today.Left) > 0 {
-			reason := fmt.Sprintf("the price is %s, and %s is left of the wallet's limit of %s for any 24 hours", format(spend.Amount), format(today.Left), format(today.Limit))
+			reason := fmt.Sprintf("the price is %s, and %s is left of the wallet's limit of %s for any 24 hours", spend.Price(), format(today.Left), format(today.Limit))
 			return &LimitError{LimitPerDay, reason, "souk wallet limit --per-day N"}
 		}
 		return w.write(paymentOf(spend, w.now()))
@@ -116,6 +116,9 @@ func paymentOf(spend buyer.Spend, now time.Time) Payment {
 		Price:    spend.Asset.Format(spend.Amount), Amount: spend.Amount.String(), Asset: spend.Transfer.Asset,
 		Network: spend.Chain.Network, Payer: spend.From, PayTo: spend.To,
 		Nonce: spend.Nonce, SignedLedger: spend.Since, ExpirationLedger: spend.Expiration,
+	}
+	if spend.UpTo {
+		p.Ceiling, p.Decimals = p.Price, spend.Asset.Decimals
 	}
 	if tool := spend.Request.Tool; tool != nil {
 		p.Tool = strings.ToValidUTF8(tool.Name, "\uFFFD")
@@ -176,10 +179,7 @@ func (w *Wallet) Record(a landing.Authorization, outcome landing.Outcome) {
 			if !ok || p.Status != Pending {
 				continue
 			}
-			if p.Status = Unpaid; outcome.Status == landing.Landed {
-				p.Status, p.Transaction, p.Ledger = Paid, outcome.Hash, outcome.Ledger
-			}
-			return w.write(p)
+			return w.write(p.resolved(outcome))
 		}
 		return nil
 	})

@@ -46,8 +46,11 @@ type Payment struct {
 	Tool     string    `json:"tool,omitempty"`
 	Resource string    `json:"resource"` // without its query, which may hold a secret
 
+	// Price and Amount are the ceiling of an upto payment, until the chain shows the charge.
 	Price       string          `json:"price"`
-	Amount      string          `json:"amount"` // in base units
+	Amount      string          `json:"amount"`            // in base units
+	Ceiling     string          `json:"ceiling,omitempty"` // of an upto payment, in the form of Price
+	Decimals    int             `json:"decimals,omitzero"` // of an upto payment's asset
 	Asset       stellar.Address `json:"asset"`
 	Network     stellar.Network `json:"network"`
 	Payer       stellar.Address `json:"payer"`
@@ -65,8 +68,34 @@ type Payment struct {
 func (p Payment) authorization() landing.Authorization {
 	return landing.Authorization{
 		Transfer: stellar.Transfer{Asset: p.Asset, From: p.Payer, To: p.PayTo, Amount: p.amount},
-		Nonce:    p.Nonce, Since: p.SignedLedger, Expiration: p.ExpirationLedger,
+		Nonce:    p.Nonce, Since: p.SignedLedger, Expiration: p.ExpirationLedger, UpTo: p.Ceiling != "",
 	}
+}
+
+// Cost returns the price for people, with the ceiling if there is one.
+func (p Payment) Cost() string {
+	switch {
+	case p.Ceiling == "":
+		return p.Price
+	case p.Status == Paid:
+		return p.Price + " of up to " + p.Ceiling
+	}
+	return "up to " + p.Ceiling
+}
+
+// resolved returns the payment with its final outcome. Only expiry frees all of it: the wallet signs nothing
+// else with its nonce, so a spent one took money even if no transfer shows, as when the payee is the asset's issuer.
+func (p Payment) resolved(outcome landing.Outcome) Payment {
+	if outcome.Status == landing.Expired {
+		p.Status = Unpaid
+		return p
+	}
+	p.Status, p.Transaction, p.Ledger = Paid, outcome.Hash, outcome.Ledger
+	if outcome.Amount != nil {
+		_, symbol, _ := strings.Cut(p.Price, " ")
+		p.Amount, p.Price = outcome.Amount.String(), stellar.Asset{Symbol: symbol, Decimals: p.Decimals}.Format(outcome.Amount)
+	}
+	return p
 }
 
 // A day is one file of the record, as far as it has been read.

@@ -12,9 +12,10 @@ type Budget interface {
 	// Check may refuse an option, so that the buyer tries the next. The spend has only its recipient and amount.
 	Check(Spend) error
 	// Reserve may refuse a payment that is about to be signed. Otherwise the
-	// money must count as spent, unless Record later says that it was not.
+	// money must count as spent, unless Record later says that it was not. If the spend is UpTo, its amount is the ceiling.
 	Reserve(context.Context, Spend) error
 	// Record is given an authorization's final outcome whenever [Buyer.Confirm] finds it, so never or several times.
+	// Money is unspent only if the outcome is Expired, or as far as its Amount is below a ceiling.
 	Record(landing.Authorization, landing.Outcome)
 }
 
@@ -24,4 +25,12 @@ type Spend struct {
 	Chain   Chain
 	Asset   stellar.Asset
 	landing.Authorization
+}
+
+// Price returns the amount as people read it, such as "0.01 USDC" or "up to 0.05 USDC".
+func (s Spend) Price() string {
+	if s.UpTo {
+		return "up to " + s.Asset.Format(s.Amount)
+	}
+	return s.Asset.Format(s.Amount)
 }

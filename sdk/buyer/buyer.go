@@ -3,16 +3,18 @@
 //
 // It trusts neither the seller nor the RPC with what it signs. An offer is
 // taken only in a configured asset and within a limit, the authorization is
-// built here and covers one transfer, and "paid" is said only of a transfer
-// found on chain.
+// built here and covers one payment, and "paid" is said only of a transfer
+// found on chain. It pays under the schemes exact and upto.
 package buyer
 
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"math/big"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -61,12 +63,14 @@ var (
 	ErrChain = errors.New("the latest ledger cannot be read")
 	// ErrTransfer means that the transfer fails in a simulation, as it does for want of funds.
 	ErrTransfer = errors.New("cannot pay")
+	// ErrContract means that the seller names a contract whose code this buyer does not know.
+	ErrContract = errors.New("the seller's contract is not a known one")
 )
 
 // An Offer is a payment option that the buyer accepts.
 type Offer struct {
 	Requirements x402.Requirements
-	// Price is the amount as people read it, such as "0.01 USDC".
+	// Price is the amount as people read it, such as "0.01 USDC" or "up to 0.05 USDC".
 	Price string
 
 	spend Spend // with no payer yet
@@ -78,10 +82,10 @@ func (b *Buyer) Choose(request Request, accepts []x402.Requirements) (Offer, err
 	closeness := func(err error) int {
 		return slices.IndexFunc([]error{ErrUnlisted, ErrNetwork, ErrAsset, ErrListedPrice, ErrPrice, ErrBudget}, func(kind error) bool { return errors.Is(err, kind) })
 	}
-	refusal := errors.New("the seller offers no exact payment on Stellar")
+	refusal := fmt.Errorf("the seller offers no %s payment on Stellar", strings.Join(slices.Sorted(maps.Keys(schemes)), " or "))
 	for _, option := range accepts {
 		network, err := stellar.ParseNetwork(option.Network)
-		if err != nil || option.Scheme != x402.SchemeExact {
+		if err != nil || schemes[option.Scheme] == nil {
 			continue
 		}
 		offer, err := b.consider(request, network, option)
@@ -131,12 +135,15 @@ func (b *Buyer) consider(request Request, network stellar.Network, option x402.R
 	}
 	spend := Spend{Request: request, Chain: chain, Asset: asset}
 	spend.Transfer = stellar.Transfer{Asset: stellar.MustAddress(asset.Contract), To: payTo, Amount: amount}
+	if err := schemes[option.Scheme].consider(option, &spend); err != nil {
+		return Offer{}, err
+	}
 	if b.Budget != nil {
 		if err := b.Budget.Check(spend); err != nil {
 			return Offer{}, fmt.Errorf("%w: %w", ErrBudget, err)
 		}
 	}
-	return Offer{Requirements: option, Price: asset.Format(amount), spend: spend}, nil
+	return Offer{Requirements: option, Price: spend.Price(), spend: spend}, nil
 }
 
 // listedAmount returns the most that the listing asks in the option's asset for its payee, or nil without a listing.

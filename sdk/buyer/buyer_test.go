@@ -41,15 +41,16 @@ func TestChoose(t *testing.T) {
 	t.Parallel()
 	b, good := on(stellar.Testnet, nil), terms(stellar.Testnet, stellar.Testnet.USDCIssuer)
 	for says, change := range map[string]func(*x402.Requirements){
-		"no exact payment":      func(r *x402.Requirements) { r.Network = "eip155:8453" },
-		"no exact payment on":   func(r *x402.Requirements) { r.Scheme = "upto" },
-		ErrNetwork.Error():      func(r *x402.Requirements) { *r = terms(stellar.Pubnet, r.PayTo) },
-		ErrAsset.Error():        func(r *x402.Requirements) { r.Asset, r.Extra = stellar.Pubnet.USDC, []byte(`{"symbol":"USDC"}`) },
-		"it is 0.0100001 USDC":  func(r *x402.Requirements) { r.Amount = "100001" },
-		"amount is not":         func(r *x402.Requirements) { r.Amount = "-5" },
-		"payTo is not":          func(r *x402.Requirements) { r.PayTo = "me" },
-		"fees are sponsored":    func(r *x402.Requirements) { r.Extra = []byte(`{"areFeesSponsored":false}`) },
-		"maxTimeoutSeconds is ": func(r *x402.Requirements) { r.MaxTimeoutSeconds = 0 },
+		"no exact or upto payment": func(r *x402.Requirements) { r.Network = "eip155:8453" },
+		"payment on Stellar":       func(r *x402.Requirements) { r.Scheme = "deferred" },
+		"settlementContract":       func(r *x402.Requirements) { r.Scheme = x402.SchemeUpto },
+		ErrNetwork.Error():         func(r *x402.Requirements) { *r = terms(stellar.Pubnet, r.PayTo) },
+		ErrAsset.Error():           func(r *x402.Requirements) { r.Asset, r.Extra = stellar.Pubnet.USDC, []byte(`{"symbol":"USDC"}`) },
+		"it is 0.0100001 USDC":     func(r *x402.Requirements) { r.Amount = "100001" },
+		"amount is not":            func(r *x402.Requirements) { r.Amount = "-5" },
+		"payTo is not":             func(r *x402.Requirements) { r.PayTo = "me" },
+		"fees are sponsored":       func(r *x402.Requirements) { r.Extra = []byte(`{"areFeesSponsored":false}`) },
+		"maxTimeoutSeconds is ":    func(r *x402.Requirements) { r.MaxTimeoutSeconds = 0 },
 	} {
 		bad := good
 		change(&bad)

@@ -93,7 +93,7 @@ func (b *Buyer) Send(ctx context.Context, request Request, payment *Payment) (*R
 }
 
 func readResponse(resp *http.Response, request Request, paid bool) (response *Response, err error) {
-	response = &Response{Status: resp.StatusCode, Header: resp.Header}
+	response = &Response{Status: resp.StatusCode, Header: resp.Header, Trailer: resp.Trailer} // Reading the body fills in the trailer.
 	if request.Output == nil || !response.OK() {
 		if response.Body, err = io.ReadAll(http.MaxBytesReader(nil, resp.Body, request.maxMiB()<<20)); err != nil {
 			return nil, fmt.Errorf("read the response, of at most %d MiB: %w", request.maxMiB(), err)

@@ -1,6 +1,7 @@
 package buyer
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/binary"
@@ -32,61 +33,31 @@ type Payment struct {
 	Since uint32 `json:"since"`
 }
 
-// Sign authorizes the offer's transfer and nothing else, after a simulation has shown that it can be made.
-// For an account with one key that takes one RPC round trip, in which the RPC does not see the signature. A second
-// simulation, which has the signature, follows for any other payer, and for a transfer with an unusually high fee.
+// Sign authorizes the offer's payment and nothing else, after a simulation has shown that it can be made.
+// For an account with one key that takes one RPC round trip, in which the RPC does not see the signature. Under the exact scheme,
+// a second simulation, which has the signature, follows for any other payer, and for a transfer with an unusually high fee.
 func (b *Buyer) Sign(ctx context.Context, offer Offer) (*Payment, error) {
 	spend, err := b.spendFor(offer)
 	if err != nil {
 		return nil, err
 	}
-	rpc := spend.Chain.RPC
-	var health protocol.GetHealthResponse
-	var healthErr error
-	var archival xdr.StateArchivalSettings
-	var reading sync.WaitGroup
-	reading.Go(func() { health, healthErr = rpc.RecentHealth(ctx) })
-	reading.Go(func() { archival, _ = rpc.RecentArchival(ctx) }) // Without them, the second simulation gives the fee.
-	resources, ledger, err := simulate(ctx, spend, protocol.AuthModeRecord)
-	if reading.Wait(); err != nil {
-		return nil, err
-	} else if healthErr != nil {
-		return nil, fmt.Errorf("%w: %w", ErrChain, healthErr)
-	}
-
-	spend.Since, spend.Expiration = ledger, ledger+Lifetime(offer.Requirements.MaxTimeoutSeconds, health)
-	entry, err := b.authorize(ctx, spend)
-	if err != nil {
-		return nil, err
-	}
-	// Only running them shows what a contract's check, or several signatures, cost.
-	signatures, _ := entry.Credentials.Address.Signature.GetVec()
-	hasOneKey := spend.From.IsAccount() && signatures != nil && len(*signatures) == 1
-	if !hasOneKey || !fitToSignature(&resources, spend.Authorization, archival) {
-		if resources, _, err = simulate(ctx, spend, protocol.AuthModeEnforce, entry); err != nil {
-			return nil, err
-		}
-	}
-	return newPayment(offer, spend, entry, &resources)
+	return schemes[offer.Requirements.Scheme].sign(ctx, b, offer.Requirements, spend)
 }
 
-// SignUnsimulated is Sign for a payment that no RPC may see yet. Some other
-// facilitators than Souk refuse it for lacking a footprint.
-func (b *Buyer) SignUnsimulated(ctx context.Context, offer Offer) (*Payment, error) {
-	spend, err := b.spendFor(offer)
-	if err != nil {
-		return nil, err
+// prepare simulates the spend's transfer unsigned, and sets the ledgers between which it is valid.
+// A scheme's own reading of the chain goes alongside, in the same round trip.
+func prepare(ctx context.Context, terms x402.Requirements, spend *Spend, alongside func()) (xdr.SorobanTransactionData, error) {
+	var health protocol.GetHealthResponse
+	var healthErr error
+	var reading sync.WaitGroup
+	reading.Go(func() { health, healthErr = spend.Chain.RPC.RecentHealth(ctx) })
+	reading.Go(alongside)
+	resources, ledger, err := simulate(ctx, *spend, protocol.AuthModeRecord)
+	if reading.Wait(); err == nil && healthErr != nil {
+		err = fmt.Errorf("%w: %w", ErrChain, healthErr)
 	}
-	health, err := spend.Chain.RPC.Health(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("%w: %w", ErrChain, err)
-	}
-	spend.Since, spend.Expiration = health.LatestLedger, health.LatestLedger+Lifetime(offer.Requirements.MaxTimeoutSeconds, health)
-	entry, err := b.authorize(ctx, spend)
-	if err != nil {
-		return nil, err
-	}
-	return newPayment(offer, spend, entry, nil)
+	spend.Since, spend.Expiration = ledger, ledger+Lifetime(terms.MaxTimeoutSeconds, health)
+	return resources, err
 }
 
 // spendFor adds the payer and a nonce to an offer.
@@ -95,6 +66,9 @@ func (b *Buyer) spendFor(offer Offer) (Spend, error) {
 		return Spend{}, fmt.Errorf("%w to pay %s with", ErrNoKey, offer.Price)
 	}
 	spend := offer.spend
+	if spend.Chain.RPC == nil || schemes[offer.Requirements.Scheme] == nil {
+		return Spend{}, errors.New("the offer is not one that Choose returned, or its chain has no RPC")
+	}
 	spend.From, _ = stellar.ParseAddress(b.Signer.Address())
 	if !spend.From.IsAccount() && !spend.From.IsContract() {
 		return Spend{}, errors.New("the signer's address is not a G or C address")
@@ -106,39 +80,22 @@ func (b *Buyer) spendFor(offer Offer) (Spend, error) {
 	return spend, nil
 }
 
-// authorize is the one place where anything is signed, so no payment escapes the budget.
-func (b *Buyer) authorize(ctx context.Context, spend Spend) (entry xdr.SorobanAuthorizationEntry, err error) {
+// authorize signs an entry with V1 credentials, the kind that every facilitator reads.
+// It is the one place where anything is signed, so no payment escapes the budget.
+func (b *Buyer) authorize(ctx context.Context, spend Spend, entry xdr.SorobanAuthorizationEntry) (_ xdr.SorobanAuthorizationEntry, err error) {
 	if b.Budget != nil {
 		if err := b.Budget.Reserve(ctx, spend); err != nil {
 			return entry, fmt.Errorf("%w: %w", ErrBudget, err)
 		}
 	}
-	// V1 credentials are the kind that every facilitator reads.
-	entry = spend.Transfer.Authorization(stellar.CredentialsV1, spend.Nonce, spend.Expiration)
 	if entry.Credentials.Address.Signature, err = b.Signer.SignAuthorization(ctx, spend.Chain.Network, entry); err != nil {
 		return entry, fmt.Errorf("sign the payment: %w", err)
 	}
 	return entry, nil
 }
 
-func newPayment(offer Offer, spend Spend, entry xdr.SorobanAuthorizationEntry, resources *xdr.SorobanTransactionData) (*Payment, error) {
-	envelope := stellar.CallEnvelope(spend.Call(), entry)
-	tx := &envelope.V1.Tx
-	// The official facilitator throws without time bounds. These have no end: the authorization's expiry is what binds.
-	tx.Cond = xdr.NewPreconditionsWithTimeBounds(&xdr.TimeBounds{})
-	if resources != nil {
-		tx.Ext = xdr.TransactionExt{V: 1, SorobanData: resources}
-		tx.Fee += xdr.Uint32(resources.ResourceFee)
-	}
-	// Facilitators replace the sequence number, so this one never reaches the chain.
-	// It keeps a stranger from rebuilding the envelope and collecting what it bought.
-	tx.SeqNum = xdr.SequenceNumber(random())
-	encoded, err := xdr.MarshalBase64(envelope)
-	if err != nil {
-		return nil, fmt.Errorf("encode the payment: %w", err)
-	}
-	payload := x402.Payload{Version: x402.Version, Accepted: offer.Requirements, Payload: x402.TransactionPayload(encoded)}
-	return &Payment{Payload: payload, Since: spend.Since}, nil
+func newPayment(terms x402.Requirements, spend Spend, payload jsontext.Value) *Payment {
+	return &Payment{Payload: x402.Payload{Version: x402.Version, Accepted: terms, Payload: payload}, Since: spend.Since}
 }
 
 // random returns 63 bits that cannot be guessed.
@@ -167,27 +124,13 @@ func validity(timeoutSeconds int) time.Duration {
 
 // Authorization returns the payer's authorization from the payment. It checks no signature.
 func (p *Payment) Authorization() (landing.Authorization, error) {
-	invocation, err := stellar.ParseInvocation(p.Payload.Transaction())
-	if err != nil {
-		return landing.Authorization{}, fmt.Errorf("the payment is %w", err)
-	}
-	transfer, ok := stellar.TransferOf(invocation.Call)
+	scheme, ok := schemes[cmp.Or(p.Payload.Accepted.Scheme, x402.SchemeExact)]
 	if !ok {
-		return landing.Authorization{}, errors.New("the payment is not a transfer")
+		return landing.Authorization{}, fmt.Errorf("the payment is in the unknown scheme %.40q", p.Payload.Accepted.Scheme)
 	}
-	var found []landing.Authorization
-	for _, entry := range invocation.Auth {
-		if entry.Kind != stellar.AuthAddress {
-			return landing.Authorization{}, errors.New("the payment has credentials that are not an address's")
-		}
-		if entry.Signer == transfer.From {
-			found = append(found, landing.Authorization{Transfer: transfer, Nonce: entry.Nonce, Expiration: entry.Expiration, Since: p.Since})
-		}
-	}
-	if len(found) != 1 {
-		return landing.Authorization{}, errors.New("the payment does not carry exactly one authorization by its payer")
-	}
-	return found[0], nil
+	authorization, err := scheme.authorization(p.Payload)
+	authorization.Since = p.Since
+	return authorization, err
 }
 
 // Confirm returns what the chain proves about a payment. While the payment is pending,

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -27,6 +28,7 @@ const (
 )
 
 // Accept signs the payment that the answer to a request asks for, if the buyer's rules allow it.
+// If an option's contract is unknown, it takes one of another scheme.
 func (b *Buyer) Accept(ctx context.Context, request Request, challenge x402.PaymentRequired) (*Payment, Offer, error) {
 	offer, err := b.Choose(request, challenge.Accepts)
 	if err != nil {
@@ -36,6 +38,12 @@ func (b *Buyer) Accept(ctx context.Context, request Request, challenge x402.Paym
 		return nil, offer, errors.New("a pubnet payment needs an https URL, since anyone on the way could change who is paid")
 	}
 	payment, err := b.Sign(ctx, offer)
+	if errors.Is(err, ErrContract) {
+		challenge.Accepts = slices.DeleteFunc(slices.Clone(challenge.Accepts), func(o x402.Requirements) bool { return o.Scheme == offer.Requirements.Scheme })
+		if _, refusal := b.Choose(request, challenge.Accepts); refusal == nil {
+			return b.Accept(ctx, request, challenge)
+		}
+	}
 	if err != nil {
 		return nil, offer, err
 	}
@@ -58,11 +66,32 @@ type Purchase struct {
 // Paid reports whether the transfer was found on chain.
 func (p *Purchase) Paid() bool { return p.Outcome.Status == landing.Landed }
 
+// Charged returns what was paid as people read it, such as "0.012 USDC", or "" if nothing was found on chain.
+func (p *Purchase) Charged() string {
+	switch {
+	case !p.Paid():
+		return ""
+	case p.Outcome.Amount != nil:
+		return p.Offer.spend.Asset.Format(p.Outcome.Amount)
+	}
+	return p.Offer.Price
+}
+
+// Waived reports whether the seller says that it charged nothing of a ceiling, and the chain does not say otherwise.
+// That is only its word: it can collect until the authorization expires.
+func (p *Purchase) Waived() bool {
+	if !p.Offer.spend.UpTo || p.Response == nil || p.Outcome.Status != landing.Pending && p.Outcome.Status != landing.Expired {
+		return false
+	}
+	claim := p.Response.Settlement()
+	return claim.Success && claim.Amount == "0"
+}
+
 // IsUnfinished reports whether the seller has not served the request, and may yet if it gets the same payment again.
 // A new payment could then pay twice, so keep this one and pass it as [Request.Resume].
 func (p *Purchase) IsUnfinished() bool {
 	switch r := p.Response; {
-	case p.Payment == nil || p.sendErr == nil && r != nil && r.OK():
+	case p.Payment == nil || p.sendErr == nil && r != nil && r.OK() || p.Waived():
 		return false
 	case p.Paid():
 		return r == nil || p.withheld || r.pending() || r.outage() || r.lostSettlement()
@@ -73,12 +102,19 @@ func (p *Purchase) IsUnfinished() bool {
 // Summary says in words what became of the money.
 func (p *Purchase) Summary() string {
 	switch {
+	case p.Paid() && p.Offer.spend.UpTo:
+		return fmt.Sprintf("%s, of %s, was paid in transaction %s", p.Charged(), p.Offer.Price, p.Outcome.Hash)
 	case p.Paid():
 		return fmt.Sprintf("%s was paid in transaction %s", p.Offer.Price, p.Outcome.Hash)
-	case p.Payment == nil || p.Outcome.Status != landing.Pending:
+	case p.Payment == nil || p.Outcome.Status == landing.Expired:
 		return "nothing was paid"
+	case p.Outcome.Status == landing.Superseded:
+		return fmt.Sprintf("the authorization of %s was used, but no transfer to the seller shows", p.Offer.Price)
 	}
 	authorization, _ := p.Payment.Authorization()
+	if p.Waived() {
+		return fmt.Sprintf("the seller says that it charged nothing, though it can collect %s until ledger %d", p.Offer.Price, authorization.Expiration)
+	}
 	return fmt.Sprintf("no payment is confirmed, but the seller can collect %s until ledger %d", p.Offer.Price, authorization.Expiration)
 }
 
@@ -99,7 +135,7 @@ func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(context.WithoutCancel(ctx), finalCheckTimeout)
 		defer cancel()
-	} else if purchase.claim.Success || purchase.claim.Transaction != "" {
+	} else if purchase.claim.Success && !purchase.Waived() || purchase.claim.Transaction != "" {
 		timeout = ConfirmTimeout
 	}
 	var unconfirmed error
@@ -163,12 +199,18 @@ func (b *Buyer) acceptResponse(ctx context.Context, request Request, response *R
 func (b *Buyer) OfferOf(payment *Payment) Offer {
 	terms := payment.Payload.Accepted
 	offer := Offer{Requirements: terms, Price: terms.Amount + " base units of " + terms.Asset}
+	authorization, err := payment.Authorization()
+	if err != nil {
+		return offer
+	}
+	offer.spend = Spend{Asset: stellar.Asset{Symbol: "base units of " + terms.Asset}, Authorization: authorization}
 	chain, _ := b.chain(terms.Network)
 	for _, asset := range chain.Assets {
-		if amount, err := stellar.ParseAmount(terms.Amount); err == nil && asset.Contract == terms.Asset {
-			offer.Price = asset.Format(amount)
+		if asset.Contract == terms.Asset {
+			offer.spend.Asset = asset
 		}
 	}
+	offer.Price = offer.spend.Price()
 	return offer
 }
 

@@ -18,6 +18,8 @@ import (
 type Response struct {
 	Status int
 	Header http.Header
+	// Trailer has the receipt of a metered stream, which is settled after its last byte.
+	Trailer http.Header
 	// Body is empty if it went to the request's Output.
 	Body []byte
 
@@ -52,7 +54,8 @@ func (r *Response) Challenge() (none x402.PaymentRequired, err error) {
 
 // Settlement returns what the seller claims became of a payment, if anything.
 func (r *Response) Settlement() (claim x402.SettleResponse) {
-	_ = x402.DecodeHeader(r.Header.Get(x402.HeaderPaymentResponse), &claim, x402.Lenient) // the header is optional
+	receipt := cmp.Or(r.Trailer.Get(x402.HeaderPaymentResponse), r.Header.Get(x402.HeaderPaymentResponse))
+	_ = x402.DecodeHeader(receipt, &claim, x402.Lenient) // the header is optional
 	return claim
 }
 

@@ -40,10 +40,10 @@ func simulate(ctx context.Context, spend Spend, authMode string, auth ...xdr.Sor
 		return resources, 0, fmt.Errorf("%w: %w", ErrChain, err)
 	}
 	if simulation.Error != "" {
-		return resources, 0, fmt.Errorf("%w %s from %s: %w", ErrTransfer, spend.Asset.Format(spend.Amount), spend.From, simulationError(simulation.Error))
+		return resources, 0, fmt.Errorf("%w %s from %s: %w", ErrTransfer, spend.Price(), spend.From, simulationError(simulation.Error))
 	}
 	if authMode == protocol.AuthModeRecord && !asksOnlyFor(spend.Transfer, simulation) {
-		return resources, 0, fmt.Errorf("%w %s: the token asks for more consent than the transfer itself", ErrTransfer, spend.Asset.Format(spend.Amount))
+		return resources, 0, fmt.Errorf("%w %s: the token asks for more consent than the transfer itself", ErrTransfer, spend.Price())
 	}
 	if err := xdr.SafeUnmarshalBase64(simulation.TransactionDataXDR, &resources); err != nil {
 		return resources, 0, fmt.Errorf("read the simulation: %w", err)

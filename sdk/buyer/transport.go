@@ -105,7 +105,7 @@ func (r *Response) toHTTP(req *http.Request, body io.ReadCloser, paid bool) *htt
 	}
 	return &http.Response{
 		Status: fmt.Sprint(r.Status, " ", http.StatusText(r.Status)), StatusCode: r.Status, Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
-		Header: r.Header.Clone(), Body: body, ContentLength: length, Request: req,
+		Header: r.Header.Clone(), Trailer: r.Trailer, Body: body, ContentLength: length, Request: req,
 	}
 }
 

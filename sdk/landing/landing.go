@@ -28,6 +28,8 @@ type Authorization struct {
 	Nonce      int64
 	Expiration uint32 // the last ledger in which it can land
 	Since      uint32 // a ledger at whose close it was still unspent
+	// UpTo makes the amount a ceiling, as the buyer of an upto payment knows it.
+	UpTo bool
 }
 
 // NonceKey returns the ledger entry that spending a creates.
@@ -58,7 +60,7 @@ type Outcome struct {
 	// Transfers are the places, among that transaction's events, of those that
 	// match. Each can prove one payment only.
 	Transfers []int
-	// Amount is what landed, where only the ledger can say: see [Transaction.JudgeCeiling].
+	// Amount is what landed of a ceiling. It is nil for any other authorization.
 	Amount *big.Int
 }
 
@@ -83,6 +85,9 @@ func (f *Finder) Find(ctx context.Context, a Authorization, hints ...string) (Ou
 	nonces, _, err := f.ReadNonces(ctx, a.Since, []Authorization{a})
 	if err != nil {
 		return Outcome{}, err
+	}
+	if a.UpTo {
+		return f.Resolve(ctx, a, nonces[0], (*Transaction).JudgeCeiling, hints...)
 	}
 	return f.Resolve(ctx, a, nonces[0], (*Transaction).Judge, hints...)
 }
@@ -125,7 +130,7 @@ func (f *Finder) ReadNonces(ctx context.Context, atLeast uint32, all []Authoriza
 }
 
 // A Judge says whether the transaction that spent an authorization's nonce made its payment.
-// Each scheme has its own. That of exact, which Find uses, is [Transaction.Judge].
+// Each scheme has its own. That of exact is [Transaction.Judge].
 type Judge func(*Transaction, Authorization) (Outcome, error)
 
 // Resolve is Find for a nonce that has been read already.
