@@ -21,7 +21,7 @@ func read(t *testing.T, suffix string) map[string]string {
 		switch {
 		case err != nil:
 			return err
-		case entry.IsDir() && (entry.Name() == "test" || entry.Name() == ".git"):
+		case entry.IsDir() && (entry.Name() == "test" || entry.Name() == ".git" || entry.Name() == "node_modules"):
 			return fs.SkipDir
 		case strings.HasSuffix(path, suffix) && !strings.HasSuffix(path, "_test.go"):
 			data, err := os.ReadFile(path)

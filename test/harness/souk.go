@@ -63,7 +63,7 @@ func build() (string, error) {
 	root := sharedtest.Root()
 	// Reading the folders tells go test's cache that results depend on every source.
 	err := filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil && (strings.HasPrefix(entry.Name(), ".") || entry.Name() == "test") && entry.IsDir() {
+		if err == nil && (strings.HasPrefix(entry.Name(), ".") || entry.Name() == "test" || entry.Name() == "node_modules") && entry.IsDir() {
 			return fs.SkipDir
 		}
 		return err

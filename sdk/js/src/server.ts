@@ -1,0 +1,2 @@
+export { StellarFacilitatorClient, type StellarFacilitatorConfig } from "./facilitator.js";
+export { UptoStellarScheme } from "./upto/server.js";
