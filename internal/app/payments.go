@@ -18,6 +18,7 @@ import (
 	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/facilitator/upto"
 	"github.com/souk402/souk/internal/platform/privatefile"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/webhooks"
@@ -26,8 +27,8 @@ import (
 // networkCheckTimeout keeps an RPC outage from delaying start-up. The RPC client checks each node again before it first uses it.
 const networkCheckTimeout = 3 * time.Second
 
-// Schemes are the payment schemes that Souk serves. This is the one place that joins them to the engine.
-var Schemes = []scheme.Scheme{exact.Scheme{}, batch.Scheme{}}
+// Schemes are the payment schemes that Souk can serve. This is the one place that joins them to the engine.
+var Schemes = []scheme.Scheme{exact.Scheme{}, upto.Scheme{}, batch.Scheme{}}
 
 // NetworkConfig returns all of the facilitator's configuration for one network but its pool.
 func NetworkConfig(payments facilitator.Settings, storage Storage, c Chain) (facilitator.NetworkConfig, error) {

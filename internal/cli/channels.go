@@ -85,7 +85,6 @@ func (c *channelFlags) withSponsor(ctx context.Context, act func(*sponsor.Sponso
 		return err
 	}
 	return c.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
-
 		s := sponsor.New(config.Network, pool, config.RPC, config.Sponsor)
 		if err := act(s); err != nil {
 			return err

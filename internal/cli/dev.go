@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/discovery/pages"
+	"github.com/souk402/souk/facilitator/upto/contract"
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/gateway"
@@ -118,11 +119,14 @@ func (d *devRun) newService(ctx context.Context) (*app.Service, error) {
 	s.Networks, s.TestnetRPCURL, s.TestnetAssets = []stellar.Network{stellar.Testnet}, setting.Secret(d.rpcURL), d.assets
 	testnet := &s.Payments.Testnet
 	testnet.SponsorSecret, testnet.RequireAPIKey, testnet.ChannelCount = setting.Secret(sponsor.Seed()), nil, 64
+	testnet.SettlingSecret = ""
 	// Every sample is on one loopback host, and has one buyer.
 	s.AllowLoopback, s.ChecksPerHost, s.ListingsPerPayer = true, 600, 1000
 	s.Dev = pages.Dev{Program: program(), PayerFile: d.payerFile()}
 	if d.sandbox != nil {
 		s.Dev.RPCURL = d.rpcURL // Any other RPC's URL may hold an API key, so the pages do not show it.
+		// Deploying it would take several ledgers.
+		d.sandbox.Install(sponsor.Address(), contract.Wasm)
 		treasury, p := keypair.MustRandom(), &s.Prepaid
 		d.sandbox.Mint(d.Asset, treasury.Address(), 0)
 		p.PrepaidEnabled, p.PrepaidNetwork, p.PrepaidAsset, p.PrepaidPublicURL = true, stellar.Testnet, "USDC", d.URL

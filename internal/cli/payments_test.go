@@ -42,6 +42,9 @@ func TestUnsetPaymentSettingsKeepTheFacilitatorsDefaults(t *testing.T) {
 	for network, budget := range map[stellar.Network]int64{stellar.Testnet: 0, stellar.Pubnet: sponsor.XLM} {
 		got, err := paymentConfig(t, network, t.TempDir(), nil)
 		want := facilitator.Defaults(network, exact.Scheme{})
+		if network == stellar.Testnet {
+			want = facilitator.Defaults(network, app.Schemes...)
+		}
 		want.RPC, want.Sponsor.Key, want.Sponsor.Budget.Hourly = got.RPC, got.Sponsor.Key, budget
 		if err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("%s: %v\n got %+v\nwant %+v", network, err, got, want)
@@ -76,5 +79,22 @@ func TestTestnetSponsorKeyIsKeptPrivately(t *testing.T) {
 	}
 	if first.Sponsor.Key.Address() != second.Sponsor.Key.Address() || info.Mode().Perm() != 0o600 {
 		t.Errorf("got %s and then %s, in a file with mode %v", first.Sponsor.Key.Address(), second.Sponsor.Key.Address(), info.Mode())
+	}
+}
+
+func TestPubnetServesUptoOnlyWithASettlingKeyOfItsOwn(t *testing.T) {
+	first, second := keypair.Root("first").Seed(), keypair.Root("second").Seed()
+	for _, tt := range []struct{ schemes, secret, refused string }{
+		{"exact,upto", first + "," + second, ""},
+		{"exact,upto", "", "PUBNET_SETTLING_SECRET"},
+		{"exact,upto", first + "," + keypair.Root("pubnet").Seed(), "PUBNET_SETTLING_SECRET"},
+		{"exact,upto", first[:55], "PUBNET_SETTLING_SECRET"},
+		{"exact,up-to", first, "PUBNET_SCHEMES"},
+	} {
+		got, err := paymentConfig(t, stellar.Pubnet, t.TempDir(), map[string]string{"PUBNET_SCHEMES": tt.schemes, "PUBNET_SETTLING_SECRET": tt.secret})
+		if tt.refused == "" && (err != nil || len(got.Sponsor.Contracts) != 1 || len(got.Sponsor.SettlingKeys) != 2) ||
+			tt.refused != "" && (err == nil || !strings.Contains(err.Error(), tt.refused) || strings.Contains(err.Error(), first[:55])) {
+			t.Errorf("%s, to be refused for %q: got %v", tt.schemes, tt.refused, err)
+		}
 	}
 }

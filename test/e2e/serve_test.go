@@ -270,6 +270,8 @@ func TestDoctorSaysWhatToDo(t *testing.T) {
 	mustRun(t, env, "migrate")
 	expect(env, 1, "0 of 16 open")
 	mustRun(t, env, "channels", "grow", "16")
+	expect(env, 1, "souk contracts deploy --network testnet")
+	mustRun(t, env, "contracts", "deploy")
 	expect(env, 0, "16 of 16 open")
 	expect(env.With(harness.Env{"TESTNET_RPC_URL": "http://127.0.0.1:" + harness.FreePort()}), 1, "Check TESTNET_RPC_URL")
 	w.AdvanceTime(time.Hour)
