@@ -7,25 +7,19 @@ import (
 	"math/big"
 	"net/http"
 	"net/url"
-	"time"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
-	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
-	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
-const (
-	// trustlineFee is a bid in stroops. The network charges less unless it is busy.
-	trustlineFee     = 10_000
-	trustlineTimeout = time.Minute
-)
+// trustlineFee is a bid in stroops. The network charges less unless it is busy.
+const trustlineFee = 10_000
 
 // ErrNeedsXLM means that a pubnet account does not exist, or cannot afford a trustline.
 var ErrNeedsXLM = errors.New("the account needs XLM")
@@ -83,33 +77,15 @@ func trustUSDC(ctx context.Context, key *keypair.Full, chain buyer.Chain) (uint3
 	if err != nil {
 		return 0, err
 	}
-	return submit(ctx, chain.RPC, envelope)
-}
-
-func submit(ctx context.Context, rpc *stellarrpc.Client, envelope string) (ledger uint32, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, trustlineTimeout)
-	defer cancel()
-	sent, err := rpc.Send(ctx, envelope)
-	if err != nil {
-		return 0, err
-	}
-	result := sent.ErrorResultXDR
-	for result == "" {
-		if retry.Sleep(ctx, 250*time.Millisecond) != nil {
-			return 0, errors.New("the network has not added the trustline yet; try again")
-		}
-		found, _ := rpc.Transaction(ctx, sent.Hash) // After an error it is asked again.
-		if found.Status == protocol.TransactionStatusSuccess {
-			return found.Ledger, nil
-		}
-		result = found.ResultXDR
-	}
-	switch code := stellarrpc.ResultCode(result); code {
-	case xdr.TransactionResultCodeTxInsufficientBalance, xdr.TransactionResultCodeTxFailed: // The issuer exists, so only the reserve can be short.
+	ledger, err = chain.RPC.Submit(ctx, envelope)
+	// The issuer exists, so if the operation fails, only the reserve can be short.
+	if failed, ok := errors.AsType[*stellarrpc.FailedError](err); ok &&
+		(failed.Code == xdr.TransactionResultCodeTxInsufficientBalance || failed.Code == xdr.TransactionResultCodeTxFailed) {
 		return 0, ErrNeedsXLM
-	default:
-		return 0, fmt.Errorf("the network refused the trustline with %s", stellarrpc.ResultName(code))
+	} else if err != nil {
+		return 0, fmt.Errorf("add the trustline: %w", err)
 	}
+	return ledger, nil
 }
 
 // drawFromFaucet asks for USDC at /faucet beside a Friendbot on this machine, which is where a sandbox

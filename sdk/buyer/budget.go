@@ -2,12 +2,15 @@ package buyer
 
 import (
 	"context"
+	"fmt"
 
+	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
 // A Budget limits what a buyer pays across many payments, such as in a day. It must be safe for concurrent use.
+// Of a payment channel, it reserves the deposits. The calls that then spend them are only checked.
 type Budget interface {
 	// Check may refuse an option, so that the buyer tries the next. The spend has only its recipient and amount.
 	Check(Spend) error
@@ -25,6 +28,26 @@ type Spend struct {
 	Chain   Chain
 	Asset   stellar.Asset
 	landing.Authorization
+	// Channel is set for a call through a payment channel, and for a Deposit into one.
+	Channel *channel.Channel
+}
+
+// Payee returns the seller. That is the transfer's recipient, except for a deposit, which a contract holds.
+func (s Spend) Payee() stellar.Address {
+	if s.Channel != nil {
+		return s.Channel.Receiver
+	}
+	return s.To
+}
+
+func (b *Buyer) checkBudget(spend Spend) error {
+	if b.Budget == nil {
+		return nil
+	}
+	if err := b.Budget.Check(spend); err != nil {
+		return fmt.Errorf("%w: %w", ErrBudget, err)
+	}
+	return nil
 }
 
 // Price returns the amount as people read it, such as "0.01 USDC" or "up to 0.05 USDC".

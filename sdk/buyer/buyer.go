@@ -4,7 +4,8 @@
 // It trusts neither the seller nor the RPC with what it signs. An offer is
 // taken only in a configured asset and within a limit, the authorization is
 // built here and covers one payment, and "paid" is said only of a transfer
-// found on chain. It pays under the schemes exact and upto.
+// found on chain, or of a voucher that the seller can redeem there. It pays under the
+// schemes exact and upto, and under batch-settlement where a payment channel is open.
 package buyer
 
 import (
@@ -16,6 +17,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/x402"
@@ -39,6 +41,8 @@ type Buyer struct {
 	Budget Budget
 	// Listed, unless it is nil, holds payments to a listing: to the payee of one of these options, for at most its amount.
 	Listed []x402.Requirements
+	// Channels, if set, lets the buyer open payment channels and pay through them.
+	Channels *Channels
 	// HTTP reaches sellers. The default waits three minutes. Its redirect policy is ignored: none is followed.
 	HTTP *http.Client
 }
@@ -76,16 +80,42 @@ type Offer struct {
 	spend Spend // with no payer yet
 }
 
-// Choose returns the first acceptable option for a request. If there is none, the error is
-// about the one that came closest. It needs no key.
+// Channel returns the payment channel that the offer is paid through, or nil.
+func (o Offer) Channel() *channel.Channel { return o.spend.Channel }
+
+// Choose returns the first acceptable option for a request, or one through an open payment channel that costs no more.
+// If there is none, the error is about the one that came closest. Only a channel needs a key.
 func (b *Buyer) Choose(request Request, accepts []x402.Requirements) (Offer, error) {
+	voucher, voucherErr := b.first(request, accepts, func(scheme string) bool { return scheme == x402.SchemeBatch }, errNoVoucherOption)
+	if request.opening != "" {
+		return voucher, voucherErr
+	}
+	single, err := b.chooseSingle(request, accepts)
+	dearer := err == nil && voucherErr == nil && voucher.spend.Transfer.Asset == single.spend.Transfer.Asset && voucher.spend.Amount.Cmp(single.spend.Amount) > 0
+	if voucherErr == nil && !dearer || errors.Is(err, errNoSingleOption) && !errors.Is(voucherErr, errNoVoucherOption) {
+		return voucher, voucherErr
+	}
+	return single, err
+}
+
+var (
+	errNoVoucherOption = errors.New("the seller offers no payment channel on Stellar")
+	errNoSingleOption  = fmt.Errorf("the seller offers no %s payment on Stellar", strings.Join(slices.Sorted(maps.Keys(schemes)), " or "))
+)
+
+// chooseSingle is Choose among the options that are each settled on chain.
+func (b *Buyer) chooseSingle(request Request, accepts []x402.Requirements) (Offer, error) {
+	return b.first(request, accepts, func(scheme string) bool { return schemes[scheme] != nil }, errNoSingleOption)
+}
+
+// first returns the first acceptable option in a wanted scheme. The refusal is for a seller that has none in those schemes.
+func (b *Buyer) first(request Request, accepts []x402.Requirements, wanted func(scheme string) bool, refusal error) (Offer, error) {
 	closeness := func(err error) int {
 		return slices.IndexFunc([]error{ErrUnlisted, ErrNetwork, ErrAsset, ErrListedPrice, ErrPrice, ErrBudget}, func(kind error) bool { return errors.Is(err, kind) })
 	}
-	refusal := fmt.Errorf("the seller offers no %s payment on Stellar", strings.Join(slices.Sorted(maps.Keys(schemes)), " or "))
 	for _, option := range accepts {
 		network, err := stellar.ParseNetwork(option.Network)
-		if err != nil || schemes[option.Scheme] == nil {
+		if err != nil || !wanted(option.Scheme) {
 			continue
 		}
 		offer, err := b.consider(request, network, option)
@@ -135,13 +165,16 @@ func (b *Buyer) consider(request Request, network stellar.Network, option x402.R
 	}
 	spend := Spend{Request: request, Chain: chain, Asset: asset}
 	spend.Transfer = stellar.Transfer{Asset: stellar.MustAddress(asset.Contract), To: payTo, Amount: amount}
-	if err := schemes[option.Scheme].consider(option, &spend); err != nil {
-		return Offer{}, err
+	if option.Scheme == x402.SchemeBatch {
+		err = b.considerChannel(option, &spend)
+	} else {
+		err = schemes[option.Scheme].consider(option, &spend)
 	}
-	if b.Budget != nil {
-		if err := b.Budget.Check(spend); err != nil {
-			return Offer{}, fmt.Errorf("%w: %w", ErrBudget, err)
-		}
+	if err == nil {
+		err = b.checkBudget(spend)
+	}
+	if err != nil {
+		return Offer{}, err
 	}
 	return Offer{Requirements: option, Price: spend.Price(), spend: spend}, nil
 }

@@ -41,11 +41,31 @@ type Request struct {
 	// Resume, if set, is an earlier payment for this request. Pay sends it, and signs no other.
 	Resume *Payment
 
-	host string // for the Host header, if it is not the URL's
+	opening string // the deposit with which to open a payment channel
+	host    string // for the Host header, if it is not the URL's
 	// redirectedInClear is set if a redirect that anyone on the way could have written led to the URL.
 	redirectedInClear bool
 	// onOutput is told of a response just before its body starts to go to Output.
 	onOutput func(response *Response, paid bool)
+}
+
+func (r Request) save(payment *Payment) error {
+	if r.Save == nil {
+		return nil
+	}
+	if err := r.Save(payment); err != nil {
+		return fmt.Errorf("cannot save the payment before sending it: %w", err)
+	}
+	return nil
+}
+
+// answering returns the request that carries a payment in the way that a demand came.
+func (r Request) answering(demand *Response) Request {
+	if r.Tool != nil {
+		r.Tool = new(*r.Tool)
+		r.Tool.payInHeader = !demand.inResult
+	}
+	return r
 }
 
 func (r Request) maxMiB() int64 { return cmp.Or(r.MaxMiB, defaultMaxMiB) }

@@ -37,6 +37,9 @@ type Payment struct {
 // For an account with one key that takes one RPC round trip, in which the RPC does not see the signature. Under the exact scheme,
 // a second simulation, which has the signature, follows for any other payer, and for a transfer with an unusually high fee.
 func (b *Buyer) Sign(ctx context.Context, offer Offer) (*Payment, error) {
+	if offer.spend.Channel != nil {
+		return nil, errors.New("only Pay and RoundTrip pay through a payment channel, since they see what each call costs")
+	}
 	spend, err := b.spendFor(offer)
 	if err != nil {
 		return nil, err
@@ -66,7 +69,7 @@ func (b *Buyer) spendFor(offer Offer) (Spend, error) {
 		return Spend{}, fmt.Errorf("%w to pay %s with", ErrNoKey, offer.Price)
 	}
 	spend := offer.spend
-	if spend.Chain.RPC == nil || schemes[offer.Requirements.Scheme] == nil {
+	if spend.Chain.RPC == nil || schemes[offer.Requirements.Scheme] == nil && spend.Channel == nil {
 		return Spend{}, errors.New("the offer is not one that Choose returned, or its chain has no RPC")
 	}
 	spend.From, _ = stellar.ParseAddress(b.Signer.Address())
@@ -81,7 +84,7 @@ func (b *Buyer) spendFor(offer Offer) (Spend, error) {
 }
 
 // authorize signs an entry with V1 credentials, the kind that every facilitator reads.
-// It is the one place where anything is signed, so no payment escapes the budget.
+// It is the one place where a transfer is signed, so no payment escapes the budget.
 func (b *Buyer) authorize(ctx context.Context, spend Spend, entry xdr.SorobanAuthorizationEntry) (_ xdr.SorobanAuthorizationEntry, err error) {
 	if b.Budget != nil {
 		if err := b.Budget.Reserve(ctx, spend); err != nil {
@@ -123,7 +126,11 @@ func validity(timeoutSeconds int) time.Duration {
 }
 
 // Authorization returns the payer's authorization from the payment. It checks no signature.
+// Through a payment channel, only a payment that carries a deposit has one.
 func (p *Payment) Authorization() (landing.Authorization, error) {
+	if p.Payload.Accepted.Scheme == x402.SchemeBatch {
+		return depositIn(p)
+	}
 	scheme, ok := schemes[cmp.Or(p.Payload.Accepted.Scheme, x402.SchemeExact)]
 	if !ok {
 		return landing.Authorization{}, fmt.Errorf("the payment is in the unknown scheme %.40q", p.Payload.Accepted.Scheme)
@@ -154,10 +161,8 @@ func (b *Buyer) Confirm(ctx context.Context, payment *Payment, hint string, time
 		if outcome.Status != landing.Pending || !time.Now().Before(deadline) {
 			return outcome, err
 		}
-		select {
-		case <-ctx.Done():
-			return outcome, ctx.Err()
-		case <-time.After(pause):
+		if err := sleep(ctx, pause); err != nil {
+			return outcome, err
 		}
 	}
 }

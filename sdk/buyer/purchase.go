@@ -28,19 +28,19 @@ const (
 )
 
 // Accept signs the payment that the answer to a request asks for, if the buyer's rules allow it.
-// If an option's contract is unknown, it takes one of another scheme.
+// If an option's contract is unknown, it takes one of another scheme. It uses no payment channel.
 func (b *Buyer) Accept(ctx context.Context, request Request, challenge x402.PaymentRequired) (*Payment, Offer, error) {
-	offer, err := b.Choose(request, challenge.Accepts)
+	offer, err := b.chooseSingle(request, challenge.Accepts)
+	if err == nil {
+		err = checkSecure(offer)
+	}
 	if err != nil {
 		return nil, offer, err
-	}
-	if u, err := url.Parse(request.URL); offer.spend.Chain.Network == stellar.Pubnet && (err != nil || !httpclient.IsSecure(u) || request.redirectedInClear) {
-		return nil, offer, errors.New("a pubnet payment needs an https URL, since anyone on the way could change who is paid")
 	}
 	payment, err := b.Sign(ctx, offer)
 	if errors.Is(err, ErrContract) {
 		challenge.Accepts = slices.DeleteFunc(slices.Clone(challenge.Accepts), func(o x402.Requirements) bool { return o.Scheme == offer.Requirements.Scheme })
-		if _, refusal := b.Choose(request, challenge.Accepts); refusal == nil {
+		if _, refusal := b.chooseSingle(request, challenge.Accepts); refusal == nil {
 			return b.Accept(ctx, request, challenge)
 		}
 	}
@@ -50,27 +50,46 @@ func (b *Buyer) Accept(ctx context.Context, request Request, challenge x402.Paym
 	return payment, offer, payment.echo(challenge)
 }
 
+func checkSecure(offer Offer) error {
+	request := offer.spend.Request
+	if u, err := url.Parse(request.URL); offer.spend.Chain.Network == stellar.Pubnet && (err != nil || !httpclient.IsSecure(u) || request.redirectedInClear) {
+		return errors.New("a pubnet payment needs an https URL, since anyone on the way could change who is paid")
+	}
+	return nil
+}
+
 // A Purchase is the result of a request.
 type Purchase struct {
 	Response *Response // nil if the paid request got no answer
 	Offer    Offer
 	Payment  *Payment // nil if none was asked for
 	Outcome  landing.Outcome
+	// Channel is set if the payment is a voucher. Outcome is then that of the deposit that it carried, if any.
+	Channel *ChannelCall
 
 	claim   x402.SettleResponse // the seller's last that names a transaction
 	sendErr error               // of the last request
 	// withheld is set if a resumed payment was not sent, since the seller did not ask for one.
 	withheld bool
+	// delivered is set if the seller may have the payment, and mayLand if it may have settled it without saying so.
+	delivered, mayLand bool
 }
 
-// Paid reports whether the transfer was found on chain.
-func (p *Purchase) Paid() bool { return p.Outcome.Status == landing.Landed }
+// Paid reports whether the transfer was found on chain, or a payment channel was charged.
+func (p *Purchase) Paid() bool {
+	if p.Channel != nil {
+		return p.Channel.Charge != nil && p.Channel.Charge.Sign() > 0
+	}
+	return p.Outcome.Status == landing.Landed
+}
 
-// Charged returns what was paid as people read it, such as "0.012 USDC", or "" if nothing was found on chain.
+// Charged returns what was paid as people read it, such as "0.012 USDC", or "" unless it was.
 func (p *Purchase) Charged() string {
 	switch {
 	case !p.Paid():
 		return ""
+	case p.Channel != nil:
+		return p.Offer.spend.Asset.Format(p.Channel.Charge)
 	case p.Outcome.Amount != nil:
 		return p.Offer.spend.Asset.Format(p.Outcome.Amount)
 	}
@@ -80,6 +99,9 @@ func (p *Purchase) Charged() string {
 // Waived reports whether the seller says that it charged nothing of a ceiling, and the chain does not say otherwise.
 // That is only its word: it can collect until the authorization expires.
 func (p *Purchase) Waived() bool {
+	if p.Channel != nil {
+		return p.claim.Success && p.Channel.Charge != nil && !p.Paid()
+	}
 	if !p.Offer.spend.UpTo || p.Response == nil || p.Outcome.Status != landing.Pending && p.Outcome.Status != landing.Expired {
 		return false
 	}
@@ -93,7 +115,9 @@ func (p *Purchase) IsUnfinished() bool {
 	switch r := p.Response; {
 	case p.Payment == nil || p.sendErr == nil && r != nil && r.OK() || p.Waived():
 		return false
-	case p.Paid():
+	case p.Channel != nil && p.Channel.Charge != nil:
+		return false
+	case p.Paid() || p.Channel != nil:
 		return r == nil || p.withheld || r.pending() || r.outage() || r.lostSettlement()
 	}
 	return p.Outcome.Status == landing.Pending
@@ -102,6 +126,8 @@ func (p *Purchase) IsUnfinished() bool {
 // Summary says in words what became of the money.
 func (p *Purchase) Summary() string {
 	switch {
+	case p.Channel != nil:
+		return p.channelSummary()
 	case p.Paid() && p.Offer.spend.UpTo:
 		return fmt.Sprintf("%s, of %s, was paid in transaction %s", p.Charged(), p.Offer.Price, p.Outcome.Hash)
 	case p.Paid():
@@ -126,7 +152,7 @@ func (b *Buyer) Pay(ctx context.Context, request Request) (*Purchase, error) {
 	if err != nil {
 		return nil, err
 	}
-	if purchase.Payment == nil {
+	if purchase.Payment == nil || purchase.Channel != nil {
 		return purchase, purchase.fault()
 	}
 	var timeout time.Duration
@@ -155,14 +181,14 @@ type unpayableError struct {
 // exchange is Pay without the proof on the chain. It returns an error only if no payment was sent.
 func (b *Buyer) exchange(ctx context.Context, request Request) (*Purchase, error) {
 	response, err := b.Send(ctx, request, nil)
-	purchase := &Purchase{Response: response, Payment: request.Resume, sendErr: err}
+	purchase := &Purchase{Response: response, Payment: request.Resume, sendErr: err, delivered: request.Resume != nil}
 	switch {
 	case request.Resume != nil:
-		purchase.Offer = b.OfferOf(request.Resume)
+		purchase.Offer, purchase.Channel = b.OfferOf(request.Resume), ChannelCallOf(request.Resume, nil)
 	case response == nil:
 		return nil, fmt.Errorf("the seller gave no answer (%w); nothing was paid", err)
 	case response.Status == http.StatusPaymentRequired:
-		if purchase.Payment, purchase.Offer, err = b.acceptResponse(ctx, request, response); err != nil {
+		if err := b.acceptResponse(ctx, request, purchase); err != nil {
 			return nil, err
 		}
 	}
@@ -170,29 +196,42 @@ func (b *Buyer) exchange(ctx context.Context, request Request) (*Purchase, error
 		purchase.withheld = request.Resume != nil
 		return purchase, nil
 	}
-	if request.Tool != nil {
-		request.Tool = new(*request.Tool)
-		request.Tool.payInHeader = !response.inResult
+	if purchase.Channel != nil {
+		b.presentVouchers(ctx, request.answering(response), purchase)
+	} else {
+		b.present(ctx, request.answering(response), purchase)
 	}
-	purchase.claim, purchase.sendErr = b.present(ctx, request, purchase)
 	return purchase, nil
 }
 
-func (b *Buyer) acceptResponse(ctx context.Context, request Request, response *Response) (*Payment, Offer, error) {
-	challenge, err := response.Challenge()
+// acceptResponse gives a purchase the payment that its response asks for.
+func (b *Buyer) acceptResponse(ctx context.Context, request Request, p *Purchase) error {
+	challenge, err := p.Response.Challenge()
 	if err != nil {
-		if reason := response.Refusal(); reason != "" {
+		if reason := p.Response.Refusal(); reason != "" {
 			err = fmt.Errorf("%w; the seller says: %.200s", err, reason)
 		}
-		return nil, Offer{}, unpayableError{err, response}
+		return unpayableError{err, p.Response}
 	}
-	payment, offer, err := b.Accept(ctx, request, challenge)
-	if err == nil && request.Save != nil {
-		if err = request.Save(payment); err != nil {
-			err = fmt.Errorf("cannot save the payment before sending it: %w", err)
+	if slices.ContainsFunc(challenge.Accepts, func(o x402.Requirements) bool { return o.Scheme == x402.SchemeBatch }) || request.opening != "" {
+		if p.Offer, err = b.Choose(request, challenge.Accepts); err != nil {
+			return err
 		}
 	}
-	return payment, offer, err
+	if p.Offer.spend.Channel != nil {
+		err := b.acceptVoucher(ctx, challenge, p)
+		if err == nil || request.opening != "" {
+			return err
+		}
+		// The seller has had no voucher, so another option cannot pay twice.
+		if _, refusal := b.chooseSingle(request, challenge.Accepts); refusal != nil {
+			return err
+		}
+	}
+	if p.Payment, p.Offer, err = b.Accept(ctx, request, challenge); err != nil {
+		return err
+	}
+	return request.save(p.Payment)
 }
 
 // OfferOf returns the terms and the price of a payment that was signed earlier. It cannot be signed again.
@@ -200,56 +239,62 @@ func (b *Buyer) OfferOf(payment *Payment) Offer {
 	terms := payment.Payload.Accepted
 	offer := Offer{Requirements: terms, Price: terms.Amount + " base units of " + terms.Asset}
 	authorization, err := payment.Authorization()
+	if call := ChannelCallOf(payment, nil); call != nil {
+		authorization, err = landing.Authorization{Transfer: stellar.Transfer{Amount: call.payload.Voucher.CallID.Ceiling().Int()}}, nil
+	}
 	if err != nil {
 		return offer
 	}
-	offer.spend = Spend{Asset: stellar.Asset{Symbol: "base units of " + terms.Asset}, Authorization: authorization}
-	chain, _ := b.chain(terms.Network)
-	for _, asset := range chain.Assets {
-		if asset.Contract == terms.Asset {
-			offer.spend.Asset = asset
-		}
-	}
+	offer.spend = Spend{Asset: b.AssetOf(terms), Authorization: authorization}
 	offer.Price = offer.spend.Price()
 	return offer
 }
 
-// present sends a payment until the seller decides on it, and returns the last
-// claim that names a transaction. The payment can be spent only once, and one that
-// is pending may yet land, after which the seller serves whoever sends it again.
-func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) (claim x402.SettleResponse, err error) {
+// AssetOf returns an option's asset. If the buyer does not pay in it, it is one that words amounts in base units.
+func (b *Buyer) AssetOf(option x402.Requirements) stellar.Asset {
+	chain, _ := b.chain(option.Network)
+	for _, asset := range chain.Assets {
+		if asset.Contract == option.Asset {
+			return asset
+		}
+	}
+	return stellar.Asset{Symbol: "base units of " + option.Asset}
+}
+
+// present sends a payment until the seller decides on it. The payment can be spent only once,
+// and one that is pending may yet land, after which the seller serves whoever sends it again.
+func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) {
 	var giveUp time.Time
-	wasPending, mayLand := false, request.Resume != nil
+	wasPending := false
+	p.claim, p.mayLand = x402.SettleResponse{}, request.Resume != nil
 	for lost, pause := 0, 250*time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
-		p.Response, err = b.Send(ctx, request, p.Payment)
-		if giveUp.IsZero() {
+		p.Response, p.sendErr = b.Send(ctx, request, p.Payment)
+		notSent := httpclient.NotSent(p.sendErr)
+		if p.delivered = p.delivered || !notSent; giveUp.IsZero() {
 			// Counted from the first answer, which a settlement can delay past a short life.
 			giveUp = time.Now().Add(validity(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmTimeout)
 		}
 		if p.Response != nil {
 			if latest := p.Response.Settlement(); latest.Success || latest.Transaction != "" {
-				claim = latest
+				p.claim = latest
 			}
 		}
 		switch {
-		case err != nil && p.Response != nil: // Part of it has been passed on, and must not be repeated.
-			return claim, err
-		case mayLand && httpclient.NotSent(err): // The seller may be restarting.
-		case err != nil || p.Response.lostSettlement():
+		case p.sendErr != nil && p.Response != nil: // Part of it has been passed on, and must not be repeated.
+			return
+		case p.sendErr == nil && p.Response.OK() && p.claim.Success:
+			return
+		case p.mayLand && notSent: // The seller may be restarting.
+		case p.sendErr != nil || p.Response.lostSettlement():
 			lost++
-			mayLand = mayLand || !httpclient.NotSent(err)
+			p.mayLand = p.mayLand || !notSent
 		case p.Response.pending():
-			wasPending, mayLand = true, true
-		case !mayLand || !p.Response.outage():
-			return claim, nil
+			wasPending, p.mayLand = true, true
+		case !p.mayLand || !p.Response.outage():
+			return
 		}
-		if lost == maxLostAnswers && !wasPending || time.Now().After(giveUp) {
-			return claim, err
-		}
-		select {
-		case <-ctx.Done():
-			return claim, err
-		case <-time.After(pause):
+		if lost == maxLostAnswers && !wasPending || time.Now().After(giveUp) || sleep(ctx, pause) != nil {
+			return
 		}
 	}
 }
@@ -281,6 +326,8 @@ func (p *Purchase) fault() error {
 		return fmt.Errorf("%w; %s", sendErr, p.Summary())
 	case sendErr != nil:
 		return fmt.Errorf("the paid request got no answer (%w); %s", sendErr, p.Summary())
+	case p.Response.Status == http.StatusPaymentRequired && p.Channel != nil && p.Channel.problem != nil:
+		return fmt.Errorf("the seller refused the payment (%.200s), and no other was sent: %w; %s", p.Response.Refusal(), p.Channel.problem, p.Summary())
 	case p.Response.Status == http.StatusPaymentRequired:
 		return fmt.Errorf("the seller refused the payment (%.200s); %s", cmp.Or(p.Response.Refusal(), "no reason given"), p.Summary())
 	case p.Response.Status/100 == 3:

@@ -64,7 +64,7 @@ func (s *script) RoundTrip(*http.Request) (*http.Response, error) {
 func (s *script) present(t *testing.T) {
 	b := &Buyer{HTTP: &http.Client{Transport: s}}
 	purchase := &Purchase{Payment: new(Payment), Offer: Offer{Requirements: x402.Requirements{MaxTimeoutSeconds: 60}}}
-	_, _ = b.present(t.Context(), Request{Method: http.MethodPost, URL: "http://127.0.0.1"}, purchase)
+	b.present(t.Context(), Request{Method: http.MethodPost, URL: "http://127.0.0.1"}, purchase)
 }
 
 func TestAPaymentThatMayLandIsSentAgain(t *testing.T) {
@@ -167,8 +167,8 @@ func TestWhatWasPassedOnIsNeverAskedForAgain(t *testing.T) {
 		b, purchase := &Buyer{HTTP: new(*defaultClient)}, &Purchase{Payment: new(Payment)}
 		b.HTTP.Transport = trickle{0, time.Hour}
 		var output strings.Builder
-		_, err := b.present(t.Context(), Request{URL: "http://127.0.0.1", Output: &output}, purchase)
-		if output.String() != "x" || err == nil || !strings.Contains(err.Error(), "broke off after 1 bytes") {
+		b.present(t.Context(), Request{URL: "http://127.0.0.1", Output: &output}, purchase)
+		if err := purchase.sendErr; output.String() != "x" || err == nil || !strings.Contains(err.Error(), "broke off after 1 bytes") {
 			t.Errorf("got %q, %v", output.String(), err)
 		}
 	})

@@ -7,7 +7,7 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// A scheme is one x402 way to pay. Choosing, budgeting, sending and confirming are the same for all.
+// A scheme is an x402 way to make one payment on chain. Choosing, budgeting, sending and confirming are the same for all.
 type scheme interface {
 	// consider checks what is the scheme's own in an option that has passed the shared rules, and completes the spend. It does no I/O.
 	consider(option x402.Requirements, spend *Spend) error

@@ -5,8 +5,10 @@ import (
 	"context"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
+	"github.com/stellar/go-stellar-sdk/strkey"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/stellar"
 )
 
@@ -30,6 +32,11 @@ type KeySigner struct {
 
 // Address implements [Signer].
 func (s KeySigner) Address() string { return cmp.Or(s.Account, s.Key.Address()) }
+
+// SessionKey returns a key for [Channels]. It is derived from the secret key, so it needs no backup of its own.
+func (s KeySigner) SessionKey() channel.SessionKey {
+	return channel.DeriveSessionKey(strkey.MustDecode(strkey.VersionByteSeed, s.Key.Seed()))
+}
 
 // SignAuthorization implements [Signer].
 func (s KeySigner) SignAuthorization(_ context.Context, network stellar.Network, entry xdr.SorobanAuthorizationEntry) (xdr.ScVal, error) {

@@ -45,11 +45,16 @@ func simulate(ctx context.Context, spend Spend, authMode string, auth ...xdr.Sor
 	if authMode == protocol.AuthModeRecord && !asksOnlyFor(spend.Transfer, simulation) {
 		return resources, 0, fmt.Errorf("%w %s: the token asks for more consent than the transfer itself", ErrTransfer, spend.Price())
 	}
+	resources, err = resourcesOf(simulation)
+	return resources, simulation.LatestLedger, err
+}
+
+func resourcesOf(simulation protocol.SimulateTransactionResponse) (resources xdr.SorobanTransactionData, _ error) {
 	if err := xdr.SafeUnmarshalBase64(simulation.TransactionDataXDR, &resources); err != nil {
-		return resources, 0, fmt.Errorf("read the simulation: %w", err)
+		return resources, fmt.Errorf("read the simulation: %w", err)
 	}
 	resources.ResourceFee = max(resources.ResourceFee, xdr.Int64(simulation.MinResourceFee))
-	return resources, simulation.LatestLedger, nil
+	return resources, nil
 }
 
 // asksOnlyFor reports whether all the consent that a recording simulation needed is the payer's, to this transfer alone.

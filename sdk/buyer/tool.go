@@ -23,9 +23,9 @@ import (
 
 // A Tool names one of an MCP server's tools.
 type Tool struct {
-	Name string
+	Name string `json:"name"`
 	// Transport is "streamable-http" or "sse". Without one, both are tried, as MCP clients do.
-	Transport string
+	Transport string `json:"transport,omitempty"`
 
 	// payInHeader is set for a server that asked for payment with an HTTP 402, and not in an MCP message.
 	payInHeader bool

@@ -58,7 +58,10 @@ func checkCode(ctx context.Context, rpc *stellarrpc.Client, contract stellar.Add
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrChain, err)
 	}
-	if entries[0] == nil || !known.RunBy(entries[0].Data) {
+	if entries[0] == nil {
+		return fmt.Errorf("%w: %s is not deployed", ErrContract, contract)
+	}
+	if !known.RunBy(entries[0].Data) {
 		return fmt.Errorf("%w: %s does not run the code %s", ErrContract, contract, known)
 	}
 	return nil

@@ -64,6 +64,14 @@ func (a Amount) Max(b Amount) Amount {
 	return a
 }
 
+// Min returns the smaller of a and b.
+func (a Amount) Min(b Amount) Amount {
+	if a.Exceeds(b) {
+		return b
+	}
+	return a
+}
+
 func (a Amount) String() string { return a.value().String() }
 
 // MarshalText writes the amount in decimal.

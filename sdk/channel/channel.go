@@ -140,6 +140,14 @@ type State struct {
 // Escrow returns what the contract holds for the channel.
 func (s State) Escrow() Amount { return s.Balance.Sub(s.TotalClaimed) }
 
+// WithdrawAt returns when the payer can finish a withdrawal, or zero if it has begun none.
+func (c Config) WithdrawAt(s State) time.Time {
+	if s.WithdrawRequestedAt == 0 {
+		return time.Time{}
+	}
+	return time.Unix(s.WithdrawRequestedAt, 0).Add(c.Delay())
+}
+
 // StateIn reads the value of a channel's entry.
 func StateIn(value xdr.ScVal) (State, bool) {
 	items, _ := value.GetVec()

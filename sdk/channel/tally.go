@@ -12,8 +12,8 @@ type Tally struct {
 	// Charged is the most that finished calls have cost, and InFlight is the sum of the others' ceilings.
 	Charged  Amount `json:"charged"`
 	InFlight Amount `json:"inFlight"`
-
-	alone CallID // the call in flight, if it has been the only one since it began
+	// Alone is the call in flight, if it has been the only one since it began.
+	Alone CallID `json:"alone,omitzero"`
 }
 
 // NewTally returns the tally of a buyer that knows only what the chain says.
@@ -27,8 +27,8 @@ func (t *Tally) Owed() Amount { return t.Charged.Add(t.InFlight) }
 // Next returns the unsigned voucher for a call, which is in flight from now on. With a ceiling of zero it closes the channel.
 func (t *Tally) Next(channel ID, ceiling Amount, now time.Time) Voucher {
 	v := Voucher{ChannelID: channel, RefundNonce: t.RefundNonce, MaxClaimable: t.Owed().Add(ceiling), CallID: NewCallID(now, ceiling)}
-	if t.alone = (CallID{}); t.InFlight.IsZero() {
-		t.alone = v.CallID
+	if t.Alone = (CallID{}); t.InFlight.IsZero() {
+		t.Alone = v.CallID
 	}
 	t.InFlight = t.InFlight.Add(ceiling)
 	return v
@@ -41,7 +41,7 @@ func (t *Tally) Release(v Voucher) { t.InFlight = t.InFlight.Sub(v.CallID.Ceilin
 func (t *Tally) Charge(v Voucher, receipt *Receipt) Amount {
 	t.Release(v)
 	cost := v.CallID.Ceiling()
-	credible := receipt != nil && receipt.CommitmentID == v.CallID && receipt.Charged != nil && !receipt.Charged.Exceeds(cost)
+	credible := receipt != nil && receipt.IsFor(v)
 	if credible {
 		cost = *receipt.Charged
 	}
@@ -51,7 +51,7 @@ func (t *Tally) Charge(v Voucher, receipt *Receipt) Amount {
 	t.Charged = t.Charged.Add(cost)
 	// Calls that were counted at their ceilings may have cost less. Owing less is safe to believe,
 	// but the receipt's total is current only if no other call overlapped this one.
-	if credible && t.alone == v.CallID {
+	if credible && t.Alone == v.CallID {
 		if total := receipt.State.Charged.Add(receipt.State.Reserved); t.Charged.Exceeds(total) {
 			t.Charged = total
 		}
@@ -68,7 +68,7 @@ func (t *Tally) Correct(c Channel, onChain State, correction Correction) error {
 	if onChain.RefundNonce > t.RefundNonce {
 		t.RefundNonce, t.Charged = onChain.RefundNonce, onChain.TotalClaimed
 	}
-	t.Charged, t.alone = t.Charged.Max(onChain.TotalClaimed), CallID{}
+	t.Charged, t.Alone = t.Charged.Max(onChain.TotalClaimed), CallID{}
 	state, proof := correction.State, correction.Voucher
 	if state == nil || state.RefundNonce != t.RefundNonce {
 		return nil
@@ -77,8 +77,7 @@ func (t *Tally) Correct(c Channel, onChain State, correction Correction) error {
 	if !total.Exceeds(t.Charged) {
 		return nil
 	}
-	if proof == nil || total.Exceeds(proof.SignedMaxClaimable) ||
-		!c.Signed(Voucher{c.ID, t.RefundNonce, proof.SignedMaxClaimable, proof.CallID, proof.Signature}) {
+	if proof == nil || total.Exceeds(proof.SignedMaxClaimable) || !c.Signed(proof.Voucher(c.ID, t.RefundNonce)) {
 		return ErrUnproven
 	}
 	t.Charged = total

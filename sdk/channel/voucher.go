@@ -94,6 +94,9 @@ func DeriveSessionKey(secret []byte) SessionKey {
 	return NewSessionKey([32]byte(mac.Sum(nil)))
 }
 
+// IsZero reports whether there is no key.
+func (k SessionKey) IsZero() bool { return k.private == nil }
+
 // Address returns the key as a config's PayerAuthorizer.
 func (k SessionKey) Address() stellar.Address {
 	return stellar.AccountAddress([32]byte(k.private[ed25519.SeedSize:]))

@@ -188,6 +188,11 @@ type Receipt struct {
 	State        Snapshot `json:"channelState"`
 }
 
+// IsFor reports whether the receipt states a charge that the voucher's call can have had.
+func (r Receipt) IsFor(v Voucher) bool {
+	return r.CommitmentID == v.CallID && r.Charged != nil && !r.Charged.Exceeds(v.CallID.Ceiling())
+}
+
 // A Correction is the extra of a refusal that the buyer can recover from. A seller copies it into its 402.
 type Correction struct {
 	State   *Snapshot     `json:"channelState,omitzero"`
@@ -199,6 +204,11 @@ type VoucherState struct {
 	SignedMaxClaimable Amount    `json:"signedMaxClaimable"`
 	CallID             CallID    `json:"callId"`
 	Signature          Signature `json:"signature"`
+}
+
+// Voucher returns the whole voucher.
+func (s VoucherState) Voucher(channel ID, refundNonce uint32) Voucher {
+	return Voucher{channel, refundNonce, s.SignedMaxClaimable, s.CallID, s.Signature}
 }
 
 // An Export is a seller's unredeemed vouchers, with which it can be paid without the facilitator.

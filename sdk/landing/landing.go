@@ -30,6 +30,8 @@ type Authorization struct {
 	Since      uint32 // a ledger at whose close it was still unspent
 	// UpTo makes the amount a ceiling, as the buyer of an upto payment knows it.
 	UpTo bool
+	// Deposit marks a transfer that is made by a deposit into a payment channel.
+	Deposit bool
 }
 
 // NonceKey returns the ledger entry that spending a creates.
@@ -86,10 +88,13 @@ func (f *Finder) Find(ctx context.Context, a Authorization, hints ...string) (Ou
 	if err != nil {
 		return Outcome{}, err
 	}
+	judge := (*Transaction).Judge
 	if a.UpTo {
-		return f.Resolve(ctx, a, nonces[0], (*Transaction).JudgeCeiling, hints...)
+		judge = (*Transaction).JudgeCeiling
+	} else if a.Deposit {
+		judge = (*Transaction).JudgeChannel
 	}
-	return f.Resolve(ctx, a, nonces[0], (*Transaction).Judge, hints...)
+	return f.Resolve(ctx, a, nonces[0], judge, hints...)
 }
 
 // A Nonce is the state of an authorization's nonce at the close of one ledger.

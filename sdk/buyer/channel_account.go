@@ -1,0 +1,107 @@
+package buyer
+
+import (
+	"time"
+
+	"github.com/souk402/souk/sdk/channel"
+)
+
+// resetAge is how old a reading must be before a lower ledger means that a test network was reset, and not that a node lags.
+const resetAge = 2 * time.Minute
+
+// A ChannelAccount is a buyer's count of what it has put into a payment channel, and of what it owes there.
+type ChannelAccount struct {
+	// OnChain is the channel as it was last read. Nothing that a seller says changes it.
+	OnChain channel.State `json:"onChain"`
+	Ledger  uint32        `json:"ledger"`
+	ReadAt  time.Time     `json:"readAt"`
+
+	Tally channel.Tally `json:"tally"`
+	// Limit is what the calls so far would have cost at their ceilings, and no voucher is for more. Without it, a seller
+	// could refuse a voucher, show it as proof of a debt, and be sent a higher one for the same call.
+	Limit channel.Amount `json:"limit"`
+	// LastSigned is the time of the latest voucher. Pause is the latest stretch that had none and ended with no call
+	// in flight: a voucher from within it shows that this account has missed calls. All are in Unix milliseconds.
+	LastSigned int64    `json:"lastSigned"`
+	Pause      [2]int64 `json:"pause"`
+
+	// Deposit is the latest one, until its outcome is known. Only one call at a time carries a
+	// deposit, and others that need money wait for it to end, or until DepositingUntil.
+	Deposit         *Payment  `json:"deposit,omitzero"`
+	DepositingUntil time.Time `json:"depositingUntil,omitzero"`
+}
+
+// Left returns how much of the deposits no call has used.
+func (a *ChannelAccount) Left() channel.Amount {
+	return a.OnChain.Balance.Sub(a.Tally.Owed().Max(a.OnChain.TotalClaimed)).Max(channel.Amount{})
+}
+
+// A reading is a channel's state as the chain showed it.
+type reading struct {
+	channel.State
+	ledger uint32
+	at     time.Time
+}
+
+func (a *ChannelAccount) observe(r reading) {
+	if r.ledger < a.Ledger && r.at.Sub(a.ReadAt) < resetAge {
+		return
+	}
+	tally := &a.Tally
+	if a.ReadAt.IsZero() || r.RefundNonce != tally.RefundNonce || a.OnChain.Balance.Exceeds(r.Balance) {
+		// The count starts afresh, as no earlier voucher is known to be good.
+		a.Limit = r.TotalClaimed.Add(a.Limit.Sub(tally.Charged).Max(tally.InFlight))
+		tally.RefundNonce, tally.Charged = r.RefundNonce, r.TotalClaimed
+	}
+	// A call whose answer was lost is counted, though its deposit may never have landed.
+	tally.Charged = tally.Charged.Min(r.Balance)
+	a.OnChain, a.Ledger, a.ReadAt = r.State, r.ledger, r.at
+}
+
+// covers reports whether the channel, with a deposit that may be zero, has room for a call.
+func (a *ChannelAccount) covers(ceiling, deposit channel.Amount) bool {
+	return !a.Tally.Owed().Add(ceiling).Exceeds(a.OnChain.Balance.Add(deposit))
+}
+
+// next returns the unsigned voucher for a call. A call that is refused may ask for another, which is not its first.
+func (a *ChannelAccount) next(id channel.ID, ceiling channel.Amount, first bool, now time.Time) channel.Voucher {
+	tally := &a.Tally
+	if now.Sub(time.UnixMilli(a.LastSigned)) > maxValidity {
+		// Calls that are still in flight belong to a process that has died.
+		tally.Charged, tally.InFlight = tally.Owed(), channel.Amount{}
+	}
+	if first {
+		if a.Limit = a.Limit.Add(ceiling); tally.InFlight.IsZero() {
+			a.Pause = [2]int64{a.LastSigned, now.UnixMilli()}
+		}
+	}
+	a.LastSigned = now.UnixMilli()
+	tally.Charged = tally.Charged.Min(a.Limit.Sub(tally.InFlight).Sub(ceiling)).Max(channel.Amount{})
+	return tally.Next(id, ceiling, now)
+}
+
+// end takes a call out of flight. The receipt may be nil.
+func (a *ChannelAccount) end(v channel.Voucher, refused bool, receipt *channel.Receipt) {
+	switch {
+	case v.CallID.Ceiling().Exceeds(a.Tally.InFlight): // It was given up for dead, or the account has been lost since.
+	case refused:
+		a.Tally.Release(v)
+	default:
+		a.Tally.Charge(v, receipt)
+	}
+}
+
+// correct applies a corrective 402, after observe. It raises the limit only for calls that this account has missed.
+func (a *ChannelAccount) correct(c channel.Channel, correction channel.Correction) error {
+	before, missed := a.Tally.Charged, a.OnChain.TotalClaimed.Exceeds(a.Limit)
+	err := a.Tally.Correct(c, a.OnChain, correction)
+	if proof := correction.Voucher; proof != nil && c.Signed(proof.Voucher(c.ID, a.Tally.RefundNonce)) {
+		signed := proof.CallID.Time().UnixMilli()
+		missed = missed || proof.SignedMaxClaimable.Exceeds(a.Limit) || a.Pause[0] < signed && signed < a.Pause[1]
+	}
+	if missed {
+		a.Limit = a.Limit.Add(a.Tally.Charged.Sub(before))
+	}
+	a.Tally.Charged = a.Tally.Charged.Min(a.Limit.Sub(a.Tally.InFlight)).Max(before)
+	return err
+}

@@ -1,0 +1,275 @@
+package buyer
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/souk402/souk/sdk/channel"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+const (
+	defaultMaxDelay  = 7 * 24 * time.Hour
+	maxKeptArguments = 2048 // bytes
+)
+
+// Reasons why a payment channel cannot be used.
+var (
+	ErrNoChannel = errors.New("no payment channel is open to this seller")
+	ErrDelay     = errors.New("the seller's withdrawal delay is too long")
+)
+
+// Channels lets a buyer pay under batch-settlement, through the payment channels that [Buyer.OpenChannel] has opened.
+// Such a call signs a voucher, and waits for neither a ledger nor the RPC. It must not be copied.
+type Channels struct {
+	// Key signs vouchers. A buyer that has lost its records finds its channels again with the same key.
+	Key channel.SessionKey
+	// Store keeps the records. By default they are in memory.
+	Store ChannelStore
+	// MaxDelay is the longest that a new channel may make the buyer wait to withdraw alone. It defaults to a week.
+	MaxDelay time.Duration
+
+	memory memoryStore
+}
+
+// A ChannelStore keeps the records of payment channels. It must be safe for concurrent use.
+type ChannelStore interface {
+	// Channel returns a record, which is zero if there is none.
+	Channel(channel.ID) (ChannelRecord, error)
+	// UpdateChannel changes a record, while nothing else can. It saves nothing if change fails.
+	UpdateChannel(id channel.ID, change func(*ChannelRecord) error) error
+}
+
+// A ChannelRecord is what a buyer knows of one payment channel.
+type ChannelRecord struct {
+	// Terms change only when the channel is opened or closed. They are needed to withdraw from it, so store them durably.
+	Terms ChannelTerms
+	// Account changes with each call. If it is lost or out of date, the buyer recovers it from the chain and the seller.
+	Account ChannelAccount
+}
+
+// ChannelTerms are what the buyer agreed to when it opened a channel.
+type ChannelTerms struct {
+	Accepted   x402.Requirements `json:"accepted"`
+	Payer      stellar.Address   `json:"payer"`
+	SessionKey stellar.Address   `json:"sessionKey"`
+	// TopUp is deposited whenever the channel runs out. It is zero unless calls may use the channel.
+	TopUp channel.Amount `json:"topUp"`
+
+	// These name the resource at which it was opened.
+	Method string `json:"method,omitempty"`
+	URL    string `json:"url"`
+	Tool   *Tool  `json:"tool,omitzero"`
+	// Arguments are a tool's, unless they were long. A server may check them before it looks at a refund.
+	Arguments string `json:"arguments,omitempty"`
+}
+
+// Channel returns the channel that the terms make.
+func (t ChannelTerms) Channel() (channel.Channel, error) {
+	return channel.For(t.Accepted, t.Payer, t.SessionKey, channel.Salt{})
+}
+
+// InUse reports whether calls go through the channel.
+func (r ChannelRecord) InUse() bool {
+	return !r.Terms.TopUp.IsZero() && r.Account.OnChain.WithdrawRequestedAt == 0
+}
+
+func (c *Channels) store() ChannelStore { return cmp.Or[ChannelStore](c.Store, &c.memory) }
+
+// updateAccount returns the record as the change has left it.
+func (c *Channels) updateAccount(id channel.ID, change func(*ChannelAccount)) (updated ChannelRecord, err error) {
+	err = c.store().UpdateChannel(id, func(r *ChannelRecord) error {
+		change(&r.Account)
+		updated = *r
+		return nil
+	})
+	return updated, err
+}
+
+type memoryStore struct {
+	mu      sync.Mutex
+	records map[channel.ID]ChannelRecord
+}
+
+func (s *memoryStore) Channel(id channel.ID) (ChannelRecord, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.records[id], nil
+}
+
+func (s *memoryStore) UpdateChannel(id channel.ID, change func(*ChannelRecord) error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	record := s.records[id]
+	if err := change(&record); err != nil {
+		return err
+	}
+	if s.records == nil {
+		s.records = map[channel.ID]ChannelRecord{}
+	}
+	s.records[id] = record
+	return nil
+}
+
+// channelFor returns the buyer's channel on a seller's terms, whether or not it is open.
+func (b *Buyer) channelFor(option x402.Requirements) (channel.Channel, error) {
+	if b.Channels == nil || b.Channels.Key.IsZero() || b.Signer == nil {
+		return channel.Channel{}, ErrNoChannel
+	}
+	payer, _ := stellar.ParseAddress(b.Signer.Address()) // For refuses what cannot be read.
+	c, err := channel.For(option, payer, b.Channels.Key.Address(), channel.Salt{})
+	if err != nil {
+		return c, fmt.Errorf("the seller's terms make no payment channel: %w", err)
+	}
+	return c, nil
+}
+
+// considerChannel is the check of a batch-settlement option that has passed the shared rules.
+func (b *Buyer) considerChannel(option x402.Requirements, spend *Spend) error {
+	c, err := b.channelFor(option)
+	if err != nil {
+		return err
+	}
+	if spend.Channel = &c; spend.Request.opening != "" {
+		if most := cmp.Or(b.Channels.MaxDelay, defaultMaxDelay); c.Delay() > most {
+			return fmt.Errorf("%w: it is %s, and the limit %s", ErrDelay, c.Delay(), most)
+		}
+		return nil
+	}
+	record, err := b.Channels.store().Channel(c.ID)
+	if err == nil && !record.InUse() {
+		return ErrNoChannel
+	}
+	return err
+}
+
+// OpenChannel is [Buyer.Pay] with a deposit into a payment channel to the seller, in the asset's units, such as "1". The scheme
+// has no deposit without a call. Once the deposit is on chain, later calls to any resource with the same payee, asset and
+// facilitator go through the channel, and deposit as much again whenever it runs out. The purchase's Channel has the id.
+func (b *Buyer) OpenChannel(ctx context.Context, request Request, deposit string) (*Purchase, error) {
+	switch {
+	case b.Signer == nil:
+		return nil, fmt.Errorf("%w to open a payment channel with", ErrNoKey)
+	case b.Channels == nil || b.Channels.Key.IsZero():
+		return nil, errors.New("the buyer needs Channels, with a Key")
+	case deposit == "" || request.Resume != nil:
+		return nil, errors.New("opening a payment channel takes a deposit, and no earlier payment")
+	}
+	request.opening = deposit
+	purchase, err := b.Pay(ctx, request)
+	switch {
+	case purchase == nil:
+		return nil, err
+	case purchase.Channel == nil:
+		return purchase, fmt.Errorf("the seller answered HTTP %d and asked for no payment, so no payment channel was opened", purchase.Response.Status)
+	case err == nil && !purchase.Channel.Opened:
+		return purchase, fmt.Errorf("the seller answered, but the deposit is not on chain, so the payment channel is not open; %s", purchase.Summary())
+	}
+	return purchase, err
+}
+
+// recordOf returns a channel that the buyer has a record of.
+func (b *Buyer) recordOf(id channel.ID) (record ChannelRecord, c channel.Channel, chain Chain, err error) {
+	if b.Channels == nil {
+		return record, c, chain, ErrNoChannel
+	}
+	if record, err = b.Channels.store().Channel(id); err != nil || record.Terms.Accepted.Scheme == "" {
+		return record, c, chain, cmp.Or(err, ErrNoChannel)
+	}
+	if c, err = record.Terms.Channel(); err == nil {
+		chain, err = b.chain(record.Terms.Accepted.Network)
+	}
+	return record, c, chain, err
+}
+
+// ReadChannel brings a channel's record up to date with the chain.
+func (b *Buyer) ReadChannel(ctx context.Context, id channel.ID) (ChannelRecord, error) {
+	_, c, chain, err := b.recordOf(id)
+	if err != nil {
+		return ChannelRecord{}, err
+	}
+	return b.refresh(ctx, chain, c, 0)
+}
+
+// refresh reads a channel from a node that has reached a ledger, and returns its record.
+func (b *Buyer) refresh(ctx context.Context, chain Chain, c channel.Channel, atLeast uint32) (ChannelRecord, error) {
+	latest, err := read(ctx, chain, c, atLeast)
+	if err != nil {
+		return ChannelRecord{}, err
+	}
+	return b.Channels.updateAccount(c.ID, func(a *ChannelAccount) { a.observe(latest) })
+}
+
+func read(ctx context.Context, chain Chain, c channel.Channel, atLeast uint32) (reading, error) {
+	states, ledger, err := channel.ReadStates(ctx, chain.RPC.AtLeast(atLeast), c)
+	if err != nil {
+		return reading{}, fmt.Errorf("%w: %w", ErrChain, err)
+	}
+	return reading{states[0], ledger, time.Now()}, nil
+}
+
+// FindChannels asks a resource for its terms, and returns the buyer's channels on them. It pays nothing.
+// A channel that holds money but has no record is given one, so that it can be closed.
+func (b *Buyer) FindChannels(ctx context.Context, request Request) (found []channel.ID, _ error) {
+	options, _, err := b.channelOptions(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	for id, option := range options {
+		c, _ := b.channelFor(option) // channelOptions has made it.
+		chain, _ := b.chain(option.Network)
+		latest, err := read(ctx, chain, c, 0)
+		if err != nil {
+			return nil, err
+		}
+		err = b.Channels.store().UpdateChannel(id, func(r *ChannelRecord) error {
+			if r.Terms.Accepted.Scheme == "" && latest.Escrow().IsZero() {
+				return ErrNoChannel
+			}
+			r.Terms.agree(c, option, request)
+			r.Account.observe(latest)
+			return nil
+		})
+		if err == nil {
+			found = append(found, id)
+		} else if !errors.Is(err, ErrNoChannel) {
+			return nil, err
+		}
+	}
+	return found, nil
+}
+
+func (t *ChannelTerms) agree(c channel.Channel, option x402.Requirements, request Request) {
+	*t = ChannelTerms{Accepted: option, Payer: c.Payer, SessionKey: c.PayerAuthorizer, TopUp: t.TopUp, Method: request.Method, URL: request.URL, Tool: request.Tool}
+	if request.Tool != nil && len(request.Body) <= maxKeptArguments {
+		t.Arguments = string(request.Body)
+	}
+}
+
+// channelOptions returns a resource's 402, and its options on the buyer's chains by the channel that each makes.
+func (b *Buyer) channelOptions(ctx context.Context, request Request) (map[channel.ID]x402.Requirements, *Response, error) {
+	request.Output = nil
+	response, err := b.Send(ctx, request, nil)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the seller gave no answer (%w)", err)
+	}
+	challenge, err := response.Challenge()
+	if err != nil {
+		return nil, nil, fmt.Errorf("the seller answered HTTP %d, with no demand for payment", response.Status)
+	}
+	options := map[channel.ID]x402.Requirements{}
+	for _, option := range challenge.Accepts {
+		if _, err := b.chain(option.Network); err != nil || option.Scheme != x402.SchemeBatch {
+			continue
+		}
+		if c, err := b.channelFor(option); err == nil {
+			options[c.ID] = option
+		}
+	}
+	return options, response, nil
+}

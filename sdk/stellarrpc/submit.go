@@ -1,0 +1,44 @@
+package stellarrpc
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
+	"github.com/stellar/go-stellar-sdk/xdr"
+)
+
+const submitTimeout = time.Minute
+
+// A FailedError is a transaction that the network refused, or that failed in a ledger.
+type FailedError struct{ Code xdr.TransactionResultCode }
+
+func (e *FailedError) Error() string {
+	return "the network refused the transaction with " + ResultName(e.Code)
+}
+
+// Submit sends a signed envelope in base64, waits up to a minute for it to succeed, and returns its ledger.
+// It suits a transaction that is safe to make again: after any error but a [*FailedError], this one may yet land.
+func (c *Client) Submit(ctx context.Context, envelope string) (ledger uint32, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, submitTimeout)
+	defer cancel()
+	sent, err := c.Send(ctx, envelope)
+	if err != nil {
+		return 0, err
+	}
+	result := sent.ErrorResultXDR
+	for result == "" {
+		select {
+		case <-ctx.Done():
+			return 0, errors.New("the transaction is not in a ledger yet; try again")
+		case <-time.After(250 * time.Millisecond):
+		}
+		found, _ := c.Transaction(ctx, sent.Hash) // After an error it is asked again.
+		if found.Status == protocol.TransactionStatusSuccess {
+			return found.Ledger, nil
+		}
+		result = found.ResultXDR
+	}
+	return 0, &FailedError{ResultCode(result)}
+}
