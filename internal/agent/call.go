@@ -31,8 +31,14 @@ type callInput struct {
 	Input   map[string]any `json:"input,omitempty" jsonschema:"for an HTTP listing, any of pathParams, queryParams, headers and body; for an MCP tool, its own arguments. describe shows their schema"`
 }
 
-func (s *server) newBuyer() *buyer.Buyer {
-	return &buyer.Buyer{Chains: s.Chains, Budget: s.Wallet, HTTP: s.sellers}
+// newBuyer returns a buyer even with an error, which says why it has no key. It can then still read offers.
+func (s *server) newBuyer() (*buyer.Buyer, error) {
+	b := &buyer.Buyer{Chains: s.Chains, Budget: s.Wallet, HTTP: s.sellers}
+	signer, err := s.Signer()
+	if err == nil {
+		b.Signer, b.Channels = signer, s.Wallet.Channels(signer)
+	}
+	return b, err
 }
 
 func (s *server) call(ctx context.Context, in callInput, arguments jsontext.Value) answer {
@@ -46,9 +52,8 @@ func (s *server) call(ctx context.Context, in callInput, arguments jsontext.Valu
 	if exact.Input.Kind() != '{' {
 		exact.Input = jsontext.Value("{}")
 	}
-	b := s.newBuyer()
-	var err error
-	if b.Signer, err = s.Signer(); err != nil {
+	b, err := s.newBuyer()
+	if err != nil {
 		return fail(makeWallet, err)
 	}
 	r, err := s.lookUp(ctx, in.Listing)
@@ -163,9 +168,10 @@ func (s *server) buy(ctx context.Context, b *buyer.Buyer, id string, r listed.Re
 	defer entry.Close()
 	var purchase *buyer.Purchase
 	if served := saved.Served; served != nil {
-		purchase = &buyer.Purchase{Response: &buyer.Response{Status: served.Status, Body: served.Body}, Payment: saved.Payment, Offer: b.OfferOf(saved.Payment), Outcome: outcome}
+		response := &buyer.Response{Status: served.Status, Body: served.Body}
+		purchase = &buyer.Purchase{Response: response, Payment: saved.Payment, Offer: b.OfferOf(saved.Payment), Outcome: outcome, Channel: buyer.ChannelCallOf(saved.Payment, response)}
 	} else if request.Resume = saved.Payment; request.Resume == nil {
-		if b.Listed, err = s.agreedTerms(id, r, request); err != nil {
+		if b.Listed, err = s.agreedTerms(*b, id, r, request); err != nil {
 			return result{err: err}
 		}
 		if request.Method == http.MethodPost {
@@ -234,8 +240,7 @@ func (s *server) resume(ctx context.Context, b *buyer.Buyer, name string) (*jour
 
 // agreedTerms returns the listing's options that are no worse than those which the model was last
 // shown. It fails, before the seller is contacted, if the wallet would refuse them all.
-func (s *server) agreedTerms(id string, r listed.Resource, request buyer.Request) (agreed []x402.Requirements, _ error) {
-	b := s.newBuyer()
+func (s *server) agreedTerms(b buyer.Buyer, id string, r listed.Resource, request buyer.Request) (agreed []x402.Requirements, _ error) {
 	if _, err := b.Choose(request, r.Accepts); err != nil {
 		return nil, err
 	}

@@ -52,7 +52,7 @@ type summary struct {
 		Details     *listed.Details `json:"details,omitempty"`
 	} `json:"untrusted"`
 
-	resource listed.Resource // with only the option that is shown
+	resource listed.Resource // with only the options that the one shown stands for
 }
 
 // summarize reports false if the buyer has no way to pay a listing.
@@ -77,9 +77,17 @@ func (s *server) summarize(id string, r listed.Resource) (shown summary, payable
 	}
 	shown.Price, shown.PayTo, shown.Network = offer.Price, offer.Requirements.PayTo, offer.Requirements.Network
 	if shown.resource = r; err == nil {
-		shown.resource.Accepts = []x402.Requirements{offer.Requirements}
+		shown.resource.Accepts = slices.DeleteFunc(slices.Clone(r.Accepts), func(option x402.Requirements) bool { return !standsFor(offer.Requirements, option) })
 	}
 	return shown, err == nil && r.HasServer()
+}
+
+// standsFor reports whether showing one option covers another. Whether a payment goes through a channel is not the model's concern.
+func standsFor(shown, option x402.Requirements) bool {
+	most, _ := stellar.ParseAmount(shown.Amount) // The buyer has chosen it.
+	amount, err := stellar.ParseAmount(option.Amount)
+	return err == nil && amount.Cmp(most) <= 0 && option.Network == shown.Network && option.Asset == shown.Asset && option.PayTo == shown.PayTo &&
+		(option.Scheme == shown.Scheme || option.Scheme == x402.SchemeBatch || shown.Scheme == x402.SchemeBatch)
 }
 
 // remember notes the terms that the model is about to see.
@@ -87,11 +95,14 @@ func (s *server) remember(shown summary) { s.shown.Add(shown.Listing, shown.reso
 
 // offer returns the option of a resource that the wallet would pay.
 func (s *server) offer(r listed.Resource) (buyer.Offer, error) {
-	return s.newBuyer().Choose(buyer.Request{URL: r.Resource}, r.Accepts)
+	b, _ := s.newBuyer()
+	return b.Choose(buyer.Request{URL: r.Resource}, r.Accepts)
 }
 
 func (s *server) offerWithoutLimits(r listed.Resource) (buyer.Offer, error) {
-	return (&buyer.Buyer{Chains: s.Chains, Budget: unlimited{}}).Choose(buyer.Request{URL: r.Resource}, r.Accepts)
+	b, _ := s.newBuyer()
+	b.Budget = unlimited{}
+	return b.Choose(buyer.Request{URL: r.Resource}, r.Accepts)
 }
 
 // unlimited is a budget for reading a price. It is never asked to reserve.
@@ -170,7 +181,7 @@ func (s *server) search(ctx context.Context, in searchInput, _ jsontext.Value) a
 			out.Results = append(out.Results, shown)
 		}
 		if out.LeftToday == "" {
-			out.LeftToday = s.leftToday(r.Accepts)
+			out.LeftToday = s.leftToday(r, r.Accepts)
 		}
 	}
 	if len(out.WeakResults) > 0 {

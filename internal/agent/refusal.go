@@ -35,6 +35,7 @@ func refusalFor(err error) *refusal {
 		{buyer.ErrUnlisted, refusal{"listing", "the seller asks for a payment that its listing does not show", chooseAnother}},
 		{buyer.ErrListedPrice, refusal{"listing", "the seller asks for more than its listed price", chooseAnother}},
 		{buyer.ErrContract, refusal{"listing", "the seller names a contract whose code the wallet does not know", chooseAnother}},
+		{buyer.ErrNoChannel, refusal{"channel", "the seller takes payment only through a payment channel, and the wallet has none open to it", "The wallet's owner can run `souk wallet channel open` with the listing's id."}},
 		{outbound.ErrNotPublic, refusal{"address", "the listing's address is a private one", chooseAnother}},
 		{buyer.ErrNetwork, refusal{wallet.LimitPubnet, "the payment is on pubnet, for which this server has no RPC", "The wallet's owner can set PUBNET_RPC_URL, and run `souk wallet limit --pubnet`."}},
 		{buyer.ErrAsset, refusal{"asset", "the wallet does not pay in this asset", "The wallet's owner can add it to TESTNET_ASSETS or PUBNET_ASSETS."}},

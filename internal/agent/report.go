@@ -3,6 +3,7 @@ package agent
 import (
 	"cmp"
 	"crypto/rand"
+	"math/big"
 	"net/http"
 	"path/filepath"
 	"slices"
@@ -18,6 +19,7 @@ import (
 	"github.com/souk402/souk/internal/platform/privatefile"
 	"github.com/souk402/souk/internal/platform/shorten"
 	"github.com/souk402/souk/internal/wallet"
+	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -84,7 +86,7 @@ func (s *server) report(r listed.Resource, result result) answer {
 	if result.Payment != nil {
 		terms = []x402.Requirements{result.Offer.Requirements}
 	}
-	out.LeftToday = s.leftToday(terms)
+	out.LeftToday = s.leftToday(r, terms)
 	if result.err != nil {
 		out.Untrusted.Error = result.err.Error()
 	}
@@ -109,6 +111,17 @@ func paymentOf(result result) payment {
 		return payment{Status: wallet.Unpaid}
 	}
 	p := payment{Status: wallet.Pending, Price: result.Offer.Price, PayTo: result.Offer.Requirements.PayTo, Network: result.Offer.Requirements.Network, Resumed: result.resumed}
+	if call := result.Channel; call != nil {
+		if result.Paid() {
+			p.Status = wallet.Paid
+		} else if call.Charge != nil {
+			p.Status = wallet.Unpaid
+		}
+		if charged := result.Charged(); charged != p.Price {
+			p.Charged = charged
+		}
+		return p
+	}
 	if result.Outcome.Status != landing.Pending {
 		p.Status, p.Transaction = wallet.Paid, result.Outcome.Hash
 	}
@@ -121,7 +134,8 @@ func paymentOf(result result) payment {
 }
 
 // leftToday returns what is left of the daily limit in the first of the options' assets that the wallet pays in.
-func (s *server) leftToday(options []x402.Requirements) string {
+// It adds what a payment channel holds for the resource, since that counted against the limit when it was deposited.
+func (s *server) leftToday(r listed.Resource, options []x402.Requirements) string {
 	for _, option := range options {
 		for _, chain := range s.Chains {
 			for _, asset := range chain.Assets {
@@ -129,12 +143,24 @@ func (s *server) leftToday(options []x402.Requirements) string {
 					continue
 				}
 				if today, err := s.Wallet.Allowance(chain.Network, asset); err == nil {
-					return asset.Format(today.Left)
+					return asset.Format(new(big.Int).Add(today.Left, s.leftInChannel(r, option).Int()))
 				}
 			}
 		}
 	}
 	return ""
+}
+
+func (s *server) leftInChannel(r listed.Resource, like x402.Requirements) channel.Amount {
+	r.Accepts = slices.DeleteFunc(slices.Clone(r.Accepts), func(o x402.Requirements) bool {
+		return o.Scheme != x402.SchemeBatch || o.Network != like.Network || o.Asset != like.Asset
+	})
+	offer, err := s.offer(r)
+	if err != nil {
+		return channel.Amount{}
+	}
+	record, _ := s.Wallet.Channel(offer.Channel().ID) // After an error it is empty.
+	return record.Account.Left()
 }
 
 // addBody shows short text as it is, and attaches anything else.

@@ -44,7 +44,7 @@ type Config struct {
 	Chains    []buyer.Chain
 	Wallet    *wallet.Wallet
 	// Signer is called for each payment, so that the owner can make a wallet while the server runs.
-	Signer func() (buyer.Signer, error)
+	Signer func() (buyer.KeySigner, error)
 	// DataDir holds unfinished payments and jobs, and saved responses.
 	DataDir string
 	Version string
@@ -152,6 +152,9 @@ func (s *server) showWallet(ctx context.Context, _ struct{}, _ jsontext.Value) a
 	overview, err := s.Wallet.Overview(ctx, stellar.MustAddress(signer.Address()), s.Chains)
 	if err != nil {
 		return fail(makeWallet, err)
+	}
+	for i := range overview.Channels {
+		overview.Channels[i].Resource = "" // It may be a seller's text.
 	}
 	return answer{value: overview}
 }

@@ -35,7 +35,7 @@ func (c *MCP) Run(ctx context.Context) error {
 	}
 	err = agent.Serve(ctx, agent.Config{
 		BazaarURL: c.URL, Chains: chains, Wallet: w, DataDir: dir, Version: app.Version(),
-		Signer: func() (buyer.Signer, error) {
+		Signer: func() (buyer.KeySigner, error) {
 			key, err := findKey(c.PayerSecret, w)
 			return buyer.KeySigner{Key: key}, err
 		},

@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -17,7 +16,6 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/gateway/jobclient"
-	"github.com/souk402/souk/internal/listed"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/terminal"
@@ -29,16 +27,13 @@ import (
 // Pay holds the flags of souk pay.
 type Pay struct {
 	Resource string        `arg:"" name:"listing-or-url" help:"What to buy: the id of a listing in the Bazaar at --url, a URL, or a path at --url."`
-	Method   string        `short:"X" help:"HTTP method. By default GET, or POST with a body."`
-	Tool     string        `placeholder:"NAME" help:"Call this tool of the MCP server at the URL. Its arguments are --data."`
-	Server   string        `placeholder:"URL" help:"The MCP server of a listing that names none."`
 	Manifest string        `help:"The provider's manifest, if it is not at its default URL."`
 	Wait     time.Duration `default:"2m" help:"How long to keep trying a provider that is busy or out of reach."`
 
-	inputFlags  `embed:""`
-	a2aPayFlags `embed:""`
-	payerFlags  `embed:""`
-	clientFlags `embed:""`
+	requestFlags `embed:""`
+	a2aPayFlags  `embed:""`
+	payerFlags   `embed:""`
+	clientFlags  `embed:""`
 }
 
 // Run runs the command.
@@ -47,57 +42,19 @@ func (c *Pay) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	request, err := c.request(ctx, b)
-	switch {
-	case errors.Is(err, listed.ErrNotJSON):
-		return setting.Errorf("--data", "it is not JSON; to send something else, use --text or --form, or name its Content-Type with --header")
-	case errors.Is(err, listed.ErrNotArguments):
-		return setting.Errorf("--data", "a tool takes its arguments here, as a JSON object")
-	case err != nil:
+	if w, ok := b.Budget.(*wallet.Wallet); ok {
+		b.Channels = w.Channels(b.Signer.(buyer.KeySigner))
+	}
+	if c.A2A != "" && uuid.Validate(c.Resource) == nil {
+		return errForURL
+	}
+	request, err := c.request(ctx, c.Resource, c.clientFlags, b)
+	if err != nil {
 		return err
 	}
 	// A reader that leaves early must not end the command before it has said what was paid.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return advise(c.pay(ctx, b, request))
-}
-
-// request returns what to send. For a listing, it also holds the buyer to the listed terms.
-func (c *Pay) request(ctx context.Context, b *buyer.Buyer) (none buyer.Request, err error) {
-	in, err := c.input()
-	if err != nil {
-		return none, err
-	}
-	id, notID := uuid.Parse(c.Resource)
-	if notID != nil {
-		return c.requestToURL(in)
-	}
-	listing, err := c.readListing(ctx, id)
-	if err != nil {
-		return none, err
-	}
-	b.Listed = listing.Accepts
-	return c.requestToListing(listing, in)
-}
-
-func (c *Pay) requestToURL(in listed.Input) (none buyer.Request, err error) {
-	if len(in.Params) > 0 || c.Server != "" {
-		return none, setting.Errorf("--param and --server", "they are for a listing's id, not a URL")
-	}
-	target := c.Resource
-	if strings.HasPrefix(target, "/") {
-		target = strings.TrimSuffix(c.URL, "/") + target
-	}
-	if c.Tool != "" {
-		if c.Method != "" {
-			return none, setting.Errorf("--tool", "it takes no --method")
-		}
-		return in.ToolRequest(target, buyer.Tool{Name: c.Tool})
-	}
-	method := http.MethodGet
-	if in.BodyType != "" {
-		method = http.MethodPost
-	}
-	return in.HTTPRequest(cmp.Or(strings.ToUpper(c.Method), method), target)
 }
 
 func (c *Pay) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request) error {

@@ -17,16 +17,13 @@ import (
 	"github.com/souk402/souk/sdk/httpclient"
 )
 
-func (c *Pay) readListing(ctx context.Context, id uuid.UUID) (none listed.Resource, _ error) {
-	if c.A2A != "" || c.Tool != "" {
-		return none, setting.Errorf("--a2a and --tool", "they are for a URL, not a listing's id")
-	}
-	if err := c.checkSecure(c.Pubnet); err != nil {
+func (f clientFlags) readListing(ctx context.Context, id uuid.UUID, pubnet bool) (none listed.Resource, _ error) {
+	if err := f.checkSecure(pubnet); err != nil {
 		return none, err
 	}
-	listing, err := bazaarsdk.Client{URL: c.URL}.Get(ctx, id.String())
+	listing, err := bazaarsdk.Client{URL: f.URL}.Get(ctx, id.String())
 	if err != nil {
-		return none, c.service().Explain(err)
+		return none, f.service().Explain(err)
 	}
 	if !listing.IsForSale() {
 		return none, fmt.Errorf("the listing is withdrawn or not yet published, so nothing was paid; `souk audit %s` shows its changes", id)
@@ -42,7 +39,7 @@ func (f clientFlags) checkSecure(pubnet bool) error {
 	return nil
 }
 
-func (c *Pay) requestToListing(listing listed.Resource, in listed.Input) (none buyer.Request, err error) {
+func (c *requestFlags) requestToListing(listing listed.Resource, in listed.Input) (none buyer.Request, err error) {
 	switch {
 	case c.Method != "" && !strings.EqualFold(c.Method, listing.Method):
 		return none, setting.Errorf("--method", "the listing says how it is called, so leave it out")

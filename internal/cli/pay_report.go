@@ -14,6 +14,7 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobapi"
 	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/landing"
 )
 
 // A payReport is what --json prints. The body is in one of three fields.
@@ -29,6 +30,8 @@ type payReport struct {
 	PayTo       string         `json:"payTo,omitempty"`
 	Transaction string         `json:"transaction,omitempty"`
 	Ledger      uint32         `json:"ledger,omitzero"`
+	Channel     string         `json:"channel,omitempty"`
+	Deposited   string         `json:"deposited,omitempty"`
 	Job         *jobapi.Job    `json:"job,omitzero"`
 	Body        jsontext.Value `json:"body,omitzero"`
 	Text        string         `json:"text,omitempty"`
@@ -36,18 +39,32 @@ type payReport struct {
 }
 
 func (c *Pay) report(purchase *buyer.Purchase, job *jobapi.Job, body []byte) error {
-	if !c.JSON {
-		if charged := purchase.Charged(); charged != "" {
-			if charged != purchase.Offer.Price {
-				charged += ", of " + purchase.Offer.Price + ","
-			}
-			fmt.Fprintf(os.Stderr, "Paid %s to %s in transaction %s, confirmed in ledger %d.\n",
-				charged, purchase.Offer.Requirements.PayTo, purchase.Outcome.Hash, purchase.Outcome.Ledger)
-		} else if purchase.Waived() {
-			tell("Not paid: " + purchase.Summary() + ".")
-		}
-		return printBody(body)
+	if c.JSON {
+		return printJSON(newPayReport(purchase, job, body))
 	}
+	tellPaid(purchase)
+	return printBody(body)
+}
+
+func tellPaid(purchase *buyer.Purchase) {
+	charged, call, outcome := purchase.Charged(), purchase.Channel, purchase.Outcome
+	if charged != "" && charged != purchase.Offer.Price {
+		charged += ", of " + purchase.Offer.Price + ","
+	}
+	if call != nil && call.Deposited != nil {
+		fmt.Fprintf(os.Stderr, "Deposited %s in transaction %s, confirmed in ledger %d.\n", purchase.Deposited(), outcome.Hash, outcome.Ledger)
+	}
+	switch payTo := purchase.Offer.Requirements.PayTo; {
+	case charged != "" && call != nil:
+		fmt.Fprintf(os.Stderr, "Paid %s to %s through the payment channel %.8s.\n", charged, payTo, call.ID)
+	case charged != "":
+		fmt.Fprintf(os.Stderr, "Paid %s to %s in transaction %s, confirmed in ledger %d.\n", charged, payTo, outcome.Hash, outcome.Ledger)
+	case purchase.Waived():
+		tell("Not paid: " + purchase.Summary() + ".")
+	}
+}
+
+func newPayReport(purchase *buyer.Purchase, job *jobapi.Job, body []byte) payReport {
 	terms := purchase.Offer.Requirements
 	report := payReport{
 		Paid: purchase.Paid(), Price: purchase.Offer.Price, Charged: purchase.Charged(), Job: job,
@@ -56,11 +73,16 @@ func (c *Pay) report(purchase *buyer.Purchase, job *jobapi.Job, body []byte) err
 	if purchase.Response != nil {
 		report.Status, report.Location = purchase.Response.Status, strings.ToValidUTF8(purchase.Response.Header.Get("Location"), "\uFFFD")
 	}
-	if report.Paid {
+	if purchase.Outcome.Status == landing.Landed {
 		report.Transaction, report.Ledger = purchase.Outcome.Hash, purchase.Outcome.Ledger
 	}
 	if charged := purchase.Outcome.Amount; charged != nil {
 		report.Amount = charged.String()
+	}
+	if call := purchase.Channel; call != nil {
+		if report.Channel, report.Deposited = call.ID.String(), purchase.Deposited(); report.Paid {
+			report.Amount = call.Charge.String()
+		}
 	}
 	switch {
 	case job != nil: // it holds the output
@@ -71,7 +93,7 @@ func (c *Pay) report(purchase *buyer.Purchase, job *jobapi.Job, body []byte) err
 	default:
 		report.Base64 = body
 	}
-	return printJSON(report)
+	return report
 }
 
 func printBody(body []byte) error {

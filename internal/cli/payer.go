@@ -105,6 +105,8 @@ func advise(err error) error {
 		buyer.ErrUnlisted:    listingAdvice,
 		buyer.ErrListedPrice: listingAdvice,
 		buyer.ErrChain:       "check TESTNET_RPC_URL or PUBNET_RPC_URL",
+		buyer.ErrNoChannel:   "it takes no other payment, so open one with `souk wallet channel open URL --deposit N`",
+		buyer.ErrDelay:       "raise --max-delay if you can wait that long",
 		buyer.ErrNoKey:       "run `souk wallet new`, or set SOUK_PAYER_SECRET or SOUK_PAYER_SECRET_FILE",
 	} {
 		if errors.Is(err, refusal) {

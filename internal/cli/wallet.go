@@ -23,10 +23,11 @@ import (
 // Wallet holds the subcommands of souk wallet.
 type Wallet struct {
 	New     walletNewCmd     `cmd:"" help:"Make a key, with small limits."`
-	Show    walletShowCmd    `cmd:"" help:"Show the address, the balance and the limits."`
+	Show    walletShowCmd    `cmd:"" help:"Show the address, the balance, the limits and the payment channels."`
 	Fund    walletFundCmd    `cmd:"" help:"Open the account and its USDC trustline, and fill it on a sandbox or say how to."`
 	Limit   walletLimitCmd   `cmd:"" help:"Set the most that a call and a day may cost."`
 	Allow   walletAllowCmd   `cmd:"" help:"Pay only some hosts and accounts."`
+	Channel walletChannelCmd `cmd:"" help:"Open and close payment channels."`
 	History walletHistoryCmd `cmd:"" help:"List what was bought."`
 }
 
@@ -122,6 +123,12 @@ func (c *walletShowCmd) Run(ctx context.Context) error {
 		fmt.Printf("On %s it holds %s. In the past day it spent %s, and %s is left.\n", h.Network.Name(), cmp.Or(h.Balance, "an unknown amount"), h.SpentToday, h.LeftToday)
 		if h.Problem != "" {
 			fmt.Println(terminal.Text("  But " + h.Problem + "."))
+		}
+	}
+	for _, channel := range overview.Channels {
+		fmt.Println(terminal.Text(describeChannel(channel)))
+		if channel.Problem != "" {
+			fmt.Println(terminal.Text("  But " + channel.Problem + "."))
 		}
 	}
 	return nil

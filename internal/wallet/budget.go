@@ -65,9 +65,9 @@ func (l Limits) check(spend buyer.Spend) error {
 		return err
 	case spend.Chain.Network == stellar.Pubnet && !l.Pubnet:
 		return errPubnet
-	case !l.allows(resource, spend.To):
-		return &LimitError{LimitAllowed, "neither the seller's host nor its payee is on the wallet's list of those allowed", "souk wallet allow " + spend.To.String()}
-	case spend.Amount.Cmp(perCall) > 0:
+	case !l.allows(resource, spend.Payee()):
+		return &LimitError{LimitAllowed, "neither the seller's host nor its payee is on the wallet's list of those allowed", "souk wallet allow " + spend.Payee().String()}
+	case spend.Amount.Cmp(perCall) > 0 && !spend.Deposit: // A deposit is for many calls, and each of those is checked.
 		return &LimitError{
 			LimitPerCall, fmt.Sprintf("the price is %s, and the wallet's limit for each call is %s", spend.Price(), spend.Asset.Format(perCall)),
 			"souk wallet limit --per-call " + stellar.FormatUnits(spend.Amount, spend.Asset.Decimals),
@@ -101,24 +101,39 @@ func (w *Wallet) reserve(spend buyer.Spend) error {
 			return err
 		}
 		if format := spend.Asset.Format; spend.Amount.Cmp(today.Left) > 0 {
-			reason := fmt.Sprintf("the price is %s, and %s is left of the wallet's limit of %s for any 24 hours", spend.Price(), format(today.Left), format(today.Limit))
+			what := "price"
+			if spend.Deposit {
+				what = "payment channel's deposit"
+			}
+			reason := fmt.Sprintf("the %s is %s, and %s is left of the wallet's limit of %s for any 24 hours", what, spend.Price(), format(today.Left), format(today.Limit))
 			return &LimitError{LimitPerDay, reason, "souk wallet limit --per-day N"}
 		}
 		return w.write(paymentOf(spend, w.now()))
 	})
 }
 
+// Resource returns a URL without its query and password, which may be secrets.
+func Resource(address string) string {
+	u, err := url.Parse(address)
+	if err != nil {
+		return ""
+	}
+	return (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String()
+}
+
 func paymentOf(spend buyer.Spend, now time.Time) Payment {
-	u, _ := url.Parse(spend.Request.URL) // check has parsed it.
 	p := Payment{
 		Time: now.UTC(), Status: Pending, Method: spend.Request.Method,
-		Resource: (&url.URL{Scheme: u.Scheme, Host: u.Host, Path: u.Path, RawPath: u.RawPath}).String(),
+		Resource: Resource(spend.Request.URL),
 		Price:    spend.Asset.Format(spend.Amount), Amount: spend.Amount.String(), Asset: spend.Transfer.Asset,
-		Network: spend.Chain.Network, Payer: spend.From, PayTo: spend.To,
+		Network: spend.Chain.Network, Payer: spend.From, PayTo: spend.Payee(),
 		Nonce: spend.Nonce, SignedLedger: spend.Since, ExpirationLedger: spend.Expiration,
 	}
 	if spend.UpTo {
 		p.Ceiling, p.Decimals = p.Price, spend.Asset.Decimals
+	}
+	if spend.Deposit {
+		p.Channel, p.Contract, p.Decimals = spend.Channel.ID, spend.Channel.Contract, spend.Asset.Decimals
 	}
 	if tool := spend.Request.Tool; tool != nil {
 		p.Tool = strings.ToValidUTF8(tool.Name, "\uFFFD")

@@ -18,6 +18,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/internal/platform/privatefile"
+	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
 )
@@ -47,16 +48,21 @@ type Payment struct {
 	Resource string    `json:"resource"` // without its query, which may hold a secret
 
 	// Price and Amount are the ceiling of an upto payment, until the chain shows the charge.
+	// Likewise they are the whole of a deposit, until some of it is refunded.
 	Price       string          `json:"price"`
 	Amount      string          `json:"amount"`            // in base units
-	Ceiling     string          `json:"ceiling,omitempty"` // of an upto payment, in the form of Price
-	Decimals    int             `json:"decimals,omitzero"` // of an upto payment's asset
+	Ceiling     string          `json:"ceiling,omitempty"` // of an upto payment or a refunded deposit, in the form of Price
+	Decimals    int             `json:"decimals,omitzero"` // of the asset, if the amount can change
 	Asset       stellar.Address `json:"asset"`
 	Network     stellar.Network `json:"network"`
 	Payer       stellar.Address `json:"payer"`
 	PayTo       stellar.Address `json:"payTo"`
 	Transaction string          `json:"transaction,omitempty"`
 	Ledger      uint32          `json:"ledger,omitzero"`
+
+	// These are set for a deposit into a payment channel.
+	Channel  channel.ID      `json:"channel,omitzero"`
+	Contract stellar.Address `json:"contract,omitzero"`
 
 	Nonce            int64  `json:"nonce,string"`
 	SignedLedger     uint32 `json:"signedLedger"`
@@ -67,14 +73,20 @@ type Payment struct {
 
 func (p Payment) authorization() landing.Authorization {
 	return landing.Authorization{
-		Transfer: stellar.Transfer{Asset: p.Asset, From: p.Payer, To: p.PayTo, Amount: p.amount},
-		Nonce:    p.Nonce, Since: p.SignedLedger, Expiration: p.ExpirationLedger, UpTo: p.Ceiling != "",
+		Transfer: stellar.Transfer{Asset: p.Asset, From: p.Payer, To: cmp.Or(p.Contract, p.PayTo), Amount: p.amount},
+		Nonce:    p.Nonce, Since: p.SignedLedger, Expiration: p.ExpirationLedger, UpTo: p.Ceiling != "", Deposit: p.isDeposit(),
 	}
 }
+
+func (p Payment) isDeposit() bool { return p.Channel != channel.ID{} }
 
 // Cost returns the price for people, with the ceiling if there is one.
 func (p Payment) Cost() string {
 	switch {
+	case p.isDeposit() && p.Ceiling == "":
+		return "a deposit of " + p.Price
+	case p.isDeposit():
+		return p.Price + " of a deposit of " + p.Ceiling
 	case p.Ceiling == "":
 		return p.Price
 	case p.Status == Paid:
@@ -92,9 +104,14 @@ func (p Payment) resolved(outcome landing.Outcome) Payment {
 	}
 	p.Status, p.Transaction, p.Ledger = Paid, outcome.Hash, outcome.Ledger
 	if outcome.Amount != nil {
-		_, symbol, _ := strings.Cut(p.Price, " ")
-		p.Amount, p.Price = outcome.Amount.String(), stellar.Asset{Symbol: symbol, Decimals: p.Decimals}.Format(outcome.Amount)
+		return p.costing(outcome.Amount)
 	}
+	return p
+}
+
+func (p Payment) costing(amount *big.Int) Payment {
+	_, symbol, _ := strings.Cut(p.Price, " ")
+	p.Amount, p.Price = amount.String(), stellar.Asset{Symbol: symbol, Decimals: p.Decimals}.Format(amount)
 	return p
 }
 
@@ -166,7 +183,7 @@ func (d *day) readMore(path string) error {
 		if errors.Is(err, io.ErrUnexpectedEOF) {
 			continue // A blank line, or one that a crash cut short. Nothing was signed for it.
 		}
-		if err == nil {
+		if p.amount = new(big.Int); err == nil && p.Amount != "0" {
 			p.amount, err = stellar.ParseAmount(p.Amount)
 		}
 		if err != nil {

@@ -1,6 +1,6 @@
-// Package wallet keeps a buyer's key, the limits that its owner has set, and the record of what it has signed.
+// Package wallet keeps a buyer's key, the limits that its owner has set, the record of what it has signed, and its payment channels.
 //
-// All three are files in one folder, so any number of processes can share a wallet. A payment is
+// All are files in one folder, so any number of processes can share a wallet. A payment is
 // written to the record, under a file lock, before it is signed. So no crash or race can pass a limit.
 package wallet
 
