@@ -35,7 +35,7 @@ var (
 	errNotHolder = scheme.Refuse(x402.CodeNotClaimant,
 		"This caller has not claimed the authorization. Send /settle the same payload, API key and Idempotency-Key as /verify.")
 	errWaived      = scheme.Refuse(x402.CodeNonceUsed, "This authorization was used up by a charge of zero.")
-	errOtherAmount = scheme.Refuse(x402.CodeIdempotencyConflict, "This authorization was settled for another amount. Repeat that request exactly.")
+	errOtherAmount = scheme.Refuse(x402.CodeIdempotencyConflict, "An earlier call to /settle chose another amount for this authorization. Repeat that request exactly.")
 )
 
 func (c *settleCall) hold() store.Hold {

@@ -334,3 +334,28 @@ func TestAMovedTransactionIsSignedByItsSettlingAccountAgain(t *testing.T) {
 	pending.finish("")
 	w.expectLedger(ceiling/price, 1)
 }
+
+// A stream is served before it is settled, so each of these would be free.
+func TestNoWorkStartsForAPaymentThatWouldNotBeSent(t *testing.T) {
+	w := newWorld(t)
+	r, other := w.startMetered(), w.start(metering())
+
+	poor := access.Caller{Subject: "key:poor", HourlyFeeBudget: 1}
+	overBudget := r.authorization(sandboxtest.Payment{})
+	r.verifiesAs(overBudget, poor, "", x402.CodeCallerBudgetExhausted)
+	r.verifiesAs(overBudget, shopKey, "", "")
+
+	payer := w.NewAccount(ceiling)
+	inFlight := other.send(w.request(sandboxtest.Payment{Payer: payer, Nonce: 7}))
+	r.verifiesAs(r.authorization(sandboxtest.Payment{Payer: payer}), shopKey, "", x402.CodePayerRateLimited)
+	r.verifiesAs(r.authorization(sandboxtest.Payment{Payer: payer, Nonce: 7}), shopKey, "", x402.CodeInProgress)
+	inFlight.finish("")
+
+	// The chain forgets a nonce long before the database does.
+	w.exec(`UPDATE payments SET nonce = 8`)
+	r.verifiesAs(r.authorization(sandboxtest.Payment{Payer: payer, Nonce: 8, Amount: price}), shopKey, "", x402.CodeNonceUsed)
+
+	w.exec(`UPDATE payments SET blamed = payer, blamed_at = now()`)
+	strict := w.start(metering(), with(func(c *NetworkConfig) { c.FailureLimit = 1 }))
+	strict.verifiesAs(r.authorization(sandboxtest.Payment{Payer: payer, Amount: price}), shopKey, "", x402.CodePayerCooldown)
+}

@@ -145,6 +145,22 @@ func (q *queue) claim(ctx context.Context, tx pgx.Tx, batch []*queuedPayment) ([
 	return admitted, tx.SendBatch(ctx, &writes).Close()
 }
 
+// checkAdmission returns the refusal that claim would now give a simulated payment. It locks and reserves nothing.
+func (q *queue) checkAdmission(ctx context.Context, call *settleCall, simulated *simulation) error {
+	p := &queuedPayment{Payment: call.payment, record: call.record(), simulation: simulated, share: call.share(), ownPayer: call.caller.IsPayer}
+	return retryWithin(ctx, databaseTimeout, func(ctx context.Context) error {
+		var reads pgx.Batch
+		history, spending := store.ReadHistory(&reads, p.record), q.sponsor.ReadSpending(&reads)
+		if err := q.store.Pool.SendBatch(ctx, &reads).Close(); err != nil {
+			return err
+		}
+		if history.Claimed {
+			return scheme.Refuse(x402.CodeNonceUsed, "Another payment has this payer and nonce. Sign a new one.")
+		}
+		return cmp.Or(q.checkHistory(p, history, nil), q.reserveFee(p, spending))
+	})
+}
+
 // checkHistory refuses a payment that is likely to fail on chain at the sponsor's cost.
 // Only a payment that has passed simulation gets here, so a forgery counts against nobody.
 func (q *queue) checkHistory(p *queuedPayment, history *store.History, admitted []*admission) error {

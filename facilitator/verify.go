@@ -28,7 +28,7 @@ const (
 )
 
 // Verify says whether a payment would settle, and returns the EXTENSION-RESPONSES
-// header. A fresh, valid payment costs one RPC call. Only a metered one costs a query, which claims it for the caller.
+// header. A fresh, valid payment costs one RPC call. Only a metered one costs queries, which check it further and claim it for the caller.
 func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller access.Caller, idempotencyKey string) (x402.VerifyResponse, string) {
 	n := f.network(request.Requirements.Network)
 	if n == nil {
@@ -60,16 +60,20 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.Caller, idempotencyKey string) (*store.Payment, error) {
 	simulating, cancel := context.WithTimeout(rpcqueue.WithPriority(ctx, rpcqueue.Verifying, shareOf(caller, p)), verifyTimeout)
 	defer cancel()
-	verdict := retryFor(simulating, verifyRetryWindow, func(ctx context.Context) error {
+	var simulated *simulation
+	verdict := retryFor(simulating, verifyRetryWindow, func(ctx context.Context) (err error) {
 		if err := n.checkBlocks(p, caller); err != nil {
 			return err
 		}
-		simulated, err := n.simulator.simulate(ctx, p)
-		if err == nil {
+		if simulated, err = n.simulator.simulate(ctx, p); err == nil {
 			n.simulator.keep(p, simulated)
 		}
 		return err
 	})
+	if verdict == nil && p.IsMetered() {
+		// A stream is served before it is settled, so a refusal that waited for Settle would make it free.
+		verdict = n.queue.checkAdmission(ctx, newSettleCall(p, caller, idempotencyKey, time.Time{}), simulated)
+	}
 	// A node that lags still passes a payment that has just landed.
 	if _, sent := n.tracker.recentHash(claimOf(p.Authorization)); verdict == nil && !sent {
 		return nil, nil
