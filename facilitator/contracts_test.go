@@ -118,4 +118,8 @@ func TestPubnetsContractIsDeployedOnlyOnCommandAndWithinTheBudget(t *testing.T) 
 	if w.Account(settler.Address()) == nil {
 		t.Error("the settling account was not opened")
 	}
+	// Whoever has a settling key can merge its account away, and have it opened again.
+	if w.count(`contract_fees WHERE sequence = (SELECT max(sequence) FROM contract_fees) AND stroops > $1`, sponsor.ChannelBalance) == 0 {
+		t.Error("the settling account's balance was not counted against the budget")
+	}
 }

@@ -60,7 +60,7 @@ func openSettlersStep(accounts []stellar.Address) *contractStep {
 	return step
 }
 
-// takeStep prices a step, reserves its fee against the contracts' own budget, and sends it. It reports whether it may land.
+// takeStep prices a step, reserves all that it costs against the contracts' own budget, and sends it. It reports whether it may land.
 func (s *Sponsor) takeStep(ctx context.Context, seen *survey, step *contractStep) (sent bool, err error) {
 	tx := s.ownTransaction(seen.ledger, seen.account, step.operations)
 	if step.footprint != nil {
@@ -72,7 +72,7 @@ func (s *Sponsor) takeStep(ctx context.Context, seen *survey, step *contractStep
 				return fmt.Errorf("it needs %s XLM, and %w", stellar.FormatXLM(fee+step.locks), ErrFunds)
 			}
 			slog.InfoContext(ctx, "sending a transaction to "+step.what, "network", s.network.ID, "max_fee_xlm", stellar.FormatXLM(fee))
-			return s.reserveContractFee(ctx, int64(tx.SeqNum), fee)
+			return s.reserveContractFee(ctx, int64(tx.SeqNum), fee+step.locks)
 		})
 	}
 	if err != nil {
