@@ -13,7 +13,7 @@ import (
 
 func (r *replica) closePayment(request *x402.Request) error {
 	ctx := r.world.t.Context()
-	p, err := r.Facilitator.check(ctx, r.network, request)
+	p, err := r.check(ctx, r.network, request)
 	r.world.check(err)
 	record, err := r.store.Find(ctx, stellar.Testnet.ID, p.Payer, p.Nonce)
 	r.world.check(err)
