@@ -13,6 +13,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"golang.org/x/sync/errgroup"
 
@@ -165,7 +167,7 @@ func (d *devRun) run(ctx context.Context, s *app.Service, listener net.Listener,
 }
 
 func (d *devRun) printTips() error {
-	fmt.Printf("\nSouk is serving. Open %s to browse the catalog, or try in another terminal:\n%s\n", d.URL, strings.Join(d.tips, ""))
+	fmt.Printf("\nSouk is serving. Open %s to browse the catalog, or try in another terminal:\n\n%s\n", d.URL, strings.Join(d.tips, ""))
 	if err := d.printAgentConfig(); err != nil {
 		return err
 	}
@@ -200,18 +202,29 @@ func (d *devRun) show(ctx context.Context) error {
 	if d.sandbox == nil {
 		return nil
 	}
-	jobsURL, manifestURL, err := d.ShowGateway(ctx, filepath.Join(d.storage.DataDir, "jobs"))
-	if err != nil {
-		return err
-	}
+	return d.showOtherWaysToPay(ctx)
+}
+
+func (d *devRun) showOtherWaysToPay(ctx context.Context) error {
+	var meteredURL, jobsURL, manifestURL, agentURL string
+	err := d.Together(
+		func(m *demo.Market) (err error) { meteredURL, err = m.ShowMetered(ctx); return err },
+		func(m *demo.Market) (err error) {
+			jobsURL, manifestURL, err = m.ShowGateway(ctx, filepath.Join(d.storage.DataDir, "jobs"))
+			return err
+		},
+		func(m *demo.Market) (err error) {
+			if agentURL, err = m.ShowPrepaid(ctx); err != nil {
+				return fmt.Errorf("prepaid sample: %w", err)
+			}
+			return nil
+		},
+	)
+	d.suggest("Pay for only what you use", "pay", meteredURL+"?words=3")
 	d.suggest("Buy a job from the gateway", "pay", "--dev", "--data-dir", d.storage.DataDir, jobsURL, "--data", `{"text":"one two three"}`)
 	d.suggest("Verify the gateway against Provider Standard v1", "check", "--dev", "--pay", manifestURL)
-	agentURL, err := d.ShowPrepaid(ctx)
-	if err != nil {
-		return fmt.Errorf("prepaid sample: %w", err)
-	}
 	d.suggest("Hire an A2A agent from the prepaid balance", "pay", "--url", d.URL, "--a2a", "hello, souk", agentURL)
-	return nil
+	return err
 }
 
 // suggest adds a command to those printed at the end, with the settings it needs to work as pasted.
@@ -232,7 +245,7 @@ func (d *devRun) suggest(purpose string, args ...string) {
 	for _, arg := range args {
 		words = append(words, terminal.Quote(arg))
 	}
-	d.tips = append(d.tips, fmt.Sprintf("\n  # %s\n  %s\n", purpose, strings.Join(words, " ")))
+	d.tips = append(d.tips, fmt.Sprintf("  # %s\n  %s\n", purpose, strings.Join(words, " ")))
 }
 
 func (d *devRun) agentDir() string { return filepath.Join(d.storage.DataDir, "agent") }
@@ -252,9 +265,13 @@ func (d *devRun) printAgentConfig() error {
 	if d.sandbox == nil {
 		env["TESTNET_ASSETS"] = d.assets
 	}
+	server, err := json.Marshal(map[string]any{"command": command, "args": []string{"mcp"}, "env": env}, json.Deterministic(true), jsontext.SpaceAfterColon(true), jsontext.SpaceAfterComma(true))
+	if err != nil {
+		return err
+	}
 	fmt.Print("To let an agent search and pay, with a funded wallet, add this to Claude Desktop, Cursor or any MCP client:\n\n")
-	defer fmt.Println()
-	return printJSON(map[string]any{"mcpServers": map[string]any{"souk": map[string]any{"command": command, "args": []string{"mcp"}, "env": env}}})
+	fmt.Printf("{\n  \"mcpServers\": {\n    \"souk\": %s\n  }\n}\n\n", terminal.JSON(server))
+	return nil
 }
 
 // program returns the shell command that started this program, for use in suggestions.

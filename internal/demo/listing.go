@@ -3,6 +3,7 @@ package demo
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/souk402/souk/internal/platform/apiclient"
@@ -40,8 +41,14 @@ func (m *Market) AwaitReady(ctx context.Context) error {
 	})
 }
 
+func isPublished(v version) bool { return v.State == "published" }
+
 // AwaitListing waits until discovery shows the resource, and prints its history so far.
 func (m *Market) AwaitListing(ctx context.Context, resource string) (*Listing, error) {
+	return m.awaitListing(ctx, resource, isPublished)
+}
+
+func (m *Market) awaitListing(ctx context.Context, resource string, expected func(version) bool) (*Listing, error) {
 	listing := &Listing{Resource: resource}
 	err := poll(ctx, resource+" to be listed", func() (bool, error) {
 		page, err := bazaar.Client{URL: m.URL}.List(ctx, bazaar.Query{Limit: 100})
@@ -55,23 +62,26 @@ func (m *Market) AwaitListing(ctx context.Context, resource string) (*Listing, e
 	if err != nil {
 		return nil, err
 	}
-	return listing, m.await(ctx, listing, func(v version) bool { return v.State == "published" })
+	return listing, m.await(ctx, listing, expected)
 }
 
-// await prints a listing's new versions until the latest is as expected.
+// await waits until a listing's latest version is as expected, and prints the new ones on a line.
 func (m *Market) await(ctx context.Context, listing *Listing, expected func(version) bool) error {
-	return poll(ctx, "the listing of "+listing.Resource+" to change", func() (bool, error) {
+	var news []string
+	err := poll(ctx, "the listing of "+listing.Resource+" to change", func() (bool, error) {
 		var page struct {
 			Versions []version `json:"versions"`
 		}
 		path := fmt.Sprintf("/discovery/resources/%s/versions?after=%d", listing.ID, listing.latest.Version)
 		err := apiclient.Service(m.URL).Get(ctx, path, &page)
 		for _, v := range page.Versions {
-			fmt.Fprintf(m.Out, "      version %d: %-11s (%s)\n", v.Version, v.State, v.Cause)
+			news = append(news, fmt.Sprintf("v%d %s (%s)", v.Version, v.State, v.Cause))
 			listing.latest = v
 		}
 		return expected(listing.latest), err
 	})
+	fmt.Fprintf(m.Out, "      %s\n", strings.Join(news, ", "))
+	return err
 }
 
 func poll(ctx context.Context, what string, done func() (bool, error)) error {

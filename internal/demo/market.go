@@ -4,10 +4,12 @@
 package demo
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"log/slog"
 	"net"
 	"net/http"
 	"time"
@@ -87,13 +89,9 @@ func (m *Market) Trade(ctx context.Context) (*Listing, error) {
 	for i, s := range sellers {
 		m.printPurchase(s.name, purchases[i])
 		var err error
-		if listings[i], err = m.AwaitListing(ctx, s.url()); err != nil {
+		listings[i], err = m.awaitListing(ctx, s.url(), func(v version) bool { return isPublished(v) && (!s.claimsDomain || v.Trust == "domain_verified") })
+		if err != nil {
 			return nil, err
-		}
-		if s.claimsDomain {
-			if err := m.await(ctx, listings[i], func(v version) bool { return v.Trust == "domain_verified" }); err != nil {
-				return nil, err
-			}
 		}
 	}
 
@@ -105,6 +103,22 @@ func (m *Market) Trade(ctx context.Context) (*Listing, error) {
 		return nil, err
 	}
 	return listings[0], m.retire(ctx, sellers[2], listings[2])
+}
+
+// Together runs shows at the same time, since each mostly waits for ledgers, and prints them in order.
+func (m *Market) Together(shows ...func(*Market) error) error {
+	outputs := make([]bytes.Buffer, len(shows))
+	var group errgroup.Group
+	for i, show := range shows {
+		own := *m
+		own.Out = &outputs[i]
+		group.Go(func() error { return show(&own) })
+	}
+	err := group.Wait()
+	for i := range outputs {
+		_, _ = outputs[i].WriteTo(m.Out) // As with the other output, there is nobody to tell.
+	}
+	return err
 }
 
 func (m *Market) raisePrice(ctx context.Context, s *shop, listing *Listing) error {
@@ -119,7 +133,8 @@ func (m *Market) changePayee(ctx context.Context, s *shop, listing *Listing) err
 	if err != nil {
 		return err
 	}
-	s.payTo = payTo
+	// The middleware would warn that the listing has another owner, which is what this goes on to change.
+	s.payTo, s.logger = payTo, slog.New(slog.DiscardHandler)
 	return m.payAgain(ctx, s, " names a new payee", listing, func(v version) bool { return v.Owner == payTo })
 }
 
@@ -163,5 +178,9 @@ func (m *Market) pay(ctx context.Context, s *shop) (*buyer.Purchase, error) {
 
 // printPurchase prints a payment as the ledger recorded it.
 func (m *Market) printPurchase(title string, purchase *buyer.Purchase) {
-	fmt.Fprintf(m.Out, "  %s: paid %s in ledger %d, transaction %.12s…\n", title, purchase.Offer.Price, purchase.Outcome.Ledger, purchase.Outcome.Hash)
+	paid := purchase.Charged()
+	if paid != purchase.Offer.Price {
+		paid += " of " + purchase.Offer.Price
+	}
+	fmt.Fprintf(m.Out, "  %s: paid %s in ledger %d, transaction %.12s…\n", title, paid, purchase.Outcome.Ledger, purchase.Outcome.Hash)
 }

@@ -18,6 +18,8 @@ type sample struct {
 	price             string
 	inputs            []input
 	output            jsontext.Value
+	scheme            string           // the default is exact
+	handler           http.HandlerFunc // of text; the default answers with the output
 	claimsDomain      bool
 }
 
@@ -70,8 +72,11 @@ func (s sample) route() seller.Route {
 		properties[in.name] = object{"type": "string", "description": in.description}
 	}
 	route := seller.Route{
-		Method: s.method, Path: s.path, Price: s.price, TimeoutSeconds: 60,
+		Method: s.method, Path: s.path, Price: s.price, Options: []seller.Option{{Scheme: s.scheme}},
 		Description: s.description, Tags: s.tags, MimeType: "application/json", Output: seller.Shape{Example: s.output},
+	}
+	if s.handler != nil {
+		route.MimeType, route.Output = "text/plain", seller.Shape{}
 	}
 	input := seller.Shape{Schema: object{"type": "object", "properties": properties}, Example: example}
 	if s.method == http.MethodPost {
@@ -82,7 +87,11 @@ func (s sample) route() seller.Route {
 	return route
 }
 
-func (s sample) serve(w http.ResponseWriter, _ *http.Request) {
+func (s sample) serve(w http.ResponseWriter, r *http.Request) {
+	if s.handler != nil {
+		s.handler(w, r)
+		return
+	}
 	w.Header().Set("Content-Type", "application/json")
 	_, _ = w.Write(s.output)
 }

@@ -3,6 +3,7 @@ package demo
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"sync/atomic"
 
@@ -14,6 +15,7 @@ import (
 type shop struct {
 	sample
 	origin, payTo string
+	logger        *slog.Logger // nil for the default
 	routes        atomic.Pointer[http.ServeMux]
 }
 
@@ -38,7 +40,7 @@ func (m *Market) openShop(ctx context.Context, sample sample) (s *shop, err erro
 func (m *Market) deploy(ctx context.Context, s *shop) error {
 	chain := m.Buyer.Chains[0]
 	selling, err := seller.New(ctx, seller.Config{
-		Facilitator: &x402.Client{URL: m.URL}, PayTo: s.payTo, Network: chain.Network, Asset: chain.Assets[0], Name: s.name,
+		Facilitator: &x402.Client{URL: m.URL}, PayTo: s.payTo, Network: chain.Network, Asset: chain.Assets[0], Name: s.name, Logger: s.logger,
 	})
 	if err != nil {
 		return err

@@ -26,10 +26,13 @@ func startDev(t *testing.T) *harness.Server {
 func TestDevTradesAndItsCommandsWorkAsPasted(t *testing.T) {
 	t.Parallel()
 	dev := startDev(t)
-	for _, want := range []string{"paid 0.01 USDC", "pending", "published", "domain_verification", "ownership_transfer", "quarantined"} {
+	for _, want := range []string{"paid 0.01 USDC", "pending", "published", "domain_verification", "ownership_transfer", "quarantined", "paid 0.008 USDC of up to 0.05 USDC"} {
 		if !strings.Contains(dev.Output(), want) {
 			t.Errorf("%q is not in:\n%s", want, dev.Output())
 		}
+	}
+	if lines := strings.Count(dev.Output(), "\n"); lines > 2*45 {
+		t.Errorf("%d lines do not fit on two screens", lines)
 	}
 	commands := regexp.MustCompile(`(?m)^  # .*\n  (.*)$`).FindAllStringSubmatch(dev.Output(), -1)
 	if len(commands) < 4 {
