@@ -129,6 +129,8 @@ func (c *Paywall) checkTerms() (asset stellar.Asset, _ error) {
 		return asset, setting.Errorf("--price", "it must be above zero; in the OpenAPI file, x-price: free makes a route free")
 	case c.OpenAPI == "" && c.OtherRoutes == paywall.OtherFree:
 		return asset, setting.Errorf("--other-routes", "it needs --openapi, which says what is not free")
+	case c.Secret != "" && len(c.Secret) < seller.MinSecretLength:
+		return asset, setting.Errorf("PAYWALL_SECRET", "it must have at least %d characters", seller.MinSecretLength)
 	case urlErr != nil || !httpclient.IsSecure(facilitator):
 		return asset, setting.Errorf("--url or SOUK_URL", "the facilitator's URL must be https, or http on loopback")
 	}

@@ -23,9 +23,11 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
+// MinSecretLength is the fewest characters in a [Config]'s Secret.
+const MinSecretLength = 32
+
 const (
 	defaultRetryFor = 2 * time.Minute
-	minSecretLength = 32
 	// refreshInterval is how soon offers follow a change at the facilitator, such as a rotated key.
 	refreshInterval = time.Minute
 )
@@ -118,8 +120,8 @@ func (c *Config) check() error {
 		return errors.New("a seller needs a facilitator")
 	case c.URL != "" && !isPublicURL(c.URL):
 		return fmt.Errorf("%q is not a URL such as https://api.example.com", c.URL)
-	case c.Secret != "" && len(c.Secret) < minSecretLength:
-		return fmt.Errorf("the seller's secret must have at least %d characters", minSecretLength)
+	case c.Secret != "" && len(c.Secret) < MinSecretLength:
+		return fmt.Errorf("the seller's secret must have at least %d characters", MinSecretLength)
 	}
 	return nil
 }
