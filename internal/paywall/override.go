@@ -12,10 +12,11 @@ import (
 // methodField finds that name in a query, a form or JSON, however its characters are escaped. PHP reads a dot in a name as _.
 var methodField = func() *regexp.Regexp {
 	escaped := func(c rune) string { return fmt.Sprintf(`\\?[%c]|(?i:%%%x|\\u00%x)`, c, c, c) }
-	name := "(?:" + escaped('_') + "|" + escaped('.') + ")"
+	letters := []string{escaped('_') + "|" + escaped('.')}
 	for _, c := range "method" {
-		name += "(?:" + escaped(c) + ")"
+		letters = append(letters, escaped(c))
 	}
+	name := "(?:" + strings.Join(letters, ")(?:") + ")"
 	// A form may leave a name unquoted, and PHP drops the spaces before one.
 	return regexp.MustCompile(`(?:^|[&;"'=+ ]|%20)` + name + `(?:[="';\[\r\n\x00]|%00|%5[bB])`)
 }()

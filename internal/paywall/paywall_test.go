@@ -26,7 +26,7 @@ import (
 
 var payer, payee = stellar.AccountAddress([32]byte{1}), stellar.AccountAddress([32]byte{2})
 
-// A facilitator accepts every payment. test/paywall has the real one.
+// A facilitator accepts every payment. test/selling has the real one.
 type facilitator struct {
 	mu      sync.Mutex
 	settled []string
@@ -96,8 +96,11 @@ func withFastAPI(t *testing.T) func(*Config) {
 	return func(c *Config) { c.Operations = operations }
 }
 
+// An answer is a response that is closed when the test ends.
+type answer struct{ *http.Response }
+
 // do sends a request with headers, in pairs, spelt exactly as given.
-func (s *shop) do(method, path string, body io.Reader, headers ...string) *http.Response {
+func (s *shop) do(method, path string, body io.Reader, headers ...string) answer {
 	s.Helper()
 	request, _ := http.NewRequestWithContext(s.Context(), method, s.url+path, body)
 	for i := 0; i < len(headers); i += 2 {
@@ -108,12 +111,12 @@ func (s *shop) do(method, path string, body io.Reader, headers ...string) *http.
 		s.Fatal(err)
 	}
 	s.Cleanup(func() { response.Body.Close() })
-	return response
+	return answer{response}
 }
 
 func (s *shop) demand(method, path string, headers ...string) (demand x402.PaymentRequired) {
 	s.Helper()
-	response := s.do(method, path, nil, headers...) //nolint:bodyclose // do closes it
+	response := s.do(method, path, nil, headers...)
 	if err := x402.DecodeHeader(response.Header.Get(x402.HeaderPaymentRequired), &demand); err != nil {
 		s.Fatalf("%s %s: %s with no demand", method, path, response.Status)
 	}
@@ -131,12 +134,12 @@ func (s *shop) payment(method, path string) string {
 	return header
 }
 
-func (s *shop) buy(method, path string, body io.Reader, headers ...string) *http.Response {
+func (s *shop) buy(method, path string, body io.Reader, headers ...string) answer {
 	s.Helper()
 	return s.do(method, path, body, append(headers, x402.HeaderPaymentSignature, s.payment(method, path))...)
 }
 
-func (s *shop) expect(response *http.Response, status int, text string) {
+func (s *shop) expect(response answer, status int, text string) {
 	s.Helper()
 	body, err := io.ReadAll(response.Body)
 	if err != nil || response.StatusCode != status || !strings.Contains(string(body), text) {
@@ -257,7 +260,7 @@ func TestAStreamFlowsWhileItsUploadGoesOn(t *testing.T) {
 		}
 	})
 	upload, say := io.Pipe()
-	response := s.buy("POST", "/shout", io.MultiReader(strings.NewReader("one\n"), upload)) //nolint:bodyclose // do closes it
+	response := s.buy("POST", "/shout", io.MultiReader(strings.NewReader("one\n"), upload))
 	s.expectSettled("100000")
 	lines := bufio.NewScanner(response.Body)
 	for _, step := range [][2]string{{"ONE", "two"}, {"TWO", "three"}, {"THREE", "four"}} {
@@ -281,7 +284,7 @@ func TestBinariesPassUnchanged(t *testing.T) {
 		w.Header().Set("Content-Encoding", "br")
 		_, _ = io.Copy(w, noise())
 	})
-	response := s.buy("POST", "/a", noise(), "Expect", "100-continue") //nolint:bodyclose // do closes it
+	response := s.buy("POST", "/a", noise(), "Expect", "100-continue")
 	if want := digest(noise()); response.Header.Get("Uploaded") != want || digest(response.Body) != want || response.Header.Get(x402.HeaderPaymentResponse) == "" {
 		t.Errorf("got %v", response.Header)
 	}
@@ -305,7 +308,7 @@ func TestBehindATLSProxy(t *testing.T) {
 	if got := s.demand("GET", "/a").Resource.URL; got != "https://api.example.com/a" {
 		t.Errorf("the resource is %s", got)
 	}
-	response := s.buy("GET", "/a", nil, "X-Forwarded-For", "192.0.2.1") //nolint:bodyclose // do closes it
+	response := s.buy("GET", "/a", nil, "X-Forwarded-For", "192.0.2.1")
 	s.expect(response, 200, `https://api.example.com/a payer=["`+payer.String()+`"] for 192.0.2.1, 127.0.0.1`)
 	if got := response.Header.Get("Location"); got != "https://api.example.com/jobs/1" {
 		t.Errorf("the location is %s", got)
@@ -346,7 +349,7 @@ func TestCORS(t *testing.T) {
 			t.Error("a preflight reached the upstream")
 		}
 	}, func(c *Config) { c.CORS = true })
-	for status, response := range map[int]*http.Response{ //nolint:bodyclose // do closes them
+	for status, response := range map[int]answer{
 		204: s.do("OPTIONS", "/a", nil, "Access-Control-Request-Method", "PUT"), 402: s.do("PUT", "/a", nil), 200: s.buy("PUT", "/a", nil),
 	} {
 		if got := response.Header.Values("Access-Control-Allow-Origin"); response.StatusCode != status || fmt.Sprint(got) != "[*]" {

@@ -92,6 +92,7 @@ func TestAnAPIIsSoldListedAndVerified(t *testing.T) {
 	gateway, err := harness.StartServer(harness.Souk(shared, "gateway", file), port, jobapi.ManifestPath)
 	check(t, err)
 	defer gateway.Stop()
+	check(t, gateway.Await("word of what it cannot sell", func() bool { return strings.Contains(gateway.Output(), "use souk paywall") }))
 	createURL := gateway.URL + "/services/word-count/jobs"
 	buying := shared.With(harness.Env{"SOUK_PAYER_SECRET": payer.Seed()})
 	step := func(name string, payments int64, run func(t *testing.T)) {

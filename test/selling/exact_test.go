@@ -286,7 +286,8 @@ func uploadsAndStreamsAreNotHeld(t *testing.T, s *shop) {
 		<-received
 		uploading.Close()
 	}()
-	response := harness.Must(s.open(t.Context(), url, s.sign(url), upload))
+	response, err := s.open(t.Context(), url, s.sign(url), upload)
+	harness.Check(err)
 	defer response.Body.Close()
 	body := bufio.NewReader(response.Body)
 	line := harness.Must(body.ReadString('\n'))

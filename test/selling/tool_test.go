@@ -6,9 +6,11 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/souk402/souk/internal/gateway/gatewaytest"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/seller"
 	"github.com/souk402/souk/test/harness"
@@ -41,6 +43,8 @@ func callTide(url, arguments string) buyer.Request {
 }
 
 func toolIsSoldAndListed(t *testing.T, s *shop) {
+	s.config.RetryFor = time.Nanosecond
+	s.facilitator.Once("/settle", gatewaytest.LoseAnswer) // so that the buyer must call again
 	url, b := s.sellTides(), s.buyer(s.payer)
 	request := callTide(url, `{"name":"Bergen"}`)
 	purchase := harness.Must(b.Pay(t.Context(), request))
@@ -53,7 +57,7 @@ func toolIsSoldAndListed(t *testing.T, s *shop) {
 	if item := s.awaitListing(t, s.config.PayTo); item.Resource != url || item.Description != "The next high tide" {
 		t.Errorf("listed as %+v", item)
 	}
-	s.wantTotals(price, 1)
+	s.wantTotals(price, 2)
 }
 
 func toolErrorIsFree(t *testing.T, s *shop) {

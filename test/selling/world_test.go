@@ -1,4 +1,4 @@
-// Package selling runs sellers made with sdk/seller, and the manual's Python seller, against the real service.
+// Package selling runs sellers made with sdk/seller, the paywall and the manual's Python seller, against the real service.
 package selling
 
 import (
@@ -15,7 +15,10 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
+	batchcontract "github.com/souk402/souk/facilitator/batch/contract"
+	uptocontract "github.com/souk402/souk/facilitator/upto/contract"
 	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/paywall"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/waitfor"
@@ -43,10 +46,14 @@ type world struct {
 
 func newWorld(t *testing.T) *world {
 	network := sandboxtest.Start(t)
+	sponsor := network.NewAccount(0)
+	// The service would deploy these itself, and refuse payments until it had.
+	network.Install(sponsor.Address(), uptocontract.Wasm)
+	network.Install(sponsor.Address(), batchcontract.Wasm)
 	service := harness.Must(harness.Serve(harness.Env{
 		"DATABASE_URL": pgtest.URL(t), "DISCOVERY_ALLOW_LOOPBACK": "true", "RATE_LIMIT_PER_MINUTE": "0",
 		"ORIGIN_CHECKS_PER_HOST_PER_MINUTE": "600",
-		"TESTNET_RPC_URL":                   network.URL, "TESTNET_SPONSOR_SECRET": network.NewAccount(0).Seed(), "TESTNET_CHANNEL_COUNT": "8",
+		"TESTNET_RPC_URL":                   network.URL, "TESTNET_SPONSOR_SECRET": sponsor.Seed(), "TESTNET_CHANNEL_COUNT": "8",
 	}))
 	t.Cleanup(service.Stop)
 	return &world{network, service.URL}
@@ -80,6 +87,8 @@ type shop struct {
 	payer       *keypair.Full
 	runs        atomic.Int32 // of its handlers
 	finished    chan struct{}
+	// proxied makes the handlers an upstream, which the paywall sells.
+	proxied bool
 }
 
 func (w *world) newShop(t *testing.T) *shop {
@@ -111,16 +120,41 @@ func (s *shop) serve(handler http.Handler) string {
 // sell starts a process's worth of seller, with one route.
 func (s *shop) sell(route seller.Route, handler http.HandlerFunc) string {
 	route.Price, route.TimeoutSeconds = "0.01", 900
-	paid := harness.Must(s.newSeller().Handler(route, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	paid := harness.Must(s.charge(route, func(w http.ResponseWriter, r *http.Request) {
 		s.runs.Add(1)
 		handler(w, r)
-	})))
+	}))
 	return s.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get(x402.HeaderPaymentSignature) != "" {
 			defer func() { s.finished <- struct{}{} }()
 		}
 		paid.ServeHTTP(w, r)
 	}))
+}
+
+func (s *shop) charge(route seller.Route, handler http.HandlerFunc) (http.Handler, error) {
+	if !s.proxied {
+		return s.newSeller().Handler(route, handler)
+	}
+	api := http.NewServeMux()
+	api.Handle("/{$}", handler)
+	config := paywall.Config{Seller: s.config, Upstream: harness.Must(url.Parse(s.serve(api))), Price: route.Price, TimeoutSeconds: route.TimeoutSeconds}
+	for _, option := range route.Options {
+		config.Schemes = append(config.Schemes, option.Scheme)
+	}
+	return paywall.New(s.t.Context(), config)
+}
+
+// bothWays adds each test for the middleware, and again for the paywall.
+func bothWays(all, tests map[string]func(*testing.T, *shop)) map[string]func(*testing.T, *shop) {
+	for name, test := range tests {
+		all[name] = test
+		all[name+" through the paywall"] = func(t *testing.T, s *shop) {
+			s.proxied = true
+			test(t, s)
+		}
+	}
+	return all
 }
 
 func goods(w http.ResponseWriter, _ *http.Request) {
@@ -147,7 +181,8 @@ func (s *shop) open(ctx context.Context, url string, payment *x402.Payload, body
 }
 
 func (s *shop) send(url string, payment *x402.Payload) *buyer.Response {
-	response := harness.Must(s.open(s.t.Context(), url, payment, nil))
+	response, err := s.open(s.t.Context(), url, payment, nil)
+	harness.Check(err)
 	defer response.Body.Close()
 	return &buyer.Response{Status: response.StatusCode, Header: response.Header, Body: harness.Must(io.ReadAll(response.Body))}
 }

@@ -1,0 +1,55 @@
+package selling
+
+import (
+	"errors"
+	"net/http"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/stellar/go-stellar-sdk/keypair"
+
+	"github.com/souk402/souk/test/harness"
+)
+
+func commandTakesVouchersBesideExact(t *testing.T, s *shop) {
+	api, port := http.NewServeMux(), harness.FreePort()
+	api.HandleFunc("/goods", goodsAtTheirWord)
+	paywall := harness.Must(harness.StartServer(harness.Souk(harness.Env{"PORT": port, "SOUK_URL": s.url}, "paywall",
+		"--upstream", s.serve(api), "--pay-to", s.config.PayTo, "--price", "0.01", "--timeout", "900", "--scheme", "exact,batch-settlement",
+	), port, "/.well-known/stellar.toml"))
+	defer paywall.Stop()
+
+	url := paywall.URL + "/goods"
+	b := s.openTab(url)
+	s.wantGoods(b.call(url + "?charge=0.002"))
+	b.close(url, 20_000)
+	// No payment but a voucher has been made, so the listing comes from the channel.
+	if item := s.awaitListing(t, s.config.PayTo); item.Resource != url || len(item.Accepts) != 2 {
+		t.Errorf("listed as %+v", item)
+	}
+	s.wantGoods(s.send(url, s.sign(url)))
+	s.wantTotals(20_000+price, 0)
+}
+
+func commandNamesEachMistake(t *testing.T, s *shop) {
+	const misconfigured = 78
+	for _, tt := range []struct {
+		flags, want string
+		status      int
+	}{
+		{"--price=$1", "--price", misconfigured},
+		{"--upstream=http://127.0.0.1:1/api", "keeps each request's path", misconfigured},
+		{"--openapi=missing.json", "--openapi", misconfigured},
+		{"--scheme=barter", `"batch-settlement" "exact" "upto"`, misconfigured},
+		{"--scheme=batch-settlement --pay-to=MA7QYNF7SOWQ3GLR2BGMZEHXAVIRZA4KVWLTJJFC7MGXUA74P7UJUAAAAAAAAAAAACJUQ", "an M address", misconfigured},
+		{"--secret=short", "PAYWALL_SECRET", misconfigured},
+		{"--url=http://127.0.0.1:1", "is a facilitator at", 1},
+	} {
+		args := "paywall --upstream=http://127.0.0.1:1 --price=1 --pay-to=" + keypair.MustRandom().Address() + " " + tt.flags
+		output, err := harness.Souk(harness.Env{"PORT": harness.FreePort(), "SOUK_URL": s.url}, strings.Fields(args)...).CombinedOutput()
+		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.ExitCode() != tt.status || !strings.Contains(string(output), tt.want) {
+			t.Errorf("%s: got %v, want status %d and %q:\n%s", tt.flags, err, tt.status, tt.want, output)
+		}
+	}
+}
