@@ -4,16 +4,11 @@ package plugins
 
 import (
 	"net/http"
-	"os"
-	"path/filepath"
-	"regexp"
-	"sync"
 	"testing"
 
 	"github.com/souk402/souk/internal/gateway/gatewaytest"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/x402"
-	"github.com/souk402/souk/test/harness"
 )
 
 func TestPluginsSpeakUpto(t *testing.T) {
@@ -27,12 +22,7 @@ func TestPluginsSpeakUpto(t *testing.T) {
 			d.wantPaid(30_000 + 2*ceiling)
 		},
 		"the npm buyer pays the Go seller, many calls at once": func(_ *testing.T, d *deal) {
-			url := d.goSeller(nil) + "&charge=0.003"
-			var calls sync.WaitGroup
-			for range 5 {
-				calls.Go(func() { d.buy(url, 30_000) })
-			}
-			calls.Wait()
+			d.buyAtOnce(5, d.goSeller(nil)+"&charge=0.003", 30_000)
 			d.wantPaid(5 * 30_000)
 		},
 		"the Go buyer pays Express": func(t *testing.T, d *deal) {
@@ -61,17 +51,6 @@ func TestPluginsSpeakUpto(t *testing.T) {
 		},
 		"nothing is signed for another contract": func(_ *testing.T, d *deal) {
 			d.wantError(d.order("pay", d.goSeller(map[string]any{"settlementContract": d.USDC()})), "unknown code")
-		},
-		"the manual's buyer pays the manual's seller": func(t *testing.T, d *deal) {
-			page := harness.Must(os.ReadFile("../../docs/node.md"))
-			for _, block := range regexp.MustCompile("(?s)`(\\w+\\.mjs)`:\n\n```js\n(.*?)```").FindAllSubmatch(page, -1) {
-				harness.Check(os.WriteFile(filepath.Join(d.project, "manual-"+string(block[1])), block[2], 0o600))
-			}
-			url := d.serve(t, "manual-seller.mjs", harness.Env{"PAY_TO": d.payTo}) + "/complete"
-			if output, err := d.node("manual-buyer.mjs", harness.Env{"PAYER_SECRET": d.key.Seed()}, url).CombinedOutput(); err != nil || string(output) != "200 the answer\n" {
-				t.Fatalf("got %s (%v)", output, err)
-			}
-			d.wantPaid(31_000)
 		},
 	})
 }

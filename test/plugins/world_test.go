@@ -17,6 +17,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/go-json-experiment/json"
@@ -52,7 +53,7 @@ type world struct {
 func newWorld(t *testing.T) *world {
 	network := sandboxtest.Start(t)
 	service := harness.Must(harness.Serve(harness.Env{
-		"DATABASE_URL": pgtest.URL(t), "RATE_LIMIT_PER_MINUTE": "0",
+		"DATABASE_URL": pgtest.URL(t), "RATE_LIMIT_PER_MINUTE": "0", "WITHDRAW_DELAY_SECONDS": "120",
 		"TESTNET_RPC_URL": network.URL, "TESTNET_SPONSOR_SECRET": network.NewAccount(0).Seed(), "TESTNET_CHANNEL_COUNT": "8",
 	}))
 	t.Cleanup(service.Stop)
@@ -108,11 +109,13 @@ type deal struct {
 	payTo   string
 }
 
+func (w *world) newDeal(t *testing.T, scheme string) *deal {
+	return &deal{world: w, t: t, scheme: scheme, key: w.NewAccount(funds), payTo: w.NewAccount(0).Address()}
+}
+
 func (w *world) each(t *testing.T, scheme string, tests map[string]func(*testing.T, *deal)) {
 	for name, test := range tests {
-		t.Run(name, func(t *testing.T) {
-			test(t, &deal{world: w, t: t, scheme: scheme, key: w.NewAccount(funds), payTo: w.NewAccount(0).Address()})
-		})
+		t.Run(name, func(t *testing.T) { test(t, w.newDeal(t, scheme)) })
 	}
 }
 
@@ -154,6 +157,9 @@ type result struct {
 	Receipt struct {
 		Success bool   `json:"success"`
 		Amount  string `json:"amount"`
+		Extra   struct {
+			ChargedAmount string `json:"chargedAmount"`
+		} `json:"extra"`
 	} `json:"receipt"`
 }
 
@@ -168,10 +174,19 @@ func (d *deal) order(name, url string) (got result) {
 func (d *deal) buy(url string, charge int64) result {
 	d.t.Helper()
 	got := d.order("pay", url)
-	if got.Status != http.StatusOK || got.Body != "goods" || !got.Receipt.Success || got.Receipt.Amount != fmt.Sprint(charge) {
+	charged := cmp.Or(got.Receipt.Extra.ChargedAmount, got.Receipt.Amount)
+	if got.Status != http.StatusOK || got.Body != "goods" || !got.Receipt.Success || charged != fmt.Sprint(charge) {
 		d.t.Errorf("%s: got %+v, want the goods for %d", url, got, charge)
 	}
 	return got
+}
+
+func (d *deal) buyAtOnce(calls int, url string, charge int64) {
+	var running sync.WaitGroup
+	for range calls {
+		running.Go(func() { d.buy(url, charge) })
+	}
+	running.Wait()
 }
 
 func (d *deal) wantError(got result, message string) {

@@ -5,6 +5,8 @@ import { Address, Keypair, hash, nativeToScVal, xdr } from "@stellar/stellar-sdk
 export interface WalletSigner {
   address: string;
   signAuthEntry(preimage: string, options?: { networkPassphrase?: string; address?: string }): Promise<{ signedAuthEntry: string; signerAddress?: string }>;
+  /** Needed only to withdraw from a payment channel alone. */
+  signTransaction?(envelope: string, options?: { networkPassphrase?: string; address?: string }): Promise<{ signedTxXdr: string }>;
 }
 
 /** A smart account, or a G account that needs several keys. */

@@ -83,6 +83,11 @@ export class StellarFacilitatorClient extends HTTPFacilitatorClient {
     }
   }
 
+  /** Frees a verified voucher's ceiling. It tries once, since the reservation also ends by itself. */
+  cancel(payment: PaymentPayload, pendingId: unknown): Promise<SettleResponse> {
+    return this.#claimant(payment).settle({ ...payment, payload: { ...payment.payload, pendingId, cancel: true } }, { ...payment.accepted, amount: "0" });
+  }
+
   /** The work is done, so a charge that is out of bounds earns the nearest bound, and not a refusal. */
   #withinBounds(amount: string, { scheme, network, amount: ceiling }: PaymentRequirements): string {
     const charge = parseAmount(amount);

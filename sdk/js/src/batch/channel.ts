@@ -1,0 +1,179 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import type { Keypair, rpc } from "@stellar/stellar-sdk";
+import { type Signer, authorize, bytes } from "../authorization.js";
+import { readContract } from "../ledger.js";
+import { type Terms, deadline } from "../terms.js";
+import { type Answer, correctionOf, isCorrective, isFreeRefusal, receiptOf, refusalOf } from "./answers.js";
+import { Tally } from "./tally.js";
+import { type ChannelConfig, type ChannelState, type Voucher, depositTree, message, newCallId, parseState, signVoucher, wasmHash } from "./wire.js";
+
+/** How long a voucher may wait to be shown. */
+const voucherLifeMs = 120_000;
+/** How long to wait for other calls' answers. The official buyer does not tell a plug-in of a request that failed. */
+const answerWaitMs = 60_000;
+/** How far our node may lag behind the facilitator's. */
+const nodeLagMs = 10_000;
+
+export interface Buyer {
+  signer: Signer;
+  sessionKey: Keypair;
+  rpc: rpc.Server;
+}
+
+export type Payload = {
+  type: "voucher" | "deposit" | "refund";
+  channelConfig: ChannelConfig;
+  voucher: Voucher;
+  deposit?: { amount: string; authorization: string };
+};
+
+interface Call {
+  tally: Tally;
+  ceiling: bigint;
+  overlapped: boolean;
+  timer: NodeJS.Timeout;
+  succeeded?: boolean;
+}
+
+/** A buyer's side of one payment channel, which its parallel calls share. */
+export class Channel {
+  #tally?: Tally;
+  readonly #calls = new Map<string, Call>();
+  #lastDeposit?: { callId: string; call: Call; balanceBefore: bigint };
+  #closing = false;
+  #queue: Promise<unknown> = Promise.resolve();
+
+  constructor(
+    private readonly buyer: Buyer,
+    private readonly contract: string,
+    readonly id: string,
+    readonly config: ChannelConfig,
+  ) {}
+
+  /** Starts a call. `chooseDeposit` is asked only if the escrow is short, and may refuse by throwing. */
+  async pay(terms: Terms, chooseDeposit: () => bigint): Promise<Payload> {
+    const voucherIfCovered = () => (!this.#closing && this.#tally?.shortfall(terms.ceiling) === 0n ? this.#start("voucher", this.#tally, terms) : undefined);
+    return (
+      voucherIfCovered() ??
+      this.#inTurn(async () => {
+        await this.#awaitLastDeposit();
+        const covered = voucherIfCovered();
+        if (covered) return covered;
+        const { tally, state, latestLedger } = await this.read();
+        if (state.withdrawRequestedAt) throw new Error(`the channel ${this.id} is being withdrawn, and takes no payments`);
+        return voucherIfCovered() ?? this.#deposit(tally, terms, chooseDeposit(), latestLedger);
+      })
+    );
+  }
+
+  /** Ends a call, and tells whether a new voucher may pass where this one did not. */
+  async finish(callId: string, answer: Answer): Promise<boolean> {
+    const call = this.#calls.get(callId);
+    if (!call) return false;
+    this.#calls.delete(callId);
+    clearTimeout(call.timer);
+
+    const receipt = receiptOf(answer.settleResponse, callId, call.ceiling);
+    call.succeeded = receipt !== undefined;
+    call.tally.finish(call.ceiling, receipt?.charge ?? (isFreeRefusal(answer) ? 0n : call.ceiling));
+    if (receipt?.total !== undefined && !call.overlapped) call.tally.lower(receipt.total);
+    if (!isCorrective(answer)) return false;
+
+    const { tally } = await this.read();
+    const correction = correctionOf(answer.paymentRequired, this.id);
+    if (correction) {
+      const signed = message("voucher", { ...correction, channelId: this.id, refundNonce: String(tally.refundNonce) });
+      if (this.buyer.sessionKey.verify(signed, Buffer.from(correction.signature, "hex"))) tally.raise(correction.total);
+    }
+    return true;
+  }
+
+  /** Sends a refund once the calls in flight have ended, and resolves when the chain shows that no escrow is left. */
+  close(terms: Terms, send: (payload: Payload) => Promise<Answer>): Promise<void> {
+    return this.#inTurn(async () => {
+      this.#closing = true;
+      try {
+        await this.#awaitLastDeposit();
+        await until(() => this.#calls.size === 0, answerWaitMs);
+        await this.#refund({ ...terms, ceiling: 0n }, send);
+      } finally {
+        this.#closing = false;
+      }
+    });
+  }
+
+  /** Reads the channel from the chain. It throws unless the contract runs the known code. */
+  async read(): Promise<{ tally: Tally; state: ChannelState; latestLedger: number }> {
+    const { value, latestLedger } = await readContract(this.buyer.rpc, this.contract, wasmHash, bytes(Buffer.from(this.id, "hex")));
+    const state = parseState(value);
+    if (!this.#tally || state.refundNonce > this.#tally.refundNonce) this.#tally = new Tally(state);
+    if (state.refundNonce === this.#tally.refundNonce) this.#tally.observe(state);
+    return { tally: this.#tally, state, latestLedger };
+  }
+
+  #start(type: Payload["type"], tally: Tally, { ceiling, timeoutSeconds }: Terms): Payload {
+    const callId = newCallId(ceiling);
+    const timer = setTimeout(() => void this.finish(callId, {}), voucherLifeMs + 1000 * timeoutSeconds).unref();
+    // Any call after the oldest was marked when it started.
+    const [oldest] = this.#calls.values();
+    if (oldest) oldest.overlapped = true;
+    this.#calls.set(callId, { tally, ceiling, overlapped: oldest !== undefined, timer });
+
+    const unsigned = { channelId: this.id, refundNonce: String(tally.refundNonce), maxClaimableAmount: tally.start(ceiling).toString(), callId };
+    return { type, channelConfig: this.config, voucher: signVoucher(this.buyer.sessionKey, type === "refund" ? "refund" : "voucher", unsigned) };
+  }
+
+  async #deposit(tally: Tally, terms: Terms, amount: bigint, latestLedger: number): Promise<Payload> {
+    if (!(await until(() => tally.shortfall(terms.ceiling) <= amount, answerWaitMs))) throw new Error(`a deposit of ${amount} would not cover the calls in flight`);
+    if (tally.shortfall(terms.ceiling) === 0n) return this.#start("voucher", tally, terms);
+
+    const authorization = await authorize(this.buyer.signer, terms.passphrase, depositTree(this.contract, this.config, amount), deadline(terms, latestLedger));
+    const payload = this.#start("deposit", tally, terms);
+    const { callId } = payload.voucher;
+    this.#lastDeposit = { callId, call: this.#calls.get(callId)!, balanceBefore: tally.balance };
+    return { ...payload, deposit: { amount: amount.toString(), authorization } };
+  }
+
+  async #awaitLastDeposit(): Promise<void> {
+    if (!this.#lastDeposit) return;
+    const { callId, call, balanceBefore } = this.#lastDeposit;
+    this.#lastDeposit = undefined;
+    await until(() => !this.#calls.has(callId), answerWaitMs);
+    if (call.succeeded) await this.#awaitChain((state) => state.balance > balanceBefore || state.refundNonce > call.tally.refundNonce, nodeLagMs);
+  }
+
+  async #refund(terms: Terms, send: (payload: Payload) => Promise<Answer>): Promise<void> {
+    for (let corrections = 0; ; corrections++) {
+      const { tally, state } = await this.read();
+      if (state.balance === state.totalClaimed) return;
+
+      const payload = this.#start("refund", tally, terms);
+      // If the answer is lost, the chain still tells.
+      const answer = await send(payload).catch(() => ({}));
+      if ((await this.finish(payload.voucher.callId, answer)) && corrections < 2) continue;
+      if (isFreeRefusal(answer)) throw new Error(`the seller did not close the channel: ${JSON.stringify(refusalOf(answer))}`);
+      if (await this.#awaitChain(({ refundNonce }) => refundNonce > tally.refundNonce, answerWaitMs)) return;
+      throw new Error(`the chain does not show the channel ${this.id} as closed`);
+    }
+  }
+
+  #awaitChain(condition: (state: ChannelState) => boolean, timeoutMs: number): Promise<boolean> {
+    return until(async () => condition((await this.read()).state), timeoutMs, 500);
+  }
+
+  /** Deposits and closings go one at a time. */
+  #inTurn<T>(work: () => Promise<T>): Promise<T> {
+    const result = this.#queue.then(work);
+    this.#queue = result.catch(() => undefined);
+    return result;
+  }
+}
+
+async function until(condition: () => boolean | Promise<boolean>, timeoutMs: number, everyMs = 10): Promise<boolean> {
+  const giveUpAt = Date.now() + timeoutMs;
+  while (!(await condition())) {
+    if (Date.now() >= giveUpAt) return false;
+    await sleep(everyMs);
+  }
+  return true;
+}

@@ -1,0 +1,151 @@
+import assert from "node:assert/strict";
+import test from "node:test";
+import { BatchSettlementStellarScheme, deriveSessionSecret } from "@souk402/x402-stellar/client";
+import { Keypair, xdr } from "@stellar/stellar-sdk";
+import { authorize, i128, u32 } from "../dist/authorization.js";
+import { Tally } from "../dist/batch/tally.js";
+import { channelId, depositTree, message, newCallId, signVoucher, wasmHash } from "../dist/batch/wire.js";
+import { passphrase } from "../dist/networks.js";
+import { startNode, vectorsOf, walletOf, wasm } from "./fixtures.js";
+
+const vectors = vectorsOf("batch-settlement.md");
+const { channelConfig: config, settlementContract } = vectors;
+const sessionSecret = deriveSessionSecret(walletOf(vectors.payerSeed).secret);
+const sessionKey = Keypair.fromSecret(sessionSecret);
+const id = vectors.vouchers[0].voucher.channelId;
+
+test("the code's hash, the session key and the channel's id are the vectors'", () => {
+  assert.equal(wasmHash, vectors.wasmHash);
+  assert.equal(sessionKey.publicKey(), config.payerAuthorizer);
+  assert.equal(channelId(passphrase(vectors.network), settlementContract, config), id);
+});
+
+test("a voucher and a refund are the vectors'", () => {
+  for (const [i, purpose] of ["voucher", "refund"].entries()) {
+    const { voucher, message: signed } = vectors.vouchers[i];
+    assert.equal(message(purpose, voucher).toString("hex"), signed);
+    assert.deepEqual(signVoucher(sessionKey, purpose, { ...voucher, signature: "" }), voucher);
+  }
+  assert.equal(newCallId(10000n, 1_800_000_000_000, Buffer.from([1, 2, 3, 4, 5, 6, 7, 8])), vectors.vouchers[0].voucher.callId);
+});
+
+test("a deposit is the vector's, byte for byte", async () => {
+  const { nonce, expirationLedger, amount, authorization } = vectors.deposit;
+  const tree = depositTree(settlementContract, config, BigInt(amount));
+  assert.equal(await authorize(walletOf(vectors.payerSeed), passphrase(vectors.network), tree, expirationLedger, BigInt(nonce)), authorization);
+});
+
+const stateOf = (balance, totalClaimed = 0n, refundNonce = 0) => xdr.ScVal.scvVec([i128(balance), i128(totalClaimed), u32(refundNonce), xdr.ScVal.scvU64(new xdr.Uint64(0))]);
+const extra = { areFeesSponsored: true, settlementContract, receiverAuthorizer: config.receiverAuthorizer, withdrawDelay: config.withdrawDelay, minDeposit: "1000" };
+const terms = { scheme: "batch-settlement", network: vectors.network, asset: config.token, payTo: config.receiver, amount: "10", maxTimeoutSeconds: 60, extra };
+
+async function newBuyer(t, state, options) {
+  const node = Object.assign(await startNode(t, wasm(wasmHash)), { value: state });
+  const wallet = walletOf(vectors.payerSeed);
+  const scheme = new BatchSettlementStellarScheme(wallet, { url: node.url, sessionSecret, ...options });
+  const pay = async (change, context = { maxAmountPerPayment: "5000" }) => (await scheme.createPaymentPayload(2, { ...terms, extra: { ...extra, ...change } }, context)).payload;
+  const answer = (payload, context) => scheme.schemeHooks.onPaymentResponse({ paymentPayload: { payload }, ...context });
+  return { node, wallet, pay, answer, nextAmount: async () => (await pay()).voucher.maxClaimableAmount };
+}
+
+const channelState = (total) => ({ channelId: id, chargedCumulativeAmount: total, reservedAmount: "0" });
+const receipt = ({ voucher }, chargedAmount, total) => ({ settleResponse: { success: true, extra: { commitmentId: voucher.callId, chargedAmount, channelState: channelState(total) } } });
+const refusal = (error, extra) => ({ paymentRequired: { error, accepts: [{ extra }] } });
+const correction = (total, { maxClaimableAmount, callId, signature }) =>
+  refusal("invalid_batch_settlement_stellar_cumulative_amount_mismatch", { channelState: channelState(total), voucherState: { signedMaxClaimable: maxClaimableAmount, callId, signature } });
+const oldVoucher = (key, refundNonce = "0") => signVoucher(key, "voucher", { channelId: id, refundNonce, maxClaimableAmount: "500", callId: newCallId(10n) });
+
+test("nothing is signed for unknown code, or for a deposit that the buyer has not allowed", async (t) => {
+  const { node, wallet, pay } = await newBuyer(t);
+  await assert.rejects(pay({ minDeposit: "5001" }), /wants a deposit of 5001/);
+  await assert.rejects(pay({}, {}), /wants a deposit of 1000/);
+  await assert.rejects(pay({ withdrawDelay: 8 * 86400 }), /maxWithdrawDelay/);
+  await assert.rejects(pay({ withdrawDelay: "60" }), /withdrawDelay must be/);
+  node.code = wasm("00".repeat(32));
+  await assert.rejects(pay(), /unknown code/);
+  assert.deepEqual(wallet.signed, []);
+});
+
+test("the buyer's own deposit replaces the seller's minimum, and bounds it", async (t) => {
+  const { pay } = await newBuyer(t, undefined, { deposit: 9000n });
+  await assert.rejects(pay({ minDeposit: "9001" }), /wants a deposit/);
+  assert.equal((await pay()).deposit.amount, "9000");
+});
+
+test("a node that lags causes no second deposit", async (t) => {
+  const { node, pay, answer } = await newBuyer(t);
+  const [first, second] = [await pay(), pay()];
+  await answer(first, receipt(first, "10", "10"));
+  setTimeout(() => (node.value = stateOf(1000n)), 100);
+  assert.deepEqual([first.type, (await second).type], ["deposit", "voucher"]);
+});
+
+// A call of ceiling 10 gets each answer. What does the next call sign for?
+for (const [name, answerTo, want] of [
+  ["a receipt for less", (call) => receipt(call, "3", "3"), "13"],
+  ["a receipt with an inflated total", (call) => receipt(call, "3", "900"), "13"],
+  ["a receipt above the ceiling", (call) => receipt(call, "900", "900"), "20"],
+  ["another call's receipt", () => receipt({ voucher: { callId: "00" } }, "0", "0"), "20"],
+  ["no receipt", () => ({}), "20"],
+  ["a refusal", () => refusal("insufficient_funds"), "10"],
+  ["a refusal of a used voucher", () => refusal("invalid_batch_settlement_stellar_voucher_used"), "20"],
+  ["a pending settlement", () => ({ settleResponse: { success: false, errorReason: "settlement_pending" } }), "20"],
+  ["a proven correction", () => correction("400", oldVoucher(sessionKey)), "410"],
+  ["a correction above its voucher", () => correction("501", oldVoucher(sessionKey)), "10"],
+  ["a correction by another key", () => correction("400", oldVoucher(Keypair.random())), "10"],
+  ["a correction from another opening", () => correction("400", oldVoucher(sessionKey, "7")), "10"],
+  ["a malformed correction", () => correction("400", { maxClaimableAmount: "500", callId: 5, signature: null }), "10"],
+]) {
+  test(`after ${name}, the next voucher is for ${want}`, async (t) => {
+    const { pay, answer, nextAmount } = await newBuyer(t, stateOf(1000n));
+    const call = await pay();
+    await answer(call, answerTo(call));
+    assert.equal(await nextAmount(), want);
+  });
+}
+
+test("only a call that ran alone lowers the count to its receipt's total", async (t) => {
+  const { pay, answer, nextAmount } = await newBuyer(t, stateOf(1000n));
+  for (const call of [await pay(), await pay()]) await answer(call, receipt(call, "10", "0"));
+  const alone = await pay();
+  assert.equal(alone.voucher.maxClaimableAmount, "30");
+  await answer(alone, receipt(alone, "10", "12"));
+  assert.equal(await nextAmount(), "22");
+});
+
+test("a correction finds that the channel was closed and opened again", async (t) => {
+  const { node, pay, answer } = await newBuyer(t, stateOf(1000n));
+  const call = await pay();
+  node.value = stateOf(1070n, 70n, 1);
+  assert.deepEqual(await answer(call, correction("400", oldVoucher(sessionKey))), { recovered: true });
+  const { refundNonce, maxClaimableAmount } = (await pay()).voucher;
+  assert.deepEqual([refundNonce, maxClaimableAmount], ["1", "80"]);
+});
+
+test("whatever a seller answers, each voucher adds at most its ceiling to what it can claim", () => {
+  let seed = 1;
+  const random = (below) => (seed = (seed * 48271) % 2147483647) % below;
+  const upTo = (most) => BigInt(random(Number(most) + 1));
+  for (let run = 0; run < 200; run++) {
+    const balance = 10n ** 9n;
+    const tally = new Tally({ balance, totalClaimed: 0n });
+    const inFlight = [];
+    let highest = 0n;
+    for (let step = 0; step < 100; step++) {
+      const action = random(5);
+      if (action < 2) {
+        inFlight.push(1n + upTo(99n));
+        const amount = tally.start(inFlight.at(-1));
+        assert.ok(amount <= highest + inFlight.at(-1), `run ${run}, step ${step}`);
+        if (amount > highest) highest = amount;
+      } else if (action === 2 && inFlight.length > 0) {
+        const [ceiling] = inFlight.splice(random(inFlight.length), 1);
+        tally.finish(ceiling, upTo(ceiling));
+      } else if (action === 3) {
+        tally.raise(highest);
+      } else {
+        tally.observe({ balance, totalClaimed: upTo(highest) });
+      }
+    }
+  }
+});
