@@ -9,6 +9,7 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/gatewaytest"
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
@@ -65,6 +66,22 @@ func TestPluginsSpeakBatchSettlement(t *testing.T) {
 			}
 			d.close(express)
 			d.wantPaid(3 * ceiling)
+		},
+		"the Go buyer pays Express, and shares its channel with the npm buyer": func(t *testing.T, d *deal) {
+			b, request := d.goBuyer(), buyer.Request{Method: http.MethodGet, URL: d.expressSeller()}
+			b.Channels = &buyer.Channels{Key: buyer.KeySigner{Key: d.key}.SessionKey()}
+			opening := d.wantGoods(b.OpenChannel(t.Context(), request, "0.1"))
+			d.buy(request.URL, ceiling)
+			d.wantGoods(b.Pay(t.Context(), request))
+			d.wantDeposited(deposit)
+			if _, err := b.CloseChannel(t.Context(), opening.Channel.ID, buyer.Closing{}); err != nil {
+				t.Fatal(err)
+			}
+			d.wantPaid(3 * ceiling)
+
+			d.buy(request.URL, ceiling)
+			d.close(request.URL)
+			d.wantPaid(4 * ceiling)
 		},
 		"a smart account pays": func(_ *testing.T, d *deal) {
 			d.useSmartAccount()

@@ -26,10 +26,7 @@ func TestPluginsSpeakUpto(t *testing.T) {
 			d.wantPaid(5 * 30_000)
 		},
 		"the Go buyer pays Express": func(t *testing.T, d *deal) {
-			purchase, err := d.goBuyer().Pay(t.Context(), buyer.Request{Method: http.MethodGet, URL: d.expressSeller() + "&charge=0.003"})
-			if err != nil || !purchase.Paid() || string(purchase.Response.Body) != "goods" {
-				t.Fatalf("got %+v, %v", purchase, err)
-			}
+			d.wantGoods(d.goBuyer().Pay(t.Context(), buyer.Request{Method: http.MethodGet, URL: d.expressSeller() + "&charge=0.003"}))
 			d.wantPaid(30_000)
 		},
 		"a smart account pays": func(_ *testing.T, d *deal) {

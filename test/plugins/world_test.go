@@ -148,6 +148,14 @@ func (d *deal) goBuyer() *buyer.Buyer {
 	return &buyer.Buyer{Signer: buyer.KeySigner{Key: d.key}, Max: "1", Chains: []buyer.Chain{chain}}
 }
 
+func (d *deal) wantGoods(purchase *buyer.Purchase, err error) *buyer.Purchase {
+	d.t.Helper()
+	if err != nil || !purchase.Paid() || string(purchase.Response.Body) != "goods" {
+		d.t.Fatalf("the Go buyer got %+v, %v", purchase, err)
+	}
+	return purchase
+}
+
 // A result is the npm buyer's answer to an order.
 type result struct {
 	Status  int    `json:"status"`
