@@ -149,6 +149,8 @@ type savedCall struct {
 type servedResponse struct {
 	Status int    `json:"status"`
 	Body   []byte `json:"body"`
+	// Receipt says what a call through a payment channel cost, which the chain does not.
+	Receipt string `json:"receipt,omitempty"`
 }
 
 func (c savedCall) saveTo(entry *journal.Entry) error {
@@ -168,7 +170,8 @@ func (s *server) buy(ctx context.Context, b *buyer.Buyer, id string, r listed.Re
 	defer entry.Close()
 	var purchase *buyer.Purchase
 	if served := saved.Served; served != nil {
-		response := &buyer.Response{Status: served.Status, Body: served.Body}
+		response := &buyer.Response{Status: served.Status, Header: http.Header{}, Body: served.Body}
+		response.Header.Set(x402.HeaderPaymentResponse, served.Receipt)
 		purchase = &buyer.Purchase{Response: response, Payment: saved.Payment, Offer: b.OfferOf(saved.Payment), Outcome: outcome, Channel: buyer.ChannelCallOf(saved.Payment, response)}
 	} else if request.Resume = saved.Payment; request.Resume == nil {
 		if b.Listed, err = s.agreedTerms(*b, id, r, request); err != nil {
@@ -190,7 +193,8 @@ func (s *server) buy(ctx context.Context, b *buyer.Buyer, id string, r listed.Re
 	switch cancelled := ctx.Err() != nil && purchase.Payment != nil; {
 	case cancelled && err == nil && saved.Served == nil:
 		// If this fails the payment is still saved, and the repeat reports it.
-		_ = savedCall{purchase.Payment, &servedResponse{purchase.Response.Status, purchase.Response.Body}}.saveTo(entry)
+		receipt, _ := x402.EncodeHeader(purchase.Response.Settlement(), x402.Lenient)
+		_ = savedCall{purchase.Payment, &servedResponse{purchase.Response.Status, purchase.Response.Body, receipt}}.saveTo(entry)
 	case !cancelled && !bought.unfinished:
 		_ = entry.Remove() // If it stays, the next call only sends a spent payment.
 	}

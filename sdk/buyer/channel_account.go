@@ -75,7 +75,10 @@ func (a *ChannelAccount) next(id channel.ID, ceiling channel.Amount, first bool,
 			a.Pause = [2]int64{a.LastSigned, now.UnixMilli()}
 		}
 	}
-	a.LastSigned = now.UnixMilli()
+	if now.UnixMilli() < a.Pause[1] { // The clock has been set back, so this voucher could pass for a missed one.
+		a.Pause = [2]int64{}
+	}
+	a.LastSigned = max(a.LastSigned, now.UnixMilli())
 	tally.Charged = tally.Charged.Min(a.Limit.Sub(tally.InFlight).Sub(ceiling)).Max(channel.Amount{})
 	return tally.Next(id, ceiling, now)
 }

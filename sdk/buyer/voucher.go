@@ -18,6 +18,9 @@ import (
 const (
 	// maxVouchers is how many one call may send: its first, and one after each of two corrections.
 	maxVouchers = 3
+	// depositWait is how long other calls wait for one that carries a deposit. Its work may be slow, or its process
+	// dead, so the next then carries the same authorization, which can land only once.
+	depositWait = 20 * time.Second
 	// channelPause is the wait before looking again at a channel that is busy.
 	channelPause = 100 * time.Millisecond
 )
@@ -101,7 +104,7 @@ func (b *Buyer) signVoucher(ctx context.Context, call *ChannelCall) (*Payment, e
 			case now.Before(r.Account.DepositingUntil):
 				return errBusy
 			default:
-				call.lease = now.Add(validity(call.offer.Requirements.MaxTimeoutSeconds))
+				call.lease = now.Add(depositWait)
 				if r.Account.DepositingUntil = call.lease; call.isOpening() {
 					r.Terms.agree(call.Channel, call.offer.Requirements, call.offer.spend.Request)
 				}
@@ -182,7 +185,7 @@ func (b *Buyer) endVoucher(ctx context.Context, p *Purchase) (again bool) {
 	}
 	// The chain is read while the call is in flight, so that no other call finds the account idle but uncorrected.
 	var latest reading
-	outdated := reason == x402.CodeCumulativeMismatch || reason == x402.CodeExceedsBalance || reason == x402.CodeWithdrawing
+	outdated := isOutdated(reason)
 	if outdated {
 		latest, call.problem = read(ctx, chain, call.Channel, 0)
 	}
@@ -212,8 +215,16 @@ func (p *Purchase) refusedVoucher() bool {
 		return !p.delivered
 	}
 	reason := r.Refusal()
+	if p.mayLand { // An earlier copy may have been charged, unless the facilitator takes this one for new.
+		return isOutdated(reason)
+	}
 	used := reason == x402.CodeVoucherUsed || x402.ClassOf(reason) == x402.ClassDuplicate
-	return !used && !r.pending() && !r.lostSettlement() && !(p.mayLand && r.outage())
+	return !used && !r.pending() && !r.lostSettlement()
+}
+
+// isOutdated reports whether a refusal means that the buyer's account of its channel is behind.
+func isOutdated(reason string) bool {
+	return reason == x402.CodeCumulativeMismatch || reason == x402.CodeExceedsBalance || reason == x402.CodeWithdrawing
 }
 
 // readReceipt sets the call's charge, and returns its receipt if it has one. The response may be nil.

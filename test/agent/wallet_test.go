@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -41,11 +42,13 @@ func (w *world) payObeysTheWallet(t *testing.T) {
 	withKey.run(1, "pay "+s.url, "souk wallet allow "+s.option.PayTo)
 	o.run(exitUsage, "wallet allow --remove api.example.com", "--anyone")
 	o.run(0, "wallet allow "+s.option.PayTo)
-	withKey.run(0, "pay "+s.url, "Paid")
+	hash := regexp.MustCompile(`[0-9a-f]{64}`).FindString(withKey.run(0, "pay "+s.url, "Paid"))
+	if _, ok := w.Transaction(hash); !ok {
+		t.Errorf("the ledger has no transaction %q", hash)
+	}
 	s.expect(t, 2, 2)
 
 	o.run(0, "wallet show", "holds 99.98 USDC", "spent 0.02 USDC, and 0.98 USDC is left")
-	hash := w.Transactions(0)[len(w.Transactions(0))-1].Hash
 	for _, format := range []string{"", "--json", "--csv"} {
 		if output := o.run(0, "wallet history "+format, s.url+"/tides", s.option.PayTo, hash, "paid"); strings.Contains(output, "secret") {
 			t.Errorf("the history shows a query:\n%s", output)

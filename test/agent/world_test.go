@@ -60,6 +60,10 @@ func TestAgent(t *testing.T) {
 	t.Run("resumes a payment whose outcome is unknown", w.resumesAnUnknownOutcome)
 	t.Run("works with other Bazaars", w.worksWithOtherBazaars)
 	t.Run("keeps the daily limit through races and kills", w.keepsTheDailyLimit)
+	t.Run("shares a payment channel between processes", w.sharesAChannel)
+	t.Run("needs its owner to open a channel", w.needsItsOwnerToOpenAChannel)
+	t.Run("keeps a cancelled call through a channel", w.keepsACancelledChannelCall)
+	t.Run("leaves the channel of a seller that is gone", w.leavesASellerThatIsGone)
 }
 
 // An owner has a wallet in a folder of its own.

@@ -34,6 +34,7 @@ func TestChannels(t *testing.T) {
 	w.each(t, map[string]func(*testing.T, *shop){
 		"calls need no RPC, and closing pays both sides": callsNeedNoRPC,
 		"parallel calls share one top-up":                parallelCallsShareTopUps,
+		"a slow call passes its deposit on":              slowCallPassesItsDepositOn,
 		"a buyer that lost its record recovers":          lostRecordIsRecovered,
 		"two buyers with one key take turns":             twoBuyersTakeTurns,
 		"a failed opening deposits nothing":              failedOpeningDepositsNothing,
@@ -151,6 +152,36 @@ func parallelCallsShareTopUps(t *testing.T, s *shop) {
 		t.Errorf("50 calls took deposits of %d, want three of %d", s.spent(), 20*price)
 	}
 	s.closeAndWant(b, id, buyer.Closing{}, 50*price, 50)
+}
+
+func slowCallPassesItsDepositOn(t *testing.T, s *shop) {
+	arrived, release := make(chan struct{}), make(chan struct{})
+	url := s.sell(seller.Route{Options: exactOrChannel, Unlisted: true}, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/slow" {
+			close(arrived)
+			<-release
+		}
+		goods(w, r)
+	})
+	b, store := s.channelBuyer(), new(oneRecord)
+	b.Channels.Store = store
+	id := s.openChannel(b, get(url), "0.1")
+	for range 9 {
+		s.payByVoucher(b, url)
+	}
+	var slow sync.WaitGroup
+	slow.Go(func() { s.payByVoucher(b, url+"/slow") })
+	<-arrived
+	harness.Check(store.UpdateChannel(id, func(r *buyer.ChannelRecord) error {
+		r.Account.DepositingUntil = time.Now()
+		return nil
+	}))
+	s.payByVoucher(b, url)
+	close(release)
+	if slow.Wait(); s.spent() != 20*price {
+		t.Errorf("the deposits came to %d, want two of %d", s.spent(), 10*price)
+	}
+	s.closeAndWant(b, id, buyer.Closing{}, 12*price, 12)
 }
 
 // A oneRecord stores a single channel.
