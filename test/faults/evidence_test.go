@@ -13,6 +13,7 @@ import (
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
+	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -34,8 +35,12 @@ func authorizationOf(envelope xdr.TransactionEnvelope) authorization {
 	if op == nil {
 		return authorization{}
 	}
-	signed := soroban.Credentials(op.Auth[0].Credentials)
-	return authorization{claim{scval.Text(scval.Address(signed.Address)), int64(signed.Nonce)}, sha256.Sum256(ledger.Encode(&op.Auth[0]))}
+	return authorizationIn(op.Auth[0])
+}
+
+func authorizationIn(entry xdr.SorobanAuthorizationEntry) authorization {
+	signed := soroban.Credentials(entry.Credentials)
+	return authorization{claim{scval.Text(scval.Address(signed.Address)), int64(signed.Nonce)}, sha256.Sum256(ledger.Encode(&entry))}
 }
 
 // A payment is one signed authorization, and all that is known of it.
@@ -45,6 +50,9 @@ type payment struct {
 	id       authorization
 	request  x402.Request
 	expiry   uint32
+	// amount is what the seller charges. Under upto the payment has a meter too.
+	amount int64
+	meter  *meter
 	// caller is who its seller is to the facilitator. See identify.
 	caller string
 	// key is its seller's Idempotency-Key, if it has one.
@@ -89,6 +97,8 @@ type inclusion struct {
 	// lackedRent is set if it failed because its refundable fee was too low.
 	lackedRent bool
 	feeOffered int64
+	// paid is the amount of its last transfer, which is the one to the recipient.
+	paid int64
 }
 
 // The chain is the evidence: what was offered, sent, included and answered.
@@ -162,6 +172,11 @@ func (c *chain) read(transactions []sandbox.Transaction) {
 		}
 		if results, _ := tx.Result.OperationResults(); len(results) > 0 && results[0].Tr != nil {
 			in.lackedRent = results[0].Tr.InvokeHostFunctionResult.Code == xdr.InvokeHostFunctionResultCodeInvokeHostFunctionInsufficientRefundableFee
+		}
+		for _, event := range tx.Events {
+			if transfer, ok := landing.TransferIn(event); ok {
+				in.paid = transfer.Amount.Int64()
+			}
 		}
 		if tx.Envelope.IsFeeBump() {
 			in.feeOffered = tx.Envelope.FeeBumpFee()

@@ -18,6 +18,11 @@ type failover struct {
 	noticed                time.Time
 }
 
+// mayHaveLost reports whether a commit that was made between two times may have been lost.
+func (f failover) mayHaveLost(began, ended time.Time) bool {
+	return !f.cut.IsZero() && began.Before(f.promoted) && ended.After(f.cut)
+}
+
 // failOver promotes the standby, which if lossy has missed the last few ledgers' commits.
 func (r *run) failOver(ctx context.Context, random *rand.Rand, lossy bool) {
 	r.database.Follow()

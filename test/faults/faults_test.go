@@ -1,5 +1,5 @@
-// Package faults settles payments through several replicas while everything
-// around them fails, and checks the six invariants about money.
+// Package faults settles payments of every scheme through several replicas while
+// everything around them fails, and checks the six invariants about money.
 //
 // The evidence is the sandbox's ledger, what reached its RPC, and what callers
 // were told. No SQL here reads the facilitator's tables. A seed fixes the
@@ -24,11 +24,13 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
+	"github.com/souk402/souk/facilitator/upto/contract"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -104,7 +106,11 @@ type run struct {
 	network  *sandboxtest.Sandbox
 	database *pgtest.Pair
 	sponsor  *keypair.Full
+	settlers []*keypair.Full
 	sellers  []*keypair.Full
+
+	uptoContract stellar.Address
+
 	// handlers holds the handlers of the live replicas and their nodes, all served at url.
 	handlers sync.Map
 	url      string
@@ -138,6 +144,8 @@ func start(t *testing.T, limits limits) *run {
 	r.network = sandboxtest.Serve(t, sandbox.Config{LedgerTime: ledgerTime, Retention: retention, LedgerBytes: max(266_240, 1200*limits.channels)})
 	r.sponsor = r.network.NewAccount(0)
 	r.network.Mint(r.network.XLM(), r.sponsor.Address(), 1_000_000*sandbox.Unit)
+	r.settlers = []*keypair.Full{r.network.NewAccount(0), r.network.NewAccount(0)}
+	r.uptoContract = stellar.MustAddress(r.network.Install(r.sponsor.Address(), contract.Wasm))
 	for range sellers {
 		r.sellers = append(r.sellers, r.network.NewAccount(0))
 	}

@@ -27,7 +27,10 @@ const shownViolations = 3
 
 // violations lists what a payment's history says against the invariants.
 func (h history) violations() []string {
-	found := slices.Concat(h.checkFees(), h.checkSuccesses(), h.checkSending())
+	if h.mayBeTakenOver() {
+		return h.checkFees()
+	}
+	found := slices.Concat(h.checkFees(), h.checkSuccesses(), h.checkSending(), h.checkCharge())
 	for _, a := range h.answers {
 		found = append(found, h.checkAnswer(a))
 	}
@@ -111,6 +114,10 @@ func (h history) checkAnswer(a answer) string {
 		if _, isStatus := errors.AsType[*x402.StatusError](a.err); isStatus {
 			return "3: a verdict was not HTTP 200"
 		}
+	case h.amount == 0:
+		if a.Transaction != "" {
+			return "3: the answer to a charge of zero names a transaction"
+		}
 	case a.Success || a.ErrorReason == x402.CodeAlreadySettled:
 		if h.landed == nil || h.landed.hash != a.Transaction || h.landed.ledger > a.ledger {
 			return "3: success was stated without the transaction that made this payment"
@@ -134,7 +141,8 @@ func (h history) checkAnswer(a answer) string {
 
 func (h history) String() string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "%q from %s, nonce %d, expiry %d, sent at %s", h.scenario, h.id.payer, h.id.nonce, h.expiry, h.sentAt.Format(time.StampMilli))
+	fmt.Fprintf(&text, "%q, %s of %d from %s, nonce %d, expiry %d, sent at %s",
+		h.scenario, h.request.Requirements.Scheme, h.amount, h.id.payer, h.id.nonce, h.expiry, h.sentAt.Format(time.StampMilli))
 	for _, in := range h.inclusions {
 		fmt.Fprintf(&text, "\n  ledger %d: %.8s successful=%v sponsored=%v same authorization=%v", in.ledger, in.hash, in.successful, in.sponsored, in.authorization == h.id)
 	}
@@ -306,6 +314,13 @@ func (r *run) count(h history) {
 	default:
 		r.tally.add(sentNotLanded)
 	}
+	switch {
+	case h.meter == nil || h.successes() == 0:
+	case h.amount == 0:
+		r.tally.add(chargedNothing)
+	case h.amount < h.meter.ceiling:
+		r.tally.add(chargedLess)
+	}
 	if slices.ContainsFunc(h.inclusions, func(in inclusion) bool { return in.sponsored && in.lackedRent }) {
 		r.tally.add("payment: failed once for want of rent")
 	}
@@ -324,7 +339,7 @@ func (r *run) count(h history) {
 func (r *run) requireVariety() {
 	counts := r.tally.snapshot()
 	crashed := slices.ContainsFunc(slices.Collect(maps.Keys(counts)), func(name string) bool { return strings.HasPrefix(name, "crash ") })
-	missed := slices.ContainsFunc([]string{"fault: Postgres crash", faultLimitedPool, faultNeighbour, landedByStranger, sentNotLanded},
+	missed := slices.ContainsFunc([]string{"fault: Postgres crash", faultLimitedPool, faultNeighbour, landedByStranger, sentNotLanded, chargedLess, chargedNothing},
 		func(name string) bool { return counts[name] == 0 })
 	if !crashed || missed || counts[landedByUs] < r.chain.count()/5 {
 		r.t.Error("too little happened for the run to prove anything")

@@ -20,6 +20,7 @@ import (
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/exact"
+	"github.com/souk402/souk/facilitator/upto"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/sandbox"
@@ -71,10 +72,10 @@ func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
 	database := must(pgxpool.ParseConfig(r.database.URL + "&target_session_attrs=read-write"))
 	database.MaxConns, database.ConnConfig.Tracer, database.ConnConfig.DialFunc = 8, p, p.dial
 
-	config := facilitator.Defaults(stellar.Testnet, exact.Scheme{})
+	config := facilitator.Defaults(stellar.Testnet, exact.Scheme{}, upto.Scheme{})
 	config.Pool, config.RPC = must(pgxpool.NewWithConfig(p.life, database)), must(rpcqueue.NewClient(r.network.Passphrase(), urls...))
 	config.QueueTimeout, config.AnswerTimeout = 15*ledgerTime, 23*ledgerTime
-	config.Sponsor.Key, config.Sponsor.Channels = r.sponsor, r.channels
+	config.Sponsor.Key, config.Sponsor.SettlingKeys, config.Sponsor.Channels = r.sponsor, r.settlers, r.channels
 	config.Sponsor.Fees.Ceiling = feeCeiling
 	config.Sponsor.Budget.Hourly = r.hourlyBudget
 	f := must(facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{config}, Catalog: r.catalog}))

@@ -28,6 +28,12 @@ import (
 
 const funds = 1000
 
+// How many of a scenario's payments use upto, in percent.
+const (
+	sometimes = 35
+	always    = 100
+)
+
 // A scenario is one buyer's dealings, and what others do about them.
 type scenario struct {
 	timeoutSeconds int
@@ -36,6 +42,9 @@ type scenario struct {
 	caller string
 	random *rand.Rand
 	terms  sandboxtest.Payment
+	// metered is the percentage of its payments that use upto. If waives is set, they are charged nothing.
+	metered int
+	waives  bool
 }
 
 var troubledScenarios = []struct {
@@ -55,6 +64,8 @@ var troubledScenarios = []struct {
 	{"payer spends the nonce itself", 2, (*scenario).spentNonce},
 	{"smart account", 3, (*scenario).smartAccount},
 	{"forged", 1, (*scenario).forged},
+	{"charged nothing", 4, (*scenario).chargesNothing},
+	{"buyer settles for less", 4, (*scenario).buyerUndercuts},
 }
 
 func (r *run) newScenario(name string, random *rand.Rand) *scenario {
@@ -78,6 +89,7 @@ func (r *run) runScenario(random *rand.Rand) {
 	// A troubled payment holds a channel account many times longer, so a long run needs more plain ones to move.
 	if random.IntN(100) < min(80, 45+*payments/200) {
 		s := r.newScenario("plain", random)
+		s.metered = sometimes
 		s.pay(s.sign())
 		return
 	}
@@ -86,7 +98,9 @@ func (r *run) runScenario(random *rand.Rand) {
 		choices = append(choices, slices.Repeat([]int{i}, kind.weight)...)
 	}
 	kind := troubledScenarios[pick(random, choices...)]
-	kind.act(r.newScenario(kind.name, random))
+	s := r.newScenario(kind.name, random)
+	s.metered = sometimes
+	kind.act(s)
 }
 
 func (s *scenario) expireIn(ledgers uint32) { s.terms.Expiry = s.network.Latest().Sequence + ledgers }
@@ -98,19 +112,32 @@ func (s *scenario) request(envelope xdr.TransactionEnvelope) x402.Request {
 	}
 	return x402.Request{Version: x402.Version, Requirements: required, Payload: x402.Payload{
 		Version: x402.Version, Accepted: required, Payload: x402.TransactionPayload(ledger.Base64(&envelope)),
-		Resource: pick(s.random, nil, nil, goodResource, goodResource, nulResource, failingResource, panickingResource),
+		Resource: s.resource(),
 	}}
 }
 
+func (s *scenario) resource() jsontext.Value {
+	return pick(s.random, nil, nil, goodResource, goodResource, nulResource, failingResource, panickingResource)
+}
+
 // sign makes a payment on the scenario's terms, and adds it to the evidence.
-func (s *scenario) sign() *payment {
-	envelope := s.network.Envelope(s.terms)
-	p := &payment{scenario: s.name, caller: s.caller, id: authorizationOf(envelope), expiry: s.terms.Expiry, request: s.request(envelope)}
-	if s.random.IntN(2) == 0 {
-		p.key = fmt.Sprintf("%016x%016x", s.random.Uint64(), s.random.Uint64())
+func (s *scenario) sign() (p *payment) {
+	if s.random.IntN(100) < s.metered {
+		p = s.signUpto()
+	} else {
+		envelope := s.network.Envelope(s.terms)
+		p = &payment{id: authorizationOf(envelope), amount: s.terms.Amount, request: s.request(envelope)}
+	}
+	p.scenario, p.caller, p.expiry = s.name, s.caller, s.terms.Expiry
+	if s.random.IntN(2) == 0 || p.needsKey() {
+		p.key = newKey(s.random)
 	}
 	s.chain.add(p)
 	return p
+}
+
+func newKey(random *rand.Rand) string {
+	return fmt.Sprintf("%016x%016x", random.Uint64(), random.Uint64())
 }
 
 var callers = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 500}}
@@ -126,6 +153,9 @@ func (r *run) anyReplica(random *rand.Rand, caller string) *x402.Client {
 
 // settle asks one replica once, and notes what it said.
 func (r *run) settle(ctx context.Context, p *payment, key string, random *rand.Rand) answer {
+	if p.meter != nil {
+		r.claim(p, random) // Whatever the verdict: settling without a claim must be safe too.
+	}
 	a := answer{key: key, began: time.Now()}
 	response, _, err := r.anyReplica(random, p.caller).Settle(ctx, p.request, key)
 	a.SettleResponse, a.err, a.ledger, a.ended = response, err, r.network.Latest().Sequence, time.Now()
@@ -137,7 +167,7 @@ func (r *run) settle(ctx context.Context, p *payment, key string, random *rand.R
 func (s *scenario) pay(p *payment) { s.payAs(p, p.key, s.random) }
 
 func (s *scenario) payAs(p *payment, key string, random *rand.Rand) {
-	if random.IntN(4) == 0 {
+	if p.meter == nil && random.IntN(4) == 0 {
 		_, _ = s.anyReplica(random, p.caller).Verify(s.t.Context(), p.request) // A verdict is only advice.
 	}
 	for range 1 + random.IntN(6) {
@@ -174,7 +204,9 @@ func (s *scenario) together(all ...*payment) {
 
 func (s *scenario) copies() {
 	p := s.sign()
-	p.key = ""
+	if !p.needsKey() {
+		p.key = ""
+	}
 	s.together(slices.Repeat([]*payment{p}, 2+s.random.IntN(9))...)
 }
 
@@ -217,7 +249,7 @@ func (s *scenario) later(sequence uint32, act func()) {
 	})
 }
 
-// land has a stranger send the authorization. Nothing happens if it is spent, expired or unfunded.
+// land has a stranger send the authorization. Nothing happens if it is spent, expired or unfunded, or needs our settling key.
 func (s *scenario) land(envelope xdr.TransactionEnvelope) { _, _ = s.network.Land(envelope) }
 
 func (s *scenario) strangerLands() {
