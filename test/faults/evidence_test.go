@@ -103,18 +103,23 @@ type inclusion struct {
 
 // The chain is the evidence: what was offered, sent, included and answered.
 type chain struct {
-	sponsor string
+	sponsor    string
+	feeCeiling int64
 
 	mu         sync.Mutex
 	payments   map[authorization]*payment
 	inclusions map[claim][]inclusion
+	succeeded  map[string]uint32 // the ledger of each successful transaction
 	sources    map[string]bool
 	failovers  []failover
 	sent       int
 }
 
-func newChain(sponsor string) *chain {
-	return &chain{sponsor: sponsor, payments: map[authorization]*payment{}, inclusions: map[claim][]inclusion{}, sources: map[string]bool{}}
+func newChain(sponsor string, feeCeiling int64) *chain {
+	return &chain{
+		sponsor: sponsor, feeCeiling: feeCeiling, payments: map[authorization]*payment{},
+		inclusions: map[claim][]inclusion{}, succeeded: map[string]uint32{}, sources: map[string]bool{},
+	}
 }
 
 func (c *chain) add(p *payment) {
@@ -181,11 +186,21 @@ func (c *chain) read(transactions []sandbox.Transaction) {
 		if tx.Envelope.IsFeeBump() {
 			in.feeOffered = tx.Envelope.FeeBumpFee()
 		}
+		if in.successful {
+			c.succeeded[in.hash] = in.ledger
+		}
 		if in.sponsored {
 			c.sources[tx.Envelope.SourceAccount().ToAccountId().Address()] = true
 		}
 		c.inclusions[in.claim] = append(c.inclusions[in.claim], in)
 	}
+}
+
+func (c *chain) hadSucceeded(hash string, byLedger uint32) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	sequence, ok := c.succeeded[hash]
+	return ok && sequence <= byLedger
 }
 
 // channels are the channel accounts that the sponsor has been seen to send through.
@@ -214,6 +229,7 @@ type history struct {
 	payment
 	inclusions []inclusion
 	failovers  []failover
+	feeCeiling int64
 	// spent is the transaction that used the nonce. landed is the same one, if it carried this very authorization.
 	spent, landed *inclusion
 }
@@ -221,7 +237,7 @@ type history struct {
 func (c *chain) history(p *payment) history {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	h := history{payment: *p, inclusions: c.inclusions[p.id.claim], failovers: c.failovers}
+	h := history{payment: *p, inclusions: c.inclusions[p.id.claim], failovers: c.failovers, feeCeiling: c.feeCeiling}
 	for i, in := range h.inclusions {
 		if in.successful {
 			h.spent = &h.inclusions[i]

@@ -68,6 +68,13 @@ func (c *chain) hasFailedOver() bool {
 	return len(c.failovers) > 0
 }
 
+// mayHaveLost reports whether any failover may have lost a commit that was made between two times.
+func (c *chain) mayHaveLost(began, ended time.Time) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return slices.ContainsFunc(c.failovers, func(f failover) bool { return f.mayHaveLost(began, ended) })
+}
+
 // The functions below name all that a failover may cost, as the manual states it. None of them allows
 // a second success, a false success or failure, or any harm to a payment that the failover did not touch.
 

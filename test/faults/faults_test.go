@@ -7,6 +7,7 @@
 package faults
 
 import (
+	"cmp"
 	"context"
 	"flag"
 	"fmt"
@@ -24,7 +25,8 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/facilitator/upto/contract"
+	"github.com/souk402/souk/facilitator/batch"
+	"github.com/souk402/souk/facilitator/upto"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
@@ -43,10 +45,9 @@ var (
 )
 
 const (
-	replicas   = 3
-	sellers    = 40
-	feeCeiling = 200_000
-	retention  = 2000 // ledgers
+	replicas  = 3
+	sellers   = 40
+	retention = 2000 // ledgers
 )
 
 func TestMain(m *testing.M) {
@@ -95,6 +96,10 @@ func TestOneCallerCannotSpendTheBudgetThroughFaults(t *testing.T) {
 type limits struct {
 	buyers, channels int
 	hourlyBudget     int64
+	// feeCeiling defaults to less than a costly smart account needs.
+	feeCeiling int64
+	// paymentChannels turns batch-settlement on.
+	paymentChannels bool
 	// callers are those whom the sellers call as, chosen at random for each scenario.
 	callers []string
 }
@@ -109,7 +114,7 @@ type run struct {
 	settlers []*keypair.Full
 	sellers  []*keypair.Full
 
-	uptoContract stellar.Address
+	uptoContract, channelContract stellar.Address
 
 	// handlers holds the handlers of the live replicas and their nodes, all served at url.
 	handlers sync.Map
@@ -135,6 +140,7 @@ func must[Value any](value Value, err error) Value {
 }
 
 func start(t *testing.T, limits limits) *run {
+	limits.feeCeiling = cmp.Or(limits.feeCeiling, 200_000)
 	r := &run{limits: limits, t: t, database: pgtest.NewPair(t), sales: map[uuid.UUID]string{}}
 	r.pool = must(postgres.Open(t.Context(), r.database.URL, "faults", 2))
 	t.Cleanup(r.pool.Close)
@@ -145,11 +151,12 @@ func start(t *testing.T, limits limits) *run {
 	r.sponsor = r.network.NewAccount(0)
 	r.network.Mint(r.network.XLM(), r.sponsor.Address(), 1_000_000*sandbox.Unit)
 	r.settlers = []*keypair.Full{r.network.NewAccount(0), r.network.NewAccount(0)}
-	r.uptoContract = stellar.MustAddress(r.network.Install(r.sponsor.Address(), contract.Wasm))
+	r.uptoContract = stellar.MustAddress(r.network.Install(r.sponsor.Address(), upto.Scheme{}.Wasm()))
+	r.channelContract = stellar.MustAddress(r.network.Install(r.sponsor.Address(), batch.Scheme{}.Wasm()))
 	for range sellers {
 		r.sellers = append(r.sellers, r.network.NewAccount(0))
 	}
-	r.chain, r.injector = newChain(r.sponsor.Address()), newInjector(r)
+	r.chain, r.injector = newChain(r.sponsor.Address(), r.feeCeiling), newInjector(r)
 
 	server := httptest.NewServer(r)
 	r.url = server.URL
@@ -209,8 +216,8 @@ func (r *run) liveNodes() (nodes []*sandbox.Node) {
 	return nodes
 }
 
-// trade makes payments while faults are injected. Then it ends the faults, and asks about each undecided payment.
-func (r *run) trade(count int) {
+// trade makes payments, and runs any other buyers, while faults are injected. Then it ends the faults, and asks about each undecided payment.
+func (r *run) trade(count int, others ...func()) {
 	started := time.Now()
 	faults, endFaults := context.WithCancel(r.t.Context())
 	var injecting sync.WaitGroup
@@ -218,6 +225,9 @@ func (r *run) trade(count int) {
 
 	var scenarios atomic.Uint64
 	var buyers sync.WaitGroup
+	for _, other := range others {
+		buyers.Go(other)
+	}
 	for range r.buyers {
 		buyers.Go(func() {
 			for r.chain.count() < count || r.hourlyBudget == 0 && !r.chain.hasFailedOver() {

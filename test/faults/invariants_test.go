@@ -47,7 +47,7 @@ func (h history) checkFees() (found []string) {
 		if in.sponsored && in.lackedRent {
 			rentFailures++
 		}
-		if in.sponsored && in.feeOffered > feeCeiling {
+		if in.sponsored && in.feeOffered > h.feeCeiling {
 			found = append(found, "4: a fee is above the ceiling")
 		}
 	}

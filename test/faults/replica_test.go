@@ -12,6 +12,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/facilitator/batch"
 	"github.com/souk402/souk/facilitator/exact"
 	"github.com/souk402/souk/facilitator/upto"
 	"github.com/souk402/souk/internal/platform/httpapi"
@@ -47,11 +49,15 @@ func (r *run) keepAlive(ctx context.Context, number int) {
 	for ctx.Err() == nil {
 		p := &replica{run: r, number: number}
 		p.life, p.end = context.WithCancel(context.WithoutCancel(ctx))
-		f, pool := p.boot()
+		loops, pool := p.boot()
 		r.replicas[number].Store(p)
 		r.tasks.Go(func() {
 			defer pool.Close()
-			_ = f.Run(p.life) // It ends only with its context.
+			var running sync.WaitGroup
+			for _, loop := range loops {
+				running.Go(func() { _ = loop(p.life) }) // Each ends only with its context.
+			}
+			running.Wait()
 		})
 		select {
 		case <-ctx.Done():
@@ -61,7 +67,7 @@ func (r *run) keepAlive(ctx context.Context, number int) {
 	}
 }
 
-func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
+func (p *replica) boot() (loops []func(context.Context) error, pool *pgxpool.Pool) {
 	r := p.run
 	var urls []string
 	for range 2 {
@@ -73,12 +79,18 @@ func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
 	database.MaxConns, database.ConnConfig.Tracer, database.ConnConfig.DialFunc = 8, p, p.dial
 
 	config := facilitator.Defaults(stellar.Testnet, exact.Scheme{}, upto.Scheme{})
+	if r.paymentChannels {
+		config.Serve(batch.Scheme{})
+	}
 	config.Pool, config.RPC = must(pgxpool.NewWithConfig(p.life, database)), must(rpcqueue.NewClient(r.network.Passphrase(), urls...))
 	config.QueueTimeout, config.AnswerTimeout = 15*ledgerTime, 23*ledgerTime
 	config.Sponsor.Key, config.Sponsor.SettlingKeys, config.Sponsor.Channels = r.sponsor, r.settlers, r.channels
-	config.Sponsor.Fees.Ceiling = feeCeiling
+	config.Sponsor.Fees.Ceiling = r.feeCeiling
 	config.Sponsor.Budget.Hourly = r.hourlyBudget
 	f := must(facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{config}, Catalog: r.catalog}))
+	if loops = append(loops, f.Run); r.paymentChannels {
+		loops = append(loops, must(batch.NewDesk(f.Engine(stellar.Testnet), channelSettings())).Run)
+	}
 
 	var readiness httpapi.Readiness
 	f.AddChecks(&readiness)
@@ -87,7 +99,7 @@ func (p *replica) boot() (*facilitator.Facilitator, *pgxpool.Pool) {
 	f.Routes(router)
 	router.GET("/ready", readiness.Handle)
 	p.url = p.open(p.answerWhileAlive(router))
-	return f, config.Pool
+	return loops, config.Pool
 }
 
 // open serves a handler for as long as the replica lives. All replicas share one port, each under
