@@ -24,6 +24,7 @@ import (
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
+	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/test/harness"
@@ -75,6 +76,13 @@ func connect(t *testing.T) *chain {
 	c.asset = txnbuild.CreditAsset{Code: symbol, Issuer: c.issuer.Address()}
 	c.token = c.deploy(t, harness.Must(c.asset.ToXDR()))
 	return c
+}
+
+func (c *chain) ledgerTime() time.Duration {
+	if c.sandbox != nil {
+		return *ledgerTime
+	}
+	return 5 * time.Second
 }
 
 // await polls slowly enough for a public RPC.
@@ -226,9 +234,14 @@ func trust(key *keypair.Full, asset txnbuild.CreditAsset) xdr.Operation {
 	return operation(&txnbuild.ChangeTrust{SourceAccount: key.Address(), Line: asset.MustToChangeTrustAsset()})
 }
 
-// open makes accounts with some XLM and funds of the token. A transaction has room for 19 of their signatures.
+// open makes accounts with some XLM and funds of the token.
 func (c *chain) open(t *testing.T, count int) (keys []*keypair.Full) {
 	t.Helper()
+	// A transaction has room for so many signatures besides the issuer's.
+	const signatures = 19
+	if count > signatures {
+		return append(c.open(t, signatures), c.open(t, count-signatures)...)
+	}
 	var operations []xdr.Operation
 	for range count {
 		key := keypair.MustRandom()
@@ -265,17 +278,56 @@ func (c *chain) newWallet(t *testing.T, owner *keypair.Full) string {
 	return harness.Must(decode[xdr.TransactionMeta](t, created.ResultMetaXDR).V4.SorobanMeta.ReturnValue.Address.String())
 }
 
-// expectBalance fails the test unless a holder has exactly so much of a token.
-func (c *chain) expectBalance(t *testing.T, token, holder string, want int64) {
+// newFundedWallet is newWallet with funds of the token.
+func (c *chain) newFundedWallet(t *testing.T, owner *keypair.Full) string {
+	wallet := c.newWallet(t, owner)
+	transfer := stellar.Transfer{
+		Asset: stellar.MustAddress(c.token), From: stellar.MustAddress(c.issuer.Address()), To: stellar.MustAddress(wallet), Amount: big.NewInt(funds),
+	}
+	c.issue(t, nil, stellar.CallEnvelope(transfer.Call()).Operations()[0])
+	return wallet
+}
+
+// amountOf calls a function of a token that takes addresses and returns an amount.
+func (c *chain) amountOf(t *testing.T, token string, function xdr.ScSymbol, addresses ...string) int64 {
 	t.Helper()
-	call := xdr.InvokeContractArgs{ContractAddress: scval.MustAddress(token), FunctionName: "balance", Args: []xdr.ScVal{scval.Address(scval.MustAddress(holder))}}
+	call := xdr.InvokeContractArgs{ContractAddress: scval.MustAddress(token), FunctionName: function}
+	for _, address := range addresses {
+		call.Args = append(call.Args, scval.Address(scval.MustAddress(address)))
+	}
 	c.catchUp(t, c.latest(t))
 	simulation := c.simulate(t, stellar.CallEnvelope(call))
 	if simulation.Error != "" {
 		t.Fatal(simulation.Error)
 	}
 	got, _ := stellar.AmountIn(decode[xdr.ScVal](t, *simulation.Results[0].ReturnValueXDR))
-	if got.Cmp(big.NewInt(want)) != 0 {
+	return got.Int64()
+}
+
+// expectBalance fails the test unless a holder has exactly so much of a token.
+func (c *chain) expectBalance(t *testing.T, token, holder string, want int64) {
+	t.Helper()
+	if got := c.amountOf(t, token, "balance", holder); got != want {
 		t.Errorf("%s holds %d, want %d", holder, got, want)
 	}
+}
+
+// awaitTransfers waits until a payee has been sent so much of the token after a ledger, and returns the transactions.
+func (c *chain) awaitTransfers(t *testing.T, since uint32, payee *keypair.Full, want int64) (hashes []string) {
+	t.Helper()
+	end := protocol.MaxCursor
+	end.Ledger = since
+	query := stellarrpc.EventQuery{Cursor: end.String(), Limit: 1000, Filters: []stellarrpc.EventFilter{{ContractIDs: []string{c.token}}}}
+	var got int64
+	await(t, "transfers to the payee", func() bool {
+		page := retry(t, func() (protocol.GetEventsResponse, error) { return c.rpc.Events(t.Context(), query) })
+		for _, event := range page.Events {
+			if made, ok := landing.TransferIn(landing.DecodeEvent(event)); ok && made.To.String() == payee.Address() {
+				got, hashes = got+made.Amount.Int64(), append(hashes, event.TransactionHash)
+			}
+			query.Cursor = event.ID
+		}
+		return got >= want
+	})
+	return hashes
 }

@@ -88,20 +88,27 @@ func expectAnswers(t *testing.T, answers []x402.SettleResponse, want map[string]
 	}
 }
 
-// sell verifies and settles, and logs what the transaction cost.
-func (w *world) sell(t *testing.T, what string, request x402.Request) {
+// sell verifies and settles, and returns the fee.
+func (w *world) sell(t *testing.T, what string, request x402.Request) int64 {
 	t.Helper()
 	if verdict, err := w.facilitator().Verify(t.Context(), request); err != nil || !verdict.IsValid {
 		t.Fatalf("%s: /verify answered %+v, %v", what, verdict, err)
 	}
 	answer := w.settle(t, request, "")
 	expectAnswers(t, []x402.SettleResponse{answer}, map[string]int{"": 1})
-	found := w.awaitTransaction(t, answer.Transaction)
+	return w.feeOf(t, what, answer.Transaction)
+}
+
+// feeOf returns and logs what a transaction cost, which must have succeeded.
+func (c *chain) feeOf(t *testing.T, what, hash string) int64 {
+	t.Helper()
+	found := c.awaitTransaction(t, hash)
 	if found.Status != protocol.TransactionStatusSuccess {
-		t.Fatalf("%s: the success names a transaction that is %s", what, found.Status)
+		t.Fatalf("%s: its transaction is %s", what, found.Status)
 	}
-	t.Logf("%s cost %d stroops, in %d bytes", what, decode[xdr.TransactionResult](t, found.ResultXDR).FeeCharged,
-		len(ledger.Encode(new(decode[xdr.TransactionEnvelope](t, found.EnvelopeXDR)))))
+	fee := int64(decode[xdr.TransactionResult](t, found.ResultXDR).FeeCharged)
+	t.Logf("%s cost %d stroops, in %d bytes", what, fee, len(ledger.Encode(new(decode[xdr.TransactionEnvelope](t, found.EnvelopeXDR)))))
+	return fee
 }
 
 func (w *world) refusals(t *testing.T, payer, payee *keypair.Full) {
@@ -171,9 +178,12 @@ func (w *world) stranger(t *testing.T, payer, payee *keypair.Full) {
 
 func (w *world) burst(t *testing.T, payer, payee *keypair.Full) {
 	w.awaitChannelAccounts(t)
-	requests := w.payments(t, *burstSize, payer.Address(), payer, payee.Address(), price)
+	w.settleBurst(t, w.payments(t, *burstSize, payer.Address(), payer, payee.Address(), price), "", payee)
+}
+
+func (w *world) settleBurst(t *testing.T, requests []x402.Request, secret string, payee *keypair.Full) {
 	calls, began := w.relay.calls.Load(), time.Now()
-	answers := w.settleAll(t, requests, "")
+	answers := w.settleAll(t, requests, secret)
 	calls, took := w.relay.calls.Load()-calls, time.Since(began)
 	expectAnswers(t, answers, map[string]int{"": len(requests)})
 	w.expectBalance(t, w.token, payee.Address(), funds+int64(len(requests))*price)
@@ -182,8 +192,9 @@ func (w *world) burst(t *testing.T, payer, payee *keypair.Full) {
 	for _, answer := range answers {
 		inLedger[w.lookUp(t, answer.Transaction).Ledger]++
 	}
+	ledgers := slices.Sorted(maps.Keys(inLedger))
 	t.Logf("%d payments took %s and %.2f RPC calls each, in %d ledgers; the fullest held %d", len(requests), took.Round(100*time.Millisecond),
-		float64(calls)/float64(len(requests)), len(inLedger), slices.Max(slices.Collect(maps.Values(inLedger))))
+		float64(calls)/float64(len(requests)), ledgers[len(ledgers)-1]-ledgers[0]+1, slices.Max(slices.Collect(maps.Values(inLedger))))
 }
 
 func (w *world) crash(t *testing.T, payer, payee *keypair.Full) {

@@ -18,6 +18,9 @@ import (
 
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/sandbox"
+	"github.com/souk402/souk/sdk/channel"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/upto"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -41,6 +44,9 @@ type world struct {
 	// server is the last of those that were started.
 	server  *harness.Server
 	started []*harness.Server
+
+	deploying sync.Mutex
+	deployed  bool
 }
 
 // A scenario has two new accounts to itself.
@@ -54,9 +60,11 @@ func TestSouk(t *testing.T) {
 	together := []scenario{
 		{"refusals", w.refusals}, {"recipients and a smart account", w.addresses}, {"ten copies", w.copies},
 		{"stock clients", w.stockClients}, {"gateway", w.gateway}, {"prepaid", w.prepaid},
+		{"upto", w.upto}, {"upto from a smart account", w.uptoFromSmartAccount}, {"upto undercut", w.uptoUndercut},
+		{"payment channel", w.paymentChannel}, {"full redemption", w.fullRedemption}, {"withdrawal", w.withdrawal},
 	}
 	// These count the RPC's calls, hold one back or kill the server.
-	alone := []scenario{{"stranger", w.stranger}, {"burst", w.burst}, {"crash", w.crash}}
+	alone := []scenario{{"stranger", w.stranger}, {"burst", w.burst}, {"upto burst", w.uptoBurst}, {"crash", w.crash}}
 
 	accounts := w.open(t, 1+2*len(together)+2*len(alone))
 	w.treasury, accounts = accounts[0], accounts[1:]
@@ -92,6 +100,7 @@ func (w *world) start(t *testing.T) {
 		"PORT": port, "DATABASE_URL": pgtest.URL(t), "TESTNET_SPONSOR_SECRET": w.sponsor.Seed(), "DISCOVERY_ALLOW_LOOPBACK": "true",
 		"PREPAID_ENABLED": "true", "PREPAID_ASSET": symbol, "PREPAID_TREASURY_SECRET": w.treasury.Seed(),
 		"RECEIPT_SIGNING_SECRET": rand.Text() + rand.Text(),
+		"REDEEM_AT":              fmt.Sprint(redeemAt / sandbox.Unit), "WITHDRAW_DELAY_SECONDS": fmt.Sprint(max(20, int(withdrawLedgers*w.ledgerTime().Seconds()))),
 	})
 	t.Cleanup(func() {
 		for _, server := range w.started {
@@ -131,12 +140,29 @@ func (w *world) awaitChannelAccounts(t *testing.T) {
 	await(t, fmt.Sprint(channels, " channel accounts"), func() bool { return w.sponsorXLM(t) <= (1000-channels)*sandbox.Unit })
 }
 
+// awaitContracts waits until Souk has deployed its contracts by itself, which it does after opening the channel accounts.
+func (w *world) awaitContracts(t *testing.T) {
+	t.Helper()
+	w.deploying.Lock()
+	defer w.deploying.Unlock()
+	if w.deployed {
+		return
+	}
+	for _, code := range []stellar.WasmHash{upto.Code, channel.Code} {
+		contract := stellar.Deployment{Deployer: stellar.MustAddress(w.sponsor.Address()), Code: code}.Address(stellar.Testnet)
+		await(t, "a contract", func() bool { return w.entry(t, stellar.InstanceKey(contract)) != nil })
+	}
+	w.catchUp(t, w.latest(t)+1)
+	w.deployed = true
+	t.Logf("With the contracts deployed, the sponsor has paid %s XLM in fees", stellar.FormatXLM((1000-channels)*sandbox.Unit-w.sponsorXLM(t)))
+}
+
 func (w *world) sponsorXLM(t *testing.T) int64 {
 	return int64(w.entry(t, accountKey(w.sponsor)).Data.Account.Balance)
 }
 
 func (w *world) closeChannelAccounts(t *testing.T) {
-	w.awaitChannelAccounts(t)
+	w.awaitContracts(t)
 	w.server.Stop()
 	before := w.sponsorXLM(t)
 	souk(t, w.service, "", "channels", "close", "--all")
