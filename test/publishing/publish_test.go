@@ -17,6 +17,10 @@ import (
 func TestSoukPublish(t *testing.T) {
 	// The quotas of listings are the defaults. Every shop is on one host, so that host's limit of checks is not.
 	w := newWorld(t, harness.Env{"ORIGIN_CHECKS_PER_HOST_PER_MINUTE": "6000", "TESTNET_CHANNEL_COUNT": "16"}, sandboxtest.LedgerTime(100*time.Millisecond))
+	t.Run("a metered route is listed at its ceiling", func(t *testing.T) {
+		t.Parallel()
+		listsAMeteredRoute(t, w)
+	})
 	for name, test := range map[string]func(*testing.T, *shop){
 		"a verified domain lists every route once":      listsEveryRouteOnce,
 		"others pay only within the ordinary quotas":    paysWithinTheQuotas,

@@ -3,6 +3,8 @@ package publishing
 
 import (
 	"bytes"
+	"io"
+	"net/http"
 	"os/exec"
 	"slices"
 	"strings"
@@ -93,3 +95,26 @@ func (u *user) publishJSON(status int, args ...string) (r report) {
 }
 
 var yes = []string{"--yes"}
+
+// startPaywall runs souk paywall, and returns its URL.
+func (w *world) startPaywall(t *testing.T, payTo string, args ...string) string {
+	port := harness.FreePort()
+	cmd := harness.Souk(harness.Env{"SOUK_URL": w.service, "PORT": port}, append([]string{"paywall", "--pay-to", payTo}, args...)...)
+	server, err := harness.StartServer(cmd, port, "/.well-known/stellar.toml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(server.Stop)
+	return server.URL
+}
+
+func get(t *testing.T, url string) string {
+	t.Helper()
+	response := harness.Must(http.DefaultClient.Do(harness.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))))
+	defer response.Body.Close()
+	body := harness.Must(io.ReadAll(response.Body))
+	if response.StatusCode != http.StatusOK {
+		t.Fatalf("%s answered %d %s", url, response.StatusCode, body)
+	}
+	return string(body)
+}
