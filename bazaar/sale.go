@@ -51,11 +51,15 @@ func (c *Catalog) Preview(ctx context.Context, sale x402.Sale) string {
 func (c *Catalog) Enqueue(ctx context.Context, tx pgx.Tx, sales ...x402.Sale) error {
 	var saleJobs []river.InsertManyParams
 	for _, sale := range sales {
-		if rules.HasExtension(sale) {
-			saleJobs = append(saleJobs, river.InsertManyParams{Args: saleArgs{Payment: sale.ID}, InsertOpts: &river.InsertOpts{
-				Queue: queueName("catalog", sale.Requirements.Network), ScheduledAt: c.Now().Add(saleJobDelay), MaxAttempts: len(saleRetries) + 1,
-			}})
+		if !rules.HasExtension(sale) {
+			continue
 		}
+		options := &river.InsertOpts{Queue: queueName("catalog", sale.Requirements.Network), MaxAttempts: len(saleRetries) + 1}
+		// Instant payments arrive here when they are redeemed, and no request waits for that.
+		if !x402.IsInstant(sale.Requirements.Scheme) {
+			options.ScheduledAt = c.Now().Add(saleJobDelay)
+		}
+		saleJobs = append(saleJobs, river.InsertManyParams{Args: saleArgs{Payment: sale.ID}, InsertOpts: options})
 	}
 	if len(saleJobs) == 0 {
 		return nil

@@ -272,3 +272,26 @@ func TestAMeteredSaleIsListedAtItsCeilingAndLoggedAtItsCharge(t *testing.T) {
 		t.Errorf("the origin was asked %d times, want only for the first sale", checks)
 	}
 }
+
+func TestARedemptionIsCatalogedWithNoRequestAndNoDelay(t *testing.T) {
+	t.Parallel()
+	m := market.Open(t)
+	shop := m.Shop()
+	sold := market.NewGoods(shop.URL("/tick"), market.Account()).With(func(g *market.Goods) {
+		g.Accepts = append(g.Accepts, g.Accepts[0])
+		g.Accepts[1].Scheme = x402.SchemeBatch
+	})
+	shop.Set("/tick", sold)
+	for redemptions := 1; redemptions <= 2; redemptions++ {
+		sale := m.Sale(sold)
+		sale.Requirements, sale.Amount = sold.Accepts[1], "4200000"
+		if m.Commit(m.Catalog, sale); m.Count(`river_job WHERE kind = 'catalog_sale' AND state = 'scheduled'`) > 0 {
+			t.Fatal("the job waits for a request that will not come")
+		}
+		waitfor.True(t, "the redemption to be counted", func() bool { return m.Count(`listings WHERE state = 'published' AND settlements = $1`, redemptions) == 1 })
+		m.AwaitIdle()
+	}
+	if checks := len(shop.Seen("/tick")); checks != 1 {
+		t.Errorf("the origin was asked %d times, want only for the first redemption", checks)
+	}
+}

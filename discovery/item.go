@@ -57,7 +57,9 @@ func newItem(l *bazaar.Listing, accepted Assets) *Item {
 	}
 	for _, accept := range c.Accepts {
 		known := l.Facts.Option(accept)
-		item.Souk.Options = append(item.Souk.Options, Option{Listing: l.ID, Token: known.Token, Receivable: known.Receivable, Price: accepted.Price(accept)})
+		item.Souk.Options = append(item.Souk.Options, Option{
+			Listing: l.ID, Token: known.Token, Receivable: known.Receivable, Price: accepted.Price(accept), Instant: x402.IsInstant(accept.Scheme),
+		})
 	}
 	return item
 }
@@ -114,6 +116,8 @@ type Option struct {
 	// Price is the amount as people read it, such as "0.01 USDC". It is set only
 	// for assets that the operator accepts, since any token can take any name.
 	Price string `json:"price,omitzero"`
+	// Instant marks an option that is paid through a payment channel, and so waits for no ledger.
+	Instant bool `json:"instant,omitzero"`
 }
 
 // A Listed is a page of the catalog.

@@ -31,6 +31,7 @@ type option struct {
 	Price      string `json:"price,omitempty" jsonschema:"absent when the operator does not know the token"`
 	Amount     string `json:"amount" jsonschema:"in the token's base units"`
 	Metered    bool   `json:"metered,omitempty" jsonschema:"the amount is a ceiling, and a call is charged for what it used"`
+	Instant    bool   `json:"instant,omitempty" jsonschema:"paid through a payment channel: after one deposit, calls wait for no ledger"`
 	Asset      string `json:"asset"`
 	PayTo      string `json:"payTo"`
 	Receivable *bool  `json:"receivable,omitempty" jsonschema:"false if a payment would fail because the payee cannot hold the token"`
@@ -68,8 +69,8 @@ func summarize(item *discovery.Item) resource {
 	for i, accept := range item.Accepts {
 		known := facts.Options[i]
 		r.Options[i] = option{
-			Listing: known.Listing.String(), Network: accept.Network, Price: known.Price,
-			Amount: accept.Amount, Metered: x402.IsMetered(accept.Scheme), Asset: accept.Asset, PayTo: accept.PayTo, Receivable: known.Receivable,
+			Listing: known.Listing.String(), Network: accept.Network, Price: known.Price, Amount: accept.Amount,
+			Metered: x402.IsMetered(accept.Scheme), Instant: known.Instant, Asset: accept.Asset, PayTo: accept.PayTo, Receivable: known.Receivable,
 		}
 	}
 	for _, other := range facts.OtherOptions {

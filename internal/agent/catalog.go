@@ -41,6 +41,8 @@ type summary struct {
 	PayTo   string `json:"payTo,omitempty"`
 	Network string `json:"network,omitempty"`
 	Trust   string `json:"trust,omitempty"`
+	// Instant is set if the seller also takes payment through a channel.
+	Instant bool `json:"instant,omitzero"`
 	// Refusal says why a call would not be paid.
 	Refusal   *refusal `json:"refusal,omitempty"`
 	Untrusted struct {
@@ -76,6 +78,7 @@ func (s *server) summarize(id string, r listed.Resource) (shown summary, payable
 		offer, err = s.offerWithoutLimits(r)
 	}
 	shown.Price, shown.PayTo, shown.Network = offer.Price, offer.Requirements.PayTo, offer.Requirements.Network
+	shown.Instant = slices.ContainsFunc(r.Accepts, func(o x402.Requirements) bool { return x402.IsInstant(o.Scheme) && o.Network == shown.Network })
 	if shown.resource = r; err == nil {
 		shown.resource.Accepts = slices.DeleteFunc(slices.Clone(r.Accepts), func(option x402.Requirements) bool { return !standsFor(offer.Requirements, option) })
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/timeline"
 	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 func printCheckLine(label, text string) {
@@ -55,6 +56,8 @@ func (c *Check) print(report bazaar.Report) {
 	}
 	switch {
 	case !passed || slices.ContainsFunc(report.Listings, func(l bazaar.Status) bool { return l.Method+l.ToolName == operation }):
+	case takesOnlyInstantPayments(report.Offers):
+		printCheckLine("next", "It is listed once another account's calls have been redeemed. Offer exact too, and one payment lists it at once.")
 	case c.Local:
 		printCheckLine("next", "If it is not listed yet, one settled payment by another account lists it.")
 	case report.LastRefusal != nil:
@@ -62,6 +65,12 @@ func (c *Check) print(report bazaar.Report) {
 	default:
 		printCheckLine("next", "One settled payment by another account lists it.")
 	}
+}
+
+func takesOnlyInstantPayments(offers []bazaar.Content) bool {
+	return !slices.ContainsFunc(offers, func(offer bazaar.Content) bool {
+		return slices.ContainsFunc(offer.Accepts, func(option x402.Requirements) bool { return !x402.IsInstant(option.Scheme) })
+	})
 }
 
 func printListingStatus(listing bazaar.Status) {

@@ -73,7 +73,7 @@ func describeFound(found bazaar.SearchPage, firstPage bool) string {
 			if i < len(facts.Options) {
 				known = facts.Options[i]
 			}
-			price := cmp.Or(known.Price, x402.PriceText(accept.Scheme, accept.Amount+" base units of "+accept.Asset))
+			price := cmp.Or(known.Price, x402.PriceText(accept.Scheme, accept.Amount+" base units of "+accept.Asset)) + x402.InstantNote(accept.Scheme)
 			if known.Receivable != nil && !*known.Receivable {
 				price += " (the seller cannot receive it)"
 			}

@@ -19,6 +19,8 @@ import (
 
 const checkTimeout = 30 * time.Second
 
+var errOnlyInstant = errors.New("it takes only batch-settlement, which lists it once a buyer's calls are redeemed; offer exact too to list it now")
+
 // checkAll gives each unchecked route its state.
 func (p *Publisher) checkAll(ctx context.Context, routes []*Route) error {
 	routes = In(routes, Unchecked)
@@ -120,7 +122,14 @@ func (p *Publisher) choose(r *Route, accepts []x402.Requirements, listable []baz
 		return slices.IndexFunc(listable, func(c bazaar.Content) bool { return c.Accepts[0].Network == network })
 	}
 	accepts = slices.DeleteFunc(accepts, func(option x402.Requirements) bool { return offerOn(option.Network) < 0 })
-	if r.offer, unpayable = p.Buyer.Choose(r.request, accepts); unpayable != nil {
+	offered := len(accepts)
+	// A voucher would list the route only once it is redeemed, which may take hours.
+	if accepts = slices.DeleteFunc(accepts, func(option x402.Requirements) bool { return x402.IsInstant(option.Scheme) }); len(accepts) == 0 && offered > 0 {
+		unpayable = errOnlyInstant
+	} else {
+		r.offer, unpayable = p.Buyer.Choose(r.request, accepts)
+	}
+	if unpayable != nil {
 		r.offer.Requirements = listable[0].Accepts[0]
 	}
 	content := listable[offerOn(r.offer.Requirements.Network)]

@@ -76,6 +76,8 @@ type ListingFacts struct {
 type OptionFacts struct {
 	// Price is the amount as people read it, such as "0.01 USDC" or "up to 0.05 USDC". It is set only for assets that the Bazaar accepts.
 	Price string `json:"price"`
+	// Instant marks an option that is paid through a payment channel, and so waits for no ledger.
+	Instant bool `json:"instant"`
 	// Receivable says whether the payee can hold the asset, and is nil if that is not known.
 	Receivable *bool `json:"receivable"`
 }
