@@ -90,6 +90,12 @@ var pathParameter = regexp.MustCompile(`/(?:[^/{]*\{|:)([\w.-]*\w)[^/]*`)
 
 // template returns the path as a Bazaar writes it, or "" if it has no parameters.
 func (r Route) template() string {
+	var declared struct {
+		RouteTemplate string `json:"routeTemplate"`
+	}
+	if json.Unmarshal(r.Declaration, &declared) == nil && declared.RouteTemplate != "" {
+		return declared.RouteTemplate
+	}
 	if !pathParameter.MatchString(r.Path) {
 		return ""
 	}
