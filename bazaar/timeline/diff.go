@@ -111,7 +111,7 @@ func (o option) write(price func(asset, amount string) string) string {
 	if o.Amount == "" {
 		return "an unreadable amount to " + o.PayTo
 	}
-	return x402.PriceText(o.Scheme, price(o.Asset, o.Amount)) + " to " + o.PayTo
+	return x402.PriceText(o.Scheme, price(o.Asset, o.Amount)) + x402.InstantNote(o.Scheme) + " to " + o.PayTo
 }
 
 func readOption(value jsontext.Value) (o option) {

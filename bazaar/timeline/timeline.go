@@ -206,9 +206,9 @@ func (c Change) Sides(price func(asset, amount string) string) (from, to string)
 	return from, to
 }
 
-// OptionPrice is KnownPrice for a payment option, whose amount may be a ceiling.
+// OptionPrice is KnownPrice for a payment option, whose amount may be a ceiling, and which may be instant.
 func OptionPrice(option x402.Requirements) string {
-	return x402.PriceText(option.Scheme, KnownPrice(option.Asset, option.Amount))
+	return x402.PriceText(option.Scheme, KnownPrice(option.Asset, option.Amount)) + x402.InstantNote(option.Scheme)
 }
 
 // KnownPrice formats an amount for a client. It names only USDC, because a client cannot trust the symbols that a service reports.

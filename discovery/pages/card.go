@@ -32,6 +32,11 @@ type card struct {
 	MorePrices bool
 }
 
+// TakesInstantPayments reports whether an option is paid through a payment channel.
+func (c card) TakesInstantPayments() bool {
+	return slices.ContainsFunc(c.Souk.Options, func(o discovery.Option) bool { return o.Instant })
+}
+
 func (s *site) cards(items ...discovery.Item) []card {
 	cards := make([]card, len(items))
 	for i, item := range items {

@@ -35,9 +35,9 @@ type listingPage struct {
 
 type paymentOption struct {
 	x402.Requirements
-	Token bazaar.Token
-	Price string
-	Known bool
+	Token          bazaar.Token
+	Price          string
+	Known, Instant bool
 	// Receives is "yes", "no", or empty if it is not known.
 	Receives string
 }
@@ -85,7 +85,7 @@ func (s *site) options(item discovery.Item) []paymentOption {
 	options := make([]paymentOption, len(item.Accepts))
 	for i, accepted := range item.Accepts {
 		facts := item.Souk.Options[i]
-		o := paymentOption{Requirements: accepted, Token: facts.Token, Price: s.priceOf(accepted)}
+		o := paymentOption{Requirements: accepted, Token: facts.Token, Price: s.priceOf(accepted), Instant: facts.Instant}
 		_, o.Known = s.Assets.Find(accepted.Network, accepted.Asset)
 		if facts.Receivable != nil {
 			o.Receives = map[bool]string{true: "yes", false: "no"}[*facts.Receivable]
