@@ -82,9 +82,7 @@ func (c *settleCall) record() *store.Payment {
 		Subject: c.caller.Subject, SubjectBudget: c.caller.HourlyFeeBudget, Client: c.client(),
 		MaxTimeoutSeconds: terms.MaxTimeoutSeconds, Extra: terms.Extra, Resource: payload.Resource, Extensions: payload.Extensions,
 	}
-	if served := p.Request.Served; served != "" && len(served) <= x402.MaxServedBytes {
-		record.Served = []byte(served)
-	}
+	record.Served = p.Request.KeptServed()
 	if c.hasIdempotencyKey {
 		record.Collector = c.token // No other token will be able to collect.
 	}

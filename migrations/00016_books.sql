@@ -27,22 +27,24 @@ CREATE TABLE sales (
     seller           text COLLATE "C" NOT NULL, -- an account, or an API key's subject
     network          text COLLATE "C" NOT NULL,
     settled_at       timestamptz NOT NULL,
-    id               uuid NOT NULL, -- the payment's
+    id               uuid NOT NULL, -- the payment's, or that of a row of channel_sales
     scheme           text NOT NULL,
     payer            text NOT NULL,
     pay_to           text NOT NULL,
     asset            text NOT NULL,
     amount           numeric NOT NULL,
+    calls            bigint NOT NULL,
+    forfeited        numeric NOT NULL,
     transaction_hash text NOT NULL,
     operation        text NOT NULL,
     resource         text NOT NULL,
     route            text NOT NULL,
     named_by         text NOT NULL CHECK (named_by IN ('', 'buyer', 'caller', 'seller')),
-    state            text NOT NULL CHECK (state IN ('collected', 'uncollected', 'closed', 'withheld')),
+    state            text NOT NULL CHECK (state IN ('collected', 'uncollected', 'closed', 'withheld', 'redeemed', 'forfeited')),
     PRIMARY KEY (seller, network, settled_at, id)
 );
 
-CREATE INDEX sales_not_collected ON sales (seller, network, settled_at, id) WHERE state <> 'collected';
+CREATE INDEX sales_not_collected ON sales (seller, network, settled_at, id) WHERE state IN ('uncollected', 'closed', 'withheld');
 CREATE INDEX sales_age ON sales (settled_at);
 
 -- Sums of sales, so that a total reads a few rows however many sales there are.

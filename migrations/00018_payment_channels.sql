@@ -58,7 +58,7 @@ CREATE TABLE voucher_calls (
 CREATE INDEX voucher_calls_held ON voucher_calls (channel_id, held_until) WHERE held_until IS NOT NULL;
 CREATE INDEX voucher_calls_by_age ON voucher_calls (keep_until);
 
--- The calls to one resource through one channel, from one redemption to the next.
+-- The calls that one sender settled for one resource through one channel, from one redemption to the next.
 CREATE TABLE channel_sales (
     id               uuid PRIMARY KEY, -- version 7, so it holds the time of the first call
     channel_id       bytea NOT NULL,
@@ -68,6 +68,7 @@ CREATE TABLE channel_sales (
     payer            text COLLATE "C" NOT NULL,
     pay_to           text COLLATE "C" NOT NULL,
     asset            text NOT NULL,
+    subject          text COLLATE "C" NOT NULL,
 
     calls            bigint NOT NULL,
     amount           numeric NOT NULL,
@@ -75,24 +76,29 @@ CREATE TABLE channel_sales (
     through          numeric NOT NULL, -- the channel's total after the last of them: the chain pays them by claiming this much
 
     -- From the first call, as in payments.
-    subject          text NOT NULL,
     client           text,
     ceiling          numeric NOT NULL,
     max_timeout_seconds integer NOT NULL,
     extra            bytea,
     resource         bytea,
     extensions       bytea,
+    served           bytea,
 
     state            text NOT NULL DEFAULT 'earned' CHECK (state IN ('earned', 'redeemed', 'forfeited')),
     finished_at      timestamptz,
     transaction_hash text COLLATE "C", -- null if the seller redeemed them itself
     ledger           bigint,
+    transferred      numeric, -- to the seller by that transaction, for these calls and others
     announced        boolean NOT NULL DEFAULT false, -- the catalog and webhooks have been told, or need not be
     CONSTRAINT finished_sales_are_dated CHECK ((state = 'earned') = (finished_at IS NULL))
 ) WITH (fillfactor = 80);
 
-CREATE UNIQUE INDEX channel_sales_earned ON channel_sales (channel_id, period_start, resource_key) WHERE state = 'earned';
+CREATE UNIQUE INDEX channel_sales_earned ON channel_sales (channel_id, period_start, resource_key, subject) WHERE state = 'earned';
 CREATE INDEX channel_sales_unredeemed ON channel_sales (pay_to, asset) WHERE state = 'earned';
+CREATE INDEX channel_sales_unredeemed_by_sender ON channel_sales (subject) WHERE state = 'earned';
 CREATE INDEX channel_sales_unannounced ON channel_sales (network) WHERE state = 'redeemed' AND NOT announced;
-CREATE INDEX channel_sales_with_metadata ON channel_sales (finished_at) WHERE resource IS NOT NULL OR extensions IS NOT NULL OR client IS NOT NULL;
+CREATE INDEX channel_sales_with_metadata ON channel_sales (finished_at) WHERE num_nonnulls(resource, extensions, served, client) > 0;
 CREATE INDEX channel_sales_by_age ON channel_sales (finished_at);
+
+CREATE TRIGGER channel_sale_finished AFTER UPDATE OF state ON channel_sales
+    FOR EACH ROW WHEN (NEW.amount > 0) EXECUTE FUNCTION note_payment_change();

@@ -118,7 +118,7 @@ func (d *Desk) Settle(ctx context.Context, p *scheme.Payment, caller access.Call
 	if t.Type == channel.TypeRefund && t.Cancel {
 		return answer, scheme.Refuse(x402.CodeUnexpectedCancel, "Verifying a refund reserves nothing, so there is nothing to cancel.")
 	}
-	t.resource = resourceKey(p.Request.Payload)
+	t.resource = resourceKey(p.Request, caller.Subject)
 	end := (*entry).settle
 	switch err = d.begin(ctx, t); {
 	case err != nil:

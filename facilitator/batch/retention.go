@@ -22,8 +22,8 @@ func SchedulePruning(plan *jobs.Plan, pool *pgxpool.Pool) {
 
 func prune(ctx context.Context, pool *pgxpool.Pool, now time.Time) error {
 	_, err := pool.Exec(ctx, `
-		UPDATE channel_sales SET resource = NULL, extensions = NULL, client = NULL
-		WHERE finished_at < $1 AND (resource IS NOT NULL OR extensions IS NOT NULL OR client IS NOT NULL)`, now.Add(-store.MetadataRetention))
+		UPDATE channel_sales SET resource = NULL, extensions = NULL, served = NULL, client = NULL
+		WHERE finished_at < $1 AND num_nonnulls(resource, extensions, served, client) > 0`, now.Add(-store.MetadataRetention))
 	return errors.Join(err,
 		postgres.Prune(ctx, pool, "voucher_calls", "keep_until < $1", now),
 		postgres.Prune(ctx, pool, "channel_sales", "finished_at < $1", now.Add(-store.PaymentRetention)),

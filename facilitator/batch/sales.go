@@ -5,8 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
-	"errors"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -15,9 +13,7 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
-	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/retry"
@@ -36,6 +32,7 @@ type saleKey struct {
 	channel     channel.ID
 	periodStart string
 	resource    int64
+	subject     string
 }
 
 // A sale is what one commit adds to a row of channel_sales.
@@ -47,8 +44,10 @@ type sale struct {
 	at              time.Time
 }
 
-// resourceKey is equal for calls to one route or tool, whatever their arguments.
-func resourceKey(payload x402.Payload) int64 {
+// resourceKey is equal for one sender's calls to one route or tool, whatever their arguments.
+// The catalog goes by what the buyer echoed and the books by what the seller served, so both must be equal.
+func resourceKey(request *x402.Request, subject string) int64 {
+	var served x402.Served
 	var resource x402.Resource
 	var extensions struct {
 		Bazaar struct {
@@ -62,18 +61,27 @@ func resourceKey(payload x402.Payload) int64 {
 		} `json:"bazaar"`
 	}
 	// Metadata of any other shape names nothing.
-	_ = json.Unmarshal(payload.Resource, &resource, x402.Lenient)
-	_ = json.Unmarshal(payload.Extensions, &extensions, x402.Lenient)
-	location, _, _ := strings.Cut(resource.URL, "?")
-	if location == "" {
+	_ = json.Unmarshal(request.Payload.Resource, &resource, x402.Lenient)
+	_ = json.Unmarshal(request.Payload.Extensions, &extensions, x402.Lenient)
+	_ = x402.DecodeHeader(string(request.KeptServed()), &served, x402.Lenient)
+	if resource.URL == "" && served.URL == "" {
 		return noResource
 	}
 	bazaar := extensions.Bazaar
-	if parts := strings.SplitN(location, "/", 4); bazaar.RouteTemplate != "" && len(parts) == 4 {
-		location = strings.Join(parts[:3], "/") + bazaar.RouteTemplate
-	}
-	digest := sha256.Sum256([]byte(location + "\n" + bazaar.Info.Input.Method + "\n" + bazaar.Info.Input.ToolName))
+	digest := sha256.Sum256([]byte(strings.Join([]string{
+		subject, routeOf(resource.URL, bazaar.RouteTemplate), bazaar.Info.Input.Method, bazaar.Info.Input.ToolName,
+		routeOf(served.URL, served.Route), served.Method, served.Tool,
+	}, "\n")))
 	return int64(binary.BigEndian.Uint64(digest[:]))
+}
+
+// routeOf returns a URL with no query, and with the template, if there is one, in place of its path.
+func routeOf(url, template string) string {
+	url, _, _ = strings.Cut(url, "?")
+	if parts := strings.SplitN(url, "/", 4); template != "" && len(parts) == 4 {
+		return strings.Join(parts[:3], "/") + template
+	}
+	return url
 }
 
 // sell adds a call that has just been charged to its row.
@@ -86,7 +94,7 @@ func (r *lockedRows) sell(a *account, t *attempt, now time.Time) {
 			resource = noResource
 		}
 	}
-	key := saleKey{a.ID, a.period.start.String(), resource}
+	key := saleKey{a.ID, a.period.start.String(), resource, t.caller.Subject}
 	if r.sales[key] == nil {
 		r.sales[key] = &sale{first: t, describe: isNew}
 	}
@@ -99,9 +107,9 @@ func (r *lockedRows) queueSales() {
 		t := s.first
 		terms := t.payment.Request.Requirements
 		var client string
-		var described x402.Payload
+		described := new(x402.Request)
 		if s.describe {
-			if described = t.payment.Request.Payload; t.caller.Subject == access.Public {
+			if described = t.payment.Request; t.caller.Subject == access.Public {
 				client = t.caller.Address
 			}
 		} else {
@@ -109,12 +117,13 @@ func (r *lockedRows) queueSales() {
 		}
 		r.writes.Queue(`
 			INSERT INTO channel_sales AS s (id, channel_id, period_start, resource_key, network, payer, pay_to, asset, calls, amount, last_call_at, through,
-			                                subject, client, ceiling, max_timeout_seconds, extra, resource, extensions)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)
-			ON CONFLICT (channel_id, period_start, resource_key) WHERE state = 'earned'
+			                                subject, client, ceiling, max_timeout_seconds, extra, resource, extensions, served)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20)
+			ON CONFLICT (channel_id, period_start, resource_key, subject) WHERE state = 'earned'
 			DO UPDATE SET calls = s.calls + $9, amount = s.amount + $10, last_call_at = $11, through = $12`,
 			uuid.Must(uuid.NewV7()), key.channel[:], key.periodStart, key.resource, r.network.ID, t.payment.Payer, terms.PayTo, terms.Asset, s.calls, s.amount, s.at, s.through,
-			t.caller.Subject, zeronull.Text(client), t.Voucher.CallID.Ceiling(), terms.MaxTimeoutSeconds, []byte(terms.Extra), []byte(described.Resource), []byte(described.Extensions))
+			t.caller.Subject, zeronull.Text(client), t.Voucher.CallID.Ceiling(), terms.MaxTimeoutSeconds, []byte(terms.Extra),
+			[]byte(described.Payload.Resource), []byte(described.Payload.Extensions), described.KeptServed())
 	}
 	clear(r.sales)
 }
@@ -128,15 +137,18 @@ func (r *lockedRows) finishSales(a *account, moved movement, now time.Time) {
 	if moved.paid {
 		by := cmp.Or(moved.by, new(store.Payment))
 		r.writes.Queue(`
-			UPDATE channel_sales SET state = 'redeemed', finished_at = $3, transaction_hash = $4, ledger = $5, announced = $4::text IS NULL OR amount = 0
-			WHERE channel_id = $1 AND state = 'earned' AND through <= $2`, a.ID[:], a.TotalClaimed, now, zeronull.Text(by.TransactionHash), zeronull.Int8(by.Ledger))
+			UPDATE channel_sales SET state = 'redeemed', finished_at = $3, transaction_hash = $4, ledger = $5, transferred = $6::text::numeric,
+			                         announced = $4::text IS NULL OR amount = 0
+			WHERE channel_id = $1 AND state = 'earned' AND through <= $2`,
+			a.ID[:], a.TotalClaimed, now, zeronull.Text(by.TransactionHash), zeronull.Int8(by.Ledger), zeronull.Text(by.Amount))
 	}
 }
 
-// saleColumns shows a redeemed row as a payment from the channel's payer.
+// saleColumns shows a finished row as a payment from the channel's payer, which has failed if the row is forfeited.
 const saleColumns = `
-	id, network, '` + x402.SchemeBatch + `' AS scheme, 'settled' AS state, payer, pay_to, asset, amount::text, ceiling::text AS authorized_amount,
-	subject, coalesce(client, '') AS client, max_timeout_seconds, extra, resource, extensions, transaction_hash, ledger, finished_at`
+	id, network, '` + x402.SchemeBatch + `' AS scheme, CASE state WHEN 'redeemed' THEN 'settled' ELSE 'failed' END AS state,
+	payer, pay_to, asset, calls, amount::text, ceiling::text AS authorized_amount, subject, coalesce(client, '') AS client, max_timeout_seconds,
+	extra, resource, extensions, served, coalesce(transaction_hash, '') AS transaction_hash, coalesce(ledger, 0) AS ledger, finished_at`
 
 // announce tells the catalog and the webhooks of redeemed rows. It runs apart from the writer, so that they cannot delay a call.
 func (d *Desk) announce(ctx context.Context) {
@@ -157,17 +169,4 @@ func (d *Desk) announce(ctx context.Context) {
 		d.engine.Report(ctx, "payment_channels", err)
 		more = err == nil && len(sales) == announcedAtOnce
 	}
-}
-
-// LoadSale returns the calls to one resource that a redemption paid for, or facilitator.ErrNotFound. On the
-// chain they are part of one transfer from the contract to the seller, which may pay for other channels too.
-func LoadSale(ctx context.Context, pool *pgxpool.Pool, id uuid.UUID) (x402.Sale, error) {
-	rows, _ := pool.Query(ctx, `SELECT `+saleColumns+` FROM channel_sales WHERE id = $1 AND transaction_hash IS NOT NULL`, id)
-	record, err := pgx.CollectOneRow(rows, pgx.RowToAddrOfStructByNameLax[store.Payment])
-	if errors.Is(err, pgx.ErrNoRows) {
-		return x402.Sale{}, facilitator.ErrNotFound
-	} else if err != nil {
-		return x402.Sale{}, fmt.Errorf("read a payment channel's sale: %w", err)
-	}
-	return facilitator.SaleOf(record), nil
 }

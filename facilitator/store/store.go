@@ -53,6 +53,7 @@ type Payment struct {
 	Payer, PayTo, Asset string
 	Amount              string // what is transferred
 	AuthorizedAmount    string // what the payer signed for
+	Calls               int64  // 1, unless a deferred scheme shows many of its calls as one payment
 	Nonce               int64
 	SimulatedLedger     uint32 // at whose close the nonce was unspent
 	ExpirationLedger    uint32
@@ -121,7 +122,7 @@ func (p *Payment) Authorization() landing.Authorization {
 const (
 	coreColumns = `
 		p.id, p.network, p.scheme, p.payer, p.pay_to, p.asset, p.amount::text, coalesce(p.authorized_amount, p.amount)::text AS authorized_amount,
-		p.nonce, p.simulated_ledger, p.expiration_ledger, p.subject, p.subject_budget, p.state, coalesce(p.ledger, 0) AS ledger`
+		1 AS calls, p.nonce, p.simulated_ledger, p.expiration_ledger, p.subject, p.subject_budget, p.state, coalesce(p.ledger, 0) AS ledger`
 	publicColumns = coreColumns + `,
 		coalesce(p.transaction_hash, '') AS transaction_hash, p.transfer_index, p.finished_at,
 		coalesce(p.failure_code, '') AS failure_code, coalesce(p.failure_reason, '') AS failure_reason,

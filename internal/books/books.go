@@ -2,6 +2,7 @@
 //
 // The books are a copy of the settled payments, made after they commit, so nothing here can change
 // or delay one. The copy is narrow enough to keep for 400 days, and is summed as it is made.
+// Calls through a payment channel are entered in sums, as they are redeemed.
 // A seller is an account, for the payments to it, or an API key, for the payments sent with it.
 package books
 

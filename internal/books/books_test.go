@@ -50,6 +50,11 @@ func (w *world) newKey(name, owner string) string {
 	return secret
 }
 
+func sameSale(got, want Sale) bool {
+	want.ID, want.Time = got.ID, got.Time
+	return got == want
+}
+
 func TestTheBooksAgreeWithTheLedgerAndSayWhoseWordAResourceIs(t *testing.T) {
 	w := newWorld(t)
 	w.startFacilitator()
@@ -82,7 +87,8 @@ func TestTheBooksAgreeWithTheLedgerAndSayWhoseWordAResourceIs(t *testing.T) {
 			t.Fatalf("payment %d: %+v", i, response)
 		}
 		want = slices.Insert(want, 0, Sale{
-			State: Collected, Scheme: "exact", Payer: buyer.Address(), PayTo: tt.payTo, Asset: usdc, Amount: fmt.Sprint(amount), Transaction: response.Transaction, Name: tt.want,
+			State: Collected, Scheme: "exact", Payer: buyer.Address(), PayTo: tt.payTo, Asset: usdc, Amount: fmt.Sprint(amount),
+			Calls: 1, Forfeited: "0", Transaction: response.Transaction, Name: tt.want,
 		})
 		if public := w.call(200, http.MethodGet, "/settlements/"+response.Transaction, ""); strings.Contains(string(public.Body), "shop.example") {
 			t.Errorf("anyone can link a payment to its resource: %s", public.Body)
@@ -90,10 +96,7 @@ func TestTheBooksAgreeWithTheLedgerAndSayWhoseWordAResourceIs(t *testing.T) {
 	}
 
 	token := w.signIn(w.seller, signin.Read)
-	if got := w.sales(token, ""); !slices.EqualFunc(got, want, func(got, want Sale) bool {
-		want.ID, want.Time = got.ID, got.Time
-		return got == want
-	}) {
+	if got := w.sales(token, ""); !slices.EqualFunc(got, want, sameSale) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 	totals := decode[Totals](w.call(200, http.MethodGet, TotalsPath, token))
@@ -117,7 +120,7 @@ func TestBooksThatAreStuckDoNotDelayAPayment(t *testing.T) {
 	tx := must(w.Pool.Begin(t.Context()))
 	defer func() { _ = tx.Rollback(context.Background()) }()
 	must(tx.Exec(t.Context(), `LOCK sales, sale_totals`))
-	if _, _, err := store.TakeChanges(t.Context(), tx, changesPerCommit); err != nil {
+	if _, err := store.TakeChanges(t.Context(), tx, changesPerCommit); err != nil {
 		t.Fatal(err)
 	}
 	if response := w.settle(w.payment(buyer, w.seller.Address(), 1000, ""), "", ""); !response.Success {
@@ -251,7 +254,7 @@ func TestPagesAndTheExportHoldEachSaleOnce(t *testing.T) {
 		t.Fatalf("%d sales in pages, and %d rows", len(seen), len(rows))
 	}
 	for _, r := range rows[1:] {
-		if delete(seen, r[len(r)-1]); r[2] != "17014118346046923173168730371588.4105727" || r[4] != "" && !strings.HasPrefix(r[4], "'=HYPERLINK") {
+		if delete(seen, r[len(r)-1]); r[2] != "17014118346046923173168730371588.4105727" || r[5] != "" && !strings.HasPrefix(r[5], "'=HYPERLINK") {
 			t.Fatalf("got %q", r)
 		}
 	}

@@ -92,7 +92,7 @@ func (b *Books) closePruned(ctx context.Context, seller signin.Identity, id uuid
 }
 
 func (b *Books) notCollected(ctx context.Context, seller signin.Identity, id uuid.UUID) (Sale, error) {
-	rows, _ := b.Pool.Query(ctx, `SELECT `+saleColumns+` FROM sales WHERE seller = $1 AND network = $2 AND id = $3 AND state <> 'collected'`,
+	rows, _ := b.Pool.Query(ctx, `SELECT `+saleColumns+` FROM sales WHERE seller = $1 AND network = $2 AND id = $3 AND `+isNotCollected,
 		seller.Subject(), seller.Network, id)
 	sale, err := pgx.CollectOneRow(rows, scanSale)
 	if errors.Is(err, pgx.ErrNoRows) {

@@ -3,6 +3,7 @@ package books
 import (
 	"fmt"
 	"net/http"
+	"strconv"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -15,8 +16,8 @@ import (
 const csvWriteTimeout = time.Minute
 
 var csvHeader = []string{
-	"time_utc", "state", "amount", "symbol", "operation", "resource", "route", "named_by",
-	"payer", "pay_to", "transaction", "base_units", "asset", "network", "scheme", "id",
+	"time_utc", "state", "amount", "symbol", "calls", "operation", "resource", "route", "named_by",
+	"payer", "pay_to", "transaction", "base_units", "forfeited_base_units", "asset", "network", "scheme", "id",
 }
 
 // serveCSV reads a page at a time, so it holds neither the sales nor a connection while its client reads.
@@ -36,13 +37,13 @@ func (b *Books) serveCSV(c *gin.Context) error {
 		for _, s := range sales {
 			rows = append(rows, []string{
 				s.Time.Format(time.DateTime), string(s.State), heading.Assets.units(s.Asset, s.Amount), heading.Assets[s.Asset].Symbol,
-				s.Operation, s.Resource, s.Route, string(s.NamedBy),
-				s.Payer, s.PayTo, s.Transaction, s.Amount, s.Asset, heading.Network, s.Scheme, s.ID.String(),
+				strconv.FormatInt(s.Calls, 10), s.Operation, s.Resource, s.Route, string(s.NamedBy),
+				s.Payer, s.PayTo, s.Transaction, s.Amount, s.Forfeited, s.Asset, heading.Network, s.Scheme, s.ID.String(),
 			})
 		}
 		_ = http.NewResponseController(c.Writer).SetWriteDeadline(time.Now().Add(csvWriteTimeout)) // Without it, the server's own limit holds.
 		if clientLeft := spreadsheet.WriteCSV(c.Writer, rows) != nil; clientLeft || len(sales) < maxLimit {
-			return nil
+			return nil //nolint:nilerr // Nobody is left to tell.
 		}
 		sales, err = b.sales(ctx, q, cursorOf(sales[len(sales)-1]), maxLimit)
 	}

@@ -4,12 +4,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
+	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/facilitator/access"
+	"github.com/souk402/souk/facilitator/batch"
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
@@ -54,30 +57,45 @@ func (b *Books) enterChanges(ctx context.Context) (more bool, err error) {
 			err = fmt.Errorf("bookkeeping panicked: %v", cause)
 		}
 	}()
-	err = pgx.BeginFunc(ctx, b.Pool, func(tx pgx.Tx) (err error) {
-		var changed []store.Payment
-		if changed, more, err = store.TakeChanges(ctx, tx, changesPerCommit); len(changed) == 0 {
+	err = pgx.BeginFunc(ctx, b.Pool, func(tx pgx.Tx) error {
+		ids, err := store.TakeChanges(ctx, tx, changesPerCommit)
+		if more = len(ids) == changesPerCommit; len(ids) == 0 {
 			return err
 		}
-		var keys []string
-		for _, p := range changed {
-			if p.Served != nil && x402.Sender(p.Subject).Keyed() {
-				keys = append(keys, p.Subject)
-			}
-		}
-		owners, err := access.Owners(ctx, tx, keys)
+		entries, err := b.readEntries(ctx, tx, ids)
 		if err != nil {
 			return err
-		}
-		var entries []entry
-		for i := range changed {
-			if p := &changed[i]; b.IsSale(p) {
-				entries = append(entries, entriesOf(p, owners[p.Subject])...)
-			}
 		}
 		return enter(ctx, tx, entries)
 	})
 	return more, err
+}
+
+func (b *Books) readEntries(ctx context.Context, tx pgx.Tx, ids []uuid.UUID) ([]entry, error) {
+	payments, err := store.ReadChanged(ctx, tx, ids)
+	if err != nil {
+		return nil, err
+	}
+	calls, err := batch.ReadChanged(ctx, tx, ids)
+	if err != nil {
+		return nil, err
+	}
+	sales := append(slices.DeleteFunc(payments, func(p store.Payment) bool { return !b.IsSale(&p) }), calls...)
+	var keys []string
+	for _, p := range sales {
+		if p.Served != nil && x402.Sender(p.Subject).Keyed() {
+			keys = append(keys, p.Subject)
+		}
+	}
+	owners, err := access.Owners(ctx, tx, keys)
+	if err != nil {
+		return nil, err
+	}
+	var entries []entry
+	for _, p := range sales {
+		entries = append(entries, entriesOf(&p, owners[p.Subject])...)
+	}
+	return entries, nil
 }
 
 // An entry is a sale in one seller's books.
@@ -91,7 +109,10 @@ type entry struct {
 func entriesOf(p *store.Payment, keyOwner string) []entry {
 	sale := Sale{
 		ID: p.ID, Time: p.FinishedAt.UTC(), State: stateOf(p), Scheme: p.Scheme, Payer: p.Payer, PayTo: p.PayTo,
-		Asset: p.Asset, Amount: p.Amount, Transaction: p.TransactionHash, Name: nameOf(p),
+		Asset: p.Asset, Amount: p.Amount, Calls: p.Calls, Forfeited: "0", Transaction: p.TransactionHash, Name: nameOf(p),
+	}
+	if sale.State == Forfeited {
+		sale.Amount, sale.Forfeited = "0", p.Amount
 	}
 	var entries []entry
 	for _, seller := range sellersOf(p) {
@@ -115,6 +136,10 @@ func sellersOf(p *store.Payment) []string {
 
 func stateOf(p *store.Payment) State {
 	switch {
+	case p.Scheme == x402.SchemeBatch && p.State == store.Settled:
+		return Redeemed
+	case p.Scheme == x402.SchemeBatch:
+		return Forfeited
 	case p.Closed:
 		return Closed
 	case p.IsWithheld():
@@ -131,18 +156,18 @@ func enter(ctx context.Context, tx pgx.Tx, entries []entry) error {
 	if err != nil {
 		return err
 	}
-	// xmax is 0 in a row that was inserted, and not updated.
+	// xmax is 0 in a row that was inserted, and not updated. A forfeited sale has no amount, and is in no total.
 	_, err = tx.Exec(ctx, `
 		WITH entered AS (
 			INSERT INTO sales (seller, network, `+saleColumns+`)
 			SELECT * FROM json_to_recordset($1) AS e (
 				seller text, network text, id uuid, "time" timestamptz, state text, scheme text, payer text, "payTo" text, asset text,
-				amount numeric, transaction text, operation text, resource text, route text, "namedBy" text)
+				amount numeric, calls bigint, forfeited numeric, transaction text, operation text, resource text, route text, "namedBy" text)
 			ON CONFLICT (seller, network, settled_at, id) DO UPDATE SET state = excluded.state WHERE sales.state <> excluded.state
 			RETURNING seller, network, settled_at::date AS day, date_trunc('month', settled_at)::date AS month, named_by,
-			          coalesce(nullif(route, ''), $3) COLLATE "C" AS route, asset, amount, xmax = 0 AS is_new
+			          coalesce(nullif(route, ''), $3) COLLATE "C" AS route, asset, amount, calls, xmax = 0 AND amount > 0 AS counts
 		), new_routes AS (
-			SELECT DISTINCT seller, network, month, named_by, route FROM entered e WHERE is_new AND NOT EXISTS (
+			SELECT DISTINCT seller, network, month, named_by, route FROM entered e WHERE counts AND NOT EXISTS (
 				SELECT FROM sale_totals
 				WHERE (seller, network, kind, first_day, named_by, route) = (e.seller, e.network, 'route month', e.month, e.named_by, e.route) OFFSET 0)
 		), no_room AS (
@@ -152,12 +177,12 @@ func enter(ctx context.Context, tx pgx.Tx, entries []entry) error {
 			         WHERE (seller, network, kind, first_day, named_by) = (n.seller, n.network, 'route month', n.month, n.named_by)) existing
 		)
 		INSERT INTO sale_totals AS t (seller, network, kind, first_day, named_by, route, asset, sales, amount)
-		SELECT seller, network, total.*, asset, count(*), sum(amount)
+		SELECT seller, network, total.*, asset, sum(calls), sum(amount)
 		FROM entered LEFT JOIN (SELECT *, $4::text AS other FROM no_room) no_room USING (seller, network, month, named_by, route),
 		LATERAL (VALUES ('day', day, '', ''),
 		                ('route day', day, named_by, coalesce(other, route)),
 		                ('route month', month, named_by, coalesce(other, route))) AS total
-		WHERE is_new GROUP BY 1, 2, 3, 4, 5, 6, 7
+		WHERE counts GROUP BY 1, 2, 3, 4, 5, 6, 7
 		ON CONFLICT (seller, network, kind, first_day, named_by, route, asset) DO UPDATE SET sales = t.sales + excluded.sales, amount = t.amount + excluded.amount`,
 		encoded, maxRoutesPerMonth, UnnamedRoute, OtherRoutes)
 	if err != nil {

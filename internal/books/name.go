@@ -29,23 +29,26 @@ func nameOf(p *store.Payment) Name {
 			if strings.HasPrefix(served.Route, "/") {
 				template = location.Origin + served.Route
 			}
-			return newName(ByCaller, cmp.Or(served.Tool, served.Method), location.String(), template)
+			return newName(p, ByCaller, cmp.Or(served.Tool, served.Method), location.String(), template)
 		}
 	}
 	if operation, urls := rules.NamedBy(x402.Sale{Resource: p.Resource, Extensions: p.Extensions}); len(urls) > 0 {
-		return newName(ByBuyer, operation, urls[0], urls[len(urls)-1])
+		return newName(p, ByBuyer, operation, urls[0], urls[len(urls)-1])
 	}
 	var echoed struct {
 		URL string `json:"url"`
 	}
 	_ = json.Unmarshal(p.Resource, &echoed, x402.Lenient) // Any other form names nothing.
 	if location, err := rules.Locate(echoed.URL); err == nil {
-		return newName(ByBuyer, "", location.String(), location.String())
+		return newName(p, ByBuyer, "", location.String(), location.String())
 	}
 	return Name{}
 }
 
-func newName(source Source, operation, resource, template string) Name {
+func newName(p *store.Payment, source Source, operation, resource, template string) Name {
+	if p.Calls > 1 {
+		resource = template // They may each have had their own path.
+	}
 	operation = shorten.End(terminal.Text(operation), maxOperation)
 	route := strings.TrimSpace(operation + " " + terminal.Text(template))
 	return Name{Operation: operation, Resource: terminal.Text(resource), Route: shorten.End(route, maxRoute), NamedBy: source}

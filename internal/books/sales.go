@@ -14,7 +14,10 @@ import (
 )
 
 // saleColumns are in the order of a Sale's fields.
-const saleColumns = `id, settled_at, state, scheme, payer, pay_to, asset, amount, transaction_hash, operation, resource, route, named_by`
+const saleColumns = `id, settled_at, state, scheme, payer, pay_to, asset, amount, calls, forfeited, transaction_hash, operation, resource, route, named_by`
+
+// isNotCollected is the condition of the index sales_not_collected.
+const isNotCollected = `state IN ('uncollected', 'closed', 'withheld')`
 
 // A query selects some of one seller's sales.
 type query struct {
@@ -47,7 +50,7 @@ func (b *Books) sales(ctx context.Context, q query, after cursor, limit int) ([]
 	}
 	var filter string
 	if q.notCollected {
-		filter = `AND state <> 'collected'`
+		filter = `AND ` + isNotCollected
 	}
 	// The order is that of the primary key. sales_age also gives it, but only by reading every seller's sales.
 	rows, _ := b.Pool.Query(ctx, `
@@ -62,8 +65,8 @@ func (b *Books) sales(ctx context.Context, q query, after cursor, limit int) ([]
 }
 
 func scanSale(row pgx.CollectableRow) (s Sale, err error) {
-	err = row.Scan((*[16]byte)(&s.ID), &s.Time, &s.State, &s.Scheme, &s.Payer, &s.PayTo, &s.Asset, &s.Amount, &s.Transaction,
-		&s.Operation, &s.Resource, &s.Route, &s.NamedBy)
+	err = row.Scan((*[16]byte)(&s.ID), &s.Time, &s.State, &s.Scheme, &s.Payer, &s.PayTo, &s.Asset, &s.Amount, &s.Calls, &s.Forfeited,
+		&s.Transaction, &s.Operation, &s.Resource, &s.Route, &s.NamedBy)
 	s.Time = s.Time.UTC()
 	return s, err
 }

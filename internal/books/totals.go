@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/souk402/souk/facilitator/batch"
 )
 
 // totals sums a period. It names the largest routes of each asset, and puts the rest together.
@@ -46,7 +48,11 @@ func (b *Books) totals(ctx context.Context, q query, routes int) (Totals, error)
 	if err != nil {
 		return Totals{}, fmt.Errorf("sum sales: %w", err)
 	}
-	return totals, nil
+	unredeemed, err := batch.Unredeemed(ctx, b.Pool, q.seller.Network, q.seller.Subject())
+	for _, earned := range unredeemed {
+		totals.Unredeemed = append(totals.Unredeemed, Sum{Asset: earned.Asset, Sales: earned.Calls, Amount: earned.Amount})
+	}
+	return totals, err
 }
 
 // wholeMonths returns the part of a period that monthly sums cover. A period that reaches today covers the rest of this month too.

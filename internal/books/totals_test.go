@@ -80,7 +80,7 @@ func TestEndlessRoutesAreSummedTogetherAndCannotCrowdOutTheSellers(t *testing.T)
 	sell := func(source Source, amount string, from, to int) {
 		var entries []entry
 		for i := from; i < to; i++ {
-			sale := Sale{ID: uuid.New(), Time: now, State: Collected, Asset: usdc, Amount: amount, Name: Name{Route: fmt.Sprint("https://shop.example/", i), NamedBy: source}}
+			sale := Sale{ID: uuid.New(), Time: now, State: Collected, Asset: usdc, Amount: amount, Calls: 1, Forfeited: "0", Name: Name{Route: fmt.Sprint("https://shop.example/", i), NamedBy: source}}
 			entries = append(entries, entry{"G", testnet, sale})
 		}
 		if err := pgx.BeginFunc(ctx, b.Pool, func(tx pgx.Tx) error { return enter(ctx, tx, entries) }); err != nil {

@@ -10,7 +10,7 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-// A State says what became of a sale's one success. The money has arrived in all of them.
+// A State says what became of a payment's one success, or of a payment channel's calls. The money has arrived unless it is Forfeited.
 type State string
 
 // The states of a sale.
@@ -19,6 +19,8 @@ const (
 	Uncollected State = "uncollected" // none has been yet, so the buyer may have had nothing
 	Closed      State = "closed"      // none was or will be, so it is safe to refund
 	Withheld    State = "withheld"    // none will be, but lost commits may have told one
+	Redeemed    State = "redeemed"    // each call had its success, and the channel has paid for them
+	Forfeited   State = "forfeited"   // each call had its success, and the channel closed before it paid
 )
 
 // A Source says whose word a sale's resource is.
@@ -31,7 +33,7 @@ const (
 	BySeller Source = "seller" // sent to /settle with the seller's own API key
 )
 
-// A Sale is one settled payment.
+// A Sale is one settled payment, or the calls to one route that a payment channel paid for at one time.
 type Sale struct {
 	ID          uuid.UUID `json:"id"`
 	Time        time.Time `json:"time"`
@@ -41,6 +43,8 @@ type Sale struct {
 	PayTo       string    `json:"payTo"`
 	Asset       string    `json:"asset"`
 	Amount      string    `json:"amount"` // what was settled, in base units
+	Calls       int64     `json:"calls"`
+	Forfeited   string    `json:"forfeited"` // what was charged and never arrived, in base units
 	Transaction string    `json:"transaction"`
 	Name
 }
@@ -72,12 +76,14 @@ type Page struct {
 	} `json:"pagination"`
 }
 
-// Totals sum the sales of a period, whatever their state.
+// Totals sum the money that arrived in a period.
 type Totals struct {
 	Heading
 	Total  []Sum `json:"total"`
 	Days   []Sum `json:"days"`   // oldest first
 	Routes []Sum `json:"routes"` // largest first within each asset
+	// Unredeemed is what payment channels owe now, whatever the period. It is in no other sum until it arrives.
+	Unredeemed []Sum `json:"unredeemed"`
 }
 
 // A Sum is of one asset, and perhaps of one day or one route.
@@ -86,7 +92,7 @@ type Sum struct {
 	Route   string `json:"route,omitzero"`
 	NamedBy Source `json:"namedBy,omitzero"`
 	Asset   string `json:"asset"`
-	Sales   int64  `json:"sales"`
+	Sales   int64  `json:"sales"` // each call through a payment channel counts
 	Amount  string `json:"amount"`
 }
 

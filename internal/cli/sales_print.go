@@ -30,16 +30,27 @@ func (r salesReport) print(out io.Writer, onlyUncollected bool) error {
 		}
 	}
 	resource := func(s books.Sale) string {
-		return cmp.Or(strings.TrimSpace(s.Operation+" "+s.Resource), books.UnnamedRoute)
+		text := cmp.Or(strings.TrimSpace(s.Operation+" "+s.Resource), books.UnnamedRoute)
+		if s.Calls > 1 {
+			text += fmt.Sprintf(" (%d calls)", s.Calls)
+		}
+		if s.State == books.Forfeited {
+			text += ", for " + r.Assets.Format(s.Asset, s.Forfeited) + " that never arrived"
+		}
+		return text
 	}
 
 	row(fmt.Sprintf("Sales of %s on %s, from %s to %s (UTC)", r.Seller, r.Network, r.Since, r.Until))
 	if len(r.Total) == 0 {
-		row("There are none.")
+		row("No money arrived.")
 	} else if onlyUncollected && len(r.Uncollected) == 0 {
 		row("Every one was collected.")
 	}
 	if !onlyUncollected {
+		table(len(r.Unredeemed), "CALLS", "EARNED IN PAYMENT CHANNELS, NOT YET REDEEMED")
+		for _, sum := range r.Unredeemed {
+			row(sum.Sales, r.Assets.Format(sum.Asset, sum.Amount))
+		}
 		table(len(r.Days), "DAY", "SALES", "AMOUNT")
 		for _, sum := range slices.Concat(r.Days, r.Total) {
 			row(cmp.Or(sum.Day, "Total"), sum.Sales, r.Assets.Format(sum.Asset, sum.Amount))

@@ -45,6 +45,7 @@ type paymentData struct {
 	PayTo       string    `json:"payTo"`
 	Asset       string    `json:"asset"`
 	Amount      string    `json:"amount"`
+	Calls       int64     `json:"calls"`
 	Transaction string    `json:"transaction"`
 	Ledger      uint32    `json:"ledger"`
 }
@@ -57,7 +58,7 @@ func EnqueuePayments(ctx context.Context, tx pgx.Tx, settled []*store.Payment) e
 			Type: PaymentSettled, Timestamp: p.FinishedAt.UTC(),
 			Data: paymentData{
 				ID: p.ID, Network: p.Network, Scheme: p.Scheme, Payer: p.Payer, PayTo: p.PayTo, Asset: p.Asset, Amount: p.Amount,
-				Transaction: p.TransactionHash, Ledger: p.Ledger,
+				Calls: p.Calls, Transaction: p.TransactionHash, Ledger: p.Ledger,
 			},
 			network: p.Network, sellers: []string{stellar.MustAddress(p.PayTo).Base().String(), p.Subject},
 		}

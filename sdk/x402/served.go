@@ -25,3 +25,11 @@ func (s Served) Header() string {
 	}
 	return value
 }
+
+// KeptServed returns the request's [HeaderServed] as a facilitator stores it: nil if there is none, or it is too long.
+func (r *Request) KeptServed() []byte {
+	if r.Served == "" || len(r.Served) > MaxServedBytes {
+		return nil
+	}
+	return []byte(r.Served)
+}
