@@ -46,7 +46,7 @@ func TestAFastAPIServiceGoesFromNothingToListedPaidAndBooked(t *testing.T) {
 	paywall := w.startPaywall(t, owner.Address(), "--upstream", upstream, "--price", "0.01", "--openapi", file)
 
 	u, args := w.newUser(t, paywall, file), []string{"--yes", "--delete", "/notes/{name}"}
-	first := u.publishJSON(0, args...)
+	first := u.publishJSON(args...)
 	if len(publish.In(first.Routes, publish.Published)) != workshopRoutes || len(publish.In(first.Routes, publish.Free)) != 1 || first.Payments != workshopRoutes {
 		t.Fatalf("%d payments published %d routes", first.Payments, len(publish.In(first.Routes, publish.Published)))
 	}

@@ -16,11 +16,18 @@ import (
 
 func TestSoukPublish(t *testing.T) {
 	// The quotas of listings are the defaults. Every shop is on one host, so that host's limit of checks is not.
-	w := newWorld(t, harness.Env{"ORIGIN_CHECKS_PER_HOST_PER_MINUTE": "6000", "TESTNET_CHANNEL_COUNT": "16"}, sandboxtest.LedgerTime(100*time.Millisecond))
-	t.Run("a metered route is listed at its ceiling", func(t *testing.T) {
-		t.Parallel()
-		listsAMeteredRoute(t, w)
-	})
+	settings := harness.Env{"ORIGIN_CHECKS_PER_HOST_PER_MINUTE": "6000", "TESTNET_CHANNEL_COUNT": "16", "REDEEM_AT": redeemAt}
+	w := newWorld(t, settings, sandboxtest.LedgerTime(100*time.Millisecond))
+	for name, test := range map[string]func(*testing.T, *world){
+		"a metered route is listed at its ceiling":     listsAMeteredRoute,
+		"vouchers list a route once they are redeemed": listsWhatChannelsPayFor,
+		"pays no route that takes only vouchers":       paysNoRouteThatTakesOnlyVouchers,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t, w)
+		})
+	}
 	for name, test := range map[string]func(*testing.T, *shop){
 		"a verified domain lists every route once":      listsEveryRouteOnce,
 		"others pay only within the ordinary quotas":    paysWithinTheQuotas,
@@ -89,7 +96,7 @@ func paysForNoFaultyRoute(t *testing.T, s *shop) {
 
 func checksThePayer(t *testing.T, s *shop) {
 	u := s.user(t, numbered(3)...)
-	harness.Check(harness.Souk(u.env, "wallet", "limit", "--per-day", "0.02", "--per-call", "0.02").Run())
+	u.run("wallet", "limit", "--per-day", "0.02", "--per-call", "0.02")
 	u.publish(1, yes, "nothing was paid", "souk wallet limit --per-day 0.03")
 	poor := s.NewAccount(2 * price)
 	u.env["SOUK_PAYER_SECRET"] = poor.Seed()
@@ -141,7 +148,7 @@ func survivesAKill(t *testing.T, s *shop) {
 	u.publish(1, yes, "another souk publish")
 	stop()
 
-	if r := u.publishJSON(0, "--yes"); len(publish.In(r.Routes, publish.Published)) != 3 {
+	if r := u.publishJSON("--yes"); len(publish.In(r.Routes, publish.Published)) != 3 {
 		t.Errorf("the second run gave %+v", r)
 	}
 	s.expectPayments(t, 3)

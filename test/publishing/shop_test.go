@@ -86,14 +86,18 @@ func (s *shop) expectPayments(t *testing.T, want int64) {
 
 // user returns the publisher of an OpenAPI file with these routes, each a method and a path.
 func (s *shop) user(t *testing.T, routes ...string) *user {
+	return s.newUser(t, s.url, writeOpenAPI(t, routes))
+}
+
+func writeOpenAPI(t *testing.T, routes []string) (file string) {
 	paths := map[string]market.Object{}
 	for _, route := range routes {
 		method, path, _ := strings.Cut(route, " ")
 		paths[path] = market.Object{strings.ToLower(method): market.Object{"responses": market.Object{"200": market.Object{"description": "OK"}}}}
 	}
-	file := filepath.Join(t.TempDir(), "openapi.json")
+	file = filepath.Join(t.TempDir(), "openapi.json")
 	harness.Check(os.WriteFile(file, market.JSON(market.Object{"openapi": "3.0.3", "info": market.Object{"title": "Shop", "version": "1"}, "paths": paths}), 0o600))
-	return s.newUser(t, s.url, file)
+	return file
 }
 
 func numbered(n int) (routes []string) {

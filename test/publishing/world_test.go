@@ -61,8 +61,20 @@ func (w *world) newUser(t *testing.T, api, file string) *user {
 	return &user{t: t, args: []string{"publish", api, "--openapi", file}, env: harness.Env{"SOUK_URL": w.service, "TESTNET_RPC_URL": w.URL, "DATA_DIR": dataDir}}
 }
 
+func (u *user) souk(args ...string) *exec.Cmd { return harness.Souk(u.env, args...) }
+
+// run returns the output of another command than publish, which must succeed.
+func (u *user) run(args ...string) string {
+	u.t.Helper()
+	output, err := u.souk(args...).CombinedOutput()
+	if err != nil {
+		u.t.Fatalf("souk %q: %v\n%s", args, err, output)
+	}
+	return string(output)
+}
+
 func (u *user) command(args ...string) *exec.Cmd {
-	cmd := harness.Souk(u.env, slices.Concat(u.args, args)...)
+	cmd := u.souk(slices.Concat(u.args, args)...)
 	cmd.Stdin = strings.NewReader(u.answers)
 	return cmd
 }
@@ -88,9 +100,9 @@ type report struct {
 	Payments int              `json:"payments"`
 }
 
-func (u *user) publishJSON(status int, args ...string) (r report) {
+func (u *user) publishJSON(args ...string) (r report) {
 	u.t.Helper()
-	harness.Check(json.Unmarshal(u.publish(status, append(args, "--json")), &r))
+	harness.Check(json.Unmarshal(u.publish(0, append(args, "--json")), &r))
 	return r
 }
 
@@ -110,7 +122,8 @@ func (w *world) startPaywall(t *testing.T, payTo string, args ...string) string 
 
 func get(t *testing.T, url string) string {
 	t.Helper()
-	response := harness.Must(http.DefaultClient.Do(harness.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))))
+	response, err := http.DefaultClient.Do(harness.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)))
+	harness.Check(err)
 	defer response.Body.Close()
 	body := harness.Must(io.ReadAll(response.Body))
 	if response.StatusCode != http.StatusOK {
