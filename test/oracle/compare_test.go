@@ -38,8 +38,9 @@ func decode[Value any](text string) Value {
 
 // series are the recordings. Each adds what it needs to a new world, and returns its questions.
 var series = map[string]func(*world) []Question{
-	"transfers": (*world).questions,
-	"upto":      (*world).uptoQuestions,
+	"transfers":        (*world).questions,
+	"upto":             (*world).uptoQuestions,
+	"batch-settlement": (*world).batchQuestions,
 }
 
 func TestRecordingAsksTodaysQuestions(t *testing.T) {

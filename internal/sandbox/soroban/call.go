@@ -84,13 +84,13 @@ func (c *Call) VerifySignature(key xdr.Uint256, message, signature []byte) {
 	c.run.verify(key, message, signature)
 }
 
-// Item returns an item of a vector, and fails if it has none there.
-func (c *Call) Item(items []xdr.ScVal, index uint32) xdr.ScVal {
-	if int(index) >= len(items) {
-		c.hostFunction = "vec_get"
-		c.run.fail(errIndex, "object index out of bounds", scval.U32(index))
+// First returns the first item of a vector, and fails if it is empty.
+func (c *Call) First(items []xdr.ScVal) xdr.ScVal {
+	if len(items) == 0 {
+		c.hostFunction = "vec_front"
+		panic(&Failure{Cause: errIndex})
 	}
-	return items[index]
+	return items[0]
 }
 
 // NetworkID is the hash of the network's passphrase.

@@ -86,7 +86,11 @@ func SmartAccount(owner xdr.Uint256, policies ...func(*Call)) Contract {
 		if !ok {
 			panic(&Failure{Cause: errInvalidValue})
 		}
-		_, signature := splitSignature(call.Item(signatures, 0))
+		if len(signatures) == 0 {
+			call.hostFunction = "vec_get"
+			call.run.fail(errIndex, "object index out of bounds", scval.U32(0))
+		}
+		_, signature := splitSignature(signatures[0])
 		call.VerifySignature(owner, call.Args[0].MustBytes(), signature)
 		for _, policy := range policies {
 			policy(call)

@@ -12,10 +12,11 @@ import (
 
 const constructor = "__constructor"
 
-// The instructions that the host spends on each byte of code, to check it and to make its first instance.
+// The instructions that the host spends to check code, and to make its first instance.
 const (
 	parseCostPerByte  = 1_200
-	createCostPerByte = 150
+	createCost        = 260_000
+	createCostPerByte = 45
 )
 
 // Deploy installs a Go function as a contract. On the ledger it looks like
@@ -96,7 +97,7 @@ func (r *run) create(args xdr.CreateContractArgsV2) xdr.ScVal {
 		r.fail(errMissingEntry, "Wasm does not exist", scval.Bytes(cmp.Or(hash, &xdr.Hash{})[:]))
 	}
 	r.put(newInstance(id, args.Executable, nil, r.draft.Sequence+r.host.minPersistent-1))
-	r.charge(callCost + wasmCost + createCostPerByte*uint32(len(r.get(ledger.CodeKey(*hash)).Data.ContractCode.Code)))
+	r.charge(callCost + wasmCost + createCost + createCostPerByte*uint32(len(r.get(ledger.CodeKey(*hash)).Data.ContractCode.Code)))
 	r.logCall(scval.Contract(id), constructor, nil)
 	r.log(xdr.ContractEventTypeDiagnostic, &id, scval.Void(), scval.Symbol("fn_return"), scval.Symbol(constructor))
 	return scval.Address(scval.Contract(id))

@@ -22,7 +22,11 @@ const (
 	batchNotWithdrawable
 )
 
-const maxWithdrawDelay = 30 * 24 * 60 * 60
+const (
+	maxWithdrawDelay = 30 * 24 * 60 * 60
+	// loadCost is the instructions that the real host spends on decoding and hashing a channel's config.
+	loadCost = 250_000
+)
 
 func batch(call *soroban.Call) xdr.ScVal {
 	switch args := call.Args; {
@@ -72,6 +76,7 @@ type paymentChannel struct {
 }
 
 func loadChannel(call *soroban.Call, config xdr.ScVal) *paymentChannel {
+	call.Burn(loadCost)
 	network := call.NetworkID()
 	id := hashOf(scval.Vec(scval.Bytes(network[:]), scval.Address(call.Self), config))
 	c := &paymentChannel{Call: call, id: id, config: config, balance: new(big.Int), claimed: new(big.Int)}
@@ -125,7 +130,7 @@ func (c *paymentChannel) apply(by, claim xdr.ScVal, purpose string) (added *big.
 func claimAll(call *soroban.Call, by, claims, amount xdr.ScVal) {
 	call.RequireAuthFor(by.MustAddress(), hashOf(claims), amount)
 	items, _ := scval.Items(claims)
-	first, due := member(call.Item(items, 0), "config"), new(big.Int)
+	first, due := member(call.First(items), "config"), new(big.Int)
 	var c *paymentChannel
 	for _, claim := range items {
 		config := member(claim, "config")

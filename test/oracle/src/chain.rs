@@ -72,6 +72,12 @@ impl Chain {
         Self { info, source: SOURCE, config, entries: Rc::default() }
     }
 
+    /// Makes a ledger the current one. One closes every five seconds.
+    pub fn move_to(&mut self, sequence_number: u32) {
+        self.info.sequence_number = sequence_number;
+        self.info.timestamp = u64::from(sequence_number) * 5;
+    }
+
     fn put(&mut self, entry: LedgerEntry, live_until: Option<u32>) {
         Rc::make_mut(&mut self.entries).0.insert(entry.to_key(), (Rc::new(entry), live_until));
     }

@@ -79,7 +79,7 @@ fn run(input: Input) -> Result<serde_json::Value> {
 
     let mut outcomes = vec![];
     for case in &input.cases {
-        chain.info.sequence_number = case.ledger;
+        chain.move_to(case.ledger);
         if !case.renew.is_empty() {
             let keys = case.renew.iter().map(|key| parse(key)).collect::<Result<Vec<_>>>()?;
             outcomes.push(json!({"enforcing": chain.renew(&keys, case.extend_to)?}));
@@ -91,7 +91,7 @@ fn run(input: Input) -> Result<serde_json::Value> {
         let enforced = chain.simulate(&op.host_function, AuthMode::Enforcing(op.auth.to_vec()))?;
         let mut outcome = json!({"recording": chain.reply(&recorded), "enforcing": chain.reply(&enforced)});
         if let Some(data) = &enforced.transaction_data {
-            chain.info.sequence_number += 1;
+            chain.move_to(case.ledger + 1);
             outcome["applied"] = chain.apply(&op, data, case.keep)?;
         }
         outcomes.push(outcome);
