@@ -83,6 +83,11 @@ func (e Engine) CurrentRPC(atLeast uint32) (*stellarrpc.Client, error) {
 // Ledgers returns how many ledgers close in a time.
 func (e Engine) Ledgers(d time.Duration) uint32 { return uint32(d / e.n.follower.Interval()) }
 
+// TimeToSettle returns how long an authorization can safely wait to be sent.
+func (e Engine) TimeToSettle(p *scheme.Payment) time.Duration {
+	return e.n.config.TimeToSettle(p, max(e.n.follower.Latest(), p.Since), e.n.follower.Interval())
+}
+
 // Authorize signs p.Entry with the key of p.Settler.
 func (e Engine) Authorize(p *scheme.Payment) error { return e.n.sponsor.Authorize(&p.Entry, p.Settler) }
 

@@ -180,6 +180,10 @@ func (t *tracker) causeOf(ctx context.Context, p *inFlight, tx *landing.Transact
 	if refusal.Code == x402.CodeSimulationFailed {
 		refusal.Code = x402.CodeTransactionFailed
 	}
+	if slices.Contains(t.policy.Settlers, p.authorization.From) {
+		// A payout may pay two parties, and the asset does not always say which of them was full.
+		party = stellar.Address{}
+	}
 	return store.Cause{Code: refusal.Code, Reason: refusal.Reason, Blamed: party.String(), Hash: tx.Hash}
 }
 

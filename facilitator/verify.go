@@ -70,7 +70,7 @@ func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.C
 		}
 		return err
 	})
-	if verdict == nil && p.IsMetered() {
+	if verdict == nil && (p.IsMetered() || p.IsDeferred()) {
 		// A stream is served before it is settled, so a refusal that waited for Settle would make it free.
 		verdict = n.queue.checkAdmission(ctx, newSettleCall(p, caller, idempotencyKey, time.Time{}), simulated)
 	}

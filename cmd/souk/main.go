@@ -23,6 +23,7 @@ type commands struct {
 	Check    cli.Check    `cmd:"" group:"Use" help:"Say whether a resource or a provider manifest passes, and what to fix."`
 	Publish  cli.Publish  `cmd:"" group:"Use" help:"Check a whole API, and pay for each route once so that it is listed."`
 	Sales    cli.Sales    `cmd:"" group:"Use" help:"Show what you earned, from which route, and whom to refund."`
+	Vouchers cli.Vouchers `cmd:"" group:"Use" help:"Export what payment channels owe you, or redeem it without the facilitator."`
 	Audit    cli.Audit    `cmd:"" group:"Use" help:"Verify a listing's history and show what changed."`
 	Describe cli.Describe `cmd:"" group:"Use" help:"Correct or update a tool that is listed under mcp:// and your account."`
 	Withdraw cli.Withdraw `cmd:"" group:"Use" help:"Withdraw an unconfirmed MCP tool that is listed under your account."`

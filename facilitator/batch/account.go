@@ -52,6 +52,8 @@ type moment struct {
 	lostAt time.Time
 }
 
+func (m moment) mayHaveLost(id channel.CallID) bool { return id.Time().Before(m.lostAt) }
+
 // owed returns what has been charged and not yet redeemed.
 func (a *account) owed() channel.Amount { return a.charged.Sub(a.TotalClaimed) }
 

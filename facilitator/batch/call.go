@@ -48,6 +48,8 @@ type attempt struct {
 	// barred refuses the call if it is new. One that has been admitted may still end.
 	barred   error
 	resource int64 // see resourceKey
+	// depositLife is how long its deposit, if it has one, can still be sent.
+	depositLife time.Duration
 
 	// reading is set once the attempt has read its channel from the chain, and correction once a refusal has one.
 	reading    *reading
@@ -88,7 +90,7 @@ func (t *attempt) newCall(m moment) (*call, error) {
 	case m.now.Sub(signed).Abs() > channel.ClockTolerance:
 		return nil, scheme.Refuse(x402.CodeVoucherExpired, "The time in voucher.callId must be within %.0f s of %s. Check the buyer's clock, and sign a new voucher.",
 			channel.ClockTolerance.Seconds(), m.now.UTC().Format(time.RFC3339))
-	case signed.Before(m.lostAt):
+	case m.mayHaveLost(t.Voucher.CallID):
 		return nil, errLost
 	}
 	return &call{id: t.Voucher.CallID, heldUntil: m.now, keepUntil: signed.Add(channel.ClockTolerance + recoveryWindow)}, nil
@@ -103,8 +105,8 @@ func (t *attempt) checkSettler(c *call, m moment) error {
 		return errOtherCharge
 	case c.isOver():
 		return nil
-	case c != nil && c.id.Time().Before(m.lostAt) && !bytes.Equal(c.pendingID, t.token):
-		return errLost // Its success may be among what was lost. Only the idempotency key that verified it could have had that.
+	case m.mayHaveLost(t.Voucher.CallID):
+		return errLost // Its charge may even have been redeemed.
 	case t.isVerifierOf(c):
 		return nil
 	case t.Cancel || t.charge.Cmp(t.Voucher.CallID.Ceiling()) != 0 || c != nil && c.secret != nil:
@@ -164,6 +166,8 @@ func (e *entry) verify(t *attempt) (repeat bool, err error) {
 			e.call.pendingID, e.call.secret = t.token, t.secret
 		}
 		return false, err
+	case e.mayHaveLost(e.call.id):
+		return false, errLost
 	case e.call.isHeld(e.now) && bytes.Equal(e.call.pendingID, t.token):
 		return t.hasIdempotencyKey, nil
 	}

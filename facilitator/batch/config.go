@@ -29,7 +29,9 @@ type limits struct {
 type policy struct {
 	delay, redeemEvery time.Duration
 	tick               time.Duration // how often the keeper looks for work
-	limits             map[stellar.Address]limits
+	// payoutLife is how long a payout's authorization lives, and so how soon one that has failed is tried again.
+	payoutLife time.Duration
+	limits     map[stellar.Address]limits
 }
 
 // Validate returns a setting.Error for settings that are unsafe or contradictory.
@@ -43,7 +45,7 @@ func (s Settings) policy(network stellar.Network, assets []stellar.Asset) (polic
 		delay: time.Duration(s.WithdrawDelaySeconds) * time.Second, redeemEvery: time.Duration(s.RedeemEverySeconds) * time.Second,
 		limits: map[stellar.Address]limits{},
 	}
-	p.tick = min(5*time.Second, p.delay/48, p.redeemEvery/2)
+	p.tick, p.payoutLife = min(5*time.Second, p.delay/48, p.redeemEvery/2), min(time.Minute, p.delay/12)
 	shortest := 10 * time.Second
 	if network == stellar.Pubnet {
 		shortest = 15 * time.Minute

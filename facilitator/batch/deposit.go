@@ -29,13 +29,14 @@ func (d *Desk) checkDeposit(ctx context.Context, t *attempt) error {
 	if err != nil {
 		return err
 	}
+	if t.limits.minDeposit.Exceeds(t.Deposit.Amount) {
+		return scheme.Refuse(x402.CodeDepositTooSmall, "A deposit must be at least %s.", t.limits.minDeposit)
+	}
+	t.depositLife = d.engine.TimeToSettle(p)
 	var seen bool
 	var pending *payout
 	if err := d.apply(ctx, t, func(e *entry) error { seen, pending = e.call != nil, e.payout; return nil }); err != nil || seen {
 		return err
-	}
-	if t.limits.minDeposit.Exceeds(t.Deposit.Amount) {
-		return scheme.Refuse(x402.CodeDepositTooSmall, "A deposit must be at least %s.", t.limits.minDeposit)
 	}
 	if err := d.readFor(ctx, t, 0, pending); err != nil {
 		return err
@@ -46,6 +47,7 @@ func (d *Desk) checkDeposit(ctx context.Context, t *attempt) error {
 	if err := d.engine.Simulate(ctx, p, t.caller); err != nil {
 		return err
 	}
+	t.depositLife = d.engine.TimeToSettle(p) // The simulation has shown a later ledger.
 	return d.checkReceiver(ctx, t)
 }
 

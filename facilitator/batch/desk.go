@@ -14,13 +14,18 @@ import (
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/scheme"
+	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// readTimeout bounds a request's wait for the chain, with its turn at the RPC.
-const readTimeout = 10 * time.Second
+const (
+	// readTimeout bounds a request's wait for the chain, with its turn at the RPC.
+	readTimeout = 10 * time.Second
+	// lookupsPerMinute bounds the RPC calls that one caller's refused vouchers cause, since their own rate limit is far higher.
+	lookupsPerMinute = 300
+)
 
 // A Desk serves the scheme on one network, once Run is running. It implements facilitator.Desk.
 type Desk struct {
@@ -30,12 +35,11 @@ type Desk struct {
 	contract stellar.Address
 	settlers []stellar.Address
 	policy   policy
-	// payoutLife is how long a payout's authorization lives, and so how soon one that has failed is tried again.
-	payoutLife time.Duration
-	now        func() time.Time
+	now      func() time.Time
 
-	writer *writer
-	due    chan struct{} // signalled when a seller's charges are worth redeeming
+	writer  *writer
+	lookups *ratelimit.Limiter
+	due     chan struct{} // signalled when a seller's charges are worth redeeming
 }
 
 // NewDesk attaches a desk to an engine that serves the scheme. It does no I/O.
@@ -45,9 +49,10 @@ func NewDesk(engine facilitator.Engine, settings Settings) (*Desk, error) {
 	if err != nil {
 		return nil, err
 	}
+	policy.payoutLife = min(policy.payoutLife, time.Duration(c.MaxLifetimeSeconds)*time.Second)
 	d := &Desk{
 		engine: engine, network: c.Network, pool: c.Pool, contract: c.Contracts[x402.SchemeBatch], settlers: c.Settlers, policy: policy,
-		payoutLife: min(time.Minute, policy.delay/12, time.Duration(c.MaxLifetimeSeconds)*time.Second), now: time.Now, due: make(chan struct{}, 1),
+		now: time.Now, lookups: ratelimit.New(), due: make(chan struct{}, 1),
 	}
 	d.writer = newWriter(c.Network, c.Pool, engine.Witness(), func() time.Time { return d.now() })
 	engine.Attach(x402.SchemeBatch, d)
@@ -102,7 +107,11 @@ func (d *Desk) Verify(ctx context.Context, p *scheme.Payment, caller access.Call
 			return e.verifyRefund(t)
 		}
 		if verified.Repeat, err = e.verify(t); err == nil {
-			verified.Snapshot, verified.ExpiresInSeconds = e.snapshot(), int(e.call.heldUntil.Sub(e.now).Seconds())
+			left := e.call.heldUntil.Sub(e.now)
+			if t.Deposit != nil {
+				left = min(left, t.depositLife)
+			}
+			verified.Snapshot, verified.ExpiresInSeconds = e.snapshot(), int(left.Seconds())
 		}
 		return err
 	})
@@ -177,10 +186,15 @@ func (d *Desk) apply(ctx context.Context, t *attempt, rule func(*entry) error) e
 		}})
 	}
 	err := d.engine.Retry(ctx, try)
-	if outdated && t.reading == nil {
+	if outdated && t.reading == nil && d.mayLookUp(t) {
 		if err = d.readFor(ctx, t, 0, pending); err == nil {
 			err = d.engine.Retry(ctx, try)
 		}
 	}
 	return err
+}
+
+func (d *Desk) mayLookUp(t *attempt) bool {
+	share := t.caller.Share("")
+	return t.Type != channel.TypeVoucher || d.lookups.Take(share[0]+" "+share[1], ratelimit.PerMinute(lookupsPerMinute), 1, d.now()) == 0
 }

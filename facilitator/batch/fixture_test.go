@@ -56,13 +56,14 @@ type world struct {
 	announced []*store.Payment
 }
 
-// newWorld has settings under which nothing is redeemed until a test makes it due.
+// newWorld has the default settings, under which nothing is redeemed until a test makes it due.
 func newWorld(t *testing.T) *world {
 	t.Parallel()
-	w := &world{
-		Sandbox: sandboxtest.Start(t, sandboxtest.LedgerTime(100*time.Millisecond)), t: t, database: pgtest.URL(t), sponsor: keypair.MustRandom(),
-		settings: Settings{WithdrawDelaySeconds: 86400, MinDeposit: "0.1", RedeemEverySeconds: 600, RedeemAt: "100", MaxUnredeemed: "1000"},
-	}
+	return worldOn(t, pgtest.URL(t))
+}
+
+func worldOn(t *testing.T, database string) *world {
+	w := &world{Sandbox: sandboxtest.Start(t, sandboxtest.LedgerTime(100*time.Millisecond)), t: t, database: database, sponsor: keypair.MustRandom(), settings: defaults}
 	w.db, w.seller = pgtest.Open(t, w.database), w.NewAccount(0)
 	w.Fund(w.sponsor.Address())
 	w.Install(w.sponsor.Address(), Scheme{}.Wasm())
@@ -100,7 +101,7 @@ type replica struct {
 }
 
 // start runs a replica with its own RPC node.
-func (w *world) start(options ...func(*facilitator.NetworkConfig)) *replica {
+func (w *world) start() *replica {
 	w.t.Helper()
 	node, url := w.AddNode()
 	rpc, err := rpcqueue.NewClient(w.Passphrase(), url)
@@ -113,14 +114,11 @@ func (w *world) start(options ...func(*facilitator.NetworkConfig)) *replica {
 		w.announced = append(w.announced, sales...)
 		return nil
 	}
-	for _, option := range options {
-		option(&config)
-	}
 	f, err := facilitator.New(facilitator.Config{Networks: []facilitator.NetworkConfig{config}})
 	w.check(err)
 	desk, err := NewDesk(f.Engine(stellar.Testnet), w.settings)
 	w.check(err)
-	desk.now, desk.policy.tick, desk.payoutLife = w.now, 50*time.Millisecond, 3*time.Second
+	desk.now, desk.policy.tick, desk.policy.payoutLife = w.now, 50*time.Millisecond, 3*time.Second
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -133,6 +131,27 @@ func (w *world) start(options ...func(*facilitator.NetworkConfig)) *replica {
 		return err == nil && w.count(`channels WHERE sequence IS NOT NULL`) >= config.Sponsor.Channels
 	})
 	return r
+}
+
+// cutOff makes the replica's node fail every call.
+func (r *replica) cutOff() {
+	r.node.SetFaults(func(sandbox.Request) sandbox.Fault { return sandbox.Unavailable })
+}
+
+// holdBack keeps the replica's transactions from the network.
+func (r *replica) holdBack() {
+	r.node.SetFaults(func(request sandbox.Request) sandbox.Fault {
+		if request.Method == "sendTransaction" {
+			return sandbox.Unavailable
+		}
+		return sandbox.NoFault
+	})
+}
+
+// until waits for a row.
+func (w *world) until(query string) {
+	w.t.Helper()
+	waitfor.True(w.t, query, func() bool { return w.count(query) > 0 })
 }
 
 func (w *world) count(query string, args ...any) (n int) {
@@ -233,9 +252,10 @@ func (b *buyer) alone(call channel.Call) {
 	w.t.Helper()
 	envelope, err := w.Prepare(b.key, 1000, soroban.Operation(call.Args, b.authorize(call)))
 	w.check(err)
+	sequence := w.Account(b.key.Address()).SeqNum
 	_, err = w.Submit(envelope)
 	w.check(err)
-	<-w.NextClose()
+	waitfor.True(w.t, "the buyer's transaction", func() bool { return w.Account(b.key.Address()).SeqNum > sequence })
 }
 
 func (b *buyer) onChain() channel.State {
@@ -261,6 +281,11 @@ func (p payment) charging(amount int64) payment {
 func (p payment) cancelled() payment {
 	p.Cancel = true
 	return p.charging(0)
+}
+
+func (p payment) withoutPendingID() payment {
+	p.PendingID = ""
+	return p
 }
 
 func (p payment) keyed(idempotencyKey string) payment {

@@ -58,11 +58,11 @@ func (d *Desk) round(parent context.Context, redeeming *errgroup.Group) error {
 		return err
 	}
 	m := moment{d.now(), state.LostAt}
-	owing, err := listAccounts(ctx, d.pool, d.network.ID, `(owed_since IS NOT NULL OR payout_nonce IS NOT NULL)`)
+	owing, err := listAccounts(ctx, d.pool, d.network.ID, isOwing)
 	if err != nil {
 		return err
 	}
-	d.measure(owing, m.now)
+	measure(d.network, d.settlers, owing, m.now)
 
 	readErr := d.refresh(ctx, slices.DeleteFunc(slices.Clone(owing), func(a *account) bool { return !d.policy.needsReading(a, m) }))
 	for _, due := range d.policy.plan(owing, m.now) {

@@ -1,12 +1,15 @@
 package batch
 
 import (
+	"context"
 	"log/slog"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/stellar"
 )
@@ -14,8 +17,8 @@ import (
 var (
 	channelsAtRisk = promauto.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "souk_payment_channels_at_risk",
-		Help: "Payment channels whose unredeemed charges could be lost, across all replicas.",
-	}, []string{"network"})
+		Help: "Payment channels whose unredeemed charges could be lost, across all replicas, by cause.",
+	}, []string{"network", "cause"})
 	channelsOwing = promauto.NewGaugeVec(prometheus.GaugeOpts{
 		Name: "souk_payment_channels_owing",
 		Help: "Payment channels with unredeemed charges, across all replicas, by the settling account that can redeem them.",
@@ -31,20 +34,28 @@ var (
 )
 
 // measure needs no RPC call, so it goes on while the chain is out of sight.
-func (d *Desk) measure(accounts []*account, now time.Time) {
-	atRisk, owing := 0, map[stellar.Address]int{}
+func measure(network stellar.Network, settlers []stellar.Address, accounts []*account, now time.Time) {
+	atRisk, owing := map[string]int{}, map[stellar.Address]int{}
 	for _, a := range accounts {
-		if a.isAtRisk(now) {
-			atRisk++
-		}
-		if !a.owed().IsZero() {
+		if atRisk[a.risk(now)]++; !a.owed().IsZero() {
 			owing[a.ReceiverAuthorizer]++
 		}
 	}
-	channelsAtRisk.WithLabelValues(d.network.ID).Set(float64(atRisk))
-	channelsForfeited.WithLabelValues(d.network.ID).Add(0) // An alert can then see the first.
-	for _, settler := range d.settlers {
-		channelsOwing.WithLabelValues(d.network.ID, settler.String()).Set(float64(owing[settler]))
+	for _, cause := range []string{riskWithdrawing, riskUnread, riskFailing} {
+		channelsAtRisk.WithLabelValues(network.ID, cause).Set(float64(atRisk[cause]))
+	}
+	channelsForfeited.WithLabelValues(network.ID).Add(0) // An alert can then see the first.
+	for _, settler := range settlers {
+		channelsOwing.WithLabelValues(network.ID, settler.String()).Set(float64(owing[settler]))
+	}
+}
+
+// Watch stands in for a desk where the scheme is off. If it was turned off too soon, the charges that nobody now redeems show as at risk.
+func Watch(ctx context.Context, pool *pgxpool.Pool, network stellar.Network) {
+	for ok := true; ok; ok = retry.Sleep(ctx, time.Minute) == nil {
+		if owing, err := listAccounts(ctx, pool, network.ID, isOwing); err == nil {
+			measure(network, nil, owing, time.Now())
+		}
 	}
 }
 

@@ -31,14 +31,14 @@ func newTransaction(on stellar.Network, c channel.Channel, transfer stellar.Tran
 // newPayout returns a payout whose nonce follows from a seed, and which expires soon after a ledger.
 func (d *Desk) newPayout(seed []byte, ledger uint32) payout {
 	digest := sha256.Sum256(seed)
-	return payout{nonce: int64(binary.BigEndian.Uint64(digest[:])), expiration: ledger + max(d.engine.Ledgers(d.payoutLife), minPayoutLedgers)}
+	return payout{nonce: int64(binary.BigEndian.Uint64(digest[:])), expiration: ledger + max(d.engine.Ledgers(d.policy.payoutLife), minPayoutLedgers)}
 }
 
 // signPayout returns a call that pays out of the contract. The engine knows a payment by who signs its
 // authorization, so the settling account stands as its payer. Its amount is that of the transfer that proves it.
 func (d *Desk) signPayout(c channel.Channel, call channel.Call, out payout, to stellar.Address, amount channel.Amount) (*scheme.Payment, error) {
 	// The engine holds the authorization to this timeout, by a ledger interval that it may have measured anew.
-	timeout := int(2*d.payoutLife.Seconds()) + 1
+	timeout := int(2*d.policy.payoutLife.Seconds()) + 1
 	p := newTransaction(d.network, c, stellar.Transfer{Asset: c.Token, From: call.Signer, To: to, Amount: amount.Int()}, timeout)
 	p.Entry, p.Nonce, p.Expiration = call.Authorization(stellar.CredentialsV1, out.nonce, out.expiration), out.nonce, out.expiration
 	if err := d.engine.Authorize(p); err != nil {

@@ -9,8 +9,11 @@ import (
 	"github.com/souk402/souk/sdk/stellar"
 )
 
-// riskyFailures is how many payouts of a channel fail in a row before the operator is told.
-const riskyFailures = 3
+// The operator is told when so many payouts of a channel have failed in a row, or when one that owes has gone unread for so long.
+const (
+	riskyFailures = 3
+	riskySilence  = 15 * time.Minute
+)
 
 // A channel is read three times in each quarter of the delay, so that two failures do not stop its calls.
 // One that owes its seller is read each minute, to leave as much of the delay as can be for redeeming it.
@@ -25,18 +28,34 @@ func (p policy) needsReading(a *account, m moment) bool {
 	return a.payout != nil || a.readAt.Before(m.lostAt) || m.now.Sub(a.readAt) >= every
 }
 
-// isAtRisk reports whether a channel's charges could be lost unless the operator steps in.
-func (a *account) isAtRisk(now time.Time) bool {
-	withdrawing := a.WithdrawRequestedAt != 0
-	return !a.owed().IsZero() && (a.failedPayouts >= riskyFailures || withdrawing && a.failedPayouts > 0 || now.After(a.safeUntil(quartersToAdmit)))
+// Why a channel's charges could be lost unless someone steps in.
+const (
+	riskWithdrawing = "withdrawing"
+	riskUnread      = "unread"
+	riskFailing     = "failing"
+)
+
+// risk returns one of those, or "".
+func (a *account) risk(now time.Time) string {
+	late := now.After(a.safeUntil(quartersToAdmit))
+	switch {
+	case a.owed().IsZero():
+		return ""
+	case a.WithdrawRequestedAt != 0 && (late || a.failedPayouts > 0):
+		return riskWithdrawing
+	case late || now.Sub(a.readAt) > riskySilence:
+		return riskUnread
+	case a.failedPayouts >= riskyFailures:
+		return riskFailing
+	}
+	return ""
 }
 
 // A redemption is channels that one transaction can pay out.
 type redemption []*account
 
-func (r redemption) isUrgent() bool {
-	return slices.ContainsFunc(r, func(a *account) bool { return a.WithdrawRequestedAt != 0 })
-}
+// cannotWait holds after a failed payout too, since the channel cannot be closed until it has been redeemed.
+func (a *account) cannotWait() bool { return a.WithdrawRequestedAt != 0 || a.failedPayouts > 0 }
 
 // plan returns the redemptions that are due, with those that race a withdrawal first.
 // When one of a seller's channels is due, all are, since they share the transaction's fee.
@@ -47,7 +66,7 @@ func (p policy) plan(accounts []*account, now time.Time) (due []redemption) {
 	}
 	groups := map[group]redemption{}
 	for _, a := range accounts {
-		if a.payout == nil && !a.owed().IsZero() {
+		if a.payout == nil && !a.owed().IsZero() && !p.isResting(a, now) {
 			key := group{sellerOf(a.Config), a.Contract, a.ReceiverAuthorizer}
 			groups[key] = append(groups[key], a)
 		}
@@ -61,13 +80,18 @@ func (p policy) plan(accounts []*account, now time.Time) (due []redemption) {
 	return due
 }
 
+// isResting spaces out the tries at a channel that cannot be paid, unless they race a withdrawal. After a day they are about 75 minutes apart.
+func (p policy) isResting(a *account, now time.Time) bool {
+	return a.WithdrawRequestedAt == 0 && now.Sub(a.owedSince) < time.Duration(a.failedPayouts*a.failedPayouts)*p.payoutLife
+}
+
 func (p policy) isDue(channels redemption, limits limits, now time.Time) bool {
 	var owed channel.Amount
 	waited := false
 	for _, a := range channels {
 		owed, waited = owed.Add(a.owed()), waited || now.Sub(a.owedSince) >= p.redeemEvery
 	}
-	return channels.isUrgent() || !limits.redeemAt.Exceeds(owed) || waited && !limits.dust.Exceeds(owed)
+	return slices.ContainsFunc(channels, (*account).cannotWait) || !limits.redeemAt.Exceeds(owed) || waited && !limits.dust.Exceeds(owed)
 }
 
 func byUrgency(a, b *account) int {

@@ -65,7 +65,10 @@ func (a *account) observe(r reading) (moved movement) {
 	if a.owed().IsZero() {
 		a.failedPayouts, a.owedSince = 0, time.Time{}
 	}
-	moved.paid = moved.paid && a.payout == nil
+	// A seller that redeems by itself ends the period too.
+	if moved.paid = moved.paid && a.payout == nil; moved.paid && a.owed().IsZero() && a.charged.Exceeds(a.period.start) {
+		a.period = period{start: a.charged}
+	}
 	return moved
 }
 
@@ -102,10 +105,11 @@ func (d *Desk) read(ctx context.Context, atLeast uint32, accounts ...*account) (
 		if a.payout == nil {
 			continue
 		}
+		// Even after our transaction has failed, anyone who saw its authorization can land it until it expires.
 		switch record := records[*a.payout]; {
 		case record != nil && record.State == store.Settled:
 			readings[i].ended, readings[i].record = a.payout, record
-		case record != nil && record.State == store.Failed, record == nil && ledger > a.payout.expiration, ledger > a.payout.expiration+proofLedgers:
+		case (record == nil || record.State == store.Failed) && ledger > a.payout.expiration, ledger > a.payout.expiration+proofLedgers:
 			readings[i].ended = a.payout
 		}
 	}

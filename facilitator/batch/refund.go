@@ -36,7 +36,8 @@ func (e *entry) startRefund(t *attempt, out payout) error {
 	if err := e.verifyRefund(t); err != nil {
 		return err
 	}
-	if e.payout != nil {
+	// After a failure the seller's turn comes first, or a buyer could hold off every redemption with refunds that it makes fail.
+	if e.payout != nil || e.failedPayouts > 0 {
 		return errRedeeming
 	}
 	e.call, _ = t.newCall(e.moment)

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgtype/zeronull"
@@ -44,7 +43,7 @@ type lockedRows struct {
 }
 
 // lockAndRead queues the statements that fill the result. A channel with no row gets an empty account.
-func lockAndRead(batch *pgx.Batch, network stellar.Network, changes []*change, now time.Time) *lockedRows {
+func lockAndRead(batch *pgx.Batch, network stellar.Network, changes []*change, m moment) *lockedRows {
 	r := &lockedRows{
 		network: network, accounts: map[channel.ID]*account{}, calls: map[callKey]*call{}, unredeemed: map[sellerKey]*channel.Amount{},
 		stored: map[channel.ID]bool{}, changed: map[channel.ID]bool{}, changedCalls: map[callKey]bool{}, sales: map[saleKey]*sale{},
@@ -69,7 +68,7 @@ func lockAndRead(batch *pgx.Batch, network stellar.Network, changes []*change, n
 		SELECT set_config('idle_in_transaction_session_timeout', '5s', true), set_config('enable_seqscan', 'off', true),
 		       set_config('plan_cache_mode', 'force_generic_plan', true),
 		       (SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key)`, locks)
-	r.readAccounts(batch, ids, now)
+	r.readAccounts(batch, ids, m)
 	if callIDs != nil {
 		r.readCalls(batch, callChannels, callIDs)
 	}
@@ -104,12 +103,15 @@ func scanAccount(row pgx.Row, a *account, others ...any) error {
 }
 
 // Here and below, LIMIT forces one index lookup for each key.
-func (r *lockedRows) readAccounts(batch *pgx.Batch, ids [][]byte, now time.Time) {
+func (r *lockedRows) readAccounts(batch *pgx.Batch, ids [][]byte, m moment) {
+	// A call's id starts with its time. One from before a loss can never be settled, so it reserves nothing.
+	oldestCall := binary.BigEndian.AppendUint64(nil, uint64(max(m.lostAt.UnixMilli(), 0)))
 	batch.Queue(`
 		SELECT `+accountColumns+`, wanted.id, held.*
 		FROM unnest($1::bytea[]) AS wanted (id),
 		     LATERAL (SELECT * FROM payment_channels WHERE id = wanted.id LIMIT 1) AS c,
-		     LATERAL (SELECT coalesce(sum(ceiling), 0), count(*) FROM voucher_calls WHERE channel_id = wanted.id AND held_until > $2) AS held`, ids, now,
+		     LATERAL (SELECT coalesce(sum(ceiling), 0), count(*) FROM voucher_calls WHERE channel_id = wanted.id AND held_until > $2 AND id >= $3) AS held`,
+		ids, m.now, oldestCall,
 	).Query(func(rows pgx.Rows) error {
 		for rows.Next() {
 			var a account
@@ -227,6 +229,9 @@ func (r *lockedRows) save() *pgx.Batch {
 	}
 	return &r.writes
 }
+
+// isOwing selects the channels that have charges to redeem, or a payout to follow.
+const isOwing = `(owed_since IS NOT NULL OR payout_nonce IS NOT NULL)`
 
 // listAccounts returns, with no lock, the accounts that meet a condition in SQL, in which $1 is the network.
 func listAccounts(ctx context.Context, pool *pgxpool.Pool, network, condition string, args ...any) ([]*account, error) {

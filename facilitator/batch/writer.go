@@ -115,15 +115,15 @@ func (w *writer) commit(ctx context.Context, changes []*change) (refusals []erro
 	// BEGIN and COMMIT travel with the other statements, which pgx.Tx does not allow.
 	var reads pgx.Batch
 	reads.Queue(`BEGIN`)
-	now := w.now()
-	rows := lockAndRead(&reads, w.network, changes, now)
+	m := moment{w.now(), state.LostAt}
+	rows := lockAndRead(&reads, w.network, changes, m)
 	if err := w.witness.Send(ctx, conn, state, &reads); err != nil {
 		return nil, err
 	}
 	refusals = make([]error, len(changes))
 	for i, c := range changes {
 		if refusals[i] = c.waiting.Err(); refusals[i] == nil {
-			refusals[i] = rows.apply(c, moment{now, state.LostAt})
+			refusals[i] = rows.apply(c, m)
 		}
 	}
 	writes := rows.save()

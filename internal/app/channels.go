@@ -1,11 +1,14 @@
 package app
 
 import (
+	"context"
+
 	"github.com/gin-gonic/gin"
 
 	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/batch"
 	"github.com/souk402/souk/internal/signin"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -15,6 +18,10 @@ func servesChannels(c facilitator.NetworkConfig) bool { return c.IsDeferred(x402
 func (s *Service) addPaymentChannels() error {
 	for _, network := range s.paymentNetworks {
 		if !servesChannels(network) {
+			s.background(func(ctx context.Context) error {
+				batch.Watch(ctx, s.db.Pool, network.Network)
+				return nil
+			})
 			continue
 		}
 		desk, err := batch.NewDesk(s.facilitator.Engine(network.Network), s.settings.Channels)
@@ -24,9 +31,12 @@ func (s *Service) addPaymentChannels() error {
 		s.background(desk.Run)
 	}
 	// Sellers can export their vouchers even where the scheme has been turned off.
-	batch.Exports{Pool: s.db.Pool, Seller: func(c *gin.Context) (network, account string, err error) {
+	batch.Exports{Pool: s.db.Pool, Seller: func(c *gin.Context) (network stellar.Network, account string, err error) {
 		identity, err := s.signIn.Account(c, signin.Read)
-		return identity.Network, identity.Account, err
+		if err == nil {
+			network, err = stellar.ParseNetwork(identity.Network)
+		}
+		return network, identity.Account, err
 	}}.Routes(s.routes)
 	return nil
 }

@@ -62,7 +62,7 @@ func (c *salesShowCmd) Run(ctx context.Context, sales *Sales) error {
 		return err
 	}
 	if c.CSV {
-		return sales.service().Explain(download(ctx, api, books.CSVPath+"?"+period+"&uncollected="+strconv.FormatBool(c.Uncollected)))
+		return sales.service().Explain(download(ctx, api, books.CSVPath+"?"+period+"&uncollected="+strconv.FormatBool(c.Uncollected), os.Stdout))
 	}
 	report, err := c.read(ctx, api, period)
 	switch {
@@ -122,8 +122,8 @@ func readSales(ctx context.Context, api httpclient.API, query string, limit int)
 	return sales, more, nil
 }
 
-// download copies an answer of any length to standard output.
-func download(ctx context.Context, api httpclient.API, path string) error {
+// download copies an answer of any length.
+func download(ctx context.Context, api httpclient.API, path string, to io.Writer) error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, api.URL+path, nil)
 	if err != nil {
 		return err
@@ -138,7 +138,7 @@ func download(ctx context.Context, api httpclient.API, path string) error {
 		refusal, _ := io.ReadAll(io.LimitReader(response.Body, 1<<16))
 		return httpclient.ReadError(response.StatusCode, response.Header, refusal)
 	}
-	if _, err := io.Copy(os.Stdout, response.Body); err != nil {
+	if _, err := io.Copy(to, response.Body); err != nil {
 		return fmt.Errorf("the export is incomplete: %w", err)
 	}
 	return nil

@@ -32,18 +32,27 @@ func (f accountFlags) signIn(ctx context.Context, scope signin.Scope) (api httpc
 	if request.Key, err = f.ownerKey(); err != nil {
 		return api, err
 	}
-	if f.Account != "" {
-		address, err := stellar.ParseAddress(f.Account)
-		if err != nil {
-			return api, setting.Errorf("--account", "%w", err)
-		}
-		request.Account = address.Base().String()
+	account, err := f.account()
+	if err != nil {
+		return api, err
 	}
+	request.Account = account.String()
 	api, err = signin.SignIn(ctx, httpclient.API{URL: strings.TrimRight(f.URL, "/")}, request)
 	if refusal, ok := errors.AsType[*httpclient.APIError](err); ok && refusal.Status == http.StatusNotFound {
 		return api, fmt.Errorf("%s has no sign-in for sellers; set --url to your facilitator", f.URL)
 	}
 	return api, f.service().Explain(err)
+}
+
+// account returns the zero address unless --account is given.
+func (f accountFlags) account() (address stellar.Address, err error) {
+	if f.Account == "" {
+		return address, nil
+	}
+	if address, err = stellar.ParseAddress(f.Account); err != nil {
+		return address, setting.Errorf("--account", "%w", err)
+	}
+	return address.Base(), nil
 }
 
 func (f accountFlags) ownerKey() (*keypair.Full, error) {

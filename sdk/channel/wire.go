@@ -210,15 +210,3 @@ type VoucherState struct {
 func (s VoucherState) Voucher(channel ID, refundNonce uint32) Voucher {
 	return Voucher{channel, refundNonce, s.SignedMaxClaimable, s.CallID, s.Signature}
 }
-
-// An Export is a seller's unredeemed vouchers, with which it can be paid without the facilitator.
-type Export struct {
-	Network  stellar.Network `json:"network"`
-	Vouchers []Exported      `json:"vouchers"`
-}
-
-// Exported is a claim, and the contract to bring it to.
-type Exported struct {
-	Contract stellar.Address `json:"settlementContract"`
-	Claim
-}

@@ -41,6 +41,7 @@ func TestChannels(t *testing.T) {
 		"a lost answer is charged once":                  lostAnswerIsChargedOnce,
 		"a tool is metered":                              toolIsMeteredThroughAChannel,
 		"the facilitator closes for a seller that left":  facilitatorClosesForALostSeller,
+		"a seller redeems alone":                         sellerRedeemsAlone,
 	})
 }
 

@@ -1,0 +1,94 @@
+package batch
+
+import (
+	"testing"
+
+	"github.com/stellar/go-stellar-sdk/keypair"
+
+	"github.com/souk402/souk/sdk/channel"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
+)
+
+func TestADepositLandsOnceAndOnlyIfItsCallIsSettled(t *testing.T) {
+	w := newWorld(t)
+	r := w.start()
+	b := r.newBuyer()
+	r.settle(r.verify(b.call().depositing(deposit)).cancelled())
+	if w.count(`payments`) != 0 {
+		t.Fatal("a cancelled call made its deposit")
+	}
+
+	p := b.call().depositing(deposit).keyed("secret")
+	// Its authorization lives 300 ledgers of 100 ms, which is less than the terms' 60 s.
+	if left := decode[channel.Verified](t, r.tryVerify(p).Extra).ExpiresInSeconds; left < 1 || left > 30 {
+		t.Errorf("the seller is given %d s", left)
+	}
+	r.unsettled(p.depositing(1), x402.CodeDepositTooSmall)
+	first, again := r.settle(p), w.start().trySettle(p)
+	if !again.Success || again.Transaction != first.Transaction || b.balance() != funds-deposit || w.sales("earned") != [2]int64{1, price} {
+		t.Errorf("first %+v, then %+v; the buyer holds %d", first, again, b.balance())
+	}
+}
+
+func TestADepositThatCannotLandPaysForNothing(t *testing.T) {
+	w := newWorld(t)
+	r := w.start()
+	b := r.newBuyer()
+	p := r.verify(b.call().depositing(deposit))
+	w.Mint(w.USDC(), b.key.Address(), -funds)
+	<-w.NextClose()
+	<-w.NextClose() // A simulation is reused for one ledger.
+	r.unsettled(p, x402.CodeInsufficientFunds)
+	p.Type, p.Deposit = channel.TypeVoucher, nil
+	r.unsettled(p, x402.CodeExceedsBalance)
+
+	w.seller = keypair.MustRandom()
+	r.invalid(r.newBuyer().call().depositing(deposit), x402.CodeRecipientTrustlineMissing)
+	if w.count(`payments`) != 0 || w.count(`channel_sales`) != 0 {
+		t.Error("something was sent or charged")
+	}
+}
+
+func TestASmartAccountPaysWithASessionKey(t *testing.T) {
+	w := newWorld(t)
+	r := w.start()
+	b := r.newBuyer()
+	account := w.NewSmartAccount(b.key.Address())
+	w.Mint(w.USDC(), account, deposit)
+	b.Payer = stellar.MustAddress(account)
+	b.Channel = channel.New(stellar.Testnet, b.Contract, b.Config)
+
+	r.pay(b.call().depositing(deposit))
+	r.pay(b.call())
+	r.pay(b.refund())
+	w.untilRedeemed(2, 2*price)
+	if left := w.Balance(w.USDC(), account); left != deposit-2*price {
+		t.Errorf("the smart account holds %d", left)
+	}
+}
+
+func TestARefundIsSentOnceAndStopsCalls(t *testing.T) {
+	w, r, b := begin(t)
+	short := b.refund()
+	short.Voucher.MaxClaimable = channel.Units(price - 1)
+	short.Voucher = b.session.Sign(short.Voucher)
+	r.unsettled(short, x402.CodeCumulativeMismatch)
+
+	refund := b.refund().keyed("secret")
+	r.holdBack()
+	answers := make(chan x402.SettleResponse)
+	go func() { answers <- r.trySettle(refund) }()
+	w.until(`payment_channels WHERE closing`)
+	r.invalid(b.call(), x402.CodeChannelBusy)
+	r.node.SetFaults(nil)
+
+	first, again := <-answers, r.trySettle(refund)
+	if !first.Success || !again.Success || again.Transaction != first.Transaction || again.Amount != "990000" || w.count(`payments`) != 2 {
+		t.Errorf("first %+v, then %+v", first, again)
+	}
+	r.unsettled(refund.keyed(""), x402.CodeAlreadySettled)
+	b.tally = channel.NewTally(b.onChain())
+	r.invalid(b.refund(), x402.CodeNothingToRefund)
+	w.untilRedeemed(1, price)
+}
