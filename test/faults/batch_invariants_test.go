@@ -112,7 +112,7 @@ func (b *channelBuyer) violations(c *voucherCall) (found []string) {
 	var h history
 	for i, a := range c.answers {
 		h.answers = append(h.answers, a.answer)
-		b.tally.add("channel answer: " + a.outcome())
+		b.tally.add("answer to a " + c.Type + ": " + a.outcome())
 		_, isStatus := errors.AsType[*x402.StatusError](a.err)
 		switch {
 		case isStatus:
@@ -128,6 +128,9 @@ func (b *channelBuyer) violations(c *voucherCall) (found []string) {
 			found = append(found, "2: an Idempotency-Key was refused its own success")
 		}
 	}
+	if c.Deposit != nil {
+		found = append(found, b.checkDeposit(c, h.answers)...)
+	}
 	switch successes := h.successes(); {
 	case successes > 1:
 		found = append(found, "2: more than one caller was told of a voucher's success")
@@ -135,6 +138,16 @@ func (b *channelBuyer) violations(c *voucherCall) (found []string) {
 		b.tally.add(channelClosed)
 	case successes == 1:
 		b.tally.add(voucherPaid)
+	}
+	return found
+}
+
+// checkDeposit holds a deposit to the rules of any transfer: one fee, and nothing sent that every caller was refused.
+func (b *channelBuyer) checkDeposit(c *voucherCall, answers []answer) []string {
+	h := b.chain.history(&payment{id: authorizationIn(must(c.Deposit.Entry(b.Channel)).XDR), answers: answers})
+	found := h.checkFees()
+	if h.landed != nil && !slices.ContainsFunc(answers, func(a answer) bool { return a.isUnknown() || !a.isRefusal() }) {
+		found = append(found, "3: a deposit was made though every caller had been refused")
 	}
 	return found
 }
