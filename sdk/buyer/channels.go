@@ -24,6 +24,8 @@ var (
 	ErrDelay     = errors.New("the seller's withdrawal delay is too long")
 )
 
+var errNoSessionKey = errors.New("the buyer needs Channels, with a Key")
+
 // Channels lets a buyer pay under batch-settlement, through the payment channels that [Buyer.OpenChannel] has opened.
 // Such a call signs a voucher, and waits for neither a ledger nor the RPC. It must not be copied.
 type Channels struct {
@@ -156,7 +158,7 @@ func (b *Buyer) OpenChannel(ctx context.Context, request Request, deposit string
 	case b.Signer == nil:
 		return nil, fmt.Errorf("%w to open a payment channel with", ErrNoKey)
 	case b.Channels == nil || b.Channels.Key.IsZero():
-		return nil, errors.New("the buyer needs Channels, with a Key")
+		return nil, errNoSessionKey
 	case deposit == "" || request.Resume != nil:
 		return nil, errors.New("opening a payment channel takes a deposit, and no earlier payment")
 	}
@@ -168,28 +170,29 @@ func (b *Buyer) OpenChannel(ctx context.Context, request Request, deposit string
 	case purchase.Channel == nil:
 		return purchase, fmt.Errorf("the seller answered HTTP %d and asked for no payment, so no payment channel was opened", purchase.Response.Status)
 	case err == nil && !purchase.Channel.Opened:
-		return purchase, fmt.Errorf("the seller answered, but the deposit is not on chain, so the payment channel is not open; %s", purchase.Summary())
+		return purchase, fmt.Errorf("the seller answered, but the chain does not show the payment channel as open; %s", purchase.Summary())
 	}
 	return purchase, err
 }
 
-// recordOf returns a channel that the buyer has a record of.
-func (b *Buyer) recordOf(id channel.ID) (record ChannelRecord, c channel.Channel, chain Chain, err error) {
+// knownChannel returns a channel that the buyer has a record of.
+func (b *Buyer) knownChannel(id channel.ID) (c channel.Channel, chain Chain, _ error) {
 	if b.Channels == nil {
-		return record, c, chain, ErrNoChannel
+		return c, chain, ErrNoChannel
 	}
-	if record, err = b.Channels.store().Channel(id); err != nil || record.Terms.Accepted.Scheme == "" {
-		return record, c, chain, cmp.Or(err, ErrNoChannel)
+	record, err := b.Channels.store().Channel(id)
+	if err != nil || record.Terms.Accepted.Scheme == "" {
+		return c, chain, cmp.Or(err, ErrNoChannel)
 	}
 	if c, err = record.Terms.Channel(); err == nil {
 		chain, err = b.chain(record.Terms.Accepted.Network)
 	}
-	return record, c, chain, err
+	return c, chain, err
 }
 
 // ReadChannel brings a channel's record up to date with the chain.
 func (b *Buyer) ReadChannel(ctx context.Context, id channel.ID) (ChannelRecord, error) {
-	_, c, chain, err := b.recordOf(id)
+	c, chain, err := b.knownChannel(id)
 	if err != nil {
 		return ChannelRecord{}, err
 	}

@@ -36,6 +36,9 @@ type Closed struct {
 // CloseChannel asks for the one transaction that pays the seller what it is owed and refunds the rest. The
 // facilitator pays its fee. Whatever the result, no call uses the channel until it is opened again.
 func (b *Buyer) CloseChannel(ctx context.Context, id channel.ID, closing Closing) (Closed, error) {
+	if b.Channels == nil || b.Channels.Key.IsZero() {
+		return Closed{}, errNoSessionKey
+	}
 	record, c, chain, err := b.retire(ctx, id)
 	before := record.Account.OnChain
 	if err != nil || before.Escrow().IsZero() {
@@ -67,7 +70,7 @@ func closedSince(before, after channel.State) Closed {
 
 // retire stops calls from using a channel, and reads it from the chain.
 func (b *Buyer) retire(ctx context.Context, id channel.ID) (record ChannelRecord, c channel.Channel, chain Chain, err error) {
-	if _, c, chain, err = b.recordOf(id); err != nil {
+	if c, chain, err = b.knownChannel(id); err != nil {
 		return record, c, chain, err
 	}
 	err = b.Channels.store().UpdateChannel(id, func(r *ChannelRecord) error {

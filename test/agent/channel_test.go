@@ -40,11 +40,11 @@ func (w *world) newChannelShop(t *testing.T, handler http.HandlerFunc, schemes .
 	}
 	sell := harness.Must(seller.New(t.Context(), seller.Config{Facilitator: &x402.Client{URL: w.soukURL}, PayTo: s.payTo}))
 	s.Server = httptest.NewServer(harness.Must(sell.Handler(route, handler)))
-	t.Cleanup(s.Server.Close)
+	t.Cleanup(s.Close)
 
-	demand := harness.Must(new(buyer.Buyer).Send(t.Context(), buyer.Request{Method: http.MethodGet, URL: s.Server.URL}, nil))
+	demand := harness.Must(new(buyer.Buyer).Send(t.Context(), buyer.Request{Method: http.MethodGet, URL: s.URL}, nil))
 	accepts := harness.Must(demand.Challenge()).Accepts
-	s.listing = (&shop{world: w, url: s.Server.URL}).list(t, func(c *bazaar.Content) { c.Accepts = accepts })
+	s.listing = (&shop{world: w, url: s.URL}).list(t, func(c *bazaar.Content) { c.Accepts = accepts })
 	extra := harness.Must(channel.ParseExtra(accepts[slices.Index(schemes, x402.SchemeBatch)].Extra))
 	waitfor.True(t, "the channel contract", func() bool { return w.Entry(stellar.InstanceKey(extra.Contract)) != nil })
 	return s
@@ -61,7 +61,7 @@ func rain(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ra
 
 func (w *world) sharesAChannel(t *testing.T) {
 	s, o := w.newChannelShop(t, rain, x402.SchemeExact, x402.SchemeBatch), w.newOwner(t)
-	url, m := s.Server.URL, o.connect()
+	url, m := s.URL, o.connect()
 	m.use("describe", object{"listing": s.listing}, false)
 	o.run(1, "wallet channel open "+url+" --deposit 1.5", "deposit is 1.5 USDC", "--per-day")
 	o.run(0, "wallet channel open "+url+"/?key=secret --deposit 0.5", "Deposited 0.5 USDC in transaction", "has 0.49 USDC left", "rain")
@@ -141,8 +141,8 @@ func (w *world) leavesASellerThatIsGone(t *testing.T) {
 	s, o := w.newChannelShop(t, rain, x402.SchemeBatch), w.newOwner(t)
 	opened := o.run(0, "wallet channel open --deposit 0.1 "+s.listing)
 	id := regexp.MustCompile(`channel ([0-9a-f]{8})`).FindStringSubmatch(opened)[1]
-	s.Server.Close()
-	o.run(1, "wallet channel close "+s.Server.URL+"/ --url "+s.Server.URL, "was not closed", "close "+id+" --alone")
+	s.Close()
+	o.run(1, "wallet channel close "+s.URL+"/ --url "+s.URL, "was not closed", "close "+id+" --alone")
 	o.run(0, "wallet show", "No call uses it")
 	o.run(0, "wallet channel close --alone "+id, "is under way. Finish the withdrawal after")
 	o.run(0, "wallet show --json", `"status": "withdrawing"`, `"withdrawAt"`)

@@ -108,7 +108,7 @@ func callsNeedNoRPC(t *testing.T, s *shop) {
 	var rpcCalls atomic.Int32
 	b.Chains[0].RPC = harness.Must(stellarrpc.New(s.Passphrase(), s.serve(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		rpcCalls.Add(1)
-		s.Network.ServeHTTP(w, r)
+		s.ServeHTTP(w, r)
 	}))))
 	payExactly := func(when string) {
 		if purchase := harness.Must(b.Pay(t.Context(), get(url))); purchase.Channel != nil || !purchase.Paid() {
@@ -120,7 +120,8 @@ func callsNeedNoRPC(t *testing.T, s *shop) {
 	id, before := s.openChannel(b, get(url), "0.5"), rpcCalls.Load()
 	for range 5 {
 		s.payByVoucher(b, url+"/other")
-		response := harness.Must((&http.Client{Transport: b}).Get(url))
+		response, err := (&http.Client{Transport: b}).Get(url)
+		harness.Check(err)
 		if body := harness.Must(io.ReadAll(response.Body)); response.Body.Close() != nil || string(body) != "goods" {
 			t.Errorf("RoundTrip got %q", body)
 		}
