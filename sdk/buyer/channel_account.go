@@ -25,6 +25,10 @@ type ChannelAccount struct {
 	LastSigned int64    `json:"lastSigned"`
 	Pause      [2]int64 `json:"pause"`
 
+	// Recovering is set from when a channel is found with no account until a call has shown what is owed there. Calls go one at
+	// a time meanwhile: otherwise the seller's highest voucher would be a new one, and prove nothing of the earlier calls.
+	Recovering bool `json:"recovering,omitzero"`
+
 	// Deposit is the latest one, until its outcome is known. Only one call at a time carries a
 	// deposit, and others that need money wait for it to end, or until DepositingUntil.
 	Deposit         *Payment  `json:"deposit,omitzero"`
@@ -46,6 +50,9 @@ type reading struct {
 func (a *ChannelAccount) observe(r reading) {
 	if r.ledger < a.Ledger && r.at.Sub(a.ReadAt) < resetAge {
 		return
+	}
+	if a.ReadAt.IsZero() {
+		a.Recovering = !r.Escrow().IsZero()
 	}
 	tally := &a.Tally
 	if a.ReadAt.IsZero() || r.RefundNonce != tally.RefundNonce || a.OnChain.Balance.Exceeds(r.Balance) {
@@ -91,6 +98,7 @@ func (a *ChannelAccount) end(v channel.Voucher, refused bool, receipt *channel.R
 		a.Tally.Release(v)
 	default:
 		a.Tally.Charge(v, receipt)
+		a.Recovering = a.Recovering && receipt == nil
 	}
 }
 
@@ -102,7 +110,7 @@ func (a *ChannelAccount) correct(c channel.Channel, correction channel.Correctio
 		signed := proof.CallID.Time().UnixMilli()
 		missed = missed || proof.SignedMaxClaimable.Exceeds(a.Limit) || a.Pause[0] < signed && signed < a.Pause[1]
 	}
-	if missed {
+	if a.Recovering = a.Recovering && err != nil; missed {
 		a.Limit = a.Limit.Add(a.Tally.Charged.Sub(before))
 	}
 	a.Tally.Charged = a.Tally.Charged.Min(a.Limit.Sub(a.Tally.InFlight)).Max(before)

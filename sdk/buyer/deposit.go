@@ -46,7 +46,7 @@ func (b *Buyer) signWithDeposit(ctx context.Context, call *ChannelCall) (*Paymen
 		if err == nil {
 			call.takeVoucher(a)
 		}
-		if err != nil || deposit == nil {
+		if err != nil || deposit == nil && !a.Recovering {
 			call.endLease(a)
 		}
 	})

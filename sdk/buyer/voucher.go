@@ -99,7 +99,7 @@ func (b *Buyer) signVoucher(ctx context.Context, call *ChannelCall) (*Payment, e
 			switch now := time.Now(); {
 			case !call.isOpening() && !r.InUse():
 				return ErrNoChannel
-			case !call.isOpening() && r.Account.covers(call.ceiling(), channel.Amount{}):
+			case !call.isOpening() && !r.Account.Recovering && r.Account.covers(call.ceiling(), channel.Amount{}):
 				call.takeVoucher(&r.Account)
 			case now.Before(r.Account.DepositingUntil):
 				return errBusy

@@ -83,7 +83,7 @@ func (s *shop) openChannel(b *buyer.Buyer, request buyer.Request, deposit string
 func (s *shop) payByVoucher(b *buyer.Buyer, url string) {
 	s.t.Helper()
 	if purchase, err := b.Pay(s.t.Context(), get(url)); err != nil || purchase.Channel == nil || purchase.Charged() != "0.01 USDC" || string(purchase.Response.Body) != "goods" {
-		s.t.Errorf("got %+v, %v; want a call through the channel", purchase, err)
+		s.t.Errorf("got the error %v and %+v; want a call through the channel", err, purchase)
 	}
 }
 
