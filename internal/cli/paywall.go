@@ -15,7 +15,6 @@ import (
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/openapi"
 	"github.com/souk402/souk/internal/paywall"
-	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/seller"
@@ -76,7 +75,7 @@ func (c *Paywall) Run(ctx context.Context) error {
 		terms = append(terms, "paidRoutes", paid, "freeRoutes", len(routes)-paid, "otherRoutes", c.OtherRoutes)
 	}
 	slog.InfoContext(ctx, "selling", terms...)
-	return httpapi.Serve(ctx, listener, handler, paywallGrace)
+	return paywall.Serve(ctx, listener, handler, paywallGrace)
 }
 
 func (c *Paywall) config(ctx context.Context) (config paywall.Config, err error) {

@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"io"
 	"math/big"
+	"net"
 	"net/http"
 	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/souk402/souk/internal/gateway/gatewaytest"
+	"github.com/souk402/souk/internal/paywall"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/seller"
 	"github.com/souk402/souk/sdk/x402"
@@ -30,6 +32,7 @@ func TestUpto(t *testing.T) {
 		"a lost cheap answer buys no dear one":      lostCheapAnswerBuysNoDearOne,
 		"one replica runs the handler":              oneReplicaRunsTheHandler,
 		"a stream's settlement outlasts its faults": streamSettlementOutlastsFaults,
+		"a stopping paywall settles its streams":    stoppingPaywallSettlesItsStreams,
 	}, map[string]func(*testing.T, *shop){
 		"a header sets the charge":              headerSetsTheCharge,
 		"a charge means nothing under exact":    chargeMeansNothingUnderExact,
@@ -213,6 +216,21 @@ func hangUpCostsTheCeiling(t *testing.T, s *shop) {
 	hangUp()
 	<-s.finished
 	s.wantTotals(price, 1)
+}
+
+func stoppingPaywallSettlesItsStreams(t *testing.T, s *shop) {
+	s.proxied = true
+	handler := harness.Must(s.charge(seller.Route{Price: "0.01", TimeoutSeconds: 900, Options: metered.Options}, streamAtItsWord(nil)))
+	listener := harness.Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	ctx, stop := context.WithCancel(t.Context())
+	stopped := make(chan error)
+	go func() { stopped <- paywall.Serve(ctx, listener, handler, 0) }()
+	url := "http://" + listener.Addr().String()
+	s.openStream(t.Context(), url, s.sign(url))
+	stop()
+	if err := <-stopped; err != nil || s.earned() != price {
+		t.Errorf("stopped with %v, having earned %d", err, s.earned())
+	}
 }
 
 // allow shortens the time that /verify gives for a settlement.
