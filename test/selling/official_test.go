@@ -9,10 +9,10 @@ import (
 
 	"github.com/souk402/souk/internal/gateway/gatewaytest"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
+	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/seller"
 	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
-
-	"github.com/souk402/souk/sdk/seller"
 )
 
 // The official facilitator ignores Idempotency-Key, and calls a landed payment invalid.
@@ -30,9 +30,11 @@ func TestTheOfficialFacilitatorServesEvenIfItsAnswerIsLost(t *testing.T) {
 		if lose {
 			s.facilitator.Once("/settle", gatewaytest.LoseAnswer)
 		}
-		payment := harness.PayUntil(s.Latest().Sequence+30, s.demand(url), s.payer.Address(), s.payer).Payload
-		s.wantGoods(s.send(url, &payment))
-		s.wantRefusal(s.send(url, &payment), http.StatusPaymentRequired, x402.CodeAlreadySettled)
+		// This facilitator demands the simulated fee, which only a whole buyer adds.
+		payment, _, err := s.buyer(s.payer).Accept(t.Context(), buyer.Request{Method: http.MethodGet, URL: url}, s.demand(url))
+		harness.Check(err)
+		s.wantGoods(s.send(url, &payment.Payload))
+		s.wantRefusal(s.send(url, &payment.Payload), http.StatusPaymentRequired, x402.CodeAlreadySettled)
 	}
 	if s.wantTotals(2*price, 2); s.facilitator.Calls("/settle") < 3 {
 		t.Error("no answer was lost")
