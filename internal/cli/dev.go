@@ -19,7 +19,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/discovery/pages"
-	"github.com/souk402/souk/facilitator/upto/contract"
+	"github.com/souk402/souk/facilitator/batch"
+	"github.com/souk402/souk/facilitator/upto"
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/gateway"
@@ -127,8 +128,10 @@ func (d *devRun) newService(ctx context.Context) (*app.Service, error) {
 	s.Dev = pages.Dev{Program: program(), PayerFile: d.payerFile()}
 	if d.sandbox != nil {
 		s.Dev.RPCURL = d.rpcURL // Any other RPC's URL may hold an API key, so the pages do not show it.
-		// Deploying it would take several ledgers.
-		d.sandbox.Install(sponsor.Address(), contract.Wasm)
+		// Deploying the contracts would take several ledgers.
+		d.sandbox.Install(sponsor.Address(), upto.Scheme{}.Wasm())
+		d.sandbox.Install(sponsor.Address(), batch.Scheme{}.Wasm())
+		s.Channels.RedeemEverySeconds = 2 // so that a seller sees its money and its listing
 		treasury, p := keypair.MustRandom(), &s.Prepaid
 		d.sandbox.Mint(d.Asset, treasury.Address(), 0)
 		p.PrepaidEnabled, p.PrepaidNetwork, p.PrepaidAsset, p.PrepaidPublicURL = true, stellar.Testnet, "USDC", d.URL
@@ -187,10 +190,28 @@ func (d *devRun) show(ctx context.Context) error {
 	if err := d.AwaitReady(ctx); err != nil {
 		return err
 	}
-	listing, err := d.Trade(ctx)
-	if err != nil {
+	var listing *demo.Listing
+	var meteredURL, tickerURL, jobsURL, manifestURL, agentURL string
+	trade := func(m *demo.Market) (err error) { listing, err = m.Trade(ctx); return err }
+	var others []demo.Show
+	if d.sandbox != nil {
+		journal := filepath.Join(d.storage.DataDir, "jobs")
+		others = []demo.Show{
+			func(m *demo.Market) (err error) { meteredURL, err = m.ShowMetered(ctx); return err },
+			func(m *demo.Market) (err error) { tickerURL, err = m.ShowChannel(ctx); return err },
+			func(m *demo.Market) (err error) { jobsURL, manifestURL, err = m.ShowGateway(ctx, journal); return err },
+			func(m *demo.Market) (err error) {
+				if agentURL, err = m.ShowPrepaid(ctx); err != nil {
+					return fmt.Errorf("prepaid sample: %w", err)
+				}
+				return nil
+			},
+		}
+	}
+	if err := d.Together(trade, others...); err != nil {
 		return err
 	}
+
 	d.suggest("Search", "search", "--url", d.URL, "weather forecast")
 	d.suggest("Pay", "pay", listing.Resource)
 	d.suggest("See why a resource is listed or not", "check", "--url", d.URL, listing.Resource)
@@ -202,29 +223,12 @@ func (d *devRun) show(ctx context.Context) error {
 	if d.sandbox == nil {
 		return nil
 	}
-	return d.showOtherWaysToPay(ctx)
-}
-
-func (d *devRun) showOtherWaysToPay(ctx context.Context) error {
-	var meteredURL, jobsURL, manifestURL, agentURL string
-	err := d.Together(
-		func(m *demo.Market) (err error) { meteredURL, err = m.ShowMetered(ctx); return err },
-		func(m *demo.Market) (err error) {
-			jobsURL, manifestURL, err = m.ShowGateway(ctx, filepath.Join(d.storage.DataDir, "jobs"))
-			return err
-		},
-		func(m *demo.Market) (err error) {
-			if agentURL, err = m.ShowPrepaid(ctx); err != nil {
-				return fmt.Errorf("prepaid sample: %w", err)
-			}
-			return nil
-		},
-	)
 	d.suggest("Pay for only what you use", "pay", meteredURL+"?words=3")
+	d.suggest("Open a payment channel for the agent below", "wallet", "channel", "open", "--data-dir", d.agentDir(), "--deposit", "0.1", tickerURL)
 	d.suggest("Buy a job from the gateway", "pay", "--dev", "--data-dir", d.storage.DataDir, jobsURL, "--data", `{"text":"one two three"}`)
 	d.suggest("Verify the gateway against Provider Standard v1", "check", "--dev", "--pay", manifestURL)
 	d.suggest("Hire an A2A agent from the prepaid balance", "pay", "--url", d.URL, "--a2a", "hello, souk", agentURL)
-	return err
+	return nil
 }
 
 // suggest adds a command to those printed at the end, with the settings it needs to work as pasted.

@@ -105,18 +105,21 @@ func (m *Market) Trade(ctx context.Context) (*Listing, error) {
 	return listings[0], m.retire(ctx, sellers[2], listings[2])
 }
 
-// Together runs shows at the same time, since each mostly waits for ledgers, and prints them in order.
-func (m *Market) Together(shows ...func(*Market) error) error {
-	outputs := make([]bytes.Buffer, len(shows))
+// A Show is one part of the market's story. It prints to the market that it is given.
+type Show func(*Market) error
+
+// Together runs shows at the same time, since each mostly waits for ledgers. The first prints as it goes, and the others follow in order.
+func (m *Market) Together(first Show, others ...Show) error {
+	outputs := make([]bytes.Buffer, len(others))
 	var group errgroup.Group
-	for i, show := range shows {
+	for i, show := range others {
 		own := *m
 		own.Out = &outputs[i]
 		group.Go(func() error { return show(&own) })
 	}
-	err := group.Wait()
+	err := cmp.Or(first(m), group.Wait())
 	for i := range outputs {
-		_, _ = outputs[i].WriteTo(m.Out) // As with the other output, there is nobody to tell.
+		fmt.Fprint(m.Out, &outputs[i])
 	}
 	return err
 }

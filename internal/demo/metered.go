@@ -22,7 +22,7 @@ const (
 
 var storyteller = sample{
 	name: "Storyteller", description: "Streams a short story, and charges 0.001 for each word that it tells.",
-	tags: []string{"text", "streaming"}, method: http.MethodGet, path: "/story", price: "0.05", scheme: x402.SchemeUpto,
+	tags: []string{"text", "streaming"}, method: http.MethodGet, path: "/story", price: "0.05", options: []seller.Option{{Scheme: x402.SchemeUpto}},
 	inputs:  []input{{"words", "How many words to tell, at most", "8"}},
 	handler: tellStory,
 }

@@ -18,7 +18,7 @@ type sample struct {
 	price             string
 	inputs            []input
 	output            jsontext.Value
-	scheme            string           // the default is exact
+	options           []seller.Option
 	handler           http.HandlerFunc // of text; the default answers with the output
 	claimsDomain      bool
 }
@@ -72,7 +72,7 @@ func (s sample) route() seller.Route {
 		properties[in.name] = object{"type": "string", "description": in.description}
 	}
 	route := seller.Route{
-		Method: s.method, Path: s.path, Price: s.price, Options: []seller.Option{{Scheme: s.scheme}},
+		Method: s.method, Path: s.path, Price: s.price, Options: s.options,
 		Description: s.description, Tags: s.tags, MimeType: "application/json", Output: seller.Shape{Example: s.output},
 	}
 	if s.handler != nil {

@@ -26,7 +26,10 @@ func startDev(t *testing.T) *harness.Server {
 func TestDevTradesAndItsCommandsWorkAsPasted(t *testing.T) {
 	t.Parallel()
 	dev := startDev(t)
-	for _, want := range []string{"paid 0.01 USDC", "pending", "published", "domain_verification", "ownership_transfer", "quarantined", "paid 0.008 USDC of up to 0.05 USDC"} {
+	for _, want := range []string{
+		"paid 0.01 USDC", "pending", "published", "domain_verification", "ownership_transfer", "quarantined",
+		"paid 0.008 USDC of up to 0.05 USDC", "paid the seller 1 USDC for the 1000 calls", "got 0.5 USDC back",
+	} {
 		if !strings.Contains(dev.Output(), want) {
 			t.Errorf("%q is not in:\n%s", want, dev.Output())
 		}
