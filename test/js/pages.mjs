@@ -68,7 +68,7 @@ try {
   await press("Ask for a recheck");
   await sees("The recheck is done");
   await sees("The resource did not ask to be paid", "#why");
-  await sees("Withdrawn", "#history");
+  await sees("Withdrawn", "#history li");
   await inspect("withdrawn");
 
   await follow(() => page.getByRole("link", { name: "API", exact: true }).click());
