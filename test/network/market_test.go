@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/stellar/go-stellar-sdk/keypair"
@@ -71,6 +72,39 @@ func (w *world) stockClients(t *testing.T, payer, payee *keypair.Full) {
 		t.Errorf("the facts are %+v", option)
 	}
 	souk(t, w.client, resource, "audit", option.Listing)
+}
+
+// commands sells through the paywall to a wallet, under upto and then through a payment channel. The seller redeems alone, and the buyer at last withdraws alone.
+func (w *world) commands(t *testing.T, payer, payee *keypair.Full) {
+	const charge = 40_000
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("X402-Charge", "0.004")
+		_, _ = io.WriteString(w, "goods")
+	}))
+	defer api.Close()
+	w.awaitContracts(t)
+	port := harness.FreePort()
+	url := startServer(t, harness.Souk(w.client.With(harness.Env{"PORT": port}), "paywall", "--upstream", api.URL, "--pay-to", payee.Address(),
+		"--price", "0.01", "--asset", w.token+":"+symbol+":7", "--scheme", "upto,batch-settlement"), port, "/.well-known/stellar.toml").URL + "/goods"
+	buyer, seller := w.client.With(harness.Env{"DATA_DIR": t.TempDir()}), w.client.With(harness.Env{"SOUK_OWNER_SECRET": payee.Seed()})
+	souk(t, buyer, "", "wallet", "new")
+	harness.Check(os.WriteFile(filepath.Join(buyer["DATA_DIR"], "wallet", "key"), []byte(payer.Seed()), 0o600))
+
+	souk(t, buyer, "goods", "pay", url)
+	w.expectBalance(t, w.token, payee.Address(), funds+charge)
+	souk(t, buyer, "goods", "wallet", "channel", "open", url, "--deposit", "0.2")
+	souk(t, buyer, "goods", "pay", url)
+	souk(t, seller, "Redeemed 0.008 "+symbol, "vouchers", "redeem")
+	souk(t, buyer, "goods", "pay", url)
+	souk(t, buyer, "0.188 "+symbol+" was refunded", "wallet", "channel", "close", url)
+
+	souk(t, buyer, "goods", "wallet", "channel", "open", url, "--deposit", "0.2")
+	await(t, "the withdrawal", func() bool {
+		time.Sleep(w.ledgerTime())
+		return strings.Contains(souk(t, buyer, "", "wallet", "channel", "close", url, "--alone"), "0.196 "+symbol+" was refunded")
+	})
+	w.expectBalance(t, w.token, payee.Address(), funds+5*charge)
+	w.expectBalance(t, w.token, payer.Address(), funds-5*charge)
 }
 
 func (w *world) gateway(t *testing.T, _, payee *keypair.Full) {

@@ -61,7 +61,7 @@ func TestSouk(t *testing.T) {
 		{"refusals", w.refusals}, {"recipients and a smart account", w.addresses}, {"ten copies", w.copies},
 		{"stock clients", w.stockClients}, {"gateway", w.gateway}, {"prepaid", w.prepaid},
 		{"upto", w.upto}, {"upto from a smart account", w.uptoFromSmartAccount}, {"upto undercut", w.uptoUndercut},
-		{"payment channel", w.paymentChannel}, {"full redemption", w.fullRedemption}, {"withdrawal", w.withdrawal},
+		{"payment channel", w.paymentChannel}, {"full redemption", w.fullRedemption}, {"withdrawal", w.withdrawal}, {"commands", w.commands},
 	}
 	// These count the RPC's calls, hold one back or kill the server.
 	alone := []scenario{{"stranger", w.stranger}, {"burst", w.burst}, {"upto burst", w.uptoBurst}, {"crash", w.crash}}
