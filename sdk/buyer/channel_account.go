@@ -17,13 +17,6 @@ type ChannelAccount struct {
 	ReadAt  time.Time     `json:"readAt"`
 
 	Tally channel.Tally `json:"tally"`
-	// Limit is what the calls so far would have cost at their ceilings, and no voucher is for more. Without it, a seller
-	// could refuse a voucher, show it as proof of a debt, and be sent a higher one for the same call.
-	Limit channel.Amount `json:"limit"`
-	// LastSigned is the time of the latest voucher. Pause is the latest stretch that had none and ended with no call
-	// in flight: a voucher from within it shows that this account has missed calls. All are in Unix milliseconds.
-	LastSigned int64    `json:"lastSigned"`
-	Pause      [2]int64 `json:"pause"`
 
 	// Recovering is set from when a channel is found with no account until a call has shown what is owed there. Calls go one at
 	// a time meanwhile: otherwise the seller's highest voucher would be a new one, and prove nothing of the earlier calls.
@@ -56,9 +49,7 @@ func (a *ChannelAccount) observe(r reading) {
 	}
 	tally := &a.Tally
 	if a.ReadAt.IsZero() || r.RefundNonce != tally.RefundNonce || a.OnChain.Balance.Exceeds(r.Balance) {
-		// The count starts afresh, as no earlier voucher is known to be good.
-		a.Limit = r.TotalClaimed.Add(a.Limit.Sub(tally.Charged).Max(tally.InFlight))
-		tally.RefundNonce, tally.Charged = r.RefundNonce, r.TotalClaimed
+		tally.Restart(r.State) // No earlier voucher is known to be good.
 	}
 	// A call whose answer was lost is counted, though its deposit may never have landed.
 	tally.Charged = tally.Charged.Min(r.Balance)
@@ -73,21 +64,14 @@ func (a *ChannelAccount) covers(ceiling, deposit channel.Amount) bool {
 // next returns the unsigned voucher for a call. A call that is refused may ask for another, which is not its first.
 func (a *ChannelAccount) next(id channel.ID, ceiling channel.Amount, first bool, now time.Time) channel.Voucher {
 	tally := &a.Tally
-	if now.Sub(time.UnixMilli(a.LastSigned)) > maxValidity {
+	if now.Sub(time.UnixMilli(tally.LastSigned)) > maxValidity {
 		// Calls that are still in flight belong to a process that has died.
 		tally.Charged, tally.InFlight = tally.Owed(), channel.Amount{}
 	}
 	if first {
-		if a.Limit = a.Limit.Add(ceiling); tally.InFlight.IsZero() {
-			a.Pause = [2]int64{a.LastSigned, now.UnixMilli()}
-		}
+		return tally.Next(id, ceiling, now)
 	}
-	if now.UnixMilli() < a.Pause[1] { // The clock has been set back, so this voucher could pass for a missed one.
-		a.Pause = [2]int64{}
-	}
-	a.LastSigned = max(a.LastSigned, now.UnixMilli())
-	tally.Charged = tally.Charged.Min(a.Limit.Sub(tally.InFlight).Sub(ceiling)).Max(channel.Amount{})
-	return tally.Next(id, ceiling, now)
+	return tally.Again(id, ceiling, now)
 }
 
 // end takes a call out of flight. The receipt may be nil.
@@ -102,17 +86,9 @@ func (a *ChannelAccount) end(v channel.Voucher, refused bool, receipt *channel.R
 	}
 }
 
-// correct applies a corrective 402, after observe. It raises the limit only for calls that this account has missed.
+// correct applies a corrective 402, after observe.
 func (a *ChannelAccount) correct(c channel.Channel, correction channel.Correction) error {
-	before, missed := a.Tally.Charged, a.OnChain.TotalClaimed.Exceeds(a.Limit)
 	err := a.Tally.Correct(c, a.OnChain, correction)
-	if proof := correction.Voucher; proof != nil && c.Signed(proof.Voucher(c.ID, a.Tally.RefundNonce)) {
-		signed := proof.CallID.Time().UnixMilli()
-		missed = missed || proof.SignedMaxClaimable.Exceeds(a.Limit) || a.Pause[0] < signed && signed < a.Pause[1]
-	}
-	if a.Recovering = a.Recovering && err != nil; missed {
-		a.Limit = a.Limit.Add(a.Tally.Charged.Sub(before))
-	}
-	a.Tally.Charged = a.Tally.Charged.Min(a.Limit.Sub(a.Tally.InFlight)).Max(before)
+	a.Recovering = a.Recovering && err != nil
 	return err
 }

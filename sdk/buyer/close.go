@@ -45,7 +45,7 @@ func (b *Buyer) CloseChannel(ctx context.Context, id channel.ID, closing Closing
 		return Closed{}, err
 	}
 	r := refund{Buyer: b, Channel: c, chain: chain, terms: record.Terms.Accepted, tally: record.Account.Tally}
-	r.tally.Charged = r.tally.Charged.Max(before.TotalClaimed)
+	r.tally.Charged, r.tally.InFlight = r.tally.Charged.Max(before.TotalClaimed), channel.Amount{}
 	request := cmp.Or(closing.Request, &Request{Method: record.Terms.Method, URL: record.Terms.URL, Tool: record.Terms.Tool, Body: []byte(record.Terms.Arguments)})
 	refusal := r.throughSeller(ctx, *request)
 	if refusal != nil && closing.Facilitator != nil && r.throughFacilitator(ctx, closing.Facilitator) == nil {

@@ -195,6 +195,28 @@ func TestTallyChecksACorrection(t *testing.T) {
 	}
 }
 
+func TestCorrectionsCannotMakeParallelCallsCostMoreThanTheirCeilings(t *testing.T) {
+	const calls, ceiling = 8, 10
+	c := someChannel()
+	var tally Tally
+	var inFlight []Voucher
+	for range calls {
+		inFlight = append(inFlight, session.Sign(tally.Next(c.ID, Units(ceiling), time.Now())))
+	}
+	// The seller refuses each call in turn, and says that all of the latest voucher has been charged.
+	for range 2 * calls {
+		latest := inFlight[calls-1]
+		tally.Release(inFlight[0])
+		if err := tally.Correct(c, State{}, Correction{&Snapshot{Charged: latest.MaxClaimable}, &VoucherState{latest.MaxClaimable, latest.CallID, latest.Signature}}); err != nil {
+			t.Fatal(err)
+		}
+		again := session.Sign(tally.Again(c.ID, Units(ceiling), time.Now()))
+		if inFlight = append(inFlight[1:], again); again.MaxClaimable.Exceeds(Units(calls * ceiling)) {
+			t.Fatalf("signed for %s", again.MaxClaimable)
+		}
+	}
+}
+
 func FuzzParsePayload(f *testing.F) {
 	c := someChannel()
 	f.Add([]byte(c.Payload(someVoucher(10, 0)).JSON()))

@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// A Tally is a buyer's own count of what it owes in one channel. It decides what each voucher is for, however many
-// calls are in flight. Every voucher from Next must end in one call of Charge or Release. It is not safe for concurrent use.
+// A Tally is a buyer's own count of what it owes in one channel. It decides what each voucher is for, however many calls
+// are in flight. Every voucher from Next or Again must end in one call of Charge or Release. It is not safe for concurrent use.
 type Tally struct {
 	RefundNonce uint32 `json:"refundNonce"`
 	// Charged is the most that finished calls have cost, and InFlight is the sum of the others' ceilings.
@@ -14,11 +14,25 @@ type Tally struct {
 	InFlight Amount `json:"inFlight"`
 	// Alone is the call in flight, if it has been the only one since it began.
 	Alone CallID `json:"alone,omitzero"`
+
+	// Limit is what the calls so far would have cost at their ceilings, and no voucher is for more. Without it, a seller
+	// could refuse a voucher, show it as proof of a debt, and be sent a higher one for the same call.
+	Limit Amount `json:"limit"`
+	// LastSigned is the time of the latest voucher. Pause is the latest stretch that had none and ended with no call
+	// in flight: a voucher from within it shows that this tally has missed calls. All are in Unix milliseconds.
+	LastSigned int64    `json:"lastSigned"`
+	Pause      [2]int64 `json:"pause"`
 }
 
 // NewTally returns the tally of a buyer that knows only what the chain says.
 func NewTally(onChain State) Tally {
-	return Tally{RefundNonce: onChain.RefundNonce, Charged: onChain.TotalClaimed}
+	return Tally{RefundNonce: onChain.RefundNonce, Charged: onChain.TotalClaimed, Limit: onChain.TotalClaimed}
+}
+
+// Restart counts afresh from the chain, as when the channel has closed. Calls that have not ended keep their room.
+func (t *Tally) Restart(onChain State) {
+	t.Limit = onChain.TotalClaimed.Add(t.Limit.Sub(t.Charged).Max(t.InFlight))
+	t.RefundNonce, t.Charged = onChain.RefundNonce, onChain.TotalClaimed
 }
 
 // Owed returns the most that the channel's calls can cost. A channel's balance must cover this and the next call's ceiling.
@@ -26,6 +40,19 @@ func (t *Tally) Owed() Amount { return t.Charged.Add(t.InFlight) }
 
 // Next returns the unsigned voucher for a call, which is in flight from now on. With a ceiling of zero it closes the channel.
 func (t *Tally) Next(channel ID, ceiling Amount, now time.Time) Voucher {
+	if t.Limit = t.Limit.Add(ceiling); t.InFlight.IsZero() {
+		t.Pause = [2]int64{t.LastSigned, now.UnixMilli()}
+	}
+	return t.Again(channel, ceiling, now)
+}
+
+// Again is Next for a call whose last voucher was released. It does not raise the limit.
+func (t *Tally) Again(channel ID, ceiling Amount, now time.Time) Voucher {
+	if now.UnixMilli() < t.Pause[1] { // The clock has been set back, so this voucher could pass for a missed one.
+		t.Pause = [2]int64{}
+	}
+	t.LastSigned = max(t.LastSigned, now.UnixMilli())
+	t.Charged = t.Charged.Min(t.Limit.Sub(t.InFlight).Sub(ceiling)).Max(Amount{})
 	v := Voucher{ChannelID: channel, RefundNonce: t.RefundNonce, MaxClaimable: t.Owed().Add(ceiling), CallID: NewCallID(now, ceiling)}
 	if t.Alone = (CallID{}); t.InFlight.IsZero() {
 		t.Alone = v.CallID
@@ -62,24 +89,29 @@ func (t *Tally) Charge(v Voucher, receipt *Receipt) Amount {
 // ErrUnproven means that a corrective 402 says that the buyer owes more than it can be shown to have signed for.
 var ErrUnproven = errors.New("the seller's account of the payment channel is not backed by a voucher of ours")
 
-// Correct brings the tally in line with a corrective 402, given the channel's state as the buyer has just read it from
-// the chain. It believes no more than the chain, or a voucher that the buyer itself signed, allows the seller to claim anyway.
-func (t *Tally) Correct(c Channel, onChain State, correction Correction) error {
+// Correct brings the tally in line with a corrective 402, given the channel's state as the buyer has just read it from the chain. It believes
+// no more than the chain, or a voucher that the buyer itself signed, allows the seller to claim anyway. It raises the limit only for calls that it has missed.
+func (t *Tally) Correct(c Channel, onChain State, correction Correction) (err error) {
 	if onChain.RefundNonce > t.RefundNonce {
-		t.RefundNonce, t.Charged = onChain.RefundNonce, onChain.TotalClaimed
+		t.Restart(onChain)
 	}
-	t.Charged, t.Alone = t.Charged.Max(onChain.TotalClaimed), CallID{}
-	state, proof := correction.State, correction.Voucher
-	if state == nil || state.RefundNonce != t.RefundNonce {
-		return nil
+	owed, missed := t.Charged.Max(onChain.TotalClaimed), onChain.TotalClaimed.Exceeds(t.Limit)
+	var provable Amount
+	if proof := correction.Voucher; proof != nil && c.Signed(proof.Voucher(c.ID, t.RefundNonce)) {
+		signed := proof.CallID.Time().UnixMilli()
+		provable = proof.SignedMaxClaimable
+		missed = missed || provable.Exceeds(t.Limit) || t.Pause[0] < signed && signed < t.Pause[1]
 	}
-	total := state.Charged.Add(state.Reserved)
-	if !total.Exceeds(t.Charged) {
-		return nil
+	if state := correction.State; state != nil && state.RefundNonce == t.RefundNonce {
+		if total := state.Charged.Add(state.Reserved); total.Exceeds(owed.Max(provable)) {
+			err = ErrUnproven
+		} else {
+			owed = owed.Max(total)
+		}
 	}
-	if proof == nil || total.Exceeds(proof.SignedMaxClaimable) || !c.Signed(proof.Voucher(c.ID, t.RefundNonce)) {
-		return ErrUnproven
+	if missed {
+		t.Limit = t.Limit.Add(owed.Sub(t.Charged))
 	}
-	t.Charged = total
-	return nil
+	t.Charged, t.Alone = owed.Min(t.Limit.Sub(t.InFlight)).Max(t.Charged), CallID{}
+	return err
 }
