@@ -47,6 +47,7 @@ CREATE TABLE voucher_calls (
     id         bytea NOT NULL,
     ceiling    numeric NOT NULL,
     held_until timestamptz, -- while its ceiling is reserved; null once it has had its success
+    on_deposit boolean NOT NULL DEFAULT false, -- it was admitted on a deposit that had yet to land
     pending_id bytea, -- given to the caller that verified it
     secret     bytea, -- of that caller, if it showed one
     amount     numeric NOT NULL, -- charged or, if it closes the channel, refunded

@@ -24,6 +24,8 @@ type call struct {
 	id channel.CallID
 	// heldUntil is when its ceiling stops being reserved. It is zero once the call has had its success.
 	heldUntil time.Time
+	// onDeposit is set if it was admitted on a deposit that had yet to land. The payload that settles it may have none.
+	onDeposit bool
 	// pendingID and secret tell who verified it. Both are nil if nobody did.
 	pendingID, secret []byte
 	amount            channel.Amount
@@ -134,7 +136,7 @@ func (e *entry) reserve(t *attempt) error {
 	}
 	var deposit channel.Amount
 	if t.Deposit != nil {
-		deposit = t.Deposit.Amount
+		deposit, c.onDeposit = t.Deposit.Amount, true
 	}
 	ceiling := c.id.Ceiling()
 	if err := e.checkAdmission(t.Voucher, ceiling, deposit, e.moment); err != nil {
@@ -204,9 +206,9 @@ func (e *entry) checkCharge(t *attempt) error {
 	if !e.call.isHeld(e.now) {
 		return e.checkAdmission(t.Voucher, t.charge, channel.Amount{}, e.moment)
 	}
-	// A reservation has its room, unless it counted on a deposit. The payer may have spent that authorization on another channel.
+	// A reservation has its room, unless it counted on a deposit. If that never landed, it must not take the room of the others.
 	var others channel.Amount
-	if t.Deposit != nil {
+	if e.call.onDeposit {
 		others = e.reserved.Sub(e.call.id.Ceiling())
 	}
 	return cmp.Or(e.checkOpen(t.Voucher, quartersToCharge, e.moment), e.checkRoom(t.Voucher, t.charge, others, channel.Amount{}))

@@ -92,3 +92,20 @@ func TestARefundIsSentOnceAndStopsCalls(t *testing.T) {
 	r.invalid(b.refund(), x402.CodeNothingToRefund)
 	w.untilRedeemed(1, price)
 }
+
+func TestACallThatDropsItsDepositTakesNoOtherCallsRoom(t *testing.T) {
+	_, r, b := begin(t)
+	b.terms.Amount = channel.Units(deposit - price).String()
+	stream := r.verify(b.sign(deposit - price))
+	streamTerms := b.terms
+
+	// The buyer verifies a small call by itself, and then settles another voucher with that call's id.
+	b.terms.Amount = "1"
+	wedge := r.verify(b.sign(1).depositing(deposit))
+	wedge.Type, wedge.Deposit, wedge.Voucher.MaxClaimable = channel.TypeVoucher, nil, channel.Units(price+1)
+	wedge.Voucher = b.session.Sign(wedge.Voucher)
+	r.unsettled(wedge, x402.CodeExceedsBalance)
+
+	b.terms = streamTerms
+	r.settle(stream)
+}

@@ -31,7 +31,7 @@ func TestChargesStaySignedFundedAndRedeemable(t *testing.T) {
 		now, chain := noon, channel.State{Balance: channel.Units(balance)}
 		a := &account{Channel: channel.Channel{Config: channel.Config{WithdrawDelay: uint32(delay.Seconds())}}, State: chain, readAt: now}
 		var attempts []*attempt
-		calls, successes := map[*attempt]*call{}, map[*attempt]bool{}
+		calls, successes, unfunded := map[*attempt]*call{}, map[*attempt]bool{}, map[*attempt]bool{}
 		var signed, charged channel.Amount
 		// apply does in memory what the store does in Postgres.
 		apply := func(at *attempt, rule func(*entry, *attempt) (bool, error)) bool {
@@ -60,7 +60,11 @@ func TestChargesStaySignedFundedAndRedeemable(t *testing.T) {
 					payment: &scheme.Payment{Request: &x402.Request{Requirements: x402.Requirements{MaxTimeoutSeconds: 300}}},
 				}
 				signed, attempts = signed.Max(v.MaxClaimable), append(attempts, at)
+				if rapid.IntRange(0, 3).Draw(t, "with a deposit that never lands") == 3 {
+					at.Deposit, unfunded[at] = &channel.Deposit{Amount: channel.Units(balance)}, true
+				}
 				apply(at, (*entry).verify)
+				at.Deposit = nil
 			},
 			"settle": func(t *rapid.T) {
 				if attempts == nil {
@@ -68,7 +72,7 @@ func TestChargesStaySignedFundedAndRedeemable(t *testing.T) {
 				}
 				at := rapid.SampledFrom(attempts).Draw(t, "call")
 				at.charge = channel.Units(rapid.Int64Range(0, at.Voucher.CallID.Ceiling().Int().Int64()).Draw(t, "charge"))
-				promised := calls[at].isHeld(now)
+				promised := calls[at].isHeld(now) && !unfunded[at]
 				switch sold := apply(at, (*entry).settle); {
 				case sold && successes[at]:
 					t.Fatal("a call was charged twice")

@@ -128,14 +128,14 @@ func (r *lockedRows) readAccounts(batch *pgx.Batch, ids [][]byte, m moment) {
 
 func (r *lockedRows) readCalls(batch *pgx.Batch, channels, ids [][]byte) {
 	batch.Queue(`
-		SELECT c.channel_id, c.id, held_until, pending_id, secret, amount, collector, keep_until
+		SELECT c.channel_id, c.id, held_until, on_deposit, pending_id, secret, amount, collector, keep_until
 		FROM unnest($1::bytea[], $2::bytea[]) AS wanted (channel_id, id),
 		     LATERAL (SELECT * FROM voucher_calls WHERE channel_id = wanted.channel_id AND id = wanted.id LIMIT 1) AS c`, channels, ids,
 	).Query(func(rows pgx.Rows) error {
 		for rows.Next() {
 			var c call
 			var channelID, id []byte
-			if err := rows.Scan(&channelID, &id, (*zeronull.Timestamptz)(&c.heldUntil), &c.pendingID, &c.secret, &c.amount, &c.collector, &c.keepUntil); err != nil {
+			if err := rows.Scan(&channelID, &id, (*zeronull.Timestamptz)(&c.heldUntil), &c.onDeposit, &c.pendingID, &c.secret, &c.amount, &c.collector, &c.keepUntil); err != nil {
 				return err
 			}
 			c.id = channel.CallID(id)
@@ -222,10 +222,10 @@ func (r *lockedRows) save() *pgx.Batch {
 	for key := range r.changedCalls {
 		c := r.calls[key]
 		r.writes.Queue(`
-			INSERT INTO voucher_calls (channel_id, id, ceiling, held_until, pending_id, secret, amount, collector, keep_until)
-			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+			INSERT INTO voucher_calls (channel_id, id, ceiling, held_until, pending_id, secret, amount, collector, keep_until, on_deposit)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
 			ON CONFLICT (channel_id, id) DO UPDATE SET held_until = $4, amount = $7, collector = $8, keep_until = $9`,
-			key.channel[:], c.id[:], c.id.Ceiling(), zeronull.Timestamptz(c.heldUntil), c.pendingID, c.secret, c.amount, c.collector, c.keepUntil)
+			key.channel[:], c.id[:], c.id.Ceiling(), zeronull.Timestamptz(c.heldUntil), c.pendingID, c.secret, c.amount, c.collector, c.keepUntil, c.onDeposit)
 	}
 	return &r.writes
 }
