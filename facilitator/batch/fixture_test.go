@@ -48,9 +48,12 @@ type world struct {
 	database string
 	db       *pgxpool.Pool
 	sponsor  *keypair.Full
+	settlers []*keypair.Full // by default, one derives from the sponsor
 	seller   *keypair.Full
 	settings Settings
 	skew     atomic.Int64 // of the desks' clocks
+
+	hourlyFees int64 // by default, there is no budget
 
 	mu        sync.Mutex
 	announced []*store.Payment
@@ -108,6 +111,7 @@ func (w *world) start() *replica {
 	w.check(err)
 	config := facilitator.Defaults(stellar.Testnet, Scheme{})
 	config.Pool, config.RPC, config.Sponsor.Key, config.Sponsor.Channels = pgtest.Open(w.t, w.database), rpc, w.sponsor, 4
+	config.Sponsor.SettlingKeys, config.Sponsor.Budget.Hourly = w.settlers, w.hourlyFees
 	config.OnSettled = func(_ context.Context, _ pgx.Tx, sales []*store.Payment) error {
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -19,8 +19,11 @@ import (
 )
 
 const (
-	// redeemer is the subject whose share of channel accounts and fees redemptions use. Its sellers divide it.
-	redeemer              = "redemptions"
+	// These are the subjects whose shares of channel accounts and fees redemptions use. Their sellers divide them. Anyone
+	// can cause ordinary redemptions for nothing by paying itself, so those that race a withdrawal have a share apart.
+	redeemer       = "redemptions"
+	urgentRedeemer = "urgent-redemptions"
+
 	concurrentRedemptions = 64
 	// idleReadsPerRound keeps a backlog of idle channels from delaying the next look at those that owe.
 	idleReadsPerRound = 2000
@@ -109,6 +112,14 @@ func (d *Desk) update(ctx context.Context, atLeast uint32, accounts []*account, 
 	return d.writer.submit(ctx, changes...)
 }
 
+func (r redemption) caller() access.Caller {
+	caller := access.Caller{Subject: redeemer, Account: r[0].Receiver.String(), IsPayer: true}
+	if slices.ContainsFunc(r, func(a *account) bool { return a.WithdrawRequestedAt != 0 }) {
+		caller.Subject = urgentRedeemer
+	}
+	return caller
+}
+
 // redeem pays a seller from some channels in one transaction. If it fails, or this replica dies,
 // the payout expires and a later round plans the channels again.
 func (d *Desk) redeem(ctx context.Context, channels redemption) error {
@@ -134,7 +145,7 @@ func (d *Desk) redeem(ctx context.Context, channels redemption) error {
 	p, err := d.signPayout(first, channel.Redeem(first.Contract, first.ReceiverAuthorizer, claims, amount), out, first.Receiver, amount)
 	var ledger uint32
 	if err == nil {
-		_, ledger, err = d.engine.Land(ctx, p, access.Caller{Subject: redeemer, Account: first.Receiver.String(), IsPayer: true})
+		_, ledger, err = d.engine.Land(ctx, p, channels.caller())
 	}
 	if err != nil {
 		redemptionsTotal.WithLabelValues(d.network.ID, "failure").Inc()

@@ -6,6 +6,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stellar/go-stellar-sdk/keypair"
+
 	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/ledger"
@@ -206,5 +208,37 @@ func TestAnArchivedChannelIsRedeemed(t *testing.T) {
 	w, _, b := begin(t)
 	w.EditEntry(b.Key(), func(entry *ledger.Entry) { entry.LiveUntil = 1 })
 	w.pass(10 * time.Minute)
+	w.untilRedeemed(1, price)
+}
+
+func TestChannelsAreRedeemedAfterTheKeysChange(t *testing.T) {
+	w := newWorld(t)
+	w.settlers = []*keypair.Full{w.NewAccount(0)}
+	r := w.start()
+	b := r.open()
+	r.stop()
+
+	w.sponsor, w.settlers = keypair.MustRandom(), append([]*keypair.Full{w.NewAccount(0)}, w.settlers...)
+	w.Fund(w.sponsor.Address())
+	w.Install(w.sponsor.Address(), Scheme{}.Wasm())
+	_, err := w.db.Exec(t.Context(), `DELETE FROM channels`) // as `souk channels close --all` does
+	w.check(err)
+	w.start().invalid(b.call(), x402.CodeAuthorizerMismatch)
+	w.pass(10 * time.Minute)
+	w.untilRedeemed(1, price)
+}
+
+func TestAWithdrawalIsOutrunWhenRedemptionsHaveSpentTheirFees(t *testing.T) {
+	w := newWorld(t)
+	w.hourlyFees = 100_000_000
+	b := w.start().open()
+	_, err := w.db.Exec(t.Context(), `INSERT INTO fee_spending (network, minute, subject, costly, stroops) VALUES ($1, now(), $2, false, $3)`,
+		stellar.Testnet.ID, redeemer+" other-sellers", w.hourlyFees/2)
+	w.check(err)
+	w.pass(10 * time.Minute)
+	w.until(`payment_channels WHERE failed_payouts > 0`)
+
+	b.alone(b.InitiateWithdraw())
+	w.pass(time.Minute)
 	w.untilRedeemed(1, price)
 }

@@ -40,6 +40,10 @@ func (d *Desk) signPayout(c channel.Channel, call channel.Call, out payout, to s
 	// The engine holds the authorization to this timeout, by a ledger interval that it may have measured anew.
 	timeout := int(2*d.policy.payoutLife.Seconds()) + 1
 	p := newTransaction(d.network, c, stellar.Transfer{Asset: c.Token, From: call.Signer, To: to, Amount: amount.Int()}, timeout)
+	if c.Contract != d.contract {
+		// It is from an earlier sponsor key or release. The engine no longer watches it, but its code was checked then and cannot change.
+		p.Contract = stellar.Address{}
+	}
 	p.Entry, p.Nonce, p.Expiration = call.Authorization(stellar.CredentialsV1, out.nonce, out.expiration), out.nonce, out.expiration
 	if err := d.engine.Authorize(p); err != nil {
 		return nil, err

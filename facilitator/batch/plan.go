@@ -76,7 +76,9 @@ func (p policy) plan(accounts []*account, now time.Time) (due []redemption) {
 			due = append(due, split(channels)...)
 		}
 	}
-	slices.SortFunc(due, func(a, b redemption) int { return byUrgency(a[0], b[0]) })
+	// Only so many run at once. Those that keep failing go last, or they could take every turn.
+	setback := func(r redemption) int { return max(r[0].failedPayouts, riskyFailures) }
+	slices.SortFunc(due, func(a, b redemption) int { return cmp.Or(cmp.Compare(setback(a), setback(b)), byUrgency(a[0], b[0])) })
 	return due
 }
 

@@ -152,6 +152,10 @@ func TestPlan(t *testing.T) {
 	if due := policy.plan(append(many, owing(1, withdrawing)), noon); due[0][0].WithdrawRequestedAt == 0 {
 		t.Error("a withdrawal does not come first")
 	}
+	hopeless := slices.Repeat([]*account{owing(1, func(a *account) { a.failedPayouts = 99; withdrawing(a) })}, concurrentRedemptions)
+	if due := policy.plan(append(hopeless, many...), noon); due[0][0].failedPayouts != 0 {
+		t.Error("withdrawals that cannot be paid take every turn")
+	}
 }
 
 func TestRisk(t *testing.T) {
