@@ -12,8 +12,10 @@ import (
 	"time"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
+	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/facilitator/batch/contract"
+	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/soroban"
 	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/landing"
@@ -265,5 +267,23 @@ func TestASmartAccountWithdrawsAloneAfterTheDelay(t *testing.T) {
 	d.CloseLedger()
 	if closed := withdraw(); !closed.WithdrawAt.IsZero() || closed.Refunded.Cmp(channel.Units(10*channelPrice)) != 0 || d.Balance(d.USDC(), account) != 10*channelPrice {
 		t.Errorf("got %+v, and a balance of %d", closed, d.Balance(d.USDC(), account))
+	}
+}
+
+func TestAnEmptyChannelIsNotClosedWhileItsWithdrawalRuns(t *testing.T) {
+	d := newChannelDeal(t)
+	id := d.open("0.1")
+	record, _ := d.Channels.store().Channel(id)
+	c, err := record.Terms.Channel()
+	if err != nil {
+		t.Fatal(err)
+	}
+	// The buyer began to withdraw, and the seller then redeemed all that was left.
+	d.EditEntry(c.Key(), func(entry *ledger.Entry) {
+		state := **entry.Data.ContractData.Val.Vec
+		state[1], state[3] = state[0], xdr.ScVal{Type: xdr.ScValTypeScvU64, U64: new(xdr.Uint64(noon.Unix()))}
+	})
+	if closed, err := d.CloseChannel(t.Context(), id, Closing{}); err != nil || !closed.WithdrawAt.Equal(noon.Add(time.Hour)) {
+		t.Errorf("got %+v, %v; want the end of the delay", closed, err)
 	}
 }

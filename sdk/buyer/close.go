@@ -42,7 +42,8 @@ func (b *Buyer) CloseChannel(ctx context.Context, id channel.ID, closing Closing
 	record, c, chain, err := b.retire(ctx, id)
 	before := record.Account.OnChain
 	if err != nil || before.Escrow().IsZero() {
-		return Closed{}, err
+		// A withdrawal whose escrow the seller has redeemed must still be finished before the channel can be used again.
+		return Closed{WithdrawAt: c.WithdrawAt(before)}, err
 	}
 	r := refund{Buyer: b, Channel: c, chain: chain, terms: record.Terms.Accepted, tally: record.Account.Tally}
 	r.tally.Charged, r.tally.InFlight = r.tally.Charged.Max(before.TotalClaimed), channel.Amount{}
