@@ -34,6 +34,20 @@ groups:
         for: 30m
         labels: {severity: ticket}
         annotations: {summary: "The {{ $labels.contract }} contract on {{ $labels.network }} is unusable, or will be archived within 14 days. Run souk contracts."}
+      - alert: SoukVouchersAtRisk
+        expr: max by (network, cause) (souk_payment_channels_at_risk{cause!="failing"}) > 0
+        for: 2m
+        labels: {severity: page}
+        annotations: {summary: "Unredeemed charges on {{ $labels.network }} could be lost ({{ $labels.cause }}). Run souk doctor, and read the log."}
+      - alert: SoukRedemptionsFailing
+        expr: max by (network) (souk_payment_channels_at_risk{cause="failing"}) > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "A seller's vouchers on {{ $labels.network }} cannot be redeemed. The log has the cause."}
+      - alert: SoukVouchersForfeited
+        expr: sum by (network) (increase(souk_payment_channels_forfeited_total[1h])) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "A payment channel on {{ $labels.network }} closed with charges unredeemed. The log names the seller."}
       - alert: SoukServerErrors
         expr: sum by (route) (rate(souk_http_request_duration_seconds_count{status="500"}[5m])) > 0
         for: 10m

@@ -1,6 +1,7 @@
 package selling
 
 import (
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,10 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"golang.org/x/text/encoding/unicode"
 
+	batchcontract "github.com/souk402/souk/facilitator/batch/contract"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/test/harness"
 )
@@ -51,4 +56,46 @@ func sellerRedeemsAlone(t *testing.T, s *shop) {
 	}
 	s.payByVoucher(b, url)
 	s.closeAndWant(b, id, buyer.Closing{}, 4*price, 4)
+}
+
+func TestVouchersHaveTheirOwnLimitAndAreWatchedWithTheSchemeOff(t *testing.T) {
+	t.Parallel()
+	network := sandboxtest.Start(t)
+	sponsor := network.NewAccount(0)
+	network.Install(sponsor.Address(), batchcontract.Wasm)
+	env := harness.Env{
+		"DATABASE_URL": pgtest.URL(t), "TESTNET_RPC_URL": network.URL, "TESTNET_SPONSOR_SECRET": sponsor.Seed(), "TESTNET_CHANNEL_COUNT": "2",
+		"TESTNET_SCHEMES": "exact,batch-settlement", "RATE_LIMIT_PER_MINUTE": "20", "VOUCHER_RATE_LIMIT_PER_MINUTE": "60", "METRICS_PORT": harness.FreePort(),
+	}
+	service := harness.Must(harness.Serve(env))
+	defer service.Stop()
+	s := (&world{network, service.URL}).newShop(t)
+	url, b := s.sellThroughChannels().URL, s.channelBuyer()
+	s.openChannel(b, get(url), "0.5")
+	for range 20 {
+		s.payByVoucher(b, url)
+	}
+
+	// untilLimited returns how many requests with a payload of this type are let through.
+	untilLimited := func(payloadType string) (served int) {
+		terms := `{"scheme":"batch-settlement","network":"stellar:testnet"}`
+		body := `{"x402Version":2,"paymentRequirements":` + terms + `,"paymentPayload":{"x402Version":2,"accepted":` + terms + `,"payload":{"type":"` + payloadType + `"}}}`
+		for ; served < 200; served++ {
+			if head, _ := harness.Send(http.MethodPost, service.URL+"/verify", body); head.StatusCode == http.StatusTooManyRequests {
+				break
+			}
+		}
+		return served
+	}
+	if vouchers, deposits := untilLimited("voucher"), untilLimited("deposit"); vouchers < 20 || vouchers > 60 || deposits < 10 || deposits > 25 {
+		t.Errorf("%d more vouchers were served, and then %d deposits", vouchers, deposits)
+	}
+
+	service.Stop()
+	harness.Must(pgtest.Open(t, env["DATABASE_URL"]).Exec(t.Context(), `UPDATE payment_channels SET read_at = read_at - interval '1 hour'`))
+	off := harness.Must(harness.Serve(env.With(harness.Env{"TESTNET_SCHEMES": "exact"})))
+	defer off.Stop()
+	waitfor.True(t, "the alert's metric", func() bool {
+		return strings.Contains(string(harness.Get("http://127.0.0.1:"+env["METRICS_PORT"]+"/metrics")), `souk_payment_channels_at_risk{cause="unread",network="stellar:testnet"} 1`)
+	})
 }
