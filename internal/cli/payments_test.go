@@ -82,10 +82,15 @@ func TestTestnetSponsorKeyIsKeptPrivately(t *testing.T) {
 	}
 }
 
-func TestPubnetServesUptoOnlyWithASettlingKeyOfItsOwn(t *testing.T) {
+func TestPubnetServesAContractOnlyIfAskedAndWithASettlingKey(t *testing.T) {
+	if got, err := paymentConfig(t, stellar.Pubnet, t.TempDir(), nil); err != nil || len(got.Schemes) != 1 || got.Sponsor.Contracts != nil {
+		t.Errorf("by default: got %v, %v", got.Schemes, err)
+	}
 	first, second := keypair.Root("first").Seed(), keypair.Root("second").Seed()
 	for _, tt := range []struct{ schemes, secret, refused string }{
 		{"exact,upto", first + "," + second, ""},
+		{"exact,batch-settlement", first + "," + second, ""},
+		{"exact,batch-settlement", "", "PUBNET_SETTLING_SECRET"},
 		{"exact,upto", "", "PUBNET_SETTLING_SECRET"},
 		{"exact,upto", first + "," + keypair.Root("pubnet").Seed(), "PUBNET_SETTLING_SECRET"},
 		{"exact,upto", first[:55], "PUBNET_SETTLING_SECRET"},

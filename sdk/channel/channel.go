@@ -29,11 +29,11 @@ func Address(on stellar.Network, deployer stellar.Address) stellar.Address {
 // MaxWithdrawDelay is the longest that the contract lets a receiver hold a payer's money.
 const MaxWithdrawDelay = 30 * 24 * time.Hour
 
-// An ID names a channel on one network and contract. A Salt has the same form.
-type (
-	ID   [32]byte
-	Salt = ID
-)
+// An ID names a channel on one network and contract.
+type ID [32]byte
+
+// A Salt sets apart two channels on the same terms. It is written as an ID is.
+type Salt = ID
 
 func (id ID) String() string { return hex.EncodeToString(id[:]) }
 

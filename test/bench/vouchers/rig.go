@@ -171,7 +171,8 @@ func (p *payer) close() { harness.Must(p.CloseChannel(p.shop.ctx, p.channel, buy
 
 // call is all of a paid call: the 402, the payment, and the goods.
 func (p *payer) call() {
-	response := harness.Must((&http.Client{Transport: p}).Get(p.shop.url))
+	response, err := (&http.Client{Transport: p}).Get(p.shop.url)
+	harness.Check(err)
 	defer response.Body.Close()
 	if body := harness.Must(io.ReadAll(response.Body)); !strings.Contains(string(body), goods) {
 		panic(fmt.Sprintf("got %s %s", response.Status, body))
