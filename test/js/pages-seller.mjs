@@ -15,7 +15,7 @@ try {
   // Terms on which no payment would settle.
   for (const [path, fault] of Object.entries({
     endless: "Stock buyers cannot pay",
-    scheme: "exact scheme",
+    scheme: "scheme is supported",
     asset: "The asset must be",
     trustline: "trustline",
     unsponsored: "extra.areFeesSponsored",
