@@ -3,7 +3,9 @@ package facilitator
 import (
 	"context"
 	"errors"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -11,6 +13,7 @@ import (
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/facilitator/upto/contract"
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/stellar"
@@ -65,6 +68,22 @@ func TestAContractIsExtendedOrRestored(t *testing.T) {
 			r.held(shopKey, "")
 		})
 	}
+}
+
+func TestANewReplicaWaitsForItsFirstReadingOfTheContract(t *testing.T) {
+	w := newWorld(t)
+	request := charging(w.startMetered().held(shopKey, ""), price)
+	node, url := w.AddNode()
+	code, recovers := ledger.Base64(&w.contractKeys()[0]), time.Now().Add(contractWait+time.Second)
+	node.SetFaults(func(call sandbox.Request) sandbox.Fault {
+		if strings.Contains(string(call.Params), code) && time.Now().Before(recovers) {
+			return sandbox.Unavailable
+		}
+		return sandbox.NoFault
+	})
+	settling := w.launch(metering(), w.nodes(url)).callAs(request, shopKey, "")
+	waitfor.True(t, "the payment to be sent", func() bool { return w.Queued() > 0 || settling.isDone() })
+	settling.finish("")
 }
 
 func TestAContractWithOtherCodeIsNeverUsed(t *testing.T) {

@@ -26,8 +26,10 @@ const (
 	toleratedLag = 5
 	// reusableSimulations is four ledgers' worth of payments. None is reused after one ledger.
 	reusableSimulations = 1024
-	// contractWait lets a replica that has just started read its contracts.
-	contractWait = 2 * time.Second
+	// contractWait lets a replica notice a contract that has just been deployed. One that has yet to read its
+	// contracts waits longer: the seller may have done the work, for a payment that another replica verified.
+	contractWait      = 2 * time.Second
+	firstContractWait = 10 * time.Second
 )
 
 // A simulator applies the rules that depend on the state of the chain.
@@ -137,7 +139,11 @@ func (s *simulator) checkContract(ctx context.Context, p *scheme.Payment) error 
 	if p.Contract == (stellar.Address{}) {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, contractWait)
+	wait := contractWait
+	if !s.sponsor.HasReadContracts() {
+		wait = firstContractWait
+	}
+	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
 	if retry.Until(ctx, recheckInterval, recheckInterval, func() bool { return s.sponsor.CanSettle(p.Contract, p.Settler) }) != nil {
 		return scheme.Refuse(x402.CodeContractUnavailable, "The facilitator's contract or settling account is not ready, and the payment was not sent. Try again later.")

@@ -37,6 +37,9 @@ func (s *Sponsor) deployment(c Contract) stellar.Deployment {
 // ContractAddress returns where the named contract is, or will be. It is zero for a name that the sponsor does not know.
 func (s *Sponsor) ContractAddress(name string) stellar.Address { return s.contractAddresses[name] }
 
+// HasReadContracts reports whether CanSettle has anything to go by.
+func (s *Sponsor) HasReadContracts() bool { return s.contracts.Load() != nil }
+
 // CanSettle reports whether a contract has been seen live with the right code, and a settling account to exist.
 func (s *Sponsor) CanSettle(contract, settler stellar.Address) bool {
 	seen := s.contracts.Load()
