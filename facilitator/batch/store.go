@@ -63,17 +63,20 @@ func lockAndRead(batch *pgx.Batch, network stellar.Network, changes []*change, m
 	}
 	slices.Sort(locks) // so that replicas cannot deadlock
 
-	// The timeout frees the locks of a replica that freezes. A plan that scans a table would be kept from when it was empty.
+	// The timeout frees the locks of a replica that freezes. A plan that scans a table would be kept from when it was empty,
+	// and a bitmap scan would visit every finished call's dead index entry again and again.
 	batch.Queue(`
 		SELECT set_config('idle_in_transaction_session_timeout', '5s', true), set_config('enable_seqscan', 'off', true),
-		       set_config('plan_cache_mode', 'force_generic_plan', true),
+		       set_config('enable_bitmapscan', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true),
 		       (SELECT count(pg_advisory_xact_lock(key)) FROM unnest($1::bigint[]) AS key)`, locks)
 	r.readAccounts(batch, ids, m)
 	if callIDs != nil {
 		r.readCalls(batch, callChannels, callIDs)
 	}
 	for seller, sum := range r.unredeemed {
-		batch.Queue(`SELECT coalesce(sum(amount), 0) FROM channel_sales WHERE pay_to = $1 AND asset = $2 AND network = $3 AND state = 'earned'`,
+		batch.Queue(`
+			SELECT coalesce(sum(charged - total_claimed), 0) FROM payment_channels
+			WHERE receiver = $1 AND config->>'token' = $2 AND network = $3 AND owed_since IS NOT NULL`,
 			seller.receiver.String(), seller.token.String(), network.ID).QueryRow(func(row pgx.Row) error { return row.Scan(sum) })
 	}
 	return r

@@ -19,7 +19,8 @@ import (
 const defaultMaxMiB = 256
 
 // defaultClient waits as long as stock sellers may take.
-var defaultClient = httpclient.New(httpclient.Options{Timeout: 3 * time.Minute})
+// It keeps many connections, since a new one would cost a call through a payment channel more than its payment does.
+var defaultClient = httpclient.New(httpclient.Options{Timeout: 3 * time.Minute, IdleConnsPerHost: 256})
 
 // Client returns the HTTP client that the buyer uses.
 func (b *Buyer) Client() *http.Client { return cmp.Or(b.HTTP, defaultClient) }
