@@ -50,7 +50,7 @@ func newCall(path string, item *openapi3.PathItem, source *openapi3.Operation) c
 	c := call{path: path, body: &field{in: inBody}, output: &field{in: inOutput}}
 	// An operation's parameter replaces its path's.
 	for _, ref := range slices.Concat(source.Parameters, item.Parameters) {
-		if ref != nil && ref.Value != nil && c.parameter(ref.Value.In, ref.Value.Name) == nil {
+		if ref != nil && ref.Value != nil && !isIgnored(ref.Value) && c.parameter(ref.Value.In, ref.Value.Name) == nil {
 			c.parameters = append(c.parameters, newParameter(ref.Value))
 		}
 	}
@@ -72,6 +72,13 @@ func newCall(path string, item *openapi3.PathItem, source *openapi3.Operation) c
 		}
 	}
 	return c
+}
+
+// OpenAPI says to ignore a parameter for the first three. The others are no input of a call either.
+var ignoredHeaders = []string{"accept", "content-type", "authorization", "payment-signature", "x402-payer"}
+
+func isIgnored(p *openapi3.Parameter) bool {
+	return p.In == openapi3.ParameterInHeader && slices.Contains(ignoredHeaders, strings.ToLower(p.Name))
 }
 
 func (c call) parameter(in, name string) *field {

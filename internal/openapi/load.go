@@ -40,6 +40,8 @@ func load(file string) (*openapi3.T, error) {
 	}
 	document, err := loader.LoadFromDataWithPath(text, &url.URL{Path: filepath.Base(file)})
 	switch {
+	case err != nil && strings.Contains(err.Error(), "into string field"):
+		return nil, fmt.Errorf("%s cannot be read as OpenAPI: %w; put the value in quotes", file, err)
 	case err != nil:
 		return nil, fmt.Errorf("%s cannot be read as OpenAPI: %w", file, err)
 	case document.Extensions["swagger"] != nil:

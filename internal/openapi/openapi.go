@@ -11,7 +11,6 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/getkin/kin-openapi/openapi3"
@@ -24,10 +23,14 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-const priceKey = "x-price"
-
 // Parameter matches a parameter in a path template, and captures its name.
 var Parameter = regexp.MustCompile(`\{([^{}/]+)\}`)
+
+// hasFrameworkParameter finds Express's :id and Flask's <id>, which would be taken for literals that no buyer asks for.
+var hasFrameworkParameter = regexp.MustCompile(`/(:\w|<[^/]+>)`).MatchString
+
+// startsWithHost finds a server such as api.example.com/v1, which as a URL is all path.
+var startsWithHost = regexp.MustCompile(`^(localhost|([\w-]+\.)+[A-Za-z]{2,})(/|$)`).MatchString
 
 // An Operation is one method of one path.
 type Operation struct {
@@ -95,6 +98,11 @@ func readOperations(ctx context.Context, document *openapi3.T) (operations []Ope
 		if item == nil {
 			continue
 		}
+		for key := range sorted(item.Extensions) {
+			if rules.ValidMethod(strings.ToUpper(key)) {
+				return nil, fmt.Errorf("%s: write %s as %s", path, key, strings.ToLower(key))
+			}
+		}
 		for method := range sorted(item.Operations()) {
 			operation, err := readOperation(ctx, schemas, document, path, method)
 			if err != nil {
@@ -112,8 +120,17 @@ func readOperations(ctx context.Context, document *openapi3.T) (operations []Ope
 func readOperation(ctx context.Context, schemas *schemacheck.Checker, document *openapi3.T, path, method string) (o Operation, err error) {
 	item := document.Paths.Value(path)
 	source := item.GetOperation(method)
-	if !strings.HasPrefix(path, "/") || strings.ContainsAny(Parameter.ReplaceAllString(path, ""), "{}?#") {
+	if decoded, err := url.PathUnescape(path); err == nil {
+		path = decoded
+	}
+	if !strings.HasPrefix(path, "/") || strings.ContainsAny(Parameter.ReplaceAllString(path, ""), "{}?#") || hasFrameworkParameter(path) {
 		return o, errors.New("a path starts with /, has no ? or #, and writes a parameter as {name}")
+	}
+	if source.Extensions["$ref"] != nil {
+		return o, errors.New("OpenAPI allows $ref for a whole path, not for one method; bundle the files into one")
+	}
+	if place := misplacedPrice(document, source); place != "" {
+		return o, fmt.Errorf("%s has no effect under %s; put it on an operation, a path or the whole file", priceKey, place)
 	}
 	servers := slices.Concat(item.Servers, document.Servers)
 	if source.Servers != nil {
@@ -149,41 +166,14 @@ func basePath(servers openapi3.Servers) (string, error) {
 			address = strings.ReplaceAll(address, "{"+name+"}", variable.Default)
 		}
 	}
+	if startsWithHost(address) {
+		return "", fmt.Errorf("start the server %q with https://", servers[0].URL)
+	}
 	parsed, err := url.Parse(address)
 	if err != nil || strings.ContainsAny(parsed.Path, "{}") || parsed.Opaque != "" {
 		return "", fmt.Errorf("the server %q is not a URL, or has a variable with no default", servers[0].URL)
 	}
 	return strings.TrimSuffix("/"+strings.TrimLeft(parsed.Path, "./"), "/"), nil
-}
-
-var isDecimal = regexp.MustCompile(`^[0-9]+(\.[0-9]+)?$`).MatchString
-
-// price returns the first x-price among an operation's extensions, its path's and the file's.
-func price(levels ...map[string]any) (string, error) {
-	for _, extensions := range levels {
-		for key := range extensions {
-			// A misspelt key would silently sell the operation at another price.
-			if key != priceKey && slices.Contains([]string{priceKey, "x_price", "xprice", "price"}, strings.ToLower(key)) {
-				return "", fmt.Errorf("write %s as %s", key, priceKey)
-			}
-		}
-		value, given := extensions[priceKey]
-		if !given {
-			continue
-		}
-		text := fmt.Sprint(value)
-		if number, ok := value.(float64); ok {
-			text = strconv.FormatFloat(number, 'f', -1, 64)
-		}
-		switch {
-		case strings.EqualFold(text, "free"), isDecimal(text) && strings.Trim(text, "0.") == "":
-			return "0", nil
-		case !isDecimal(text):
-			return "", fmt.Errorf(`%s is %s; write an amount such as 0.01, or "free"`, priceKey, encode(value))
-		}
-		return text, nil
-	}
-	return "", nil
 }
 
 func describe(info *openapi3.Info, item *openapi3.PathItem, source *openapi3.Operation, mediaType string) x402.Resource {

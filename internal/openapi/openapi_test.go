@@ -8,6 +8,7 @@ import (
 	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
+	"net/url"
 	"os"
 	"path/filepath"
 	"slices"
@@ -56,7 +57,7 @@ func read(t *testing.T, path string) map[string]Operation {
 				Asset: "CBIELTK6YBZJU5UP2WWQEUCYKLPU6AUNZ2BQ4WWFEIE3USCIHMXQDAMA", PayTo: "GBBD47IF6LWK7P7MDEVSCWR7DPUWV3NY3DTQEVFL4NAT4AQH3ZLLFLA5",
 			}},
 		}
-		demand.Resource.URL = origin + Parameter.ReplaceAllString(o.Path, "1")
+		demand.Resource.URL = origin + (&url.URL{Path: Parameter.ReplaceAllString(o.Path, "1")}).EscapedPath()
 		subject := rules.Subject{Network: "stellar:testnet", Kind: rules.HTTP, URL: demand.Resource.URL, Operation: o.Method}
 		offer, err := rules.NewValidator(schemas, outbound.Policy{}).ReadOffer(t.Context(), subject, encode(demand))
 		if err != nil || len(offer.Dropped) > 0 {
@@ -219,6 +220,27 @@ func TestVersion30(t *testing.T) {
 	}
 }
 
+func TestParametersAreWrittenAsOpenAPISays(t *testing.T) {
+	o := read(t, file(t, `
+openapi: 3.1.0
+servers: [{url: v1.0}]
+paths:
+  /my%20files/{name}:
+    get:
+      parameters:
+        - {name: name, in: path, example: a/b}
+        - {name: Accept, in: header, required: true}
+        - {name: authorization, in: header, example: Bearer secret}
+        - {name: PAYMENT-SIGNATURE, in: header, required: true}
+        - {name: x402-payer, in: header, required: true}
+        - {name: X-Unit, in: header, example: kg}
+`))["GET /v1.0/my files/{name}"]
+	request, _ := o.ExampleRequest(origin)
+	same(t, "URL", request.URL, origin+"/v1.0/my%20files/a%2Fb")
+	same(t, "sent", request.Header, http.Header{"X-Unit": {"kg"}})
+	same(t, "declared", at(o, "/info/input/headers"), `{"X-Unit":"kg"}`)
+}
+
 func withBody(schema, components string) string {
 	return `{"openapi":"3.1.0","paths":{"/a":{"post":{"description":"` + strings.Repeat("長い ", 900) +
 		`","requestBody":{"content":{"application/json":{"schema":` + schema + `}}}}}},"components":{"schemas":{` + components + `}}}`
@@ -278,6 +300,20 @@ func TestBadFiles(t *testing.T) {
 		start + "/a: {get: {x-price: }}":       "x-price is null",
 		start + "/a: {get: {X-Price: 1}}":      "write X-Price as x-price",
 		withBody(`{"$ref":"#/components/schemas/Missing"}`, ""): "Missing",
+
+		// Each of these would leave a route out, or sell it at another price.
+		start + "/a/:id: {get: {}}":                                   "writes a parameter as {name}",
+		start + "/a/<int:id>: {get: {}}":                              "writes a parameter as {name}",
+		start + "/a: {GET: {}, post: {}}":                             "write GET as get",
+		start + "/a: {get: {$ref: a.yaml}}":                           "not for one method",
+		start + "/a: {get: {}}\nservers: [{url: api.example.com/v1}]": "with https://",
+		start + "/a: {get: {}}\n  x-price: 5":                         "no effect under paths",
+		start + "/a: {get: {}}\ninfo: {x-price: 5}":                   "no effect under info",
+		start + "/a: {get: {responses: {x-price: 5}}}":                "no effect under responses",
+		start + "/a: {get: {responses: {200: {x-price: 5}}}}":         "no effect under responses.200",
+		start + "/a: {put: {requestBody: {x-price: 5}}}":              "no effect under requestBody",
+
+		start + "/a: {get: {}}\ninfo: {version: 1.0}": "put the value in quotes",
 	} {
 		if _, err := Read(t.Context(), file(t, text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.60q gives %v, want %q", text, err, want)

@@ -46,7 +46,7 @@ func (c call) request() (path string, in listed.Input) {
 	segments := strings.Split(c.path, "/")
 	for i, segment := range segments {
 		segment, _ = c.fill(segment)
-		segments[i] = (&url.URL{Path: segment}).EscapedPath()
+		segments[i] = strings.ReplaceAll((&url.URL{Path: segment}).EscapedPath(), "/", "%2F")
 	}
 	in = listed.Input{Query: url.Values{}, Header: http.Header{}}
 	for _, f := range c.parameters {
