@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"reflect"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -94,7 +95,11 @@ func (t *paidTool) wrap(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
 		call, ok := request.(*mcp.CallToolRequest)
 		if !ok || call.Params == nil || call.Params.Name != t.served.Tool {
-			return next(ctx, method, request)
+			answer, err := next(ctx, method, request)
+			if list, ok := answer.(*mcp.ListToolsResult); ok && err == nil {
+				return t.listed(*list), nil
+			}
+			return answer, err
 		}
 		sale, refusal := t.admit(ctx, call.Params)
 		if refusal != nil {
@@ -128,6 +133,29 @@ func (t *paidTool) wrap(next mcp.MethodHandler) mcp.MethodHandler {
 		served = true
 		return withReceipt(*result, receipt), nil
 	}
+}
+
+// listed lets a demand fit the tool's output schema. x402 makes a demand structured
+// content, and the official npm client checks that against the schema even in an error.
+func (t *paidTool) listed(list mcp.ListToolsResult) *mcp.ListToolsResult {
+	i := slices.IndexFunc(list.Tools, func(tool *mcp.Tool) bool { return tool.Name == t.served.Tool })
+	var own object
+	if i < 0 || convert(list.Tools[i].OutputSchema, &own) != nil || own == nil {
+		return &list
+	}
+	x402.NestSchema(own, "#/anyOf/0")
+	either := object{"anyOf": []object{own, {"description": "A demand for payment", "type": "object", "required": []string{"x402Version", "accepts"}}}}
+	if own["type"] == "object" {
+		either["type"] = "object" // Clients look for it at the top.
+	}
+	if dialect, ok := own["$schema"]; ok {
+		either["$schema"] = dialect
+		delete(own, "$schema")
+	}
+	tool := *list.Tools[i]
+	tool.OutputSchema, list.Tools = either, slices.Clone(list.Tools)
+	list.Tools[i] = &tool
+	return &list
 }
 
 func toolAnswerClosed(context.Context, string, mcp.Request) (mcp.Result, error) {
