@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"math/big"
+	"regexp"
 	"sync"
 	"time"
 
@@ -45,16 +46,21 @@ func From(ctx context.Context) *Sale {
 // Metered reports whether the buyer authorized a ceiling, so that [Sale.Charge] has an effect.
 func (s *Sale) Metered() bool { return s.Terms.Scheme != x402.SchemeExact }
 
-// Charge sets what a metered sale costs, in the asset's units, such as "0.002". The last call before
-// settlement counts. With none, or with more than the ceiling, the sale costs the ceiling.
+// isCharge accepts a float as any language prints it, since a charge is computed, and one that is refused costs the buyer its ceiling.
+var isCharge = regexp.MustCompile(`^([0-9]{1,400}(\.[0-9]{0,400})?|\.[0-9]{1,400})([eE][+-]?[0-9]{1,3})?$`).MatchString
+
+// Charge sets what a metered sale costs, in the asset's units, such as "0.002" or "4e-05". It is rounded up to a base unit.
+// The last call before settlement counts. With none, or with more than the ceiling, the sale costs the ceiling.
 func (s *Sale) Charge(amount string) error {
-	charge, err := stellar.ParseUnits(amount, s.seller.config.Asset.Decimals)
-	if err != nil {
-		return fmt.Errorf("the charge: %w", err)
+	if !isCharge(amount) {
+		return fmt.Errorf("the charge %q is not an amount such as 0.01", amount)
 	}
+	units, _ := new(big.Rat).SetString(amount)
+	scaled := new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(s.seller.config.Asset.Decimals)), nil)
+	charge, rest := new(big.Int).QuoRem(scaled.Mul(scaled, units.Num()), units.Denom(), new(big.Int))
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.charge = charge
+	s.charge = charge.Add(charge, big.NewInt(int64(rest.Sign())))
 	return nil
 }
 

@@ -166,6 +166,18 @@ func TestAPaymentIsServedOnceWhateverTheFacilitatorSays(t *testing.T) {
 	}
 }
 
+func TestNoSharedCacheKeepsAPaidAnswer(t *testing.T) {
+	h := must(newSeller(t, new(credulous)).Handler(Route{Price: "1"}, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		for _, name := range []string{"Cache-Control", "CDN-Cache-Control", "Cloudflare-CDN-Cache-Control", "Surrogate-Control", "X-Accel-Expires"} {
+			w.Header().Set(name, "public, max-age=60")
+		}
+	})))
+	header := get(h, "/", signedPayment(h)).Header()
+	if header.Del(x402.HeaderPaymentResponse); fmt.Sprint(header) != "map[Cache-Control:[private, max-age=60]]" {
+		t.Errorf("got %v", header)
+	}
+}
+
 // FuzzPayment checks that no header is served without a receipt, and that one which is refused leaves nothing in memory.
 func FuzzPayment(f *testing.F) {
 	valid := must(x402.DecodeBase64(signedPayment(must(newSeller(f, new(credulous)).Handler(Route{Price: "1"}, free)))))

@@ -173,6 +173,10 @@ func takeCharge(header http.Header) (charge string, ok bool) {
 
 // keepPrivate keeps a shared cache from giving a paid answer away.
 func keepPrivate(header http.Header) {
+	// CDNs and nginx obey these before Cache-Control.
+	maps.DeleteFunc(header, func(name string, _ []string) bool {
+		return strings.HasSuffix(name, "-Cache-Control") || name == "Surrogate-Control" || name == "X-Accel-Expires"
+	})
 	directives := []string{"private"}
 	for _, directive := range listIn(header, "Cache-Control") {
 		if name, _, _ := strings.Cut(strings.ToLower(directive), "="); name != "public" && name != "private" && name != "s-maxage" {
