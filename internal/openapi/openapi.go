@@ -146,6 +146,12 @@ func readOperation(ctx context.Context, schemas *schemacheck.Checker, document *
 	call := newCall(o.Path, item, source)
 	o.Resource = describe(document.Info, item, source, call.output.mediaType)
 
+	for _, f := range call.parameters {
+		if !slices.Contains([]string{openapi3.ParameterInPath, openapi3.ParameterInQuery, openapi3.ParameterInHeader, openapi3.ParameterInCookie}, f.in) {
+			o.Warnings = append(o.Warnings, fmt.Sprintf("the parameter %s is left out, since it is in %q and not in path, query, header or cookie", f.name, f.in))
+		}
+	}
+
 	d := declarer{ctx: ctx, schemas: schemas, method: method, call: call}
 	d.chooseExamples(&o)
 	o.examplePath, o.example = call.request()

@@ -233,12 +233,16 @@ paths:
         - {name: authorization, in: header, example: Bearer secret}
         - {name: PAYMENT-SIGNATURE, in: header, required: true}
         - {name: x402-payer, in: header, required: true}
+        - {name: days, in: Query}
         - {name: X-Unit, in: header, example: kg}
 `))["GET /v1.0/my files/{name}"]
 	request, _ := o.ExampleRequest(origin)
 	same(t, "URL", request.URL, origin+"/v1.0/my%20files/a%2Fb")
 	same(t, "sent", request.Header, http.Header{"X-Unit": {"kg"}})
 	same(t, "declared", at(o, "/info/input/headers"), `{"X-Unit":"kg"}`)
+	if len(o.Warnings) != 1 || !strings.Contains(o.Warnings[0], "days is left out") {
+		t.Errorf("warnings: %q", o.Warnings)
+	}
 }
 
 func withBody(schema, components string) string {
