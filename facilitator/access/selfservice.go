@@ -25,7 +25,7 @@ const (
 )
 
 const (
-	// maxSelfServiceKeys bounds the table that every replica holds in memory.
+	// maxSelfServiceKeys bounds the table that every replica holds in memory. It is for each network, since testnet accounts are free.
 	maxSelfServiceKeys = 10_000
 	// keysPerAddress may be made in a day, revoked ones included.
 	keysPerAddress = 10
@@ -63,8 +63,8 @@ func createOwnKey(ctx context.Context, pool *pgxpool.Pool, network, owner, addre
 		}
 		var live, recent int
 		err := tx.QueryRow(ctx, `
-			SELECT count(*) FILTER (WHERE revoked_at IS NULL), count(*) FILTER (WHERE address = $1 AND created_at > now() - interval '1 day')
-			FROM api_keys WHERE owner IS NOT NULL`, address).Scan(&live, &recent)
+			SELECT count(*) FILTER (WHERE revoked_at IS NULL AND network = $2), count(*) FILTER (WHERE address = $1 AND created_at > now() - interval '1 day')
+			FROM api_keys WHERE owner IS NOT NULL`, address, network).Scan(&live, &recent)
 		switch {
 		case err != nil:
 			return err

@@ -101,8 +101,11 @@ func TestSelfServiceKeysAreLimitedAndPruned(t *testing.T) {
 
 	if _, err := pool.Exec(ctx, `
 		INSERT INTO api_keys (digest, name, network, rate_per_minute, hourly_fee_budget, owner)
-		SELECT sha256(n::text::bytea), n, '', 0, 0, n FROM generate_series(1, $1) AS n`, maxSelfServiceKeys); err != nil {
+		SELECT sha256(n::text::bytea), n, $2, 0, 0, n FROM generate_series(1, $1) AS n`, maxSelfServiceKeys, testnet); err != nil {
 		t.Fatal(err)
 	}
 	refused("GOTHER", "192.0.2.2", http.StatusConflict)
+	if _, _, err := createOwnKey(ctx, pool, "stellar:pubnet", "GOTHER", "192.0.2.2"); err != nil {
+		t.Errorf("free testnet accounts left no room on pubnet: %v", err)
+	}
 }
