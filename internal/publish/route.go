@@ -70,6 +70,16 @@ func (r *Route) MayChangeState() bool { return r.State == Unchecked && !r.safe()
 
 func (r *Route) safe() bool { return r.Method == http.MethodGet || r.Method == http.MethodHead }
 
+// madeUpTarget names a made-up input that may say which record the route changes, as the 1 in DELETE /users/1 does.
+func (r *Route) madeUpTarget() string {
+	for _, name := range r.placeholders {
+		if r.Method == http.MethodDelete || !r.safe() && strings.HasPrefix(name, "path.") {
+			return name
+		}
+	}
+	return ""
+}
+
 // Skip leaves the route out.
 func (r *Route) Skip(reason string) { r.set(Skipped, "%s", reason) }
 
@@ -116,6 +126,8 @@ func Select(baseURL string, operations []openapi.Operation, selection Selection)
 			r.Skip("A DELETE route is called only if --delete names it.")
 		case noExample != nil:
 			r.set(Failed, "%v", noExample)
+		case r.madeUpTarget() != "":
+			r.set(Failed, "A made-up value could change a real record. In the file, add an example of %s that is safe to use.", r.madeUpTarget())
 		}
 		routes = append(routes, r)
 	}

@@ -80,6 +80,11 @@ func asksFirst(t *testing.T, s *shop) {
 		t.Errorf("the free route ran %d times, and the DELETE got %d calls", s.called("POST /reset"), s.called("DELETE /erase"))
 	}
 	u.publish(0, []string{"--yes", "--skip", "/reset", "--delete", "/erase"}, "3 published")
+	// A made-up id may be a real record's.
+	s.user(t, "PUT /users/{id}", "PATCH /posts/{id}", "DELETE /orders/{id}").publish(1, []string{"--yes", "--delete", "/orders/{id}"}, "add an example of path.id", "3 failed")
+	if n := s.called("PUT /users/example") + s.called("PATCH /posts/example") + s.called("DELETE /orders/example"); n > 0 {
+		t.Errorf("made-up records got %d calls", n)
+	}
 	s.expectPayments(t, 3)
 }
 
