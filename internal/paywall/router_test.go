@@ -292,3 +292,15 @@ func FuzzRouter(f *testing.F) {
 		}
 	})
 }
+
+// FuzzMethodField checks that a form in which a parser finds the field is refused, however it is read.
+func FuzzMethodField(f *testing.F) {
+	f.Add("a=1&%5Fmethod=PUT")
+	f.Fuzz(func(t *testing.T, body string) {
+		form, _ := url.ParseQuery(body)
+		_, err := io.ReadAll(&methodFieldGuard{ReadCloser: io.NopCloser(iotest.OneByteReader(strings.NewReader(body)))})
+		if form.Get("_method") != "" && err == nil {
+			t.Errorf("%q passed", body)
+		}
+	})
+}

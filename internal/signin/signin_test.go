@@ -1,6 +1,7 @@
 package signin
 
 import (
+	"encoding/base64"
 	"errors"
 	"io"
 	"net/http"
@@ -118,7 +119,7 @@ func TestAStockWalletSignsIn(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	response := must(http.PostForm(s.api.URL+Path, url.Values{"transaction": {must(must(tx.Sign(challenge.Passphrase, owner)).Base64())}}))
+	response := must(http.PostForm(s.api.URL+Path, url.Values{"transaction": {must(must(tx.Sign(challenge.Passphrase, owner)).Base64())}})) //nolint:bodyclose // The linter cannot see through must.
 	defer response.Body.Close()
 	var session Session
 	if body := must(io.ReadAll(response.Body)); json.Unmarshal(body, &session) != nil || session.Token == "" {
@@ -175,4 +176,20 @@ func TestOnlyALoopbackHostNamesTheService(t *testing.T) {
 			t.Errorf("%+v: got %q", tt, got)
 		}
 	}
+}
+
+// FuzzChallenge checks that nothing signs in without the account's signature.
+func FuzzChallenge(f *testing.F) {
+	const domain = "souk.example"
+	network := sandboxtest.Start(f)
+	s := must(New(Config{Chains: []Chain{{stellar.Testnet, must(rpcqueue.NewClient(network.Passphrase(), network.URL))}}, ChallengeKey: [32]byte{1}}))
+	unsigned := must(s.newChallenge(network.NewAccount(0).Address(), domain, Read, network.Passphrase(), time.Now())).Transaction
+	tx, _ := must(txnbuild.TransactionFromXDR(unsigned)).Transaction()
+	f.Add(must(base64.StdEncoding.DecodeString(unsigned)))
+	f.Add(must(must(tx.Sign(network.Passphrase(), keypair.MustRandom())).MarshalBinary()))
+	f.Fuzz(func(t *testing.T, envelope []byte) {
+		if identity, _, err := s.verify(t.Context(), base64.StdEncoding.EncodeToString(envelope), domain); err == nil {
+			t.Errorf("signed in as %+v", identity)
+		}
+	})
 }
