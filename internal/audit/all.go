@@ -21,9 +21,11 @@ func All(ctx context.Context, config Config) (*Report, error) {
 		}
 		w := &walk{auditor: a, chains: map[string]*chain{}}
 		a.next.Read = new(a.report.Checkpoint.Size)
+		a.startAlerts(wholeLog)
 		if err := w.readLog(ctx); err != nil {
 			return err
 		}
+		a.endAlerts(wholeLog, a.report.Checkpoint.Size)
 		return w.readCatalog(ctx)
 	})
 }

@@ -77,7 +77,7 @@ type Report struct {
 	Withheld    int         `json:"withheld"`
 	Settlements Settlements `json:"settlements"`
 
-	// Alerts are the changes since the last audit that Config.FailOn asked about. They do not keep the history from verifying.
+	// Alerts are the changes that Config.FailOn asked about, and no earlier audit reported. They do not keep the history from verifying.
 	Alerts []Change `json:"alerts,omitempty"`
 
 	Findings []Finding `json:"findings"`
@@ -114,7 +114,9 @@ type auditor struct {
 	// next is State as it will be if the audit passes.
 	next State
 	// firstNew is the first entry that was logged since the last audit.
-	firstNew     int64
+	firstNew int64
+	// alertFrom is, for each term in FailOn, the first entry to alert on.
+	alertFrom    map[string]int64
 	declarations []Declaration
 	payments     []payment
 }

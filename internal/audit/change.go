@@ -60,14 +60,45 @@ func (c Change) String() string {
 	return out.String()
 }
 
-// noteAlert reports a version that was logged since the last audit, if it changes something in Config.FailOn.
+// wholeLog is the scope of an audit of every listing. Any other scope is a listing's id.
+const wholeLog = "all"
+
+// startAlerts finds where the alerts on each term begin. A term keeps its place until an audit asks about it,
+// so that an audit with another FailOn, or none, cannot swallow a change that a scheduled one would report.
+func (a *auditor) startAlerts(scope string) {
+	a.alertFrom = map[string]int64{}
+	for _, term := range []string{"payee", "price"} {
+		key := scope + " " + term
+		if _, ok := a.next.Unreported[key]; !ok {
+			a.next.Unreported[key] = a.firstNew
+		}
+		if slices.Contains(a.FailOn, term) {
+			a.alertFrom[term] = a.next.Unreported[key]
+		}
+	}
+}
+
+// endAlerts records that the entries before end have been reported on.
+func (a *auditor) endAlerts(scope string, end int64) {
+	for term := range a.alertFrom {
+		a.next.Unreported[scope+" "+term] = end
+	}
+}
+
+// noteAlert reports a version if it changes a term in Config.FailOn, and has not been reported for that term.
 func (a *auditor) noteAlert(c *chain, v logformat.Version, index int64) {
+	var due []string
+	for term, from := range a.alertFrom {
+		if index >= from {
+			due = append(due, term)
+		}
+	}
 	switch {
-	case len(a.FailOn) == 0:
-	case index < a.firstNew:
+	case len(a.alertFrom) == 0:
+	case len(due) == 0:
 		c.narrator.Skip(v)
 	default:
-		if change := newChange(c.id, index, c.narrator.Next(v)); change.AffectsAny(a.FailOn) {
+		if change := newChange(c.id, index, c.narrator.Next(v)); change.AffectsAny(due) {
 			a.report.Alerts = append(a.report.Alerts, change)
 		}
 	}

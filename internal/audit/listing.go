@@ -30,6 +30,7 @@ func (a *auditor) listing(ctx context.Context, id string) error {
 	if seen, ok := a.next.Listings[id]; ok {
 		a.firstNew = seen.Index + 1
 	}
+	a.startAlerts(id)
 	c := &chain{id: id}
 	if err := a.readVersions(ctx, c, s.latest); err != nil {
 		return err
@@ -43,6 +44,7 @@ func (a *auditor) listing(ctx context.Context, id string) error {
 	}
 	if c.version > 0 {
 		a.next.Listings[id] = seenVersion{Version: c.version, Index: c.index}
+		a.endAlerts(id, c.index+1)
 	}
 	return a.compare(ctx, c, s.shown)
 }

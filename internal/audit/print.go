@@ -35,7 +35,7 @@ func (r *Report) String() string {
 	r.writeSummary(&out)
 	for _, change := range r.Alerts {
 		out.add("")
-		out.add("CHANGED since the last audit: %s", strings.Join(change.Affects, " and "))
+		out.add("CHANGED: %s", strings.Join(change.Affects, " and "))
 		out.WriteString(change.String())
 	}
 	for _, f := range r.Findings {

@@ -33,6 +33,8 @@ type State struct {
 	Listings map[string]seenVersion `json:"listings"`
 	// Read is how many entries an audit of the whole log, or a watcher, has dealt with.
 	Read *int64 `json:"read,omitzero"`
+	// Unreported holds, for each scope and term, the first entry that no audit has been asked to alert on.
+	Unreported map[string]int64 `json:"unreported,omitempty"`
 }
 
 type seenCheckpoint struct {
@@ -87,6 +89,8 @@ func (s *State) Save(path string) error {
 func (s *State) clone() State {
 	clone := State{Key: s.Key, Checkpoints: slices.Clone(s.Checkpoints), Epochs: slices.Clone(s.Epochs), Listings: map[string]seenVersion{}, Read: s.Read}
 	maps.Copy(clone.Listings, s.Listings)
+	clone.Unreported = map[string]int64{}
+	maps.Copy(clone.Unreported, s.Unreported)
 	return clone
 }
 
@@ -136,4 +140,7 @@ func (s *State) forgetAfter(kept int64) {
 	s.Read = new(min(s.unread(), kept))
 	s.Checkpoints = slices.DeleteFunc(s.Checkpoints, func(c seenCheckpoint) bool { return c.Size > kept })
 	maps.DeleteFunc(s.Listings, func(_ string, v seenVersion) bool { return v.Index >= kept })
+	for key, index := range s.Unreported {
+		s.Unreported[key] = min(index, kept)
+	}
 }

@@ -36,9 +36,7 @@ func NewWatcher(config Config, subjects Subjects) *Watcher {
 // Poll audits the next page of entries, and reports the changes among them. If the log has not
 // grown it costs one small request, and idle is true. After an error it can be called again.
 func (w *Watcher) Poll(ctx context.Context) (report *Report, changes []Change, idle bool, err error) {
-	config := w.config
-	config.FailOn = nil // The caller sees every change.
-	report, err = run(ctx, config, func(a *auditor) error {
+	report, err = run(ctx, w.config, func(a *auditor) error {
 		var head logformat.Head
 		if err := a.get(ctx, &head, "/discovery/log"); err != nil {
 			return err

@@ -24,7 +24,7 @@ func summarize(changes []audit.Change) string {
 	return strings.Join(said, " ")
 }
 
-func TestAlertsAreTheChangesSinceTheLastAudit(t *testing.T) {
+func TestAlertsAreTheChangesNotYetReported(t *testing.T) {
 	t.Parallel()
 	s := newFixture(t)
 	s.config.FailOn = []string{"payee", "price"}
@@ -54,6 +54,16 @@ func TestAlertsAreTheChangesSinceTheLastAudit(t *testing.T) {
 	s.config.FailOn = []string{"payee"}
 	s.Revise(s.id, content("a", "5", 3), content("a", "6", 3))
 	expect(s.all(), "v12[payee price]")
+
+	// An audit that does not ask about a term leaves its changes to the next one that does.
+	s.config.FailOn = nil
+	expect(s.one(), "")
+	expect(s.all(), "")
+	s.config.FailOn = []string{"price"}
+	for _, want := range []string{"v12[payee price] v13[price]", ""} {
+		expect(s.one(), want)
+		expect(s.all(), want)
+	}
 }
 
 // catchUp polls with a new watcher, as after a restart, until it is idle.

@@ -28,7 +28,7 @@ type Audit struct {
 	Subjects    []string `arg:"" optional:"" help:"The listing's id, or the address of its page. With --watch: any listings, accounts and hosts."`
 	All         bool     `help:"Audit the whole log, and the catalog against it."`
 	Watch       bool     `help:"Keep verifying each new entry of the log, and print the changes to the subjects, or to every listing."`
-	FailOn      []string `enum:"payee,price" placeholder:"payee,price" help:"Exit with status 3 if such a change came since the last audit."`
+	FailOn      []string `enum:"payee,price" placeholder:"payee,price" help:"Exit with status 3 at such a change, once for each."`
 	Compare     string   `placeholder:"FILE" help:"Hold the log to another observer's --json report."`
 	CheckFork   string   `placeholder:"FILE" help:"Check the evidence of a fork in a report, offline."`
 	Key         string   `env:"SOUK_LOG_KEY" help:"The log's public key. By default, the one seen in the first audit of this service."`
@@ -83,7 +83,7 @@ func (c *Audit) audit(ctx context.Context, config audit.Config) (*audit.Report, 
 	case config.Other != nil && len(c.Subjects)+len(c.FailOn) == 0:
 		return audit.Head(ctx, config)
 	}
-	return nil, errors.New("name one listing's id, or pass --all or --watch")
+	return nil, setting.Error{Err: errors.New("name one listing's id, or pass --all or --watch")}
 }
 
 func (c *Audit) print(report *audit.Report) error {

@@ -22,7 +22,7 @@ func (c *Audit) watch(ctx context.Context, config audit.Config, dir string) erro
 		return setting.Error{Err: err}
 	}
 	if c.Compare != "" || c.All && len(c.Subjects) > 0 {
-		return errors.New("--watch takes listings, accounts and hosts, or --all, and does not go with --compare")
+		return setting.Error{Err: errors.New("--watch takes listings, accounts and hosts, or --all, and does not go with --compare")}
 	}
 	file, lastAudit := audit.WatchFile(dir, c.URL, subjects), config.State
 	if config.State, err = audit.LoadState(file); err != nil {

@@ -41,7 +41,7 @@ func TestMovingAndReplacingTheKeyAndRestoringADump(t *testing.T) {
 
 	server := serve()
 	run(0, "no earlier audit", "audit", "--all")
-	run(1, "or pass --all", "audit")
+	run(78, "or pass --all", "audit")
 	run(1, "No listing has this id", "audit", env["SOUK_URL"]+"/listings/00000000-0000-0000-0000-000000000000")
 	first := run(0, "", "log", "export-key")
 	server.Stop()

@@ -103,7 +103,7 @@ func TestTheCommandsExitStatusesAndEvidence(t *testing.T) {
 	theirs := save(expect(t, env, 0, "", "audit", "--json", "--fail-on", "payee,price", id.String()))
 
 	sites[0].Revise(id, historytest.Content("a", "100000", 3))
-	expect(t, env, 3, "CHANGED since the last audit: payee", "audit", "--fail-on", "payee,price", id.String())
+	expect(t, env, 3, "CHANGED: payee", "audit", "--fail-on", "payee,price", id.String())
 	expect(t, env, 0, "The history verifies", "audit", "--fail-on", "payee,price", id.String())
 	expect(t, env, 78, "payee", "audit", "--fail-on", "colour", id.String())
 
