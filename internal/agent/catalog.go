@@ -142,6 +142,7 @@ type searchOutput struct {
 	Results        []summary `json:"results"`
 	WeakNotice     string    `json:"weakNotice,omitempty"`
 	WeakResults    []summary `json:"weakResults,omitempty"`
+	FilterNotice   string    `json:"filterNotice,omitempty"`
 	LeftToday      string    `json:"leftToday,omitempty"`
 	PartialResults bool      `json:"partialResults,omitzero"`
 	NextCursor     string    `json:"nextCursor,omitempty"`
@@ -165,7 +166,7 @@ func (s *server) search(ctx context.Context, in searchInput, _ jsontext.Value) a
 	if err != nil {
 		return fail("The Bazaar could not be searched. If that lasts, the owner should check SOUK_URL.", err)
 	}
-	out := searchOutput{PartialResults: page.PartialResults, NextCursor: opaque.FindString(page.Pagination.Cursor)}
+	out := searchOutput{FilterNotice: filterNotice(page), PartialResults: page.PartialResults, NextCursor: opaque.FindString(page.Pagination.Cursor)}
 	for _, item := range page.Resources {
 		r := listed.NewResource(item)
 		shown, payable := s.summarize(s.idOf(r), r)
@@ -184,13 +185,30 @@ func (s *server) search(ctx context.Context, in searchInput, _ jsontext.Value) a
 			out.Results = append(out.Results, shown)
 		}
 		if out.LeftToday == "" {
-			out.LeftToday = s.leftToday(r, r.Accepts)
+			// It stands for every result, so it leaves out what one seller's payment channel holds.
+			out.LeftToday = s.leftToday(listed.Resource{}, r.Accepts)
 		}
 	}
 	if len(out.WeakResults) > 0 {
 		out.WeakNotice = discovery.WeakNotice(len(out.Results) > 0 || in.Cursor != "")
 	}
 	return answer{value: out}
+}
+
+// filterNotice says when the filters in a query's words did not do what the model may expect. It quotes nothing of the Bazaar's.
+func filterNotice(page bazaar.SearchPage) string {
+	var notices []string
+	for _, ignored := range page.Souk.Ignored {
+		if ignored.Reason == string(discovery.NoCurrency) {
+			notices = append(notices, "A price limit in the query was not applied, because it names no known currency. Write it as: under 0.01 USDC.")
+		} else {
+			notices = append(notices, "A network or type in the query was not applied, because the wallet's network and the type argument come first.")
+		}
+	}
+	if len(page.Resources) == 0 && len(page.Souk.Recognised) > 0 {
+		notices = append(notices, "The price, asset, network or type in the query is a hard filter. A search without it may find more.")
+	}
+	return strings.Join(slices.Compact(notices), " ")
 }
 
 // searchByWords serves a Bazaar that only lists. It ranks by how many of the query's words a resource's text has.

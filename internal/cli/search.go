@@ -91,7 +91,7 @@ func describeFound(found bazaar.SearchPage, firstPage bool) string {
 		out.WriteString("\n")
 	}
 	if len(found.Resources) == 0 {
-		line("", "Nothing fits. Queries work best in English.")
+		line("", "Nothing fits. Loosen any filters, or try other words, best in English.")
 	}
 	if len(found.Souk.Recognised) > 0 {
 		line("", "Read as filters: %s", strings.Join(found.Souk.Recognised, ", "))

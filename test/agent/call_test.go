@@ -81,6 +81,9 @@ func (w *world) buildsTheRequest(t *testing.T) {
 	contains(t, m.fails("0199a000-0000-7000-8000-000000000001", `{}`).trusted(), "take an id from search")
 	m.use("search", object{"query": "seaweed"}, false, `"match":"strong"`)
 	m.use("search", object{"query": "seaweed on mars, grown by a robot in a crater"}, false, `"results":[]`, "There is no close match", `"match":"weak"`)
+	m.use("search", object{"query": "seaweed under 0.001"}, false, order, "names no known currency")
+	m.use("search", object{"query": "seaweed on mainnet"}, false, order, "the wallet's network")
+	m.use("search", object{"query": "seaweed under 0.001 USDC"}, false, `"results":[]`, "a hard filter")
 	m.use("search", object{"query": "seaweed", "type": "api"}, true, "http or mcp")
 	s.expect(t, 3, 3)
 }

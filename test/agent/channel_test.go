@@ -44,7 +44,7 @@ func (w *world) newChannelShop(t *testing.T, handler http.HandlerFunc, schemes .
 
 	demand := harness.Must(new(buyer.Buyer).Send(t.Context(), buyer.Request{Method: http.MethodGet, URL: s.URL}, nil))
 	accepts := harness.Must(demand.Challenge()).Accepts
-	s.listing = (&shop{world: w, url: s.URL}).list(t, func(c *bazaar.Content) { c.Accepts = accepts })
+	s.listing = (&shop{world: w, url: s.URL}).list(t, func(c *bazaar.Content) { c.Accepts, c.Description = accepts, "Rain from "+s.payTo })
 	extra := harness.Must(channel.ParseExtra(accepts[slices.Index(schemes, x402.SchemeBatch)].Extra))
 	waitfor.True(t, "the channel contract", func() bool { return w.Entry(stellar.InstanceKey(extra.Contract)) != nil })
 	return s
@@ -77,6 +77,11 @@ func (w *world) sharesAChannel(t *testing.T) {
 	}
 	calls.Wait()
 	offline.connect().buys(s.listing, `{}`, `"leftToday":"0.92 USDC"`)
+	// A search speaks for every seller, so it does not count this one's channel.
+	waitfor.True(t, "the listing in a search", func() bool {
+		return strings.Contains(m.use("search", object{"query": s.payTo, "limit": 1}, false).text, s.listing)
+	})
+	m.use("search", object{"query": s.payTo, "limit": 1}, false, `"leftToday":"0.5 USDC"`)
 	offline.run(0, "pay --json "+s.listing, `"paid": true`, `"channel": "`)
 	if shown := o.run(0, "wallet show", "it spent 0.5 USDC", "has 0.41 USDC left. It is topped up with 0.5 USDC"); strings.Contains(shown, "secret") {
 		t.Errorf("the query is shown: %s", shown)
