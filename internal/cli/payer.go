@@ -107,6 +107,7 @@ func advise(err error) error {
 		buyer.ErrChain:       "check TESTNET_RPC_URL or PUBNET_RPC_URL",
 		buyer.ErrNoChannel:   "it takes no other payment, so open one with `souk wallet channel open URL --deposit N`",
 		buyer.ErrDelay:       "raise --max-delay if you can wait that long",
+		buyer.ErrTransfer:    "`souk wallet show` says whether your wallet can pay, and `souk check URL` whether the seller can be paid",
 		buyer.ErrNoKey:       "run `souk wallet new`, or set SOUK_PAYER_SECRET or SOUK_PAYER_SECRET_FILE",
 	} {
 		if errors.Is(err, refusal) {

@@ -49,11 +49,16 @@ func describeChannel(c wallet.ChannelOverview) string {
 	text := fmt.Sprintf("The payment channel %.8s to %s on %s, opened at %s, has %s left.", c.ID, c.PayTo, c.Network.Name(), c.Resource, c.Left)
 	switch c.Status {
 	case wallet.ChannelOpen:
-		return fmt.Sprintf("%s It is topped up with %s when it runs out. Leaving it without the seller takes %s.", text, c.TopUp, time.Duration(c.WithdrawDelay)*time.Second)
+		return fmt.Sprintf("%s It is topped up with %s when it runs out. Leaving it without the seller takes %s.", text, c.TopUp, describeDelay(time.Duration(c.WithdrawDelay)*time.Second))
 	case wallet.ChannelWithdrawing:
 		return fmt.Sprintf("%s %s", text, finishWithdrawal(c.ID, c.WithdrawAt))
 	}
 	return fmt.Sprintf("%s No call uses it: take that back with `souk wallet channel close %.8s`.", text, c.ID)
+}
+
+// describeDelay writes 24h, where time.Duration writes 24h0m0s.
+func describeDelay(delay time.Duration) string {
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(delay.String())
 }
 
 func finishWithdrawal(id channel.ID, at time.Time) string {
@@ -145,6 +150,8 @@ func (c *channelCloseCmd) Run(ctx context.Context) error {
 		}
 		switch reports, failures = append(reports, report), errors.Join(failures, err); {
 		case c.JSON || err != nil:
+		case report.Closed && closed.Refunded.Int().Sign() == 0:
+			fmt.Printf("The payment channel %.8s is closed, with nothing left to refund.\n", ch.ID)
 		case report.Closed:
 			fmt.Println(terminal.Text(fmt.Sprintf("The payment channel %.8s is closed, and %s was refunded.", ch.ID, report.Refunded)))
 		default:
@@ -165,7 +172,7 @@ func (c *channelCloseCmd) close(ctx context.Context, b *buyer.Buyer, key *keypai
 		}
 		if ch.Account.OnChain.WithdrawRequestedAt == 0 {
 			return closed, fmt.Errorf("%w. No call uses it now. Try again, with the seller's facilitator as --url, "+
-				"or withdraw in %s without them: `souk wallet channel close %.8s --alone`", err, ch.Delay(), ch.ID)
+				"or withdraw in %s without them: `souk wallet channel close %.8s --alone`", err, describeDelay(ch.Delay()), ch.ID)
 		}
 	}
 	closed, err := b.Withdraw(ctx, ch.ID, key)

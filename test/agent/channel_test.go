@@ -83,7 +83,7 @@ func (w *world) sharesAChannel(t *testing.T) {
 	})
 	m.use("search", object{"query": s.payTo, "limit": 1}, false, `"leftToday":"0.5 USDC"`)
 	offline.run(0, "pay --json "+s.listing, `"paid": true`, `"channel": "`)
-	if shown := o.run(0, "wallet show", "it spent 0.5 USDC", "has 0.41 USDC left. It is topped up with 0.5 USDC"); strings.Contains(shown, "secret") {
+	if shown := o.run(0, "wallet show", "it spent 0.5 USDC", "has 0.41 USDC left. It is topped up with 0.5 USDC", "takes 24h."); strings.Contains(shown, "secret") {
 		t.Errorf("the query is shown: %s", shown)
 	}
 
@@ -92,6 +92,7 @@ func (w *world) sharesAChannel(t *testing.T) {
 	}
 	o.run(0, "pay "+url, "through the payment channel")
 	o.run(0, "wallet channel close "+url+"/another", "is closed, and 0.4 USDC was refunded")
+	o.run(0, "wallet channel close "+url, "is closed, with nothing left to refund")
 	s.wantEarned(t, 10)
 	o.run(0, "wallet history", "0.1 USDC of a deposit of 0.5 USDC")
 	if shown := o.run(0, "wallet show", "holds 99.9 USDC", "0.9 USDC is left"); strings.Contains(shown, "payment channel") {
