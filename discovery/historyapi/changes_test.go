@@ -19,7 +19,7 @@ import (
 	"github.com/souk402/souk/discovery/historyapi/historytest"
 )
 
-// A mirror follows the feed as docs/auditing.md says to.
+// A mirror follows the feed as docs/discovery.md says to.
 type mirror struct {
 	site     *historytest.Site
 	cursor   string

@@ -1,6 +1,6 @@
 //go:build slow
 
-// Package history follows docs/auditing.md as an operator would, with an auditor watching.
+// Package history follows docs/operating-bazaar.md as an operator would, with an auditor watching.
 package history
 
 import (
