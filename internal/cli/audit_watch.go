@@ -73,7 +73,7 @@ func (c *Audit) deliver(report *audit.Report, changes []audit.Change, state *aud
 			if err != nil {
 				return err
 			}
-			text = string(terminal.JSON(data))
+			text = terminal.JSON(data)
 		}
 		if _, err := fmt.Println(text); err != nil {
 			return err
