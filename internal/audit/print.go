@@ -50,7 +50,7 @@ func (r *Report) String() string {
 		evidence, _ := json.Marshal(map[string]*Fork{"fork": r.Fork}) // It has been checked, so it is valid JSON.
 		out.add("")
 		out.add("Anyone can check the evidence offline. Save the next line to a file, and run `souk audit --check-fork FILE`.")
-		out.WriteString(string(terminal.JSON(evidence)) + "\n")
+		out.WriteString(terminal.JSON(evidence) + "\n")
 	}
 	if r.Passed {
 		out.add("")

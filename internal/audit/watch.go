@@ -180,7 +180,7 @@ func (w *Watcher) previous(ctx context.Context, a *auditor, of logformat.Record)
 	record, err := logformat.ParseRecord(body.Record)
 	if err != nil || logformat.LeafHash(canonical(body.Record)) != of.Previous || record.Listing != of.Listing || record.Version != of.Version-1 {
 		a.fail(CodeChainBroken, of.Listing, "Version %d does not name the version before it as its predecessor.", of.Version)
-		return logformat.Version{}, nil
+		return logformat.Version{}, nil //nolint:nilerr // It is a finding.
 	}
 	// Withholding the earlier terms would hide what changed.
 	c := &chain{id: of.Listing, version: of.Version}
