@@ -14,6 +14,7 @@ import (
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/platform/waitfor"
@@ -66,7 +67,8 @@ func toolServer(name string, goods *market.Goods) http.Handler {
 
 // testASellerChecksRoutes sets up routes with each fault that /check must explain, and lets a seller check them.
 func testASellerChecksRoutes(t *testing.T, souk string, buyer harness.Env) {
-	owner, stranger := market.Account(), market.Account()
+	ownerKey := keypair.MustRandom()
+	owner, stranger := ownerKey.Address(), market.Account()
 	for _, account := range []string{owner, stranger} {
 		harness.Get(buyer["TESTNET_RPC_URL"] + "/faucet?amount=0&addr=" + account)
 	}
@@ -113,6 +115,14 @@ func testASellerChecksRoutes(t *testing.T, souk string, buyer harness.Env) {
 		Audit string `json:"audit"`
 	}
 	must(t, harness.RunJSON(visitor(t, "js/pages-seller.mjs", souk, shop.URL, owner, stranger), &offered))
+
+	var sales struct {
+		Link string `json:"link"`
+	}
+	must(t, harness.RunJSON(harness.Souk(harness.Env{"SOUK_URL": souk, "SOUK_OWNER_SECRET": ownerKey.Seed()}, "sales", "--json"), &sales))
+	if output, err := visitor(t, "js/pages-books.mjs", souk, sales.Link).CombinedOutput(); err != nil {
+		t.Errorf("the books' page: %v\n%s", err, output)
+	}
 
 	// The diverted route now asks for the stranger first. Its page's command still pays the owner, and an auditor and an agent are told.
 	paste(t, nil, offered.Pay, "Paid 0.01 USDC to "+owner)
