@@ -20,7 +20,7 @@ export const faults = [];
 page.on("request", request => request.url().startsWith(souk + "/") || faults.push(`requested ${request.url()}`));
 page.on("console", message => /Content Security Policy/i.test(message.text()) && faults.push(message.text()));
 
-export const sees = (text, within = "main") => page.locator(within).getByText(text).first().waitFor();
+export const sees = (text, within = "main") => page.locator(within).getByText(text).filter({ visible: true }).first().waitFor();
 export const lacks = async text => assert.equal(await page.locator("main").getByText(text).count(), 0, `${page.url()} says: ${text}`);
 export const follow = async action => void (await Promise.all([page.waitForEvent("load"), action()]));
 export const press = name => follow(() => page.getByRole("button", { name, exact: true }).click());
