@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/souk402/souk/test/harness"
 )
 
 // listsAMeteredRoute follows a route that may cost 0.05 USDC, and charges 0.0123, through all that shows its price.
@@ -17,6 +19,14 @@ func listsAMeteredRoute(t *testing.T, w *world) {
 	}
 	if total := p.books(t).Total; len(total) != 1 || total[0].Amount != "123000" {
 		t.Errorf("the books have %+v, want the charge", total)
+	}
+	for _, args := range [][]string{{"sales", "--since", "yesterday"}, {"sales", "--csv"}} {
+		if text := harness.Run(p.owner, args...); !strings.Contains(text, "0.0123") || !strings.Contains(text, "GET "+p.url+"/haiku") {
+			t.Errorf("souk %q lacks the sale:\n%s", args, text)
+		}
+	}
+	if output, err := harness.Souk(p.owner, "sales", "close", p.books(t).Sales[0].ID.String()).CombinedOutput(); err == nil || !strings.Contains(string(output), "has been collected") {
+		t.Errorf("closing a sale that was served: %s", output)
 	}
 	id, list := p.awaitListing(t, "/haiku"), w.service+"/discovery/resources?maxPrice="
 	if !strings.Contains(get(t, list+"0.05&payTo="+p.payTo), id) || strings.Contains(get(t, list+"0.0499&payTo="+p.payTo), id) {
