@@ -49,7 +49,7 @@ func (c *Catalog) Preflight(ctx context.Context, db *pgxpool.Pool, request Prefl
 		return p, err
 	}
 	identity := Identity(a.network, content, a.owner)
-	listings, err := selectChecked(ctx, db, `l.identity = $1`, identity)
+	listings, err := selectChecked(ctx, db, withLatestVersion, `l.identity = $1`, identity)
 	if err != nil {
 		return p, fmt.Errorf("find a resource's listing: %w", err)
 	}

@@ -65,7 +65,7 @@ func scanListing(row pgx.CollectableRow, more columns) (Listing, error) {
 
 // Get returns a listing in any state, with the status of its origin check.
 func Get(ctx context.Context, db *pgxpool.Pool, id uuid.UUID) (Listing, error) {
-	listings, err := selectChecked(ctx, db, `l.id = $1`, id)
+	listings, err := selectChecked(ctx, db, withLatestVersion, `l.id = $1`, id)
 	if err != nil {
 		return Listing{}, fmt.Errorf("read listing %s: %w", id, err)
 	}
@@ -83,7 +83,7 @@ func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) 
 	if err != nil {
 		return nil, err
 	}
-	listings, err := selectChecked(ctx, db, hostKey+` = reverse('.' || $1)
+	listings, err := selectChecked(ctx, db, withLatestVersion, hostKey+` = reverse('.' || $1)
 		AND CASE WHEN l.resource LIKE '%/:%' THEN '' ELSE l.resource END IN ('', $2) AND NOT EXISTS (
 			SELECT FROM unnest(string_to_array(l.resource, '/'), string_to_array($2, '/')) segments (listed, asked)
 			WHERE (listed = asked OR l.kind = 'http' AND listed LIKE ':_%' AND asked <> '') IS NOT TRUE)
@@ -95,9 +95,9 @@ func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) 
 }
 
 // selectChecked returns the listings l that meet an SQL condition, with their Check and Example.
-func selectChecked(ctx context.Context, db *pgxpool.Pool, where string, args ...any) ([]Listing, error) {
+func selectChecked(ctx context.Context, db *pgxpool.Pool, from, where string, args ...any) ([]Listing, error) {
 	rows, _ := db.Query(ctx, `SELECT `+listingColumns+`, l.check_result, l.probe_example, l.check_due_at, l.check_asked <> 0 AS queued`+
-		withLatestVersion+`WHERE `+where, args...)
+		from+`WHERE `+where, args...)
 	return pgx.CollectRows(rows, func(row pgx.CollectableRow) (Listing, error) {
 		var (
 			check   *Check
