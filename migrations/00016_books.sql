@@ -47,11 +47,11 @@ CREATE TABLE sales (
 CREATE INDEX sales_not_collected ON sales (seller, network, settled_at, id) WHERE state IN ('uncollected', 'closed', 'withheld');
 CREATE INDEX sales_age ON sales (settled_at);
 
--- Sums of sales, so that a total reads a few rows however many sales there are.
+-- Sums of sales, so that a total reads a few rows however many sales there are. A month's weeks start on its 1st, 8th, 15th, 22nd and 29th.
 CREATE TABLE sale_totals (
     seller    text COLLATE "C" NOT NULL,
     network   text COLLATE "C" NOT NULL,
-    kind      text COLLATE "C" NOT NULL CHECK (kind IN ('day', 'route day', 'route month')),
+    kind      text COLLATE "C" NOT NULL CHECK (kind IN ('day', 'route day', 'route week', 'route month')),
     first_day date NOT NULL,
     named_by  text COLLATE "C" NOT NULL, -- these two are empty in a row of the kind 'day'
     route     text COLLATE "C" NOT NULL,

@@ -181,6 +181,7 @@ func enter(ctx context.Context, tx pgx.Tx, entries []entry) error {
 		FROM entered LEFT JOIN (SELECT *, $4::text AS other FROM no_room) no_room USING (seller, network, month, named_by, route),
 		LATERAL (VALUES ('day', day, '', ''),
 		                ('route day', day, named_by, coalesce(other, route)),
+		                ('route week', day - (day - month) % 7, named_by, coalesce(other, route)),
 		                ('route month', month, named_by, coalesce(other, route))) AS total
 		WHERE counts GROUP BY 1, 2, 3, 4, 5, 6, 7
 		ON CONFLICT (seller, network, kind, first_day, named_by, route, asset) DO UPDATE SET sales = t.sales + excluded.sales, amount = t.amount + excluded.amount`,

@@ -11,9 +11,10 @@ func FuzzQuery(f *testing.F) {
 	now := time.Date(2027, 1, 15, 12, 0, 0, 0, time.UTC)
 	f.Fuzz(func(t *testing.T, since, until, after string) {
 		if p, err := parsePeriod(url.Values{"since": {since}, "until": {until}}, now); err == nil {
-			kept, months := keptPeriod(now), p.wholeMonths(now)
-			if p.start.Before(kept.start) || p.end.After(kept.end) || months.start.Before(p.start) || months.end.After(p.end) || months.end.Before(months.start) {
-				t.Errorf("got %v, with the months %v", p, months)
+			kept := keptPeriod(now)
+			_, days := p.cover(now)
+			if p.start.Before(kept.start) || p.end.After(kept.end) || !days[0].Equal(p.start) || !days[len(days)-1].Before(p.end) || len(days) > 35 {
+				t.Errorf("got %v, with sums from %v", p, days)
 			}
 		}
 		if c, ok := parseCursor(after); ok {

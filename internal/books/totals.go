@@ -3,6 +3,7 @@ package books
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -12,7 +13,8 @@ import (
 
 // totals sums a period. It names the largest routes of each asset, and puts the rest together.
 func (b *Books) totals(ctx context.Context, q query, routes int) (Totals, error) {
-	totals, months := Totals{Heading: b.heading(q)}, q.wholeMonths(time.Now())
+	totals := Totals{Heading: b.heading(q)}
+	kinds, firstDays := q.cover(time.Now())
 	// One statement, so that the three lists agree while sales arrive.
 	rows, _ := b.Pool.Query(ctx, `
 		WITH days AS (
@@ -21,9 +23,8 @@ func (b *Books) totals(ctx context.Context, q query, routes int) (Totals, error)
 		), routes AS (
 			SELECT route, named_by, asset, sum(sales) AS sales, sum(amount) AS amount,
 			       route = $8 OR row_number() OVER (PARTITION BY asset ORDER BY route = $8, sum(amount) DESC, route, named_by) > $7 AS is_other
-			FROM (VALUES ('route day', $3::date, $5::date), ('route month', $5, $6::date), ('route day', $6, $4::date)) AS part (kind, start, stop),
-			LATERAL (SELECT * FROM sale_totals
-			         WHERE seller = $1 AND network = $2 AND kind = part.kind AND first_day >= start AND first_day < stop OFFSET 0) t
+			FROM unnest($5::text[], $6::date[]) AS part (kind, first_day),
+			LATERAL (SELECT * FROM sale_totals WHERE seller = $1 AND network = $2 AND kind = part.kind AND first_day = part.first_day OFFSET 0) t
 			GROUP BY route, named_by, asset
 		), sums (day, route, named_by, asset, sales, amount) AS (
 			SELECT '', '', '', asset, sum(sales), sum(amount) FROM days GROUP BY asset
@@ -32,7 +33,7 @@ func (b *Books) totals(ctx context.Context, q query, routes int) (Totals, error)
 			UNION ALL SELECT '', $8, '', asset, sum(sales), sum(amount) FROM routes WHERE is_other GROUP BY asset
 		)
 		SELECT day, route, named_by, asset, sales::bigint, amount::text FROM sums ORDER BY day, asset, route = $8, sums.amount DESC, route`,
-		q.seller.Subject(), q.seller.Network, q.start, q.end, months.start, months.end, routes, OtherRoutes)
+		q.seller.Subject(), q.seller.Network, q.start, q.end, kinds, firstDays, routes, OtherRoutes)
 	var sum Sum
 	_, err := pgx.ForEachRow(rows, []any{&sum.Day, &sum.Route, &sum.NamedBy, &sum.Asset, &sum.Sales, &sum.Amount}, func() error {
 		switch {
@@ -55,15 +56,20 @@ func (b *Books) totals(ctx context.Context, q query, routes int) (Totals, error)
 	return totals, err
 }
 
-// wholeMonths returns the part of a period that monthly sums cover. A period that reaches today covers the rest of this month too.
-func (p period) wholeMonths(now time.Time) period {
-	monthOf := func(t time.Time) time.Time { return t.AddDate(0, 0, 1-t.Day()) }
-	months := period{monthOf(p.start.Add(-day)).AddDate(0, 1, 0), monthOf(p.end)}
-	if p.end.After(now) {
-		months.end = p.end
+// cover returns the fewest sums by route that make up a period. One that reaches today can use this week's or this month's.
+func (p period) cover(now time.Time) (kinds []string, firstDays []time.Time) {
+	fits := func(end time.Time) bool { return !end.After(p.end) || p.end.After(now) }
+	for start := p.start; start.Before(p.end); {
+		monthEnd := start.AddDate(0, 1, 1-start.Day())
+		weekEnd := slices.MinFunc([]time.Time{start.AddDate(0, 0, 7), monthEnd}, time.Time.Compare)
+		kind, end := "route day", start.Add(day)
+		switch {
+		case start.Day() == 1 && fits(monthEnd):
+			kind, end = "route month", monthEnd
+		case start.Day()%7 == 1 && fits(weekEnd):
+			kind, end = "route week", weekEnd
+		}
+		kinds, firstDays, start = append(kinds, kind), append(firstDays, start), end
 	}
-	if !months.start.Before(months.end) {
-		return period{p.end, p.end}
-	}
-	return months
+	return kinds, firstDays
 }

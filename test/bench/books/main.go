@@ -101,9 +101,9 @@ func daysAgo(days int) string { return time.Now().UTC().AddDate(0, 0, -days).For
 func timePages(ctx context.Context, api httpclient.API) {
 	var link books.Link
 	harness.Check(api.Do(ctx, http.MethodPost, books.LinksPath, nil, &link))
-	// The days at each end of a period that are not in a whole month are the most work to sum.
+	// From a 2nd to a 27th takes the most daily and weekly sums.
 	now := time.Now().UTC()
-	worst := fmt.Sprintf("?since=%s&until=%s", now.AddDate(-1, 0, 2-now.Day()).Format(time.DateOnly), daysAgo(now.Day()+1))
+	worst := fmt.Sprintf("?since=%s&until=%s", now.AddDate(-1, 0, 2-now.Day()).Format(time.DateOnly), now.AddDate(0, -1, 27-now.Day()).Format(time.DateOnly))
 
 	var slowest time.Duration
 	harness.Table("Request", "p50", "p95")
@@ -113,7 +113,7 @@ func timePages(ctx context.Context, api httpclient.API) {
 		{"100 uncollected sales", books.SalesPath + "?uncollected=true"},
 		{"Totals of 30 days", books.TotalsPath + "?since=" + daysAgo(books.DefaultDays-1)},
 		{"Totals of 400 days", books.TotalsPath},
-		{"Totals of a year, less a day at each end", books.TotalsPath + worst},
+		{"Totals of a year, from a 2nd to a 27th", books.TotalsPath + worst},
 		{"The web page, for 30 days", link.Path},
 		{"The web page, for 400 days", link.Path + "&days=400"},
 	} {
