@@ -20,7 +20,8 @@ func WriteCSV(w io.Writer, rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			if cells[i] = terminal.Text(cell); strings.ContainsAny(cell, "=+-@") {
+			// The expression is slow, and few cells could match it.
+			if cells[i] = terminal.Text(cell); strings.IndexAny(cells[i], ` "=+-@`) == 0 || strings.Contains(cell, ";") {
 				cells[i] = formula.ReplaceAllString(cells[i], "$1'$2")
 			}
 		}
