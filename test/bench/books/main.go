@@ -92,21 +92,22 @@ func main() {
 	if total := totals.Total[0]; total.Sales != int64(*sales) || total.Amount != fmt.Sprint(*sales*price) {
 		panic(fmt.Sprintf("the books sum to %+v", total))
 	}
-	timePages(ctx, api)
+	timePages(ctx, api, souk.PID())
 	measureExport(ctx, api, souk.PID(), *sales)
 }
 
 func daysAgo(days int) string { return time.Now().UTC().AddDate(0, 0, -days).Format(time.DateOnly) }
 
-func timePages(ctx context.Context, api httpclient.API) {
+func timePages(ctx context.Context, api httpclient.API, pid int) {
 	var link books.Link
 	harness.Check(api.Do(ctx, http.MethodPost, books.LinksPath, nil, &link))
 	// From a 2nd to a 27th takes the most daily and weekly sums.
 	now := time.Now().UTC()
 	worst := fmt.Sprintf("?since=%s&until=%s", now.AddDate(-1, 0, 2-now.Day()).Format(time.DateOnly), now.AddDate(0, -1, 27-now.Day()).Format(time.DateOnly))
 
+	cpu := func() time.Duration { return harness.UsageOf(pid).Own.CPU + harness.UsageOf(os.Getpid()).Postgres.CPU }
 	var slowest time.Duration
-	harness.Table("Request", "p50", "p95")
+	harness.Table("Request", "p50", "p95", "CPU, Souk + Postgres")
 	for _, page := range []struct{ name, path string }{
 		{"The newest 100 sales", books.SalesPath},
 		{"100 sales from a year ago", books.SalesPath + "?until=" + daysAgo(365)},
@@ -118,6 +119,7 @@ func timePages(ctx context.Context, api httpclient.API) {
 		{"The web page, for 400 days", link.Path + "&days=400"},
 	} {
 		var times harness.Times
+		before := cpu()
 		for range requests {
 			times.Time(func() {
 				if head, body := harness.Send(http.MethodGet, api.URL+page.path, "", "Authorization", "Bearer "+api.Bearer); head.StatusCode != http.StatusOK {
@@ -125,7 +127,7 @@ func timePages(ctx context.Context, api httpclient.API) {
 				}
 			})
 		}
-		harness.Row(page.name, times.Median(), times.Percentile(95))
+		harness.Row(page.name, times.Median(), times.Percentile(95), (cpu()-before)/requests)
 		slowest = max(slowest, times.Percentile(95))
 	}
 	harness.AtMost("The slowest page of the books, p95", slowest, target)
