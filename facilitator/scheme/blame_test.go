@@ -1,6 +1,7 @@
 package scheme_test
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -11,8 +12,8 @@ import (
 	"github.com/souk402/souk/test/oracle"
 )
 
-// A wallet's __check_auth can try a call to another asset and ignore its failure,
-// which stays in the log.
+// A wallet's __check_auth can try a call and ignore its failure, which stays in the log. Where
+// a scheme's contract asks for the authorization, that call can be to the very asset that is paid.
 func TestWalletCannotPutItsFailureOnTheRecipient(t *testing.T) {
 	logOf := func(name string) []xdr.DiagnosticEvent {
 		log, err := stellar.DecodeAll[xdr.DiagnosticEvent](oracle.Named()[name].Enforcing.EventsXDR)
@@ -21,15 +22,22 @@ func TestWalletCannotPutItsFailureOnTheRecipient(t *testing.T) {
 		}
 		return log
 	}
-	ignored := logOf("recipient is full")
-	for i := range ignored {
-		ignored[i].Event.ContractId = &xdr.ContractId{1}
-	}
 	short := oracle.Named()["smart account is short"]
 	transfer, _ := stellar.TransferOf(*short.Invoke().HostFunction.InvokeContract)
+	emittedBy := func(contract stellar.Address) []xdr.DiagnosticEvent {
+		log := logOf("recipient is full")
+		for i := range log {
+			log[i].Event.ContractId = contract.ScAddress().ContractId
+		}
+		return log
+	}
 
-	refusal, blamed := scheme.Diagnose(transfer, scheme.Failure{Diagnostics: append(ignored, logOf("smart account is short")...)})
-	if refusal.Code != x402.CodeInsufficientFunds || blamed != transfer.From {
-		t.Errorf("got %v, and blamed %s", refusal, blamed)
+	for name, tried := range map[string]stellar.Address{"another asset": stellar.ContractAddress(xdr.ContractId{1}), "the same asset": transfer.Asset} {
+		// The host repeats the error in the name of the wallet that tried the call.
+		log := slices.Concat(emittedBy(tried), emittedBy(transfer.From), logOf("smart account is short"))
+		refusal, blamed := scheme.Diagnose(transfer, scheme.Failure{Diagnostics: log})
+		if refusal.Code != x402.CodeInsufficientFunds || blamed != transfer.From {
+			t.Errorf("%s: got %v, and blamed %s", name, refusal, blamed)
+		}
 	}
 }

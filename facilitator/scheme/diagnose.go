@@ -46,13 +46,23 @@ func Diagnose(transfer stellar.Transfer, failure Failure) (*Refusal, stellar.Add
 	case strings.HasPrefix(final, "Error(Contract,") && failure.CustomToken:
 		return Refuse(x402.CodeTokenRejected, "The token refused the transfer with %s.", final), nobody
 	case strings.HasPrefix(final, "Error(Contract,"):
-		// A wallet can fill the log with errors of its choosing, but not in the asset's name.
-		if i := slices.IndexFunc(log, func(e hostError) bool { return e.name == final && e.emitter == transfer.Asset }); i >= 0 {
-			return diagnoseAsset(transfer, log[i])
-		}
-		return diagnoseAsset(transfer, hostError{name: final})
+		return diagnoseAsset(transfer, lastCallError(log, transfer.Asset, final))
 	}
 	return unexplained(final), nobody
+}
+
+// lastCallError returns the detail of the error with which the last call of an asset failed. Earlier ones are
+// a wallet's to choose: asked by a scheme's contract, it can try any call of the asset and ignore the failure.
+func lastCallError(log []hostError, asset stellar.Address, name string) hostError {
+	cause := hostError{name: name}
+	for _, e := range slices.Backward(log) {
+		if e.name == name && e.emitter == asset {
+			cause = e
+		} else if cause.emitter == asset {
+			break
+		}
+	}
+	return cause
 }
 
 var nobody stellar.Address
