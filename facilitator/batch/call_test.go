@@ -10,6 +10,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/facilitator/access"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -248,4 +249,24 @@ func TestOldCallsAreForgottenAndStayRefused(t *testing.T) {
 	r.unsettled(used, x402.CodeVoucherExpired)
 	b.tally = channel.NewTally(b.onChain())
 	r.pay(b.call().depositing(deposit))
+}
+
+func TestAChannelIsNotPrunedWhileItChanges(t *testing.T) {
+	w, r, b := begin(t)
+	r.pay(b.refund())
+	w.pass(emptyRetention + time.Minute)
+	b.alone(b.Deposit(channel.Units(deposit)))
+
+	// Pruning comes between the reading of the empty row and the writing of the new balance.
+	pruned := make(chan error, 1)
+	w.check(r.desk.update(t.Context(), w.Latest().Sequence, []*account{{Channel: b.Channel}}, func(*entry, uint32) {
+		go func() { pruned <- prune(t.Context(), w.db, w.now()) }()
+		_ = retry.Until(t.Context(), time.Millisecond, 50*time.Millisecond, func() bool {
+			return len(pruned) > 0 || w.count(`pg_stat_activity WHERE datname = current_database() AND wait_event = 'transactionid'`) > 0
+		})
+	}))
+	w.check(<-pruned)
+	if w.count(`payment_channels WHERE balance > total_claimed`) != 1 {
+		t.Error("the change was committed to no row")
+	}
 }

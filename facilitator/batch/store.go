@@ -109,10 +109,11 @@ func scanAccount(row pgx.Row, a *account, others ...any) error {
 func (r *lockedRows) readAccounts(batch *pgx.Batch, ids [][]byte, m moment) {
 	// A call's id starts with its time. One from before a loss can never be settled, so it reserves nothing.
 	oldestCall := binary.BigEndian.AppendUint64(nil, uint64(max(m.lostAt.UnixMilli(), 0)))
+	// Pruning takes no advisory lock. The row's own keeps it from deleting an empty channel that is about to be charged.
 	batch.Queue(`
 		SELECT `+accountColumns+`, wanted.id, held.*
 		FROM unnest($1::bytea[]) AS wanted (id),
-		     LATERAL (SELECT * FROM payment_channels WHERE id = wanted.id LIMIT 1) AS c,
+		     LATERAL (SELECT * FROM payment_channels WHERE id = wanted.id LIMIT 1 FOR UPDATE) AS c,
 		     LATERAL (SELECT coalesce(sum(ceiling), 0), count(*) FROM voucher_calls WHERE channel_id = wanted.id AND held_until > $2 AND id >= $3) AS held`,
 		ids, m.now, oldestCall,
 	).Query(func(rows pgx.Rows) error {
