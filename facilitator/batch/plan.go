@@ -89,11 +89,15 @@ func (p policy) isResting(a *account, now time.Time) bool {
 
 func (p policy) isDue(channels redemption, limits limits, now time.Time) bool {
 	var owed channel.Amount
-	waited := false
+	var waited time.Duration
 	for _, a := range channels {
-		owed, waited = owed.Add(a.owed()), waited || now.Sub(a.owedSince) >= p.redeemEvery
+		owed, waited = owed.Add(a.owed()), max(waited, now.Sub(a.owedSince))
 	}
-	return slices.ContainsFunc(channels, (*account).cannotWait) || !limits.redeemAt.Exceeds(owed) || waited && !limits.dust.Exceeds(owed)
+	patience := p.redeemEvery
+	if limits.dust.Exceeds(owed) {
+		patience = max(patience, p.delay) // It is not worth its fee, but a channel is read each minute for as long as it owes.
+	}
+	return slices.ContainsFunc(channels, (*account).cannotWait) || !limits.redeemAt.Exceeds(owed) || waited >= patience
 }
 
 func byUrgency(a, b *account) int {

@@ -135,6 +135,7 @@ func TestPlan(t *testing.T) {
 		{"on schedule", many, 10 * time.Minute, []int{32, 8}},
 		{"worth it together", []*account{owing(5e8, nil), owing(5e8, nil)}, 0, []int{2}},
 		{"dust", []*account{owing(price-1, nil)}, time.Hour, nil},
+		{"dust after the withdraw delay", []*account{owing(price-1, nil)}, 24 * time.Hour, []int{1}},
 		{"dust that is leaving", []*account{owing(1, withdrawing), owing(1, nil)}, 0, []int{2}},
 		{"already in a payout", []*account{owing(price, func(a *account) { a.payout = new(payout) })}, time.Hour, nil},
 		{"failures halve its company", slices.Repeat([]*account{owing(price, failed(4))}, 5), time.Hour, []int{2, 2, 1}},
