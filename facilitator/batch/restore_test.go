@@ -1,12 +1,17 @@
 package batch
 
 import (
+	"slices"
 	"testing"
 	"time"
+
+	"github.com/jackc/pgx/v5"
 
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/sdk/channel"
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -43,5 +48,28 @@ func TestALossOfCommitsChargesNobodyTwice(t *testing.T) {
 	// Of six calls, the forgotten one is forfeited.
 	if paid := w.Balance(w.USDC(), w.seller.Address()); paid != 5*price || b.balance() != funds-paid {
 		t.Errorf("the seller holds %d, and the buyer %d", paid, b.balance())
+	}
+}
+
+func TestTheWitnessIsToldOfEachSuccessAndNoOther(t *testing.T) {
+	changeOf := func(id channel.CallID, token string, rule func(*entry) error) *change {
+		return &change{attempt: &attempt{request: &request{Payload: channel.Payload{Voucher: channel.Voucher{CallID: id}}}, token: []byte(token)}, rule: rule}
+	}
+	look := func(*entry) error { return nil }
+	old, fresh := channel.CallID{1}, channel.CallID{2}
+	changes := []*change{
+		changeOf(fresh, "first", func(e *entry) error { e.call = &call{collector: []byte("first")}; return nil }),
+		changeOf(old, "repeat", look),
+		changeOf(old, "stranger", look),
+	}
+	rows := lockAndRead(new(pgx.Batch), stellar.Testnet, changes, moment{})
+	rows.calls[callKey{call: old}] = &call{collector: []byte("repeat")}
+	for _, c := range changes {
+		if err := rows.apply(c, moment{}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if !slices.Equal(rows.successes, []*attempt{changes[0].attempt, changes[1].attempt}) {
+		t.Errorf("got %d successes, want the new one and the repeat", len(rows.successes))
 	}
 }

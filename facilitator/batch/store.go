@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"fmt"
@@ -38,8 +39,8 @@ type lockedRows struct {
 	sales           map[saleKey]*sale // not queued yet
 	writes          pgx.Batch
 
-	lastSuccess *attempt
-	forfeits    []forfeit
+	successes []*attempt // new or repeated
+	forfeits  []forfeit
 }
 
 // lockAndRead queues the statements that fill the result. A channel with no row gets an empty account.
@@ -179,8 +180,8 @@ func (r *lockedRows) apply(c *change, m moment) error {
 	if callChanged || e.payout != a.payout {
 		*a, r.changed[a.ID] = *e.account, true
 	}
-	if e.call.isOver() {
-		r.lastSuccess = c.attempt
+	if e.call.isOver() && bytes.Equal(e.call.collector, c.attempt.token) {
+		r.successes = append(r.successes, c.attempt)
 	}
 	if e.sold {
 		r.sell(a, c.attempt, m.now)

@@ -132,8 +132,11 @@ func (w *writer) commit(ctx context.Context, changes []*change) (refusals []erro
 		return nil, err
 	}
 	rows.report()
-	if last := rows.lastSuccess; last != nil {
-		err = w.witness.Remember(state, stillCollected, last.channel.ID[:], last.Voucher.CallID[:], last.token)
+	// No one of them stands for the rest: a repeat's row is from an earlier commit.
+	for _, t := range rows.successes {
+		if err := w.witness.Remember(state, stillCollected, t.channel.ID[:], t.Voucher.CallID[:], t.token); err != nil {
+			return nil, err
+		}
 	}
-	return refusals, err
+	return refusals, nil
 }
