@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -147,26 +148,45 @@ func ledgersLeft(entry *stellarrpc.Entry, ledger uint32) uint32 {
 	return *entry.LiveUntil - min(*entry.LiveUntil, ledger)
 }
 
-// nextStep returns the first thing that there is to do, or nil. Only one transaction of the sponsor's fits in a ledger.
-func (seen *survey) nextStep(mayDeploy bool) *contractStep {
+// steps returns what there is to do next for each contract, and for the settling accounts.
+func (seen *survey) steps(mayDeploy bool) (steps []*contractStep) {
 	inUse := false
 	for _, c := range seen.contracts {
 		if c.State == ContractMissing && !mayDeploy {
 			continue
 		}
 		if inUse = true; c.next != nil {
-			return c.next
+			steps = append(steps, c.next)
 		}
 	}
 	if inUse && seen.missingSettlers != nil {
-		return openSettlersStep(seen.missingSettlers)
+		steps = append(steps, openSettlersStep(seen.missingSettlers))
 	}
-	return nil
+	return steps
 }
 
 type contractUpkeep struct {
 	checkAt time.Time
 	backoff
+	turn int
+}
+
+// choose returns the step to try in this ledger, or nil. Only one transaction of the sponsor's fits
+// in a ledger. While none gets anywhere they take turns, so one that keeps failing holds up no other.
+func (u *contractUpkeep) choose(steps []*contractStep, ledger uint32) *contractStep {
+	var names []string
+	for _, step := range steps {
+		names = append(names, step.what)
+	}
+	all := strings.Join(names, ", ")
+	if !u.isDue(all, ledger) {
+		return nil
+	}
+	if u.turn++; all != u.step {
+		u.turn = 0
+	}
+	u.tried(all, ledger)
+	return steps[u.turn%len(steps)]
 }
 
 // maintainContracts checks the contracts, keeps them live, and on testnet deploys them. While busy is set,
@@ -183,17 +203,17 @@ func (s *Sponsor) maintainContracts(ctx context.Context, follower *ledgerwatch.F
 	if err != nil {
 		return err
 	}
-	step := seen.nextStep(testnet)
-	if step == nil && !slices.ContainsFunc(seen.contracts, func(c ContractReport) bool { return c.State != ContractLive }) {
+	steps := seen.steps(testnet)
+	if steps == nil && !slices.ContainsFunc(seen.contracts, func(c ContractReport) bool { return c.State != ContractLive }) {
 		*u = contractUpkeep{checkAt: time.Now().Add(contractInterval)}
 	}
-	if step == nil || seen.account == nil || busy {
+	if steps == nil || seen.account == nil || busy {
 		return nil
 	}
-	if !u.isDue(step.what, ledger) {
+	step := u.choose(steps, ledger)
+	if step == nil {
 		return nil
 	}
-	u.tried(step.what, ledger)
 	sent, err := s.takeStep(ctx, seen, step)
 	if sent {
 		follower.Wake()
@@ -248,10 +268,11 @@ func (s *Sponsor) Deploy(ctx context.Context) error {
 				return 0, fmt.Errorf("%s is not the %s contract: it %s", c.Address, c.Name, c.State)
 			}
 		}
-		step := seen.nextStep(true)
-		if step == nil {
+		steps := seen.steps(true)
+		if steps == nil {
 			return 0, nil
 		}
+		step := steps[0]
 		if step.what != retries.step {
 			taken++
 		} else if retries.pause > 4*StuckLedgers {

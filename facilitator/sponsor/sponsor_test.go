@@ -158,3 +158,17 @@ func TestFindingsSayWhatToDo(t *testing.T) {
 		}
 	}
 }
+
+func TestAFailingStepHoldsUpNoOtherContract(t *testing.T) {
+	seen := &survey{contracts: []ContractReport{{next: &contractStep{what: "first"}}, {next: &contractStep{what: "second"}}}}
+	var upkeep contractUpkeep
+	var tried []string
+	for ledger := range uint32(30) {
+		if step := upkeep.choose(seen.steps(false), ledger); step != nil {
+			tried = append(tried, step.what+" at "+strconv.Itoa(int(ledger)))
+		}
+	}
+	if want := []string{"first at 0", "second at 2", "first at 6", "second at 14"}; !slices.Equal(tried, want) {
+		t.Errorf("got %q, want %q", tried, want)
+	}
+}
