@@ -288,7 +288,9 @@ func TestARedemptionIsCatalogedWithNoRequestAndNoDelay(t *testing.T) {
 		if m.Commit(m.Catalog, sale); m.Count(`river_job WHERE kind = 'catalog_sale' AND state = 'scheduled'`) > 0 {
 			t.Fatal("the job waits for a request that will not come")
 		}
-		waitfor.True(t, "the redemption to be counted", func() bool { return m.Count(`listings WHERE state = 'published' AND settlements = $1`, redemptions) == 1 })
+		waitfor.True(t, "the redemption to be counted", func() bool {
+			return m.Count(`listings WHERE state = 'published' AND settlements = $1`, redemptions) == 1
+		})
 		m.AwaitIdle()
 	}
 	if checks := len(shop.Seen("/tick")); checks != 1 {
