@@ -5,7 +5,6 @@ package network
 import (
 	"crypto/rand"
 	"fmt"
-	"sync"
 	"testing"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -44,11 +43,11 @@ func (w *world) authorizations(t *testing.T, count int, from string, signer *key
 	return requests
 }
 
-// claim verifies a payment under an idempotency key. It may be called from any goroutine.
+// claim verifies a payment under an idempotency key.
 func (w *world) claim(t *testing.T, request x402.Request, key string) {
 	t.Helper()
 	if verdict, err := w.facilitator().VerifyWithKey(t.Context(), request, key); err != nil || !verdict.IsValid {
-		t.Errorf("/verify answered %+v, %v", verdict, err)
+		t.Fatalf("/verify answered %+v, %v", verdict, err)
 	}
 }
 
@@ -113,11 +112,10 @@ func (w *world) uptoUndercut(t *testing.T, payer, payee *keypair.Full) {
 
 func (w *world) uptoBurst(t *testing.T, payer, payee *keypair.Full) {
 	requests, secret := w.authorizations(t, *burstSize, payer.Address(), payer, payee.Address()), rand.Text()
-	var claims sync.WaitGroup
+	// Only the settlements are made at once.
 	for i, request := range requests {
-		claims.Go(func() { w.claim(t, request, fmt.Sprint(secret, i)) })
+		w.claim(t, request, fmt.Sprint(secret, i))
 		requests[i] = sandboxtest.Charging(request, price)
 	}
-	claims.Wait()
 	w.settleBurst(t, requests, secret, payee)
 }
