@@ -28,9 +28,7 @@ func (s *simulator) isCustomToken(ctx context.Context, token stellar.Address) bo
 	if known, ok := s.customTokens.Load(token); ok {
 		return known == true
 	}
-	entries, _, err := s.rpc.Entries(ctx, xdr.LedgerKey{Type: xdr.LedgerEntryTypeContractData, ContractData: &xdr.LedgerKeyContractData{
-		Contract: token.ScAddress(), Key: xdr.ScVal{Type: xdr.ScValTypeScvLedgerKeyContractInstance}, Durability: xdr.ContractDataDurabilityPersistent,
-	}})
+	entries, _, err := s.rpc.Entries(ctx, stellar.InstanceKey(token))
 	if err != nil || entries[0] == nil {
 		return true
 	}

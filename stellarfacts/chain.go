@@ -77,8 +77,7 @@ func (c *Chain) read(ctx context.Context, options []x402.Requirements, owners []
 		}
 		key := stellarrpc.AccountKey(h.account)
 		if h.asset != "" {
-			line := xdr.LedgerKeyTrustLine{AccountId: h.account.AccountID(), Asset: asset.ToTrustLineAsset()}
-			key = xdr.LedgerKey{Type: xdr.LedgerEntryTypeTrustline, TrustLine: &line}
+			key = stellarrpc.TrustlineKey(h.account, asset)
 		}
 		v.entries[h], wanted, keys = nil, append(wanted, h), append(keys, key)
 	}

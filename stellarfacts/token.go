@@ -50,7 +50,7 @@ func (c *Chain) readTokens(ctx context.Context, options []x402.Requirements) (ma
 		if t, ok := c.tokens.Get(option.Asset); ok && t.expires.After(now) {
 			tokens[option.Asset] = t
 		} else if !slices.Contains(unread, contract) {
-			unread, keys = append(unread, contract), append(keys, instanceKey(contract))
+			unread, keys = append(unread, contract), append(keys, stellar.InstanceKey(contract))
 		}
 	}
 	instances, err := c.entries(ctx, keys)
@@ -83,12 +83,6 @@ func (c *Chain) readTokens(ctx context.Context, options []x402.Requirements) (ma
 	// One seller's token must not cost the rest of the batch their facts.
 	jobs.Failed(ctx, "token_facts", group.Wait())
 	return tokens, nil
-}
-
-func instanceKey(contract stellar.Address) xdr.LedgerKey {
-	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeContractData, ContractData: &xdr.LedgerKeyContractData{
-		Contract: contract.ScAddress(), Key: xdr.ScVal{Type: xdr.ScValTypeScvLedgerKeyContractInstance}, Durability: xdr.ContractDataDurabilityPersistent,
-	}}
 }
 
 // readToken takes a Stellar Asset Contract's facts from its instance storage, which the Soroban

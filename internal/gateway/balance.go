@@ -16,14 +16,9 @@ import (
 func (g *Gateway) balanceEntry(ctx context.Context, holder stellar.Address) (*stellarrpc.Entry, error) {
 	var key xdr.LedgerKey
 	if network := g.Shop.Network; holder.IsContract() {
-		key.Type, key.ContractData = xdr.LedgerEntryTypeContractData, &xdr.LedgerKeyContractData{
-			Contract: stellar.MustAddress(network.USDC).ScAddress(), Durability: xdr.ContractDataDurabilityPersistent,
-			Key: stellar.VecVal(stellar.SymbolVal("Balance"), holder.ScVal()),
-		}
+		key = stellar.DataKey(stellar.MustAddress(network.USDC), stellar.VecVal(stellar.SymbolVal("Balance"), holder.ScVal()))
 	} else {
-		key.Type, key.TrustLine = xdr.LedgerEntryTypeTrustline, &xdr.LedgerKeyTrustLine{
-			AccountId: holder.AccountID(), Asset: xdr.MustNewCreditAsset("USDC", network.USDCIssuer).ToTrustLineAsset(),
-		}
+		key = stellarrpc.TrustlineKey(holder, xdr.MustNewCreditAsset("USDC", network.USDCIssuer))
 	}
 	entries, _, err := g.RPC.AtLeast(g.ledgers.Latest()).Entries(ctx, key)
 	if err != nil {

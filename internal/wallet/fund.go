@@ -52,9 +52,7 @@ func Fund(ctx context.Context, key *keypair.Full, chain buyer.Chain) (*big.Int, 
 // trustUSDC adds a trustline if there is none, and returns a ledger that has it.
 func trustUSDC(ctx context.Context, key *keypair.Full, chain buyer.Chain) (uint32, error) {
 	address, asset := stellar.MustAddress(key.Address()), txnbuild.CreditAsset{Code: "USDC", Issuer: chain.Network.USDCIssuer}
-	line := xdr.LedgerKey{Type: xdr.LedgerEntryTypeTrustline, TrustLine: &xdr.LedgerKeyTrustLine{
-		AccountId: address.AccountID(), Asset: xdr.MustNewCreditAsset(asset.Code, asset.Issuer).ToTrustLineAsset(),
-	}}
+	line := stellarrpc.TrustlineKey(address, xdr.MustNewCreditAsset(asset.Code, asset.Issuer))
 	entries, ledger, err := chain.RPC.Entries(ctx, stellarrpc.AccountKey(address), line)
 	if err != nil || entries[1] != nil {
 		return ledger, err

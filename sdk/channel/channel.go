@@ -120,11 +120,7 @@ func New(on stellar.Network, contract stellar.Address, config Config) Channel {
 }
 
 // Key returns the ledger key of the channel's entry.
-func (c Channel) Key() xdr.LedgerKey {
-	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeContractData, ContractData: &xdr.LedgerKeyContractData{
-		Contract: c.Contract.ScAddress(), Key: stellar.BytesVal(c.ID[:]), Durability: xdr.ContractDataDurabilityPersistent,
-	}}
-}
+func (c Channel) Key() xdr.LedgerKey { return stellar.DataKey(c.Contract, stellar.BytesVal(c.ID[:])) }
 
 // A State is what the contract holds of a channel. It is zero until the first deposit.
 type State struct {

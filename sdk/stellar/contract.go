@@ -25,13 +25,16 @@ func (h WasmHash) CodeKey() xdr.LedgerKey {
 	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeContractCode, ContractCode: &xdr.LedgerKeyContractCode{Hash: xdr.Hash(h)}}
 }
 
+// DataKey returns the ledger key of an entry in a contract's persistent storage.
+func DataKey(contract Address, key xdr.ScVal) xdr.LedgerKey {
+	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeContractData, ContractData: &xdr.LedgerKeyContractData{
+		Contract: contract.ScAddress(), Key: key, Durability: xdr.ContractDataDurabilityPersistent,
+	}}
+}
+
 // InstanceKey returns the ledger key of a contract's instance.
 func InstanceKey(contract Address) xdr.LedgerKey {
-	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeContractData, ContractData: &xdr.LedgerKeyContractData{
-		Contract:   contract.ScAddress(),
-		Key:        xdr.ScVal{Type: xdr.ScValTypeScvLedgerKeyContractInstance},
-		Durability: xdr.ContractDataDurabilityPersistent,
-	}}
+	return DataKey(contract, xdr.ScVal{Type: xdr.ScValTypeScvLedgerKeyContractInstance})
 }
 
 // RunBy reports whether a ledger entry is an instance of this code. An address alone proves

@@ -34,6 +34,11 @@ func AccountKey(account stellar.Address) xdr.LedgerKey {
 	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeAccount, Account: &xdr.LedgerKeyAccount{AccountId: account.AccountID()}}
 }
 
+// TrustlineKey returns the ledger key of an account's trustline for an issued asset.
+func TrustlineKey(account stellar.Address, asset xdr.Asset) xdr.LedgerKey {
+	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeTrustline, TrustLine: &xdr.LedgerKeyTrustLine{AccountId: account.AccountID(), Asset: asset.ToTrustLineAsset()}}
+}
+
 // SettingKey returns the ledger key of one of the network's settings.
 func SettingKey(id xdr.ConfigSettingId) xdr.LedgerKey {
 	return xdr.LedgerKey{Type: xdr.LedgerEntryTypeConfigSetting, ConfigSetting: &xdr.LedgerKeyConfigSetting{ConfigSettingId: id}}
