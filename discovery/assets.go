@@ -22,11 +22,9 @@ type Assets map[string][]stellar.Asset
 
 // Find returns the accepted asset with this contract, or else one that has no name.
 func (a Assets) Find(network, contract string) (stellar.Asset, bool) {
-	i := slices.IndexFunc(a[network], func(asset stellar.Asset) bool { return asset.Contract == contract })
-	if i < 0 {
-		return stellar.Asset{Contract: contract}, false
-	}
-	return a[network][i], true
+	asset, found := stellar.FindAsset(a[network], contract)
+	asset.Contract = contract
+	return asset, found
 }
 
 // Symbols returns each symbol once, in order.

@@ -153,7 +153,7 @@ func safeToShow(t bazaar.Token, contract string, known []stellar.Asset) bazaar.T
 		return t
 	}
 	// The operator vouches for the assets it accepts, but cannot make another token USDC.
-	if slices.ContainsFunc(known, func(a stellar.Asset) bool { return a.Contract == contract }) {
+	if _, accepted := stellar.FindAsset(known, contract); accepted {
 		known = known[:1]
 	}
 	code, _, _ := strings.Cut(t.Name, ":")

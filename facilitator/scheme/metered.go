@@ -6,6 +6,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/upto"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -28,7 +29,7 @@ func (policy *Policy) readMeteredTerms(p *Payment) error {
 	charge := new(big.Int)
 	if required.Amount != "0" {
 		// The minimum holds for the charge too: it is what keeps dust from spending the sponsor's money.
-		asset, _ := policy.asset(required.Asset)
+		asset, _ := stellar.FindAsset(policy.Assets, required.Asset)
 		if charge, err = checkAmount(asset, required.Amount); err != nil {
 			return err
 		}

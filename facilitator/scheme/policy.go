@@ -2,7 +2,6 @@ package scheme
 
 import (
 	"math/big"
-	"slices"
 	"strings"
 	"time"
 
@@ -124,7 +123,7 @@ func (policy *Policy) CheckTerms(required x402.Requirements) error {
 
 // readTerms checks a seller's terms, and fills in the transfer's asset, recipient and amount as each passes.
 func (policy *Policy) readTerms(required *x402.Requirements, transfer *stellar.Transfer) (err error) {
-	asset, accepted := policy.asset(required.Asset)
+	asset, accepted := stellar.FindAsset(policy.Assets, required.Asset)
 	if !accepted {
 		return Refuse(x402.CodeAssetNotAccepted, "The asset must be the contract of %s.", policy.assetList())
 	}
@@ -139,14 +138,6 @@ func (policy *Policy) readTerms(required *x402.Requirements, transfer *stellar.T
 		return Refuse(x402.CodeTimeoutOutOfRange, "maxTimeoutSeconds must be an integer of at least %d.", policy.MinTimeoutSeconds)
 	}
 	return checkExtra(required.Extra)
-}
-
-func (policy *Policy) asset(contract string) (stellar.Asset, bool) {
-	i := slices.IndexFunc(policy.Assets, func(a stellar.Asset) bool { return a.Contract == contract })
-	if i < 0 {
-		return stellar.Asset{}, false
-	}
-	return policy.Assets[i], true
 }
 
 func (policy *Policy) assetList() string {

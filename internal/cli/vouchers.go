@@ -107,10 +107,8 @@ func (c *vouchersRedeemCmd) Run(ctx context.Context, v *Vouchers) error {
 }
 
 func amountIn(assets []stellar.Asset, token stellar.Address, amount channel.Amount) string {
-	for _, asset := range assets {
-		if asset.Contract == token.String() {
-			return asset.Format(amount.Int())
-		}
+	if asset, ok := stellar.FindAsset(assets, token.String()); ok {
+		return asset.Format(amount.Int())
 	}
 	return fmt.Sprintf("%s base units of %s", amount, token)
 }

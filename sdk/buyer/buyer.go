@@ -138,11 +138,10 @@ func (b *Buyer) consider(request Request, network stellar.Network, option x402.R
 	if err != nil {
 		return Offer{}, err
 	}
-	i := slices.IndexFunc(chain.Assets, func(a stellar.Asset) bool { return a.Contract == option.Asset })
-	if i < 0 {
+	asset, ok := stellar.FindAsset(chain.Assets, option.Asset)
+	if !ok {
 		return Offer{}, fmt.Errorf("%w: the seller asks for %.60q on %s", ErrAsset, option.Asset, network)
 	}
-	asset := chain.Assets[i]
 	amount, err := stellar.ParseAmount(option.Amount)
 	if err != nil {
 		return Offer{}, fmt.Errorf("the seller's amount is %w", err)

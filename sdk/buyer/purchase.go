@@ -253,10 +253,8 @@ func (b *Buyer) OfferOf(payment *Payment) Offer {
 // AssetOf returns an option's asset. If the buyer does not pay in it, it is one that words amounts in base units.
 func (b *Buyer) AssetOf(option x402.Requirements) stellar.Asset {
 	chain, _ := b.chain(option.Network)
-	for _, asset := range chain.Assets {
-		if asset.Contract == option.Asset {
-			return asset
-		}
+	if asset, ok := stellar.FindAsset(chain.Assets, option.Asset); ok {
+		return asset
 	}
 	return stellar.Asset{Symbol: "base units of " + option.Asset}
 }

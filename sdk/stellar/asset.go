@@ -29,6 +29,16 @@ const (
 	AssetBelowReserve      = "Error(Contract, #14)" // the amount of XLM is too small to create the recipient's account
 )
 
+// FindAsset returns the asset in a list that has this contract, if there is one.
+func FindAsset(assets []Asset, contract string) (Asset, bool) {
+	for _, asset := range assets {
+		if asset.Contract == contract {
+			return asset, true
+		}
+	}
+	return Asset{}, false
+}
+
 // DefaultAsset returns the network's USDC.
 func (n Network) DefaultAsset() Asset {
 	return Asset{Contract: n.USDC, Symbol: "USDC", Decimals: ClassicDecimals}

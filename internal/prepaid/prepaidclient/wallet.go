@@ -66,11 +66,11 @@ func bookOf(terms prepaidapi.Terms, chains []buyer.Chain) (prepaidapi.Book, erro
 	if i < 0 {
 		return prepaidapi.Book{}, fmt.Errorf("%w: balances are kept on %.40q", buyer.ErrNetwork, terms.Network)
 	}
-	j := slices.IndexFunc(chains[i].Assets, func(a stellar.Asset) bool { return a.Contract == terms.Asset })
-	if j < 0 {
+	asset, ok := stellar.FindAsset(chains[i].Assets, terms.Asset)
+	if !ok {
 		return prepaidapi.Book{}, fmt.Errorf("%w: balances are kept in %.60q", buyer.ErrAsset, terms.Asset)
 	}
-	return prepaidapi.Book{Network: chains[i].Network, Asset: chains[i].Assets[j]}, nil
+	return prepaidapi.Book{Network: chains[i].Network, Asset: asset}, nil
 }
 
 // Summary returns the account's balance.
