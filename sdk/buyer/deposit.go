@@ -106,9 +106,7 @@ func (b *Buyer) signDeposit(ctx context.Context, call *ChannelCall, amount chann
 	if err := b.checkBudget(spend); err != nil {
 		return nil, err
 	}
-	var unknown error
-	_, err = prepare(ctx, call.offer.Requirements, &spend, func() { unknown = checkCode(ctx, spend.Chain.RPC, call.Contract, channel.Code) })
-	if err := cmp.Or(unknown, err); err != nil {
+	if err := prepareThrough(ctx, call.offer.Requirements, &spend, call.Contract, channel.Code); err != nil {
 		return nil, err
 	}
 	entry, err := b.authorize(ctx, spend, call.Deposit(amount).Authorization(stellar.CredentialsV1, spend.Nonce, spend.Expiration))

@@ -63,6 +63,28 @@ func prepare(ctx context.Context, terms x402.Requirements, spend *Spend, alongsi
 	return resources, err
 }
 
+// prepareThrough is prepare for a spend that a scheme's contract makes. It checks the contract's code meanwhile.
+func prepareThrough(ctx context.Context, terms x402.Requirements, spend *Spend, contract stellar.Address, known stellar.WasmHash) error {
+	var unknown error
+	_, err := prepare(ctx, terms, spend, func() { unknown = checkCode(ctx, spend.Chain.RPC, contract, known) })
+	return cmp.Or(unknown, err)
+}
+
+// checkCode returns ErrContract unless a contract runs the known code. Any other could keep what it is allowed to take.
+func checkCode(ctx context.Context, rpc *stellarrpc.Client, contract stellar.Address, known stellar.WasmHash) error {
+	entries, _, err := rpc.Entries(ctx, stellar.InstanceKey(contract))
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrChain, err)
+	}
+	if entries[0] == nil {
+		return fmt.Errorf("%w: %s is not deployed", ErrContract, contract)
+	}
+	if !known.RunBy(entries[0].Data) {
+		return fmt.Errorf("%w: %s does not run the code %s", ErrContract, contract, known)
+	}
+	return nil
+}
+
 // spendFor adds the payer and a nonce to an offer.
 func (b *Buyer) spendFor(offer Offer) (Spend, error) {
 	if b.Signer == nil {

@@ -1,14 +1,12 @@
 package buyer
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/stellarrpc"
 	"github.com/souk402/souk/sdk/upto"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -33,9 +31,7 @@ func (uptoScheme) sign(ctx context.Context, b *Buyer, terms x402.Requirements, s
 	if extra.Facilitator == spend.From {
 		return nil, errors.New("the payer's account is the facilitator's own")
 	}
-	var unknown error
-	_, err = prepare(ctx, terms, &spend, func() { unknown = checkCode(ctx, spend.Chain.RPC, extra.Contract, upto.Code) })
-	if err := cmp.Or(unknown, err); err != nil {
+	if err := prepareThrough(ctx, terms, &spend, extra.Contract, upto.Code); err != nil {
 		return nil, err
 	}
 	entry, err := b.authorize(ctx, spend, upto.Terms{
@@ -50,21 +46,6 @@ func (uptoScheme) sign(ctx context.Context, b *Buyer, terms x402.Requirements, s
 		return nil, err
 	}
 	return newPayment(terms, spend, payload), nil
-}
-
-// checkCode returns ErrContract unless a contract runs the known code. Any other could keep what it is allowed to take.
-func checkCode(ctx context.Context, rpc *stellarrpc.Client, contract stellar.Address, known stellar.WasmHash) error {
-	entries, _, err := rpc.Entries(ctx, stellar.InstanceKey(contract))
-	if err != nil {
-		return fmt.Errorf("%w: %w", ErrChain, err)
-	}
-	if entries[0] == nil {
-		return fmt.Errorf("%w: %s is not deployed", ErrContract, contract)
-	}
-	if !known.RunBy(entries[0].Data) {
-		return fmt.Errorf("%w: %s does not run the code %s", ErrContract, contract, known)
-	}
-	return nil
 }
 
 func (uptoScheme) authorization(payload x402.Payload) (landing.Authorization, error) {
