@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -87,4 +88,25 @@ func reasonIn(object []byte) string {
 		}
 	}
 	return ""
+}
+
+// pending reports whether the seller says that the payment has been sent and may yet land.
+func (r *Response) pending() bool { return x402.ClassOf(r.Refusal()) == x402.ClassPending }
+
+// outage reports whether the seller or its facilitator could not look at the payment.
+func (r *Response) outage() bool {
+	reason := r.Refusal()
+	return r.Status == http.StatusTooManyRequests || r.Status == http.StatusServiceUnavailable ||
+		x402.ClassOf(reason) == x402.ClassServerError || isFacilitatorLost(reason)
+}
+
+// lostSettlement reports whether the seller may have asked for a settlement and heard no verdict.
+func (r *Response) lostSettlement() bool {
+	return r.Status == http.StatusBadGateway || r.Status == http.StatusGatewayTimeout || isFacilitatorLost(r.Settlement().ErrorReason)
+}
+
+// isFacilitatorLost recognises the messages that @x402/core puts in a 402, in place of a
+// code, when its call fails or is answered by something other than a facilitator.
+func isFacilitatorLost(reason string) bool {
+	return reason == "fetch failed" || reason == "terminated" || strings.HasPrefix(reason, "Facilitator ")
 }

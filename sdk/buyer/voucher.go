@@ -280,12 +280,3 @@ func (p *Purchase) channelSummary() string {
 	}
 	return summary
 }
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
-}
