@@ -107,13 +107,5 @@ func (s Storage) testnetSponsorKey() (*keypair.Full, error) {
 			return nil, err
 		}
 	}
-	var seed setting.Secret
-	if err := seed.UnmarshalText([]byte("@" + path)); err != nil {
-		return nil, err
-	}
-	key, err := keypair.ParseFull(string(seed))
-	if err != nil {
-		return nil, fmt.Errorf("%s does not hold a secret key", path)
-	}
-	return key, nil
+	return setting.ReadKeyFile(path)
 }

@@ -51,18 +51,11 @@ func (w *Wallet) Create(key *keypair.Full) error {
 
 // Key returns the wallet's key, or ErrNoKey.
 func (w *Wallet) Key() (*keypair.Full, error) {
-	var seed setting.Secret
-	switch err := seed.UnmarshalText([]byte("@" + w.KeyFile())); {
-	case errors.Is(err, fs.ErrNotExist):
+	key, err := setting.ReadKeyFile(w.KeyFile())
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fmt.Errorf("%w in %s", ErrNoKey, w.dir)
-	case err != nil:
-		return nil, fmt.Errorf("%s: %w", w.KeyFile(), err)
 	}
-	key, err := keypair.ParseFull(string(seed))
-	if err != nil {
-		return nil, fmt.Errorf("%s does not hold a secret key", w.KeyFile())
-	}
-	return key, nil
+	return key, err
 }
 
 // locked runs work while no other goroutine or process does. The kernel frees the lock of a process that dies.

@@ -55,6 +55,19 @@ func (s Secret) Keypair(name string) (*keypair.Full, error) {
 	return nil, Errorf(name, "it is not a secret key, which is 56 characters that start with S, with nothing around them")
 }
 
+// ReadKeyFile reads a file that holds a Stellar secret key. If there is no file, the error is [fs.ErrNotExist].
+func ReadKeyFile(path string) (*keypair.Full, error) {
+	var seed Secret
+	if err := seed.UnmarshalText([]byte("@" + path)); err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	key, err := keypair.ParseFull(string(seed))
+	if err != nil {
+		return nil, fmt.Errorf("%s does not hold a secret key", path)
+	}
+	return key, nil
+}
+
 // isSecretKey goes by shape alone, since a key with one wrong letter is still a secret.
 func isSecretKey(word string) bool {
 	return len(word) == 56 && word[0] == 'S' && !strings.ContainsFunc(word, notBase32)
