@@ -6,7 +6,6 @@ import (
 
 	"github.com/google/uuid"
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/rivertype"
 
 	"github.com/souk402/souk/internal/platform/jobs"
 )
@@ -14,15 +13,6 @@ import (
 // queueName gives each network a queue of its own, so that a backlog on one never delays the other.
 func queueName(work, network string) string {
 	return work + "_" + strings.TrimPrefix(network, "stellar:")
-}
-
-// uniqueJob returns the options of a job that River drops while another with the same arguments is
-// waiting or running. River does not retry it: the work stays due, so the next sweep inserts a new job.
-func uniqueJob(work, network string) river.InsertOpts {
-	return river.InsertOpts{Queue: queueName(work, network), MaxAttempts: 1, UniqueOpts: river.UniqueOpts{
-		ByArgs:  true,
-		ByState: []rivertype.JobState{rivertype.JobStateAvailable, rivertype.JobStatePending, rivertype.JobStateRunning, rivertype.JobStateScheduled},
-	}}
 }
 
 // CheckArgs asks origincheck to run one check of a listing.
@@ -37,7 +27,7 @@ type CheckArgs struct {
 func (CheckArgs) Kind() string { return "origin_check" }
 
 // InsertOpts makes the job unique, in its network's queue.
-func (a CheckArgs) InsertOpts() river.InsertOpts { return uniqueJob("origin", a.Network) }
+func (a CheckArgs) InsertOpts() river.InsertOpts { return jobs.Unique(queueName("origin", a.Network)) }
 
 // FactsArgs asks stellarfacts to read the facts that are due on a network.
 type FactsArgs struct {
@@ -50,7 +40,7 @@ type FactsArgs struct {
 func (FactsArgs) Kind() string { return "stellar_facts" }
 
 // InsertOpts makes the job unique, in its network's queue.
-func (a FactsArgs) InsertOpts() river.InsertOpts { return uniqueJob("facts", a.Network) }
+func (a FactsArgs) InsertOpts() river.InsertOpts { return jobs.Unique(queueName("facts", a.Network)) }
 
 // Register adds the catalog's own jobs to the plan.
 func (c *Catalog) Register(plan *jobs.Plan, load SaleLoader) {

@@ -8,7 +8,6 @@ import (
 	"github.com/google/uuid"
 	"github.com/jackc/pgx/v5"
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/rivertype"
 
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/jobs"
@@ -30,8 +29,6 @@ type turnArgs struct {
 }
 
 func (turnArgs) Kind() string { return "webhook_turn" }
-
-var unfinished = []rivertype.JobState{rivertype.JobStateAvailable, rivertype.JobStatePending, rivertype.JobStateRunning, rivertype.JobStateScheduled}
 
 // Register adds delivery and clean-up to a worker's plan. The worker must also call Dispatch.
 func (s *Service) Register(plan *jobs.Plan) {
@@ -57,11 +54,11 @@ func (s *Service) dispatch(ctx context.Context, queue *jobs.Client) error {
 		var args turnArgs
 		var slow bool
 		err := row.Scan(&args.Webhook, &slow)
-		options := &river.InsertOpts{Queue: promptQueue, MaxAttempts: 1, UniqueOpts: river.UniqueOpts{ByArgs: true, ByState: unfinished}}
+		options := jobs.Unique(promptQueue)
 		if slow {
 			options.Queue = slowQueue
 		}
-		return river.InsertManyParams{Args: args, InsertOpts: options}, err
+		return river.InsertManyParams{Args: args, InsertOpts: &options}, err
 	})
 	if err == nil && len(turns) > 0 {
 		_, err = queue.InsertMany(ctx, turns)

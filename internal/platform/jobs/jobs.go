@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+	"github.com/riverqueue/river/rivertype"
 
 	"github.com/souk402/souk/internal/platform/retry"
 )
@@ -41,6 +42,15 @@ type Client = river.Client[pgx.Tx]
 // NewClient returns a client that enqueues jobs and works none.
 func NewClient(pool *pgxpool.Pool) (*Client, error) {
 	return river.NewClient(riverpgxv5.New(pool), &river.Config{FetchCooldown: fetchCooldown, Logger: slog.Default()})
+}
+
+// Unique returns the options of a job that River drops while another with the same arguments is waiting or
+// running. River does not retry it, so its work must stay due, and whoever finds it due must insert a new job.
+func Unique(queue string) river.InsertOpts {
+	return river.InsertOpts{Queue: queue, MaxAttempts: 1, UniqueOpts: river.UniqueOpts{
+		ByArgs:  true,
+		ByState: []rivertype.JobState{rivertype.JobStateAvailable, rivertype.JobStatePending, rivertype.JobStateRunning, rivertype.JobStateScheduled},
+	}}
 }
 
 // A Plan collects what each package wants run.
