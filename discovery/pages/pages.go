@@ -67,7 +67,7 @@ func Routes(router *gin.Engine, config Config, limits ...gin.HandlerFunc) {
 
 var (
 	sameSite     = http.NewCrossOriginProtection()
-	errCrossSite = &httpapi.Error{Status: http.StatusForbidden, Code: httpapi.CodeForbidden, Reason: "This form works only from Souk's own pages."}
+	errCrossSite = httpapi.Forbidden("This form works only from Souk's own pages.")
 )
 
 // handle refuses another site's form, and answers a page's error.

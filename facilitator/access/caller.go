@@ -4,7 +4,6 @@ package access
 
 import (
 	"crypto/sha256"
-	"net/http"
 
 	"github.com/gin-gonic/gin"
 
@@ -69,19 +68,13 @@ func (c Caller) Share(recipient string) fair.Share {
 	return fair.Share{c.Subject, c.Account}
 }
 
-var errNoKey = &httpapi.Error{
-	Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized,
-	Reason: "Send a valid API key as Authorization: Bearer KEY, or as X-API-Key. Ask the operator for one, or try `souk apikey create`.",
-}
+var errNoKey = httpapi.Unauthorized("Send a valid API key as Authorization: Bearer KEY, or as X-API-Key. Ask the operator for one, or try `souk apikey create`.")
 
 // Admit says whether the caller may pay on a network. Its errors are fit for httpapi.Fail.
 func (c Caller) Admit(network string, keyRequired bool) error {
 	switch {
 	case c.Keyed() && c.Network != network:
-		return &httpapi.Error{
-			Status: http.StatusForbidden, Code: httpapi.CodeForbidden,
-			Reason: "This API key is for " + c.Network + ".",
-		}
+		return httpapi.Forbidden("This API key is for " + c.Network + ".")
 	case keyRequired && !c.Keyed():
 		return errNoKey
 	}

@@ -23,32 +23,21 @@ type OwnKey struct {
 }
 
 var (
-	errNoSelfService = &httpapi.Error{Status: http.StatusForbidden, Code: httpapi.CodeForbidden, Reason: "Sellers cannot make their own keys here. Ask the operator for one."}
-	errOwnerBlocked  = &httpapi.Error{Status: http.StatusForbidden, Code: httpapi.CodeForbidden, Reason: "The operator has blocked this account."}
+	errNoSelfService = httpapi.Forbidden("Sellers cannot make their own keys here. Ask the operator for one.")
+	errOwnerBlocked  = httpapi.Forbidden("The operator has blocked this account.")
 )
 
 // Routes serves self-service keys. An API key opens neither route, so one that has leaked cannot outlast its revocation.
 func (g *Gate) Routes(r gin.IRouter, blocked *Blocklist, signedIn SignedIn) {
-	r.POST(KeysPath, func(c *gin.Context) {
-		key, err := g.create(c, signedIn, blocked)
-		if err != nil {
-			httpapi.Fail(c, err)
-			return
-		}
-		httpapi.JSON(c, http.StatusCreated, key)
-	})
-	r.DELETE(KeysPath, func(c *gin.Context) {
+	r.POST(KeysPath, httpapi.Handle(http.StatusCreated, func(c *gin.Context) (OwnKey, error) { return g.create(c, signedIn, blocked) }))
+	r.DELETE(KeysPath, httpapi.Handle(http.StatusOK, func(c *gin.Context) (gin.H, error) {
 		network, owner, err := signedIn(c)
-		var subject string
-		if err == nil {
-			subject, err = revokeOwnKey(c.Request.Context(), g.pool, network, owner)
-		}
 		if err != nil {
-			httpapi.Fail(c, err)
-			return
+			return nil, err
 		}
-		httpapi.JSON(c, http.StatusOK, gin.H{"revoked": subject})
-	})
+		subject, err := revokeOwnKey(c.Request.Context(), g.pool, network, owner)
+		return gin.H{"revoked": subject}, err
+	}))
 }
 
 func (g *Gate) create(c *gin.Context, signedIn SignedIn, blocked *Blocklist) (OwnKey, error) {

@@ -57,11 +57,8 @@ func handle(serve func(*gin.Context) error) gin.HandlerFunc {
 }
 
 var (
-	errLinkExpired = &httpapi.Error{
-		Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized,
-		Reason: "This link has expired or is incomplete. Run `souk sales` for a new one.",
-	}
-	errBehind = &httpapi.Error{
+	errLinkExpired = httpapi.Unauthorized("This link has expired or is incomplete. Run `souk sales` for a new one.")
+	errBehind      = &httpapi.Error{
 		Status: http.StatusServiceUnavailable, Code: httpapi.CodeUnavailable, Retryable: true, RetryAfter: 10 * time.Second,
 		Reason: "The books are still taking in earlier payments. Try again in a minute.",
 	}

@@ -73,8 +73,8 @@ func (s *Service) SigningKey() string { return s.signer.Address() }
 func (s *Service) Routes(r gin.IRouter, path string, limit gin.HandlerFunc) {
 	r = r.Group(path, httpapi.AllowAnyOrigin, limit, func(c *gin.Context) { c.Header("Cache-Control", "no-store") })
 	r.OPTIONS("")
-	r.GET("", answer(s.challenge))
-	r.POST("", answer(s.signIn))
+	r.GET("", httpapi.Handle(http.StatusOK, s.challenge))
+	r.POST("", httpapi.Handle(http.StatusOK, s.signIn))
 }
 
 // Announce serves the stellar.toml that leads a wallet to [Path].
@@ -89,20 +89,7 @@ func (s *Service) Announce(r gin.IRouter) {
 	})
 }
 
-func answer[T any](handle func(*gin.Context) (T, error)) gin.HandlerFunc {
-	return func(c *gin.Context) {
-		if reply, err := handle(c); err != nil {
-			httpapi.Fail(c, err)
-		} else {
-			httpapi.JSON(c, http.StatusOK, reply)
-		}
-	}
-}
-
-var errNoPublicURL = &httpapi.Error{
-	Status: http.StatusForbidden, Code: httpapi.CodeForbidden,
-	Reason: "Nobody can sign in here until the operator sets PUBLIC_URL. An API key still reads the payments that were sent with it.",
-}
+var errNoPublicURL = httpapi.Forbidden("Nobody can sign in here until the operator sets PUBLIC_URL. An API key still reads the payments that were sent with it.")
 
 // address returns the service's URL, and the domain that its challenges name. A request's Host is believed only
 // if it is loopback: another site could otherwise have our challenges carry its name, and get its visitors to sign them.
@@ -128,5 +115,5 @@ func Domain(publicURL string) (string, error) {
 }
 
 func unauthorized(format string, args ...any) error {
-	return &httpapi.Error{Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized, Reason: fmt.Sprintf(format, args...)}
+	return httpapi.Unauthorized(fmt.Sprintf(format, args...))
 }

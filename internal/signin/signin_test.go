@@ -55,8 +55,8 @@ func newSite(t *testing.T) *site {
 			access.SetCaller(c, access.Caller{Subject: "key:1", Network: stellar.Testnet.ID})
 		}
 	})
-	router.GET("/seller/:scope", answer(func(c *gin.Context) (Identity, error) { return s.Seller(c, Scope(c.Param("scope"))) }))
-	router.GET("/account/:scope", answer(func(c *gin.Context) (Identity, error) { return s.Account(c, Scope(c.Param("scope"))) }))
+	router.GET("/seller/:scope", httpapi.Handle(http.StatusOK, func(c *gin.Context) (Identity, error) { return s.Seller(c, Scope(c.Param("scope"))) }))
+	router.GET("/account/:scope", httpapi.Handle(http.StatusOK, func(c *gin.Context) (Identity, error) { return s.Account(c, Scope(c.Param("scope"))) }))
 	server := httptest.NewServer(router)
 	t.Cleanup(server.Close)
 	s.api = httpclient.API{URL: server.URL}

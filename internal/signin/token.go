@@ -2,7 +2,6 @@ package signin
 
 import (
 	"cmp"
-	"net/http"
 	"strings"
 	"time"
 
@@ -89,7 +88,7 @@ func (s *Service) Seller(c *gin.Context, needed Scope) (Identity, error) {
 		c.Header("WWW-Authenticate", "Bearer")
 		return Identity{}, unauthorized("Send Authorization: Bearer with an unexpired token from signing in at %s, or with an API key.", Path)
 	case identity.Scope != needed && identity.Scope != Manage:
-		return Identity{}, forbidden("This token can only read. Sign in with scope=" + string(needed) + ".")
+		return Identity{}, httpapi.Forbidden("This token can only read. Sign in with scope=" + string(needed) + ".")
 	}
 	return identity, nil
 }
@@ -98,11 +97,7 @@ func (s *Service) Seller(c *gin.Context, needed Scope) (Identity, error) {
 func (s *Service) Account(c *gin.Context, needed Scope) (Identity, error) {
 	identity, err := s.Seller(c, needed)
 	if err == nil && identity.Account == "" {
-		return Identity{}, forbidden("An API key cannot do this. Sign in at " + Path + " with the account's own key.")
+		return Identity{}, httpapi.Forbidden("An API key cannot do this. Sign in at " + Path + " with the account's own key.")
 	}
 	return identity, err
-}
-
-func forbidden(reason string) error {
-	return &httpapi.Error{Status: http.StatusForbidden, Code: httpapi.CodeForbidden, Reason: reason}
 }

@@ -30,18 +30,13 @@ type List struct {
 // cannot even list them, since a URL may hold a secret.
 func (s *Service) Routes(r gin.IRouter, signIn *signin.Service) {
 	handle := func(status int, answer func(*gin.Context, Seller) (any, error)) gin.HandlerFunc {
-		return func(c *gin.Context) {
+		return httpapi.Handle(status, func(c *gin.Context) (any, error) {
 			seller, err := sellerOf(c, signIn)
-			var body any
-			if err == nil {
-				body, err = answer(c, seller)
-			}
 			if err != nil {
-				httpapi.Fail(c, err)
-				return
+				return nil, err
 			}
-			httpapi.JSON(c, status, body)
-		}
+			return answer(c, seller)
+		})
 	}
 	r.POST(Path, handle(http.StatusCreated, s.handleAdd))
 	r.GET(Path, handle(http.StatusOK, func(c *gin.Context, seller Seller) (any, error) {

@@ -35,6 +35,16 @@ func BadRequest(reason string) *Error {
 	return &Error{Status: http.StatusBadRequest, Code: CodeBadRequest, Reason: reason}
 }
 
+// Unauthorized returns a 401 with the general code.
+func Unauthorized(reason string) *Error {
+	return &Error{Status: http.StatusUnauthorized, Code: CodeUnauthorized, Reason: reason}
+}
+
+// Forbidden returns a 403 with the general code.
+func Forbidden(reason string) *Error {
+	return &Error{Status: http.StatusForbidden, Code: CodeForbidden, Reason: reason}
+}
+
 // ErrNoRoute answers a request that no route matches.
 var ErrNoRoute = &Error{Status: http.StatusNotFound, Code: CodeNotFound, Reason: "No route has this method and path."}
 

@@ -33,6 +33,17 @@ func JSON(c *gin.Context, status int, v any) {
 	c.Data(status, "application/json", body)
 }
 
+// Handle returns a handler that answers with what answer returns: its value as JSON under this status, or its error.
+func Handle[T any](status int, answer func(*gin.Context) (T, error)) gin.HandlerFunc {
+	return func(c *gin.Context) {
+		if value, err := answer(c); err != nil {
+			Fail(c, err)
+		} else {
+			JSON(c, status, value)
+		}
+	}
+}
+
 // ReadBody returns the bytes of a JSON request. Its errors are fit for Fail.
 func ReadBody(c *gin.Context) ([]byte, error) {
 	if !strings.EqualFold(c.ContentType(), "application/json") {

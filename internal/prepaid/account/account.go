@@ -136,7 +136,7 @@ func (a *Accounts) admit(c *gin.Context, admitted Credential) (caller Caller, er
 	}
 	if admitted != Anyone && admitted&(caller.Credential|Optional) == 0 {
 		c.Header("WWW-Authenticate", "Bearer")
-		return caller, &httpapi.Error{Status: http.StatusUnauthorized, Code: httpapi.CodeUnauthorized, Reason: "Send Authorization: Bearer with " + admitted.String() + "."}
+		return caller, httpapi.Unauthorized("Send Authorization: Bearer with " + admitted.String() + ".")
 	}
 	return caller, nil
 }

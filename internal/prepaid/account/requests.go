@@ -50,11 +50,6 @@ func NotFound(reason string) *httpapi.Error {
 	return &httpapi.Error{Status: http.StatusNotFound, Code: httpapi.CodeNotFound, Reason: reason}
 }
 
-// Forbidden returns a 403.
-func Forbidden(reason string) *httpapi.Error {
-	return &httpapi.Error{Status: http.StatusForbidden, Code: httpapi.CodeForbidden, Reason: reason}
-}
-
 // Invalid returns a 422, with which both protocols answer a request that does not validate.
 func Invalid(format string, args ...any) *httpapi.Error {
 	return &httpapi.Error{Status: http.StatusUnprocessableEntity, Code: CodeInvalid, Reason: fmt.Sprintf(format, args...)}

@@ -61,9 +61,9 @@ func (e *event) validate(caller account.Caller) error {
 	case len(e.Metadata) > maxMetadataBytes || len(e.Metadata) > 0 && kind != '{' && kind != 'n':
 		return account.Invalid("metadata must be an object of at most %d bytes.", maxMetadataBytes)
 	case byConsumer && e.Agent != caller.Account:
-		return account.Forbidden("A consumer key meters only for its own account.")
+		return httpapi.Forbidden("A consumer key meters only for its own account.")
 	case byConsumer && e.Status != statusSuccess:
-		return account.Forbidden("A consumer key can report only success.")
+		return httpapi.Forbidden("A consumer key can report only success.")
 	}
 	return nil
 }
@@ -156,7 +156,7 @@ func unknownTool(choice toolChoice) (offer, error) {
 // queueAllowance lets a provider report a sale only of its own tool, and only with the agent's consent.
 func (b *Billing) queueAllowance(ctx context.Context, batch *pgx.Batch, provider string, sale charge) error {
 	if sale.tool.ProviderID != provider {
-		return account.Forbidden("A provider key meters only its own tools.")
+		return httpapi.Forbidden("A provider key meters only its own tools.")
 	}
 	if sale.consumer == provider {
 		return nil

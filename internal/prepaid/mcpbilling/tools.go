@@ -128,7 +128,7 @@ type offer struct {
 var (
 	errNoChoice = account.Invalid("Give tool_id or tool_name.")
 	errNoTool   = account.NotFound("No active tool has this id or name.")
-	errBlocked  = account.Forbidden("The operator has blocked the tool's provider.")
+	errBlocked  = httpapi.Forbidden("The operator has blocked the tool's provider.")
 )
 
 func (b *Billing) findOffer(ctx context.Context, choice toolChoice) (o offer, err error) {

@@ -49,9 +49,9 @@ func (r Registry) validate(request a2a.AuthorizeRequest, caller string, now time
 	case !local || !canSignIn(payee):
 		return token{}, errPayeeUnknown
 	case r.Blocked.Has(payee):
-		return token{}, account.Forbidden("The operator has blocked the payee.")
+		return token{}, httpapi.Forbidden("The operator has blocked the payee.")
 	case payee == caller:
-		return token{}, account.Forbidden("An account cannot pay itself.")
+		return token{}, httpapi.Forbidden("An account cannot pay itself.")
 	}
 	expires := now.Add(time.Duration(ttl) * time.Second).UTC().Truncate(time.Microsecond)
 	return token{Caller: caller, Payee: payee, Amount: amount, ExpiresAt: expires}, nil

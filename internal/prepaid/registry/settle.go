@@ -27,7 +27,7 @@ func refuse(t token, caller, verb string) error {
 	case t.ID == uuid.Nil:
 		return account.NotFound("Token not found.")
 	case t.Caller != caller:
-		return account.Forbidden("Only the token's caller may " + verb + " it.")
+		return httpapi.Forbidden("Only the token's caller may " + verb + " it.")
 	default:
 		return &httpapi.Error{
 			Status: http.StatusBadRequest, Code: CodeTokenStatus,

@@ -115,7 +115,7 @@ func (t *Treasury) checkPayable(ctx context.Context, owner string, amount int64)
 		return account.InsufficientFunds(t.Book, balance.Available, amount)
 	}
 	if owner == t.Book.Treasury.String() {
-		return account.Forbidden("The treasury cannot pay itself.")
+		return httpapi.Forbidden("The treasury cannot pay itself.")
 	}
 	if err := t.auditor.CheckSigner(ctx, t.config.Key); errors.Is(err, ErrNotSigner) {
 		jobs.Failed(ctx, "prepaid_withdrawal", err)
