@@ -154,11 +154,3 @@ func count[N int | int64](n N, one, many string) string {
 	}
 	return fmt.Sprint(n, " ", many)
 }
-
-// ProgressBar draws one stage of an audit on one line.
-func ProgressBar(stage string, done, total int64) string {
-	const width = 30
-	total = max(total, done, 1)
-	filled := int(width * done / total)
-	return fmt.Sprintf("%-12s %s%s %d of %d", stage, strings.Repeat("█", filled), strings.Repeat("░", width-filled), done, total)
-}

@@ -16,6 +16,7 @@ import (
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/audit"
 	"github.com/souk402/souk/internal/platform/setting"
+	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/sdk/httpclient"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -169,12 +170,10 @@ func (c *Audit) config() (config audit.Config, dir string, err error) {
 }
 
 func auditWithProgress(ctx context.Context, config audit.Config) (*audit.Report, error) {
-	const clearLine = "\r\x1b[K"
 	if term.IsTerminal(int(os.Stderr.Fd())) {
-		config.Progress = func(stage string, done, total int64) {
-			fmt.Fprint(os.Stderr, clearLine+audit.ProgressBar(stage, done, total))
-		}
-		defer fmt.Fprint(os.Stderr, clearLine)
+		bar := terminal.NewProgress(os.Stderr)
+		defer bar.End()
+		config.Progress = func(stage string, done, total int64) { bar.Show(stage, int(done), int(total)) }
 	}
 	return audit.All(ctx, config)
 }

@@ -32,6 +32,7 @@ func NewProgress(out *os.File) *Progress {
 func (p *Progress) Show(stage string, done, total int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	total = max(total, done)
 	filled, tenths := barWidth*done/max(total, 1), 10*done/max(total, 1)
 	line := fmt.Sprintf("[%s%s] %s: %d of %d", strings.Repeat("#", filled), strings.Repeat(".", barWidth-filled), stage, done, total)
 	if p.redraw {
