@@ -1,20 +1,20 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"net/url"
-	"os"
 	"path"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/uuid"
 
 	"github.com/souk402/souk/internal/platform/apiclient"
 	"github.com/souk402/souk/internal/platform/setting"
-	"github.com/souk402/souk/internal/platform/terminal"
+	"github.com/souk402/souk/sdk/httpclient"
 )
 
 // clientFlags are shared by the commands that talk to a running service.
@@ -49,24 +49,24 @@ func (l *listingID) UnmarshalText(text []byte) error {
 	return nil
 }
 
-type outputFlags struct {
-	JSON bool `help:"Print JSON."`
-}
-
-func printJSON(v any) error {
-	data, err := json.Marshal(v, json.Deterministic(true), jsontext.WithIndent("  "))
+// download copies an answer of any length.
+func download(ctx context.Context, api httpclient.API, path string, to io.Writer) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, api.URL+path, nil)
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(os.Stdout, "%s\n", terminal.JSON(data))
-	return err
-}
-
-// printResult prints a value with --json, and otherwise a line of text.
-func (f outputFlags) printResult(value any, format string, args ...any) error {
-	if f.JSON {
-		return printJSON(value)
+	request.Header.Set("Authorization", "Bearer "+api.Bearer)
+	response, err := httpclient.New(httpclient.Options{}).Do(request)
+	if err != nil {
+		return err
 	}
-	_, err := fmt.Println(terminal.Text(fmt.Sprintf(format, args...)))
-	return err
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		refusal, _ := io.ReadAll(io.LimitReader(response.Body, 1<<16))
+		return httpclient.ReadError(response.StatusCode, response.Header, refusal)
+	}
+	if _, err := io.Copy(to, response.Body); err != nil {
+		return fmt.Errorf("the export is incomplete: %w", err)
+	}
+	return nil
 }

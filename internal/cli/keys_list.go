@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"os"
 	"strconv"
-	"text/tabwriter"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -66,7 +65,7 @@ func printBills(bills []facilitator.Bill) error {
 		fmt.Println("There are no keys. Make one with: souk keys create NAME")
 		return nil
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	table := newTable(os.Stdout)
 	fmt.Fprintln(table, "NAME\tSUBJECT\tNETWORK\tPER MINUTE\tXLM PER HOUR\tSETTLED\tFAILED\tXLM RESERVED\tSTATE")
 	for _, b := range bills {
 		rate, budget, state := "-", "-", "created "+b.CreatedAt.UTC().Format(time.DateOnly)

@@ -18,7 +18,6 @@ import (
 	"github.com/souk402/souk/internal/gateway/jobclient"
 	"github.com/souk402/souk/internal/platform/schemacheck"
 	"github.com/souk402/souk/internal/platform/setting"
-	"github.com/souk402/souk/internal/platform/terminal"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 	"github.com/souk402/souk/internal/wallet"
 	"github.com/souk402/souk/sdk/buyer"
@@ -114,8 +113,6 @@ func (c *Pay) buyJob(ctx context.Context, b *buyer.Buyer, request buyer.Request)
 	})
 }
 
-func tell(line string) { fmt.Fprintln(os.Stderr, terminal.Text(line)) }
-
 type a2aPayFlags struct {
 	A2A   string `name:"a2a" placeholder:"TEXT" help:"Send this message to the A2A agent at the URL, and pay from your prepaid balance at --url."`
 	Payee string `placeholder:"DID" help:"With --a2a: whom to pay. By default, whoever the agent's card names."`
@@ -143,7 +140,7 @@ func (c *Pay) hireAgent(ctx context.Context, b *buyer.Buyer, request buyer.Reque
 	case c.JSON:
 		return cmp.Or(printJSON(hire), err)
 	case hire.Paid:
-		fmt.Fprintln(os.Stderr, terminal.Text(fmt.Sprintf("Paid %s to %s from the prepaid balance, with token %s.", hire.Price, hire.Payee, hire.TokenID)))
+		tell(fmt.Sprintf("Paid %s to %s from the prepaid balance, with token %s.", hire.Price, hire.Payee, hire.TokenID))
 	}
 	return cmp.Or(printBody([]byte(cmp.Or(hire.Text, string(hire.Result))+"\n")), err)
 }

@@ -6,11 +6,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/souk402/souk/bazaar/rules"
@@ -152,28 +150,6 @@ func (c *Publish) approve(ctx context.Context, answers *bufio.Reader, p *publish
 		return errors.New("nothing was paid; --yes pays without asking")
 	}
 	return nil
-}
-
-// confirm takes anything but a yes for a no, as it does the end of the input and an interruption.
-func confirm(ctx context.Context, answers *bufio.Reader, question string) bool {
-	if ctx.Err() != nil {
-		return false
-	}
-	fmt.Fprintf(os.Stderr, "%s [y/N] ", question)
-	typed := make(chan string, 1)
-	go func() {
-		line, err := answers.ReadString('\n')
-		if errors.Is(err, io.EOF) {
-			fmt.Fprintln(os.Stderr)
-		}
-		typed <- strings.ToLower(strings.TrimSpace(line))
-	}()
-	select {
-	case answer := <-typed:
-		return answer == "y" || answer == "yes"
-	case <-ctx.Done():
-		return false
-	}
 }
 
 func shortfallOf(routes []*publish.Route) error {

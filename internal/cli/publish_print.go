@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/google/uuid"
 
@@ -25,7 +24,7 @@ func routeCount(routes []*publish.Route) string {
 // printRoutes prints a table, and below it each reason once, since many routes may share one.
 func printRoutes(out io.Writer, routes []*publish.Route) {
 	var reasons []string
-	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	table := newTable(out)
 	fmt.Fprintln(table, "\nROUTE\tSTATE\tPRICE\tLISTING")
 	for _, r := range routes {
 		state, listing := string(r.State), r.Resource

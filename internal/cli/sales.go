@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"net/http"
 	"net/url"
@@ -120,28 +119,6 @@ func readSales(ctx context.Context, api httpclient.API, query string, limit int)
 		sales, cursor = append(sales, page.Items...), page.Pagination.Cursor
 	}
 	return sales, more, nil
-}
-
-// download copies an answer of any length.
-func download(ctx context.Context, api httpclient.API, path string, to io.Writer) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, api.URL+path, nil)
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Authorization", "Bearer "+api.Bearer)
-	response, err := httpclient.New(httpclient.Options{}).Do(request)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		refusal, _ := io.ReadAll(io.LimitReader(response.Body, 1<<16))
-		return httpclient.ReadError(response.StatusCode, response.Header, refusal)
-	}
-	if _, err := io.Copy(to, response.Body); err != nil {
-		return fmt.Errorf("the export is incomplete: %w", err)
-	}
-	return nil
 }
 
 type salesCloseCmd struct {

@@ -6,7 +6,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"text/tabwriter"
 	"time"
 
 	"github.com/souk402/souk/internal/books"
@@ -15,7 +14,7 @@ import (
 )
 
 func (r salesReport) print(out io.Writer, onlyUncollected bool) error {
-	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	w := newTable(out)
 	row := func(cells ...any) {
 		texts := make([]string, len(cells))
 		for i, cell := range cells {
