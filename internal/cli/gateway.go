@@ -84,10 +84,7 @@ func (c *gatewayRunCmd) Run(ctx context.Context) error {
 }
 
 func (c *gatewayRunCmd) load(ctx context.Context, schemas *schemacheck.Checker) (*gateway.Shop, error) {
-	text, err := os.ReadFile(c.File)
-	if err == nil {
-		text, err = setting.DecodeText(text)
-	}
+	text, err := setting.ReadText(c.File)
 	if err != nil {
 		return nil, setting.Error{Err: fmt.Errorf("%w (souk gateway init writes a file to start from)", err)}
 	}

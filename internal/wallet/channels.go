@@ -52,12 +52,9 @@ func (w *Wallet) Channel(id channel.ID) (record buyer.ChannelRecord, err error) 
 }
 
 func (w *Wallet) readChannel(id channel.ID) (record buyer.ChannelRecord, _ error) {
-	text, err := os.ReadFile(w.channelFile(id, termsSuffix))
+	text, err := setting.ReadText(w.channelFile(id, termsSuffix))
 	if errors.Is(err, fs.ErrNotExist) {
 		return record, nil
-	}
-	if err == nil {
-		text, err = setting.DecodeText(text)
 	}
 	if err == nil {
 		err = json.Unmarshal(text, &record.Terms, x402.Lenient)

@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -37,12 +36,9 @@ func (w *Wallet) limitsFile() string { return filepath.Join(w.dir, "limits.json"
 // Limits returns the limits as they are now. Until the owner sets them, they are small.
 func (w *Wallet) Limits() (Limits, error) {
 	limits := Limits{PerCall: "0.1", PerDay: "1"}
-	text, err := os.ReadFile(w.limitsFile())
+	text, err := setting.ReadText(w.limitsFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return limits, nil
-	}
-	if err == nil {
-		text, err = setting.DecodeText(text)
 	}
 	if err == nil {
 		err = json.Unmarshal(text, &limits, json.RejectUnknownMembers(true))

@@ -3,6 +3,7 @@ package setting
 
 import (
 	"fmt"
+	"os"
 	"strings"
 
 	"golang.org/x/text/encoding/unicode"
@@ -38,4 +39,13 @@ func List(text string) []string { return strings.Fields(strings.ReplaceAll(text,
 func DecodeText(data []byte) ([]byte, error) {
 	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	return data, err
+}
+
+// ReadText reads a file that people may edit, as DecodeText does.
+func ReadText(path string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	return DecodeText(data)
 }
