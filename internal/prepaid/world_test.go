@@ -189,6 +189,7 @@ func (w *world) buyer(key *keypair.Full) *buyer.Buyer {
 func (w *world) newUser(balance int64) *user {
 	ctx, key := w.t.Context(), w.NewAccount(100*dollar)
 	u := &user{Wallet: must(prepaidclient.SignIn(ctx, w.url, w.buyer(key))), key: key, address: key.Address(), did: w.accounts.Book.DID(key.Address())}
+	u.HTTP = new(*u.HTTP) // Tests that run in parallel replace its transport.
 	u.consumer, u.provider = must(u.NewKey(ctx, "consumer")).Secret, must(u.NewKey(ctx, "provider")).Secret
 	if balance > 0 {
 		w.Mint(w.USDC(), w.config.Treasury.Address(), balance)
