@@ -220,7 +220,7 @@ func TestWebhooksOutliveACrash(t *testing.T) {
 			waitfor.True(t, pattern, func() bool { return h.count(pattern) == 1 })
 		}
 	}
-	await(`"payment.settled".*"payer":"`+w.payer.Address()+`".*"amount":"100000","transaction":"`+withKey, account, keyed)
+	await(`"payment.settled".*"payer":"`+w.payer.Address()+`".*"amount":"100000","calls":1,"transaction":"`+withKey, account, keyed)
 	await(without, account)
 	await(`"listing.published".*"resource":"`+w.goods.URL()+`","method":"GET"`, account, keyed)
 	w.souk(nil, 0, "withdrawn: 1", "block", w.seller.Address(), "--reason", "Phishing.")
