@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/url"
 	"slices"
 	"strconv"
@@ -64,6 +65,9 @@ func (c *Paywall) Run(ctx context.Context) error {
 	} else if err != nil {
 		return fmt.Errorf("%w (is a facilitator at %s? Name one with --url, or start one with souk dev)", err, c.URL)
 	}
+	if err := c.checkAPIKey(ctx, config.Seller.Facilitator); err != nil {
+		return err
+	}
 	listener, err := app.Listen(ctx, c.Host, c.Port, "PORT")
 	if err != nil {
 		return err
@@ -76,6 +80,17 @@ func (c *Paywall) Run(ctx context.Context) error {
 	}
 	slog.InfoContext(ctx, "selling", terms...)
 	return paywall.Serve(ctx, listener, handler, paywallGrace)
+}
+
+// checkAPIKey verifies an empty payment. Since /supported needs no key, a bad one would otherwise first show in a lost sale.
+func (c *Paywall) checkAPIKey(ctx context.Context, facilitator seller.Facilitator) error {
+	terms := x402.Requirements{Scheme: x402.SchemeExact, Network: c.Network.ID}
+	empty := x402.Payload{Version: x402.Version, Accepted: terms, Payload: x402.TransactionPayload("")}
+	_, err := facilitator.VerifyWithKey(ctx, x402.Request{Version: x402.Version, Payload: empty, Requirements: terms}, "")
+	if refusal, ok := errors.AsType[*x402.StatusError](err); ok && (refusal.Status == http.StatusUnauthorized || refusal.Status == http.StatusForbidden) {
+		return setting.Errorf("FACILITATOR_API_KEY", "%s needs a valid key for %s; ask its operator, or try `souk apikey create`", c.URL, c.Network.ID)
+	}
+	return nil
 }
 
 func (c *Paywall) config(ctx context.Context) (config paywall.Config, err error) {

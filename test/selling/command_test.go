@@ -9,6 +9,7 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -34,6 +35,11 @@ func commandTakesVouchersBesideExact(t *testing.T, s *shop) {
 
 func commandNamesEachMistake(t *testing.T, s *shop) {
 	const misconfigured = 78
+	keyed := harness.Must(harness.Serve(harness.Env{
+		"DATABASE_URL": pgtest.URL(t), "TESTNET_RPC_URL": s.URL, "TESTNET_SPONSOR_SECRET": s.NewAccount(0).Seed(),
+		"TESTNET_CHANNEL_COUNT": "1", "TESTNET_SCHEMES": "exact", "TESTNET_REQUIRE_API_KEY": "true",
+	}))
+	defer keyed.Stop()
 	for _, tt := range []struct {
 		flags, want string
 		status      int
@@ -44,6 +50,8 @@ func commandNamesEachMistake(t *testing.T, s *shop) {
 		{"--scheme=barter", `"batch-settlement" "exact" "upto"`, misconfigured},
 		{"--scheme=batch-settlement --pay-to=MA7QYNF7SOWQ3GLR2BGMZEHXAVIRZA4KVWLTJJFC7MGXUA74P7UJUAAAAAAAAAAAACJUQ", "an M address", misconfigured},
 		{"--secret=short", "PAYWALL_SECRET", misconfigured},
+		{"--url=" + keyed.URL, "needs a valid key", misconfigured},
+		{"--url=" + keyed.URL + " --facilitator-api-key=wrong", "needs a valid key", misconfigured},
 		{"--url=http://127.0.0.1:1", "is a facilitator at", 1},
 	} {
 		args := "paywall --upstream=http://127.0.0.1:1 --price=1 --pay-to=" + keypair.MustRandom().Address() + " " + tt.flags
