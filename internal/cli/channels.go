@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"text/tabwriter"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -96,12 +97,13 @@ func (c *channelFlags) withSponsor(ctx context.Context, act func(*sponsor.Sponso
 		if c.JSON {
 			return printJSON(report)
 		}
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 		for _, finding := range s.Findings(report) {
-			fmt.Printf("%-14s  %s\n", finding.Name, finding.Detail)
+			fmt.Fprintf(table, "%s\t%s\n", finding.Name, finding.Detail)
 			if finding.Advice != "" {
-				fmt.Printf("%-14s  %s\n", "", finding.Advice)
+				fmt.Fprintf(table, "\t%s\n", finding.Advice)
 			}
 		}
-		return nil
+		return table.Flush()
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"text/tabwriter"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -88,13 +89,15 @@ func (f Findings) Healthy() bool {
 
 // Print writes a line for each finding, and its advice below.
 func (f Findings) Print(out io.Writer) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	for _, found := range f {
 		if found.Advice == "" {
-			fmt.Fprintf(out, "ok   %-19s %s\n", found.Check, terminal.Text(found.Detail))
+			fmt.Fprintf(table, "ok   %s\t%s\n", found.Check, terminal.Text(found.Detail))
 		} else {
-			fmt.Fprintf(out, "FIX  %-19s %s\n%25s%s\n", found.Check, terminal.Text(found.Detail), "", found.Advice)
+			fmt.Fprintf(table, "FIX  %s\t%s\n\t%s\n", found.Check, terminal.Text(found.Detail), found.Advice)
 		}
 	}
+	_ = table.Flush()
 }
 
 func adviseIf(wrong bool, advice string) string {
