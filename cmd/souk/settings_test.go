@@ -90,7 +90,7 @@ func TestDeploymentsAndTheirManualNameRealSettings(t *testing.T) {
 		t.Fatal(err)
 	}
 	foreign := []string{"CGO_ENABLED", "XDG_CACHE_HOME", "POSTGRES_USER", "POSTGRES_PASSWORD", "AF_INET", "AF_UNIX"}
-	for _, path := range []string{"deploy/Dockerfile", "deploy/compose.yaml", "deploy/kubernetes.yaml", "deploy/souk.service", "docs/operating.md"} {
+	for _, path := range []string{"deploy/Dockerfile", "deploy/compose.yaml", "deploy/kubernetes.yaml", "deploy/souk.service", "docs/operating.md", "docs/api-keys.md"} {
 		text, err := os.ReadFile("../../" + path)
 		if err != nil {
 			t.Fatal(err)
