@@ -147,6 +147,7 @@ func TestAFullDiskShowsInReadyAndTheDoctor(t *testing.T) {
 	db, direct := ownPostgres(t)
 	// PgBouncer keeps its server processes, so that those which the doctor will use are known.
 	env := w.env.With(harness.Env{"DATABASE_URL": startPgBouncer(t, direct)})
+	env["TESTNET_SCHEMES"] = "exact" // Or the doctor could come before the contracts are deployed.
 	var warm []*pgxpool.Pool
 	for range 20 { // Filling its pool now keeps it from starting a process later.
 		warm = append(warm, pgtest.Open(t, env["DATABASE_URL"]))
@@ -184,6 +185,7 @@ func TestALogThatNobodyCanSignShowsInReadyAndTheDoctor(t *testing.T) {
 	w := newWorld(t)
 	db, _ := ownPostgres(t)
 	w.env["DATABASE_URL"] = db.URL()
+	w.env["TESTNET_SCHEMES"] = "exact"
 	withKey := w.env.With(harness.Env{"LOG_SIGNING_KEY": strings.Repeat("5a", 32), "DATA_DIR": t.TempDir()})
 	withoutKey := w.env.With(harness.Env{"DATA_DIR": t.TempDir()})
 	signer := serve(t, withKey)
