@@ -1,6 +1,7 @@
 package openapi
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/getkin/kin-openapi/openapi3"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/platform/setting"
 )
@@ -65,6 +67,10 @@ func readText(file *os.File, err error) ([]byte, error) {
 		return nil, fmt.Errorf("%s is over %d MiB", file.Name(), maxFileBytes>>20)
 	}
 	if data, err = setting.DecodeText(data); err != nil {
+		return nil, fmt.Errorf("%s: %w", file.Name(), err)
+	}
+	// The loader would let the last of two members win, and the first may be the one with the price.
+	if err := jsontext.NewDecoder(bytes.NewReader(data)).SkipValue(); errors.Is(err, jsontext.ErrDuplicateName) {
 		return nil, fmt.Errorf("%s: %w", file.Name(), err)
 	}
 	return data, nil

@@ -342,3 +342,10 @@ func FuzzRead(f *testing.F) {
 		}
 	})
 }
+
+func TestADuplicateJSONKeyIsRefused(t *testing.T) {
+	_, err := Read(t.Context(), file(t, `{"openapi": "3.1.0", "paths": {"/a": {"get": {"x-price": "5", "x-price": "0.01"}}}}`))
+	if err == nil || !strings.Contains(err.Error(), `duplicate object member name "x-price"`) {
+		t.Fatalf("got %v, want an error that names the key", err)
+	}
+}
