@@ -25,7 +25,7 @@ import (
 
 // Pay holds the flags of souk pay.
 type Pay struct {
-	Resource string        `arg:"" name:"listing-or-url" help:"What to buy: the id of a listing in the Bazaar at --url, a URL, or a path at --url."`
+	Resource string        `arg:"" name:"listing-or-url" help:"What to buy: the id or page of a listing in the Bazaar at --url, a URL, or a path at --url."`
 	Manifest string        `help:"The provider's manifest, if it is not at its default URL."`
 	Wait     time.Duration `default:"2m" help:"How long to keep trying a provider that is busy or out of reach."`
 

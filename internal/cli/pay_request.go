@@ -47,7 +47,8 @@ func (c *requestFlags) build(ctx context.Context, resource string, client client
 	if strings.HasPrefix(resource, "/") {
 		resource = strings.TrimSuffix(client.URL, "/") + resource
 	}
-	id, notID := uuid.Parse(resource)
+	// Only the Bazaar's own pages name a listing: a seller may have such a path too.
+	id, notID := uuid.Parse(strings.TrimPrefix(resource, strings.TrimSuffix(client.URL, "/")+"/listings/"))
 	if notID != nil {
 		return c.requestToURL(resource, in)
 	}

@@ -80,8 +80,8 @@ func TestStockClientsPayAndDiscover(t *testing.T) {
 	_, listed := call(server.URL+"/discovery/search?query=activity+report", nil)
 	id := regexp.MustCompile(`"listings":\[\{"id":"([^"]+)"`).FindStringSubmatch(listed)[1]
 	payer := harness.Env{"SOUK_URL": server.URL, "TESTNET_RPC_URL": w.URL, "SOUK_PAYER_SECRET": w.payer.Seed()}
-	for user, input := range map[string][]string{"7": nil, "a/b c": {"--param", "id=a/b c"}} {
-		if output := mustRun(t, payer, append([]string{"pay", id}, input...)...); !strings.Contains(output, `{"user":"`+user+`"}`) {
+	for user, input := range map[string][]string{"7": {id}, "a/b c": {server.URL + "/listings/" + id, "--param", "id=a/b c"}} {
+		if output := mustRun(t, payer, append([]string{"pay"}, input...)...); !strings.Contains(output, `{"user":"`+user+`"}`) {
 			t.Errorf("souk pay %q printed %s", input, output)
 		}
 	}
