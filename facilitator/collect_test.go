@@ -222,3 +222,24 @@ func TestVerifyRefusesASuccessThatItsCallerCannotCollect(t *testing.T) {
 		})
 	}
 }
+
+func TestASuccessTakenAndNotGivenIsMarkedInDoubt(t *testing.T) {
+	w, r := begin(t)
+	request := w.payment()
+	r.uncollected(request, access.Caller{}, "secret")
+
+	tx, err := w.db.Begin(t.Context())
+	w.check(err)
+	_, err = tx.Exec(t.Context(), `SELECT FROM payments FOR UPDATE`)
+	w.check(err)
+	first := r.callAs(request, access.Caller{}, "secret")
+	waitfor.True(t, "the collection to start", func() bool {
+		return w.count(`pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock' AND query LIKE '%SET collector%'`) > 0
+	})
+	first.hangUp()
+	w.check(tx.Commit(t.Context()))
+	if !x402.ReadExtensionResponses(first.expect(x402.CodePending).extensions).Souk.Settlement.InDoubt {
+		t.Error("the seller would take the repeat that follows for another replica's success")
+	}
+	r.callAs(request, access.Caller{}, "secret").expect("")
+}

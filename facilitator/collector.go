@@ -63,7 +63,7 @@ func (c *collector) collect(ctx context.Context, call *settleCall, record *store
 	}
 
 	var taken store.Collection
-	var retried, callerLeft bool
+	var asked, retried, callerLeft bool
 	// Giving up could leave the success taken and nobody told, so this uses all the time that the caller has.
 	err := retryWithin(context.WithoutCancel(ctx), max(minCollectTimeout, time.Until(call.deadline)), func(limited context.Context) error {
 		state, err := c.witness.State(limited)
@@ -73,6 +73,7 @@ func (c *collector) collect(ctx context.Context, call *settleCall, record *store
 		if err != nil {
 			return err
 		}
+		asked = true
 		taken, err = c.take(limited, state, record.ID, call.token)
 		if callerLeft = ctx.Err() != nil; err == nil && taken.Granted && !callerLeft {
 			err = c.witness.Remember(state, store.StillCollected, record.ID, call.token)
@@ -84,11 +85,14 @@ func (c *collector) collect(ctx context.Context, call *settleCall, record *store
 	case errors.Is(err, errWithheld):
 		return c.withhold(ctx, record, call.token)
 	case err != nil || taken.Granted && callerLeft:
-		// A seller with an idempotency key needs no help to get the success again.
+		unfinished := pending(record.TransactionHash)
 		if !call.hasIdempotencyKey {
 			c.undo(context.WithoutCancel(ctx), record.ID, call.token)
+		} else if asked {
+			// The key gets the success again, but perhaps as a repeat, which its seller must not put down to another replica.
+			unfinished.extensions = inDoubtHeader
 		}
-		return pending(record.TransactionHash)
+		return unfinished
 	case !taken.Settled:
 		return pending(record.TransactionHash)
 	case !taken.Granted:
@@ -146,6 +150,8 @@ func alreadySettled(transaction string) result {
 	refusal := scheme.Refuse(x402.CodeAlreadySettled, "This payment has settled, and its one success belongs to another call, or its seller has closed it.")
 	return result{refusal: refusal, transaction: transaction, repeat: true}
 }
+
+var inDoubtHeader, _ = x402.EncodeHeader(map[string]any{"souk": map[string]any{"settlement": map[string]any{"inDoubt": true}}})
 
 func repeatHeader(settledBy string) string {
 	header, _ := x402.EncodeHeader(map[string]any{

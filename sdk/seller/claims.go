@@ -38,7 +38,7 @@ type progress struct {
 
 	streamed    bool   // the buyer has its answer already
 	sent        bool   // a transaction may be on its way
-	lostAnswer  bool   // a call to /settle got no answer, and may have been given the success
+	lostAnswer  bool   // a call to /settle may have taken the success without our hearing of it
 	transaction string // the last that the facilitator named
 	receipt     *x402.SettleResponse
 	undelivered int

@@ -201,3 +201,29 @@ func BenchmarkUnpaid(b *testing.B) {
 		h.ServeHTTP(httptest.NewRecorder(), request)
 	}
 }
+
+// forgetful first answers pending with a header, and then with a success that it marks as a repeat.
+type forgetful struct {
+	credulous
+	first string
+	asked bool
+}
+
+func (f *forgetful) Settle(context.Context, x402.Request, string) (x402.SettleResponse, string, error) {
+	if !f.asked {
+		f.asked = true
+		return x402.SettleResponse{ErrorReason: x402.CodePending}, base64.StdEncoding.EncodeToString([]byte(f.first)), nil
+	}
+	return x402.SettleResponse{Success: true}, base64.StdEncoding.EncodeToString([]byte(`{"souk":{"settlement":{"repeat":true}}}`)), nil
+}
+
+func TestARepeatedSuccessIsServedOnlyIfTheFirstMayHaveBeenOurs(t *testing.T) {
+	for first, want := range map[string]int{`{"souk":{"settlement":{"inDoubt":true}}}`: http.StatusOK, `{}`: http.StatusPaymentRequired} {
+		s := newSeller(t, &forgetful{first: first})
+		s.config.Secret = strings.Repeat("s", MinSecretLength)
+		h := must(s.Handler(Route{Price: "1"}, free))
+		if got := get(h, "/", signedPayment(h)).Code; got != want {
+			t.Errorf("after %s: got %d, want %d", first, got, want)
+		}
+	}
+}

@@ -68,9 +68,11 @@ func (s *Seller) settleOnce(ctx context.Context, p *progress) (_ *Refusal, again
 		return p.noteFailure(err)
 	}
 	p.transaction = cmp.Or(answer.Transaction, p.transaction)
+	outcomes := x402.ReadExtensionResponses(header)
 	if answer.Success {
-		return s.takeSuccess(ctx, p, answer, x402.ReadExtensionResponses(header)), false
+		return s.takeSuccess(ctx, p, answer, outcomes), false
 	}
+	p.lostAnswer = p.lostAnswer || outcomes.Souk.Settlement.InDoubt
 	refusal := refuse(cmp.Or(answer.ErrorReason, x402.CodeUnexpectedSettle), answer.ErrorMessage)
 	refusal.settlement, refusal.corrected = &answer, corrected(p.request.Payload.Accepted, answer.Extra)
 

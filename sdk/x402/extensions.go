@@ -11,7 +11,8 @@ type ExtensionResponses struct {
 	} `json:"bazaar"`
 	Souk struct {
 		Settlement struct {
-			Repeat bool `json:"repeat"` // this idempotency key has been given the success before
+			Repeat  bool `json:"repeat"`  // this idempotency key has been given the success before
+			InDoubt bool `json:"inDoubt"` // this call is pending, and may have taken the success without giving it
 		} `json:"settlement"`
 	} `json:"souk"`
 }
