@@ -52,16 +52,16 @@ type Database struct {
 
 // OpenDatabase is for the operator's commands. It creates no database, because a command that
 // was run without the service's settings would then report success on an empty one.
-func (s Storage) OpenDatabase(ctx context.Context) (*Database, error) {
+func (s Storage) OpenDatabase(ctx context.Context, migrate func(context.Context, *pgxpool.Pool) error) (*Database, error) {
 	if dir, err := s.Dir(); err == nil && s.DatabaseURL == "" && !embedded.HasData(dir) {
 		return nil, setting.Errorf("DATABASE_URL", "it is unset, and %s holds no database; use the settings of `souk serve`, or run that first", dir)
 	}
-	return s.EnsureDatabase(ctx, CommandConnections, postgres.Migrate)
+	return s.EnsureDatabase(ctx, CommandConnections, migrate)
 }
 
-// WithDatabase is OpenDatabase for the length of one function.
+// WithDatabase is OpenDatabase for the length of one function. It never upgrades the schema.
 func (s Storage) WithDatabase(ctx context.Context, work func(*pgxpool.Pool) error) error {
-	db, err := s.OpenDatabase(ctx)
+	db, err := s.OpenDatabase(ctx, postgres.MigrateIfEmpty)
 	if err != nil {
 		return err
 	}
@@ -92,7 +92,7 @@ func (s Storage) EnsureDatabase(ctx context.Context, connections int32, migrate 
 		attempts := slices.Compact(strings.Split(err.Error(), "\n\t"))
 		err = fmt.Errorf("cannot use the database at DATABASE_URL: %s", strings.Join(attempts, " "))
 	default:
-		if err = migrate(ctx, db.Pool); errors.Is(err, postgres.ErrTransactionMode) || errors.Is(err, postgres.ErrNewerSchema) {
+		if err = migrate(ctx, db.Pool); errors.Is(err, postgres.ErrTransactionMode) || errors.Is(err, postgres.ErrNewerSchema) || errors.Is(err, postgres.ErrOlderSchema) {
 			err = setting.Errorf("DATABASE_URL", "%w", err)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/app"
+	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/terminal"
 )
 
@@ -38,7 +39,11 @@ func Examine(ctx context.Context, settings *app.Settings, restored bool) (Findin
 	if _, err := settings.PoolSizes(); err != nil {
 		return nil, err
 	}
-	db, err := settings.OpenDatabase(ctx)
+	migrate := postgres.MigrateIfEmpty
+	if restored {
+		migrate = postgres.Migrate // No replica is running, and the backup may be an earlier version's.
+	}
+	db, err := settings.OpenDatabase(ctx, migrate)
 	if err != nil {
 		return nil, err
 	}

@@ -43,6 +43,12 @@ func TestEverythingSurvivesAnUpgrade(t *testing.T) {
 	i.uncredited, i.depositor, i.withdrawer = i.NewAccount(funds), i.NewAccount(funds), i.NewAccount(funds)
 	i.shop = newShop(t, i.world)
 	i.finishSomeWork(t)
+	// Looking with today's commands must leave the database to the release, which goes on using it.
+	for _, command := range [][]string{{"doctor"}, {"keys", "list"}} {
+		if output, err := current(i.service, command...).CombinedOutput(); err == nil || !strings.Contains(string(output), "an earlier version of Souk") {
+			t.Fatalf("souk %s ended with %v:\n%s", command, err, output)
+		}
+	}
 	i.leaveWorkUnfinished(t)
 
 	current.serve(t, i.service)

@@ -174,7 +174,8 @@ func (p *payment) expect(t *testing.T, url, code string) (answer x402.SettleResp
 func (w *world) feesPaid(payer string) int {
 	return len(slices.DeleteFunc(w.Transactions(0), func(tx sandbox.Transaction) bool {
 		call := tx.Envelope.Operations()[0].Body.InvokeHostFunctionOp
-		return tx.FeeSource != w.sponsor.Address() || call == nil || harness.Must(call.HostFunction.InvokeContract.Args[0].Address.String()) != payer
+		return tx.FeeSource != w.sponsor.Address() || call == nil || call.HostFunction.InvokeContract == nil ||
+			harness.Must(call.HostFunction.InvokeContract.Args[0].Address.String()) != payer
 	}))
 }
 

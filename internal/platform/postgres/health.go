@@ -14,6 +14,7 @@ import (
 var (
 	ErrDiskFull        = errors.New("its disk is full")
 	ErrReadOnly        = errors.New("it refuses writes")
+	ErrOlderSchema     = errors.New("an earlier version of Souk made this database, so run that version, or upgrade as the changelog says and run `souk migrate`")
 	ErrNewerSchema     = errors.New("a later version of Souk has migrated this database, so run that version or restore a backup from before the upgrade")
 	ErrTransactionMode = errors.New("it leads to a pooler in transaction mode, and Souk needs session mode or the server's own address")
 )

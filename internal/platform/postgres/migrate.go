@@ -26,8 +26,17 @@ func Migrate(ctx context.Context, pool *pgxpool.Pool) error {
 	return MigrateOnly(ctx, pool, migrations.Files)
 }
 
+// MigrateIfEmpty is Migrate, but returns ErrOlderSchema for a database of an earlier version, whose replicas may still be using it.
+func MigrateIfEmpty(ctx context.Context, pool *pgxpool.Pool) error {
+	return migrate(ctx, pool, migrations.Files, false)
+}
+
 // MigrateOnly is Migrate with only some of Souk's migration files.
 func MigrateOnly(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
+	return migrate(ctx, pool, files, true)
+}
+
+func migrate(ctx context.Context, pool *pgxpool.Pool, files fs.FS, upgrade bool) error {
 	// One lock covers River and goose. It has a connection of its own, so that closing the connection releases it.
 	// It is a transaction-level lock, because a pooler would keep a session-level one after we had disconnected.
 	lock, err := pgx.ConnectConfig(ctx, pool.Config().ConnConfig)
@@ -46,10 +55,13 @@ func MigrateOnly(ctx context.Context, pool *pgxpool.Pool, files fs.FS) error {
 		return fmt.Errorf("read the migrations: %w", err)
 	}
 	defer provider.Close()
-	if applied, err := provider.GetDBVersion(ctx); err != nil {
+	switch applied, err := provider.GetDBVersion(ctx); {
+	case err != nil:
 		return fmt.Errorf("read the schema's version: %w", err)
-	} else if applied > latestMigration() {
+	case applied > latestMigration():
 		return ErrNewerSchema
+	case applied > 0 && applied < latestMigration() && !upgrade:
+		return ErrOlderSchema
 	}
 	if err := migrateRiver(ctx, pool); err != nil {
 		return fmt.Errorf("migrate the job queue: %w", err)
