@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
@@ -103,6 +104,9 @@ func (d *declarer) chooseExample(f *field) (placeholders []string, misfit error)
 			err = failure
 		} else if segment := text(value); value == nil || f.in == openapi3.ParameterInPath && strings.Trim(segment, ".") == "" {
 			err = errors.New("it has no value that can be sent")
+		} else if number, ok := value.(float64); ok && math.Abs(number) >= 1<<53 {
+			// The parser has rounded it, and a rounded id names somebody else's record.
+			err = errors.New("it is too large a number to be read exactly")
 		} else {
 			f.example = value
 		}

@@ -349,3 +349,18 @@ func TestADuplicateJSONKeyIsRefused(t *testing.T) {
 		t.Fatalf("got %v, want an error that names the key", err)
 	}
 }
+
+func TestARoundedIDIsNeverSent(t *testing.T) {
+	user := read(t, file(t, `
+openapi: 3.1.0
+info: {title: Users, version: "1"}
+paths:
+  /users/{id}:
+    delete:
+      parameters: [{name: id, in: path, required: true, schema: {type: integer}, example: 9007199254740993}]
+`))["DELETE /users/{id}"]
+	same(t, "placeholders", user.Placeholders, []string{"path.id"})
+	if len(user.Warnings) != 1 || !strings.Contains(user.Warnings[0], "too large a number") {
+		t.Errorf("warnings: %q", user.Warnings)
+	}
+}

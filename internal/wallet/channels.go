@@ -60,7 +60,7 @@ func (w *Wallet) readChannel(id channel.ID) (record buyer.ChannelRecord, _ error
 		err = json.Unmarshal(text, &record.Terms, x402.Lenient)
 	}
 	if err != nil {
-		return buyer.ChannelRecord{}, fmt.Errorf("a payment channel cannot be used until %s is mended or deleted: %w", w.channelFile(id, termsSuffix), err)
+		return buyer.ChannelRecord{}, fmt.Errorf("%s is damaged; restore your copy, since withdrawing alone needs it: %w", w.channelFile(id, termsSuffix), err)
 	}
 	text, err = os.ReadFile(w.channelFile(id, accountSuffix))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -167,7 +167,7 @@ func (w *Wallet) ChannelsOf(payer stellar.Address) (all []Channel, _ error) {
 		}
 		c, err := record.Terms.Channel()
 		if err != nil || c.ID != id {
-			return nil, fmt.Errorf("%s no longer has the terms of its payment channel; mend or delete it", w.channelFile(id, termsSuffix))
+			return nil, fmt.Errorf("%s no longer has the terms of its payment channel; restore your copy, since withdrawing alone needs it", w.channelFile(id, termsSuffix))
 		}
 		if c.Payer == payer {
 			all = append(all, Channel{c, record})
