@@ -31,6 +31,7 @@ CREATE TABLE payment_channels (
     -- The redemption or refund that may still land, as the nonce and expiration of its authorization.
     payout_nonce          bigint,
     payout_expiration     bigint NOT NULL DEFAULT 0,
+    payout_total          numeric NOT NULL DEFAULT 0, -- the channel's total that it claims
     closing               boolean NOT NULL DEFAULT false,
     failed_payouts        integer NOT NULL DEFAULT 0, -- in a row
 
@@ -61,7 +62,7 @@ CREATE INDEX voucher_calls_by_age ON voucher_calls (keep_until);
 
 -- The calls that one sender settled for one resource through one channel, from one redemption to the next.
 CREATE TABLE channel_sales (
-    id               uuid PRIMARY KEY, -- version 7, so it holds the time of the first call
+    id               uuid PRIMARY KEY, -- version 7
     channel_id       bytea NOT NULL,
     period_start     numeric NOT NULL,
     resource_key     bigint NOT NULL, -- 0 for calls that name no resource, or are past the channel's limit on resources
@@ -101,5 +102,5 @@ CREATE INDEX channel_sales_unannounced ON channel_sales (network) WHERE state = 
 CREATE INDEX channel_sales_with_metadata ON channel_sales (finished_at) WHERE num_nonnulls(resource, extensions, served, client) > 0;
 CREATE INDEX channel_sales_by_age ON channel_sales (finished_at);
 
-CREATE TRIGGER channel_sale_finished AFTER UPDATE OF state ON channel_sales
-    FOR EACH ROW WHEN (NEW.amount > 0) EXECUTE FUNCTION note_payment_change();
+CREATE TRIGGER channel_sale_finished AFTER INSERT OR UPDATE OF state ON channel_sales
+    FOR EACH ROW WHEN (NEW.state <> 'earned' AND NEW.amount > 0) EXECUTE FUNCTION note_payment_change();

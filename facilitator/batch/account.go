@@ -24,6 +24,7 @@ type account struct {
 
 	period        period
 	payout        *payout
+	payoutTotal   channel.Amount // what the last payout claimed
 	failedPayouts int
 
 	// These are added up from its calls.
@@ -165,7 +166,7 @@ func (a *account) claim() channel.Claim {
 
 // startPayout also starts a new period, so that each row of channel_sales is paid by one transaction.
 func (a *account) startPayout(p payout) {
-	if a.payout = &p; a.charged.Exceeds(a.period.start) {
+	if a.payout, a.payoutTotal = &p, a.charged; a.charged.Exceeds(a.period.start) {
 		a.period = period{start: a.charged}
 	}
 }

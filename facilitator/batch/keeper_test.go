@@ -204,6 +204,39 @@ func TestASellerRedeemsAlone(t *testing.T) {
 	}
 }
 
+func TestASaleNamesOnlyTheTransactionThatCarriedIt(t *testing.T) {
+	w, r, b := begin(t)
+	payBothRoutes := func() {
+		other := b.call()
+		other.url += "/other"
+		r.pay(other)
+		r.pay(b.call())
+	}
+	payBothRoutes()
+	stale, err := Export(t.Context(), w.db, stellar.Testnet, w.seller.Address())
+	w.check(err)
+	payBothRoutes()
+	rpc, err := stellarrpc.New(w.Passphrase(), w.URL)
+	w.check(err)
+	_, err = stale.Redeem(t.Context(), stellarrpc.Sender{RPC: rpc, Network: stellar.Testnet, Key: w.seller})
+	w.check(err)
+
+	w.pass(time.Minute)
+	w.until(`channel_sales WHERE state = 'redeemed'`)
+	if redeemed, earned := w.sales("redeemed"), w.sales("earned"); redeemed != [2]int64{3, 3 * price} || earned != [2]int64{2, 2 * price} {
+		t.Errorf("the books have %v redeemed and %v earned", redeemed, earned)
+	}
+	payBothRoutes()
+	w.pass(10 * time.Minute)
+	w.untilRedeemed(7, 7*price)
+	if w.count(`(SELECT FROM channel_sales GROUP BY transaction_hash, transferred HAVING sum(amount) = transferred) AS whole`) != 1 {
+		t.Error("the sales that name the redemption do not add up to its transfer")
+	}
+	if w.count(`channel_sales WHERE resource IS NULL OR id NOT IN (TABLE payment_changes)`) != 0 {
+		t.Error("a sale is unnamed, or would not reach the books")
+	}
+}
+
 func TestAnArchivedChannelIsRedeemed(t *testing.T) {
 	w, _, b := begin(t)
 	w.EditEntry(b.Key(), func(entry *ledger.Entry) { entry.LiveUntil = 1 })

@@ -66,7 +66,7 @@ func (a *account) observe(r reading) (moved movement) {
 		a.failedPayouts, a.owedSince = 0, time.Time{}
 	}
 	// A seller that redeems by itself ends the period too.
-	if moved.paid = moved.paid && a.payout == nil; moved.paid && a.owed().IsZero() && a.charged.Exceeds(a.period.start) {
+	if moved.paid = moved.paid && a.payout == nil; moved.paid && a.TotalClaimed.Exceeds(a.period.start) {
 		a.period = period{start: a.charged}
 	}
 	return moved

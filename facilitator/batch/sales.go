@@ -1,7 +1,6 @@
 package batch
 
 import (
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -128,21 +127,37 @@ func (r *lockedRows) queueSales() {
 	clear(r.sales)
 }
 
-// finishSales marks a channel's rows as the chain has left them.
-func (r *lockedRows) finishSales(a *account, moved movement, now time.Time) {
+// finishSales marks a channel's rows as the chain has left them. Charged is its total before any forfeit.
+func (r *lockedRows) finishSales(a *account, charged channel.Amount, moved movement, now time.Time) {
 	r.queueSales()
+	if by := moved.by; by != nil {
+		r.writes.Queue(`
+			UPDATE channel_sales SET state = 'redeemed', finished_at = $3, transaction_hash = $4, ledger = $5, transferred = $6::text::numeric, announced = amount = 0
+			WHERE channel_id = $1 AND state = 'earned' AND through <= $2`,
+			a.ID[:], a.payoutTotal, now, by.TransactionHash, by.Ledger, by.Amount)
+	}
+	r.writes.Queue(splitPartlyPaid, a.ID[:], a.TotalClaimed, now, charged, uuid.Must(uuid.NewV7()))
 	if moved.forfeit {
 		r.writes.Queue(`UPDATE channel_sales SET state = 'forfeited', finished_at = $3 WHERE channel_id = $1 AND state = 'earned' AND through > $2`, a.ID[:], a.TotalClaimed, now)
 	}
 	if moved.paid {
-		by := cmp.Or(moved.by, new(store.Payment))
-		r.writes.Queue(`
-			UPDATE channel_sales SET state = 'redeemed', finished_at = $3, transaction_hash = $4, ledger = $5, transferred = $6::text::numeric,
-			                         announced = $4::text IS NULL OR amount = 0
-			WHERE channel_id = $1 AND state = 'earned' AND through <= $2`,
-			a.ID[:], a.TotalClaimed, now, zeronull.Text(by.TransactionHash), zeronull.Int8(by.Ledger), zeronull.Text(by.Amount))
+		r.writes.Queue(`UPDATE channel_sales SET state = 'redeemed', finished_at = $3, announced = true WHERE channel_id = $1 AND state = 'earned' AND through <= $2`, a.ID[:], a.TotalClaimed, now)
 	}
 }
+
+// splitPartlyPaid leaves past the claimed total only what is still owed, since a seller that redeems alone can stop in the middle of rows.
+// The order of their calls is not kept, so the rows that ended first count as paid first, and at most one is split, with its calls in proportion.
+const splitPartlyPaid = `
+	WITH shares AS (
+	    SELECT *, least(amount, sum(amount) OVER (ORDER BY through DESC, id) - ($4::numeric - $2::numeric)) AS paid
+	    FROM channel_sales WHERE channel_id = $1 AND state = 'earned' AND through > $2 AND amount > 0),
+	whole AS (UPDATE channel_sales AS s SET through = $2 FROM shares WHERE s.id = shares.id AND paid = shares.amount),
+	part AS (SELECT *, div(calls * paid, amount) AS paid_calls FROM shares WHERE paid > 0 AND paid < amount),
+	rest AS (UPDATE channel_sales AS s SET amount = s.amount - paid, calls = s.calls - paid_calls FROM part WHERE s.id = part.id)
+	INSERT INTO channel_sales (id, calls, amount, through, state, finished_at, announced, channel_id, period_start, resource_key, network, payer, pay_to,
+	                           asset, subject, last_call_at, client, ceiling, max_timeout_seconds, extra, resource, extensions, served)
+	SELECT $5, paid_calls, paid, $2, 'redeemed', $3, true, channel_id, period_start, resource_key, network, payer, pay_to,
+	       asset, subject, last_call_at, client, ceiling, max_timeout_seconds, extra, resource, extensions, served FROM part`
 
 // saleColumns shows a finished row as a payment from the channel's payer, which has failed if the row is forfeited.
 const saleColumns = `

@@ -86,7 +86,7 @@ func lockAndRead(batch *pgx.Batch, network stellar.Network, changes []*change, m
 const accountColumns = `
 	balance, total_claimed, refund_nonce, withdraw_requested_at, read_ledger, read_at, charged, owed_since,
 	voucher_amount, voucher_call, voucher_signature, period_start, period_calls, period_resources,
-	payout_nonce, payout_expiration, closing, failed_payouts`
+	payout_nonce, payout_expiration, closing, failed_payouts, payout_total`
 
 // scanAccount reads accountColumns, and then any others.
 func scanAccount(row pgx.Row, a *account, others ...any) error {
@@ -96,7 +96,7 @@ func scanAccount(row pgx.Row, a *account, others ...any) error {
 	err := row.Scan(append([]any{
 		&a.Balance, &a.TotalClaimed, &a.RefundNonce, &a.WithdrawRequestedAt, &a.readLedger, &a.readAt, &a.charged, (*zeronull.Timestamptz)(&a.owedSince),
 		&a.voucher.SignedMaxClaimable, &call, &signature, &a.period.start, &a.period.calls, &a.period.resources,
-		&nonce, &out.expiration, &out.closing, &a.failedPayouts,
+		&nonce, &out.expiration, &out.closing, &a.failedPayouts, &a.payoutTotal,
 	}, others...)...)
 	copy(a.voucher.CallID[:], call)
 	copy(a.voucher.Signature[:], signature)
@@ -200,7 +200,7 @@ func (r *lockedRows) observe(a *account, seen reading) {
 		r.forfeits = append(r.forfeits, forfeit{a.Channel, charged.Sub(a.charged)})
 	}
 	if moved.forfeit || moved.paid {
-		r.finishSales(a, moved, seen.at)
+		r.finishSales(a, charged, moved, seen.at)
 	}
 }
 
@@ -219,10 +219,10 @@ func (r *lockedRows) save() *pgx.Batch {
 			nonce, out = &a.payout.nonce, *a.payout
 		}
 		r.writes.Queue(`
-			UPDATE payment_channels SET (`+accountColumns+`) = ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19) WHERE id = $1`,
+			UPDATE payment_channels SET (`+accountColumns+`) = ($2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20) WHERE id = $1`,
 			id[:], a.Balance, a.TotalClaimed, a.RefundNonce, a.WithdrawRequestedAt, a.readLedger, a.readAt, a.charged, zeronull.Timestamptz(a.owedSince),
 			a.voucher.SignedMaxClaimable, a.voucher.CallID[:], a.voucher.Signature[:], a.period.start, a.period.calls, a.period.resources,
-			nonce, out.expiration, out.closing, a.failedPayouts)
+			nonce, out.expiration, out.closing, a.failedPayouts, a.payoutTotal)
 	}
 	for key := range r.changedCalls {
 		c := r.calls[key]
