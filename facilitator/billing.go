@@ -18,6 +18,8 @@ type Bill struct {
 	Settled int64  `json:"settledPayments"`
 	Failed  int64  `json:"failedPayments"` // sent, and did not land
 	Fees    int64  `json:"reservedFeeStroops"`
+	// VoucherCalls is left for the caller to fill, since the books keep them.
+	VoucherCalls int64 `json:"voucherCalls"`
 }
 
 // Bills returns every key's use from the first UTC day through the last. A payment counts on the day that it was sent.

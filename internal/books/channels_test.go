@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/souk402/souk/internal/signin"
 	"github.com/souk402/souk/sdk/x402"
@@ -48,6 +49,27 @@ func TestCallsThroughAChannelCountOnlyOnceTheirMoneyArrives(t *testing.T) {
 	for _, want := range []string{"not yet redeemed", "0.00003 USDC", "000 calls", "0.0002 USDC never arrived"} {
 		if !strings.Contains(html, want) {
 			t.Errorf("the page lacks %q", want)
+		}
+	}
+}
+
+func TestAKeysVoucherCallsAreCountedOnce(t *testing.T) {
+	w := newWorld(t)
+	must(w.Pool.Exec(t.Context(), `
+		INSERT INTO channel_sales (id, channel_id, period_start, resource_key, network, payer, pay_to, asset, subject, calls, amount, last_call_at, through, ceiling, max_timeout_seconds)
+		SELECT gen_random_uuid(), '', 0, calls, $1, 'GPAYER', $2, $3, subject, calls, calls, now(), 0, 1, 60
+		FROM (VALUES ('key:0123', 1000), ('key:0123', 20), ('key:0123', 3), ('key:4567', 500)) AS sums (subject, calls)`, testnet, w.seller.Address(), usdc))
+	today := time.Now().UTC().Truncate(24 * time.Hour)
+	yesterday := today.AddDate(0, 0, -1)
+	must(w.Pool.Exec(t.Context(), `
+		UPDATE channel_sales SET state = CASE calls WHEN 20 THEN 'forfeited' ELSE 'redeemed' END, finished_at = $1 WHERE calls > 3`, yesterday))
+	w.sales(w.signIn(w.seller, signin.Read), "") // Reading the books brings them up to date.
+	for _, period := range []struct {
+		first, last time.Time
+		want        int64
+	}{{yesterday, yesterday, 1020}, {today, today.AddDate(0, 0, 1), 3}, {time.Time{}, today.AddDate(0, 0, 1), 1023}} {
+		if got := must(VoucherCalls(t.Context(), w.Pool, testnet, "key:0123", period.first, period.last)); got != period.want {
+			t.Errorf("%+v: got %d", period, got)
 		}
 	}
 }

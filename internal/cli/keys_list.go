@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -11,6 +10,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/facilitator"
+	"github.com/souk402/souk/internal/books"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/platform/spreadsheet"
 	"github.com/souk402/souk/internal/platform/terminal"
@@ -18,23 +18,32 @@ import (
 )
 
 type keysListCmd struct {
-	Since time.Time `format:"2006-01-02" placeholder:"DATE" help:"The first UTC day to count, as YYYY-MM-DD. Unset, all days count."`
-	Until time.Time `format:"2006-01-02" placeholder:"DATE" help:"The last UTC day to count."`
-	CSV   bool      `help:"Print CSV, for billing."`
+	Since string `placeholder:"DATE" help:"The first UTC day to count: a date such as 2026-01-31, today or yesterday. Unset, all days count."`
+	Until string `placeholder:"DATE" help:"The last UTC day to count. By default, today."`
+	CSV   bool   `help:"Print CSV, for billing."`
 }
 
 func (c *keysListCmd) Run(ctx context.Context, keys *Keys) error {
-	last := cmp.Or(c.Until, time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC))
+	first, last, err := parseDays(c.Since, c.Until, time.Now())
 	switch {
+	case err != nil:
+		return err
 	case c.CSV && keys.JSON:
 		return setting.Errorf("--csv and --json", "choose one")
-	case c.Since.After(last):
+	case first.After(last):
 		return setting.Errorf("--since", "it is after --until")
 	}
 	return keys.WithDatabase(ctx, func(pool *pgxpool.Pool) error {
-		switch bills, err := facilitator.Bills(ctx, pool, c.Since, last); {
-		case err != nil:
+		bills, err := facilitator.Bills(ctx, pool, first, last)
+		if err != nil {
 			return err
+		}
+		for i, b := range bills {
+			if bills[i].VoucherCalls, err = books.VoucherCalls(ctx, pool, b.Network, b.Subject, first, last); err != nil {
+				return err
+			}
+		}
+		switch {
 		case keys.JSON:
 			return printJSON(bills)
 		case c.CSV:
@@ -46,7 +55,7 @@ func (c *keysListCmd) Run(ctx context.Context, keys *Keys) error {
 }
 
 func printBillsCSV(bills []facilitator.Bill) error {
-	rows := [][]string{{"name", "subject", "owner", "network", "created", "revoked", "settled_payments", "failed_payments", "reserved_fee_xlm"}}
+	rows := [][]string{{"name", "subject", "owner", "network", "created", "revoked", "settled_payments", "failed_payments", "reserved_fee_xlm", "voucher_calls"}}
 	for _, b := range bills {
 		revoked := ""
 		if b.RevokedAt != nil {
@@ -54,7 +63,7 @@ func printBillsCSV(bills []facilitator.Bill) error {
 		}
 		rows = append(rows, []string{
 			b.Name, b.Subject, b.Owner, b.Network, b.CreatedAt.UTC().Format(time.DateOnly), revoked,
-			strconv.FormatInt(b.Settled, 10), strconv.FormatInt(b.Failed, 10), stellar.FormatXLM(b.Fees),
+			strconv.FormatInt(b.Settled, 10), strconv.FormatInt(b.Failed, 10), stellar.FormatXLM(b.Fees), strconv.FormatInt(b.VoucherCalls, 10),
 		})
 	}
 	return spreadsheet.WriteCSV(os.Stdout, rows)
@@ -66,7 +75,7 @@ func printBills(bills []facilitator.Bill) error {
 		return nil
 	}
 	table := newTable(os.Stdout)
-	fmt.Fprintln(table, "NAME\tSUBJECT\tNETWORK\tPER MINUTE\tXLM PER HOUR\tSETTLED\tFAILED\tXLM RESERVED\tSTATE")
+	fmt.Fprintln(table, "NAME\tSUBJECT\tNETWORK\tPER MINUTE\tXLM PER HOUR\tSETTLED\tFAILED\tXLM RESERVED\tVOUCHER CALLS\tSTATE")
 	for _, b := range bills {
 		rate, budget, state := "-", "-", "created "+b.CreatedAt.UTC().Format(time.DateOnly)
 		if b.RatePerMinute > 0 {
@@ -81,8 +90,8 @@ func printBills(bills []facilitator.Bill) error {
 		if b.Owner != "" {
 			state += ", self-service key of " + b.Owner
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s\t%s\n",
-			terminal.Text(b.Name), b.Subject, b.Network, rate, budget, b.Settled, b.Failed, stellar.FormatXLM(b.Fees), state)
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%d\t%d\t%s\t%d\t%s\n",
+			terminal.Text(b.Name), b.Subject, b.Network, rate, budget, b.Settled, b.Failed, stellar.FormatXLM(b.Fees), b.VoucherCalls, state)
 	}
 	return table.Flush()
 }

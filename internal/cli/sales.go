@@ -75,16 +75,14 @@ func (c *salesShowCmd) Run(ctx context.Context, sales *Sales) error {
 
 // period returns the query that selects the days.
 func (c *salesShowCmd) period(now time.Time) (string, error) {
-	named := map[string]string{"today": now.Format(time.DateOnly), "yesterday": now.AddDate(0, 0, -1).Format(time.DateOnly)}
-	query := url.Values{"since": {cmp.Or(named[c.Since], c.Since)}, "until": {cmp.Or(named[c.Until], c.Until, named["today"])}}
-	last, err := time.Parse(time.DateOnly, query.Get("until"))
+	first, last, err := parseDays(c.Since, c.Until, now)
 	if err != nil {
-		return "", setting.Errorf("--until", "it must be a date such as 2026-01-31, today or yesterday")
+		return "", err
 	}
-	if _, err := time.Parse(time.DateOnly, query.Get("since")); err != nil && c.Since != "" {
-		return "", setting.Errorf("--since", "it must be a date such as 2026-01-31, today or yesterday")
-	}
-	if c.Since == "" && !c.CSV && !c.Uncollected {
+	query := url.Values{"since": {""}, "until": {last.Format(time.DateOnly)}}
+	if c.Since != "" {
+		query.Set("since", first.Format(time.DateOnly))
+	} else if !c.CSV && !c.Uncollected {
 		query.Set("since", last.AddDate(0, 0, 1-books.DefaultDays).Format(time.DateOnly))
 	}
 	return query.Encode(), nil

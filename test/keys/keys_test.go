@@ -182,14 +182,14 @@ func TestASellerMakesAKeyIsBilledAndIsBlocked(t *testing.T) {
 		}
 	}
 
-	yesterday := time.Now().UTC().AddDate(0, 0, -1).Format(time.DateOnly)
-	rows, err := csv.NewReader(strings.NewReader(w.souk(nil, 0, `(?s).*`, "keys", "list", "--csv", "--since", yesterday))).ReadAll()
+	rows, err := csv.NewReader(strings.NewReader(w.souk(nil, 0, `(?s).*`, "keys", "list", "--csv", "--since", "yesterday"))).ReadAll()
 	w.must(err)
 	if len(rows) != 3 || rows[1][2] != w.seller.Address() || rows[1][6] != "2" || rows[1][8] == "0" || rows[2][0] != "'=1+1" || rows[2][6] != "0" {
 		t.Errorf("the bill is %q", rows)
 	}
-	w.souk(nil, 0, ` 0 +0 +0 +created .* self-service key of `+w.seller.Address(), "keys", "--until", "2020-01-01")
-	w.souk(nil, 78, "after --until", "keys", "list", "--since", yesterday, "--until", "2020-01-01")
+	w.souk(nil, 0, ` 0 +0 +0 +0 +created .* self-service key of `+w.seller.Address(), "keys", "--until", "2020-01-01")
+	w.souk(nil, 78, "after --until", "keys", "list", "--since", "today", "--until", "2020-01-01")
+	w.souk(nil, 78, "--since.*today or yesterday", "keys", "list", "--since", "monday")
 
 	w.souk(nil, 0, "no replica sponsors", "block", w.seller.Address())
 	w.awaitVerdict(first.URL, key, x402.CodeAccountBlocked)
