@@ -3,6 +3,7 @@ package facilitator
 import (
 	"bytes"
 	"context"
+	"math/big"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -42,6 +43,7 @@ func (c *settleCall) hold() store.Hold {
 	p := c.payment
 	return store.Hold{
 		ID: uuid.New(), Network: p.Network.ID, Payer: p.Payer, Nonce: p.Nonce, Digest: c.digest, Secret: c.secret, Expiration: p.Expiration,
+		Asset: p.Asset.String(), Ceiling: p.Amount.String(), // Only a call for the ceiling stores a hold.
 	}
 }
 
@@ -62,12 +64,13 @@ func (n *network) verifyAndHold(ctx context.Context, p *scheme.Payment, caller a
 		Repeat           bool   `json:"repeat,omitzero"`
 		ChargedAmount    string `json:"chargedAmount,omitzero"`
 	}
-	settled, err := n.verify(ctx, p, caller, idempotencyKey)
+	spendable, verdict := n.checkPayable(ctx, p, caller)
+	settled, err := n.checkRecord(ctx, p, caller, idempotencyKey, verdict)
 	if settled != nil {
 		extra.Repeat, extra.ChargedAmount = true, settled.Amount
 	} else if err == nil {
 		extra.ExpiresInSeconds = int(n.config.TimeToSettle(p, max(n.follower.Latest(), p.Since), n.follower.Interval()).Seconds())
-		extra.Repeat, err = n.takeHold(ctx, call)
+		extra.Repeat, err = n.takeHold(ctx, call, spendable)
 	}
 	if err != nil {
 		return nil, err
@@ -77,16 +80,18 @@ func (n *network) verifyAndHold(ctx context.Context, p *scheme.Payment, caller a
 
 // takeHold claims a verified authorization, and reports whether an earlier call with this idempotency key had.
 // An API key alone claims it only once: a second call may be the buyer sending one payment to its seller twice.
-func (n *network) takeHold(ctx context.Context, call *settleCall) (repeat bool, err error) {
+func (n *network) takeHold(ctx context.Context, call *settleCall, spendable *big.Int) (repeat bool, err error) {
 	wanted := call.hold()
 	var held store.Hold
 	err = retryWithin(ctx, databaseTimeout, func(ctx context.Context) (err error) {
-		held, err = n.store.TakeHold(ctx, wanted)
+		held, err = n.store.TakeHold(ctx, wanted, spendable, call.payment.Since)
 		return err
 	})
 	switch {
 	case err != nil || held.ID == wanted.ID:
 		return false, err
+	case held.State == "":
+		return false, errFundsInFlight
 	case held.State == store.Waived:
 		return false, errWaived
 	case call.hasIdempotencyKey && bytes.Equal(held.Secret, wanted.Secret) && bytes.Equal(held.Digest, wanted.Digest):

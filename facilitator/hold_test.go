@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/go-json-experiment/json"
@@ -358,4 +359,33 @@ func TestNoWorkStartsForAPaymentThatWouldNotBeSent(t *testing.T) {
 	w.exec(`UPDATE payments SET blamed = payer, blamed_at = now()`)
 	strict := w.start(metering(), with(func(c *NetworkConfig) { c.FailureLimit = 1 }))
 	strict.verifiesAs(r.authorization(sandboxtest.Payment{Payer: payer, Amount: price}), shopKey, "", x402.CodePayerCooldown)
+}
+
+func TestOneBalanceStartsNoMoreWorkThanItCanPayFor(t *testing.T) {
+	w := newWorld(t)
+	replicas, payer := []*replica{w.startMetered(), w.start(metering())}, w.NewAccount(3*ceiling)
+	r, valid := replicas[0], make(chan *x402.Request, 20)
+	var calls sync.WaitGroup
+	for i := range cap(valid) {
+		request := r.authorization(sandboxtest.Payment{Payer: payer})
+		calls.Go(func() {
+			if response, _ := replicas[i%2].Verify(t.Context(), request, shopKey, ""); response.IsValid {
+				valid <- request
+			} else if response.InvalidReason != x402.CodePayerRateLimited {
+				t.Errorf("got %+v", response)
+			}
+		})
+	}
+	if calls.Wait(); len(valid) != 3 {
+		t.Fatalf("%d payments are valid", len(valid))
+	}
+
+	// A ceiling is free again once it is waived, or has expired.
+	if response, _ := r.Settle(t.Context(), charging(<-valid, 0), shopKey, ""); !response.Success {
+		t.Fatalf("got %+v", response)
+	}
+	r.verifiesAs(r.authorization(sandboxtest.Payment{Payer: payer}), shopKey, "", "")
+	r.verifiesAs(r.authorization(sandboxtest.Payment{Payer: payer}), shopKey, "", x402.CodePayerRateLimited)
+	w.CloseLedgers(60)
+	r.verifiesAs(r.authorization(sandboxtest.Payment{Payer: payer, Amount: 3 * ceiling}), shopKey, "", "")
 }

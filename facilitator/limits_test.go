@@ -140,6 +140,18 @@ func TestPartyThatFailsOnChainIsRefused(t *testing.T) {
 		r.call(w.request(fickle)).expect(x402.CodePayToRateLimited)
 		r.pay(w.payment())
 	})
+	t.Run("but not a recipient whose trustline others fill", func(t *testing.T) {
+		w, r := begin(t, limit)
+		small := sandboxtest.Payment{To: w.NewAccount(0).Address()}
+		w.SetLimit(w.USDC(), small.To, 10*price)
+		for range 2 {
+			r.send(w.request(small))
+			w.Mint(w.USDC(), small.To, 10*price)
+			w.untilChannelsAreFree()
+			w.Mint(w.USDC(), small.To, -10*price)
+		}
+		r.pay(w.request(small))
+	})
 }
 
 func TestOneCallerCannotSpendTheWholeCostlyShare(t *testing.T) {

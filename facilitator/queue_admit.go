@@ -25,6 +25,8 @@ const admissionTimeout = 5 * time.Second
 var (
 	errNotStored = scheme.Refuse(x402.CodeSigningFailed, "The facilitator could not store the transaction, so it was not sent. Send the same request again.")
 	errNoSponsor = scheme.Refuse(x402.CodeSponsorUnavailable, "The sponsor's account is not funded yet, and the payment was not sent. Try again later.")
+
+	errFundsInFlight = scheme.Refuse(x402.CodePayerRateLimited, "The payer's other payments in flight leave too little for this one. Try again when they have landed.")
 )
 
 // An admission is a payment that has been given a channel account and its fee.
@@ -146,9 +148,10 @@ func (q *queue) claim(ctx context.Context, tx pgx.Tx, batch []*queuedPayment) ([
 }
 
 // checkAdmission returns the refusal that claim would now give a simulated payment. It locks and reserves nothing.
-func (q *queue) checkAdmission(ctx context.Context, call *settleCall, simulated *simulation) error {
+// What the payer can still spend is nil if its balance is unknown.
+func (q *queue) checkAdmission(ctx context.Context, call *settleCall, simulated *simulation) (spendable *big.Int, err error) {
 	p := &queuedPayment{Payment: call.payment, record: call.record(), simulation: simulated, share: call.share(), ownPayer: call.caller.IsPayer}
-	return retryWithin(ctx, databaseTimeout, func(ctx context.Context) error {
+	err = retryWithin(ctx, databaseTimeout, func(ctx context.Context) error {
 		var reads pgx.Batch
 		history, spending := store.ReadHistory(&reads, p.record), q.sponsor.ReadSpending(&reads)
 		if err := q.store.Pool.SendBatch(ctx, &reads).Close(); err != nil {
@@ -157,8 +160,12 @@ func (q *queue) checkAdmission(ctx context.Context, call *settleCall, simulated 
 		if history.Claimed {
 			return scheme.Refuse(x402.CodeNonceUsed, "Another payment has this payer and nonce. Sign a new one.")
 		}
+		if simulated.balance != nil {
+			spendable = new(big.Int).Sub(simulated.balance, &history.Committed)
+		}
 		return cmp.Or(q.checkHistory(p, history, nil), q.reserveFee(p, spending))
 	})
+	return spendable, err
 }
 
 // checkHistory refuses a payment that is likely to fail on chain at the sponsor's cost.
@@ -176,8 +183,7 @@ func (q *queue) checkHistory(p *queuedPayment, history *store.History, admitted 
 	case q.failureLimit > 0 && history.RecipientFailures >= q.failureLimit:
 		return tooManyFailures(x402.CodePayToRateLimited, p.To.Base())
 	case balance != nil && needed.Cmp(balance) > 0:
-		// Each of the payer's payments passes simulation alone.
-		return scheme.Refuse(x402.CodePayerRateLimited, "The payer's other payments in flight leave too little for this one. Try again when they have landed.")
+		return errFundsInFlight // Each of the payer's payments passes simulation alone.
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"math/big"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -58,6 +59,13 @@ func (f *Facilitator) Verify(ctx context.Context, request *x402.Request, caller 
 // verify is advice: only Settle gives a success. So it is safe to call valid a payment that another
 // replica has just sent. It returns the record of a payment that is valid because this caller can collect it.
 func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.Caller, idempotencyKey string) (*store.Payment, error) {
+	_, verdict := n.checkPayable(ctx, p, caller)
+	return n.checkRecord(ctx, p, caller, idempotencyKey, verdict)
+}
+
+// checkPayable judges a payment as if it had never been sent. If that takes the database,
+// it also returns what the payer's payments in flight leave of its balance.
+func (n *network) checkPayable(ctx context.Context, p *scheme.Payment, caller access.Caller) (spendable *big.Int, _ error) {
 	simulating, cancel := context.WithTimeout(rpcqueue.WithPriority(ctx, rpcqueue.Verifying, shareOf(caller, p)), verifyTimeout)
 	defer cancel()
 	var simulated *simulation
@@ -72,8 +80,13 @@ func (n *network) verify(ctx context.Context, p *scheme.Payment, caller access.C
 	})
 	if verdict == nil && (p.IsMetered() || p.IsDeferred()) {
 		// A stream is served before it is settled, so a refusal that waited for Settle would make it free.
-		verdict = n.queue.checkAdmission(ctx, newSettleCall(p, caller, idempotencyKey, time.Time{}), simulated)
+		return n.queue.checkAdmission(ctx, newSettleCall(p, caller, "", time.Time{}), simulated)
 	}
+	return nil, verdict
+}
+
+// checkRecord corrects the verdict of checkPayable for a payment that has been sent.
+func (n *network) checkRecord(ctx context.Context, p *scheme.Payment, caller access.Caller, idempotencyKey string, verdict error) (*store.Payment, error) {
 	// A node that lags still passes a payment that has just landed.
 	if _, sent := n.tracker.recentHash(claimOf(p.Authorization)); verdict == nil && !sent {
 		return nil, nil

@@ -65,7 +65,7 @@ func (d *Desk) checkReceiver(ctx context.Context, t *attempt) error {
 	return err
 }
 
-// landDeposit returns the deposit's transaction, and leaves the attempt with a reading that shows it.
+// landDeposit returns the deposit's transaction, if Souk sent it, and leaves the attempt with a reading that shows it.
 func (d *Desk) landDeposit(ctx context.Context, t *attempt) (hash string, err error) {
 	p, err := depositOf(t)
 	if err == nil {
@@ -75,6 +75,10 @@ func (d *Desk) landDeposit(ctx context.Context, t *attempt) (hash string, err er
 		return "", err
 	}
 	hash, ledger, err := d.engine.Land(ctx, p, t.caller)
+	if refusal, ok := errors.AsType[*scheme.Refusal](err); ok && refusal.Code == x402.CodeNonceUsed {
+		// Someone else may have landed it since it was verified. The channel's balance then decides.
+		return "", d.readFor(ctx, t, p.Since, nil)
+	}
 	if err == nil && d.readFor(ctx, t, ledger, nil) != nil {
 		err = errLandedUnread
 	}

@@ -50,6 +50,23 @@ func TestADepositThatCannotLandPaysForNothing(t *testing.T) {
 	}
 }
 
+func TestACallIsChargedIfAStrangerLandsItsDeposit(t *testing.T) {
+	w := newWorld(t)
+	r := w.start()
+	b := r.newBuyer()
+	p := r.verify(b.call().depositing(deposit))
+	entry, err := p.Deposit.Entry(b.Channel)
+	w.check(err)
+	_, err = w.Land(stellar.CallEnvelope(b.Deposit(channel.Units(deposit)).Args, entry.XDR))
+	w.check(err)
+	for range 3 {
+		<-w.NextClose() // A simulation is reused for one ledger.
+	}
+	if r.settle(p); b.balance() != funds-deposit || w.count(`payments`) != 0 || w.sales("earned") != [2]int64{1, price} {
+		t.Errorf("the buyer holds %d, and the seller has earned %v", b.balance(), w.sales("earned"))
+	}
+}
+
 func TestASmartAccountPaysWithASessionKey(t *testing.T) {
 	w := newWorld(t)
 	r := w.start()

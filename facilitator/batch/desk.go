@@ -136,7 +136,7 @@ func (d *Desk) Settle(ctx context.Context, p *scheme.Payment, caller access.Call
 		answer.Transaction, err = d.landRefund(ctx, t)
 	case t.Type == channel.TypeDeposit && !t.Cancel:
 		answer.Transaction, err = d.landDeposit(ctx, t)
-		if err == nil {
+		if err == nil && answer.Transaction != "" {
 			answer.Amount = t.Deposit.Amount.String()
 		}
 	}

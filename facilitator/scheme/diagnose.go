@@ -2,6 +2,7 @@ package scheme
 
 import (
 	"fmt"
+	"math/big"
 	"regexp"
 	"slices"
 	"strings"
@@ -123,7 +124,11 @@ func diagnoseAsset(transfer stellar.Transfer, cause hostError) (*Refusal, stella
 		return Refuse(x402.CodeAccountMissing, "The account %s does not exist, and the amount is too small to create it.", recipient), recipient
 	case stellar.AssetBalanceOutOfRange:
 		if cause.isAboveRange() {
-			return Refuse(x402.CodeRecipientTrustlineFull, "The recipient %s has no room for the amount. It must raise its trustline's limit.", recipient), recipient
+			// Anyone can fill a trustline by paying into it. Only its owner can set a limit below the amount.
+			if party = nobody; transfer.Amount.Cmp(big.NewInt(int64(*cause.values[2].I64))) > 0 {
+				party = recipient
+			}
+			return Refuse(x402.CodeRecipientTrustlineFull, "The recipient %s has no room for the amount. It must raise its trustline's limit.", recipient), party
 		}
 		if cause.message != "" {
 			party = payer // The number alone could as well mean that the recipient is full.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/big"
 	"time"
 
 	"github.com/google/uuid"
@@ -22,6 +23,7 @@ type Hold struct {
 	Nonce          int64
 	Digest         []byte
 	Secret         []byte // nil if nobody verified it, and it can be settled only for its ceiling
+	Asset, Ceiling string
 	Expiration     uint32
 	State          HoldState
 }
@@ -38,20 +40,31 @@ const (
 
 const isHold = `network = $1 AND payer = $2 AND nonce = $3`
 
-func (h *Hold) queueInsert(batch *pgx.Batch) {
-	batch.Queue(`
-		INSERT INTO holds (network, payer, nonce, id, digest, secret, expiration_ledger, state) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
-		ON CONFLICT DO NOTHING`, h.Network, h.Payer, h.Nonce, h.ID, h.Digest, h.Secret, int64(h.Expiration), h.State)
+const insertHold = `
+	INSERT INTO holds (network, payer, nonce, id, digest, secret, expiration_ledger, state, asset, ceiling)
+	SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10::text::numeric `
+
+func (h *Hold) columns() []any {
+	return []any{h.Network, h.Payer, h.Nonce, h.ID, h.Digest, h.Secret, int64(h.Expiration), h.State, h.Asset, h.Ceiling}
 }
 
-// TakeHold stores an open hold unless the authorization has one, and returns the one that it has.
-func (s Store) TakeHold(ctx context.Context, h Hold) (Hold, error) {
-	var batch pgx.Batch
+// TakeHold stores an open hold unless the authorization has one, and returns the one that it has. It stores none, and returns the
+// zero Hold, if the ceilings of the payer's open holds at this ledger would then pass what it can spend. That is nil if unknown.
+func (s Store) TakeHold(ctx context.Context, h Hold, spendable *big.Int, ledger uint32) (Hold, error) {
+	var limit *string
+	if spendable != nil {
+		limit = new(spendable.String())
+	}
 	h.State = Held
-	h.queueInsert(&batch)
+	var batch pgx.Batch
+	batch.Queue(`SELECT pg_advisory_xact_lock(hashtext('holds'), hashtext($1))`, h.Payer)
+	batch.Queue(insertHold+`
+		WHERE $11::text IS NULL OR $11::text::numeric >= $10::text::numeric + (
+			SELECT coalesce(sum(ceiling), 0) FROM holds WHERE state = 'open' AND payer = $2 AND network = $1 AND asset = $9 AND expiration_ledger > $12)
+		ON CONFLICT DO NOTHING`, append(h.columns(), limit, int64(ledger))...)
 	var found Hold
 	batch.Queue(`SELECT id, digest, secret, state FROM holds WHERE `+isHold, h.Network, h.Payer, h.Nonce).QueryRow(func(row pgx.Row) error {
-		return row.Scan(&found.ID, &found.Digest, &found.Secret, &found.State)
+		return ignoreNoRows(row.Scan(&found.ID, &found.Digest, &found.Secret, &found.State))
 	})
 	if err := s.Pool.SendBatch(ctx, &batch).Close(); err != nil {
 		return Hold{}, fmt.Errorf("take a hold: %w", err)
@@ -65,7 +78,7 @@ func (s Store) Charge(ctx context.Context, h Hold, secrets [][]byte, isCeiling b
 	var batch pgx.Batch
 	if isCeiling {
 		h.Secret, h.State = nil, Charged
-		h.queueInsert(&batch)
+		batch.Queue(insertHold+`ON CONFLICT DO NOTHING`, h.columns()...)
 	}
 	batch.Queue(`
 		UPDATE holds SET state = CASE state WHEN 'open' THEN 'charged' ELSE state END
