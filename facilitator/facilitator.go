@@ -162,7 +162,8 @@ func (f *Facilitator) check(ctx context.Context, n *network, request *x402.Reque
 	p, err := n.config.Check(request, n.sponsor.Owns)
 	if err != nil {
 		// The operator may have changed the limits since this payment was sent, and its outcome must still be told.
-		if earlier, invalid := n.config.WithoutLimits(request.Requirements.Asset).Check(request, n.sponsor.Owns); invalid == nil {
+		// A voucher has no nonce by which to find it.
+		if earlier, invalid := n.config.WithoutLimits(request.Requirements.Asset).Check(request, n.sponsor.Owns); invalid == nil && !earlier.IsDeferred() {
 			if record, _ := n.find(ctx, earlier, databaseTimeout); record != nil {
 				p, err = earlier, nil
 			}

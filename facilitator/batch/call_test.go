@@ -270,3 +270,15 @@ func TestAChannelIsNotPrunedWhileItChanges(t *testing.T) {
 		t.Error("the change was committed to no row")
 	}
 }
+
+func TestAnEarlierPaymentLiftsNoLimitFromAVoucher(t *testing.T) {
+	w := newWorld(t)
+	r := w.start()
+	b := r.open()
+	_, err := w.db.Exec(t.Context(), `UPDATE payments SET nonce = 0`)
+	w.check(err)
+	b.terms.Asset = w.XLM()
+	b.Channel, err = channel.For(b.terms, b.Payer, b.session.Address(), channel.Salt{})
+	w.check(err)
+	r.invalid(b.call(), x402.CodeAssetNotAccepted)
+}

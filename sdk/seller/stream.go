@@ -30,8 +30,8 @@ type stream struct {
 	broken atomic.Bool // a write failed
 }
 
-// startStream returns nil if the answer must be settled before its first byte. That includes
-// a stream that could not be cut in time, which therefore costs the ceiling.
+// startStream returns nil if the answer must be settled before its first byte. That includes a stream that could
+// not be cut in time, and one that a deposit has yet to fund, which therefore cost the ceiling.
 func (w *paidWriter) startStream() *stream {
 	sale, header := w.sale, w.Header()
 	sale.mu.Lock()
@@ -40,14 +40,14 @@ func (w *paidWriter) startStream() *stream {
 	if !sale.Metered() || !sale.stream && !announced {
 		return nil
 	}
-	left := time.Until(sale.cutAt)
-	if sale.claim.progress.sent || left <= 0 {
+	left, p := time.Until(sale.cutAt), sale.claim.progress
+	if p.sent || left <= 0 || p.reserved != nil && p.reserved.Deposit != nil {
 		sale.charge = nil
 		return nil
 	}
 	header.Del("Content-Length") // HTTP/1.1 has trailers only without one.
 	header.Add("Trailer", x402.HeaderPaymentResponse)
-	sale.claim.progress.streamed = true
+	p.streamed = true
 	s := &stream{w: w}
 	// This runs beside the handler, which may be stuck on a buyer who has stopped reading.
 	s.timer = time.AfterFunc(left, func() { s.ending.Do(s.expire) })

@@ -237,14 +237,19 @@ func voucherStreamIsChargedByItsTrailer(t *testing.T, s *shop) {
 	goOn := make(chan struct{})
 	url := s.sell(instant, streamAtItsWord(goOn))
 	b := s.newTab(s.demand(url))
-	for range 2 { // a deposit, and then a voucher
-		payload := b.next(price)
-		response := s.openStream(t.Context(), url+"?charge=0.0042", b.payment(payload))
-		goOn <- struct{}{}
-		harness.Must(io.ReadAll(response.Body))
-		b.note(payload, receiptIn(response.Trailer))
-	}
-	b.close(url, 2*42_000)
+	// Nothing leaves before a deposit has landed, or one balance could back any number of streams. So that call costs its ceiling.
+	deposit := b.next(price)
+	response := s.openStream(t.Context(), url+"?charge=0.0042", b.payment(deposit))
+	b.note(deposit, receiptIn(response.Header))
+	goOn <- struct{}{}
+	harness.Must(io.ReadAll(response.Body))
+
+	voucher := b.next(price)
+	response = s.openStream(t.Context(), url+"?charge=0.0042", b.payment(voucher))
+	goOn <- struct{}{}
+	harness.Must(io.ReadAll(response.Body))
+	b.note(voucher, receiptIn(response.Trailer))
+	b.close(url, price+42_000)
 }
 
 func voucherIsServedOnce(_ *testing.T, s *shop) {
