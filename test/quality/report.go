@@ -89,7 +89,7 @@ func printTargets(comparisons []comparison, all comparison) {
 	harness.AtLeast("Mean gain in nDCG@10", average(comparisons, func(c comparison) float64 { return mean(c.gains()) }), 0.03)
 	harness.AtLeast("Gain in nDCG@10 on the worst set", worst, -0.02)
 	println(average(comparisons, comparison.filledScore))
-harness.AtLeast("Mean nDCG@10 with weak=true", average(comparisons, comparison.filledScore), 0.715)
+	harness.AtLeast("Mean nDCG@10 with weak=true", average(comparisons, comparison.filledScore), 0.715)
 	offTopicWeak, rightStrong := all.hybrid.labelShares()
 	harness.AtLeast("Off-topic queries with no strong result, %", 100*offTopicWeak, 90)
 	harness.AtLeast("Right top results that are strong, %", 100*rightStrong, 80)
