@@ -13,11 +13,11 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/google/renameio/v2"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/mod/sumdb/note"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/privatefile"
 )
 
 // A Keyring is what a replica holds outside the database, where whoever can
@@ -128,11 +128,7 @@ func (k Keyring) read(log identity, extension string) string {
 }
 
 func (k Keyring) write(log identity, extension, text string) error {
-	err := os.MkdirAll(k.Dir, 0o700)
-	if err == nil {
-		err = renameio.WriteFile(k.file(log, extension), []byte(text), 0o600, renameio.WithTempDir(k.Dir))
-	}
-	if err != nil {
+	if err := privatefile.Replace(k.file(log, extension), []byte(text)); err != nil {
 		return fmt.Errorf("write under DATA_DIR: %w", err)
 	}
 	return nil

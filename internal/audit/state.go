@@ -13,9 +13,9 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/google/renameio/v2"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/privatefile"
 )
 
 // maxCheckpoints bounds the older checkpoints kept. After a declared restore the latest
@@ -76,14 +76,11 @@ func LoadState(path string) (*State, error) {
 
 // Save replaces the file whole, so that a crash leaves the old state or the new.
 func (s *State) Save(path string) error {
-	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
 	data, err := json.Marshal(s, json.Deterministic(true), jsontext.Multiline(true))
 	if err != nil {
 		return err
 	}
-	return renameio.WriteFile(path, data, 0o600)
+	return privatefile.Replace(path, data)
 }
 
 func (s *State) clone() State {
