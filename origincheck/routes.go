@@ -2,14 +2,12 @@ package origincheck
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"net/http"
 	"slices"
 	"time"
 
 	"github.com/gin-gonic/gin"
-	"github.com/google/uuid"
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/rules"
@@ -23,58 +21,37 @@ const CodeHostBusy = "check_host_busy"
 // Routes adds the dry run and the preflight.
 func (c *Checker) Routes(r gin.IRouter) {
 	open := r.Group("/discovery", httpapi.AllowAnyOrigin)
-	open.POST("/check", c.serveDryRun)
+	open.POST("/check", httpapi.Handle(http.StatusOK, c.serveDryRun))
 	open.OPTIONS("/check")
-	open.POST("/preflight", c.servePreflight)
+	open.POST("/preflight", httpapi.Handle(http.StatusOK, c.servePreflight))
 	open.OPTIONS("/preflight")
 }
 
-// Recheck is [bazaar.Catalog.Recheck], for callers that offer it beside a dry run.
-func (c *Checker) Recheck(ctx context.Context, id uuid.UUID) error { return c.catalog.Recheck(ctx, id) }
-
-func (c *Checker) serveDryRun(g *gin.Context) {
+func (c *Checker) serveDryRun(g *gin.Context) (none bazaar.Report, _ error) {
 	var request Request
 	if err := httpapi.ReadJSON(g, &request); err != nil {
-		httpapi.Fail(g, err)
-		return
+		return none, err
 	}
 	if request.URL == "" {
-		httpapi.Fail(g, httpapi.BadRequest(`Send {"url": "https://…"}, with "method" unless it is GET.`))
-		return
+		return none, httpapi.BadRequest(`Send {"url": "https://…"}, with "method" unless it is GET.`)
 	}
-	report, err := c.DryRun(g.Request.Context(), request)
-	if err != nil {
-		httpapi.Fail(g, err)
-		return
-	}
-	httpapi.JSON(g, http.StatusOK, report)
+	return c.DryRun(g.Request.Context(), request)
 }
 
 // servePreflight adds the facilitator's verdict on the terms to the catalog's. It sends the resource nothing, so it uses no host's budget.
-func (c *Checker) servePreflight(g *gin.Context) {
+func (c *Checker) servePreflight(g *gin.Context) (none bazaar.Preflight, _ error) {
 	var request bazaar.PreflightRequest
 	if err := httpapi.ReadJSON(g, &request); err != nil {
-		httpapi.Fail(g, err)
-		return
+		return none, err
 	}
 	if _, err := stellar.ParseAddress(request.Payer); err != nil || !rules.ValidMethod(request.Method) {
-		httpapi.Fail(g, httpapi.BadRequest(`Send "resource", "method" in upper case, the payment option as "accepted", and the address of the "payer".`))
-		return
+		return none, httpapi.BadRequest(`Send "resource", "method" in upper case, the payment option as "accepted", and the address of the "payer".`)
 	}
-	answer, err := c.preflight(g.Request.Context(), request)
-	if err != nil {
-		httpapi.Fail(g, err)
-		return
-	}
-	httpapi.JSON(g, http.StatusOK, answer)
-}
-
-func (c *Checker) preflight(ctx context.Context, request bazaar.PreflightRequest) (bazaar.Preflight, error) {
 	if !slices.ContainsFunc(c.config.Networks, func(n stellar.Network) bool { return n.ID == request.Accepted.Network }) {
 		return bazaar.Preflight{Problem: rules.NewProblem(rules.CodeNoPaymentOption, "GET /supported names the networks.",
 			"This Bazaar does not serve the network %.40q.", request.Accepted.Network)}, nil
 	}
-	answer, err := c.catalog.Preflight(ctx, c.pool, request)
+	answer, err := c.catalog.Preflight(g.Request.Context(), c.pool, request)
 	if problem, unlistable := errors.AsType[*bazaar.Problem](err); unlistable {
 		return bazaar.Preflight{Problem: problem}, nil
 	}

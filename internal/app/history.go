@@ -88,4 +88,4 @@ func (s sellers) DryRun(ctx context.Context, url, method, toolName string) (baza
 	return s.checker.DryRun(ctx, origincheck.Request{URL: url, Method: method, ToolName: toolName})
 }
 
-func (s sellers) Recheck(ctx context.Context, id uuid.UUID) error { return s.checker.Recheck(ctx, id) }
+func (s sellers) Recheck(ctx context.Context, id uuid.UUID) error { return s.catalog.Recheck(ctx, id) }
