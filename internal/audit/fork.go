@@ -1,19 +1,18 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"golang.org/x/mod/sumdb/tlog"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/souk402/souk/bazaar/logformat"
+	"github.com/souk402/souk/internal/platform/setting"
 )
 
 // A Fork is evidence that one key signed two logs that disagree. Checking it needs no service.
@@ -109,9 +108,10 @@ type Observation struct {
 }
 
 // ReadObservation reads a report that `souk audit --json` printed.
-func ReadObservation(report io.Reader) (*Observation, error) {
+func ReadObservation(report []byte) (*Observation, error) {
 	var o Observation
-	if err := json.UnmarshalRead(transform.NewReader(report, unicode.BOMOverride(transform.Nop)), &o); err != nil {
+	text, err := setting.DecodeText(report)
+	if err := cmp.Or(err, json.Unmarshal(text, &o)); err != nil {
 		return nil, fmt.Errorf("it is not a report from `souk audit --json`: %w", err)
 	}
 	return &o, nil

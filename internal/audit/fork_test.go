@@ -1,7 +1,6 @@
 package audit_test
 
 import (
-	"bytes"
 	"strings"
 	"testing"
 
@@ -22,7 +21,7 @@ func (s *fixture) observe(other *audit.Report) *audit.Report {
 		// This is how Windows PowerShell saves a command's output.
 		report, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().Bytes(append(report, "\r\n"...))
 		s.Must(err)
-		config.Other, err = audit.ReadObservation(bytes.NewReader(report))
+		config.Other, err = audit.ReadObservation(report)
 		s.Must(err)
 	}
 	report, err := audit.Head(s.t.Context(), config)
@@ -59,7 +58,7 @@ func TestTwoObserversAgreeOrProveAForkAtEverySize(t *testing.T) {
 			s.expect(got, audit.CodeLogForked)
 			// The printed line is all that a third party needs.
 			_, line, _ := strings.Cut(got.String(), "--check-fork FILE`.\n")
-			evidence, err := audit.ReadObservation(strings.NewReader(line))
+			evidence, err := audit.ReadObservation([]byte(line))
 			s.Must(err)
 			if shorter, longer, err := evidence.Fork.Check(); err != nil || shorter != report.Checkpoint || longer != got.Checkpoint {
 				t.Errorf("%d against %d entries: %v", report.Checkpoint.Size, got.Checkpoint.Size, err)
@@ -106,7 +105,7 @@ func TestADeclaredRestoreIsNoFork(t *testing.T) {
 func FuzzForkEvidence(f *testing.F) {
 	f.Add(`{"fork":{"key":"k","shorter":"a","longer":"b","proof":[],"epochs":[{"index":-1,"declaration":{}}]}}`)
 	f.Fuzz(func(t *testing.T, report string) {
-		if o, err := audit.ReadObservation(strings.NewReader(report)); err == nil && o.Fork != nil {
+		if o, err := audit.ReadObservation([]byte(report)); err == nil && o.Fork != nil {
 			if _, _, err := o.Fork.Check(); err == nil {
 				t.Error("unsigned text proves a fork")
 			}

@@ -109,11 +109,10 @@ func (c *Audit) remember(report *audit.Report, state *audit.State, file string) 
 }
 
 func readObservation(file string) (*audit.Observation, error) {
-	report, err := os.Open(file)
+	report, err := os.ReadFile(file)
 	if err != nil {
 		return nil, err
 	}
-	defer report.Close()
 	observation, err := audit.ReadObservation(report)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", file, err)
