@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/go-json-experiment/json"
@@ -35,7 +34,7 @@ func (c *Audit) watch(ctx context.Context, config audit.Config, dir string) erro
 	say := func(now string) {
 		if now != status {
 			status = now
-			fmt.Fprintln(os.Stderr, terminal.Text(status))
+			tell(status)
 		}
 	}
 	for ctx.Err() == nil {

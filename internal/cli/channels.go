@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"text/tabwriter"
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
@@ -50,7 +49,7 @@ func (c *channelsGrowCmd) Run(ctx context.Context) error {
 		return setting.Errorf("COUNT", "choose from 1 to %d", sponsor.MaxChannels)
 	}
 	return c.withSponsor(ctx, func(s *sponsor.Sponsor) error {
-		fmt.Fprintln(os.Stderr, "Opening channels, up to 100 a ledger.")
+		tell("Opening channels, up to 100 a ledger.")
 		return s.Grow(ctx, int(c.Count))
 	})
 }
@@ -64,7 +63,7 @@ type channelsCloseCmd struct {
 
 func (c *channelsCloseCmd) Run(ctx context.Context) error {
 	return c.withSponsor(ctx, func(s *sponsor.Sponsor) error {
-		fmt.Fprintln(os.Stderr, "Closing channels, up to 19 a ledger, each once its payment has ended.")
+		tell("Closing channels, up to 19 a ledger, each once its payment has ended.")
 		return s.Close(ctx, min(int(c.Keep), sponsor.MaxChannels))
 	})
 }
@@ -97,7 +96,7 @@ func (c *channelFlags) withSponsor(ctx context.Context, act func(*sponsor.Sponso
 		if c.JSON {
 			return printJSON(report)
 		}
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		table := newTable(os.Stdout)
 		for _, finding := range s.Findings(report) {
 			fmt.Fprintf(table, "%s\t%s\n", finding.Name, finding.Detail)
 			if finding.Advice != "" {

@@ -3,8 +3,6 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
-	"os"
 
 	"github.com/souk402/souk/facilitator/sponsor"
 )
@@ -24,7 +22,7 @@ func (c *contractsDeployCmd) Run(ctx context.Context) error {
 		if len(s.Contracts) == 0 {
 			return errors.New("no scheme that is served needs a contract; add one, such as upto, to this network's SCHEMES")
 		}
-		fmt.Fprintln(os.Stderr, "Deploying, one transaction a ledger.")
+		tell("Deploying, one transaction a ledger.")
 		return s.Deploy(ctx)
 	})
 }
