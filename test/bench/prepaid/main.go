@@ -9,10 +9,8 @@ import (
 	"crypto/rand"
 	"flag"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -57,10 +55,12 @@ func main() {
 		name string
 		call func(*account)
 	}{
-		{"MCP proxy call", func(payer *account) { r.post(ctx, mcpbilling.ProxyPath, payer.key, toolCall, "") }},
-		{"MCP proxy call with an Idempotency-Key", func(payer *account) { r.post(ctx, mcpbilling.ProxyPath, payer.key, toolCall, rand.Text()) }},
-		{"MCP metering event", func(payer *account) { r.post(ctx, mcpbilling.Path+"/meter", payer.key, toolCall, "") }},
-		{"A2A token: authorize, verify, settle", func(payer *account) { r.payByToken(ctx, payer) }},
+		{"MCP proxy call", func(payer *account) { r.post(mcpbilling.ProxyPath, payer.key, toolCall) }},
+		{"MCP proxy call with an Idempotency-Key", func(payer *account) {
+			r.post(mcpbilling.ProxyPath, payer.key, toolCall, "Idempotency-Key", rand.Text())
+		}},
+		{"MCP metering event", func(payer *account) { r.post(mcpbilling.Path+"/meter", payer.key, toolCall) }},
+		{"A2A token: authorize, verify, settle", func(payer *account) { r.payByToken(payer) }},
 	}
 	var billed int64
 	rates := make([]float64, len(workloads))
@@ -100,28 +100,19 @@ func load(payers []*account, call func(*account)) harness.Times {
 	return slices.Concat(latencies...)
 }
 
-func (r *rig) payByToken(ctx context.Context, payer *account) {
+func (r *rig) payByToken(payer *account) {
 	var issued a2a.Authorization
 	target := `"target_agent_did":"` + r.payee.did + `"`
-	harness.Check(json.Unmarshal(r.post(ctx, a2a.RegistryPath+"/authorize", payer.Bearer, `{`+target+`,"amount":"`+price+`"}`, ""), &issued))
-	r.post(ctx, a2a.RegistryPath+"/verify", "", `{`+target+`,"token":"`+issued.Token+`"}`, "")
-	r.post(ctx, a2a.RegistryPath+"/settle", payer.Bearer, `{"token":"`+issued.Token+`"}`, "")
+	harness.Check(json.Unmarshal(r.post(a2a.RegistryPath+"/authorize", payer.Bearer, `{`+target+`,"amount":"`+price+`"}`), &issued))
+	r.post(a2a.RegistryPath+"/verify", "", `{`+target+`,"token":"`+issued.Token+`"}`)
+	r.post(a2a.RegistryPath+"/settle", payer.Bearer, `{"token":"`+issued.Token+`"}`)
 }
 
 // post returns the answer's body, and panics unless the request succeeded.
-func (r *rig) post(ctx context.Context, path, bearer, body, idempotencyKey string) []byte {
-	req := harness.Must(http.NewRequestWithContext(ctx, http.MethodPost, r.souk.URL+path, strings.NewReader(body)))
-	req.Header.Set("Authorization", "Bearer "+bearer)
-	req.Header.Set("Content-Type", "application/json")
-	if idempotencyKey != "" {
-		req.Header.Set("Idempotency-Key", idempotencyKey)
-	}
-	resp, err := harness.Client.Do(req)
-	harness.Check(err)
-	defer resp.Body.Close()
-	answer := harness.Must(io.ReadAll(resp.Body))
-	if resp.StatusCode/100 != 2 {
-		panic(fmt.Sprintf("%s answered %d: %.500s", path, resp.StatusCode, answer))
+func (r *rig) post(path, bearer, body string, headers ...string) []byte {
+	head, answer := harness.Send(http.MethodPost, r.souk.URL+path, body, append(headers, "Authorization", "Bearer "+bearer)...)
+	if head.StatusCode/100 != 2 {
+		panic(fmt.Sprintf("%s answered %d: %.500s", path, head.StatusCode, answer))
 	}
 	return answer
 }
