@@ -58,10 +58,13 @@ func (c *Publish) printOutcome(p *publish.Publisher, routes []*publish.Route) er
 			counts = append(counts, fmt.Sprint(n, " ", state))
 		}
 	}
-	spent := "Nothing was paid."
+	var spent []string
 	if len(paid) > 0 {
-		spent = fmt.Sprintf("Paid for %s, priced at %s.", routeCount(paid), p.Total(paid))
+		spent = append(spent, fmt.Sprintf("Paid for %s, priced at %s.", routeCount(paid), p.Total(paid)))
 	}
-	_, err := fmt.Printf("%s. %s\n", strings.Join(counts, ", "), spent)
+	if sent := slices.DeleteFunc(slices.Clone(routes), func(r *publish.Route) bool { return !r.Unconfirmed }); len(sent) > 0 {
+		spent = append(spent, fmt.Sprintf("Payment for %s, priced at %s, is unconfirmed and may yet land.", routeCount(sent), p.Total(sent)))
+	}
+	_, err := fmt.Printf("%s. %s\n", strings.Join(counts, ", "), cmp.Or(strings.Join(spent, " "), "Nothing was paid."))
 	return err
 }

@@ -29,7 +29,7 @@ var (
 		Status: http.StatusBadRequest, Code: CodeAmbiguousRequest, Message: "A field named _method could change the route. Use the method itself.",
 	}
 	errUpstream = &seller.Refusal{
-		Status: http.StatusBadGateway, Code: CodeUpstreamFailed, Message: "The API did not answer. Nothing was charged.",
+		Status: http.StatusBadGateway, Code: CodeUpstreamFailed, Message: "The API did not answer, and this attempt cost nothing.",
 	}
 )
 

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/souk402/souk/sdk/buyer"
+	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -149,6 +150,7 @@ func (p *Publisher) pay(ctx context.Context, r *Route) error {
 		// A metered stream settles after it ends. If the chain cannot be read, the journal keeps the payment for the next run.
 		purchase.Outcome, _ = b.Confirm(ctx, purchase.Payment, "", buyer.ConfirmTimeout)
 	}
+	r.Unconfirmed = purchase != nil && purchase.Payment != nil && purchase.Outcome.Status == landing.Pending
 	switch {
 	case purchase != nil && purchase.Paid():
 		r.Transaction, r.paidIn = purchase.Outcome.Hash, purchase.Outcome.Hash

@@ -46,6 +46,8 @@ type Route struct {
 	Listing  uuid.UUID `json:"listingId,omitzero"`
 	// Transaction is set if this run paid for the route.
 	Transaction string `json:"transaction,omitzero"`
+	// Unconfirmed is set if this run sent a payment that may yet land.
+	Unconfirmed bool `json:"unconfirmed,omitzero"`
 
 	request buyer.Request
 	// placeholders names the inputs of the request that are made up.

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/souk402/souk/sdk/httpclient"
@@ -178,9 +180,8 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) {
 	wasPending := false
 	p.claim, p.mayLand = x402.SettleResponse{}, request.Resume != nil
 	for lost, pause := 0, 250*time.Millisecond; ; pause = min(2*pause, 4*time.Second) {
-		p.Response, p.sendErr = b.Send(ctx, request, p.Payment)
-		notSent := httpclient.NotSent(p.sendErr)
-		if p.delivered = p.delivered || !notSent; giveUp.IsZero() {
+		notSent := b.sendPayment(ctx, request, p)
+		if giveUp.IsZero() {
 			// Counted from the first answer, which a settlement can delay past a short life.
 			giveUp = time.Now().Add(validity(p.Offer.Requirements.MaxTimeoutSeconds) + ConfirmTimeout)
 		}
@@ -207,6 +208,18 @@ func (b *Buyer) present(ctx context.Context, request Request, p *Purchase) {
 			return
 		}
 	}
+}
+
+// sendPayment makes one paid request, and reports whether it failed before the seller could have seen it.
+func (b *Buyer) sendPayment(ctx context.Context, request Request, p *Purchase) (notSent bool) {
+	var connections atomic.Int32
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connections.Add(1) }})
+	p.Response, p.sendErr = b.Send(ctx, request, p.Payment)
+	// net/http silently repeats a GET whose connection dropped, and reports only how the repeat ended.
+	repeated := request.Tool == nil && connections.Load() > 1
+	notSent = connections.Load() == 0 && httpclient.NotSent(p.sendErr)
+	p.delivered, p.mayLand = p.delivered || !notSent, p.mayLand || repeated
+	return notSent
 }
 
 func sleep(ctx context.Context, d time.Duration) error {

@@ -59,7 +59,8 @@ func New(options Options) *http.Client {
 	}
 }
 
-// NotSent reports whether a request failed before it had a connection, so that the server cannot have seen it.
+// NotSent reports whether a request's last attempt failed before it had a connection. There may have been an earlier
+// one: after a dropped connection, net/http silently repeats a GET, or a request with an Idempotency-Key and a GetBody.
 func NotSent(err error) bool {
 	failure, ok := errors.AsType[*net.OpError](err)
 	return ok && failure.Op == "dial"

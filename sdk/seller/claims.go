@@ -90,9 +90,6 @@ func (c *claims) release(held *claim, served bool, now time.Time) {
 	defer c.mu.Unlock()
 	held.held = false
 	p := held.progress
-	if p.receipt != nil {
-		p.undelivered++
-	}
 	switch over := served || p.undelivered == maxUndelivered; {
 	case over && p.receipt != nil && p.request.Requirements.Scheme == x402.SchemeBatch:
 		c.forget(held) // Vouchers are too many to remember, and one that is settled never verifies again.

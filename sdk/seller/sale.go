@@ -32,6 +32,7 @@ type Sale struct {
 	mu      sync.Mutex
 	charge  *big.Int // nil for the full price
 	stream  bool
+	asked   bool     // this request has asked for its settlement
 	refusal *Refusal // of the settlement
 }
 
@@ -94,8 +95,11 @@ func (s *Sale) settleForBuyer() (*x402.SettleResponse, *Refusal) {
 func (s *Sale) settle(wanted context.Context) (*x402.SettleResponse, *Refusal) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.refusal != nil {
+		return nil, s.refusal
+	}
 	p := s.claim.progress
-	if s.refusal == nil && p.receipt == nil {
+	if s.asked = true; p.receipt == nil {
 		p.request.Requirements.Amount = s.cost().String()
 		s.refusal = s.seller.settle(context.WithValue(wanted, saleKey{}, s), p)
 	}
@@ -132,6 +136,10 @@ func (s *Sale) end(served bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.refusal = cmp.Or(s.refusal, errServed) // A goroutine that outlives its handler must not settle.
+	// A repeat whose handler failed got nothing, so a short outage must not use up what the buyer is owed.
+	if p := s.claim.progress; p.receipt != nil && (s.asked || s.buyer.Err() != nil) {
+		p.undelivered++
+	}
 	s.seller.claims.release(s.claim, served, time.Now())
 }
 

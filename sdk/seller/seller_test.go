@@ -166,6 +166,15 @@ func TestAPaymentIsServedOnceWhateverTheFacilitatorSays(t *testing.T) {
 	}
 }
 
+func TestASaleCannotBeSettledAfterItsHandler(t *testing.T) {
+	var sale *Sale
+	h := must(newSeller(t, new(credulous)).Handler(Route{Price: "1"}, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) { sale = From(r.Context()) })))
+	get(h, "/", signedPayment(h))
+	if _, err := sale.Settle(); !errors.Is(err, errServed) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestNoSharedCacheKeepsAPaidAnswer(t *testing.T) {
 	h := must(newSeller(t, new(credulous)).Handler(Route{Price: "1"}, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		for _, name := range []string{"Cache-Control", "CDN-Cache-Control", "Cloudflare-CDN-Cache-Control", "Surrogate-Control", "X-Accel-Expires"} {

@@ -37,7 +37,7 @@ func (w *paidWriter) startStream() *stream {
 	sale.mu.Lock()
 	defer sale.mu.Unlock()
 	announced := slices.ContainsFunc(listIn(header, "Trailer"), func(name string) bool { return strings.EqualFold(name, HeaderCharge) })
-	if !sale.Metered() || !sale.stream && !announced {
+	if !sale.Metered() || sale.asked || !sale.stream && !announced {
 		return nil
 	}
 	left, p := time.Until(sale.cutAt), sale.claim.progress

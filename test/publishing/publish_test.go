@@ -2,6 +2,7 @@ package publishing
 
 import (
 	"net/http"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -36,6 +37,7 @@ func TestSoukPublish(t *testing.T) {
 		"pays nothing that the payer cannot finish":     checksThePayer,
 		"stops when a payment buys no listing":          stopsAfterAWastedPayment,
 		"pays nothing twice after a kill":               survivesAKill,
+		"reports a payment that may yet land":           reportsAnUnconfirmedPayment,
 		"pays nothing twice while a listing is waiting": waitsForAPendingListing,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -163,6 +165,22 @@ func survivesAKill(t *testing.T, s *shop) {
 	}
 	if signed != 1 {
 		t.Errorf("the seller holds %d payments for one route, and could collect each", signed)
+	}
+}
+
+func reportsAnUnconfirmedPayment(t *testing.T, s *shop) {
+	var sent atomic.Bool
+	stopped := make(chan struct{})
+	defer close(stopped)
+	s.Handle("/00", s.sell(func(*x402.Request, func() bool) bool {
+		sent.Store(true)
+		<-stopped
+		return false
+	}))
+	run := harness.Must(harness.Start(s.user(t, numbered(1)...).command("--yes")))
+	err := run.Await("the payment", sent.Load)
+	if run.Stop(); err != nil || strings.Contains(run.Output(), "Nothing was paid") || !strings.Contains(run.Output(), "Payment for 1 route, priced at 0.01 USDC on testnet, is unconfirmed") {
+		t.Errorf("got %v:\n%s", err, run.Output())
 	}
 }
 

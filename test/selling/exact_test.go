@@ -34,6 +34,8 @@ func TestExact(t *testing.T) {
 		"lost calls are repeated":                  lostCallsAreRepeated,
 		"a buyer who hung up is served once":       buyerWhoHungUpIsServedOnce,
 		"hanging up buys only so many runs":        hangingUpBuysOnlySoManyRuns,
+		"failures do not use up a paid answer":     failuresDoNotUseUpAPaidAnswer,
+		"settling first buys only so many runs":    settlingFirstBuysOnlySoManyRuns,
 		"a pending payment is served when it ends": pendingPaymentIsServedWhenItEnds,
 		"an authorization runs one handler":        authorizationRunsOneHandler,
 		"replicas serve a payment once":            replicasServeAPaymentOnce,
@@ -174,6 +176,42 @@ func hangingUpBuysOnlySoManyRuns(t *testing.T, s *shop) {
 			t.Fatal("answered with", response.Status)
 		}
 		<-s.finished
+	}
+	s.wantRefusal(s.send(url, payment), http.StatusPaymentRequired, x402.CodeAlreadySettled)
+	s.wantTotals(price, 4)
+}
+
+func failuresDoNotUseUpAPaidAnswer(t *testing.T, s *shop) {
+	const failures = 6
+	contexts := make(chan context.Context, 10)
+	url := s.sell(seller.Route{}, func(w http.ResponseWriter, r *http.Request) {
+		if run := s.runs.Load(); run > 1 && run <= 1+failures {
+			w.WriteHeader(http.StatusBadGateway)
+			return
+		}
+		watched(contexts)(w, r)
+	})
+	payment := s.sign(url)
+	s.hangUpWhileSettling(url, payment, contexts)
+	for range failures {
+		if got := s.send(url, payment); got.Status != http.StatusBadGateway {
+			t.Fatal("got", got.Status)
+		}
+	}
+	s.wantGoods(s.send(url, payment))
+	s.wantTotals(price, 2+failures)
+}
+
+func settlingFirstBuysOnlySoManyRuns(t *testing.T, s *shop) {
+	url := s.sell(seller.Route{}, func(w http.ResponseWriter, r *http.Request) {
+		if _, err := seller.From(r.Context()).Settle(); err != nil {
+			t.Error(err)
+		}
+		w.WriteHeader(http.StatusInternalServerError)
+	})
+	payment := s.sign(url)
+	for range 4 {
+		s.send(url, payment)
 	}
 	s.wantRefusal(s.send(url, payment), http.StatusPaymentRequired, x402.CodeAlreadySettled)
 	s.wantTotals(price, 4)

@@ -27,6 +27,7 @@ func TestUpto(t *testing.T) {
 	t.Parallel()
 	newWorld(t).each(t, bothWays(map[string]func(*testing.T, *shop){
 		"a handler sets the charge":                 handlerSetsTheCharge,
+		"a stream that was settled first is served": streamSettledFirstIsServed,
 		"a tool sets the charge":                    toolSetsTheCharge,
 		"the buyer cannot settle for nothing":       buyerCannotSettleForNothing,
 		"a lost cheap answer buys no dear one":      lostCheapAnswerBuysNoDearOne,
@@ -121,6 +122,20 @@ func handlerSetsTheCharge(t *testing.T, s *shop) {
 	s.wantGoods(s.send(url+"?0.003", s.sign(url)))
 	s.wantGoods(s.send(url+"?0.0000001", s.sign(url)))
 	s.wantTotals(30_000+10_000, 2)
+}
+
+func streamSettledFirstIsServed(t *testing.T, s *shop) {
+	url := s.sell(metered, func(w http.ResponseWriter, r *http.Request) {
+		sale := seller.From(r.Context())
+		harness.Check(sale.Charge("0.003"))
+		if _, err := sale.Settle(); err != nil {
+			t.Error(err)
+		}
+		sale.Stream()
+		goods(w, r)
+	})
+	s.wantGoods(s.send(url, s.sign(url)))
+	s.wantTotals(30_000, 1)
 }
 
 func toolSetsTheCharge(t *testing.T, s *shop) {
