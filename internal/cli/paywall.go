@@ -96,7 +96,7 @@ func (c *Paywall) checkAPIKey(ctx context.Context, facilitator seller.Facilitato
 func (c *Paywall) config(ctx context.Context) (config paywall.Config, err error) {
 	config = paywall.Config{
 		Seller: seller.Config{
-			Facilitator: &x402.Client{URL: c.URL, APIKey: string(c.FacilitatorAPIKey), HTTP: paywall.NewFacilitatorClient()},
+			Facilitator: &x402.Client{URL: c.URL, APIKey: string(c.FacilitatorAPIKey)},
 			PayTo:       c.PayTo.String(), Network: c.Network, Secret: string(c.Secret),
 		},
 		Price: c.Price, Schemes: c.Scheme, TimeoutSeconds: c.Timeout,

@@ -18,7 +18,7 @@ import (
 // HeaderPayer tells the upstream whose payment was verified. It is absent on a free route.
 const HeaderPayer = "X402-Payer"
 
-// idleConnections is how many connections to the upstream, and to the facilitator, are kept for reuse.
+// idleConnections is how many connections to the upstream are kept for reuse.
 const idleConnections = 256
 
 // withheldHeaders never reach the upstream from a buyer. A name that ends in a hyphen is a prefix.
@@ -46,11 +46,6 @@ func withheld(name string) bool {
 	return slices.ContainsFunc(withheldHeaders, func(listed string) bool {
 		return name == listed || strings.HasSuffix(listed, "-") && strings.HasPrefix(name, listed)
 	})
-}
-
-// NewFacilitatorClient returns an HTTP client that keeps enough connections for a busy paywall.
-func NewFacilitatorClient() *http.Client {
-	return httpclient.New(httpclient.Options{Timeout: 90 * time.Second, IdleConnsPerHost: idleConnections})
 }
 
 // newUpstreamClient gives up on an answer that could no longer be paid for.
