@@ -72,14 +72,34 @@ func TestAlertsUseRealMetrics(t *testing.T) {
 }
 
 func TestLinksLeadSomewhere(t *testing.T) {
-	link := regexp.MustCompile(`\]\(([^):#]+)[^):]*\)`)
-	for path, text := range read(t, ".md") {
+	link := regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`)
+	pages := read(t, ".md")
+	for path, text := range pages {
 		for _, match := range link.FindAllStringSubmatch(text, -1) {
-			if _, err := os.Stat(filepath.Join(filepath.Dir(path), match[1])); err != nil {
+			target := path
+			if match[1] != "" {
+				target = filepath.Join(filepath.Dir(path), match[1])
+			}
+			if _, err := os.Stat(target); err != nil {
 				t.Errorf("%s: %v", path, err)
+			} else if match[2] != "" && !hasHeading(pages[target], match[2]) {
+				t.Errorf("%s: %s has no heading for #%s", path, target, match[2])
 			}
 		}
 	}
+}
+
+var notInAnchor = regexp.MustCompile(`[^\w -]`)
+
+// hasHeading spells each heading's anchor as GitHub does.
+func hasHeading(page, anchor string) bool {
+	for line := range strings.Lines(page) {
+		words := strings.Fields(notInAnchor.ReplaceAllString(strings.ToLower(line), ""))
+		if strings.HasPrefix(line, "#") && strings.Join(words, "-") == anchor {
+			return true
+		}
+	}
+	return false
 }
 
 func TestOpenAPIReferencesResolve(t *testing.T) {

@@ -91,6 +91,9 @@ func (e Engine) TimeToSettle(p *scheme.Payment) time.Duration {
 // Authorize signs p.Entry with the key of p.Settler.
 func (e Engine) Authorize(p *scheme.Payment) error { return e.n.sponsor.Authorize(&p.Entry, p.Settler) }
 
+// Nonce returns the nonce of the authorization that a seed names.
+func (e Engine) Nonce(seed []byte) int64 { return e.n.sponsor.Nonce(seed) }
+
 // Simulate says whether a transaction that has not been sent would land.
 func (e Engine) Simulate(ctx context.Context, p *scheme.Payment, caller access.Caller) error {
 	landed, err := e.n.verify(ctx, p, caller, "")

@@ -68,11 +68,18 @@ func (d *Desk) checkReceiver(ctx context.Context, t *attempt) error {
 // landDeposit returns the deposit's transaction, if Souk sent it, and leaves the attempt with a reading that shows it.
 func (d *Desk) landDeposit(ctx context.Context, t *attempt) (hash string, err error) {
 	p, err := depositOf(t)
+	var charged bool
 	if err == nil {
-		err = d.apply(ctx, t, func(e *entry) error { return e.prepare(t) })
+		err = d.apply(ctx, t, func(e *entry) error { charged = e.call.isOver(); return e.prepare(t) })
 	}
 	if err != nil {
 		return "", err
+	}
+	if charged {
+		// With no record, someone else landed the deposit. Sending it now could only turn the repeat's success into a refusal.
+		if record, err := d.engine.Find(ctx, p.From, p.Nonce); err != nil || record == nil {
+			return "", err
+		}
 	}
 	hash, ledger, err := d.engine.Land(ctx, p, t.caller)
 	if refusal, ok := errors.AsType[*scheme.Refusal](err); ok && refusal.Code == x402.CodeNonceUsed {

@@ -54,7 +54,7 @@ func TestACallIsChargedIfAStrangerLandsItsDeposit(t *testing.T) {
 	w := newWorld(t)
 	r := w.start()
 	b := r.newBuyer()
-	p := r.verify(b.call().depositing(deposit))
+	p := r.verify(b.call().depositing(deposit).keyed("secret"))
 	entry, err := p.Deposit.Entry(b.Channel)
 	w.check(err)
 	_, err = w.Land(stellar.CallEnvelope(b.Deposit(channel.Units(deposit)).Args, entry.XDR))
@@ -64,6 +64,12 @@ func TestACallIsChargedIfAStrangerLandsItsDeposit(t *testing.T) {
 	}
 	if r.settle(p); b.balance() != funds-deposit || w.count(`payments`) != 0 || w.sales("earned") != [2]int64{1, price} {
 		t.Errorf("the buyer holds %d, and the seller has earned %v", b.balance(), w.sales("earned"))
+	}
+
+	for w.CloseLedger().Sequence <= entry.Expiration {
+	}
+	if again := r.trySettle(p); !again.Success || w.sales("earned") != [2]int64{1, price} {
+		t.Errorf("once the deposit has expired, a repeat got %+v", again)
 	}
 }
 

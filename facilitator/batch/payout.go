@@ -1,8 +1,6 @@
 package batch
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 
 	"github.com/souk402/souk/facilitator/scheme"
@@ -30,8 +28,7 @@ func newTransaction(on stellar.Network, c channel.Channel, transfer stellar.Tran
 
 // newPayout returns a payout whose nonce follows from a seed, and which expires soon after a ledger.
 func (d *Desk) newPayout(seed []byte, ledger uint32) payout {
-	digest := sha256.Sum256(seed)
-	return payout{nonce: int64(binary.BigEndian.Uint64(digest[:])), expiration: ledger + max(d.engine.Ledgers(d.policy.payoutLife), minPayoutLedgers)}
+	return payout{nonce: d.engine.Nonce(seed), expiration: ledger + max(d.engine.Ledgers(d.policy.payoutLife), minPayoutLedgers)}
 }
 
 // signPayout returns a call that pays out of the contract. The engine knows a payment by who signs its

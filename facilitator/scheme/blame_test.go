@@ -41,3 +41,30 @@ func TestWalletCannotPutItsFailureOnTheRecipient(t *testing.T) {
 		}
 	}
 }
+
+func TestALogThatAWalletCutShortBlamesNobody(t *testing.T) {
+	// Each of these is an error that a wallet can cause, ignore, and leave as the last in the log.
+	blamedForAnAccount := 0
+	for name, recorded := range oracle.Named() {
+		call := recorded.Invoke().HostFunction.InvokeContract
+		log, err := stellar.DecodeAll[xdr.DiagnosticEvent](recorded.Enforcing.EventsXDR)
+		if err != nil || call == nil {
+			continue
+		}
+		transfer, ok := stellar.TransferOf(*call)
+		if !ok {
+			continue
+		}
+		if _, blamed := scheme.Diagnose(transfer, scheme.Failure{Diagnostics: log}); blamed != transfer.To.Base() {
+			continue
+		}
+		blamedForAnAccount++
+		transfer.From = stellar.ContractAddress(xdr.ContractId{2})
+		if _, blamed := scheme.Diagnose(transfer, scheme.Failure{Diagnostics: log}); blamed != (stellar.Address{}) {
+			t.Errorf("%s: blamed %s", name, blamed)
+		}
+	}
+	if blamedForAnAccount == 0 {
+		t.Error("no recorded case blames a recipient")
+	}
+}

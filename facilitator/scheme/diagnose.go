@@ -47,7 +47,12 @@ func Diagnose(transfer stellar.Transfer, failure Failure) (*Refusal, stellar.Add
 	case strings.HasPrefix(final, "Error(Contract,") && failure.CustomToken:
 		return Refuse(x402.CodeTokenRejected, "The token refused the transfer with %s.", final), nobody
 	case strings.HasPrefix(final, "Error(Contract,"):
-		return diagnoseAsset(transfer, lastCallError(log, transfer.Asset, final))
+		refusal, party := diagnoseAsset(transfer, lastCallError(log, transfer.Asset, final))
+		if transfer.From.IsContract() && party != transfer.From {
+			// A wallet can choose how the log ends: the host silently drops the events that pass its budget for diagnostics.
+			party = nobody
+		}
+		return refusal, party
 	}
 	return unexplained(final), nobody
 }

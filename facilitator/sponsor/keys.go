@@ -3,6 +3,7 @@ package sponsor
 import (
 	"crypto/hmac"
 	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -79,10 +80,19 @@ func (s *Sponsor) Authorize(entry *xdr.SorobanAuthorizationEntry, settler stella
 	return s.network.Sign(entry, s.settlers[i].key)
 }
 
-func (s *Sponsor) derivedSigner(purpose string) signer {
+// Nonce returns the same number for a seed on every replica. Nobody else can foresee it, and so find two seeds that share one.
+func (s *Sponsor) Nonce(seed []byte) int64 {
+	return int64(binary.BigEndian.Uint64(s.derivedSecret(fmt.Sprintf("nonce %x", seed))))
+}
+
+func (s *Sponsor) derivedSecret(purpose string) []byte {
 	mac := hmac.New(sha256.New, []byte(s.Key.Seed()))
 	mac.Write(fmt.Appendf(nil, "souk %s on %s", purpose, s.network.ID))
-	key, err := keypair.FromRawSeed([32]byte(mac.Sum(nil)))
+	return mac.Sum(nil)
+}
+
+func (s *Sponsor) derivedSigner(purpose string) signer {
+	key, err := keypair.FromRawSeed([32]byte(s.derivedSecret(purpose)))
 	if err != nil {
 		panic(err) // Any 32 bytes are a seed.
 	}

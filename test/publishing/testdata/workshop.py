@@ -17,7 +17,17 @@ from collections.abc import AsyncIterator
 from typing import Annotated, Literal
 
 import uvicorn
-from fastapi import Body, FastAPI, Form, Header, HTTPException, Path, Query, Response, UploadFile
+from fastapi import (
+    Body,
+    FastAPI,
+    Form,
+    Header,
+    HTTPException,
+    Path,
+    Query,
+    Response,
+    UploadFile,
+)
 from fastapi.responses import PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
