@@ -66,8 +66,7 @@ func TestACallIsChargedIfAStrangerLandsItsDeposit(t *testing.T) {
 		t.Errorf("the buyer holds %d, and the seller has earned %v", b.balance(), w.sales("earned"))
 	}
 
-	for w.CloseLedger().Sequence <= entry.Expiration {
-	}
+	w.CloseLedgers(int(entry.Expiration-w.CloseLedger().Sequence) + 1)
 	if again := r.trySettle(p); !again.Success || w.sales("earned") != [2]int64{1, price} {
 		t.Errorf("once the deposit has expired, a repeat got %+v", again)
 	}

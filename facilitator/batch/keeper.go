@@ -65,7 +65,7 @@ func (d *Desk) round(parent context.Context, redeeming *errgroup.Group) error {
 	if err != nil {
 		return err
 	}
-	measure(d.network, d.settlers, owing, m.now)
+	countDebts(d.settlers, owing, m.now).publish(d.network)
 
 	readErr := d.refresh(ctx, slices.DeleteFunc(slices.Clone(owing), func(a *account) bool { return !d.policy.needsReading(a, m) }))
 	for _, due := range d.policy.plan(owing, m.now) {

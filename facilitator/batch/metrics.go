@@ -3,6 +3,7 @@ package batch
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -33,28 +34,53 @@ var (
 	}, []string{"network", "outcome"})
 )
 
-// measure needs no RPC call, so it goes on while the chain is out of sight.
-func measure(network stellar.Network, settlers []stellar.Address, accounts []*account, now time.Time) {
-	atRisk, owing := map[string]int{}, map[stellar.Address]int{}
+// Debts counts the payment channels with unredeemed charges.
+type Debts struct {
+	BySettler map[stellar.Address]int
+	AtRisk    map[string]int // by cause
+}
+
+// ReadDebts counts them for a facilitator that redeems with these settling accounts. It has none if the scheme is off.
+func ReadDebts(ctx context.Context, pool *pgxpool.Pool, network stellar.Network, settlers []stellar.Address) (Debts, error) {
+	owing, err := listAccounts(ctx, pool, network.ID, isOwing)
+	return countDebts(settlers, owing, time.Now()), err
+}
+
+// countDebts needs no RPC call, so alerts go on while the chain is out of sight.
+func countDebts(settlers []stellar.Address, accounts []*account, now time.Time) Debts {
+	debts := Debts{map[stellar.Address]int{}, map[string]int{}}
+	for _, settler := range settlers {
+		debts.BySettler[settler] = 0
+	}
 	for _, a := range accounts {
-		if atRisk[a.risk(now)]++; !a.owed().IsZero() {
-			owing[a.ReceiverAuthorizer]++
+		if a.owed().IsZero() {
+			continue
+		}
+		if debts.BySettler[a.ReceiverAuthorizer]++; !slices.Contains(settlers, a.ReceiverAuthorizer) {
+			debts.AtRisk[riskAbandoned]++
+		} else if cause := a.risk(now); cause != "" {
+			debts.AtRisk[cause]++
 		}
 	}
-	for _, cause := range []string{riskWithdrawing, riskUnread, riskFailing} {
-		channelsAtRisk.WithLabelValues(network.ID, cause).Set(float64(atRisk[cause]))
+	return debts
+}
+
+func (d Debts) publish(network stellar.Network) {
+	for _, cause := range []string{riskWithdrawing, riskUnread, riskFailing, riskAbandoned} {
+		channelsAtRisk.WithLabelValues(network.ID, cause).Set(float64(d.AtRisk[cause]))
 	}
 	channelsForfeited.WithLabelValues(network.ID).Add(0) // An alert can then see the first.
-	for _, settler := range settlers {
-		channelsOwing.WithLabelValues(network.ID, settler.String()).Set(float64(owing[settler]))
+	channelsOwing.DeletePartialMatch(prometheus.Labels{"network": network.ID})
+	for settler, count := range d.BySettler {
+		channelsOwing.WithLabelValues(network.ID, settler.String()).Set(float64(count))
 	}
 }
 
 // Watch stands in for a desk where the scheme is off. If it was turned off too soon, the charges that nobody now redeems show as at risk.
 func Watch(ctx context.Context, pool *pgxpool.Pool, network stellar.Network) {
 	for ok := true; ok; ok = retry.Sleep(ctx, time.Minute) == nil {
-		if owing, err := listAccounts(ctx, pool, network.ID, isOwing); err == nil {
-			measure(network, nil, owing, time.Now())
+		if debts, err := ReadDebts(ctx, pool, network, nil); err == nil {
+			debts.publish(network)
 		}
 	}
 }

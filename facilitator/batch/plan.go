@@ -33,6 +33,7 @@ const (
 	riskWithdrawing = "withdrawing"
 	riskUnread      = "unread"
 	riskFailing     = "failing"
+	riskAbandoned   = "abandoned" // its settling key has been dropped, or the scheme turned off
 )
 
 // risk returns one of those, or "".

@@ -79,6 +79,9 @@ func (c *Pay) pay(ctx context.Context, b *buyer.Buyer, request buyer.Request) er
 	if err == nil && purchase.Payment != nil && !purchase.Paid() && !purchase.Waived() {
 		err = errors.New("the seller answered; " + purchase.Summary())
 	}
+	if w, ok := b.Budget.(*wallet.Wallet); ok && purchase.Paid() && purchase.Channel == nil {
+		tellUnusedChannels(w, b, purchase.Offer.Requirements)
+	}
 	var body []byte
 	if r := purchase.Response; r != nil && (r.Status != http.StatusPaymentRequired || r.Explanation() != nil) {
 		body = r.Body

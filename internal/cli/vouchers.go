@@ -39,8 +39,11 @@ func (v *Vouchers) read(ctx context.Context, file string) (export channel.Export
 	if err == nil {
 		text, err = setting.DecodeText(text)
 	}
-	if err == nil && (json.Unmarshal(text, &export) != nil || export.Network.ID == "") {
-		err = fmt.Errorf("%s does not hold vouchers as `souk vouchers export` prints them", cmp.Or(file, "the answer"))
+	if err != nil {
+		return export, err
+	}
+	if err = json.Unmarshal(text, &export); err != nil || export.Network.ID == "" {
+		err = fmt.Errorf("%s does not hold vouchers as `souk vouchers export` prints them: %w", cmp.Or(file, "the answer"), cmp.Or(err, errors.New("it names no network")))
 	}
 	return export, err
 }

@@ -53,7 +53,7 @@ func describeChannel(c wallet.ChannelOverview) string {
 	case wallet.ChannelWithdrawing:
 		return fmt.Sprintf("%s %s", text, finishWithdrawal(c.ID, c.WithdrawAt))
 	}
-	return fmt.Sprintf("%s No call uses it: take that back with `souk wallet channel close %.8s`.", text, c.ID)
+	return fmt.Sprintf("%s No call uses it: take that back with `souk wallet channel close %.8s`, adding --alone if that is refused.", text, c.ID)
 }
 
 // describeDelay writes 24h, where time.Duration writes 24h0m0s.
@@ -140,6 +140,10 @@ func (c *channelCloseCmd) Run(ctx context.Context) error {
 	if err != nil {
 		return adviseChannel(err)
 	}
+	// Word of an earlier channel at this URL could be taken for word of the one that is open.
+	if open := slices.DeleteFunc(slices.Clone(found), wallet.Channel.IsClosed); len(open) > 0 {
+		found = open
+	}
 	var reports []closeReport
 	var failures error
 	for _, ch := range found {
@@ -171,8 +175,8 @@ func (c *channelCloseCmd) close(ctx context.Context, b *buyer.Buyer, key *keypai
 			return closed, adviseChannel(err)
 		}
 		if ch.Account.OnChain.WithdrawRequestedAt == 0 {
-			return closed, fmt.Errorf("%w. No call uses it now. Try again, with the seller's facilitator as --url, "+
-				"or withdraw in %s without them: `souk wallet channel close %.8s --alone`", err, describeDelay(ch.Delay()), ch.ID)
+			return closed, fmt.Errorf("%w. No call uses it now. If --url is the seller's facilitator, and it goes on refusing, "+
+				"withdraw in %s without them: `souk wallet channel close %.8s --alone`", err, describeDelay(ch.Delay()), ch.ID)
 		}
 	}
 	closed, err := b.Withdraw(ctx, ch.ID, key)
@@ -217,4 +221,14 @@ func (c *channelCloseCmd) find(ctx context.Context, b *buyer.Buyer, w *wallet.Wa
 		err = errNone
 	}
 	return found, &request, err
+}
+
+// tellUnusedChannels is how a buyer learns that its seller's facilitator has changed keys, which retires a channel.
+func tellUnusedChannels(w *wallet.Wallet, b *buyer.Buyer, paid x402.Requirements) {
+	all, _ := w.ChannelsOf(stellar.MustAddress(b.Signer.Address())) // `souk wallet show` reports a damaged file.
+	for _, ch := range all {
+		if terms := ch.Terms.Accepted; ch.InUse() && terms.Network == paid.Network && terms.Asset == paid.Asset && terms.PayTo == paid.PayTo {
+			tell(fmt.Sprintf("The payment channel %.8s was not used. If this seller no longer takes it, get its deposit back with `souk wallet channel close %.8[1]s`.", ch.ID))
+		}
+	}
 }

@@ -1,14 +1,21 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/souk402/souk/facilitator/batch"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/app"
 	"github.com/souk402/souk/internal/platform/setting"
+	"github.com/souk402/souk/sdk/stellar"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // maxLedgerAge is the age at which stellar-rpc itself reports that it is unhealthy.
@@ -45,5 +52,23 @@ func (e *examination) examineSponsor(ctx context.Context, chain app.Chain) error
 	for _, found := range account.Findings(report) {
 		e.Add(chain.Name()+" "+found.Name, found.Detail, found.Advice)
 	}
+	var settlers []stellar.Address
+	if config.IsDeferred(x402.SchemeBatch) {
+		settlers = account.Settlers()
+	}
+	return e.examineVouchers(ctx, chain, settlers)
+}
+
+func (e *examination) examineVouchers(ctx context.Context, chain app.Chain, settlers []stellar.Address) error {
+	debts, err := batch.ReadDebts(ctx, e.pool, chain.Network, settlers)
+	if err != nil || len(debts.BySettler) == 0 {
+		return err
+	}
+	var causes []string
+	for _, cause := range slices.Sorted(maps.Keys(debts.AtRisk)) {
+		causes = append(causes, fmt.Sprintf("%d %s", debts.AtRisk[cause], cause))
+	}
+	e.Add(chain.Name()+" vouchers", "payment channels at risk: "+cmp.Or(strings.Join(causes, ", "), "none"), adviseIf(causes != nil,
+		"Sellers could lose unredeemed charges. docs/vouchers.md says what to do for each cause, and sellers can run `souk vouchers redeem`."))
 	return nil
 }

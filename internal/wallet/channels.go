@@ -144,8 +144,8 @@ type Channel struct {
 	buyer.ChannelRecord
 }
 
-// isClosed reports whether the channel is not in use, and held nothing when it was last read.
-func (c Channel) isClosed() bool {
+// IsClosed reports whether the channel is not in use, and held nothing when it was last read.
+func (c Channel) IsClosed() bool {
 	onChain := c.Account.OnChain
 	return !c.InUse() && !c.Account.ReadAt.IsZero() && onChain.Escrow().IsZero() && onChain.WithdrawRequestedAt == 0
 }

@@ -41,12 +41,30 @@ func (w *Wallet) Limits() (Limits, error) {
 		return limits, nil
 	}
 	if err == nil {
-		err = json.Unmarshal(text, &limits, json.RejectUnknownMembers(true))
+		err = limits.decode(text)
 	}
 	if err != nil {
 		return Limits{}, fmt.Errorf("nothing is paid until %s is mended or deleted: %w", w.limitsFile(), err)
 	}
 	return limits, nil
+}
+
+// decode reads a file that its owner may have edited.
+func (l *Limits) decode(text []byte) error {
+	if err := json.Unmarshal(text, l, json.RejectUnknownMembers(true)); err != nil {
+		return fmt.Errorf(`%w (it should look like {"perCall": "0.1", "perDay": "1"})`, err)
+	}
+	for _, amount := range []string{l.PerCall, l.PerDay} {
+		if _, err := stellar.ParseUnits(amount, stellar.ClassicDecimals); err != nil {
+			return err
+		}
+	}
+	for i, entry := range l.Allowed {
+		if seller, err := ParseAllowed(entry); err == nil {
+			l.Allowed[i] = seller
+		}
+	}
+	return nil
 }
 
 // SetLimits changes the limits, and returns the new ones. Running processes obey them from their next payment.

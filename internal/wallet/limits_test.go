@@ -44,6 +44,18 @@ func TestLimitsAsPeopleWriteThem(t *testing.T) {
 	}
 }
 
+func TestEditedLimitsAreShownOnlyAsTheyApply(t *testing.T) {
+	w := At(t.TempDir())
+	writeFile(t, w.limitsFile(), `{"allowed":["https://Shop.example/"]}`)
+	if limits, err := w.Limits(); err != nil || limits.Allowed[0] != "shop.example" {
+		t.Errorf("got %v, %v", limits, err)
+	}
+	writeFile(t, w.limitsFile(), `{"perCall":"0,01"}`)
+	if _, err := w.Limits(); err == nil || !strings.Contains(err.Error(), "0,01") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestParseAllowed(t *testing.T) {
 	account, secret := payee.String(), keypair.MustRandom().Seed()
 	for text, want := range map[string]string{

@@ -49,8 +49,12 @@ func (b *Buyer) CloseChannel(ctx context.Context, id channel.ID, closing Closing
 	r.tally.Charged, r.tally.InFlight = r.tally.Charged.Max(before.TotalClaimed), channel.Amount{}
 	request := cmp.Or(closing.Request, &Request{Method: record.Terms.Method, URL: record.Terms.URL, Tool: record.Terms.Tool, Body: []byte(record.Terms.Arguments)})
 	refusal := r.throughSeller(ctx, *request)
-	if refusal != nil && closing.Facilitator != nil && r.throughFacilitator(ctx, closing.Facilitator) == nil {
-		refusal = nil
+	if refusal != nil && closing.Facilitator != nil {
+		if err := r.throughFacilitator(ctx, closing.Facilitator); err != nil {
+			refusal = fmt.Errorf("%w; and at the facilitator, %w", refusal, err)
+		} else {
+			refusal = nil
+		}
 	}
 
 	// Only the chain proves it, whatever was answered.

@@ -148,11 +148,15 @@ func (w *world) leavesASellerThatIsGone(t *testing.T) {
 	opened := o.run(0, "wallet channel open --deposit 0.1 "+s.listing)
 	id := regexp.MustCompile(`channel ([0-9a-f]{8})`).FindStringSubmatch(opened)[1]
 	s.Close()
-	o.run(1, "wallet channel close "+s.URL+"/ --url "+s.URL, "was not closed", "close "+id+" --alone")
+	sell := harness.Must(seller.New(t.Context(), seller.Config{Facilitator: &x402.Client{URL: w.soukURL}, PayTo: s.payTo}))
+	successor := httptest.NewServer(harness.Must(sell.Handler(seller.Route{Price: "0.01", Unlisted: true}, http.HandlerFunc(rain))))
+	defer successor.Close()
+	o.run(0, "pay "+successor.URL, "The payment channel "+id+" was not used", "close "+id+"`")
+	o.run(1, "wallet channel close "+s.URL+"/ --url "+s.URL, "was not closed", "at the facilitator", "close "+id+" --alone")
 	o.run(0, "wallet show", "No call uses it")
 	o.run(0, "wallet channel close --alone "+id, "is under way. Finish the withdrawal after")
 	o.run(0, "wallet show --json", `"status": "withdrawing"`, `"withdrawAt"`)
 	o.run(0, "wallet channel close "+id, "0.09 USDC was refunded")
 	o.run(1, "wallet channel close 0123abcd", "no such payment channel")
-	s.wantEarned(t, 1)
+	s.wantEarned(t, 2)
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -58,7 +59,7 @@ func sellerRedeemsAlone(t *testing.T, s *shop) {
 	s.closeAndWant(b, id, buyer.Closing{}, 4*price, 4)
 }
 
-func TestVouchersHaveTheirOwnLimitAndAreWatchedWithTheSchemeOff(t *testing.T) {
+func TestVouchersHaveTheirOwnLimitAndAreWatchedWithoutTheSchemeOrTheKey(t *testing.T) {
 	t.Parallel()
 	network := sandboxtest.Start(t)
 	sponsor := network.NewAccount(0)
@@ -92,10 +93,20 @@ func TestVouchersHaveTheirOwnLimitAndAreWatchedWithTheSchemeOff(t *testing.T) {
 	}
 
 	service.Stop()
-	harness.Must(pgtest.Open(t, env["DATABASE_URL"]).Exec(t.Context(), `UPDATE payment_channels SET read_at = read_at - interval '1 hour'`))
-	off := harness.Must(harness.Serve(env.With(harness.Env{"TESTNET_SCHEMES": "exact"})))
-	defer off.Stop()
-	waitfor.True(t, "the alert's metric", func() bool {
-		return strings.Contains(string(harness.Get("http://127.0.0.1:"+env["METRICS_PORT"]+"/metrics")), `souk_payment_channels_at_risk{cause="unread",network="stellar:testnet"} 1`)
-	})
+	if report, _ := harness.Souk(env, "doctor").CombinedOutput(); !strings.Contains(string(report), "at risk: none") {
+		t.Errorf("the doctor said:\n%s", report)
+	}
+	owing := regexp.MustCompile(`souk_payment_channels_owing\{.*\} 1`)
+	for _, change := range []harness.Env{{"TESTNET_SCHEMES": "exact"}, {"TESTNET_SETTLING_SECRET": network.NewAccount(0).Seed()}} {
+		changed := harness.Must(harness.Serve(env.With(change)))
+		t.Cleanup(changed.Stop)
+		waitfor.True(t, "the alert's metric", func() bool {
+			metrics := string(harness.Get("http://127.0.0.1:" + env["METRICS_PORT"] + "/metrics"))
+			return strings.Contains(metrics, `souk_payment_channels_at_risk{cause="abandoned",network="stellar:testnet"} 1`) && owing.MatchString(metrics)
+		})
+		if report, err := harness.Souk(env.With(change), "doctor").CombinedOutput(); err == nil || !strings.Contains(string(report), "at risk: 1 abandoned") {
+			t.Errorf("got %v:\n%s", err, report)
+		}
+		changed.Stop()
+	}
 }
