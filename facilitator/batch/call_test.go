@@ -282,3 +282,14 @@ func TestAnEarlierPaymentLiftsNoLimitFromAVoucher(t *testing.T) {
 	w.check(err)
 	r.invalid(b.call(), x402.CodeAssetNotAccepted)
 }
+
+func TestAChargeWhoseCommitIsUnknownIsPending(t *testing.T) {
+	w, r, b := begin(t)
+	p := r.verify(b.call().keyed("secret"))
+	_, err := w.db.Exec(t.Context(), `ALTER TABLE voucher_calls ADD CONSTRAINT broken CHECK (collector IS NULL) NOT VALID`)
+	w.check(err)
+	r.unsettled(p, x402.CodePending)
+	_, err = w.db.Exec(t.Context(), `ALTER TABLE voucher_calls DROP CONSTRAINT broken`)
+	w.check(err)
+	r.settle(p)
+}

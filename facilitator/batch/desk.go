@@ -121,6 +121,8 @@ func (d *Desk) Verify(ctx context.Context, p *scheme.Payment, caller access.Call
 	return encode(verified), nil
 }
 
+var errUnknownCharge = scheme.Refuse(x402.CodePending, "The facilitator's database did not say whether the call was charged. Send the same request again; do not sign another.")
+
 // Settle charges a call, and gives its one success once that is committed.
 func (d *Desk) Settle(ctx context.Context, p *scheme.Payment, caller access.Caller, idempotencyKey string) (answer facilitator.Answer, err error) {
 	t := d.newAttempt(p, caller, idempotencyKey)
@@ -153,6 +155,10 @@ func (d *Desk) Settle(ctx context.Context, p *scheme.Payment, caller access.Call
 			d.noteUnredeemed(*e.unredeemed, t.limits)
 			return nil
 		})
+		if _, refused := errors.AsType[*scheme.Refusal](err); err != nil && !refused {
+			d.engine.Report(ctx, "payment_channels", err)
+			err = errUnknownCharge
+		}
 	}
 	if err != nil {
 		answer.Extra, answer.Repeat = t.correction, errors.Is(err, errSettled)

@@ -70,6 +70,7 @@ func TestAWithdrawalIsSeenAndOutrun(t *testing.T) {
 	r.invalid(b.call(), x402.CodeWithdrawing)
 	r.invalid(b.call().depositing(deposit), x402.CodeWithdrawing)
 	r.settle(inFlight)
+	w.pass(24 * time.Hour / 16)
 	w.untilRedeemed(2, 2*price)
 
 	r.stop()

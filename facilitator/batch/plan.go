@@ -83,9 +83,15 @@ func (p policy) plan(accounts []*account, now time.Time) (due []redemption) {
 	return due
 }
 
-// isResting spaces out the tries at a channel that cannot be paid, unless they race a withdrawal. After a day they are about 75 minutes apart.
+// isResting spaces out a channel's redemptions.
 func (p policy) isResting(a *account, now time.Time) bool {
-	return a.WithdrawRequestedAt == 0 && now.Sub(a.owedSince) < time.Duration(a.failedPayouts*a.failedPayouts)*p.payoutLife
+	waited := now.Sub(a.owedSince)
+	if a.WithdrawRequestedAt == 0 {
+		// After a day of failures, tries are about 75 minutes apart.
+		return waited < time.Duration(a.failedPayouts*a.failedPayouts)*p.payoutLife
+	}
+	// Calls may still be charged during a withdrawal, and each must not buy an urgent redemption of its own.
+	return a.owedSince.Unix() > a.WithdrawRequestedAt && a.failedPayouts == 0 && waited < min(p.redeemEvery, a.Delay()/16)
 }
 
 func (p policy) isDue(channels redemption, limits limits, now time.Time) bool {

@@ -117,6 +117,8 @@ func withdrawing(a *account) { a.WithdrawRequestedAt = noon.Unix() }
 
 func failed(times int) func(*account) { return func(a *account) { a.failedPayouts = times } }
 
+func chargedWhileLeaving(a *account) { a.WithdrawRequestedAt = a.owedSince.Unix() - 1 }
+
 func TestPlan(t *testing.T) {
 	assets := slices.Clone(usdc)
 	assets[0].Min = channel.Units(price).Int()
@@ -137,6 +139,8 @@ func TestPlan(t *testing.T) {
 		{"dust", []*account{owing(price-1, nil)}, time.Hour, nil},
 		{"dust after the withdraw delay", []*account{owing(price-1, nil)}, 24 * time.Hour, []int{1}},
 		{"dust that is leaving", []*account{owing(1, withdrawing), owing(1, nil)}, 0, []int{2}},
+		{"charged during a withdrawal", []*account{owing(1, chargedWhileLeaving)}, 9 * time.Minute, nil},
+		{"the same, on schedule", []*account{owing(1, chargedWhileLeaving)}, 10 * time.Minute, []int{1}},
 		{"already in a payout", []*account{owing(price, func(a *account) { a.payout = new(payout) })}, time.Hour, nil},
 		{"failures halve its company", slices.Repeat([]*account{owing(price, failed(4))}, 5), time.Hour, []int{2, 2, 1}},
 		{"resting after failures", []*account{owing(price, failed(8))}, time.Hour, nil},

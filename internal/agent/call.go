@@ -123,7 +123,7 @@ func (s *server) buy(ctx context.Context, b *buyer.Buyer, id string, r listed.Re
 
 	bought := result{Purchase: *purchase, resumed: saved.Payment != nil, unfinished: purchase.IsUnfinished(), err: err}
 	switch cancelled := ctx.Err() != nil && purchase.Payment != nil; {
-	case cancelled && err == nil && saved.Served == nil:
+	case cancelled && saved.Served == nil && purchase.Response != nil && purchase.Response.OK():
 		// If this fails the payment is still saved, and the repeat reports it.
 		receipt, _ := x402.EncodeHeader(purchase.Response.Settlement(), x402.Lenient)
 		_ = savedCall{purchase.Payment, &servedResponse{purchase.Response.Status, purchase.Response.Body, receipt}}.saveTo(entry)

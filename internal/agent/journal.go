@@ -5,7 +5,9 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
+	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -49,7 +51,7 @@ func (s *server) resume(ctx context.Context, b *buyer.Buyer, name string) (*jour
 		}
 		if err = json.Unmarshal(line, &saved, x402.Lenient); err == nil && saved.Payment != nil {
 			outcome, _ := b.Confirm(ctx, saved.Payment, "", 0) // If the chain cannot be read, it may still land.
-			if saved.Served != nil || outcome.Status == landing.Pending || outcome.Status == landing.Landed {
+			if saved.Served != nil || outcome.Status == landing.Pending && !isStale(entry) || outcome.Status == landing.Landed {
 				return entry, saved, outcome, nil
 			}
 		}
@@ -60,6 +62,12 @@ func (s *server) resume(ctx context.Context, b *buyer.Buyer, name string) (*jour
 			return nil, saved, landing.Outcome{}, err
 		}
 	}
+}
+
+// isStale reports whether a payment expired so long ago that a node may never say what became of it, and no seller still owes its answer.
+func isStale(entry *journal.Entry) bool {
+	file, err := os.Stat(entry.Path)
+	return err == nil && time.Since(file.ModTime()) > 48*time.Hour
 }
 
 // callName is equal for two calls of one listing with the same input, however its members are ordered.

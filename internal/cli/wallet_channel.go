@@ -141,7 +141,7 @@ func (c *channelCloseCmd) Run(ctx context.Context) error {
 		return adviseChannel(err)
 	}
 	// Word of an earlier channel at this URL could be taken for word of the one that is open.
-	if open := slices.DeleteFunc(slices.Clone(found), wallet.Channel.IsClosed); len(open) > 0 {
+	if open := slices.DeleteFunc(slices.Clone(found), wallet.Channel.IsEmpty); len(open) > 0 {
 		found = open
 	}
 	var reports []closeReport

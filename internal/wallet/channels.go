@@ -144,11 +144,14 @@ type Channel struct {
 	buyer.ChannelRecord
 }
 
-// IsClosed reports whether the channel is not in use, and held nothing when it was last read.
-func (c Channel) IsClosed() bool {
+// isClosed reports whether the channel is not in use, and held nothing when it was last read.
+func (c Channel) isClosed() bool {
 	onChain := c.Account.OnChain
 	return !c.InUse() && !c.Account.ReadAt.IsZero() && onChain.Escrow().IsZero() && onChain.WithdrawRequestedAt == 0
 }
+
+// IsEmpty reports whether the channel is closed, with no deposit that may have landed since it was read.
+func (c Channel) IsEmpty() bool { return c.isClosed() && c.Account.Deposit == nil }
 
 // ChannelsOf returns every channel that a payer has had, in the order of their ids.
 func (w *Wallet) ChannelsOf(payer stellar.Address) (all []Channel, _ error) {

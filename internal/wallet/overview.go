@@ -93,7 +93,7 @@ func (w *Wallet) channelOverviews(ctx context.Context, payer stellar.Address, ch
 	}
 	reader := buyer.Buyer{Chains: chains, Channels: &buyer.Channels{Store: w}}
 	for _, c := range channels {
-		if c.IsClosed() && c.Account.Deposit == nil {
+		if c.IsEmpty() {
 			continue
 		}
 		latest, err := reader.ReadChannel(ctx, c.ID)
@@ -104,7 +104,7 @@ func (w *Wallet) channelOverviews(ctx context.Context, payer stellar.Address, ch
 		if err != nil {
 			overview.Problem = "that is only as last seen: " + err.Error()
 		}
-		if !c.IsClosed() {
+		if !c.isClosed() {
 			overviews = append(overviews, overview)
 		}
 	}

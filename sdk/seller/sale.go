@@ -99,6 +99,9 @@ func (s *Sale) settle(wanted context.Context) (*x402.SettleResponse, *Refusal) {
 		return nil, s.refusal
 	}
 	p := s.claim.progress
+	if s.asked {
+		return p.receipt, nil // A later charge counts for nothing.
+	}
 	if s.asked = true; p.receipt == nil {
 		p.request.Requirements.Amount = s.cost().String()
 		s.refusal = s.seller.settle(context.WithValue(wanted, saleKey{}, s), p)

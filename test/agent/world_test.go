@@ -58,6 +58,8 @@ func TestAgent(t *testing.T) {
 	t.Run("asks before paying terms that have changed", w.asksBeforePayingChangedTerms)
 	t.Run("saves large responses and shows images", w.deliversEveryKindOfResponse)
 	t.Run("resumes a payment whose outcome is unknown", w.resumesAnUnknownOutcome)
+	t.Run("keeps a response that it cannot confirm", w.keepsAResponseThatItCannotConfirm)
+	t.Run("forgets a payment of long ago", w.forgetsAPaymentOfLongAgo)
 	t.Run("works with other Bazaars", w.worksWithOtherBazaars)
 	t.Run("keeps the daily limit through races and kills", w.keepsTheDailyLimit)
 	t.Run("shares a payment channel between processes", w.sharesAChannel)

@@ -27,7 +27,7 @@ func TestUpto(t *testing.T) {
 	t.Parallel()
 	newWorld(t).each(t, bothWays(map[string]func(*testing.T, *shop){
 		"a handler sets the charge":                 handlerSetsTheCharge,
-		"a stream that was settled first is served": streamSettledFirstIsServed,
+		"a sale that was settled first is served":   saleSettledFirstIsServed,
 		"a tool sets the charge":                    toolSetsTheCharge,
 		"the buyer cannot settle for nothing":       buyerCannotSettleForNothing,
 		"a lost cheap answer buys no dear one":      lostCheapAnswerBuysNoDearOne,
@@ -124,18 +124,21 @@ func handlerSetsTheCharge(t *testing.T, s *shop) {
 	s.wantTotals(30_000+10_000, 2)
 }
 
-func streamSettledFirstIsServed(t *testing.T, s *shop) {
+func saleSettledFirstIsServed(t *testing.T, s *shop) {
 	url := s.sell(metered, func(w http.ResponseWriter, r *http.Request) {
 		sale := seller.From(r.Context())
 		harness.Check(sale.Charge("0.003"))
 		if _, err := sale.Settle(); err != nil {
 			t.Error(err)
 		}
-		sale.Stream()
+		if harness.Check(sale.Charge("0.004")); r.URL.RawQuery == "stream" {
+			sale.Stream()
+		}
 		goods(w, r)
 	})
 	s.wantGoods(s.send(url, s.sign(url)))
-	s.wantTotals(30_000, 1)
+	s.wantGoods(s.send(url+"?stream", s.sign(url)))
+	s.wantTotals(2*30_000, 2)
 }
 
 func toolSetsTheCharge(t *testing.T, s *shop) {

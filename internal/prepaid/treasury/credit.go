@@ -60,8 +60,12 @@ func (f *DepositFollower) loadBook(ctx context.Context) (*prepaidapi.Book, error
 
 // Screen is a facilitator.Screen. It refuses a deposit that nobody could spend or withdraw.
 func (f *DepositFollower) Screen(terms x402.Requirements, payer stellar.Address) error {
-	if book := f.book.Load(); book != nil && payer.IsContract() && isDeposit(*book, terms) {
+	switch book := f.book.Load(); {
+	case book == nil || !isDeposit(*book, terms):
+	case payer.IsContract():
 		return scheme.Refuse(CodeContractPayer, "This is a prepaid deposit, and a contract cannot sign in to spend one. Pay from a G account.")
+	case terms.Scheme == x402.SchemeBatch:
+		return scheme.Refuse(CodeContractPayer, "This is a prepaid deposit, and one from a payment channel's contract could not be credited to you. Pay under exact.")
 	}
 	return nil
 }

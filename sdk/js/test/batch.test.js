@@ -2,6 +2,8 @@ import assert from "node:assert/strict";
 import test from "node:test";
 import { BatchSettlementStellarScheme, deriveSessionSecret } from "@souk402/x402-stellar/client";
 import { Keypair, xdr } from "@stellar/stellar-sdk";
+import { decodePaymentSignatureHeader, encodePaymentRequiredHeader } from "@x402/core/http";
+import { wrapFetchWithPayment, x402Client } from "@x402/fetch";
 import { authorize, i128, u32 } from "../dist/authorization.js";
 import { Tally } from "../dist/batch/tally.js";
 import { channelId, depositTree, message, newCallId, signVoucher, wasmHash } from "../dist/batch/wire.js";
@@ -44,8 +46,8 @@ async function newBuyer(t, state, options) {
   const wallet = walletOf(vectors.payerSeed);
   const scheme = new BatchSettlementStellarScheme(wallet, { url: node.url, sessionSecret, ...options });
   const pay = async (change, context = { maxAmountPerPayment: "5000" }) => (await scheme.createPaymentPayload(2, { ...terms, extra: { ...extra, ...change } }, context)).payload;
-  const answer = (payload, context) => scheme.schemeHooks.onPaymentResponse({ paymentPayload: { payload }, ...context });
-  return { node, wallet, pay, answer, nextAmount: async () => (await pay()).voucher.maxClaimableAmount };
+  const answer = (payload, context) => scheme.schemeHooks.onPaymentResponse({ paymentPayload: { payload, accepted: terms }, ...context });
+  return { node, wallet, scheme, pay, answer, nextAmount: async () => (await pay()).voucher.maxClaimableAmount };
 }
 
 const channelState = (total) => ({ channelId: id, chargedCumulativeAmount: total, reservedAmount: "0" });
@@ -106,6 +108,8 @@ for (const [name, answerTo, want] of [
 
 test("only a call that ran alone lowers the count to its receipt's total", async (t) => {
   const { pay, answer, nextAmount } = await newBuyer(t, stateOf(1000n));
+  const first = await pay();
+  await answer(first, receipt(first, "0", "0"));
   for (const call of [await pay(), await pay()]) await answer(call, receipt(call, "10", "0"));
   const alone = await pay();
   assert.equal(alone.voucher.maxClaimableAmount, "30");
@@ -122,29 +126,55 @@ test("a correction finds that the channel was closed and opened again", async (t
   assert.deepEqual([refundNonce, maxClaimableAmount], ["1", "80"]);
 });
 
-test("whatever a seller answers, each voucher adds at most its ceiling to what it can claim", () => {
+test("a seller that shows a refused voucher as a debt gets no higher one from the official buyer", async (t) => {
+  const { scheme } = await newBuyer(t, stateOf(1000n));
+  const signed = [];
+  const seller = async (request) => {
+    const header = request.headers.get("PAYMENT-SIGNATURE");
+    const voucher = header && decodePaymentSignatureHeader(header).payload.voucher;
+    if (voucher) signed.push(voucher.maxClaimableAmount);
+    const demand = voucher ? correction(voucher.maxClaimableAmount, voucher).paymentRequired : { accepts: [terms] };
+    return new Response(null, { status: 402, headers: { "PAYMENT-REQUIRED": encodePaymentRequiredHeader({ x402Version: 2, ...demand }) } });
+  };
+  const buy = wrapFetchWithPayment(seller, new x402Client().register(terms.network, scheme));
+  for (let i = 0; i < 3; i++) await buy("http://127.0.0.1/");
+  assert.deepEqual(signed, ["10", "10", "20", "20", "30", "30"]);
+});
+
+test("after a restart, calls wait for the first to show what is owed", async (t) => {
+  const { pay, answer } = await newBuyer(t, stateOf(1000n));
+  const earlier = signVoucher(sessionKey, "voucher", { channelId: id, refundNonce: "0", maxClaimableAmount: "10", callId: newCallId(10n, Date.now() - 1000) });
+  const [first, second] = [await pay(), pay()];
+  await answer(first, correction("10", earlier));
+  assert.equal((await second).voucher.maxClaimableAmount, "20");
+});
+
+test("whatever a seller answers, no voucher is for more than the calls' ceilings", () => {
   let seed = 1;
   const random = (below) => (seed = (seed * 48271) % 2147483647) % below;
   const upTo = (most) => BigInt(random(Number(most) + 1));
   for (let run = 0; run < 200; run++) {
     const balance = 10n ** 9n;
     const tally = new Tally({ balance, totalClaimed: 0n });
-    const inFlight = [];
-    let highest = 0n;
-    for (let step = 0; step < 100; step++) {
-      const action = random(5);
+    const [inFlight, refused, vouchers] = [[], [], []];
+    let ceilings = 0n;
+    for (let now = 1; now <= 100; now++) {
+      const action = random(6);
+      const shown = vouchers[random(vouchers.length || 1)];
       if (action < 2) {
-        inFlight.push(1n + upTo(99n));
-        const amount = tally.start(inFlight.at(-1));
-        assert.ok(amount <= highest + inFlight.at(-1), `run ${run}, step ${step}`);
-        if (amount > highest) highest = amount;
-      } else if (action === 2 && inFlight.length > 0) {
+        const isRetry = action === 1 && refused.length > 0;
+        inFlight.push(isRetry ? refused.pop() : 1n + upTo(99n));
+        if (!isRetry) ceilings += inFlight.at(-1);
+        vouchers.push({ amount: tally.start(inFlight.at(-1), isRetry, now), signedMs: now });
+        assert.ok(vouchers.at(-1).amount <= ceilings, `run ${run}, step ${now}`);
+      } else if (action < 4 && inFlight.length > 0) {
         const [ceiling] = inFlight.splice(random(inFlight.length), 1);
-        tally.finish(ceiling, upTo(ceiling));
-      } else if (action === 3) {
-        tally.raise(highest);
-      } else {
-        tally.observe({ balance, totalClaimed: upTo(highest) });
+        tally.finish(ceiling, action === 2 ? upTo(ceiling) : 0n);
+        if (action === 3) refused.push(ceiling);
+      } else if (shown && action === 4) {
+        tally.raise(shown.amount, shown);
+      } else if (shown) {
+        tally.observe({ balance, totalClaimed: upTo(shown.amount) });
       }
     }
   }

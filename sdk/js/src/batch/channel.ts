@@ -5,7 +5,7 @@ import { readContract } from "../ledger.js";
 import { type Terms, deadline } from "../terms.js";
 import { type Answer, correctionOf, isCorrective, isFreeRefusal, receiptOf, refusalOf } from "./answers.js";
 import { Tally } from "./tally.js";
-import { type ChannelConfig, type ChannelState, type Voucher, depositTree, message, newCallId, parseState, signVoucher, wasmHash } from "./wire.js";
+import { type ChannelConfig, type ChannelState, type Voucher, depositTree, message, newCallId, parseState, signVoucher, signedAtMs, wasmHash } from "./wire.js";
 
 /** How long a voucher may wait to be shown. */
 const voucherLifeMs = 120_000;
@@ -30,6 +30,7 @@ export type Payload = {
 interface Call {
   tally: Tally;
   ceiling: bigint;
+  isRetry: boolean;
   overlapped: boolean;
   timer: NodeJS.Timeout;
   succeeded?: boolean;
@@ -41,6 +42,8 @@ export class Channel {
   readonly #calls = new Map<string, Call>();
   #lastDeposit?: { callId: string; call: Call; balanceBefore: bigint };
   #closing = false;
+  /** Set while earlier calls may have left charges that no answer has shown. Only a call that goes alone can learn of them. */
+  #recovering = false;
   #queue: Promise<unknown> = Promise.resolve();
 
   constructor(
@@ -51,23 +54,26 @@ export class Channel {
   ) {}
 
   /** Starts a call. `chooseDeposit` is asked only if the escrow is short, and may refuse by throwing. */
-  async pay(terms: Terms, chooseDeposit: () => bigint): Promise<Payload> {
-    const voucherIfCovered = () => (!this.#closing && this.#tally?.shortfall(terms.ceiling) === 0n ? this.#start("voucher", this.#tally, terms) : undefined);
+  async pay(terms: Terms, isRetry: boolean, chooseDeposit: () => bigint): Promise<Payload> {
+    const voucherIfCovered = () => (!this.#closing && this.#tally?.shortfall(terms.ceiling) === 0n ? this.#start("voucher", this.#tally, terms, isRetry) : undefined);
     return (
-      voucherIfCovered() ??
+      (this.#recovering ? undefined : voucherIfCovered()) ??
       this.#inTurn(async () => {
+        if (!(await until(() => !this.#recovering || this.#calls.size === 0, answerWaitMs))) this.#recovering = false;
         await this.#awaitLastDeposit();
         const covered = voucherIfCovered();
         if (covered) return covered;
         const { tally, state, latestLedger } = await this.read();
         if (state.withdrawRequestedAt) throw new Error(`the channel ${this.id} is being withdrawn, and takes no payments`);
-        return voucherIfCovered() ?? this.#deposit(tally, terms, chooseDeposit(), latestLedger);
+        return voucherIfCovered() ?? this.#deposit(tally, terms, isRetry, chooseDeposit(), latestLedger);
       })
     );
   }
 
   /** Ends a call, and tells whether a new voucher may pass where this one did not. */
   async finish(callId: string, answer: Answer): Promise<boolean> {
+    // The chain is read while the call is in flight, so that no other call finds the channel idle but uncorrected.
+    const latest = isCorrective(answer) ? await this.read().catch(() => undefined) : undefined;
     const call = this.#calls.get(callId);
     if (!call) return false;
     this.#calls.delete(callId);
@@ -77,15 +83,9 @@ export class Channel {
     call.succeeded = receipt !== undefined;
     call.tally.finish(call.ceiling, receipt?.charge ?? (isFreeRefusal(answer) ? 0n : call.ceiling));
     if (receipt?.total !== undefined && !call.overlapped) call.tally.lower(receipt.total);
-    if (!isCorrective(answer)) return false;
-
-    const { tally } = await this.read();
-    const correction = correctionOf(answer.paymentRequired, this.id);
-    if (correction) {
-      const signed = message("voucher", { ...correction, channelId: this.id, refundNonce: String(tally.refundNonce) });
-      if (this.buyer.sessionKey.verify(signed, Buffer.from(correction.signature, "hex"))) tally.raise(correction.total);
-    }
-    return true;
+    const corrected = latest !== undefined && this.#correct(latest.tally, latest.state, answer);
+    this.#recovering &&= !call.succeeded && !corrected;
+    return latest !== undefined && !call.isRetry;
   }
 
   /** Sends a refund once the calls in flight have ended, and resolves when the chain shows that no escrow is left. */
@@ -106,29 +106,41 @@ export class Channel {
   async read(): Promise<{ tally: Tally; state: ChannelState; latestLedger: number }> {
     const { value, latestLedger } = await readContract(this.buyer.rpc, this.contract, wasmHash, bytes(Buffer.from(this.id, "hex")));
     const state = parseState(value);
+    if (!this.#tally) this.#recovering = state.balance > state.totalClaimed;
     if (!this.#tally || state.refundNonce > this.#tally.refundNonce) this.#tally = new Tally(state);
     if (state.refundNonce === this.#tally.refundNonce) this.#tally.observe(state);
     return { tally: this.#tally, state, latestLedger };
   }
 
-  #start(type: Payload["type"], tally: Tally, { ceiling, timeoutSeconds }: Terms): Payload {
+  /** Takes in a corrective 402, and tells whether it was proven. */
+  #correct(tally: Tally, state: ChannelState, { paymentRequired }: Answer): boolean {
+    if (state.refundNonce === tally.refundNonce) tally.observe(state);
+    const correction = correctionOf(paymentRequired, this.id);
+    if (!correction) return false;
+    const signed = message("voucher", { ...correction, channelId: this.id, refundNonce: String(tally.refundNonce) });
+    const proven = this.buyer.sessionKey.verify(signed, Buffer.from(correction.signature, "hex"));
+    if (proven) tally.raise(correction.total, { amount: BigInt(correction.maxClaimableAmount), signedMs: signedAtMs(correction.callId) });
+    return proven;
+  }
+
+  #start(type: Payload["type"], tally: Tally, { ceiling, timeoutSeconds }: Terms, isRetry = false): Payload {
     const callId = newCallId(ceiling);
     const timer = setTimeout(() => void this.finish(callId, {}), voucherLifeMs + 1000 * timeoutSeconds).unref();
     // Any call after the oldest was marked when it started.
     const [oldest] = this.#calls.values();
     if (oldest) oldest.overlapped = true;
-    this.#calls.set(callId, { tally, ceiling, overlapped: oldest !== undefined, timer });
+    this.#calls.set(callId, { tally, ceiling, isRetry, overlapped: oldest !== undefined, timer });
 
-    const unsigned = { channelId: this.id, refundNonce: String(tally.refundNonce), maxClaimableAmount: tally.start(ceiling).toString(), callId };
+    const unsigned = { channelId: this.id, refundNonce: String(tally.refundNonce), maxClaimableAmount: tally.start(ceiling, isRetry, signedAtMs(callId)).toString(), callId };
     return { type, channelConfig: this.config, voucher: signVoucher(this.buyer.sessionKey, type === "refund" ? "refund" : "voucher", unsigned) };
   }
 
-  async #deposit(tally: Tally, terms: Terms, amount: bigint, latestLedger: number): Promise<Payload> {
+  async #deposit(tally: Tally, terms: Terms, isRetry: boolean, amount: bigint, latestLedger: number): Promise<Payload> {
     if (!(await until(() => tally.shortfall(terms.ceiling) <= amount, answerWaitMs))) throw new Error(`a deposit of ${amount} would not cover the calls in flight`);
-    if (tally.shortfall(terms.ceiling) === 0n) return this.#start("voucher", tally, terms);
+    if (tally.shortfall(terms.ceiling) === 0n) return this.#start("voucher", tally, terms, isRetry);
 
     const authorization = await authorize(this.buyer.signer, terms.passphrase, depositTree(this.contract, this.config, amount), deadline(terms, latestLedger));
-    const payload = this.#start("deposit", tally, terms);
+    const payload = this.#start("deposit", tally, terms, isRetry);
     const { callId } = payload.voucher;
     this.#lastDeposit = { callId, call: this.#calls.get(callId)!, balanceBefore: tally.balance };
     return { ...payload, deposit: { amount: amount.toString(), authorization } };

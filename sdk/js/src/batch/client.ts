@@ -36,6 +36,8 @@ export class BatchSettlementStellarScheme implements SchemeNetworkClient {
   readonly #buyer: Buyer;
   readonly #options: BatchSettlementOptions;
   readonly #channels = new Map<string, Channel>();
+  /** The official buyer pays the very same terms again after a correction. */
+  readonly #corrected = new WeakSet<PaymentRequirements>();
 
   constructor(signer: Signer, options: BatchSettlementOptions) {
     if (!options.sessionSecret) throw new Error("sessionSecret is required: see deriveSessionSecret");
@@ -46,13 +48,15 @@ export class BatchSettlementStellarScheme implements SchemeNetworkClient {
   readonly schemeHooks: SchemeClientHooks = {
     onPaymentResponse: async (answer) => {
       const { voucher } = answer.paymentPayload.payload as Payload;
-      return (await this.#channels.get(voucher.channelId)?.finish(voucher.callId, answer)) ? { recovered: true } : undefined;
+      if (!(await this.#channels.get(voucher.channelId)?.finish(voucher.callId, answer))) return undefined;
+      this.#corrected.add(answer.paymentPayload.accepted);
+      return { recovered: true };
     },
   };
 
   async createPaymentPayload(x402Version: number, requirements: PaymentRequirements, context?: PaymentPayloadContext): Promise<PaymentPayloadResult> {
     const { channel, terms } = this.#channelFor(requirements);
-    const payload = await channel.pay(terms, () => this.#chooseDeposit(requirements, channel, terms, context?.maxAmountPerPayment));
+    const payload = await channel.pay(terms, this.#corrected.delete(requirements), () => this.#chooseDeposit(requirements, channel, terms, context?.maxAmountPerPayment));
     return { x402Version, payload };
   }
 

@@ -9,13 +9,16 @@ export class Tally {
   #charged: bigint;
   /** The sum of the other calls' ceilings. */
   #inFlight = 0n;
-  /** The highest amount that is known to have been signed for. */
-  #signed: bigint;
+  /** What the calls so far would cost at their ceilings. No voucher is for more. */
+  #limit: bigint;
+  #lastSignedMs = 0;
+  /** The latest stretch with no voucher that ended with no call in flight. */
+  #pauseMs: [number, number] = [0, 0];
 
   constructor({ refundNonce, balance, totalClaimed }: ChannelState) {
     this.refundNonce = refundNonce;
     this.#balance = balance;
-    this.#charged = this.#signed = totalClaimed;
+    this.#charged = this.#limit = totalClaimed;
   }
 
   get balance(): bigint {
@@ -27,12 +30,17 @@ export class Tally {
     return max(0n, this.#charged + this.#inFlight + ceiling - this.#balance);
   }
 
-  /** Returns the amount to sign for. */
-  start(ceiling: bigint): bigint {
+  /** Returns the amount to sign for. A retry replaces a voucher that was refused, so it does not raise the limit. */
+  start(ceiling: bigint, isRetry: boolean, nowMs: number): bigint {
+    if (!isRetry && this.#inFlight === 0n) this.#pauseMs = [this.#lastSignedMs, nowMs];
+    // If the clock has been set back, this voucher could pass for a missed one.
+    if (nowMs < this.#pauseMs[1]) this.#pauseMs = [0, 0];
+    this.#lastSignedMs = Math.max(this.#lastSignedMs, nowMs);
+
     this.#inFlight += ceiling;
-    const amount = this.#charged + this.#inFlight;
-    this.#signed = max(this.#signed, amount);
-    return amount;
+    this.#limit = max(this.#limit + (isRetry ? 0n : ceiling), this.#inFlight);
+    this.lower(this.#limit - this.#inFlight);
+    return this.#charged + this.#inFlight;
   }
 
   finish(ceiling: bigint, charge: bigint): void {
@@ -44,11 +52,11 @@ export class Tally {
     this.#charged = min(this.#charged, total);
   }
 
-  /** Takes in a total that the chain or one of our vouchers proves. */
-  raise(total: bigint): void {
-    // A total within `signed` may include the calls in flight. If each correction counted them again, N calls could cost N² ceilings.
-    this.#charged = max(this.#charged, total > this.#signed ? total : min(total, this.#signed - this.#inFlight));
-    this.#signed = max(this.#signed, this.#charged + this.#inFlight);
+  /** Takes in a total that one of our vouchers proves, or the chain. Only proof of calls that were missed raises the limit. */
+  raise(total: bigint, proof = { amount: total, signedMs: 0 }): void {
+    const [from, to] = this.#pauseMs;
+    if (proof.amount > this.#limit || (from < proof.signedMs && proof.signedMs < to)) this.#limit += max(0n, total - this.#charged);
+    this.#charged = max(this.#charged, min(total, this.#limit - this.#inFlight));
   }
 
   /** Takes in a reading of the chain, perhaps from a node that lags. */

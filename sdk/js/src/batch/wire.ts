@@ -65,6 +65,8 @@ export function newCallId(ceiling: bigint, nowMs = Date.now(), random = randomBy
   return bigEndian(nowMs, 8) + random.toString("hex") + bigEndian(ceiling, 16);
 }
 
+export const signedAtMs = (callId: string): number => parseInt(callId.slice(0, 16), 16);
+
 export function message(purpose: Purpose, { channelId, refundNonce, maxClaimableAmount, callId }: UnsignedVoucher): Buffer {
   const fields = channelId + bigEndian(refundNonce, 4) + bigEndian(maxClaimableAmount, 16) + callId;
   return Buffer.concat([Buffer.from(`x402 batch-settlement ${purpose}`), Buffer.from(fields, "hex")]);
