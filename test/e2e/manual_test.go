@@ -22,6 +22,7 @@ import (
 
 	"github.com/souk402/souk/internal/demo"
 	"github.com/souk402/souk/internal/gateway"
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
@@ -34,9 +35,10 @@ import (
 var (
 	shellBlock    = regexp.MustCompile("(?ms)^ *```sh\n(.*?)^ *```")
 	remark        = regexp.MustCompile(`\s+(# .*|&)$`)
-	serverCommand = regexp.MustCompile(`\bsouk (dev|serve|sandbox|gateway a2a|gateway \S+\.toml)\b`)
+	notForSouk    = regexp.MustCompile(`^(#|(PATH=\S+ )?(go|npm) )`)
+	serverCommand = regexp.MustCompile(`\bsouk (dev|serve|sandbox|paywall|audit --watch|gateway a2a|gateway \S+\.toml)\b`)
 	hostName      = regexp.MustCompile(`(?i)\b[\w-]+(\.[\w-]+)*\.[a-z]{2,}\b|\b\d+(\.\d+){3}\b`)
-	fileName      = regexp.MustCompile(`\.(key|toml|json|png)$`)
+	fileName      = regexp.MustCompile(`\.(key|toml|json|png|csv)$`)
 )
 
 // A page's commands run in one shell, which stops at the first failure and then ends its servers.
@@ -53,7 +55,7 @@ func commandsOf(page string) (commands []string) {
 		for line := range strings.Lines(strings.ReplaceAll(block[1], "\\\n", "")) {
 			line = remark.ReplaceAllString(strings.TrimSpace(line), "")
 			line = strings.Replace(line, "go run ./cmd/souk", "souk", 1)
-			if line != "" && !strings.HasPrefix(line, "go ") && !strings.HasPrefix(line, "#") && !strings.HasPrefix(line, "npm ") {
+			if line != "" && !notForSouk.MatchString(line) {
 				commands = append(commands, line)
 			}
 		}
@@ -124,6 +126,7 @@ func TestTheManualsCommandsWork(t *testing.T) {
 		t.Run(filepath.Base(page), func(t *testing.T) {
 			shell := exec.Command("bash", "-c", r.script(t, commands))
 			shell.Dir, shell.Env = r.dir, r.env.With(harness.Env{"DATA_DIR": t.TempDir()}).List()
+			shell.Stdin = strings.NewReader("y\n") // for souk publish
 			output, err := shell.CombinedOutput()
 			t.Logf("%s", output)
 			must(t, err)
@@ -160,10 +163,16 @@ func (r *reader) script(t *testing.T, commands []string) string {
 		case "dev":
 			fmt.Fprintf(&script, "PORT=%s %s --exit --ledger-time=200ms\n", harness.FreePort(), command)
 			continue
+		case "audit --watch":
+			fmt.Fprintf(&script, "%s &\nsleep 2; kill $!\n", command) // which fails if it has stopped by itself
+			continue
 		case "serve":
 			port = harness.FreePort()
 		}
 		fmt.Fprintf(&script, "PORT=%s %s &\nawait %[1]s\n", port, command)
+		if server[1] == "serve" {
+			fmt.Fprintln(&script, "for _ in {1..50}; do souk doctor &>/dev/null && break; sleep 0.2; done") // It deploys its contracts after it is ready.
+		}
 	}
 	return script.String()
 }
@@ -180,7 +189,7 @@ func newReader(t *testing.T) *reader {
 	service := serve(t, w.env.With(harness.Env{
 		"PORT": port, "PREPAID_ENABLED": "true", "PREPAID_PUBLIC_URL": "http://127.0.0.1:" + port,
 		"PREPAID_TREASURY_SECRET": w.NewAccount(0).Seed(), "RECEIPT_SIGNING_SECRET": rand.Text() + rand.Text(),
-		"ORIGIN_CHECKS_PER_HOST_PER_MINUTE": "600",
+		"ORIGIN_CHECKS_PER_HOST_PER_MINUTE": "600", "SELF_SERVICE_KEYS": "true",
 	})).URL
 	// A server that a page starts begins as a new user's does, with no database and no sponsor.
 	r.env = harness.Env{
@@ -204,8 +213,21 @@ func newReader(t *testing.T) *reader {
 	).Replace(gateway.Starter))
 	r.env["EDITOR"] = "cp edited.toml"
 
+	save("openapi.json", weatherAPI)
+	seller, paywallPort := w.NewAccount(0), harness.FreePort()
+	paywall := harness.Must(harness.StartServer(harness.Souk(
+		harness.Env{"SOUK_URL": service, "PORT": paywallPort},
+		"paywall", "--upstream", api, "--pay-to", seller.Address(), "--price", "0.01", "--openapi", filepath.Join(r.dir, "openapi.json"),
+	), paywallPort, "/.well-known/stellar.toml"))
+	t.Cleanup(paywall.Stop)
+
 	r.standIns = standIns{
-		"http://127.0.0.1:8080": service, "https://souk.example": service, "https://souk.example.com": service,
+		"http://127.0.0.1:8000/openapi.json": api + "/openapi.json", "--upstream http://127.0.0.1:8000": "--upstream " + api,
+		"https://api.example.com": paywall.URL, "https://api.example.com/souk-events": api + "/events", "api.example.com": "shop.invalid",
+		"S...": seller.Seed(), "GYOURACCOUNT…": w.payTo, "GC2WRTST…": w.payTo,
+		"019b7c5e-3f0a-7d21-9c4e-5a8f1b2d6e70": w.leaveUncollected(t, service, seller.Address()),
+		"remove ID":                            `remove $(souk webhooks --json | grep -oP '"id": "\K[^"]+')`,
+		"http://127.0.0.1:8080":                service, "https://souk.example": service, "https://souk.example.com": service,
 		"http://127.0.0.1:8000": "http://127.0.0.1:" + r.sandboxPort, "http://127.0.0.1:8402": gatewayURL,
 		"http://127.0.0.1:9001": api, "https://tides.example.com": api, "https://tools.example.com": api,
 		"pay LISTING-ID":                    "pay " + weather.ID,
@@ -244,7 +266,21 @@ func (w *world) listTool(t *testing.T, service, owner string) string {
 	return find(t, service+"/discovery/resources?type=mcp", `"id":"([^"]+)"`)
 }
 
-// startUnpaidAPI is what a seller runs behind a gateway: an A2A agent and an MCP server.
+// leaveUncollected returns the id of a sale whose success nobody has.
+func (w *world) leaveUncollected(t *testing.T, service, payTo string) (id string) {
+	seller := *w
+	seller.payTo = payTo
+	mustSettle(t, service, seller.payment("https://shop.invalid/"))
+	must(t, pgtest.Open(t, w.env["DATABASE_URL"]).QueryRow(t.Context(),
+		`UPDATE payments SET collected_at = NULL, collector = NULL WHERE pay_to = $1 RETURNING id::text`, payTo).Scan(&id))
+	return id
+}
+
+const weatherAPI = `{"openapi": "3.1.0", "info": {"title": "Weather", "version": "1"}, "paths": {"/weather/{city}": {"get": {
+	"parameters": [{"name": "city", "in": "path", "required": true, "schema": {"type": "string"}, "example": "Oslo"}],
+	"responses": {"200": {"description": "The weather"}}}}}}`
+
+// startUnpaidAPI is what a seller runs behind a gateway or a paywall: an A2A agent, an MCP server and an HTTP API.
 func startUnpaidAPI(t *testing.T) string {
 	tools := mcp.NewServer(&mcp.Implementation{Name: "Tides", Version: "1"}, nil)
 	mcp.AddTool(tools, &mcp.Tool{Name: "tide_table"}, func(_ context.Context, _ *mcp.CallToolRequest, in map[string]any) (*mcp.CallToolResult, map[string]any, error) {
@@ -255,6 +291,8 @@ func startUnpaidAPI(t *testing.T) string {
 	routes.HandleFunc("/.well-known/agent-card.json", func(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprintf(w, `{"name":"Tides","supportedInterfaces":[{"url":"http://%s/rpc","protocolBinding":"JSONRPC","protocolVersion":"1.0"}]}`, r.Host)
 	})
+	routes.HandleFunc("/openapi.json", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, weatherAPI) })
+	routes.HandleFunc("/weather/", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "rain") })
 	routes.HandleFunc("/rpc", func(w http.ResponseWriter, r *http.Request) {
 		request, _ := io.ReadAll(r.Body)
 		w.Header().Set("Content-Type", "application/json")
