@@ -176,8 +176,12 @@ func TestOnlyTheChainOpensAChannelAndAnUnusedDepositIsSentAgain(t *testing.T) {
 	d.answerWith(func(w http.ResponseWriter, _ channel.Payload) {
 		set(w, x402.HeaderPaymentResponse, x402.SettleResponse{Success: true, Amount: "500000"})
 	})
-	if _, err := d.OpenChannel(t.Context(), d.request, "0.05"); err == nil || !strings.Contains(err.Error(), "a deposit of 0.05 USDC can land until ledger") {
-		t.Errorf("got %v", err)
+	opening, err := d.OpenChannel(t.Context(), d.request, "0.05")
+	if err == nil || !strings.Contains(err.Error(), "a deposit of 0.05 USDC can land until ledger") {
+		t.Fatalf("got %v", err)
+	}
+	if _, err := d.CloseChannel(t.Context(), opening.Channel.ID, Closing{}); err == nil || !strings.Contains(err.Error(), "a deposit can land") {
+		t.Errorf("closing gave %v", err)
 	}
 	if purchase, err := d.buy(); err != nil || purchase.Channel != nil {
 		t.Errorf("got %+v, %v; want an exact payment", purchase, err)

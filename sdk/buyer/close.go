@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/sdk/channel"
+	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -41,6 +42,9 @@ func (b *Buyer) CloseChannel(ctx context.Context, id channel.ID, closing Closing
 	}
 	record, c, chain, err := b.retire(ctx, id)
 	before := record.Account.OnChain
+	if err == nil && before.Escrow().IsZero() {
+		err = b.checkNoDepositPending(ctx, record.Account.Deposit)
+	}
 	if err != nil || before.Escrow().IsZero() {
 		// A withdrawal whose escrow the seller has redeemed must still be finished before the channel can be used again.
 		return Closed{WithdrawAt: c.WithdrawAt(before)}, err
@@ -67,6 +71,17 @@ func (b *Buyer) CloseChannel(ctx context.Context, id channel.ID, closing Closing
 			return Closed{}, fmt.Errorf("%w: %w", ErrNotClosed, cmp.Or(refusal, err, errors.New("the refund is not on chain")))
 		}
 	}
+}
+
+func (b *Buyer) checkNoDepositPending(ctx context.Context, deposit *Payment) error {
+	if deposit == nil {
+		return nil
+	}
+	if outcome, err := b.Confirm(ctx, deposit, "", 0); err != nil || outcome.Status != landing.Pending {
+		return nil // One whose fate no node can tell has long expired, and the channel has just been read.
+	}
+	authorization, _ := deposit.Authorization() // Confirm has read it.
+	return fmt.Errorf("the payment channel is empty, but a deposit can land until ledger %d; close it again after that", authorization.Expiration)
 }
 
 func closedSince(before, after channel.State) Closed {

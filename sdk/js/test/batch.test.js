@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import test from "node:test";
 import { BatchSettlementStellarScheme, deriveSessionSecret } from "@souk402/x402-stellar/client";
-import { Keypair, xdr } from "@stellar/stellar-sdk";
+import { Keypair, rpc, xdr } from "@stellar/stellar-sdk";
 import { decodePaymentSignatureHeader, encodePaymentRequiredHeader } from "@x402/core/http";
 import { wrapFetchWithPayment, x402Client } from "@x402/fetch";
 import { authorize, i128, u32 } from "../dist/authorization.js";
@@ -37,7 +37,8 @@ test("a deposit is the vector's, byte for byte", async () => {
   assert.equal(await authorize(walletOf(vectors.payerSeed), passphrase(vectors.network), tree, expirationLedger, BigInt(nonce)), authorization);
 });
 
-const stateOf = (balance, totalClaimed = 0n, refundNonce = 0) => xdr.ScVal.scvVec([i128(balance), i128(totalClaimed), u32(refundNonce), xdr.ScVal.scvU64(new xdr.Uint64(0))]);
+const stateOf = (balance, totalClaimed = 0n, refundNonce = 0, withdrawRequestedAt = 0) =>
+  xdr.ScVal.scvVec([i128(balance), i128(totalClaimed), u32(refundNonce), xdr.ScVal.scvU64(new xdr.Uint64(withdrawRequestedAt))]);
 const extra = { areFeesSponsored: true, settlementContract, receiverAuthorizer: config.receiverAuthorizer, withdrawDelay: config.withdrawDelay, minDeposit: "1000" };
 const terms = { scheme: "batch-settlement", network: vectors.network, asset: config.token, payTo: config.receiver, amount: "10", maxTimeoutSeconds: 60, extra };
 
@@ -147,6 +148,23 @@ test("after a restart, calls wait for the first to show what is owed", async (t)
   const [first, second] = [await pay(), pay()];
   await answer(first, correction("10", earlier));
   assert.equal((await second).voucher.maxClaimableAmount, "20");
+});
+
+test("closing says so if the seller's terms lead to no channel", async (t) => {
+  const { scheme } = await newBuyer(t);
+  const headers = { "PAYMENT-REQUIRED": encodePaymentRequiredHeader({ x402Version: 2, accepts: [terms] }) };
+  t.mock.method(globalThis, "fetch", async () => new Response(null, { status: 402, headers }));
+  await assert.rejects(scheme.close("http://127.0.0.1/"), /no channel was opened on the terms/);
+});
+
+test("a withdrawal that has nothing left to take must still be finished", async (t) => {
+  const { node, wallet, scheme } = await newBuyer(t, stateOf(10n, 10n));
+  wallet.signTransaction = assert.fail;
+  const getAccount = t.mock.method(rpc.Server.prototype, "getAccount", () => Promise.reject(new Error("a transaction was begun")));
+  assert.equal(await scheme.withdraw(terms), "done");
+  node.value = stateOf(10n, 10n, 0, 1);
+  await assert.rejects(scheme.withdraw(terms), /a transaction was begun/);
+  assert.equal(getAccount.mock.callCount(), 1);
 });
 
 test("whatever a seller answers, no voucher is for more than the calls' ceilings", () => {

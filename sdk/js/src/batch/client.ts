@@ -60,13 +60,17 @@ export class BatchSettlementStellarScheme implements SchemeNetworkClient {
     return { x402Version, payload };
   }
 
-  /** Closes the channels that a resource's terms lead to: the seller is paid, and the rest is refunded. The arguments are those of `fetch`. */
+  /**
+   * Closes the channels that a resource's terms lead to: the seller is paid, and the rest is refunded. The arguments are those of `fetch`.
+   * It throws if there is no such channel to close, as when the terms have changed since the deposit.
+   */
   async close(input: string | URL | Request, init?: RequestInit): Promise<void> {
     const request = new Request(input, init);
     const { paymentRequired: demand } = await send(request.clone());
     const options = demand?.accepts.filter(({ scheme, network }) => scheme === this.scheme && network.startsWith("stellar:"));
     if (!demand || !options?.length) throw new Error(`${request.url} does not offer ${this.scheme} on Stellar`);
 
+    let found = false;
     for (const accepted of options) {
       const { channel, terms } = this.#channelFor(accepted);
       await channel.close(terms, (payload) => {
@@ -74,7 +78,10 @@ export class BatchSettlementStellarScheme implements SchemeNetworkClient {
         refund.headers.set("PAYMENT-SIGNATURE", encodePaymentSignatureHeader({ x402Version: 2, resource: demand.resource, accepted, payload }));
         return send(refund);
       });
+      const { state } = await channel.read();
+      found ||= state.balance > 0n || state.refundNonce > 0;
     }
+    if (!found) throw new Error(`no channel was opened on the terms that ${request.url} now offers: if they have changed, withdraw with those of the deposit`);
   }
 
   /** Takes back the escrow without the seller or the facilitator, given the terms of a deposit. Call it again after their `withdrawDelay`, until it is done. */

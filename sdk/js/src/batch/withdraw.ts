@@ -11,7 +11,8 @@ const tooEarly = "Error(Contract, #107)";
 export async function withdraw({ signer, rpc: node }: Buyer, channel: Channel, { contract, passphrase: networkPassphrase }: Terms): Promise<"waiting" | "done"> {
   if (!("signTransaction" in signer) || !signer.signTransaction) throw new Error("withdrawing takes a G account's signer, with signTransaction");
   const { state, latestLedger } = await channel.read();
-  if (state.balance === state.totalClaimed) return "done";
+  // A withdrawal whose escrow the seller has redeemed must still be finished before the channel can be used again.
+  if (state.balance === state.totalClaimed && !state.withdrawRequestedAt) return "done";
 
   const started = state.withdrawRequestedAt > 0n;
   const transaction = new TransactionBuilder(await node.getAccount(signer.address), { fee: inclusionFeeStroops, networkPassphrase })
