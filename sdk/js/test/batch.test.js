@@ -119,11 +119,11 @@ test("only a call that ran alone lowers the count to its receipt's total", async
 });
 
 test("a correction finds that the channel was closed and opened again", async (t) => {
-  const { node, pay, answer } = await newBuyer(t, stateOf(1000n));
+  const { node, scheme, pay, answer } = await newBuyer(t, stateOf(1000n));
   const call = await pay();
   node.value = stateOf(1070n, 70n, 1);
   assert.deepEqual(await answer(call, correction("400", oldVoucher(sessionKey))), { recovered: true });
-  const { refundNonce, maxClaimableAmount } = (await pay()).voucher;
+  const { refundNonce, maxClaimableAmount } = (await scheme.createPaymentPayload(2, terms)).payload.voucher;
   assert.deepEqual([refundNonce, maxClaimableAmount], ["1", "80"]);
 });
 

@@ -83,6 +83,7 @@ export class Channel {
     call.succeeded = receipt !== undefined;
     call.tally.finish(call.ceiling, receipt?.charge ?? (isFreeRefusal(answer) ? 0n : call.ceiling));
     if (receipt?.total !== undefined && !call.overlapped) call.tally.lower(receipt.total);
+    if (latest && latest.tally !== call.tally) latest.tally.takeOver(call.ceiling);
     const corrected = latest !== undefined && this.#correct(latest.tally, latest.state, answer);
     this.#recovering &&= !call.succeeded && !corrected;
     return latest !== undefined && !call.isRetry;

@@ -43,6 +43,11 @@ export class Tally {
     return this.#charged + this.#inFlight;
   }
 
+  /** Makes room for the retry of a call that started before the channel last closed. */
+  takeOver(ceiling: bigint): void {
+    this.#limit += ceiling;
+  }
+
   finish(ceiling: bigint, charge: bigint): void {
     this.#inFlight -= ceiling;
     this.#charged += charge;
