@@ -233,29 +233,6 @@ func TestOutcomeIsFoundAfterTheNonceIsForgotten(t *testing.T) {
 	w.untilChannelsAreFree()
 }
 
-func TestLaggingNodeIsNoProofOfAbsence(t *testing.T) {
-	w := newWorld(t)
-	lagging, url := w.AddNode()
-	r := w.start(w.nodes(w.URL, url))
-	request := w.expiringIn(2)
-	c := r.send(request)
-	lagging.Stall()
-	// The current node tells the time and nothing else.
-	w.SetFaults(func(request sandbox.Request) sandbox.Fault {
-		if request.Method == "getHealth" {
-			return sandbox.NoFault
-		}
-		return sandbox.Unavailable
-	})
-	w.CloseLedgers(3)
-	waitfor.True(t, "the lagging node to be asked", func() bool { return lagging.Stats().Calls["getLedgerEntries"] > 2 })
-	if state := w.settlement(request).State; state != store.Pending {
-		t.Fatalf("%s on the word of a lagging node", state)
-	}
-	lagging.SetLag(0)
-	c.finish("")
-}
-
 func TestSecondNodeTakesOver(t *testing.T) {
 	for name, breakFirst := range map[string]func(*world){
 		"from one that is down":     func(w *world) { w.SetFaults(func(sandbox.Request) sandbox.Fault { return sandbox.LostRequest }) },

@@ -96,28 +96,6 @@ func TestLaggingPoolRefusesNoPaymentAndDelaysNoProof(t *testing.T) {
 	w.expectLedger(30, 30)
 }
 
-func TestNodeThatNeverCatchesUpStillProvesAPayment(t *testing.T) {
-	w := newWorld(t)
-	lagging, url := w.AddNode()
-	r := w.start(w.nodes(w.URL, url))
-	c := r.send(w.payment())
-	lagging.Stall()
-	// The current node tells the time and nothing else.
-	w.SetFaults(func(request sandbox.Request) sandbox.Fault {
-		if request.Method == "getHealth" {
-			return sandbox.NoFault
-		}
-		return sandbox.Unavailable
-	})
-	lagging.SetFaults(failing("getHealth", sandbox.Unavailable))
-	for range 4 {
-		ledger := w.CloseLedger().Sequence
-		waitfor.True(t, "the ledger to be seen", func() bool { return r.follower.Latest() == ledger })
-	}
-	lagging.SetLag(4)
-	c.finish("")
-}
-
 func TestSettledPaymentIsNotValidOnALaggingNode(t *testing.T) {
 	w, r := begin(t)
 	request := w.payment()

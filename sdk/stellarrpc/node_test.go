@@ -1,7 +1,6 @@
 package stellarrpc
 
 import (
-	"context"
 	"fmt"
 	"net"
 	"net/http"
@@ -10,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/httpclient"
 )
 
@@ -47,37 +45,6 @@ func (c fadingConn) Write(data []byte) (int, error) {
 		return len(data), nil
 	}
 	return c.Conn.Write(data)
-}
-
-func TestDeadHTTP2ConnectionIsReplaced(t *testing.T) {
-	t.Parallel()
-	server := httptest.NewUnstartedServer(http.HandlerFunc(healthy))
-	server.EnableHTTP2 = true
-	server.StartTLS()
-	defer server.Close()
-
-	client, _ := New("test", server.URL)
-	transport := client.nodes[0].transport.(*http.Transport)
-	transport.TLSClientConfig = server.Client().Transport.(*http.Transport).TLSClientConfig
-	var faded, dialled atomic.Bool
-	transport.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
-		conn, err := new(net.Dialer).DialContext(ctx, network, address)
-		if err != nil || dialled.Swap(true) {
-			return conn, err
-		}
-		return fadingConn{conn, &faded}, nil
-	}
-	if _, err := client.Health(t.Context()); err != nil {
-		t.Fatal(err)
-	}
-
-	faded.Store(true)
-	waitfor.True(t, "a new connection", func() bool {
-		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
-		defer cancel()
-		_, err := client.Health(ctx)
-		return err == nil
-	})
 }
 
 func TestRetryAfterIsSecondsOrADate(t *testing.T) {

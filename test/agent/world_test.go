@@ -50,22 +50,30 @@ func TestAgent(t *testing.T) {
 	}
 	t.Cleanup(service.Stop)
 	w := &world{Sandbox: network, soukURL: service.URL, pool: pgtest.Open(t, databaseURL)}
-	t.Run("souk pay obeys the wallet", w.payObeysTheWallet)
-	t.Run("needs a wallet only to pay", w.needsAWalletOnlyToPay)
-	t.Run("builds the request from the declaration", w.buildsTheRequest)
-	t.Run("says which limit it met", w.saysWhichLimitItMet)
-	t.Run("gives a seller nothing beyond its listing", w.holdsASellerToItsListing)
-	t.Run("asks before paying terms that have changed", w.asksBeforePayingChangedTerms)
-	t.Run("saves large responses and shows images", w.deliversEveryKindOfResponse)
+	// These move the ledger on, or load the service.
 	t.Run("resumes a payment whose outcome is unknown", w.resumesAnUnknownOutcome)
-	t.Run("keeps a response that it cannot confirm", w.keepsAResponseThatItCannotConfirm)
-	t.Run("forgets a payment of long ago", w.forgetsAPaymentOfLongAgo)
-	t.Run("works with other Bazaars", w.worksWithOtherBazaars)
 	t.Run("keeps the daily limit through races and kills", w.keepsTheDailyLimit)
-	t.Run("shares a payment channel between processes", w.sharesAChannel)
-	t.Run("needs its owner to open a channel", w.needsItsOwnerToOpenAChannel)
-	t.Run("keeps a cancelled call through a channel", w.keepsACancelledChannelCall)
-	t.Run("leaves the channel of a seller that is gone", w.leavesASellerThatIsGone)
+	for name, test := range map[string]func(*testing.T){
+		"souk pay obeys the wallet":                   w.payObeysTheWallet,
+		"needs a wallet only to pay":                  w.needsAWalletOnlyToPay,
+		"builds the request from the declaration":     w.buildsTheRequest,
+		"says which limit it met":                     w.saysWhichLimitItMet,
+		"gives a seller nothing beyond its listing":   w.holdsASellerToItsListing,
+		"asks before paying terms that have changed":  w.asksBeforePayingChangedTerms,
+		"saves large responses and shows images":      w.deliversEveryKindOfResponse,
+		"keeps a response that it cannot confirm":     w.keepsAResponseThatItCannotConfirm,
+		"forgets a payment of long ago":               w.forgetsAPaymentOfLongAgo,
+		"works with other Bazaars":                    w.worksWithOtherBazaars,
+		"shares a payment channel between processes":  w.sharesAChannel,
+		"needs its owner to open a channel":           w.needsItsOwnerToOpenAChannel,
+		"keeps a cancelled call through a channel":    w.keepsACancelledChannelCall,
+		"leaves the channel of a seller that is gone": w.leavesASellerThatIsGone,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
 }
 
 // An owner has a wallet in a folder of its own.

@@ -29,6 +29,7 @@ func run(t *testing.T, env harness.Env, status int, mentions string, args ...str
 }
 
 func TestACheckPassesExactlyWhenAPaymentSettlesAndLists(t *testing.T) {
+	t.Parallel()
 	network := sandboxtest.Start(t)
 	seller := network.NewAccount(0).Address()
 	env := harness.Env{
@@ -117,6 +118,7 @@ func TestACheckPassesExactlyWhenAPaymentSettlesAndLists(t *testing.T) {
 }
 
 func TestABusyServiceIsWaitedForAndIsNoFailure(t *testing.T) {
+	t.Parallel()
 	var requests atomic.Int32
 	service := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if requests.Add(1) <= 2 {

@@ -22,6 +22,7 @@ import (
 func TestMain(m *testing.M) { pgtest.Main(m) }
 
 func TestASellerGetsListedSeesWhyNotAndLeaves(t *testing.T) {
+	t.Parallel()
 	network := sandboxtest.Start(t)
 	payer, seller := network.NewAccount(1e9), network.NewAccount(0)
 	env := harness.Env{

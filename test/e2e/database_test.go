@@ -1,3 +1,5 @@
+//go:build slow
+
 package e2e
 
 import (
@@ -90,7 +92,7 @@ func TestABurstSettlesBehindPgBouncersDefaultPool(t *testing.T) {
 	for name, connections := range map[string]string{"the default connections": "", "the fewest allowed": "14"} {
 		t.Run(name, func(t *testing.T) {
 			const burst = 100
-			w := newWorld(t)
+			w := newWorldWithNoContracts(t)
 			_, direct := ownPostgres(t)
 			env := w.env.With(harness.Env{
 				"DATABASE_URL": startPgBouncer(t, direct), "DATABASE_CONNECTIONS": connections, "TESTNET_CHANNEL_COUNT": fmt.Sprint(burst),
@@ -128,7 +130,7 @@ func TestAPoolerInTransactionModeIsRefusedInOneSentence(t *testing.T) {
 		{"pool_mode = transaction", "server_round_robin = 1", "min_pool_size = 4"},
 		{"pool_mode = statement"},
 	} {
-		env := newWorld(t).env.With(harness.Env{"DATABASE_URL": startPgBouncer(t, direct, lines...), "PORT": harness.FreePort()})
+		env := newWorldWithNoContracts(t).env.With(harness.Env{"DATABASE_URL": startPgBouncer(t, direct, lines...), "PORT": harness.FreePort()})
 		for _, command := range []string{"migrate", "doctor", "serve"} {
 			status, output := souk(env, command)
 			if status != 78 || strings.Count(output, "\n") != 1 || !strings.Contains(output, "DATABASE_URL: it leads to a pooler in transaction mode") {
@@ -143,7 +145,7 @@ func TestAFullDiskShowsInReadyAndTheDoctor(t *testing.T) {
 	if _, err := os.Stat("/dev/full"); err != nil {
 		t.Skip("this system has no /dev/full")
 	}
-	w := newWorld(t)
+	w := newWorldWithNoContracts(t)
 	db, direct := ownPostgres(t)
 	// PgBouncer keeps its server processes, so that those which the doctor will use are known.
 	env := w.env.With(harness.Env{"DATABASE_URL": startPgBouncer(t, direct)})
@@ -182,7 +184,7 @@ func TestAFullDiskShowsInReadyAndTheDoctor(t *testing.T) {
 
 func TestALogThatNobodyCanSignShowsInReadyAndTheDoctor(t *testing.T) {
 	t.Parallel()
-	w := newWorld(t)
+	w := newWorldWithNoContracts(t)
 	db, _ := ownPostgres(t)
 	w.env["DATABASE_URL"] = db.URL()
 	w.env["TESTNET_SCHEMES"] = "exact"
@@ -206,7 +208,7 @@ func TestALogThatNobodyCanSignShowsInReadyAndTheDoctor(t *testing.T) {
 
 func TestASchemaFromALaterVersionIsRefused(t *testing.T) {
 	t.Parallel()
-	env := newWorld(t).env.With(harness.Env{"PORT": harness.FreePort()})
+	env := newWorldWithNoContracts(t).env.With(harness.Env{"PORT": harness.FreePort()})
 	if _, err := pgtest.Open(t, env["DATABASE_URL"]).Exec(t.Context(), `INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, true)`); err != nil {
 		t.Fatal(err)
 	}

@@ -47,6 +47,14 @@ func newWorld(t *testing.T, options ...sandboxtest.Option) *world {
 	}
 }
 
+// newWorldWithNoContracts is for tests that the deployment of contracts, which goes on after a replica is ready, would disturb.
+func newWorldWithNoContracts(t *testing.T, options ...sandboxtest.Option) *world {
+	t.Helper()
+	w := newWorld(t, options...)
+	w.env["TESTNET_SCHEMES"] = x402.SchemeExact
+	return w
+}
+
 func serve(t *testing.T, env harness.Env) *harness.Server {
 	t.Helper()
 	server, err := harness.Serve(env)

@@ -109,9 +109,8 @@ func TestAPaymentSignedBySDK17Settles(t *testing.T) {
 }
 
 func TestAStockBuyerWhoResendsAfterACrashIsServedOnce(t *testing.T) {
-	w := newWorld(t, sandboxtest.LedgerTime(3*time.Second))
-	// With no contract to deploy, the only transaction that can be queued later is the payment.
-	env := w.env.With(harness.Env{"PORT": harness.FreePort(), "TESTNET_SCHEMES": "exact"})
+	w := newWorldWithNoContracts(t, sandboxtest.LedgerTime(3*time.Second))
+	env := w.env.With(harness.Env{"PORT": harness.FreePort()})
 	server := serve(t, env)
 	url := w.stockSeller(t, server.URL).URL + "/weather"
 

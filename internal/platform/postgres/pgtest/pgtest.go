@@ -33,7 +33,7 @@ var (
 func Main(m *testing.M) {
 	inMain = true
 	// These tests mostly wait, for a ledger, a poll or a deadline, so more can run than there are cores.
-	_ = flag.Set("test.parallel", "8")
+	_ = flag.Set("test.parallel", "16")
 	m.Run()
 	for _, cleanup := range slices.Backward(cleanups) {
 		cleanup()
