@@ -199,6 +199,7 @@ func TestSuccessBeingPutBackDoesNotGoToAStranger(t *testing.T) {
 
 // Otherwise a buyer who settles first has a seller do its work again and again.
 func TestVerifyRefusesASuccessThatItsCallerCannotCollect(t *testing.T) {
+	t.Parallel()
 	for name, tt := range map[string]struct {
 		sender, verifier access.Caller
 		key, resource    string

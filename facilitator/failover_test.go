@@ -36,6 +36,7 @@ func (w *world) afterNotice() {
 }
 
 func TestNoSuccessIsHandedOutTwiceAcrossAFailover(t *testing.T) {
+	t.Parallel()
 	for name, survives := range map[string]bool{"the replica survives": true, "a new replica meets the new primary": false} {
 		t.Run(name, func(t *testing.T) {
 			w, pair := newPairedWorld(t)

@@ -23,6 +23,7 @@ func from(address string) access.Caller {
 var seller = access.Caller{Subject: "key:seller", Address: "192.0.2.1"}
 
 func TestQuietSellerGetsItsTurnBesideAFlood(t *testing.T) {
+	t.Parallel()
 	for name, tt := range map[string]struct {
 		flooder      func(i int) access.Caller
 		quiet        access.Caller

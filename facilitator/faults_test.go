@@ -265,6 +265,7 @@ func TestNodeWithoutEventsStillConfirmsABurst(t *testing.T) {
 }
 
 func TestBidFollowsTheMarket(t *testing.T) {
+	t.Parallel()
 	bids := func(w *world) (offered []int64) {
 		w.check(w.db.QueryRow(w.t.Context(), `SELECT array_agg(bid ORDER BY id, attempt) FROM transactions`).Scan(&offered))
 		return offered
@@ -310,6 +311,7 @@ func TestDroppedTransactionIsSentAgain(t *testing.T) {
 }
 
 func TestTakenSequenceNumberDoesNotPinAChannel(t *testing.T) {
+	t.Parallel()
 	for name, change := range map[string]int64{"ahead": 5, "behind": -5} {
 		t.Run(name, func(t *testing.T) {
 			w, r := begin(t, channels(1))

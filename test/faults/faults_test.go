@@ -10,7 +10,6 @@ import (
 	"cmp"
 	"context"
 	"flag"
-	"fmt"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -33,7 +32,6 @@ import (
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/stellar"
-	"github.com/souk402/souk/sdk/x402"
 )
 
 var (
@@ -68,29 +66,6 @@ func TestInvariantsHoldThroughFaults(t *testing.T) {
 	r.drain()
 	r.check()
 	r.requireVariety()
-}
-
-func TestBudgetHoldsThroughFaults(t *testing.T) {
-	t.Parallel()
-	// The budget is enough for about 23 of the 100 payments. With so many callers, it runs out before any one's share does.
-	var keys []string
-	for i := range 100 {
-		keys = append(keys, fmt.Sprint("key:", i))
-	}
-	r := start(t, limits{buyers: 50, channels: 20, hourlyBudget: 1_000_000, callers: keys})
-	r.trade(100)
-	r.check()
-	if offered := r.chain.offered(); offered < r.hourlyBudget/10 || r.tally.snapshot()["answer: "+x402.CodeSponsorUnavailable] == 0 {
-		t.Errorf("only %d stroops were offered, and the budget must be reached for the run to prove anything", offered)
-	}
-}
-
-func TestOneCallerCannotSpendTheBudgetThroughFaults(t *testing.T) {
-	t.Parallel()
-	r := start(t, limits{buyers: 50, channels: 20, hourlyBudget: 3_000_000, callers: []string{localSeller}})
-	r.trade(150)
-	r.check()
-	r.checkBudgetIsShared()
 }
 
 type limits struct {

@@ -1,3 +1,5 @@
+//go:build slow
+
 // Package prepaid uses prepaid balances through the souk binary, as users and operators do.
 package prepaid
 

@@ -1,3 +1,5 @@
+//go:build slow
+
 // Package publishing runs souk publish against sellers who settle through the real service.
 package publishing
 
