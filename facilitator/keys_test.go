@@ -147,9 +147,11 @@ func TestBillsOutliveThePayments(t *testing.T) {
 	}
 	r.pay(w.payment())
 	w.untilChannelsAreFree()
-	offered := int64(0)
-	for _, tx := range w.sponsored()[:3] {
-		offered += int64(tx.Envelope.FeeBump.Tx.Fee)
+	// A transaction can land after a higher bid for it has been reserved, which is billed too.
+	var offered int64
+	w.check(w.db.QueryRow(ctx, `SELECT sum(stroops) FROM fee_spending WHERE subject = $1`, shop.Subject).Scan(&offered))
+	if each := int64(w.sponsored()[3].Envelope.FeeBump.Tx.Fee); offered < each*5/2 || offered > each*7/2 {
+		t.Fatalf("%d stroops were reserved for three payments of about %d", offered, each)
 	}
 
 	then := today.AddDate(0, 0, -100)
