@@ -77,11 +77,12 @@ func (b *Buyer) checkNoDepositPending(ctx context.Context, deposit *Payment) err
 	if deposit == nil {
 		return nil
 	}
-	if outcome, err := b.Confirm(ctx, deposit, "", 0); err != nil || outcome.Status != landing.Pending {
-		return nil // One whose fate no node can tell has long expired, and the channel has just been read.
+	// One whose fate no node can tell has long expired, since the channel has just been read.
+	if outcome, err := b.Confirm(ctx, deposit, "", 0); err == nil && outcome.Status == landing.Pending {
+		authorization, _ := deposit.Authorization() // Confirm has read it.
+		return fmt.Errorf("the payment channel is empty, but a deposit can land until ledger %d; close it again after that", authorization.Expiration)
 	}
-	authorization, _ := deposit.Authorization() // Confirm has read it.
-	return fmt.Errorf("the payment channel is empty, but a deposit can land until ledger %d; close it again after that", authorization.Expiration)
+	return nil
 }
 
 func closedSince(before, after channel.State) Closed {
