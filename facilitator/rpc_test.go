@@ -45,16 +45,22 @@ func TestIdleReplicaMakesThreeCallsAPollAndStillPays(t *testing.T) {
 		w.CloseLedgers(12)
 		<-next
 	}
-	waitfor.True(t, "the replica to go idle", r.follower.IsIdle)
-	nextPoll()
-
-	began, before := time.Now(), w.Stats().Total()
-	for range 3 {
+	var began time.Time
+	before := 0
+	// On a busy machine, the last of its start-up work may wake it once more.
+	waitfor.True(t, "the replica to stay idle for three polls", func() bool {
 		nextPoll()
-		if !ready.Report(t.Context()).Ready {
-			t.Fatal("an idle replica is not ready")
+		began, before = time.Now(), w.Stats().Total()
+		for range 3 {
+			if !r.follower.IsIdle() {
+				return false
+			}
+			if nextPoll(); !ready.Report(t.Context()).Ready {
+				t.Fatal("an idle replica is not ready")
+			}
 		}
-	}
+		return r.follower.IsIdle()
+	})
 	// The last two calls of the poll before may be counted too.
 	if calls, polls := w.Stats().Total()-before, int(time.Since(began)/idlePoll)+1; calls > 3*polls+2 {
 		t.Errorf("%d calls in %v: %v", calls, time.Since(began), w.Stats().Calls)
