@@ -11,6 +11,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/retry"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -241,10 +242,14 @@ func TestOldCallsAreForgottenAndStayRefused(t *testing.T) {
 	r.invalid(used, x402.CodeVoucherUsed)
 
 	r.pay(b.refund())
-	w.pass(emptyRetention + time.Minute)
-	w.check(prune(t.Context(), w.db, w.now()))
-	if calls, channels := w.count(`voucher_calls`), w.count(`payment_channels`); calls != 0 || channels != 0 || w.sales("redeemed") != [2]int64{2, 2 * price} {
-		t.Errorf("%d calls and %d channels are left, and the books have %v", calls, channels, w.sales("redeemed"))
+	// A round that began before the refund ended may read the channel once more, which starts its retention again.
+	waitfor.True(t, "the channel to be pruned", func() bool {
+		w.pass(emptyRetention + time.Minute)
+		w.check(prune(t.Context(), w.db, w.now()))
+		return w.count(`payment_channels`) == 0
+	})
+	if calls := w.count(`voucher_calls`); calls != 0 || w.sales("redeemed") != [2]int64{2, 2 * price} {
+		t.Errorf("%d calls are left, and the books have %v", calls, w.sales("redeemed"))
 	}
 	r.unsettled(used, x402.CodeVoucherExpired)
 	b.tally = channel.NewTally(b.onChain())
