@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-
 	"github.com/stellar/go-stellar-sdk/xdr"
+
 
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/scheme"
@@ -147,11 +147,21 @@ func TestBillsOutliveThePayments(t *testing.T) {
 	}
 	r.pay(w.payment())
 	w.untilChannelsAreFree()
-	// A transaction can land after a higher bid for it has been reserved, which is billed too.
+	// The highest bid that was signed for a payment is billed, even if an earlier one landed.
+	rows, _ := w.db.Query(ctx, `
+		SELECT DISTINCT ON (t.id) envelope FROM transactions t
+		JOIN payment_transactions ON transaction_id = t.id JOIN payments p ON p.id = payment_id
+		WHERE subject = $1 ORDER BY t.id, bid DESC`, shop.Subject)
+	envelopes, err := pgx.CollectRows(rows, pgx.RowTo[[]byte])
+	w.check(err)
+	if len(envelopes) != 3 {
+		t.Fatalf("the key's three payments have %d transactions", len(envelopes))
+	}
 	var offered int64
-	w.check(w.db.QueryRow(ctx, `SELECT sum(stroops) FROM fee_spending WHERE subject = $1`, shop.Subject).Scan(&offered))
-	if each := int64(w.sponsored()[3].Envelope.FeeBump.Tx.Fee); offered < each*5/2 || offered > each*7/2 {
-		t.Fatalf("%d stroops were reserved for three payments of about %d", offered, each)
+	for _, signed := range envelopes {
+		var envelope xdr.TransactionEnvelope
+		w.check(envelope.UnmarshalBinary(signed))
+		offered += int64(envelope.FeeBump.Tx.Fee)
 	}
 
 	then := today.AddDate(0, 0, -100)

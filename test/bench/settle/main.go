@@ -56,6 +56,7 @@ var scenarios = []struct {
 	{name: "foreign", network: stellar.Testnet, config: sandbox.Config{LedgerBytes: 2 * ledgerBytes}, run: func(r *rig) {
 		r.SetTraffic(foreignTraffic, 100)
 		r.burst("200 at once, 240 foreign transfers a ledger", r.payments(burstSize, false))
+		r.awaitDeployment()
 		lone := r.trickle("1 a ledger, among 240 foreign transfers")
 		r.target(func() { harness.AtMost("Upstream calls per payment, one a ledger", lone.calls, 4) })
 	}},
@@ -128,6 +129,14 @@ func (r *rig) awaitMidLedger() {
 	time.Sleep(ledgerTime / 2)
 }
 
+// awaitDeployment waits until the sponsor has sent nothing for three ledgers. On a new testnet it
+// deploys its contracts, one transaction a ledger, and those calls would be counted with the case's own.
+func (r *rig) awaitDeployment() {
+	for len(r.sponsored(r.Latest().Sequence-2)) > 0 && r.ctx.Err() == nil {
+		time.Sleep(ledgerTime)
+	}
+}
+
 // burst sends all the payments halfway through a ledger, each once.
 func (r *rig) burst(name string, payments []x402.Request) result {
 	return r.burstOf((*measurement).settle, name, payments)
@@ -182,7 +191,8 @@ func (r *rig) sustain() {
 // idle finds the busiest minute of a replica that has no payments, while a load balancer asks /ready every second.
 func (r *rig) idle() {
 	const minute, watchFor = 60, 135 // seconds
-	time.Sleep(30 * time.Second)     // A replica follows every ledger until about 20 s after its last work, which was to open channel accounts.
+	r.awaitDeployment()
+	time.Sleep(20 * time.Second) // A replica follows every ledger until about 20 s after its last work.
 	var totals []int
 	busiest := 0
 	for second := 0; second <= watchFor && r.ctx.Err() == nil; second++ {
