@@ -58,6 +58,8 @@ func (t *tracker) judgeFor(s scheme.Scheme, p *inFlight) landing.Judge {
 			a.Amount, _ = new(big.Int).SetString(p.AuthorizedAmount, 10)
 			return metered.JudgeCharge(tx, a)
 		}
+		// The record does not say whether it is a deposit: a buyer's transfer to the scheme's own contract.
+		a.Deposit = a.To == t.policy.Contracts[s.Name()] && !slices.Contains(t.policy.Settlers, a.From)
 		return s.Judge(tx, a)
 	}
 }

@@ -4,7 +4,9 @@ import (
 	"testing"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
+	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/internal/sandbox/soroban"
 	"github.com/souk402/souk/sdk/channel"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -69,6 +71,38 @@ func TestACallIsChargedIfAStrangerLandsItsDeposit(t *testing.T) {
 	w.CloseLedgers(int(entry.Expiration-w.CloseLedger().Sequence) + 1)
 	if again := r.trySettle(p); !again.Success || w.sales("earned") != [2]int64{1, price} {
 		t.Errorf("once the deposit has expired, a repeat got %+v", again)
+	}
+}
+
+// The payer's own contract makes a transfer that looks like a payout to the channel contract.
+func TestADepositWhoseNonceIsSpentOnAnotherTransferHasFailed(t *testing.T) {
+	w := newWorld(t)
+	r := w.start()
+	b := r.newBuyer()
+	p := r.verify(b.call().depositing(deposit))
+	entry, err := p.Deposit.Entry(b.Channel)
+	w.check(err)
+	r.holdBack()
+	answer := make(chan x402.SettleResponse, 1)
+	go func() { answer <- r.trySettle(p) }()
+	w.until(`payments WHERE state = 'pending'`)
+
+	oneUnit := b.DepositTransfer(channel.Units(1))
+	own := w.Deploy(func(c *soroban.Call) xdr.ScVal {
+		c.RequireAuth(b.Payer.ScAddress())
+		transfer := oneUnit.Call()
+		return c.Invoke(transfer.ContractAddress, "transfer", transfer.Args...)
+	})
+	oneUnit.From = stellar.MustAddress(own)
+	w.Mint(w.USDC(), own, 1)
+	call := xdr.InvokeContractArgs{ContractAddress: oneUnit.From.ScAddress(), FunctionName: "run"}
+	spending := soroban.Authorization{Address: b.Payer.ScAddress(), Call: call, Nonce: entry.Nonce, Expiry: entry.Expiration}
+	_, err = w.Land(stellar.CallEnvelope(call, spending.Sign(w.Passphrase(), b.key)))
+	w.check(err)
+
+	w.until(`payments WHERE state <> 'pending'`)
+	if got := <-answer; got.Success || w.count(`payments WHERE state = 'failed'`) != 1 || w.Balance(w.USDC(), b.Contract.String()) != 1 {
+		t.Errorf("got %+v, and %d failed payments", got, w.count(`payments WHERE state = 'failed'`))
 	}
 }
 
