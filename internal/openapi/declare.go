@@ -66,6 +66,19 @@ func (d *declarer) validPattern(pattern string) bool {
 	return d.fault(object{"pattern": pattern}, nil) == nil
 }
 
+// misfit returns why a value does not fit a field's schema. A schema that is too large to check takes any.
+func (d *declarer) misfit(f *field, value any) *schemacheck.Failure {
+	convert := newConverter(d.validPattern, schemacheck.MaxBytes)
+	schema := convert.convertField(f, whole)
+	if schema["$defs"] = convert.definitions; convert.overflowed() {
+		return nil
+	}
+	if failure := d.fault(schema, value); failure != nil && failure.Kind == schemacheck.DocumentInvalid {
+		return failure
+	}
+	return nil
+}
+
 // chooseExamples gives an example to each field that has one in the file, and to each that is required.
 func (d *declarer) chooseExamples(o *Operation) {
 	var lacking []string
@@ -85,9 +98,8 @@ func (d *declarer) chooseExamples(o *Operation) {
 	if o.Placeholders = slices.Compact(o.Placeholders); lacking != nil {
 		o.noExample = fmt.Errorf("the file gives too little for a request: add an example of %s", strings.Join(lacking, ", and of "))
 	}
-	// A made-up output would misinform a buyer.
 	if output := d.call.output; isJSON(output.mediaType) {
-		if placeholders, _ := d.chooseExample(output); placeholders != nil || len(encode(output.example)) <= len("{}") {
+		if _, _ = d.chooseExample(output); len(encode(output.example)) <= len("{}") {
 			output.example = nil
 		}
 	}
@@ -95,12 +107,9 @@ func (d *declarer) chooseExamples(o *Operation) {
 
 // chooseExample takes the first value that fits a field's schema. It also returns what was wrong with the first that did not.
 func (d *declarer) chooseExample(f *field) (placeholders []string, misfit error) {
-	convert := newConverter(d.validPattern)
-	schema := convert.convertField(f, whole)
-	schema["$defs"] = convert.definitions
 	fits := func(value any) bool {
 		var err error
-		if failure := d.fault(schema, value); failure != nil && failure.Kind == schemacheck.DocumentInvalid && !convert.overflowed() {
+		if failure := d.misfit(f, value); failure != nil {
 			err = failure
 		} else if segment := text(value); value == nil || f.in == openapi3.ParameterInPath && strings.Trim(segment, ".") == "" {
 			err = errors.New("it has no value that can be sent")
@@ -124,7 +133,8 @@ func (d *declarer) chooseExample(f *field) (placeholders []string, misfit error)
 		if f.in == inBody && f.schema.IsEmpty() {
 			value = object{}
 		}
-		if fits(value) {
+		// A made-up output would misinform a buyer.
+		if madeUp := c.output && c.placeholders != nil; !madeUp && fits(value) {
 			return c.placeholders, misfit
 		}
 	}
@@ -150,7 +160,7 @@ func (d *declarer) declare(o *Operation) {
 	template, pathParameters := d.call.routeTemplate()
 	var because string
 	for _, detail := range details {
-		convert := newConverter(d.validPattern)
+		convert := newConverter(d.validPattern, room)
 		info, schema := d.extension(convert, detail, pathParameters)
 		declaration := &Declaration{Info: encode(info), Schema: encode(schema), RouteTemplate: template}
 		if convert.overflowed() || len(encode(declaration)) > room {

@@ -10,8 +10,12 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 )
 
-// maxPlaceholderLength bounds a made-up string or array, whatever minimum its schema asks for.
-const maxPlaceholderLength = 1024
+const (
+	// maxPlaceholderLength bounds a made-up string or array, whatever minimum its schema asks for.
+	maxPlaceholderLength = 1024
+	// maxSubschemas bounds the making of one value, since references can multiply a schema without end.
+	maxSubschemas = 2000
+)
 
 // Placeholders for the formats that servers parse. The hosts and addresses are reserved for documentation.
 var formatPlaceholders = map[string]string{

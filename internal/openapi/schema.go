@@ -13,12 +13,8 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-const (
-	// whole is the depth of a schema that is not cut short.
-	whole = 64
-	// maxSubschemas is far more than fit in a header. Inlining references can multiply a schema without end.
-	maxSubschemas = 2000
-)
+// whole is the depth of a schema that is not cut short.
+const whole = 64
 
 type object = map[string]any
 
@@ -38,7 +34,8 @@ type converter struct {
 	definitions  object
 	names        map[*openapi3.Schema]string
 	ancestors    []*openapi3.Schema
-	subschemas   int
+	// room is how many more bytes of keywords are of any use. Inlining references can multiply a schema without end.
+	room int
 
 	// output is true for a response, which has the readOnly properties and not the writeOnly ones.
 	output bool
@@ -46,24 +43,27 @@ type converter struct {
 	depth int
 }
 
-func newConverter(validPattern func(string) bool) *converter {
-	return &converter{validPattern: validPattern, definitions: object{}}
+func newConverter(validPattern func(string) bool, room int) *converter {
+	return &converter{validPattern: validPattern, definitions: object{}, room: room}
 }
 
 // convertField returns the schema of a field, to a depth.
 func (c *converter) convertField(f *field, depth int) object {
+	if depth == 0 {
+		return object{}
+	}
 	c.output, c.depth, c.names = f.in == inOutput, depth, map[*openapi3.Schema]string{}
 	schema := c.convert(f.schema)
-	if f.description != "" && depth > 0 {
+	if f.description != "" {
 		schema["description"] = f.description
 	}
 	return schema
 }
 
-func (c *converter) overflowed() bool { return c.subschemas > maxSubschemas }
+func (c *converter) overflowed() bool { return c.room < 0 }
 
 func (c *converter) convert(s *openapi3.Schema) object {
-	if c.subschemas++; c.overflowed() {
+	if c.overflowed() {
 		return object{}
 	}
 	if slices.Contains(c.ancestors, s) {
@@ -114,8 +114,9 @@ func (c *converter) ownKeywords(s *openapi3.Schema) object {
 	if c.depth <= 1 {
 		plain.Description, plain.Enum, plain.Default = "", nil, nil
 	}
-	schema := object{}
-	_ = json.Unmarshal(encode(plain), &schema) // What cannot be written as JSON is left out.
+	schema, text := object{}, encode(plain)
+	c.room -= len(text)
+	_ = json.Unmarshal(text, &schema) // What cannot be written as JSON is left out.
 	if schema == nil {
 		return object{}
 	}
