@@ -37,6 +37,8 @@ type Operation struct {
 	Method string
 	// Path is a template such as /v1/users/{id}. It starts with BasePath, the path of the first of the file's servers.
 	Path, BasePath string
+	// OtherBasePaths are the further paths under which the file's servers have the operation.
+	OtherBasePaths []string
 	// Price is x-price in the asset's units, such as "0.01". It is "0" for a free operation, and "" if the file gives none.
 	Price string
 
@@ -132,14 +134,11 @@ func readOperation(ctx context.Context, schemas *schemacheck.Checker, document *
 	if place := misplacedPrice(document, source); place != "" {
 		return o, fmt.Errorf("%s has no effect under %s; put it on an operation, a path or the whole file", priceKey, place)
 	}
-	servers := slices.Concat(item.Servers, document.Servers)
-	if source.Servers != nil {
-		servers = slices.Concat(*source.Servers, servers)
-	}
-	if o.BasePath, err = basePath(servers); err != nil {
+	bases, err := basePaths(source.Servers, &item.Servers, &document.Servers)
+	if err != nil {
 		return o, err
 	}
-	o.Method, o.Path = method, o.BasePath+path
+	o.Method, o.Path, o.BasePath, o.OtherBasePaths = method, bases[0]+path, bases[0], bases[1:]
 	if o.Price, err = price(source.Extensions, item.Extensions, document.Extensions); err != nil {
 		return o, err
 	}
@@ -161,25 +160,47 @@ func readOperation(ctx context.Context, schemas *schemacheck.Checker, document *
 	return o, d.err
 }
 
-// basePath returns the path of the first server, with no slash at its end.
-func basePath(servers openapi3.Servers) (string, error) {
-	if len(servers) == 0 || servers[0] == nil {
-		return "", nil
+// basePaths returns the paths of the first list that has servers, each once and with no slash at its end.
+func basePaths(levels ...*openapi3.Servers) (paths []string, _ error) {
+	nearest := slices.IndexFunc(levels, func(servers *openapi3.Servers) bool { return servers != nil && len(*servers) > 0 })
+	if nearest < 0 {
+		return []string{""}, nil
 	}
-	address := servers[0].URL
-	for name, variable := range servers[0].Variables {
-		if variable != nil {
-			address = strings.ReplaceAll(address, "{"+name+"}", variable.Default)
+	for _, server := range *levels[nearest] {
+		for _, address := range addresses(cmp.Or(server, &openapi3.Server{})) {
+			if startsWithHost(address) {
+				return nil, fmt.Errorf("start the server %q with https://", server.URL)
+			}
+			parsed, err := url.Parse(address)
+			if err != nil || strings.ContainsAny(parsed.Path, "{}") || parsed.Opaque != "" {
+				return nil, fmt.Errorf("the server %q is not a URL, or has a variable with no default", server.URL)
+			}
+			if path := strings.TrimSuffix("/"+strings.TrimLeft(parsed.Path, "./"), "/"); !slices.Contains(paths, path) {
+				paths = append(paths, path)
+			}
 		}
 	}
-	if startsWithHost(address) {
-		return "", fmt.Errorf("start the server %q with https://", servers[0].URL)
+	return paths, nil
+}
+
+// addresses returns a server's URL with each choice of its variables' values. The first has their defaults.
+func addresses(server *openapi3.Server) []string {
+	choices := []string{server.URL}
+	for name, variable := range sorted(server.Variables) {
+		if variable == nil {
+			continue
+		}
+		var filled []string
+		for _, choice := range choices {
+			for _, value := range append([]string{variable.Default}, variable.Enum...) {
+				if address := strings.ReplaceAll(choice, "{"+name+"}", value); !slices.Contains(filled, address) {
+					filled = append(filled, address)
+				}
+			}
+		}
+		choices = filled
 	}
-	parsed, err := url.Parse(address)
-	if err != nil || strings.ContainsAny(parsed.Path, "{}") || parsed.Opaque != "" {
-		return "", fmt.Errorf("the server %q is not a URL, or has a variable with no default", servers[0].URL)
-	}
-	return strings.TrimSuffix("/"+strings.TrimLeft(parsed.Path, "./"), "/"), nil
+	return choices
 }
 
 func describe(info *openapi3.Info, item *openapi3.PathItem, source *openapi3.Operation, mediaType string) x402.Resource {

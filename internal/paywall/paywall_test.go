@@ -11,6 +11,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -94,6 +96,35 @@ func withFastAPI(t *testing.T) func(*Config) {
 		t.Fatal(err)
 	}
 	return func(c *Config) { c.Operations = operations }
+}
+
+func TestAPaidRouteIsNotFreeUnderAnotherServer(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "openapi.yaml")
+	if err := os.WriteFile(file, []byte(`
+openapi: 3.1.0
+servers:
+  - url: https://api.example.com/{version}
+    variables: {version: {default: v2, enum: [v1, v2]}}
+  - url: /beta/api
+paths:
+  /weather: {get: {}}
+  /maps: {servers: [{url: /geo}, {url: /atlas}], get: {}}
+`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	operations, err := openapi.Read(t.Context(), file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	s := open(t, func(http.ResponseWriter, *http.Request) {}, func(c *Config) { c.Operations, c.OtherRoutes = operations, OtherFree })
+	for path, want := range map[string]int{
+		"/v2/weather": 402, "/v1/weather": 404, "/beta/api/weather": 404, "/beta/api/docs": 200,
+		"/geo/maps": 402, "/atlas/maps": 404, "/v2/maps": 200,
+	} {
+		if got := s.do(http.MethodGet, path, nil).StatusCode; got != want {
+			t.Errorf("%s: got %d, want %d", path, got, want)
+		}
+	}
 }
 
 // An answer is a response that is closed when the test ends.

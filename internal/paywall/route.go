@@ -17,7 +17,7 @@ type route struct {
 
 	segments []segment
 	// lenient matches the folded paths that some server would take for this route: with a trailing slash,
-	// a ;parameter or a .format, cut short at ? or #, or without the base path.
+	// a ;parameter or a .format, cut short at ? or #, or with another server's base path or none.
 	lenient *regexp.Regexp
 	// subtree also matches whatever is below those, since OpenAPI cannot say that a route takes the rest of a path.
 	subtree *regexp.Regexp
@@ -42,7 +42,11 @@ func newRoute(o openapi.Operation, price *big.Rat, handler http.Handler) *route 
 	}
 	own := strings.TrimPrefix(o.Path, o.BasePath)
 	start := func(value string) string {
-		return "^(?:" + lenientPattern(o.BasePath, value) + ")?" + lenientPattern(own, value)
+		bases := []string{lenientPattern(o.BasePath, value)}
+		for _, base := range o.OtherBasePaths {
+			bases = append(bases, lenientPattern(base, value))
+		}
+		return "^(?:" + strings.Join(bases, "|") + ")?" + lenientPattern(own, value)
 	}
 	r.lenient = regexp.MustCompile(start("[^/]+") + `/?(?:[?#;].*)?$`)
 	if r.subtree = r.lenient; own != "/" {
