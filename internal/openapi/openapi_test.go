@@ -268,6 +268,30 @@ func TestLargeSchemasAreCutToFit(t *testing.T) {
 	same(t, "a long example is still sent", example(o) == `/a application/json {"a":"`+long+`"}`, true)
 }
 
+// withProperties returns a schema whose properties p0, p1... take about 100 bytes each.
+func withProperties(count int, example string) string {
+	properties := make([]string, count)
+	for i := range properties {
+		properties[i] = fmt.Sprintf(`"p%d":{"type":"integer","description":"%s"}`, i, strings.Repeat("d", 60))
+	}
+	return `{"type":"object","example":` + example + `,"properties":{` + strings.Join(properties, ",") + `}}`
+}
+
+func TestOnlyWhatCannotFitIsCut(t *testing.T) {
+	o := read(t, file(t, withBody(withProperties(40, `{"p0":1}`), "")))["POST /a"]
+	same(t, "a declaration that nearly fills a header", o.Warnings, []string{})
+
+	o = read(t, file(t, withBody(withProperties(200, `{"p199":"text"}`), "")))["POST /a"]
+	same(t, "an example is held to a schema that is too large for a header", example(o), "/a application/json {}")
+
+	parameters := make([]string, 600)
+	for i := range parameters {
+		parameters[i] = fmt.Sprintf(`{"name":"p%d","in":"query","schema":{"type":"integer"}}`, i)
+	}
+	o = read(t, file(t, `{"openapi":"3.1.0","paths":{"/a":{"get":{"parameters":[`+strings.Join(parameters, ",")+`]}}}}`))["GET /a"]
+	same(t, "schemas that are left out take no room", at(o, "/info/input/method"), `"GET"`)
+}
+
 func TestReferencesToOtherFiles(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a reference was fetched") }))
 	defer server.Close()
