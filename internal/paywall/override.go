@@ -5,23 +5,37 @@ import (
 	"io"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 )
 
-// Rails, Laravel and others let a field named _method replace a request's method.
-// methodField finds that name in a query, a form or JSON, however its characters are escaped. PHP reads a dot in a name as _.
-var methodField = func() *regexp.Regexp {
-	escaped := func(c rune) string { return fmt.Sprintf(`\\?[%c]|(?i:%%%x|\\u00%x)`, c, c, c) }
-	letters := []string{escaped('_') + "|" + escaped('.')}
-	for _, c := range "method" {
-		letters = append(letters, escaped(c))
+// unescapeName writes the characters of _method plainly, however a query, a form or JSON escapes them. PHP reads a dot in a name as _.
+var unescapeName = func() *strings.Replacer {
+	var pairs []string
+	for _, c := range "_.method" {
+		for _, spelling := range []string{`%c`, `\%c`, `%%%x`, `%%%X`, `\u00%x`, `\u00%X`, `\U00%x`, `\U00%X`} {
+			if written, plain := fmt.Sprintf(spelling, c), strings.ReplaceAll(string(c), ".", "_"); written != plain {
+				pairs = append(pairs, written, plain)
+			}
+		}
 	}
-	name := "(?:" + strings.Join(letters, ")(?:") + ")"
-	// A form may leave a name unquoted, and PHP drops the spaces before one.
-	return regexp.MustCompile(`(?:^|[&;"'=+ ]|%20)` + name + `(?:[="';\[\r\n\x00]|%00|%5[bB])`)
+	return strings.NewReplacer(pairs...)
 }()
 
-// maxMethodFieldBytes is above the longest spelling that methodField matches.
+// methodName starts with a literal, without which a search of an upload is many times slower.
+var methodName = regexp.MustCompile(`_method(?:[="';\[\r\n\x00]|%00|%5[bB])`)
+
+// hasMethodField finds a field named _method, which Rails, Laravel and others let replace a request's method.
+func hasMethodField(text string) bool {
+	text = unescapeName.Replace(text)
+	return slices.ContainsFunc(methodName.FindAllStringIndex(text, -1), func(at []int) bool {
+		// A form may leave a name unquoted, and PHP drops the spaces before one.
+		before := text[:at[0]]
+		return before == "" || strings.ContainsAny(before[len(before)-1:], `&;"'=+ `) || strings.HasSuffix(before, "%20")
+	})
+}
+
+// maxMethodFieldBytes is above the longest spelling that hasMethodField finds.
 const maxMethodFieldBytes = 64
 
 // withoutMethodField makes a form or JSON body fail as soon as it names _method, before the upstream has read that far.
@@ -44,7 +58,7 @@ type methodFieldGuard struct {
 
 func (g *methodFieldGuard) Read(p []byte) (int, error) {
 	n, err := g.ReadCloser.Read(p)
-	if g.window = append(g.window, p[:n]...); methodField.Match(g.window) {
+	if g.window = append(g.window, p[:n]...); hasMethodField(string(g.window)) {
 		return 0, errMethodField
 	}
 	if cut := len(g.window) - maxMethodFieldBytes; cut > 0 {

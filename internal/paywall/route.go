@@ -4,6 +4,7 @@ import (
 	"math/big"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/souk402/souk/internal/openapi"
@@ -16,6 +17,8 @@ type route struct {
 	handler      http.Handler
 
 	segments []segment
+	// words are the folded literal segments after the base path. Every path that the route matches, however leniently, has them.
+	words []string
 	// lenient matches the folded paths that some server would take for this route: with a trailing slash,
 	// a ;parameter or a .format, cut short at ? or #, or with another server's base path or none.
 	lenient *regexp.Regexp
@@ -41,6 +44,11 @@ func newRoute(o openapi.Operation, price *big.Rat, handler http.Handler) *route 
 		r.segments = append(r.segments, s)
 	}
 	own := strings.TrimPrefix(o.Path, o.BasePath)
+	for text := range strings.SplitSeq(own, "/") {
+		if word := fold(text); word != "" && !strings.Contains(word, "{") {
+			r.words = append(r.words, word)
+		}
+	}
 	start := func(value string) string {
 		bases := []string{lenientPattern(o.BasePath, value)}
 		for _, base := range o.OtherBasePaths {
@@ -77,6 +85,10 @@ func (s segment) matches(text string) bool {
 		return text != ""
 	}
 	return text == s.template
+}
+
+func (r *route) mayMatch(p path) bool {
+	return !slices.ContainsFunc(r.words, func(word string) bool { return !strings.Contains(p.folded, word) })
 }
 
 // matches reports whether a path is this route's, exactly as the file spells it.

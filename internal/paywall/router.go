@@ -24,10 +24,11 @@ func (t *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		refuse(w, errAmbiguousPath)
 		return
 	}
-	if r.URL.RawQuery != "" && methodField.MatchString(r.URL.RawQuery) {
+	if hasMethodField(r.URL.RawQuery) {
 		refuse(w, errMethodField)
 		return
 	}
+	t = t.near(p)
 	found := t.find(r.Method, p)
 	switch {
 	case found == nil && t.other != nil && !t.belowDearerRoute(p):
@@ -41,6 +42,17 @@ func (t *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	default:
 		found.handler.ServeHTTP(w, r)
 	}
+}
+
+// near leaves out the routes that cannot match a path, so that few regular expressions run however large the API is.
+func (t *router) near(p path) *router {
+	near := &router{other: t.other, otherPrice: t.otherPrice}
+	for _, r := range t.routes {
+		if r.mayMatch(p) {
+			near.routes = append(near.routes, r)
+		}
+	}
+	return near
 }
 
 // find returns the most specific route that matches. If several are, it returns the dearest.
