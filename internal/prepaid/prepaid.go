@@ -79,7 +79,7 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 	if err := treasury.OpenBook(ctx, cfg.Pool, book); err != nil {
 		return nil, err
 	}
-	vault, err := treasury.New(ctx, accounts, treasury.Config{Key: cfg.Treasury, Settler: cfg.Facilitator, HourlyFees: cfg.HourlyFees})
+	vault, err := treasury.New(ctx, accounts, treasury.Config{Key: cfg.Treasury, Facilitator: cfg.Facilitator, HourlyFees: cfg.HourlyFees})
 	if err != nil {
 		return nil, err
 	}

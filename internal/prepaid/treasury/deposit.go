@@ -82,12 +82,12 @@ func (f depositFacilitator) Supported(context.Context) (x402.Supported, error) {
 }
 
 func (f depositFacilitator) VerifyWithKey(ctx context.Context, request x402.Request, _ string) (x402.VerifyResponse, error) {
-	verdict, _ := f.config.Settler.Verify(ctx, &request, f.caller(balances.Deposit, ""), "")
+	verdict, _ := f.config.Facilitator.Verify(ctx, &request, f.caller(balances.Deposit, ""), "")
 	return verdict, nil
 }
 
 func (f depositFacilitator) Settle(ctx context.Context, request x402.Request, _ string) (x402.SettleResponse, string, error) {
-	settled, _ := f.config.Settler.Settle(ctx, &request, f.caller(balances.Deposit, seller.From(ctx).Payer), "")
+	settled, _ := f.config.Facilitator.Settle(ctx, &request, f.caller(balances.Deposit, seller.From(ctx).Payer), "")
 	return settled, "", nil
 }
 

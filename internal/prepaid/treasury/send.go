@@ -133,7 +133,7 @@ func (t *Treasury) advance(ctx context.Context, w pendingWithdrawal) (refusal st
 		return "", err
 	}
 	request := x402.Request{Version: x402.Version, Payload: payment.Payload, Requirements: payment.Payload.Accepted}
-	settled, _ := t.config.Settler.Settle(ctx, &request, t.caller(balances.Withdrawal, w.Account), "")
+	settled, _ := t.config.Facilitator.Settle(ctx, &request, t.caller(balances.Withdrawal, w.Account), "")
 	if !settled.Success {
 		return settled.ErrorReason, nil
 	}

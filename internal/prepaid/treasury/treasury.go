@@ -13,6 +13,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"golang.org/x/sync/singleflight"
 
+	"github.com/souk402/souk/facilitator"
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/jobs"
@@ -35,16 +36,10 @@ const (
 	maxHourlyWithdrawals = 10
 )
 
-// A Settler lands payments. *facilitator.Facilitator is one.
-type Settler interface {
-	Verify(ctx context.Context, request *x402.Request, caller access.Caller, idempotencyKey string) (x402.VerifyResponse, string)
-	Settle(ctx context.Context, request *x402.Request, caller access.Caller, idempotencyKey string) (x402.SettleResponse, string)
-}
-
 // Config is what a Treasury needs beside the accounts.
 type Config struct {
-	Key     *keypair.Full
-	Settler Settler
+	Key         *keypair.Full
+	Facilitator *facilitator.Facilitator
 	// HourlyFees is how many of the sponsor's stroops deposits may use in an hour, and withdrawals as many again.
 	// At 0 each has the share of an API key.
 	HourlyFees int64
