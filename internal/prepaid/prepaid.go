@@ -46,7 +46,7 @@ type Config struct {
 
 	Pool        *pgxpool.Pool
 	RPC         *stellarrpc.Client
-	Limiter     account.Limiter
+	Limiter     *access.Gate
 	Facilitator *facilitator.Facilitator
 	Blocked     *access.Blocklist
 }

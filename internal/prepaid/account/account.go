@@ -15,6 +15,7 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/ratelimit"
 	"github.com/souk402/souk/internal/prepaid/balances"
@@ -23,19 +24,13 @@ import (
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
 
-// A Limiter counts requests by client. *access.Gate is one.
-type Limiter interface {
-	Limit(client string) error
-	LimitAddress(r *http.Request) error
-}
-
 // Config is what Accounts needs.
 type Config struct {
 	Pool      *pgxpool.Pool
 	Book      prepaidapi.Book
 	RPC       *stellarrpc.Client
 	Keys      Keyring
-	Limiter   Limiter
+	Limiter   *access.Gate
 	PublicURL string // with no trailing slash
 	// DailyStorageMB is how much an account's calls may add to the database in a day.
 	DailyStorageMB int64
