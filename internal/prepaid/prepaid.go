@@ -64,7 +64,7 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 	book := prepaidapi.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cmp.Or(cfg.TreasuryAddress, cfg.Treasury.Address()))}
 	accounts, err := account.New(account.Config{
 		Pool: cfg.Pool, Book: book, RPC: cfg.RPC, Keys: account.Keyring(cfg.Treasury.Seed()), Limiter: cfg.Limiter, PublicURL: cfg.PublicURL,
-		DailyStorageMB: cfg.DailyStorageMB,
+		Blocked: cfg.Blocked, DailyStorageMB: cfg.DailyStorageMB,
 	})
 	if err != nil {
 		return nil, err
@@ -86,8 +86,8 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 	return &Service{
 		accounts: accounts,
 		treasury: vault,
-		registry: registry.Registry{Accounts: accounts, Blocked: cfg.Blocked},
-		billing:  mcpbilling.New(accounts, mcpbilling.Config{ReceiptSecret: cfg.ReceiptSecret, Outbound: cfg.Outbound, Blocked: cfg.Blocked}),
+		registry: registry.Registry{Accounts: accounts},
+		billing:  mcpbilling.New(accounts, cfg.ReceiptSecret, cfg.Outbound),
 	}, nil
 }
 

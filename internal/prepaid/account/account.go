@@ -32,6 +32,8 @@ type Config struct {
 	Keys      Keyring
 	Limiter   *access.Gate
 	PublicURL string // with no trailing slash
+	// Blocked accounts sell no tools, and are paid by no new token.
+	Blocked *access.Blocklist
 	// DailyStorageMB is how much an account's calls may add to the database in a day.
 	DailyStorageMB int64
 }

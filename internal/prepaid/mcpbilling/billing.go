@@ -11,7 +11,6 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/prepaid/account"
@@ -36,32 +35,22 @@ const (
 	CodeToolNameTaken     = "TOOL_NAME_TAKEN"
 )
 
-// Config is what Billing needs beside the accounts.
-type Config struct {
-	// ReceiptSecret keys the receipts' HMAC.
-	ReceiptSecret string
-	// Outbound says how providers are reached. Its Timeout is that of one attempt, 10 s by default.
-	Outbound outbound.Config
-	// Blocked accounts sell no tools.
-	Blocked *access.Blocklist
-}
-
 // Billing serves the protocol's routes.
 type Billing struct {
 	*account.Accounts
 	signer   signer
 	policy   outbound.Policy
 	upstream *upstream
-	blocked  *access.Blocklist
 	// unitsPerMicrocent converts the protocol's prices to the ledger's amounts.
 	unitsPerMicrocent int64
 }
 
-// New returns the billing service. Close it when done.
-func New(accounts *account.Accounts, cfg Config) *Billing {
+// New returns the billing service. Close it when done. The secret keys the receipts' HMAC.
+// The guard says how providers are reached, and its Timeout is that of one attempt, 10 s by default.
+func New(accounts *account.Accounts, receiptSecret string, guard outbound.Config) *Billing {
 	b := &Billing{
-		Accounts: accounts, signer: signer(cfg.ReceiptSecret), blocked: cfg.Blocked,
-		policy: cfg.Outbound.Policy, upstream: newUpstream(cfg.Outbound), unitsPerMicrocent: 1,
+		Accounts: accounts, signer: signer(receiptSecret),
+		policy: guard.Policy, upstream: newUpstream(guard), unitsPerMicrocent: 1,
 	}
 	for range accounts.Book.Asset.Decimals - MinDecimals {
 		b.unitsPerMicrocent *= 10

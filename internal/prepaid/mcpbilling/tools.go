@@ -55,7 +55,7 @@ func (b *Billing) putTool(c *gin.Context, caller account.Caller) (any, error) {
 	ctx, name := c.Request.Context(), c.Param("tool_name")
 	upstreamName := cmp.Or(settings.UpstreamName, name)
 	switch {
-	case b.blocked.Has(caller.Account):
+	case b.Blocked.Has(caller.Account):
 		return nil, errBlocked
 	case !toolName.MatchString(name) || !toolName.MatchString(upstreamName):
 		return nil, account.Invalid("A tool's name must be 1 to 128 letters, digits, dots, hyphens and underscores.")
@@ -107,7 +107,7 @@ func (b *Billing) listTools(c *gin.Context, _ account.Caller) (any, error) {
 	}
 	rows, _ := b.Pool.Query(c.Request.Context(), `
 		SELECT `+toolColumns+` FROM prepaid_tools t JOIN prepaid_providers p ON p.account = t.provider
-		WHERE t.active AND p.active AND t.name > $1 AND p.account <> ALL ($3) ORDER BY t.name LIMIT $2`, after, limit, b.blocked.Accounts())
+		WHERE t.active AND p.active AND t.name > $1 AND p.account <> ALL ($3) ORDER BY t.name LIMIT $2`, after, limit, b.Blocked.Accounts())
 	tools, err := pgx.CollectRows(rows, pgx.RowToStructByPos[Tool])
 	return gin.H{"tools": tools}, err
 }
@@ -152,7 +152,7 @@ func (b *Billing) findOffer(ctx context.Context, choice toolChoice) (o offer, er
 	switch {
 	case errors.Is(err, pgx.ErrNoRows):
 		return o, errNoTool
-	case err == nil && b.blocked.Has(o.ProviderID):
+	case err == nil && b.Blocked.Has(o.ProviderID):
 		return o, errBlocked
 	case err == nil && !active:
 		return o, &httpapi.Error{Status: http.StatusServiceUnavailable, Code: CodeUnavailable, Reason: "The tool's provider is not active."}

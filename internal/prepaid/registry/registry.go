@@ -9,7 +9,6 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/jackc/pgx/v5"
 
-	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/prepaid/a2a"
 	"github.com/souk402/souk/internal/prepaid/account"
@@ -24,8 +23,6 @@ const (
 // A Registry serves the extension's routes.
 type Registry struct {
 	*account.Accounts
-	// Blocked accounts are paid by no new token.
-	Blocked *access.Blocklist
 }
 
 // Routes adds the registry's routes and its card.
