@@ -5,7 +5,6 @@
 package prepaid
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -36,7 +35,7 @@ type Config struct {
 	Asset stellar.Asset
 	// Treasury is the key that signs withdrawals. The keys for JWTs, challenges and stored secrets derive from it.
 	Treasury *keypair.Full
-	// TreasuryAddress is the account that holds the money. It defaults to the key's own.
+	// TreasuryAddress is the account that holds the money. It is the key's own until that is rotated.
 	TreasuryAddress string
 	ReceiptSecret   string
 	PublicURL       string // with no trailing slash
@@ -61,7 +60,7 @@ type Service struct {
 
 // New returns the service. Deposits are credited by a treasury.DepositFollower, which the caller runs.
 func New(ctx context.Context, cfg Config) (*Service, error) {
-	book := prepaidapi.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cmp.Or(cfg.TreasuryAddress, cfg.Treasury.Address()))}
+	book := prepaidapi.Book{Network: cfg.Network, Asset: cfg.Asset, Treasury: stellar.MustAddress(cfg.TreasuryAddress)}
 	accounts, err := account.New(account.Config{
 		Pool: cfg.Pool, Book: book, RPC: cfg.RPC, Keys: account.Keyring(cfg.Treasury.Seed()), Limiter: cfg.Limiter, PublicURL: cfg.PublicURL,
 		Blocked: cfg.Blocked, DailyStorageMB: cfg.DailyStorageMB,
@@ -69,7 +68,7 @@ func New(ctx context.Context, cfg Config) (*Service, error) {
 	if err != nil {
 		return nil, err
 	}
-	if book.Treasury.String() != cfg.Treasury.Address() {
+	if cfg.TreasuryAddress != cfg.Treasury.Address() {
 		// A mistyped address must not take deposits. An RPC that is down does not stop the service.
 		err := treasury.Auditor{RPC: cfg.RPC, Book: book}.CheckSigner(ctx, cfg.Treasury)
 		if errors.Is(err, treasury.ErrNotSigner) {

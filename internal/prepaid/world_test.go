@@ -98,6 +98,7 @@ func newWorld(t *testing.T, options ...func(*world)) *world {
 	}
 	w.Sandbox = sandboxtest.Start(t, sandboxtest.LedgerTime(w.ledgerTime))
 	w.config.Treasury, w.config.RPC = w.NewAccount(0), must(rpcqueue.NewClient(w.Passphrase(), w.URL))
+	w.config.TreasuryAddress = w.config.Treasury.Address()
 
 	payments := facilitator.Defaults(stellar.Testnet, exact.Scheme{})
 	payments.Pool, payments.RPC, payments.Sponsor.Key, payments.Sponsor.Channels = w.db, w.config.RPC, w.NewAccount(0), 4
