@@ -2,6 +2,7 @@ package gateway
 
 import (
 	"bytes"
+	"crypto/subtle"
 	"time"
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
@@ -63,6 +64,10 @@ func (j *job) touch(retention time.Duration) {
 
 func (j *job) expired(now time.Time) bool {
 	return j.Stage.Final() && (now.After(j.ExpiresAt) || j.Payment == nil)
+}
+
+func (j *job) matchesToken(ticket jobapi.Ticket) bool {
+	return subtle.ConstantTimeCompare(j.TokenHash, ticket.TokenHash()) == 1 // [J3]
 }
 
 // worked records a valid output. Only a paid job succeeds.

@@ -2,7 +2,6 @@ package gateway
 
 import (
 	"context"
-	"crypto/subtle"
 	"errors"
 	"log/slog"
 	"net/http"
@@ -108,10 +107,6 @@ func (g *Gateway) readJob(withOutput bool) handler {
 		}
 		return g.writeJob(w, r, view)
 	}
-}
-
-func (j *job) matchesToken(ticket jobapi.Ticket) bool {
-	return subtle.ConstantTimeCompare(j.TokenHash, ticket.TokenHash()) == 1 // [J3]
 }
 
 // describe returns the job's view, with its place in the queue and how long until it is likely to change.

@@ -137,15 +137,3 @@ func Each(contentType string, body io.Reader, visit func(Response)) error {
 	pass(event)
 	return lines.Err()
 }
-
-// Tee passes each part of a response's body to observe as it is read. An error from observe fails the read.
-func Tee(resp *http.Response, observe func([]byte) error) {
-	resp.Body = struct {
-		io.Reader
-		io.Closer
-	}{io.TeeReader(resp.Body, writerFunc(observe)), resp.Body}
-}
-
-type writerFunc func([]byte) error
-
-func (observe writerFunc) Write(p []byte) (int, error) { return len(p), observe(p) }

@@ -2,6 +2,7 @@ package mcpbilling
 
 import (
 	"context"
+	"io"
 	"net/http"
 	"sync"
 	"sync/atomic"
@@ -9,7 +10,6 @@ import (
 
 	"github.com/souk402/souk/internal/platform/httpapi"
 	"github.com/souk402/souk/internal/platform/retry"
-	"github.com/souk402/souk/internal/prepaid/jsonrpc"
 )
 
 // A few compressed kilobytes can be an answer of megabytes, and a provider's calls to itself are
@@ -107,7 +107,19 @@ type budgetTransport struct{ next http.RoundTripper }
 func (t budgetTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
 	if r := budgetOf(req.Context()); err == nil && r != nil {
-		jsonrpc.Tee(resp, func(p []byte) error { return r.fill(req.Context(), len(p)) })
+		tee(resp, func(p []byte) error { return r.fill(req.Context(), len(p)) })
 	}
 	return resp, err
 }
+
+// tee passes each part of a response's body to observe as it is read. An error from observe fails the read.
+func tee(resp *http.Response, observe func([]byte) error) {
+	resp.Body = struct {
+		io.Reader
+		io.Closer
+	}{io.TeeReader(resp.Body, writerFunc(observe)), resp.Body}
+}
+
+type writerFunc func([]byte) error
+
+func (observe writerFunc) Write(p []byte) (int, error) { return len(p), observe(p) }

@@ -191,6 +191,6 @@ func (s *sessionTransport) RoundTrip(req *http.Request) (*http.Response, error) 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.status, t.contentType, t.body = resp.StatusCode, resp.Header.Get("Content-Type"), nil
-	jsonrpc.Tee(resp, t.write)
+	tee(resp, t.write)
 	return resp, nil
 }
