@@ -124,7 +124,7 @@ func (q *queue) trySlot() bool {
 func (q *queue) awaitSlot(ctx context.Context, since time.Time, delay time.Duration) error {
 	mine := &waiter{since: since, granted: make(chan struct{})}
 	q.locked(func() {
-		i, _ := slices.BinarySearchFunc(q.waiters, since, func(t *waiter, since time.Time) int { return t.since.Compare(since) })
+		i, _ := slices.BinarySearchFunc(q.waiters, since, func(w *waiter, since time.Time) int { return w.since.Compare(since) })
 		q.waiters = slices.Insert(q.waiters, i, mine)
 	})
 	time.AfterFunc(delay, func() { q.locked(q.grantSlots) })

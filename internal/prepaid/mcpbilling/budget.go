@@ -82,22 +82,22 @@ func withBudget(ctx context.Context, large *largeAnswers, account string) contex
 }
 
 func budgetOf(ctx context.Context) *budget {
-	r, _ := ctx.Value(budgetKey{}).(*budget)
-	return r
+	b, _ := ctx.Value(budgetKey{}).(*budget)
+	return b
 }
 
 // fill counts bytes against the budget. If they make the answer large, it waits for a place until ctx ends.
-func (r *budget) fill(ctx context.Context, n int) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.used += n; r.used <= smallAnswerBytes || r.large {
+func (b *budget) fill(ctx context.Context, n int) error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.used += n; b.used <= smallAnswerBytes || b.large {
 		return nil
 	}
-	r.waiting.Store(true)
-	if r.large = r.enlarge(ctx); !r.large {
+	b.waiting.Store(true)
+	if b.large = b.enlarge(ctx); !b.large {
 		return errTooManyLarge
 	}
-	r.waiting.Store(false)
+	b.waiting.Store(false)
 	return nil
 }
 
@@ -106,8 +106,8 @@ type budgetTransport struct{ next http.RoundTripper }
 
 func (t budgetTransport) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
-	if r := budgetOf(req.Context()); err == nil && r != nil {
-		tee(resp, func(p []byte) error { return r.fill(req.Context(), len(p)) })
+	if b := budgetOf(req.Context()); err == nil && b != nil {
+		tee(resp, func(p []byte) error { return b.fill(req.Context(), len(p)) })
 	}
 	return resp, err
 }

@@ -140,28 +140,28 @@ type recorder struct {
 
 type recorderKey struct{}
 
-func (t *recorder) on(ctx context.Context) context.Context {
-	return context.WithValue(ctx, recorderKey{}, t)
+func (rec *recorder) on(ctx context.Context) context.Context {
+	return context.WithValue(ctx, recorderKey{}, rec)
 }
 
-func (t *recorder) write(p []byte) error {
-	t.size.Add(int64(len(p)))
-	if t.tool != "" {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		t.body = append(t.body, p...)
+func (rec *recorder) write(p []byte) error {
+	rec.size.Add(int64(len(p)))
+	if rec.tool != "" {
+		rec.mu.Lock()
+		defer rec.mu.Unlock()
+		rec.body = append(rec.body, p...)
 	}
 	return nil
 }
 
-func (t *recorder) result() (status int, _ jsonrpc.Response, _ error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	response, err := jsonrpc.ReadLoosely(t.contentType, bytes.NewReader(t.body))
-	if err != nil && len(t.body) >= jsonrpc.MaxReplyBytes {
+func (rec *recorder) result() (status int, _ jsonrpc.Response, _ error) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	response, err := jsonrpc.ReadLoosely(rec.contentType, bytes.NewReader(rec.body))
+	if err != nil && len(rec.body) >= jsonrpc.MaxReplyBytes {
 		err = outbound.ErrTooLarge
 	}
-	return t.status, response, err
+	return rec.status, response, err
 }
 
 // sessionTransport is the transport of one session.
@@ -172,25 +172,25 @@ type sessionTransport struct {
 }
 
 func (s *sessionTransport) RoundTrip(req *http.Request) (*http.Response, error) {
-	t, ok := req.Context().Value(recorderKey{}).(*recorder)
+	rec, ok := req.Context().Value(recorderKey{}).(*recorder)
 	switch {
 	case !ok || req.Method == http.MethodDelete:
-		t = new(recorder)
-	case t.tool == "" && s.extraRequests.Add(1) > maxExtraRequests:
+		rec = new(recorder)
+	case rec.tool == "" && s.extraRequests.Add(1) > maxExtraRequests:
 		return nil, errTooManyRequests
-	case t.tool != "" && !t.sent.Swap(true):
+	case rec.tool != "" && !rec.sent.Swap(true):
 		s.extraRequests.Store(0)
 	}
 	req = req.Clone(req.Context())
-	s.peer.setHeaders(req.Header, t.tool)
+	s.peer.setHeaders(req.Header, rec.tool)
 	resp, err := s.next.RoundTrip(req)
 	// A 202 answers a notification. A GET resumes a call that has run, so its refusal must not have the call sent again.
 	if err != nil || resp.StatusCode == http.StatusAccepted || req.Method == http.MethodGet && resp.StatusCode != http.StatusOK {
 		return resp, err
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.status, t.contentType, t.body = resp.StatusCode, resp.Header.Get("Content-Type"), nil
-	tee(resp, t.write)
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	rec.status, rec.contentType, rec.body = resp.StatusCode, resp.Header.Get("Content-Type"), nil
+	tee(resp, rec.write)
 	return resp, nil
 }

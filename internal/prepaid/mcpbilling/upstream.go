@@ -51,7 +51,7 @@ type upstreamError struct {
 	detail jsontext.Value // the provider's own error
 }
 
-func (f *upstreamError) Error() string { return f.reason }
+func (e *upstreamError) Error() string { return e.reason }
 
 // upstream calls providers' tools.
 type upstream struct {
