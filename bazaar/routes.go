@@ -46,21 +46,17 @@ func (c *Catalog) Routes(r gin.IRouter, signers Signers) {
 
 // serveChange applies a change to the listing in the path, and answers with the listing's status.
 func (c *Catalog) serveChange(status int, change func(*gin.Context, uuid.UUID) error) gin.HandlerFunc {
-	return func(g *gin.Context) {
+	return httpapi.Handle(status, func(g *gin.Context) (Status, error) {
 		id, err := ParseID(g.Param("id"))
-		if err == nil {
-			err = change(g, id)
-		}
-		var listing Listing
-		if err == nil {
-			listing, err = Get(g.Request.Context(), c.pool, id)
-		}
 		if err != nil {
-			httpapi.Fail(g, APIError(err))
-			return
+			return Status{}, err
 		}
-		httpapi.JSON(g, status, listing.Status())
-	}
+		if err := change(g, id); err != nil {
+			return Status{}, APIError(err)
+		}
+		listing, err := Get(g.Request.Context(), c.pool, id)
+		return listing.Status(), err
+	})
 }
 
 // APIError turns a broken rule or a busy validator into an *httpapi.Error. It returns any other error unchanged.
