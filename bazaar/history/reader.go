@@ -166,7 +166,7 @@ func (r *Reader) ProveInclusion(ctx context.Context, size int64, entries ...int6
 		}
 	}
 	tree := newTree(ctx, r.pool)
-	if err := tree.fetch(ctx, r.pool, needed); err != nil {
+	if err := tree.fetch(needed); err != nil {
 		return nil, err
 	}
 	proofs := make([][]logformat.Hash, len(entries))

@@ -15,29 +15,30 @@ type querier interface {
 
 // tree gives tlog the stored hashes, fetching each at most once.
 type tree struct {
-	tlog.HashReaderFunc
+	ctx   context.Context // tlog passes none
+	db    querier
 	known map[int64]tlog.Hash
 }
 
 func newTree(ctx context.Context, db querier) *tree {
-	t := &tree{known: map[int64]tlog.Hash{}}
-	t.HashReaderFunc = func(indexes []int64) ([]tlog.Hash, error) {
-		if err := t.fetch(ctx, db, indexes); err != nil {
-			return nil, err
-		}
-		hashes := make([]tlog.Hash, len(indexes))
-		for i, index := range indexes {
-			var ok bool
-			if hashes[i], ok = t.known[index]; !ok {
-				return nil, fmt.Errorf("%w: a hash is missing", ErrDamaged)
-			}
-		}
-		return hashes, nil
-	}
-	return t
+	return &tree{ctx: ctx, db: db, known: map[int64]tlog.Hash{}}
 }
 
-func (t *tree) fetch(ctx context.Context, db querier, indexes []int64) error {
+func (t *tree) ReadHashes(indexes []int64) ([]tlog.Hash, error) {
+	if err := t.fetch(indexes); err != nil {
+		return nil, err
+	}
+	hashes := make([]tlog.Hash, len(indexes))
+	for i, index := range indexes {
+		var ok bool
+		if hashes[i], ok = t.known[index]; !ok {
+			return nil, fmt.Errorf("%w: a hash is missing", ErrDamaged)
+		}
+	}
+	return hashes, nil
+}
+
+func (t *tree) fetch(indexes []int64) error {
 	var levels []int
 	var positions []int64
 	for _, index := range indexes {
@@ -50,7 +51,7 @@ func (t *tree) fetch(ctx context.Context, db querier, indexes []int64) error {
 		return nil
 	}
 	// The subquery makes each hash one index lookup, whatever the statistics say.
-	rows, _ := db.Query(ctx, `
+	rows, _ := t.db.Query(t.ctx, `
 		SELECT level, position, (SELECT hash FROM log_hashes h WHERE (h.level, h.position) = (w.level, w.position))
 		FROM (SELECT DISTINCT * FROM unnest($1::smallint[], $2::bigint[])) w (level, position)`, levels, positions)
 	var level int
