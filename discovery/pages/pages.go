@@ -65,6 +65,17 @@ func Routes(router *gin.Engine, config Config, limits ...gin.HandlerFunc) {
 	router.NoRoute(notFound)
 }
 
+// AssetRoutes serves what the frame loads. Routes includes it.
+func AssetRoutes(router gin.IRouter) { router.Match(httpapi.ReadMethods, "/assets/:name", serveAsset) }
+
+// Private is middleware for a page whose address is a secret. It must come before any that can refuse a request.
+func Private(c *gin.Context) {
+	c.Header("Cache-Control", "no-store")
+	c.Header("Referrer-Policy", "no-referrer")
+	c.Header("X-Robots-Tag", "noindex, nofollow")
+	showErrors(c)
+}
+
 var (
 	sameSite     = http.NewCrossOriginProtection()
 	errCrossSite = httpapi.Forbidden("This form works only from Souk's own pages.")

@@ -46,17 +46,27 @@ var functions = template.FuncMap{
 	"odd":         func(n int) bool { return n%2 == 1 },
 }
 
-// A view is a page's template, parsed when it is first shown.
-type view func() *template.Template
+// A Template is a page inside the frame that all pages share. It is parsed when it is first shown.
+type Template func() *template.Template
 
-func parse(name string) view {
+func parse(name string) Template {
 	return sync.OnceValue(func() *template.Template {
 		return template.Must(template.New("layout.html").Funcs(functions).
 			ParseFS(files, "templates/layout.html", "templates/parts.html", "templates/"+name))
 	})
 }
 
-func render(c *gin.Context, status int, page view, data frame) error {
+// Parse takes the text of another package's template, which defines "page". It may use those of parts.html.
+func Parse(text string) Template {
+	return sync.OnceValue(func() *template.Template { return template.Must(parse("parts.html")().Parse(text)) })
+}
+
+// Serve answers with the page.
+func (t Template) Serve(c *gin.Context, title string, data any) error {
+	return render(c, http.StatusOK, t, frame{Title: title, Page: data})
+}
+
+func render(c *gin.Context, status int, page Template, data frame) error {
 	var html bytes.Buffer
 	if err := page().Execute(&html, data); err != nil {
 		return fmt.Errorf("render a page: %w", err)
