@@ -79,7 +79,8 @@ func (d *differ) value(field jsontext.Pointer, from, to jsontext.Value) {
 	var fromOptions, toOptions []jsontext.Value
 	switch {
 	case field == otherOptionsField:
-		d.otherOptions(from, to)
+		// The whole list is one change, since their order matters as much as their terms.
+		d.changes = append(d.changes, Change{Field: field, Kind: Payee, From: from, To: to})
 	case field == "/content/accepts" && decode(from, '[', &fromOptions) && decode(to, '[', &toOptions):
 		d.options(field, fromOptions, toOptions)
 	case len(field) < maxFieldLength && decode(from, '{', &fromObject) && decode(to, '{', &toObject):

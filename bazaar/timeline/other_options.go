@@ -10,11 +10,6 @@ import (
 // otherOptionsField holds the origin's options that do not pay the listing's owner.
 const otherOptionsField jsontext.Pointer = "/content/otherOptions"
 
-// otherOptions reports the whole list as one change, since their order matters as much as their terms.
-func (d *differ) otherOptions(from, to jsontext.Value) {
-	d.changes = append(d.changes, Change{Field: otherOptionsField, Kind: Payee, From: from, To: to})
-}
-
 // firstOtherOptions reports the other options of the first visible content as added, since there is no earlier content to compare with.
 func firstOtherOptions(content jsontext.Value) []Change {
 	var d differ
