@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"net/url"
 	"path"
@@ -146,9 +145,7 @@ func (p *Prober) admit(request Request) (q target, networks []string, problem *b
 	if q.Kind, q.Operation = bazaar.HTTP, request.operation(); request.ToolName != "" {
 		q.Kind = bazaar.MCP
 	} else if !rules.ValidMethod(q.Operation) {
-		return q, nil, &bazaar.Problem{
-			Code: rules.CodeInfoUnsupported, Reason: fmt.Sprintf("The method is %.20q.", q.Operation), Fix: "Use GET, HEAD, DELETE, POST, PUT or PATCH.",
-		}
+		return q, nil, rules.NewProblem(rules.CodeInfoUnsupported, "Use GET, HEAD, DELETE, POST, PUT or PATCH.", "The method is %.20q.", q.Operation)
 	}
 	if location, err := rules.Locate(strings.TrimSpace(request.URL)); err == nil && location.Scheme == "mcp" {
 		return q, nil, &bazaar.Problem{

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -97,6 +96,5 @@ func (p *Prober) misplacedTool(offer *rules.Offer) (problem *bazaar.Problem, fat
 	if declared.String() == offer.Content.Resource {
 		return nil, false
 	}
-	reason := fmt.Sprintf("A payment lists the tool as %s, where this server cannot confirm it or keep it up to date.", declared)
-	return &bazaar.Problem{Code: CodeToolElsewhere, Reason: reason, Fix: fix}, false
+	return rules.NewProblem(CodeToolElsewhere, fix, "A payment lists the tool as %s, where this server cannot confirm it or keep it up to date.", declared), false
 }

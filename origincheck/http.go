@@ -152,8 +152,8 @@ func answerFor402(header http.Header) answer {
 
 	var written bytes.Buffer
 	if _ = header.Write(&written); written.Len() > nodeHeaderBytes {
-		a.warnings = append(a.warnings, finalFailure(status, CodeHeaderOversized, headerFix,
-			"The 402's headers are %d bytes. Node clients fail past %d with UND_ERR_HEADERS_OVERFLOW.", written.Len(), nodeHeaderBytes).problem)
+		a.warnings = append(a.warnings, *rules.NewProblem(CodeHeaderOversized, headerFix,
+			"The 402's headers are %d bytes. Node clients fail past %d with UND_ERR_HEADERS_OVERFLOW.", written.Len(), nodeHeaderBytes))
 	}
 	return a
 }

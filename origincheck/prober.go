@@ -9,7 +9,6 @@ package origincheck
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net/http"
 	"slices"
 	"time"
@@ -94,7 +93,7 @@ type answer struct {
 }
 
 func finalFailure(status int, code bazaar.Code, fix, format string, args ...any) answer {
-	return answer{status: status, problem: bazaar.Problem{Code: code, Reason: fmt.Sprintf(format, args...), Fix: fix}}
+	return answer{status: status, problem: *rules.NewProblem(code, fix, format, args...)}
 }
 
 func transientFailure(status int, code bazaar.Code, fix, format string, args ...any) answer {
