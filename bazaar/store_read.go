@@ -35,6 +35,9 @@ const listingColumns = `
 // withLatestVersion joins each listing l to its latest version v. With a plain join, Postgres may plan to read all of a listing's versions.
 const withLatestVersion = ` FROM listings l JOIN LATERAL (SELECT * FROM listing_versions WHERE (listing_id, version) = (l.id, l.version) LIMIT 1) v ON true `
 
+// withNoVersion is withLatestVersion for a reader that needs no content, which is most of a listing's size.
+const withNoVersion = ` FROM listings l, (SELECT true AS withheld, NULL::bytea AS content) v `
+
 // hostKey is the expression by which the index listings_host is ordered.
 const hostKey = `reverse('.' || l.host)`
 
@@ -90,6 +93,17 @@ func Find(ctx context.Context, db *pgxpool.Pool, url string) ([]Listing, error) 
 		ORDER BY l.state = 'published' DESC, l.trust = 'settled', l.created_at LIMIT $3`, location.Host, location.String(), limit)
 	if err != nil {
 		return nil, fmt.Errorf("find listings by URL: %w", err)
+	}
+	return listings, nil
+}
+
+// OwnedBy returns some accounts' listings in any state, with their checks and only the outline of their content.
+// Those that are not published, or whose last check failed, come first.
+func OwnedBy(ctx context.Context, db *pgxpool.Pool, network string, owners []string, limit int) ([]Listing, error) {
+	listings, err := selectChecked(ctx, db, withNoVersion, `l.owner = ANY ($1) AND l.network = $2
+		ORDER BY l.state = 'published', l.check_failures = 0, l.resource, l.operation LIMIT $3`, owners, network, limit)
+	if err != nil {
+		return nil, fmt.Errorf("read an owner's listings: %w", err)
 	}
 	return listings, nil
 }

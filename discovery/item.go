@@ -119,22 +119,3 @@ type Option struct {
 	// Instant marks an option that is paid through a payment channel, and so waits for no ledger.
 	Instant bool `json:"instant,omitzero"`
 }
-
-// A Listed is a page of the catalog.
-type Listed struct {
-	X402Version int            `json:"x402Version"`
-	Items       []Item         `json:"items"`
-	Pagination  ListPagination `json:"pagination"`
-}
-
-// ListPagination places a page in the catalog.
-type ListPagination struct {
-	// Limit is lowered when a page is cut for size, so that Offset+Limit is always the next page.
-	Limit  int `json:"limit"`
-	Offset int `json:"offset"`
-	Total  int `json:"total"`
-	// Cursor is nil on the last page.
-	Cursor *string `json:"cursor"`
-	// AsOf comes last, where the ETag can leave it out.
-	AsOf time.Time `json:"asOf"`
-}

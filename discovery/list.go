@@ -12,6 +12,25 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
+// A Listed is a page of the catalog.
+type Listed struct {
+	X402Version int            `json:"x402Version"`
+	Items       []Item         `json:"items"`
+	Pagination  ListPagination `json:"pagination"`
+}
+
+// ListPagination places a page in the catalog.
+type ListPagination struct {
+	// Limit is lowered when a page is cut for size, so that Offset+Limit is always the next page.
+	Limit  int `json:"limit"`
+	Offset int `json:"offset"`
+	Total  int `json:"total"`
+	// Cursor is nil on the last page.
+	Cursor *string `json:"cursor"`
+	// AsOf comes last, where the ETag can leave it out.
+	AsOf time.Time `json:"asOf"`
+}
+
 // List returns a page of published resources, oldest first. Its refusals are *httpapi.Error.
 func (s *Service) List(ctx context.Context, r ListRequest) (Listed, error) {
 	if r.Offset > 0 && r.Cursor != "" {
