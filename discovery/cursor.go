@@ -97,8 +97,8 @@ func (p searchProgress) cursor(scope string, now time.Time) string {
 	expiry := now.Add(cursorLifetime + time.Minute).Truncate(time.Minute)
 	state := binary.BigEndian.AppendUint64(nil, uint64(expiry.Unix()))
 	state = binary.BigEndian.AppendUint16(state, uint16(p.earlier))
-	for _, m := range p.recent {
-		state = append(state, m[:]...)
+	for _, prefix := range p.recent {
+		state = append(state, prefix[:]...)
 	}
 	return encodeCursor(scope, state)
 }
@@ -115,8 +115,8 @@ func parseProgress(scope, cursor string, now time.Time) (searchProgress, error) 
 		return searchProgress{}, errCursorExpired
 	}
 	p := searchProgress{earlier: int(binary.BigEndian.Uint16(state[8:]))}
-	for m := range slices.Chunk(state[progressHeaderSize:], keyPrefixSize) {
-		p.recent = append(p.recent, keyPrefix(m))
+	for prefix := range slices.Chunk(state[progressHeaderSize:], keyPrefixSize) {
+		p.recent = append(p.recent, keyPrefix(prefix))
 	}
 	return p, nil
 }

@@ -167,18 +167,18 @@ func (e *embedder) compute(ctx context.Context, model *embedding.Model, tasks []
 			return err
 		}
 		var writes pgx.Batch
-		for _, n := range missing {
-			if made[n.digest] != nil {
+		for _, task := range missing {
+			if made[task.digest] != nil {
 				continue
 			}
-			if made[n.digest], err = e.embed(ctx, model, n.text); err != nil {
+			if made[task.digest], err = e.embed(ctx, model, task.text); err != nil {
 				return err
 			}
 			embeddedCounter.Inc()
 			writes.Queue(`
 				INSERT INTO search_vectors (listing_id, model, digest, vector) VALUES ($1, $2, $3, $4)
 				ON CONFLICT (listing_id) DO UPDATE SET model = $2, digest = $3, vector = $4`,
-				n.id, model.ID(), n.digest[:], []byte(made[n.digest]))
+				task.id, model.ID(), task.digest[:], []byte(made[task.digest]))
 		}
 		return tx.SendBatch(ctx, &writes).Close()
 	})

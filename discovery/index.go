@@ -196,11 +196,11 @@ func (ix *catalogIndex) takeNewTexts() []embedTask {
 func (ix *catalogIndex) attach(tasks []embedTask, vectors map[digest]embedding.Vector) (remaining []embedTask) {
 	ix.mu.Lock()
 	defer ix.mu.Unlock()
-	for _, n := range tasks {
-		switch e, vector := n.entry, vectors[n.digest]; {
-		case e.indexed.text != n.digest || ix.ranker.HasVector(e.slot):
+	for _, task := range tasks {
+		switch e, vector := task.entry, vectors[task.digest]; {
+		case e.indexed.text != task.digest || ix.ranker.HasVector(e.slot):
 		case vector == nil:
-			remaining = append(remaining, n)
+			remaining = append(remaining, task)
 		default:
 			ix.ranker.SetVector(e.slot, vector)
 		}

@@ -65,40 +65,40 @@ func (b *budget) spend(n int, host, network string, purpose bazaar.Purpose, send
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.forgetIdleHosts(now)
-	a := cmp.Or(b.hosts[host], new(hostUsage))
-	b.hosts[host] = a
-	a.recent = slices.DeleteFunc(a.recent, func(r request) bool { return !r.expires.After(now) })
+	usage := cmp.Or(b.hosts[host], new(hostUsage))
+	b.hosts[host] = usage
+	usage.recent = slices.DeleteFunc(usage.recent, func(r request) bool { return !r.expires.After(now) })
 
 	// require delays until, if need be, so that the matching requests and n more fit in the share.
 	var until time.Time
 	require := func(share int, matches func(request) bool) {
-		if freed := roomAt(a.recent, share-n, matches); freed.After(until) {
+		if freed := roomAt(usage.recent, share-n, matches); freed.After(until) {
 			until = freed
 		}
 	}
 	next, third := request{expires: now.Add(time.Minute), purpose: purpose, sender: sender, testnet: network != stellar.Pubnet.ID}, b.limit/3
 	if require(b.limit, func(request) bool { return true }); next.forExistingListing() && !until.IsZero() {
-		a.existingWaitsUntil = until.Add(time.Minute)
+		usage.existingWaitsUntil = until.Add(time.Minute)
 	}
 	sendersFirstCheck := func(r request) bool { return r.purpose == bazaar.FirstCheck && r.sender == sender }
 	if purpose != bazaar.FirstCheck {
 		require(third, func(r request) bool { return r.purpose == purpose })
-	} else if now.Before(a.newcomerWaitsUntil) {
+	} else if now.Before(usage.newcomerWaitsUntil) {
 		require(third, sendersFirstCheck)
 	}
-	if !next.forExistingListing() && now.Before(a.existingWaitsUntil) {
+	if !next.forExistingListing() && now.Before(usage.existingWaitsUntil) {
 		require(b.limit-third, func(r request) bool { return !r.forExistingListing() })
 	}
 	if next.testnet && b.servesPubnet {
 		require(b.limit-third, func(r request) bool { return r.testnet })
 	}
 	if !until.IsZero() {
-		if purpose == bazaar.FirstCheck && !slices.ContainsFunc(a.recent, sendersFirstCheck) {
-			a.newcomerWaitsUntil = until.Add(time.Minute)
+		if purpose == bazaar.FirstCheck && !slices.ContainsFunc(usage.recent, sendersFirstCheck) {
+			usage.newcomerWaitsUntil = until.Add(time.Minute)
 		}
 		return &OverBudget{Until: until}
 	}
-	a.recent = append(a.recent, slices.Repeat([]request{next}, n)...)
+	usage.recent = append(usage.recent, slices.Repeat([]request{next}, n)...)
 	return nil
 }
 
@@ -123,8 +123,8 @@ func (b *budget) forgetIdleHosts(now time.Time) {
 		return
 	}
 	b.cleaned = now
-	maps.DeleteFunc(b.hosts, func(_ string, a *hostUsage) bool {
-		return !a.existingWaitsUntil.After(now) && !a.newcomerWaitsUntil.After(now) &&
-			!slices.ContainsFunc(a.recent, func(r request) bool { return r.expires.After(now) })
+	maps.DeleteFunc(b.hosts, func(_ string, usage *hostUsage) bool {
+		return !usage.existingWaitsUntil.After(now) && !usage.newcomerWaitsUntil.After(now) &&
+			!slices.ContainsFunc(usage.recent, func(r request) bool { return r.expires.After(now) })
 	})
 }

@@ -55,57 +55,57 @@ type blockList func(context.Context, bazaar.Content) (bool, error)
 
 // dryRun also returns what it found on each network.
 func (p *Prober) dryRun(ctx context.Context, request Request, blocked blockList) (bazaar.Report, map[string]bazaar.ProbeResult, error) {
-	q, networks, problem := p.admit(request)
+	t, networks, problem := p.admit(request)
 	if len(networks) == 0 {
 		return bazaar.Report{Check: bazaar.Check{Result: bazaar.Refused, Problem: *problem, CheckedAt: p.config.Now().UTC()}}, nil, nil
 	}
-	r, err := p.probeAsPaid(ctx, q, networks)
+	found, err := p.probeAsPaid(ctx, t, networks)
 	if err != nil {
 		return bazaar.Report{}, nil, err
 	}
-	report, err := p.report(ctx, r, blocked)
-	if report.CheckedAt = p.config.Now().UTC(); r.answer.demand == nil {
+	report, err := p.report(ctx, found, blocked)
+	if report.CheckedAt = p.config.Now().UTC(); found.answer.demand == nil {
 		report.Fix = request.advise(report.Check)
 	}
-	return report, r.results, err
+	return report, found.results, err
 }
 
 // probeAsPaid probes as the check after a payment would. If the resource needs an example, the
 // result is for the example that the resource declares, since that is the one that a payment carries.
-func (p *Prober) probeAsPaid(ctx context.Context, q target, networks []string) (evaluation, error) {
-	if err := p.spend(1, q); err != nil {
+func (p *Prober) probeAsPaid(ctx context.Context, t target, networks []string) (evaluation, error) {
+	if err := p.spend(1, t); err != nil {
 		return evaluation{}, err
 	}
-	r, err := p.probe(ctx, q, networks)
+	found, err := p.probe(ctx, t, networks)
 	if err != nil {
-		return r, err
+		return found, err
 	}
-	tried := q.example
-	q.example = rules.DeclaredExample(r.answer.demand)
-	_, hasExample := withExample(q)
+	tried := t.example
+	t.example = rules.DeclaredExample(found.answer.demand)
+	_, hasExample := withExample(t)
 	// A route that prices its input may offer no payment option for an empty input.
-	needsExample := r.usable() && r.answer.neededExample || hasExample && r.best().Check.Code == rules.CodeNoPaymentOption
-	if !needsExample || q.example.Equal(tried) {
-		return r, nil
+	needsExample := found.usable() && found.answer.neededExample || hasExample && found.best().Check.Code == rules.CodeNoPaymentOption
+	if !needsExample || t.example.Equal(tried) {
+		return found, nil
 	}
-	if err := p.spend(1, q); err != nil {
+	if err := p.spend(1, t); err != nil {
 		return evaluation{}, err
 	}
-	return p.probe(ctx, q, networks)
+	return p.probe(ctx, t, networks)
 }
 
 // report passes the resource if a payment on any one network would settle and list it.
-func (p *Prober) report(ctx context.Context, r evaluation, blocked blockList) (bazaar.Report, error) {
-	report := bazaar.Report{Check: r.best().Check}
+func (p *Prober) report(ctx context.Context, found evaluation, blocked blockList) (bazaar.Report, error) {
+	report := bazaar.Report{Check: found.best().Check}
 	var problems []bazaar.Problem // one for each offer, and empty for one that passes
-	for _, network := range r.networks {
-		result := r.results[network]
+	for _, network := range found.networks {
+		result := found.results[network]
 		if result.Offer == nil {
 			continue
 		}
-		t, paid := p.predictPayment(ctx, result), result.Offer.Content
-		if len(t.payable) > 0 {
-			paid.Accepts = t.payable
+		predicted, paid := p.predictPayment(ctx, result), result.Offer.Content
+		if len(predicted.payable) > 0 {
+			paid.Accepts = predicted.payable
 		}
 		if isBlocked, err := blocked(ctx, paid); err != nil {
 			return bazaar.Report{}, err
@@ -113,8 +113,8 @@ func (p *Prober) report(ctx context.Context, r evaluation, blocked blockList) (b
 			problems = append(problems, bazaar.BlockedProblem())
 			continue
 		}
-		report.Offers, problems = append(report.Offers, result.Offer.Content), append(problems, t.problem)
-		for _, warning := range t.warnings {
+		report.Offers, problems = append(report.Offers, result.Offer.Content), append(problems, predicted.problem)
+		for _, warning := range predicted.warnings {
 			if !slices.Contains(report.Warnings, warning) {
 				report.Warnings = append(report.Warnings, warning)
 			}
@@ -140,27 +140,27 @@ func (r Request) advise(check bazaar.Check) string {
 
 // admit returns what to ask, and the networks on which such a URL can be listed.
 // If there are none, the problem says why.
-func (p *Prober) admit(request Request) (q target, networks []string, problem *bazaar.Problem) {
-	q.purpose, q.example = bazaar.Requested, request.example()
-	if q.Kind, q.Operation = bazaar.HTTP, request.operation(); request.ToolName != "" {
-		q.Kind = bazaar.MCP
-	} else if !rules.ValidMethod(q.Operation) {
-		return q, nil, rules.NewProblem(rules.CodeInfoUnsupported, "Use GET, HEAD, DELETE, POST, PUT or PATCH.", "The method is %.20q.", q.Operation)
+func (p *Prober) admit(request Request) (t target, networks []string, problem *bazaar.Problem) {
+	t.purpose, t.example = bazaar.Requested, request.example()
+	if t.Kind, t.Operation = bazaar.HTTP, request.operation(); request.ToolName != "" {
+		t.Kind = bazaar.MCP
+	} else if !rules.ValidMethod(t.Operation) {
+		return t, nil, rules.NewProblem(rules.CodeInfoUnsupported, "Use GET, HEAD, DELETE, POST, PUT or PATCH.", "The method is %.20q.", t.Operation)
 	}
 	if location, err := rules.Locate(strings.TrimSpace(request.URL)); err == nil && location.Scheme == "mcp" {
-		return q, nil, &bazaar.Problem{
+		return t, nil, &bazaar.Problem{
 			Code: rules.CodeResourceInvalid, Reason: "An mcp:// URL names no server to ask.",
 			Fix: "Check the https:// URL of the tool's server, with the tool's name. If the tool declares that URL as its resource.url, Souk keeps its listing up to date.",
 		}
 	}
 	for _, network := range p.config.Networks {
-		location, err := p.validator.Admit(network.ID, q.Kind, strings.TrimSpace(request.URL))
+		location, err := p.validator.Admit(network.ID, t.Kind, strings.TrimSpace(request.URL))
 		if refusal, refused := errors.AsType[*bazaar.Problem](err); refused {
 			problem = cmp.Or(problem, refusal)
 			continue
 		}
-		q.location, q.URL = location, location.String()
-		q.Network, networks = cmp.Or(q.Network, network.ID), append(networks, network.ID)
+		t.location, t.URL = location, location.String()
+		t.Network, networks = cmp.Or(t.Network, network.ID), append(networks, network.ID)
 	}
-	return q, networks, problem
+	return t, networks, problem
 }

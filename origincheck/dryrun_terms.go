@@ -33,30 +33,30 @@ type prediction struct {
 }
 
 // predictPayment predicts the payment of a buyer who picks the first option that this facilitator accepts.
-func (p *Prober) predictPayment(ctx context.Context, result bazaar.ProbeResult) (t prediction) {
+func (p *Prober) predictPayment(ctx context.Context, result bazaar.ProbeResult) (predicted prediction) {
 	fail := func(problem bazaar.Problem) {
-		t.problem = cmp.Or(t.problem, problem)
+		predicted.problem = cmp.Or(predicted.problem, problem)
 	}
 	for _, option := range result.Offer.Terms {
 		if refusal := p.config.Terms(option); refusal != nil {
-			t.warnings = append(t.warnings, *refusal)
+			predicted.warnings = append(predicted.warnings, *refusal)
 		} else {
-			t.payable = append(t.payable, option)
+			predicted.payable = append(predicted.payable, option)
 		}
 	}
-	if len(t.payable) == 0 {
-		fail(t.warnings[0])
+	if len(predicted.payable) == 0 {
+		fail(predicted.warnings[0])
 	}
 
-	facts, err := p.readPayees(ctx, t.payable)
+	facts, err := p.readPayees(ctx, predicted.payable)
 	if err != nil {
-		t.warnings = append(t.warnings, bazaar.Problem{
-			Code: CodePayeeUnknown, Reason: "The RPC of " + t.payable[0].Network + " did not say whether payTo can receive the token.", Fix: "Try again later.",
+		predicted.warnings = append(predicted.warnings, bazaar.Problem{
+			Code: CodePayeeUnknown, Reason: "The RPC of " + predicted.payable[0].Network + " did not say whether payTo can receive the token.", Fix: "Try again later.",
 		})
 	}
-	t.warnings = append(t.warnings, bazaar.Warnings(facts.Options)...)
-	if len(t.payable) > 0 {
-		for _, unreceivable := range bazaar.Warnings([]bazaar.OptionFacts{facts.Option(t.payable[0])}) {
+	predicted.warnings = append(predicted.warnings, bazaar.Warnings(facts.Options)...)
+	if len(predicted.payable) > 0 {
+		for _, unreceivable := range bazaar.Warnings([]bazaar.OptionFacts{facts.Option(predicted.payable[0])}) {
 			fail(unreceivable)
 		}
 	}
@@ -66,11 +66,11 @@ func (p *Prober) predictPayment(ctx context.Context, result bazaar.ProbeResult) 
 		fail(result.Check.Warnings[i])
 	}
 	if problem, fatal := p.misplacedTool(result.Offer); problem != nil {
-		if t.warnings = append(t.warnings, *problem); fatal {
+		if predicted.warnings = append(predicted.warnings, *problem); fatal {
 			fail(*problem)
 		}
 	}
-	return t
+	return predicted
 }
 
 func (p *Prober) readPayees(ctx context.Context, options []x402.Requirements) (facts bazaar.Facts, err error) {

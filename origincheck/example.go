@@ -25,17 +25,17 @@ func emptyCall(method, url string) call {
 }
 
 // withExample reports false if the example adds nothing to the empty probe.
-func withExample(q target) (call, bool) {
-	plain := emptyCall(q.Operation, q.URL)
+func withExample(t target) (call, bool) {
+	plain := emptyCall(t.Operation, t.URL)
 	c := plain
-	if query := x402.FormValues(q.example.Query, rules.MaxExampleBytes).Encode(); query != "" {
+	if query := x402.FormValues(t.example.Query, rules.MaxExampleBytes).Encode(); query != "" {
 		c.url += "?" + query
 	}
-	switch body := q.example.Body; {
+	switch body := t.example.Body; {
 	case !rules.HasBody(c.method) || len(body) == 0:
-	case q.example.BodyType == "text":
+	case t.example.BodyType == "text":
 		c.contentType, c.body = "text/plain; charset=utf-8", []byte(x402.PlainText(body))
-	case q.example.BodyType == "form-data":
+	case t.example.BodyType == "form-data":
 		c.contentType, c.body = multipartForm(x402.FormValues(body, rules.MaxExampleBytes))
 	default:
 		c.body = body

@@ -39,22 +39,22 @@ const (
 )
 
 // askEmpty sends the request with no input.
-func (p *Prober) askEmpty(ctx context.Context, q target) answer {
-	a := p.send(ctx, emptyCall(q.Operation, q.URL))
-	if a.demand == nil && q.location.Scheme == "http" {
-		return p.tryHTTPS(ctx, q, a)
+func (p *Prober) askEmpty(ctx context.Context, t target) answer {
+	a := p.send(ctx, emptyCall(t.Operation, t.URL))
+	if a.demand == nil && t.location.Scheme == "http" {
+		return p.tryHTTPS(ctx, t, a)
 	}
 	return a
 }
 
 // tryHTTPS explains the failure of an http:// URL that a site behind a TLS proxy gave as its own.
-func (p *Prober) tryHTTPS(ctx context.Context, q target, a answer) answer {
+func (p *Prober) tryHTTPS(ctx context.Context, t target, a answer) answer {
 	suspect := a.problem.Code == CodeRedirect || a.problem.Code == CodeUnreachable
-	if !suspect || q.location.Origin != "http://"+q.location.Host || p.spend(1, q) != nil {
+	if !suspect || t.location.Origin != "http://"+t.location.Host || p.spend(1, t) != nil {
 		return a
 	}
-	secure := "https://" + q.location.Host + q.location.Path
-	if p.send(ctx, emptyCall(q.Operation, secure)).demand != nil {
+	secure := "https://" + t.location.Host + t.location.Path
+	if p.send(ctx, emptyCall(t.Operation, secure)).demand != nil {
 		a.problem = bazaar.Problem{Code: CodeHTTPSOnly, Fix: rules.ProxyFix,
 			Reason: "The resource's URL starts with http://, but it asks for payment only at " + secure + "."}
 	}

@@ -28,10 +28,10 @@ const maxToolPages = 10
 
 // askTool finds the tool in tools/list, then calls it once without paying.
 // Only a clear answer, such as a missing or a free tool, is a final failure. Any other failure is retried.
-func (p *Prober) askTool(ctx context.Context, q target) answer {
+func (p *Prober) askTool(ctx context.Context, t target) answer {
 	ctx, cancel := context.WithTimeout(ctx, mcpTimeout)
 	defer cancel()
-	endpoint, err := url.Parse(q.URL)
+	endpoint, err := url.Parse(t.URL)
 	if err != nil {
 		return answerForError(err)
 	}
@@ -39,7 +39,7 @@ func (p *Prober) askTool(ctx context.Context, q target) answer {
 	client := *p.mcp
 	client.Transport = observed
 
-	session, err := x402mcp.Connect(ctx, &client, "souk-origin-check", q.URL, q.example.Transport, func() int {
+	session, err := x402mcp.Connect(ctx, &client, "souk-origin-check", t.URL, t.example.Transport, func() int {
 		status, _ := observed.last()
 		return status
 	})
@@ -48,7 +48,7 @@ func (p *Prober) askTool(ctx context.Context, q target) answer {
 	}
 	defer session.Close()
 
-	switch listed, complete, err := listsTool(ctx, session, q.Operation); {
+	switch listed, complete, err := listsTool(ctx, session, t.Operation); {
 	case err != nil:
 		return observed.explain(err)
 	case !listed && complete:
@@ -57,11 +57,11 @@ func (p *Prober) askTool(ctx context.Context, q target) answer {
 		return transientFailure(http.StatusOK, CodeToolInconclusive, "List more tools on each page.", "The tool is not in the first %d pages of tools/list.", maxToolPages)
 	}
 
-	arguments := q.example.Body
+	arguments := t.example.Body
 	if arguments.Kind() != '{' {
 		arguments = jsontext.Value("{}")
 	}
-	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: q.Operation, Arguments: arguments})
+	result, err := session.CallTool(ctx, &mcp.CallToolParams{Name: t.Operation, Arguments: arguments})
 	a := readCall(result, err, observed)
 	a.neededExample = string(arguments) != "{}"
 	return a
@@ -116,46 +116,46 @@ type observer struct {
 
 var errOtherServer = errors.New("the MCP server pointed to another")
 
-func (w *observer) RoundTrip(req *http.Request) (*http.Response, error) {
-	if req.URL.Scheme != w.endpoint.Scheme || req.URL.Host != w.endpoint.Host {
+func (o *observer) RoundTrip(req *http.Request) (*http.Response, error) {
+	if req.URL.Scheme != o.endpoint.Scheme || req.URL.Host != o.endpoint.Host {
 		return nil, errOtherServer
 	}
 	ctx, cancel := context.WithCancel(req.Context())
-	context.AfterFunc(w.ctx, cancel)
-	resp, err := w.RoundTripper.RoundTrip(req.WithContext(ctx))
+	context.AfterFunc(o.ctx, cancel)
+	resp, err := o.RoundTripper.RoundTrip(req.WithContext(ctx))
 	if req.Method == http.MethodDelete {
 		return resp, err
 	}
 
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.status, w.header, w.err = 0, nil, err; err == nil {
-		w.status, w.header = resp.StatusCode, resp.Header
-		w.served = w.served || resp.StatusCode < 300
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.status, o.header, o.err = 0, nil, err; err == nil {
+		o.status, o.header = resp.StatusCode, resp.Header
+		o.served = o.served || resp.StatusCode < 300
 	}
 	return resp, err
 }
 
-func (w *observer) last() (int, http.Header) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.status, w.header
+func (o *observer) last() (int, http.Header) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.status, o.header
 }
 
 // explain describes a failure of the SDK by the last exchange.
-func (w *observer) explain(err error) answer {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+func (o *observer) explain(err error) answer {
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	var a answer
 	switch {
-	case w.ctx.Err() != nil:
-		a = answerForError(w.ctx.Err())
-	case w.err != nil:
-		a = answerForError(w.err)
-	case !w.served && (w.status == http.StatusNotFound || w.status == http.StatusGone):
-		return answerForStatus(w.status, w.header)
+	case o.ctx.Err() != nil:
+		a = answerForError(o.ctx.Err())
+	case o.err != nil:
+		a = answerForError(o.err)
+	case !o.served && (o.status == http.StatusNotFound || o.status == http.StatusGone):
+		return answerForStatus(o.status, o.header)
 	default:
-		a = finalFailure(w.status, CodeToolInconclusive, "Let initialize and tools/list through without payment or login.",
+		a = finalFailure(o.status, CodeToolInconclusive, "Let initialize and tools/list through without payment or login.",
 			"The server did not complete an MCP exchange: %.200q.", err.Error())
 	}
 	a.transient = true

@@ -18,45 +18,45 @@ type evaluation struct {
 }
 
 // best returns the first result with an offer, or else the first.
-func (r evaluation) best() bazaar.ProbeResult {
-	i := slices.IndexFunc(r.networks, func(network string) bool { return r.results[network].Offer != nil })
-	return r.results[r.networks[max(i, 0)]]
+func (e evaluation) best() bazaar.ProbeResult {
+	i := slices.IndexFunc(e.networks, func(network string) bool { return e.results[network].Offer != nil })
+	return e.results[e.networks[max(i, 0)]]
 }
 
-func (r evaluation) usable() bool { return r.best().Offer != nil }
+func (e evaluation) usable() bool { return e.best().Offer != nil }
 
 // probeOne probes a resource on its target's network.
-func (p *Prober) probeOne(ctx context.Context, q target) (bazaar.ProbeResult, error) {
-	r, err := p.probe(ctx, q, []string{q.Network})
-	return r.results[q.Network], err
+func (p *Prober) probeOne(ctx context.Context, t target) (bazaar.ProbeResult, error) {
+	e, err := p.probe(ctx, t, []string{t.Network})
+	return e.results[t.Network], err
 }
 
 // probe sends the empty request, for which the caller has taken budget. If that gets no usable demand, it sends
 // the example. A failure of the origin is not an error. The error is an *OverBudget, or means that validation did not finish.
-func (p *Prober) probe(ctx context.Context, q target, networks []string) (evaluation, error) {
-	if q.Kind == bazaar.MCP {
-		return p.evaluate(ctx, q, networks, p.askTool(ctx, q))
+func (p *Prober) probe(ctx context.Context, t target, networks []string) (evaluation, error) {
+	if t.Kind == bazaar.MCP {
+		return p.evaluate(ctx, t, networks, p.askTool(ctx, t))
 	}
-	key := q.Operation + " " + q.URL
-	example, hasExample := withExample(q)
+	key := t.Operation + " " + t.URL
+	example, hasExample := withExample(t)
 	var first evaluation
 	if !hasExample || !p.awaitingExample.Remove(key) {
 		var err error
-		if first, err = p.evaluate(ctx, q, networks, p.askEmpty(ctx, q)); err != nil || first.usable() || !hasExample || first.answer.unsent {
+		if first, err = p.evaluate(ctx, t, networks, p.askEmpty(ctx, t)); err != nil || first.usable() || !hasExample || first.answer.unsent {
 			return first, err
 		}
-		if err := p.spend(1, q); err != nil {
+		if err := p.spend(1, t); err != nil {
 			p.awaitingExample.Add(key, struct{}{})
 			return evaluation{}, err
 		}
 	}
 	second := p.send(ctx, example)
 	second.neededExample = true
-	r, err := p.evaluate(ctx, q, networks, second)
-	if err != nil || r.usable() || first.results == nil {
-		return r, err
+	e, err := p.evaluate(ctx, t, networks, second)
+	if err != nil || e.usable() || first.results == nil {
+		return e, err
 	}
-	return p.evaluate(ctx, q, networks, failureOf(first.answer, second))
+	return p.evaluate(ctx, t, networks, failureOf(first.answer, second))
 }
 
 // failureOf picks which of two failures to report. If the example got a demand, that demand's
@@ -78,23 +78,24 @@ func failureOf(empty, example answer) answer {
 	return a
 }
 
-func (p *Prober) evaluate(ctx context.Context, q target, networks []string, a answer) (r evaluation, err error) {
+func (p *Prober) evaluate(ctx context.Context, t target, networks []string, a answer) (e evaluation, err error) {
 	// A request that our own shutdown cut short says nothing about the origin.
 	if ctx.Err() != nil {
 		return evaluation{}, ctx.Err()
 	}
-	r = evaluation{answer: a, results: map[string]bazaar.ProbeResult{}}
+	e = evaluation{answer: a, results: map[string]bazaar.ProbeResult{}}
 	var unnamed []string
-	for _, q.Network = range networks {
-		if r.results[q.Network], err = p.resultOf(ctx, q.Subject, a); err != nil {
+	for _, network := range networks {
+		t.Network = network
+		if e.results[network], err = p.resultOf(ctx, t.Subject, a); err != nil {
 			return evaluation{}, err
 		}
-		if bytes.Contains(a.demand, []byte(q.Network)) {
-			r.networks = append(r.networks, q.Network)
+		if bytes.Contains(a.demand, []byte(network)) {
+			e.networks = append(e.networks, network)
 		} else {
-			unnamed = append(unnamed, q.Network)
+			unnamed = append(unnamed, network)
 		}
 	}
-	r.networks = append(r.networks, unnamed...)
-	return r, nil
+	e.networks = append(e.networks, unnamed...)
+	return e, nil
 }

@@ -111,8 +111,8 @@ type target struct {
 	sender   x402.Sender
 }
 
-func (p *Prober) spend(requests int, q target) error {
-	return p.budget.spend(requests, q.location.Host, q.Network, q.purpose, q.sender, p.config.Now())
+func (p *Prober) spend(requests int, t target) error {
+	return p.budget.spend(requests, t.location.Host, t.Network, t.purpose, t.sender, p.config.Now())
 }
 
 // resultOf validates the answer's demand, if it has one. An error means that validation did not finish.

@@ -69,24 +69,24 @@ func (c *Checker) probeAll(ctx context.Context, attempt *bazaar.Attempt) (result
 	// Only the first offer is tried at its preferred URL, so that a check ends within its job's timeout.
 	triedPreferred := false
 	for i, probe := range probes {
-		q := target{
+		t := target{
 			Subject: rules.Subject{Network: attempt.Network, URL: probe.URL, Kind: attempt.Kind, Operation: attempt.Operation},
 			example: probe.Example, purpose: attempt.Purpose, sender: attempt.Sender,
 		}
 		// The budget for all the probes is taken at once. Otherwise a host's waiting checks
 		// could use up each minute's budget on their first probes, and never reach the others.
-		if q.location, err = rules.Locate(probe.URL); err == nil && i == 0 {
-			err = c.spend(len(probes), q)
+		if t.location, err = rules.Locate(probe.URL); err == nil && i == 0 {
+			err = c.spend(len(probes), t)
 		}
 		if err != nil {
 			return results, err
 		}
-		result, err := c.probeOne(ctx, q)
+		result, err := c.probeOne(ctx, t)
 		if err != nil {
 			return results, err
 		}
 		if !triedPreferred && result.Offer != nil {
-			result, triedPreferred = c.atPreferredURL(ctx, q, result), true
+			result, triedPreferred = c.atPreferredURL(ctx, t, result), true
 		}
 		results = append(results, result)
 	}
@@ -95,13 +95,13 @@ func (c *Checker) probeAll(ctx context.Context, attempt *bazaar.Attempt) (result
 
 // atPreferredURL probes a template at the seller's own example path, in place of the path that a buyer chose.
 // It returns that result if the same is sold there, and otherwise the result it was given.
-func (p *Prober) atPreferredURL(ctx context.Context, q target, found bazaar.ProbeResult) bazaar.ProbeResult {
+func (p *Prober) atPreferredURL(ctx context.Context, t target, found bazaar.ProbeResult) bazaar.ProbeResult {
 	var err error
-	q.URL = found.Offer.PreferredURL()
-	if q.location, err = rules.Locate(q.URL); err != nil || p.spend(1, q) != nil {
+	t.URL = found.Offer.PreferredURL()
+	if t.location, err = rules.Locate(t.URL); err != nil || p.spend(1, t) != nil {
 		return found
 	}
-	if preferred, err := p.probeOne(ctx, q); err == nil && found.Offer.SameResourceAndOwners(preferred.Offer) {
+	if preferred, err := p.probeOne(ctx, t); err == nil && found.Offer.SameResourceAndOwners(preferred.Offer) {
 		return preferred
 	}
 	return found

@@ -40,11 +40,11 @@ func NewChain(network stellar.Network, rpc RPC, known []stellar.Asset) *Chain {
 
 // Options reads the facts of well-formed payment options, now.
 func (c *Chain) Options(ctx context.Context, options []x402.Requirements) ([]bazaar.OptionFacts, error) {
-	ledgerView, err := c.read(ctx, options, nil)
+	v, err := c.read(ctx, options, nil)
 	if err != nil {
 		return nil, err
 	}
-	return ledgerView.options(options, nil), nil
+	return v.options(options, nil), nil
 }
 
 // A ledgerView is what one batch of listings needs to know of the ledger.
@@ -115,8 +115,8 @@ func (t token) holdingOf(option x402.Requirements) holding {
 	return holding{account: payTo.Base(), asset: option.Asset}
 }
 
-// options returns one fact for each distinct token and payee. Where the ledgerView
-// could not read a token, the earlier fact is kept.
+// options returns one fact for each distinct token and payee. Where a token
+// could not be read, the earlier fact is kept.
 func (v ledgerView) options(options []x402.Requirements, before *bazaar.Facts) (facts []bazaar.OptionFacts) {
 	for _, option := range options {
 		if slices.ContainsFunc(facts, func(f bazaar.OptionFacts) bool { return f.Asset == option.Asset && f.PayTo == option.PayTo }) {

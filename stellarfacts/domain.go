@@ -82,13 +82,13 @@ func tomlURL(location rules.Location) string {
 func (d *domains) read(ctx context.Context, url string) tomlFile {
 	shared, _, _ := d.reading.Do(url, func() (any, error) {
 		now := d.now()
-		c, ok := d.recent.Get(url)
-		if !ok || now.Sub(c.at) >= tomlLifetime {
-			c = d.fetch(ctx, url)
-			c.at = now
-			d.recent.Add(url, c)
+		file, ok := d.recent.Get(url)
+		if !ok || now.Sub(file.at) >= tomlLifetime {
+			file = d.fetch(ctx, url)
+			file.at = now
+			d.recent.Add(url, file)
 		}
-		return c, nil
+		return file, nil
 	})
 	return shared.(tomlFile)
 }

@@ -119,8 +119,8 @@ type original struct {
 }
 
 // admit counts a candidate, and returns its penalty.
-func (c *diversifier) admit(candidate *record) float32 {
-	c.admitted++
+func (d *diversifier) admit(candidate *record) float32 {
+	d.admitted++
 	shared := make([]seller, 0, 2)
 	if candidate.owner != unknown {
 		shared = append(shared, seller{owner: candidate.owner})
@@ -131,33 +131,33 @@ func (c *diversifier) admit(candidate *record) float32 {
 	if len(shared) == 0 {
 		return 0
 	}
-	penalty, repeated := c.penaltyIn(candidate.seller, &candidate.sketch, true)
-	counts := repeated == nil && c.groups[candidate.seller].distinct <= freeListings
+	penalty, repeated := d.penaltyIn(candidate.seller, &candidate.sketch, true)
+	counts := repeated == nil && d.groups[candidate.seller].distinct <= freeListings
 	for _, key := range shared {
-		other, _ := c.penaltyIn(key, &candidate.sketch, counts)
+		other, _ := d.penaltyIn(key, &candidate.sketch, counts)
 		penalty = max(penalty, other)
 	}
 	return penalty
 }
 
 // skips reports whether a candidate is left out of the ranking; see floodThreshold.
-func (c *diversifier) skips(candidate *record) bool {
-	if c.admitted < floodThreshold {
+func (d *diversifier) skips(candidate *record) bool {
+	if d.admitted < floodThreshold {
 		return false
 	}
-	own := c.groups[candidate.seller]
-	return own != nil && own.seen >= freeListings || slices.ContainsFunc(c.full, func(full seller) bool {
+	own := d.groups[candidate.seller]
+	return own != nil && own.seen >= freeListings || slices.ContainsFunc(d.full, func(full seller) bool {
 		return full == seller{owner: candidate.owner} || full == seller{site: candidate.site}
 	})
 }
 
 // penaltyIn returns a candidate's penalty within a group, and the original that it
 // nearly copies, if any. With count, the candidate is added to the group.
-func (c *diversifier) penaltyIn(key seller, s *sketch, count bool) (penalty float32, repeated *original) {
-	g := c.groups[key]
+func (d *diversifier) penaltyIn(key seller, s *sketch, count bool) (penalty float32, repeated *original) {
+	g := d.groups[key]
 	if g == nil {
 		g = new(group)
-		c.groups[key] = g
+		d.groups[key] = g
 	}
 	penalty = float32(crowdingPenalty * float32(max(g.distinct+1-freeListings, 0)))
 	if at := slices.IndexFunc(g.originals, func(o original) bool { return o.sketch.copies(s) }); at >= 0 {
@@ -168,7 +168,7 @@ func (c *diversifier) penaltyIn(key seller, s *sketch, count bool) (penalty floa
 		return penalty, repeated
 	}
 	if g.seen++; g.seen == floodThreshold {
-		c.full = append(c.full, key)
+		d.full = append(d.full, key)
 	}
 	if repeated != nil {
 		repeated.copies++
