@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"log/slog"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/postgres/embedded"
+	"github.com/souk402/souk/internal/platform/privatefile"
 	"github.com/souk402/souk/internal/platform/setting"
 )
 
@@ -41,6 +43,21 @@ func (s Storage) Dir() (string, error) {
 		return filepath.Join(home, "Library", "Application Support", "souk"), nil
 	}
 	return filepath.Join(home, ".local", "share", "souk"), nil
+}
+
+// SecretFile returns the path of a private file under DATA_DIR. If there is none yet, it stores the fresh secret there.
+func (s Storage) SecretFile(name, fresh string) (string, error) {
+	dir, err := s.Dir()
+	if err != nil {
+		return "", err
+	}
+	path := filepath.Join(dir, name)
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		if err := privatefile.Create(path, []byte(fresh+"\n")); err != nil && !errors.Is(err, fs.ErrExist) {
+			return "", err
+		}
+	}
+	return path, nil
 }
 
 // A Database is an open, migrated Postgres: the one at DATABASE_URL, or else the one that Souk runs.

@@ -2,12 +2,8 @@ package app
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -19,7 +15,6 @@ import (
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/facilitator/upto"
-	"github.com/souk402/souk/internal/platform/privatefile"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/internal/webhooks"
 )
@@ -97,15 +92,9 @@ func (s *Service) addPayments(ctx context.Context) (err error) {
 
 // testnetSponsorKey reads the key under DATA_DIR, and makes it there first if need be.
 func (s Storage) testnetSponsorKey() (*keypair.Full, error) {
-	dir, err := s.Dir()
+	path, err := s.SecretFile("testnet-sponsor.key", keypair.MustRandom().Seed())
 	if err != nil {
 		return nil, err
-	}
-	path := filepath.Join(dir, "testnet-sponsor.key")
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
-		if err := privatefile.Create(path, []byte(keypair.MustRandom().Seed()+"\n")); err != nil && !errors.Is(err, fs.ErrExist) {
-			return nil, err
-		}
 	}
 	return setting.ReadKeyFile(path)
 }

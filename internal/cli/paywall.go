@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -45,7 +46,8 @@ type Paywall struct {
 
 	URL               string         `env:"SOUK_URL" default:"http://127.0.0.1:8080" help:"The facilitator."`
 	FacilitatorAPIKey setting.Secret `name:"facilitator-api-key" env:"FACILITATOR_API_KEY" help:"Sent to the facilitator as a bearer token."`
-	Secret            setting.Secret `env:"PAYWALL_SECRET" help:"At least 32 random characters. With it, a restarted paywall or another replica serves a buyer who was charged and not answered."`
+	Secret            setting.Secret `env:"PAYWALL_SECRET" help:"At least 32 random characters. It lets a restarted paywall or another replica serve a buyer who was charged and not answered. Unset, one is made under DATA_DIR."`
+	DataDir           string         `env:"DATA_DIR" help:"Where the paywall keeps the secret that it makes. By default, in your user's data folder."`
 	Host              string         `env:"HOST" default:"127.0.0.1" help:"Address to listen on."`
 	Port              uint16         `env:"PORT" default:"8402" help:"Port to listen on."`
 
@@ -94,6 +96,11 @@ func (c *Paywall) checkAPIKey(ctx context.Context, facilitator seller.Facilitato
 }
 
 func (c *Paywall) config(ctx context.Context) (config paywall.Config, err error) {
+	if c.Secret == "" {
+		if err := c.keepSecret(); err != nil {
+			return config, setting.Errorf("PAYWALL_SECRET", "set it, since none can be kept under DATA_DIR: %w", err)
+		}
+	}
 	config = paywall.Config{
 		Seller: seller.Config{
 			Facilitator: &x402.Client{URL: c.URL, APIKey: string(c.FacilitatorAPIKey)},
@@ -124,6 +131,15 @@ func (c *Paywall) config(ctx context.Context) (config paywall.Config, err error)
 		}
 	}
 	return config, nil
+}
+
+// keepSecret gives every run of the paywall the same secret, so that one can finish the sales of another that crashed.
+func (c *Paywall) keepSecret() error {
+	path, err := app.Storage{DataDir: c.DataDir}.SecretFile("paywall.secret", rand.Text()+rand.Text())
+	if err != nil {
+		return err
+	}
+	return c.Secret.UnmarshalText([]byte("@" + path))
 }
 
 // checkTerms names the flag that is at fault, which the middleware's own checks cannot.

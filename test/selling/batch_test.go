@@ -35,6 +35,7 @@ func TestBatchSettlement(t *testing.T) {
 		"a call that ends unserved is cancelled":   unservedCallIsCancelled,
 		"a charge is not raised to a least amount": voucherHasNoLeastCharge,
 		"souk paywall takes them beside exact":     commandTakesVouchersBesideExact,
+		"souk paywall keeps its keys in a crash":   commandKeepsItsKeysAcrossACrash,
 		"souk paywall names each mistake":          commandNamesEachMistake,
 	}, map[string]func(*testing.T, *shop){
 		"vouchers pay beside exact":            vouchersPayBesideExact,

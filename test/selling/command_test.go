@@ -10,6 +10,7 @@ import (
 	"github.com/stellar/go-stellar-sdk/keypair"
 
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
 
@@ -33,6 +34,38 @@ func commandTakesVouchersBesideExact(t *testing.T, s *shop) {
 	s.wantTotals(20_000+price, 0)
 }
 
+// A payment that is pending can be collected only with the key that sent it.
+func commandKeepsItsKeysAcrossACrash(t *testing.T, s *shop) {
+	port, upstream := harness.FreePort(), s.serve(http.HandlerFunc(goods))
+	env := harness.Env{"PORT": port, "SOUK_URL": s.facilitator.URL, "DATA_DIR": t.TempDir()}
+	start := func() *harness.Server {
+		command := harness.Souk(env, "paywall", "--upstream", upstream, "--pay-to", s.config.PayTo, "--price", "0.01", "--timeout", "900", "--unlisted")
+		return harness.Must(harness.StartServer(command, port, "/.well-known/stellar.toml"))
+	}
+	first, keys := start(), make(chan string, 2)
+	defer first.Kill()
+	payment := s.sign(first.URL)
+	s.facilitator.Once("/settle", func(_ http.ResponseWriter, r *http.Request, _ http.Handler) {
+		keys <- r.Header.Get(x402.HeaderIdempotencyKey)
+		first.Kill()
+	})
+	if response, err := s.open(t.Context(), first.URL, payment, nil); err == nil {
+		response.Body.Close()
+		t.Fatal("the paywall answered before its settlement")
+	}
+
+	second := start()
+	defer second.Stop()
+	s.facilitator.Once("/settle", func(w http.ResponseWriter, r *http.Request, server http.Handler) {
+		keys <- r.Header.Get(x402.HeaderIdempotencyKey)
+		server.ServeHTTP(w, r)
+	})
+	s.wantGoods(s.send(second.URL, payment))
+	if before, after := <-keys, <-keys; before == "" || before != after {
+		t.Errorf("the key was %q, and after the restart %q", before, after)
+	}
+}
+
 func commandNamesEachMistake(t *testing.T, s *shop) {
 	const misconfigured = 78
 	keyed := harness.Must(harness.Serve(harness.Env{
@@ -50,6 +83,7 @@ func commandNamesEachMistake(t *testing.T, s *shop) {
 		{"--scheme=barter", `"batch-settlement" "exact" "upto"`, misconfigured},
 		{"--scheme=batch-settlement --pay-to=MA7QYNF7SOWQ3GLR2BGMZEHXAVIRZA4KVWLTJJFC7MGXUA74P7UJUAAAAAAAAAAAACJUQ", "an M address", misconfigured},
 		{"--secret=short", "PAYWALL_SECRET", misconfigured},
+		{"--data-dir=/dev/null", "PAYWALL_SECRET", misconfigured},
 		{"--url=" + keyed.URL, "needs a valid key", misconfigured},
 		{"--url=" + keyed.URL + " --facilitator-api-key=wrong", "needs a valid key", misconfigured},
 		{"--url=http://127.0.0.1:1", "is a facilitator at", 1},
