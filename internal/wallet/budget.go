@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"math/big"
 	"net/url"
 	"slices"
@@ -165,13 +166,9 @@ func (w *Wallet) allowance(limits Limits, network stellar.Network, asset stellar
 	if err := w.catchUp(); err != nil {
 		return Allowance{}, err
 	}
-	spent, contract, start := new(big.Int), stellar.MustAddress(asset.Contract), w.now().Add(-window)
-	for p := range w.recent {
-		// An old payment can still land if the network has stood still since.
-		mayLand := p.Status == Pending && ledger != 0 && p.SignedLedger <= ledger && ledger < p.ExpirationLedger
-		if p.Network == network && p.Asset == contract && p.Status != Unpaid && (p.Time.After(start) || mayLand) {
-			spent.Add(spent, p.amount)
-		}
+	spent, from, start := new(big.Int), purse{network.ID, stellar.MustAddress(asset.Contract)}, w.now().Add(-window)
+	for _, d := range w.days {
+		spent.Add(spent, d.spent(from, start, ledger))
 	}
 	left := new(big.Int).Sub(limit, spent)
 	if left.Sign() < 0 {
@@ -190,11 +187,9 @@ func (w *Wallet) Record(a landing.Authorization, outcome landing.Outcome) {
 			return err
 		}
 		for _, d := range w.days {
-			p, ok := d.payments[a.Nonce]
-			if !ok || p.Status != Pending {
-				continue
+			if p := d.pending[a.Nonce]; p != nil {
+				return w.write(p.resolved(outcome))
 			}
-			return w.write(p.resolved(outcome))
 		}
 		return nil
 	})
@@ -209,10 +204,12 @@ func (w *Wallet) Reconcile(ctx context.Context, chain buyer.Chain) error {
 }
 
 func (w *Wallet) reconcile(ctx context.Context, chain buyer.Chain, wanted func(Payment) bool) error {
-	var payments []Payment
+	var pending []*Payment
 	err := w.locked(func() error {
 		err := w.catchUp()
-		payments = slices.Collect(w.recent)
+		for _, d := range w.days {
+			pending = slices.AppendSeq(pending, maps.Values(d.pending))
+		}
 		return err
 	})
 	if err != nil {
@@ -221,8 +218,8 @@ func (w *Wallet) reconcile(ctx context.Context, chain buyer.Chain, wanted func(P
 	finder := landing.NewFinder(chain.RPC, chain.Network)
 	var lookups errgroup.Group
 	lookups.SetLimit(8)
-	for _, p := range payments {
-		if p.Status != Pending || p.Network != chain.Network || !wanted(p) {
+	for _, p := range pending {
+		if p.Network != chain.Network || !wanted(*p) {
 			continue
 		}
 		lookups.Go(func() error {

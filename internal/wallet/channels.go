@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
+	"maps"
 	"math/big"
 	"os"
 	"path/filepath"
@@ -121,18 +122,25 @@ func (w *Wallet) writeAccount(id channel.ID, account buyer.ChannelAccount) error
 
 // recordRefund takes what came back from a channel off its latest deposits, which frees it for the day. The caller holds the lock.
 func (w *Wallet) recordRefund(id channel.ID, refund channel.Amount) error {
-	payments, err := w.History()
+	names, err := w.recordFiles()
 	if err != nil {
 		return err
 	}
-	for _, p := range slices.Backward(payments) {
-		if p.Channel != id || p.Status != Paid || p.Ceiling != "" || refund.IsZero() {
-			continue
-		}
-		part := refund.Min(channel.NewAmount(p.amount))
-		refund, p.Ceiling = refund.Sub(part), p.Price
-		if err := w.write(p.costing(new(big.Int).Sub(p.amount, part.Int()))); err != nil {
+	for i := len(names) - 1; i >= 0 && !refund.IsZero(); i-- {
+		d := newDay(filepath.Join(w.recordDir(), names[i]))
+		d.mention = []byte(id.String())
+		if err := d.readMore(); err != nil {
 			return err
+		}
+		for _, p := range slices.Backward(slices.SortedFunc(maps.Values(d.payments), byTime)) {
+			if p.Channel != id || p.Status != Paid || p.Ceiling != "" || refund.IsZero() {
+				continue
+			}
+			part := refund.Min(channel.NewAmount(p.amount))
+			refund, p.Ceiling = refund.Sub(part), p.Price
+			if err := w.write(p.costing(new(big.Int).Sub(p.amount, part.Int()))); err != nil {
+				return err
+			}
 		}
 	}
 	return nil

@@ -38,7 +38,8 @@ func storeChannel(w *Wallet, signer buyer.KeySigner, balance int64) channel.Chan
 
 func TestADepositCountsAgainstTheDayUntilItIsRefunded(t *testing.T) {
 	t.Parallel()
-	w := At(t.TempDir())
+	now := lateEvening
+	w := atTime(t.TempDir(), &now)
 	c := storeChannel(w, buyer.KeySigner{Key: keypair.MustRandom()}, 8*tenth)
 	deposit := func(limit string) {
 		t.Helper()
@@ -52,6 +53,7 @@ func TestADepositCountsAgainstTheDayUntilItIsRefunded(t *testing.T) {
 	deposit(LimitAllowed)
 	setLimits(t, w, Limits{PerCall: "0.01", PerDay: "1", Allowed: []string{payee.String()}})
 	deposit("")
+	now = now.Add(time.Hour) // so that the refund reaches into an earlier file
 	deposit("")
 	deposit(LimitPerDay)
 
@@ -65,6 +67,30 @@ func TestADepositCountsAgainstTheDayUntilItIsRefunded(t *testing.T) {
 	history := must(w.History())
 	if got, want := history[0].Cost()+"; "+history[1].Cost(), "0.3 USDC of a deposit of 0.4 USDC; 0 USDC of a deposit of 0.4 USDC"; got != want || history[0].PayTo != payee {
 		t.Errorf("got %q to %s, want %q", got, history[0].PayTo, want)
+	}
+}
+
+func TestARefundIsTakenOffOnlyItsChannelsLatestDeposit(t *testing.T) {
+	t.Parallel()
+	now := lateEvening
+	w := atTime(t.TempDir(), &now)
+	closed, other := storeChannel(w, buyer.KeySigner{Key: keypair.MustRandom()}, 2*tenth), storeChannel(w, buyer.KeySigner{Key: keypair.MustRandom()}, tenth)
+	for _, c := range []channel.Channel{closed, closed, other} {
+		spend := spendOf(tenth)
+		spend.Channel, spend.Deposit, now = &c, true, now.Add(time.Second)
+		expectLimit(t, w.reserve(spend), "")
+		w.Record(spend.Authorization, landing.Outcome{Status: landing.Landed})
+	}
+	must(0, w.UpdateChannel(closed.ID, func(r *buyer.ChannelRecord) error {
+		r.Account.OnChain = channel.State{Balance: channel.Units(tenth), TotalClaimed: channel.Units(tenth), RefundNonce: 1}
+		return nil
+	}))
+	var costs string
+	for _, p := range must(w.History()) {
+		costs += p.Cost() + "; "
+	}
+	if want := "a deposit of 0.1 USDC; 0 USDC of a deposit of 0.1 USDC; a deposit of 0.1 USDC; "; costs != want {
+		t.Errorf("the history is %q, want %q", costs, want)
 	}
 }
 

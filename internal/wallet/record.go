@@ -1,11 +1,9 @@
 package wallet
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"math/big"
@@ -115,14 +113,6 @@ func (p Payment) costing(amount *big.Int) Payment {
 	return p
 }
 
-// A day is one file of the record, as far as it has been read.
-type day struct {
-	// Reading goes on from lastLine. If that is no longer at offset, the owner has edited the file.
-	offset   int64
-	lastLine []byte
-	payments map[int64]Payment // by nonce, which is random
-}
-
 func (w *Wallet) recordDir() string { return filepath.Join(w.dir, "payments") }
 
 func fileName(t time.Time) string { return t.UTC().Format(time.DateOnly) + ".jsonl" }
@@ -151,8 +141,7 @@ func (w *Wallet) catchUp() error {
 	// A clock that was once wrong may have left later dates than today's, so the newest files alone are not enough.
 	inWindow, _ := slices.BinarySearch(names, fileName(w.now().Add(-window)))
 	for _, name := range names[min(inWindow, max(0, len(names)-recentDays)):] {
-		days[name] = cmp.Or(w.days[name], &day{payments: map[int64]Payment{}})
-		if err := days[name].readMore(filepath.Join(w.recordDir(), name)); err != nil {
+		if days[name], err = w.readDay(name); err != nil {
 			return err
 		}
 	}
@@ -160,40 +149,10 @@ func (w *Wallet) catchUp() error {
 	return nil
 }
 
-func (d *day) readMore(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if _, err := file.Seek(d.offset, io.SeekStart); err != nil {
-		return err
-	}
-	text, err := io.ReadAll(file)
-	if err != nil {
-		return err
-	}
-	if !bytes.HasPrefix(text, d.lastLine) {
-		*d = day{payments: map[int64]Payment{}}
-		return d.readMore(path)
-	}
-	for line := range bytes.Lines(text) {
-		var p Payment
-		err := json.Unmarshal(bytes.TrimSpace(line), &p)
-		if errors.Is(err, io.ErrUnexpectedEOF) {
-			continue // A blank line, or one that a crash cut short. Nothing was signed for it.
-		}
-		if p.amount = new(big.Int); err == nil && p.Amount != "0" {
-			p.amount, err = stellar.ParseAmount(p.Amount)
-		}
-		if err != nil {
-			return fmt.Errorf("nothing is paid until the damaged line in %s is mended or deleted: %w", path, err)
-		}
-		d.payments[p.Nonce] = p
-	}
-	last := bytes.LastIndexByte(bytes.TrimRight(text, "\r\n"), '\n') + 1
-	d.offset, d.lastLine = d.offset+int64(last), bytes.Clone(text[last:])
-	return nil
+// readDay reads a file of the record, from where catchUp left it if it is a recent one. The caller holds w.mu.
+func (w *Wallet) readDay(name string) (*day, error) {
+	d := cmp.Or(w.days[name], newDay(filepath.Join(w.recordDir(), name)))
+	return d, d.readMore()
 }
 
 // write appends a payment to its date's file. The caller holds the lock.
@@ -218,30 +177,23 @@ func (w *Wallet) write(p Payment) error {
 	return privatefile.SyncDir(w.recordDir())
 }
 
-// recent yields the payments that catchUp has read. The caller holds the lock.
-func (w *Wallet) recent(yield func(Payment) bool) {
-	for _, d := range w.days {
-		for _, p := range d.payments {
-			if !yield(p) {
-				return
-			}
-		}
-	}
-}
-
-// History returns every payment, oldest first.
-func (w *Wallet) History() (all []Payment, err error) {
+// History returns every payment, oldest first. The caller must not change them.
+func (w *Wallet) History() (payments []*Payment, _ error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
 	names, err := w.recordFiles()
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
-		d := day{payments: map[int64]Payment{}}
-		if err := d.readMore(filepath.Join(w.recordDir(), name)); err != nil {
+		d, err := w.readDay(name)
+		if err != nil {
 			return nil, err
 		}
-		all = slices.AppendSeq(all, maps.Values(d.payments))
+		payments = slices.AppendSeq(payments, maps.Values(d.payments))
 	}
-	slices.SortFunc(all, func(a, b Payment) int { return a.Time.Compare(b.Time) })
-	return all, nil
+	slices.SortFunc(payments, byTime)
+	return payments, nil
 }
+
+func byTime(a, b *Payment) int { return a.Time.Compare(b.Time) }
