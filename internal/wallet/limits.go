@@ -1,6 +1,7 @@
 package wallet
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -33,19 +34,30 @@ type Limits struct {
 
 func (w *Wallet) limitsFile() string { return filepath.Join(w.dir, "limits.json") }
 
+// A limitsReading is a text of the limits' file, and what it decodes to.
+type limitsReading struct {
+	text   []byte
+	limits Limits
+}
+
 // Limits returns the limits as they are now. Until the owner sets them, they are small.
+// It reads their file each time, and decodes it only if it has changed.
 func (w *Wallet) Limits() (Limits, error) {
 	limits := Limits{PerCall: "0.1", PerDay: "1"}
 	text, err := setting.ReadText(w.limitsFile())
 	if errors.Is(err, fs.ErrNotExist) {
 		return limits, nil
 	}
-	if err == nil {
+	if last := w.lastLimits.Load(); err == nil && last != nil && bytes.Equal(last.text, text) {
+		limits = last.limits
+	} else if err == nil {
 		err = limits.decode(text)
 	}
 	if err != nil {
 		return Limits{}, fmt.Errorf("nothing is paid until %s is mended or deleted: %w", w.limitsFile(), err)
 	}
+	w.lastLimits.Store(&limitsReading{text, limits})
+	limits.Allowed = slices.Clone(limits.Allowed) // The caller may change it.
 	return limits, nil
 }
 
@@ -135,7 +147,6 @@ func (l Limits) allows(resource *url.URL, payee stellar.Address) bool {
 	if port == "" {
 		port = map[string]string{"http": "80", "https": "443"}[resource.Scheme]
 	}
-	return len(l.Allowed) == 0 || slices.ContainsFunc(l.Allowed, func(allowed string) bool {
-		return allowed == payee.String() || host != "" && (allowed == host || allowed == net.JoinHostPort(host, port))
-	})
+	listed := func(seller string) bool { return slices.Contains(l.Allowed, seller) }
+	return len(l.Allowed) == 0 || listed(payee.String()) || host != "" && (listed(host) || listed(net.JoinHostPort(host, port)))
 }

@@ -56,6 +56,23 @@ func TestEditedLimitsAreShownOnlyAsTheyApply(t *testing.T) {
 	}
 }
 
+func TestARunningWalletObeysTheFileAndNothingElse(t *testing.T) {
+	w := At(t.TempDir())
+	writeFile(t, w.limitsFile(), `{"allowed":["shoe.example"]}`)
+	for range 2 {
+		must(w.Limits()).Allowed[0] = "shop.example"
+		expectLimit(t, w.Check(spendOf(1)), LimitAllowed)
+	}
+	writeFile(t, w.limitsFile(), `{"allowed":["shop.example"]}`)
+	expectLimit(t, w.Check(spendOf(1)), "")
+	writeFile(t, w.limitsFile(), `{"allowed":["shop.example"]]`)
+	for range 2 {
+		if err := w.Check(spendOf(1)); err == nil {
+			t.Error("damaged limits let a payment pass")
+		}
+	}
+}
+
 func TestParseAllowed(t *testing.T) {
 	account, secret := payee.String(), keypair.MustRandom().Seed()
 	for text, want := range map[string]string{

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -27,6 +28,8 @@ var ErrNoKey = errors.New("there is no wallet")
 type Wallet struct {
 	dir string
 	now func() time.Time
+
+	lastLimits atomic.Pointer[limitsReading]
 
 	mu   sync.Mutex
 	days map[string]*day // the recent files of the record, by name
