@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -17,6 +16,9 @@ import (
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/x402"
 )
+
+// staleAfter is the age at which a node may never say what became of a payment, and no seller still owes its answer.
+const staleAfter = 48 * time.Hour
 
 // A savedCall is what the journal keeps of an unfinished call.
 type savedCall struct {
@@ -51,7 +53,7 @@ func (s *server) resume(ctx context.Context, b *buyer.Buyer, name string) (*jour
 		}
 		if err = json.Unmarshal(line, &saved, x402.Lenient); err == nil && saved.Payment != nil {
 			outcome, _ := b.Confirm(ctx, saved.Payment, "", 0) // If the chain cannot be read, it may still land.
-			if saved.Served != nil || outcome.Status == landing.Pending && !isStale(entry) || outcome.Status == landing.Landed {
+			if saved.Served != nil || outcome.Status == landing.Pending && time.Since(entry.SavedAt) <= staleAfter || outcome.Status == landing.Landed {
 				return entry, saved, outcome, nil
 			}
 		}
@@ -62,12 +64,6 @@ func (s *server) resume(ctx context.Context, b *buyer.Buyer, name string) (*jour
 			return nil, saved, landing.Outcome{}, err
 		}
 	}
-}
-
-// isStale reports whether a payment expired so long ago that a node may never say what became of it, and no seller still owes its answer.
-func isStale(entry *journal.Entry) bool {
-	file, err := os.Stat(entry.Path)
-	return err == nil && time.Since(file.ModTime()) > 48*time.Hour
 }
 
 // callName is equal for two calls of one listing with the same input, however its members are ordered.

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -21,7 +22,9 @@ import (
 // An Entry is the file of one piece of work. It is created by the first Save.
 type Entry struct {
 	Path string
-	file *os.File
+	// SavedAt is when the work was last saved before it was resumed. It is zero for new work.
+	SavedAt time.Time
+	file    *os.File
 }
 
 // Resume locks a file whose name has this prefix and that nobody is working on, and returns
@@ -56,9 +59,11 @@ func (e *Entry) load() (saved jsontext.Value, err error) {
 		return nil, nil
 	}
 	// The process that held the lock may have finished and removed the file since it was opened.
-	if _, err := os.Stat(e.Path); err != nil {
+	info, err := os.Stat(e.Path)
+	if err != nil {
 		return nil, err
 	}
+	e.SavedAt = info.ModTime()
 	text, err := io.ReadAll(e.file)
 	if err != nil {
 		return nil, err

@@ -1,9 +1,11 @@
 package journal
 
 import (
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestWorkIsResumedByOneProcessFromItsLastWholeLine(t *testing.T) {
@@ -32,7 +34,14 @@ func TestWorkIsResumedByOneProcessFromItsLastWholeLine(t *testing.T) {
 	first.Close()
 	expect("b-", "")
 
+	savedAt := time.Date(2026, 3, 1, 0, 0, 0, 0, time.UTC)
+	if err := os.Chtimes(first.Path, savedAt, savedAt); err != nil {
+		t.Fatal(err)
+	}
 	second := expect("a-", `{"n":2}`)
+	if !second.SavedAt.Equal(savedAt) {
+		t.Errorf("it was saved at %v, want %v", second.SavedAt, savedAt)
+	}
 	expect("a-", "")
 	save(second, `{"n":3}`)
 	second.Close()
