@@ -89,14 +89,14 @@ export class Channel {
     return latest !== undefined && !call.isRetry;
   }
 
-  /** Sends a refund once the calls in flight have ended, and resolves when the chain shows that no escrow is left. */
-  close(terms: Terms, send: (payload: Payload) => Promise<Answer>): Promise<void> {
+  /** Sends a refund once the calls in flight have ended, and resolves when the chain shows that no escrow is left. It tells whether the channel was ever opened. */
+  close(terms: Terms, send: (payload: Payload) => Promise<Answer>): Promise<boolean> {
     return this.#inTurn(async () => {
       this.#closing = true;
       try {
         await this.#awaitLastDeposit();
         await until(() => this.#calls.size === 0, answerWaitMs);
-        await this.#refund({ ...terms, ceiling: 0n }, send);
+        return await this.#refund({ ...terms, ceiling: 0n }, send);
       } finally {
         this.#closing = false;
       }
@@ -115,6 +115,7 @@ export class Channel {
 
   /** Takes in a corrective 402, and tells whether it was proven. */
   #correct(tally: Tally, state: ChannelState, { paymentRequired }: Answer): boolean {
+    // When the state was read, the refused call's ceiling still held the tally down.
     if (state.refundNonce === tally.refundNonce) tally.observe(state);
     const correction = correctionOf(paymentRequired, this.id);
     if (!correction) return false;
@@ -155,17 +156,17 @@ export class Channel {
     if (call.succeeded) await this.#awaitChain((state) => state.balance > balanceBefore || state.refundNonce > call.tally.refundNonce, nodeLagMs);
   }
 
-  async #refund(terms: Terms, send: (payload: Payload) => Promise<Answer>): Promise<void> {
+  async #refund(terms: Terms, send: (payload: Payload) => Promise<Answer>): Promise<boolean> {
     for (let corrections = 0; ; corrections++) {
       const { tally, state } = await this.read();
-      if (state.balance === state.totalClaimed) return;
+      if (state.balance === state.totalClaimed) return state.balance > 0n || state.refundNonce > 0;
 
       const payload = this.#start("refund", tally, terms);
       // If the answer is lost, the chain still tells.
       const answer = await send(payload).catch(() => ({}));
       if ((await this.finish(payload.voucher.callId, answer)) && corrections < 2) continue;
       if (isFreeRefusal(answer)) throw new Error(`the seller did not close the channel: ${JSON.stringify(refusalOf(answer))}`);
-      if (await this.#awaitChain(({ refundNonce }) => refundNonce > tally.refundNonce, answerWaitMs)) return;
+      if (await this.#awaitChain(({ refundNonce }) => refundNonce > tally.refundNonce, answerWaitMs)) return true;
       throw new Error(`the chain does not show the channel ${this.id} as closed`);
     }
   }

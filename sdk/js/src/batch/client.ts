@@ -73,13 +73,12 @@ export class BatchSettlementStellarScheme implements SchemeNetworkClient {
     let found = false;
     for (const accepted of options) {
       const { channel, terms } = this.#channelFor(accepted);
-      await channel.close(terms, (payload) => {
+      const wasOpened = await channel.close(terms, (payload) => {
         const refund = request.clone();
         refund.headers.set("PAYMENT-SIGNATURE", encodePaymentSignatureHeader({ x402Version: 2, resource: demand.resource, accepted, payload }));
         return send(refund);
       });
-      const { state } = await channel.read();
-      found ||= state.balance > 0n || state.refundNonce > 0;
+      found ||= wasOpened;
     }
     if (!found) throw new Error(`no channel was opened on the terms that ${request.url} now offers: if they have changed, withdraw with those of the deposit`);
   }
