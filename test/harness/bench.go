@@ -83,18 +83,6 @@ func Get(url string) []byte {
 	return body
 }
 
-// Run runs souk to its end and returns its standard output. It panics unless souk succeeds.
-func Run(env Env, args ...string) string {
-	var problems strings.Builder
-	cmd := Souk(env, args...)
-	cmd.Stderr = &problems
-	output, err := cmd.Output()
-	if err != nil {
-		panic("souk " + strings.Join(args, " ") + ": " + err.Error() + "\n" + string(output) + problems.String())
-	}
-	return strings.TrimSpace(string(output))
-}
-
 // A Database is a migrated Postgres of a benchmark's own.
 type Database struct {
 	Pool   *pgxpool.Pool

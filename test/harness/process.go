@@ -13,6 +13,8 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/go-json-experiment/json"
 )
 
 // timeout is long because only a run that is about to fail waits for all of it.
@@ -98,6 +100,29 @@ func (p *Process) awaitOK(url string) error {
 		resp, err := http.DefaultClient.Do(req)
 		return err == nil && resp.Body.Close() == nil && resp.StatusCode == http.StatusOK
 	})
+}
+
+// outputOf runs a command to its end, and returns its standard output. An error holds all that it printed.
+func outputOf(cmd *exec.Cmd) ([]byte, error) {
+	var problems bytes.Buffer
+	cmd.Stderr = &problems
+	output, err := cmd.Output()
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w\n%s%s", cmd, err, output, &problems)
+	}
+	return output, nil
+}
+
+// RunJSON runs a command to its end, and decodes what it printed.
+func RunJSON(cmd *exec.Cmd, v any) error {
+	output, err := outputOf(cmd)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(output, v); err != nil {
+		return fmt.Errorf("%s: %w\n%s", cmd, err, output)
+	}
+	return nil
 }
 
 var ports = struct {

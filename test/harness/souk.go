@@ -52,52 +52,37 @@ func cacheDir() string {
 
 // Binary builds souk, once, and returns its path. It panics if the build fails.
 var Binary = sync.OnceValue(func() string {
-	path, err := build()
-	if err != nil {
-		panic(err)
-	}
-	return path
-})
-
-func build() (string, error) {
 	root := sharedtest.Root()
 	// Reading the folders tells go test's cache that results depend on every source.
-	err := filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
+	Check(filepath.WalkDir(root, func(_ string, entry fs.DirEntry, err error) error {
 		if err == nil && (strings.HasPrefix(entry.Name(), ".") || entry.Name() == "test" || entry.Name() == "node_modules") && entry.IsDir() {
 			return fs.SkipDir
 		}
 		return err
-	})
-	if err != nil {
-		return "", err
-	}
+	}))
 	// With a fixed path, the binary is linked once for all test packages. The lock keeps two from linking it at once.
 	dir := cacheDir()
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", err
-	}
-	lock, err := os.Open(dir)
-	if err != nil {
-		return "", err
-	}
+	Check(os.MkdirAll(dir, 0o700))
+	lock := Must(os.Open(dir))
 	defer lock.Close()
-	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX); err != nil {
-		return "", err
-	}
+	Check(syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
 	path := filepath.Join(dir, "souk")
 	cmd := exec.Command("go", "build", "-ldflags=-w", "-o", path, "./cmd/souk")
 	cmd.Dir = root
-	if output, err := cmd.CombinedOutput(); err != nil {
-		return "", fmt.Errorf("build souk: %w\n%s", err, output)
-	}
-	return path, nil
-}
+	Must(outputOf(cmd))
+	return path
+})
 
 // Souk returns the command that runs souk with these settings and arguments.
 func Souk(env Env, args ...string) *exec.Cmd {
 	cmd := exec.Command(Binary(), args...)
 	cmd.Env = env.List()
 	return cmd
+}
+
+// Run runs souk to its end and returns its standard output. It panics unless souk succeeds.
+func Run(env Env, args ...string) string {
+	return strings.TrimSpace(string(Must(outputOf(Souk(env, args...)))))
 }
 
 // A Server is a process that answers HTTP.

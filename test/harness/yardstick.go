@@ -3,10 +3,7 @@ package harness
 import (
 	"bytes"
 	"fmt"
-	"os"
-	"os/exec"
 
-	"github.com/go-json-experiment/json"
 	"github.com/stellar/go-stellar-sdk/keypair"
 )
 
@@ -30,8 +27,7 @@ func OnMock(rpcURL string) Env {
 // MockPayments returns distinct signed requests for a mock network, which take turns over so many listings.
 func MockPayments(rpcURL string, count, listings int) ([][]byte, error) {
 	cmd := Node(nil, "yardstick/payments.mjs", "--rpc", rpcURL, "--count", fmt.Sprint(count), "--timeout", "300", "--bazaar", "--listings", fmt.Sprint(listings))
-	cmd.Stderr = os.Stderr
-	output, err := cmd.Output()
+	output, err := outputOf(cmd)
 	return bytes.Split(bytes.TrimSpace(output), []byte("\n")), err
 }
 
@@ -47,18 +43,4 @@ type Report struct {
 	PaymentsCharged            int `json:"paymentsCharged"`
 	ChargedButNeverToldSuccess int `json:"chargedButNeverToldSuccess"`
 	ToldSuccessButNotCharged   int `json:"toldSuccessButNotCharged"`
-}
-
-// RunJSON runs a command to its end, and decodes what it printed.
-func RunJSON(cmd *exec.Cmd, v any) error {
-	var problems bytes.Buffer
-	cmd.Stderr = &problems
-	output, err := cmd.Output()
-	if err == nil {
-		err = json.Unmarshal(output, v)
-	}
-	if err != nil {
-		return fmt.Errorf("%s: %w\n%s%s", cmd, err, output, &problems)
-	}
-	return nil
 }
