@@ -93,14 +93,10 @@ type Database struct {
 // NewDatabase starts one, or panics.
 func NewDatabase(ctx context.Context, durability embedded.Durability) *Database {
 	d := &Database{Dir: Must(os.MkdirTemp("", "souk-bench-"))}
-	d.start(ctx, durability)
-	Check(postgres.Migrate(ctx, d.Pool))
-	return d
-}
-
-func (d *Database) start(ctx context.Context, durability embedded.Durability) {
 	d.server = Must(embedded.Start(ctx, d.Dir, durability))
 	d.Pool = Must(postgres.Open(ctx, d.server.URL(), "bench", 4))
+	Check(postgres.Migrate(ctx, d.Pool))
+	return d
 }
 
 // URL is the value for DATABASE_URL.

@@ -33,7 +33,6 @@ func MockPayments(rpcURL string, count, listings int) ([][]byte, error) {
 
 // A Report is what the yardstick's load.mjs or crash.mjs found.
 type Report struct {
-	Requests           int                `json:"requests"`
 	Seconds            float64            `json:"seconds"`
 	Outcomes           map[string]int     `json:"outcomes"`
 	Retry              map[string]int     `json:"retry"`
