@@ -108,9 +108,7 @@ func (r *run) verify(key xdr.Uint256, payload, signature []byte) {
 type Authorization struct {
 	Address xdr.ScAddress
 	Call    xdr.InvokeContractArgs
-	// Subcalls are those that Call makes in the address's name.
-	Subcalls []xdr.InvokeContractArgs
-	Nonce    int64
+	Nonce   int64
 	// Expiry is the last ledger in which it can be used.
 	Expiry uint32
 	// V2 chooses ADDRESS_V2 credentials over ADDRESS.
@@ -124,9 +122,6 @@ func (a Authorization) Sign(passphrase string, keys ...*keypair.Full) xdr.Soroba
 			Address: a.Address, Nonce: xdr.Int64(a.Nonce), SignatureExpirationLedger: xdr.Uint32(a.Expiry),
 		}, a.V2),
 		RootInvocation: xdr.SorobanAuthorizedInvocation{Function: contractFunction(a.Call)},
-	}
-	for _, call := range a.Subcalls {
-		entry.RootInvocation.SubInvocations = append(entry.RootInvocation.SubInvocations, authNode{Function: contractFunction(call)})
 	}
 	payload := signaturePayload(network.ID(passphrase), entry)
 	public := func(key *keypair.Full) []byte { return strkey.MustDecode(strkey.VersionByteAccountID, key.Address()) }
