@@ -19,8 +19,6 @@ const (
 	Unit = 10_000_000
 	// StartingBalance is the XLM that Fund and Friendbot give a new account.
 	StartingBalance = 10_000 * Unit
-
-	balanceLifetime = 30 * 17_280
 )
 
 func contractText(id xdr.ContractId) string {
@@ -77,7 +75,7 @@ func mintToData(old *ledger.Entry, key xdr.LedgerKey, classic bool, amount int64
 	if classic {
 		value = soroban.ContractBalance(value, true, false)
 	}
-	return ledger.NewData(key, value, sequence+balanceLifetime)
+	return ledger.NewData(key, value, sequence+soroban.BalanceLifetime)
 }
 
 // balanceKey finds where a holder keeps a token, and the classic asset behind the token if there is one.

@@ -27,13 +27,14 @@ var (
 const (
 	assetDecimals    = 7
 	instanceLifetime = 7 * day
-	balanceLifetime  = 30 * day
+	// BalanceLifetime is how long a C holder's balance lives once it has been extended.
+	BalanceLifetime = 30 * day
 )
 
 // Once its instance, or a C holder's balance, has only this many ledgers to live, the next call to an asset contract extends it by a day.
 const (
 	InstanceThreshold = instanceLifetime - day
-	BalanceThreshold  = balanceLifetime - day
+	BalanceThreshold  = BalanceLifetime - day
 )
 
 // AssetContract returns the id that an asset's contract has on this network, deployed or not.
@@ -189,7 +190,7 @@ func (c assetCall) balance(holder xdr.ScAddress) xdr.ScVal {
 	if !ok {
 		return scval.Amount(0)
 	}
-	c.run.extendLifetime(ledger.DataKey(c.Self, BalanceKey(holder)), balanceLifetime)
+	c.run.extendLifetime(ledger.DataKey(c.Self, BalanceKey(holder)), BalanceLifetime)
 	amount, _ := scval.Member(stored, "amount")
 	return amount
 }
@@ -287,7 +288,7 @@ func (c assetCall) addToContract(holder xdr.ScAddress, stored xdr.ScVal, amount 
 		c.run.fail(errOverflow, "balance overflow in receive_balance")
 	}
 	c.Set(BalanceKey(holder), ContractBalance(scval.I128(sum), true, clawback.MustB()))
-	c.run.extendLifetime(ledger.DataKey(c.Self, BalanceKey(holder)), balanceLifetime)
+	c.run.extendLifetime(ledger.DataKey(c.Self, BalanceKey(holder)), BalanceLifetime)
 }
 
 func (c assetCall) addClassic(id xdr.AccountId, amount int64) {

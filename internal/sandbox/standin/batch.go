@@ -8,6 +8,7 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/xdr"
 
+	"github.com/souk402/souk/internal/sandbox/ledger"
 	"github.com/souk402/souk/internal/sandbox/scval"
 	"github.com/souk402/souk/internal/sandbox/soroban"
 )
@@ -59,11 +60,7 @@ func member(value xdr.ScVal, name string) xdr.ScVal {
 }
 
 func hashOf(value xdr.ScVal) xdr.ScVal {
-	encoded, err := value.MarshalBinary()
-	if err != nil {
-		panic(err)
-	}
-	digest := sha256.Sum256(encoded)
+	digest := sha256.Sum256(ledger.Encode(&value))
 	return scval.Bytes(digest[:])
 }
 
