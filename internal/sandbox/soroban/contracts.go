@@ -98,10 +98,3 @@ func SmartAccount(owner xdr.Uint256, policies ...func(*Call)) Contract {
 		return scval.Void()
 	}
 }
-
-// Transfer is the call that moves a token.
-func Transfer(token, from, to xdr.ScAddress, amount xdr.ScVal) xdr.InvokeContractArgs {
-	return xdr.InvokeContractArgs{
-		ContractAddress: token, FunctionName: "transfer", Args: []xdr.ScVal{scval.Address(from), scval.Address(to), amount},
-	}
-}

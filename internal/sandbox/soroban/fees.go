@@ -186,23 +186,3 @@ func pad(value int64, factor float64, atLeast int64) int64 {
 	}
 	return max(value+atLeast, int64(float64(value)*factor))
 }
-
-// Deployment is the operation that creates an asset's contract.
-func Deployment(asset xdr.Asset) xdr.Operation {
-	return HostOperation(xdr.HostFunction{Type: xdr.HostFunctionTypeHostFunctionTypeCreateContract, CreateContract: &xdr.CreateContractArgs{
-		ContractIdPreimage: xdr.ContractIdPreimage{Type: xdr.ContractIdPreimageTypeContractIdPreimageFromAsset, FromAsset: &asset},
-		Executable:         xdr.ContractExecutable{Type: xdr.ContractExecutableTypeContractExecutableStellarAsset},
-	}})
-}
-
-// Operation is the operation that makes a call.
-func Operation(call xdr.InvokeContractArgs, auth ...xdr.SorobanAuthorizationEntry) xdr.Operation {
-	return HostOperation(xdr.HostFunction{Type: xdr.HostFunctionTypeHostFunctionTypeInvokeContract, InvokeContract: &call}, auth...)
-}
-
-// HostOperation is the operation that runs a host function.
-func HostOperation(function xdr.HostFunction, auth ...xdr.SorobanAuthorizationEntry) xdr.Operation {
-	return xdr.Operation{Body: xdr.OperationBody{
-		Type: xdr.OperationTypeInvokeHostFunction, InvokeHostFunctionOp: &xdr.InvokeHostFunctionOp{HostFunction: function, Auth: auth},
-	}}
-}

@@ -4,11 +4,7 @@ import (
 	"bytes"
 	"crypto/ed25519"
 	"crypto/sha256"
-	"slices"
 
-	"github.com/stellar/go-stellar-sdk/keypair"
-	"github.com/stellar/go-stellar-sdk/network"
-	"github.com/stellar/go-stellar-sdk/strkey"
 	"github.com/stellar/go-stellar-sdk/xdr"
 
 	"github.com/souk402/souk/internal/sandbox/ledger"
@@ -102,35 +98,4 @@ func (r *run) verify(key xdr.Uint256, payload, signature []byte) {
 	if !ledger.Verify(key, payload, signature) {
 		r.fail(errCrypto, "failed ED25519 verification")
 	}
-}
-
-// An Authorization is an authorization entry for one call, before it is signed.
-type Authorization struct {
-	Address xdr.ScAddress
-	Call    xdr.InvokeContractArgs
-	Nonce   int64
-	// Expiry is the last ledger in which it can be used.
-	Expiry uint32
-	// V2 chooses ADDRESS_V2 credentials over ADDRESS.
-	V2 bool
-}
-
-// Sign returns the entry, signed by each key in the form that G accounts and SmartAccount expect.
-func (a Authorization) Sign(passphrase string, keys ...*keypair.Full) xdr.SorobanAuthorizationEntry {
-	entry := xdr.SorobanAuthorizationEntry{
-		Credentials: newCredentials(xdr.SorobanAddressCredentials{
-			Address: a.Address, Nonce: xdr.Int64(a.Nonce), SignatureExpirationLedger: xdr.Uint32(a.Expiry),
-		}, a.V2),
-		RootInvocation: xdr.SorobanAuthorizedInvocation{Function: contractFunction(a.Call)},
-	}
-	payload := signaturePayload(network.ID(passphrase), entry)
-	public := func(key *keypair.Full) []byte { return strkey.MustDecode(strkey.VersionByteAccountID, key.Address()) }
-	var signatures []xdr.ScVal
-	for _, key := range slices.SortedFunc(slices.Values(keys), func(a, b *keypair.Full) int { return bytes.Compare(public(a), public(b)) }) {
-		signature, _ := key.Sign(payload[:]) // A full key always signs.
-		signatures = append(signatures, scval.Struct(
-			scval.Field("public_key", scval.Bytes(public(key))), scval.Field("signature", scval.Bytes(signature))))
-	}
-	Credentials(entry.Credentials).Signature = scval.Vec(signatures...)
-	return entry
 }
