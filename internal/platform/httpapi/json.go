@@ -1,10 +1,10 @@
 package httpapi
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"strings"
 
@@ -56,10 +56,7 @@ func ReadBody(c *gin.Context) ([]byte, error) {
 	if c.Request.ContentLength > limit {
 		return nil, tooLarge(limit)
 	}
-	// The stated length is trusted only for a small body, since a client may never send the rest.
-	buffer := bytes.NewBuffer(make([]byte, 0, min(max(c.Request.ContentLength, 0), 16<<10)+bytes.MinRead))
-	_, err := buffer.ReadFrom(http.MaxBytesReader(c.Writer, c.Request.Body, limit))
-	body := buffer.Bytes()
+	body, err := io.ReadAll(http.MaxBytesReader(c.Writer, c.Request.Body, limit))
 	if _, over := errors.AsType[*http.MaxBytesError](err); over {
 		return nil, tooLarge(limit)
 	} else if err != nil {
