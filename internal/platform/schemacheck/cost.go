@@ -48,9 +48,8 @@ func isLong(number string) bool {
 	return len(number) > maxCheapNumberBytes || strings.ContainsAny(number, "eE")
 }
 
-func estimateSchemaCost(schema []byte) int { return estimateCost(schema, costlyWords...) }
-
-// isCheap reports whether checking the document against a schema of this cost is certain to be quick.
-func isCheap(schemaCost int, document []byte) bool {
+// isCheap reports whether checking the document against the schema is certain to be quick.
+func isCheap(schema, document []byte) bool {
+	schemaCost := estimateCost(schema, costlyWords...)
 	return schemaCost <= maxCheapSchemaValues && schemaCost*estimateCost(document) <= maxCheapPairs
 }

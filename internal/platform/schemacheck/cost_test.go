@@ -63,7 +63,7 @@ func BenchmarkSlowestCheapChecks(b *testing.B) {
 	} {
 		b.Run(name, func(b *testing.B) {
 			req := request{Schema: []byte(check[0]), Document: []byte(check[1])}
-			if !isCheap(estimateSchemaCost(req.Schema), req.Document) {
+			if !isCheap(req.Schema, req.Document) {
 				b.Fatal("the check is not cheap")
 			}
 			b.ReportAllocs()

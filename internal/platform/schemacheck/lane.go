@@ -62,7 +62,7 @@ func (l *lane) ask(req request) (*Failure, error) {
 	}
 	defer l.slots.Release(1)
 
-	if isCheap(estimateSchemaCost(req.Schema), req.Document) {
+	if isCheap(req.Schema, req.Document) {
 		return compileAndValidate(req), nil
 	}
 	return l.askChild(waiting, req)
