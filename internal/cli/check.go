@@ -67,14 +67,10 @@ func (c *Check) Run(ctx context.Context) error {
 	if c.Recheck && err == nil {
 		err = c.recheck(ctx, report.Listings)
 	}
-	return cmp.Or(err, failureOf(report))
-}
-
-func failureOf(report bazaar.Report) error {
-	if report.Result != bazaar.Confirmed {
+	if err == nil && report.Result != bazaar.Confirmed {
 		return fmt.Errorf("no payment would settle and list the resource (%s)", report.Code)
 	}
-	return nil
+	return err
 }
 
 // errNoVerdict is temporary, since the resource may well be sound.
