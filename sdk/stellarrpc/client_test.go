@@ -215,3 +215,23 @@ func TestFundWaitsUntilTheRPCShowsTheAccount(t *testing.T) {
 		t.Errorf("the account is not there: %v", err)
 	}
 }
+
+func TestSubmitSendsAgainWhatANodeWasTooBusyToQueue(t *testing.T) {
+	t.Parallel()
+	s := sandboxtest.Start(t)
+	var sends atomic.Int32
+	s.SetFaults(func(request sandbox.Request) sandbox.Fault {
+		if request.Method == protocol.SendTransactionMethodName && sends.Add(1) == 1 {
+			return sandbox.Overloaded
+		}
+		return sandbox.NoFault
+	})
+	payer := s.NewAccount(10)
+	payment := s.Envelope(sandboxtest.Payment{Payer: payer, To: s.NewAccount(0).Address(), Amount: 10, Nonce: 1, Expiry: s.Latest().Sequence + 1000})
+	call := payment.Operations()[0].Body.InvokeHostFunctionOp
+	client, _ := stellarrpc.New(s.Passphrase(), s.URL)
+	sender := stellarrpc.Sender{RPC: client, Network: stellar.Testnet, Key: s.NewAccount(0)}
+	if _, _, err := sender.Invoke(t.Context(), *call.HostFunction.InvokeContract, call.Auth...); err != nil || s.Balance(s.USDC(), payer.Address()) != 0 || sends.Load() != 2 {
+		t.Errorf("got %v after %d sends", err, sends.Load())
+	}
+}

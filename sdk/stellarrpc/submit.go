@@ -9,7 +9,10 @@ import (
 	"github.com/stellar/go-stellar-sdk/xdr"
 )
 
-const submitTimeout = time.Minute
+const (
+	submitTimeout = time.Minute
+	submitPause   = 250 * time.Millisecond
+)
 
 // A FailedError is a transaction that the network refused, or that failed in a ledger.
 type FailedError struct{ Code xdr.TransactionResultCode }
@@ -24,21 +27,25 @@ func (c *Client) Submit(ctx context.Context, envelope string) (ledger uint32, _ 
 	ctx, cancel := context.WithTimeout(ctx, submitTimeout)
 	defer cancel()
 	sent, err := c.Send(ctx, envelope)
-	if err != nil {
-		return 0, err
-	}
-	result := sent.ErrorResultXDR
-	for result == "" {
+	for err == nil && sent.ErrorResultXDR == "" {
 		select {
 		case <-ctx.Done():
 			return 0, errors.New("the transaction is not in a ledger yet; try again")
-		case <-time.After(250 * time.Millisecond):
+		case <-time.After(submitPause):
+		}
+		if sent.Status == SendLater { // The node has not queued it.
+			sent, err = c.Send(ctx, envelope)
+			continue
 		}
 		found, _ := c.Transaction(ctx, sent.Hash) // After an error it is asked again.
 		if found.Status == protocol.TransactionStatusSuccess {
 			return found.Ledger, nil
+		} else if found.ResultXDR != "" {
+			return 0, &FailedError{ResultCode(found.ResultXDR)}
 		}
-		result = found.ResultXDR
 	}
-	return 0, &FailedError{ResultCode(result)}
+	if err != nil {
+		return 0, err
+	}
+	return 0, &FailedError{ResultCode(sent.ErrorResultXDR)}
 }

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v5"
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/txnbuild"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -50,34 +49,28 @@ func (a Auditor) CheckSigner(ctx context.Context, key *keypair.Full) error {
 // ReplaceSigner gives the old key's weight on the treasury to the new key, in one transaction that the
 // treasury pays for. It sends nothing if that has been done. It returns the account's signers and their weights.
 func (a Auditor) ReplaceSigner(ctx context.Context, oldKey, newKey *keypair.Full) (map[string]int32, error) {
-	replaced := func(account *xdr.AccountEntry) bool {
-		return account.SignerSummary()[oldKey.Address()] == 0 && signsAlone(account, newKey, account.ThresholdMedium())
-	}
 	account, err := a.readAccount(ctx)
 	switch {
 	case err != nil:
 		return nil, err
-	case replaced(account):
+	case account.SignerSummary()[oldKey.Address()] == 0 && signsAlone(account, newKey, account.ThresholdMedium()):
 		return account.SignerSummary(), nil
 	case !signsAlone(account, oldKey, max(account.ThresholdMedium(), account.ThresholdHigh())):
 		return nil, fmt.Errorf("the old key %s cannot change the signers of %s; replace it with a key that can, and run this again",
 			oldKey.Address(), a.Book.Treasury)
 	}
-	hash, err := a.sendReplacement(ctx, account, oldKey, newKey)
+	ledger, err := a.submitReplacement(ctx, account, oldKey, newKey)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("change the signers: %w; the treasury needs 0.52 XLM above its reserve, and it is safe to run this again", err)
 	}
-	return backoff.Retry(ctx, func() (map[string]int32, error) {
-		account, err := a.readAccount(ctx)
-		if err != nil || !replaced(account) {
-			return nil, errors.Join(fmt.Errorf(
-				"transaction %s has not replaced the key; the treasury needs 0.52 XLM above its reserve, and it is safe to run this again", hash), err)
-		}
-		return account.SignerSummary(), nil
-	}, backoff.WithBackOff(backoff.NewConstantBackOff(time.Second)), backoff.WithMaxElapsedTime(rotationTimeout))
+	a.RPC = a.RPC.AtLeast(ledger)
+	if account, err = a.readAccount(ctx); err != nil {
+		return nil, fmt.Errorf("the key is replaced on chain, but the signers cannot be read, so run this again: %w", err)
+	}
+	return account.SignerSummary(), nil
 }
 
-func (a Auditor) sendReplacement(ctx context.Context, account *xdr.AccountEntry, oldKey, newKey *keypair.Full) (hash string, err error) {
+func (a Auditor) submitReplacement(ctx context.Context, account *xdr.AccountEntry, oldKey, newKey *keypair.Full) (ledger uint32, _ error) {
 	treasury := a.Book.Treasury.String()
 	setWeight := func(key *keypair.Full, weight txnbuild.Threshold) txnbuild.Operation {
 		if key.Address() == treasury {
@@ -93,22 +86,14 @@ func (a Auditor) sendReplacement(ctx context.Context, account *xdr.AccountEntry,
 		Preconditions:        txnbuild.Preconditions{TimeBounds: txnbuild.NewTimeout(int64(rotationTimeout.Seconds()))},
 	})
 	if err != nil {
-		return "", err
+		return 0, err
 	}
 	if tx, err = tx.Sign(a.Book.Network.Passphrase, oldKey); err != nil {
-		return "", err
+		return 0, err
 	}
 	envelope, err := tx.Base64()
 	if err != nil {
-		return "", err
+		return 0, err
 	}
-	sent, err := a.RPC.Send(ctx, envelope)
-	switch {
-	case err != nil:
-	case sent.Status == stellarrpc.SendError:
-		err = fmt.Errorf("the network refused the change of signers with %s", stellarrpc.ResultName(stellarrpc.ResultCode(sent.ErrorResultXDR)))
-	case sent.Status == stellarrpc.SendLater:
-		err = errors.New("the network is too busy to take the change of signers; run this again")
-	}
-	return sent.Hash, err
+	return a.RPC.Submit(ctx, envelope)
 }
