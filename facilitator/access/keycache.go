@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/souk402/souk/internal/platform/httpapi"
 )
 
 const (
@@ -35,11 +37,7 @@ func newKeyCache(pool *pgxpool.Pool) *keyCache {
 }
 
 func secretOf(r *http.Request) string {
-	scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " ")
-	if !strings.EqualFold(scheme, "Bearer") {
-		bearer = ""
-	}
-	return cmp.Or(strings.TrimSpace(bearer), r.Header.Get("X-Api-Key"))
+	return cmp.Or(httpapi.BearerToken(r), r.Header.Get("X-Api-Key"))
 }
 
 // find returns the key in use that has this secret. An unknown one may have just been created.

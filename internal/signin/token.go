@@ -2,7 +2,6 @@ package signin
 
 import (
 	"cmp"
-	"strings"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -79,12 +78,11 @@ func (s *Service) Holder(token string) (Identity, bool) {
 // Its errors are fit for httpapi.Fail.
 func (s *Service) Seller(c *gin.Context, needed Scope) (Identity, error) {
 	c.Header("Cache-Control", "no-store")
-	scheme, token, _ := strings.Cut(c.GetHeader("Authorization"), " ")
-	identity, ok := s.Holder(strings.TrimSpace(token))
+	identity, ok := s.Holder(httpapi.BearerToken(c.Request))
 	switch caller := access.CallerOf(c); {
 	case caller.Keyed():
 		return Identity{Network: caller.Network, Key: caller.Subject, Scope: Manage}, nil
-	case !ok || !strings.EqualFold(scheme, "Bearer"):
+	case !ok:
 		c.Header("WWW-Authenticate", "Bearer")
 		return Identity{}, unauthorized("Send Authorization: Bearer with an unexpired token from signing in at %s, or with an API key.", Path)
 	case identity.Scope != needed && identity.Scope != Manage:

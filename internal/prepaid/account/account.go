@@ -6,6 +6,7 @@
 package account
 
 import (
+	"cmp"
 	"math"
 	"net/http"
 	"strconv"
@@ -140,10 +141,7 @@ func (a *Accounts) admit(c *gin.Context, admitted Credential) (caller Caller, er
 
 // identify returns no caller, and no error, for a credential that is unknown or has expired.
 func (a *Accounts) identify(r *http.Request) (Caller, error) {
-	secret := r.Header.Get("X-Api-Key")
-	if scheme, bearer, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
-		secret = strings.TrimSpace(bearer)
-	}
+	secret := cmp.Or(httpapi.BearerToken(r), r.Header.Get("X-Api-Key"))
 	if strings.HasPrefix(secret, keyPrefix) {
 		return a.keyHolder(r.Context(), secret)
 	}
