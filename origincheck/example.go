@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/souk402/souk/bazaar/rules"
+	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -28,7 +29,7 @@ func emptyCall(method, url string) call {
 func withExample(t target) (call, bool) {
 	plain := emptyCall(t.Operation, t.URL)
 	c := plain
-	if query := x402.FormValues(t.example.Query, rules.MaxExampleBytes).Encode(); query != "" {
+	if query := outbound.EncodeQuery(x402.FormValues(t.example.Query, rules.MaxExampleBytes)); query != "" {
 		c.url += "?" + query
 	}
 	switch body := t.example.Body; {

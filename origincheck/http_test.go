@@ -139,7 +139,7 @@ func TestARefusedProbeIsRepeatedOnceWithTheExample(t *testing.T) {
 		refusal      int
 		bare, second string
 	}{
-		{object{"method": "GET", "queryParams": object{"city": "São Paulo", "n": []int{1, 2}}}, 400, "GET ?  ", "GET ?city=S%C3%A3o+Paulo&n=1&n=2  "},
+		{object{"method": "GET", "queryParams": object{"city": "São Paulo", "n": []int{1, 2}}}, 400, "GET ?  ", "GET ?city=S%C3%A3o%20Paulo&n=1&n=2  "},
 		{object{"method": "POST", "bodyType": "json", "body": object{"a": 1}}, 422, "POST ? application/json {}", `POST ? application/json {"a":1}`},
 		{object{"method": "PATCH", "bodyType": "text", "body": "words"}, 415, "PATCH ? application/json {}", "PATCH ? text/plain; charset=utf-8 words"},
 		{object{"method": "PUT", "bodyType": "form-data", "body": object{"file": "x"}}, 400, "PUT ? application/json {}", "name=\"file\"\r\n\r\nx\r\n"},

@@ -16,7 +16,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/gateway/jobapi"
+	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/schemacheck"
+	"github.com/souk402/souk/sdk/x402"
 )
 
 // An upstream is the API that does a service's work. The operator chose its
@@ -57,9 +59,9 @@ func (u *upstream) target(input []byte) (string, error) {
 	for _, mark := range placeholder.FindAllString(path, -1) {
 		name := mark[1 : len(mark)-1]
 		// Escaping is not enough, since some servers resolve dots and slashes after decoding the path.
-		text := plain(fields[name])
+		text := x402.PlainText(fields[name])
 		if strings.Trim(text, ".") == "" || strings.ContainsAny(text, `/\;`) {
-			return "", badField(name, `it must not be empty or only dots, or hold /, \ or ;`)
+			return "", badField(name, `it must not be null, empty or only dots, or hold /, \ or ;`)
 		}
 		path = strings.Replace(path, mark, url.PathEscape(text), 1)
 	}
@@ -77,18 +79,10 @@ func (u *upstream) target(input []byte) (string, error) {
 			items = []jsontext.Value{value}
 		}
 		for _, item := range items {
-			query.Add(name, plain(item))
+			query.Add(name, x402.PlainText(item))
 		}
 	}
-	return strings.TrimSuffix(path+"?"+strings.Trim(fixedQuery+"&"+query.Encode(), "&"), "?"), nil
-}
-
-// plain returns a string's text, and any other value as JSON.
-func plain(value jsontext.Value) string {
-	if text, err := jsontext.AppendUnquote(nil, value); err == nil {
-		return string(text)
-	}
-	return string(value)
+	return strings.TrimSuffix(path+"?"+strings.Trim(fixedQuery+"&"+outbound.EncodeQuery(query), "&"), "?"), nil
 }
 
 func badField(name, message string) error {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/souk402/souk/internal/platform/outbound"
 	"github.com/souk402/souk/internal/platform/setting"
 	"github.com/souk402/souk/sdk/buyer"
 )
@@ -75,9 +76,7 @@ func (in Input) address(target string) (string, error) {
 	if len(in.Query) == 0 {
 		return target, nil
 	}
-	// Not every server reads + as a space.
-	query := strings.ReplaceAll(in.Query.Encode(), "+", "%20")
-	u.RawQuery = strings.TrimPrefix(u.RawQuery+"&"+query, "&")
+	u.RawQuery = strings.TrimPrefix(u.RawQuery+"&"+outbound.EncodeQuery(in.Query), "&")
 	return u.String(), nil
 }
 

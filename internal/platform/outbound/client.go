@@ -16,6 +16,8 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"net/url"
+	"strings"
 	"time"
 
 	"github.com/souk402/souk/sdk/httpclient"
@@ -119,3 +121,6 @@ func (b boundedBody) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
+
+// EncodeQuery writes a query for someone else's server. A space is %20, since not every server reads + as one.
+func EncodeQuery(query url.Values) string { return strings.ReplaceAll(query.Encode(), "+", "%20") }
