@@ -128,7 +128,7 @@ func (d *devRun) newService(ctx context.Context) (*app.Service, error) {
 		d.sandbox.Install(sponsor.Address(), batch.Scheme{}.Wasm())
 		s.Channels.RedeemEverySeconds = 2 // so that a seller sees its money and its listing
 		treasury, p := keypair.MustRandom(), &s.Prepaid
-		d.sandbox.Mint(d.Asset, treasury.Address(), 0)
+		d.sandbox.Mint(d.sandbox.USDC(), treasury.Address(), 0)
 		p.PrepaidEnabled, p.PrepaidNetwork, p.PrepaidAsset, p.PrepaidPublicURL = true, stellar.Testnet, "USDC", d.URL
 		p.PrepaidTreasurySecret, p.ReceiptSigningSecret = setting.Secret(treasury.Seed()), setting.Secret(rand.Text()+rand.Text())
 	}

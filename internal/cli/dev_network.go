@@ -24,9 +24,9 @@ func (d *devRun) useSandbox(ctx context.Context, ledgerTime time.Duration) error
 		defer rpc.Close()
 		d.sandbox.Run(ctx)
 	}()
-	d.rpcURL, d.Asset, d.assets = rpc.URL, d.sandbox.USDC(), "USDC"
+	d.rpcURL, d.assets = rpc.URL, "USDC"
 	d.Open = func(_ context.Context, account string) error {
-		d.sandbox.Mint(d.Asset, account, 1000*sandbox.Unit)
+		d.sandbox.Mint(d.sandbox.USDC(), account, 1000*sandbox.Unit)
 		return nil
 	}
 	fmt.Printf("Its Stellar network is a sandbox at %s.\n", rpc.URL)
@@ -43,8 +43,8 @@ func (d *devRun) useTestnet(rpcURL setting.Secret) error {
 	if err != nil {
 		return err
 	}
-	d.rpcURL, d.Asset, d.Open = string(rpcURL), stellar.ContractAddress(id).String(), testnet.RPC.Fund
-	d.assets = fmt.Sprintf("%s:XLM:%d", d.Asset, stellar.ClassicDecimals)
+	d.rpcURL, d.Open = string(rpcURL), testnet.RPC.Fund
+	d.assets = fmt.Sprintf("%s:XLM:%d", stellar.ContractAddress(id).String(), stellar.ClassicDecimals)
 	fmt.Println("Its Stellar network is testnet, so this takes a minute or two.")
 	return nil
 }

@@ -28,9 +28,7 @@ type Market struct {
 	URL   string
 	Buyer *buyer.Buyer
 	Out   io.Writer
-	// Asset is the contract of what sellers charge in.
-	Asset string
-	// Open creates an account that can receive it.
+	// Open creates an account that can receive what sellers charge in.
 	Open func(ctx context.Context, account string) error
 	// FirstPayee is the key of the first sample seller, once it has opened.
 	FirstPayee *keypair.Full

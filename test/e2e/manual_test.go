@@ -248,7 +248,7 @@ func (w *world) trade(t *testing.T, service string) *demo.Listing {
 	must(t, err)
 	chain := buyer.Chain{Network: stellar.Testnet, RPC: rpc, Assets: []stellar.Asset{stellar.Testnet.DefaultAsset()}}
 	market := demo.Market{
-		URL: service, Out: io.Discard, Asset: w.USDC(), Buyer: &buyer.Buyer{Signer: buyer.KeySigner{Key: w.NewAccount(10 * sandbox.Unit)}, Max: "1", Chains: []buyer.Chain{chain}},
+		URL: service, Out: io.Discard, Buyer: &buyer.Buyer{Signer: buyer.KeySigner{Key: w.NewAccount(10 * sandbox.Unit)}, Max: "1", Chains: []buyer.Chain{chain}},
 		Open: func(_ context.Context, account string) error { w.Mint(w.USDC(), account, 0); return nil },
 	}
 	listing, err := market.Trade(t.Context())
