@@ -8,14 +8,13 @@ import (
 	"net/http/httptest"
 	"os"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
-
-	"sync/atomic"
-	"time"
 
 	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/internal/platform/waitfor"

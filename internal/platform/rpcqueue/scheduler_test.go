@@ -4,13 +4,12 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"net/http/httptest"
 	"slices"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
-
-	"net/http/httptest"
-	"sync"
 
 	"github.com/souk402/souk/internal/platform/fair"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
