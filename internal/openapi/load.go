@@ -29,7 +29,8 @@ func load(file string) (*openapi3.T, error) {
 	if err != nil {
 		return nil, err
 	}
-	readReferenced := func(_ *openapi3.Loader, location *url.URL) ([]byte, error) {
+	loader := openapi3.NewLoader()
+	loader.ReadFromURIFunc = func(_ *openapi3.Loader, location *url.URL) ([]byte, error) {
 		if location.Scheme != "" || location.Host != "" {
 			return nil, errors.New("references are not fetched from the network; save what it names beside this file")
 		}
@@ -39,7 +40,7 @@ func load(file string) (*openapi3.T, error) {
 		// What a reference names gets published, so it may not lead out of the file's folder.
 		return readText(os.OpenInRoot(filepath.Dir(file), filepath.FromSlash(location.Path)))
 	}
-	document, err := parse(text, &url.URL{Path: filepath.Base(file)}, readReferenced)
+	document, err := loader.LoadFromDataWithPath(text, &url.URL{Path: filepath.Base(file)})
 	switch {
 	case err != nil && strings.Contains(err.Error(), "into string field"):
 		return nil, fmt.Errorf("%s cannot be read as OpenAPI: %w; put the value in quotes", file, err)
@@ -51,19 +52,6 @@ func load(file string) (*openapi3.T, error) {
 		return nil, fmt.Errorf("%s is not OpenAPI 3.0 or 3.1: its field openapi is %q", file, document.OpenAPI)
 	}
 	return document, nil
-}
-
-func parse(text []byte, location *url.URL, read openapi3.ReadFromURIFunc) (*openapi3.T, error) {
-	// The loader reads JSON as YAML, whose parser triples its memory to learn whether an opening { starts a key. After --- it cannot.
-	// The marker hides JSON that is not YAML from the loader's own fallback, so a failure is tried again without it.
-	if bytes.HasPrefix(text, []byte("{")) {
-		if document, err := parse(append([]byte("--- "), text...), location, read); err == nil {
-			return document, nil
-		}
-	}
-	loader := openapi3.NewLoader()
-	loader.ReadFromURIFunc = read
-	return loader.LoadFromDataWithPath(text, location)
 }
 
 func readText(file *os.File, err error) ([]byte, error) {

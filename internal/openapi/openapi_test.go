@@ -367,11 +367,6 @@ func FuzzRead(f *testing.F) {
 	})
 }
 
-func TestJSONThatIsNotYAML(t *testing.T) {
-	o := read(t, file(t, `{"openapi": "3.1.0", "paths": {"/a": {"get": {"summary": "Sun \ud83c\udf1e"}}}}`))["GET /a"]
-	same(t, "a surrogate pair", o.Resource.Description, "Sun \U0001F31E")
-}
-
 func TestADuplicateJSONKeyIsRefused(t *testing.T) {
 	_, err := Read(t.Context(), file(t, `{"openapi": "3.1.0", "paths": {"/a": {"get": {"x-price": "5", "x-price": "0.01"}}}}`))
 	if err == nil || !strings.Contains(err.Error(), `duplicate object member name "x-price"`) {
