@@ -133,9 +133,9 @@ func (c *Paywall) config(ctx context.Context) (config paywall.Config, err error)
 	return config, nil
 }
 
-// keepSecret gives every run of the paywall the same secret, so that one can finish the sales of another that crashed.
+// keepSecret gives each paywall on a port the secret of the one before, so that it can finish the sales that a crash cut short.
 func (c *Paywall) keepSecret() error {
-	path, err := app.Storage{DataDir: c.DataDir}.SecretFile("paywall.secret", rand.Text()+rand.Text())
+	path, err := app.Storage{DataDir: c.DataDir}.SecretFile(fmt.Sprintf("paywall-%d.secret", c.Port), rand.Text()+rand.Text())
 	if err != nil {
 		return err
 	}

@@ -35,6 +35,8 @@ type progress struct {
 	payer   string
 	// reserved is a voucher whose ceiling the facilitator holds until it is settled or cancelled.
 	reserved *channel.Payload
+	// verifiedFirst is set if no replica with the same secret verified this upto payment before. The others then refuse it, and only this one may try it again.
+	verifiedFirst bool
 
 	streamed    bool   // the buyer has its answer already
 	sent        bool   // a transaction may be on its way
@@ -45,7 +47,7 @@ type progress struct {
 }
 
 // claims keep an authorization to one request at a time, and to one answer. Only a payment
-// that has been sent outlives its request, so forgeries take up no memory.
+// that has been verified outlives its request, so forgeries take up no memory.
 type claims struct {
 	mu      sync.Mutex
 	bySpend map[string]*claim
@@ -90,14 +92,17 @@ func (c *claims) release(held *claim, served bool, now time.Time) {
 	defer c.mu.Unlock()
 	held.held = false
 	p := held.progress
+	// Once the authorization has expired, no facilitator calls it valid. Ledgers may close more slowly than its signer expected.
+	expiry := now.Add(2 * time.Duration(p.request.Requirements.MaxTimeoutSeconds) * time.Second)
 	switch over := served || p.undelivered == maxUndelivered; {
 	case over && p.receipt != nil && p.request.Requirements.Scheme == x402.SchemeBatch:
 		c.forget(held) // Vouchers are too many to remember, and one that is settled never verifies again.
 	case over:
-		// Once the authorization has expired, no facilitator calls it valid. Ledgers may close more slowly than its signer expected.
-		held.progress, held.expires = nil, now.Add(2*time.Duration(p.request.Requirements.MaxTimeoutSeconds)*time.Second)
+		held.progress, held.expires = nil, expiry
 	case p.sent:
 		held.expires = now.Add(owedFor)
+	case p.verifiedFirst:
+		held.expires = expiry
 	default:
 		c.forget(held)
 	}

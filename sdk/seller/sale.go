@@ -219,8 +219,11 @@ func (o *offer) verify(sale *Sale, payload x402.Payload, authorized authorizatio
 	if _, err := stellar.ParseAmount(extra.Charged); err == nil {
 		// Another process settled it, and was never told.
 		p.sent, p.request.Requirements.Amount = true, extra.Charged
-	} else if extra.Repeat && o.seller.config.Secret != "" {
-		return errClaimed // Another replica may be streaming for it.
+	} else if o.seller.config.Secret != "" {
+		if extra.Repeat && !p.verifiedFirst {
+			return errClaimed // Another replica may be streaming for it.
+		}
+		p.verifiedFirst = requirements.Scheme == x402.SchemeUpto // A voucher is cancelled if its call fails.
 	}
 	if authorized.voucher != nil {
 		p.reserve(*authorized.voucher, extra.PendingID)

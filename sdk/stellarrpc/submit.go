@@ -33,15 +33,14 @@ func (c *Client) Submit(ctx context.Context, envelope string) (ledger uint32, _ 
 			return 0, errors.New("the transaction is not in a ledger yet; try again")
 		case <-time.After(submitPause):
 		}
-		if sent.Status == SendLater { // The node has not queued it.
-			sent, err = c.Send(ctx, envelope)
-			continue
-		}
 		found, _ := c.Transaction(ctx, sent.Hash) // After an error it is asked again.
-		if found.Status == protocol.TransactionStatusSuccess {
+		switch {
+		case found.Status == protocol.TransactionStatusSuccess:
 			return found.Ledger, nil
-		} else if found.ResultXDR != "" {
+		case found.ResultXDR != "":
 			return 0, &FailedError{ResultCode(found.ResultXDR)}
+		case sent.Status == SendLater: // The node that answered has not queued it.
+			sent, err = c.Send(ctx, envelope)
 		}
 	}
 	if err != nil {

@@ -32,6 +32,7 @@ func TestUpto(t *testing.T) {
 		"the buyer cannot settle for nothing":       buyerCannotSettleForNothing,
 		"a lost cheap answer buys no dear one":      lostCheapAnswerBuysNoDearOne,
 		"one replica runs the handler":              oneReplicaRunsTheHandler,
+		"a failed call is tried again":              failedCallIsTriedAgainWhereItFailed,
 		"a stream's settlement outlasts its faults": streamSettlementOutlastsFaults,
 		"a stopping paywall settles its streams":    stoppingPaywallSettlesItsStreams,
 	}, map[string]func(*testing.T, *shop){
@@ -193,6 +194,29 @@ func oneReplicaRunsTheHandler(t *testing.T, s *shop) {
 		s.wantRefusal(s.send(other, payment), http.StatusPaymentRequired, "")
 	}
 	s.wantTotals(2*price, 2)
+}
+
+func failedCallIsTriedAgainWhereItFailed(t *testing.T, s *shop) {
+	s.config.URL, s.config.Secret = "https://api.example.com", strings.Repeat("s", 32)
+	route := seller.Route{Options: metered.Options, Unlisted: true}
+	other, one := s.sell(route, goods), s.sell(route, func(w http.ResponseWriter, r *http.Request) {
+		if s.runs.Load() == 1 {
+			w.WriteHeader(http.StatusInternalServerError)
+			return
+		}
+		goods(w, r)
+	})
+	payment := s.sign(one)
+	if got := s.send(one, payment); got.Status != http.StatusInternalServerError {
+		t.Fatalf("got %d %s", got.Status, got.Body)
+	}
+	<-s.finished
+	for range 2 {
+		s.wantRefusal(s.send(other, payment), http.StatusPaymentRequired, "")
+	}
+	s.wantGoods(s.send(one, payment))
+	s.wantRefusal(s.send(one, payment), http.StatusPaymentRequired, "")
+	s.wantTotals(price, 2)
 }
 
 func streamIsSettledByItsTrailer(t *testing.T, s *shop) {
