@@ -40,6 +40,7 @@ type world struct {
 }
 
 func TestAgent(t *testing.T) {
+	t.Parallel()
 	network, databaseURL := sandboxtest.Start(t), pgtest.URL(t)
 	service, err := harness.Serve(harness.Env{
 		"DATABASE_URL": databaseURL, "ROLES": "facilitator,discovery", "DISCOVERY_ALLOW_LOOPBACK": "true", "RATE_LIMIT_PER_MINUTE": "0",

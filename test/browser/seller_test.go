@@ -47,7 +47,7 @@ func settling(souk string, demand http.Handler) http.HandlerFunc {
 
 // recordedDemand serves the demand of one of the catalog tests' cases, with each old text replaced by the new one after it.
 func recordedDemand(t *testing.T, name string, oldNew ...string) http.HandlerFunc {
-	text, err := os.ReadFile("../catalog/testdata/" + name + ".json")
+	text, err := os.ReadFile("../commands/testdata/" + name + ".json")
 	must(t, err)
 	demand := strings.NewReplacer(oldNew...).Replace(string(text))
 	return func(w http.ResponseWriter, _ *http.Request) {

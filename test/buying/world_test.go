@@ -37,10 +37,11 @@ type world struct {
 }
 
 func TestSoukPay(t *testing.T) {
+	t.Parallel()
 	network, databaseURL := sandboxtest.Start(t), pgtest.URL(t)
 	service, err := harness.Serve(harness.Env{
 		"DATABASE_URL": databaseURL, "ROLES": "facilitator,discovery", "DISCOVERY_ALLOW_LOOPBACK": "true",
-		"TESTNET_RPC_URL": network.URL, "TESTNET_SPONSOR_SECRET": network.NewAccount(0).Seed(), "TESTNET_CHANNEL_COUNT": "2",
+		"TESTNET_RPC_URL": network.URL, "TESTNET_SPONSOR_SECRET": network.NewAccount(0).Seed(), "TESTNET_CHANNEL_COUNT": "8",
 	})
 	if err != nil {
 		t.Fatal(err)
@@ -49,14 +50,21 @@ func TestSoukPay(t *testing.T) {
 	w := &world{Sandbox: network, pool: pgtest.Open(t, databaseURL), env: harness.Env{
 		"SOUK_URL": service.URL, "TESTNET_RPC_URL": network.URL, "SOUK_PAYER_SECRET": network.NewAccount(1e9).Seed(), "DATA_DIR": t.TempDir(),
 	}}
-	t.Run("pays what the stock buyer pays", w.paysWhatTheStockBuyerPays)
-	t.Run("echoes the option it took", w.echoesTheOptionItTook)
-	t.Run("streams", w.streams)
-	t.Run("uploads a form", w.uploadsAForm)
-	t.Run("holds to a listing", w.holdsToAListing)
-	t.Run("fills in a listing", w.fillsInAListing)
-	t.Run("pays tools", w.paysTools)
-	t.Run("reads the Bazaar", w.readsTheBazaar)
+	for name, test := range map[string]func(*testing.T){
+		"pays what the stock buyer pays": w.paysWhatTheStockBuyerPays,
+		"echoes the option it took":      w.echoesTheOptionItTook,
+		"streams":                        w.streams,
+		"uploads a form":                 w.uploadsAForm,
+		"holds to a listing":             w.holdsToAListing,
+		"fills in a listing":             w.fillsInAListing,
+		"pays tools":                     w.paysTools,
+		"reads the Bazaar":               w.readsTheBazaar,
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			test(t)
+		})
+	}
 }
 
 // pay runs souk pay, checks its exit status and that it printed each text, and returns its standard output.

@@ -185,3 +185,18 @@ func until(server *embedded.Server, condition string, args ...any) (err error) {
 	}
 	return errors.Join(fmt.Errorf("it never came true that: %s", condition), err)
 }
+
+// queryAt runs one statement on a connection of its own, and scans its row into result unless that is nil.
+func queryAt(url string, result any, sql string, args ...any) error {
+	ctx := context.Background()
+	conn, err := pgx.Connect(ctx, url)
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	if result == nil {
+		_, err = conn.Exec(ctx, sql, args...)
+		return err
+	}
+	return conn.QueryRow(ctx, sql, args...).Scan(result)
+}

@@ -16,7 +16,6 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/souk402/souk/internal/platform/postgres"
@@ -93,6 +92,7 @@ func create(t testing.TB, migrated bool) string {
 
 type server struct {
 	url      url.URL
+	admin    *pgxpool.Pool // creates and drops databases
 	template string
 }
 
@@ -110,6 +110,10 @@ func startServer() (*server, error) {
 		return nil, postgres.ErrURL
 	}
 	s := &server{url: *parsed}
+	if s.admin, err = pgxpool.New(ctx, address); err != nil {
+		return nil, err
+	}
+	cleanups = append(cleanups, s.admin.Close)
 	if s.template, err = s.create("template0"); err != nil {
 		return nil, err
 	}
@@ -119,7 +123,12 @@ func startServer() (*server, error) {
 		return nil, err
 	}
 	defer pool.Close()
-	return s, postgres.Migrate(ctx, pool)
+	if err := postgres.Migrate(ctx, pool); err != nil {
+		return nil, err
+	}
+	// The first connection after a migration writes a cache of the catalogs, which each copy then inherits.
+	pool.Reset()
+	return s, pool.Ping(ctx)
 }
 
 func serverURL(ctx context.Context) (string, error) {
@@ -143,24 +152,11 @@ func (s *server) urlOf(name string) string {
 func (s *server) create(template string) (string, error) {
 	name := "test_" + strings.ToLower(rand.Text())
 	// The default strategy writes the whole template to the log as well.
-	return name, queryAt(s.url.String(), nil, fmt.Sprintf("CREATE DATABASE %s TEMPLATE %s STRATEGY FILE_COPY", name, template))
+	_, err := s.admin.Exec(context.Background(), fmt.Sprintf("CREATE DATABASE %s TEMPLATE %s STRATEGY FILE_COPY", name, template))
+	return name, err
 }
 
 func (s *server) drop(name string) error {
-	return queryAt(s.url.String(), nil, fmt.Sprintf("DROP DATABASE %s WITH (FORCE)", name))
-}
-
-// queryAt runs one statement on a connection of its own, and scans its row into result unless that is nil.
-func queryAt(url string, result any, sql string, args ...any) error {
-	ctx := context.Background()
-	conn, err := pgx.Connect(ctx, url)
-	if err != nil {
-		return err
-	}
-	defer conn.Close(ctx)
-	if result == nil {
-		_, err = conn.Exec(ctx, sql, args...)
-		return err
-	}
-	return conn.QueryRow(ctx, sql, args...).Scan(result)
+	_, err := s.admin.Exec(context.Background(), fmt.Sprintf("DROP DATABASE %s WITH (FORCE)", name))
+	return err
 }

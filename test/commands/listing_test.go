@@ -1,5 +1,5 @@
-// Package catalog runs the sellers' and operators' commands against the real service.
-package catalog
+// Package commands runs the commands for listings, search, API keys and webhooks against the real service, beside the stock clients of a Bazaar.
+package commands
 
 import (
 	"net/http"

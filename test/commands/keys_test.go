@@ -1,5 +1,4 @@
-// Package keys uses API keys, blocks and webhooks through the souk binary, with a replica for each role.
-package keys
+package commands
 
 import (
 	"cmp"
@@ -27,8 +26,6 @@ import (
 	"github.com/souk402/souk/test/harness"
 	"github.com/souk402/souk/test/market"
 )
-
-func TestMain(m *testing.M) { pgtest.Main(m) }
 
 type world struct {
 	*sandboxtest.Sandbox

@@ -1,6 +1,6 @@
 //go:build slow
 
-package discovery_test
+package commands
 
 import (
 	"testing"

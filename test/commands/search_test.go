@@ -1,5 +1,4 @@
-// Package discovery_test drives a real souk serve with the clients that read a Bazaar.
-package discovery_test
+package commands
 
 import (
 	"os/exec"
@@ -15,8 +14,6 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
 )
-
-func TestMain(m *testing.M) { pgtest.Main(m) }
 
 // serve runs no worker, so the listed hosts are never contacted.
 func serve(t *testing.T) string {

@@ -1,4 +1,4 @@
-package catalog
+package commands
 
 import (
 	"encoding/base64"
