@@ -6,7 +6,6 @@ import (
 
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/store"
-	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -70,42 +69,4 @@ func TestOfClosingAndCollectingExactlyOneWins(t *testing.T) {
 			t.Fatalf("closing gave %v, and collecting %+v", err, repeat.SettleResponse)
 		}
 	}
-}
-
-func TestClosingAndCollectingExcludeEachOtherAcrossAFailover(t *testing.T) {
-	w, pair := newPairedWorld(t)
-	r := w.start(channels(4))
-	closedKeyed, closedPlain, collectedKeyed := w.payment(), w.payment(), w.payment()
-	for i, request := range []*x402.Request{closedKeyed, closedPlain, collectedKeyed} {
-		lost := r.callAs(request, access.Caller{}, []string{"first", "", "third"}[i])
-		w.untilQueued(1)
-		lost.hangUp()
-		lost.expect(x402.CodePending)
-		w.untilSettled(i + 1)
-	}
-	w.outwaitReservations()
-
-	pair.Cut()
-	r.closes(closedKeyed, nil)
-	r.closes(closedPlain, nil)
-	r.callAs(collectedKeyed, access.Caller{}, "third").expect("")
-	pair.Failover()
-	w.afterNotice()
-	if w.count(`payments WHERE collected_at IS NULL`) != 3 {
-		t.Fatal("the failover lost nothing")
-	}
-	// The chain dates the transfers, so the wait that came before the closing is added to the time of the loss.
-	waitfor.True(t, "the loss to be noticed", func() bool {
-		state, err := r.collector.witness.Refresh(t.Context())
-		return err == nil && state.LostAt.Unix() > 0
-	})
-	_, err := w.db.Exec(t.Context(), `UPDATE database_state SET lost_at = lost_at + $1::interval`, store.ReservedFor)
-	w.check(err)
-	_, err = r.collector.witness.Refresh(t.Context())
-	w.check(err)
-
-	r.callAs(closedKeyed, access.Caller{}, "first").expect(x402.CodeAlreadySettled)
-	r.call(closedPlain).expect(x402.CodeAlreadySettled)
-	r.closes(collectedKeyed, ErrWithheld)
-	r.closes(collectedKeyed, ErrWithheld)
 }

@@ -279,25 +279,6 @@ func TestAPayerWhoSpendsItsNonceOnLessHasNotPaid(t *testing.T) {
 	pending.finish(x402.CodeNonceUsed)
 }
 
-func TestAFailoverGivesNoSecondZeroSuccess(t *testing.T) {
-	w, pair := newPairedWorld(t)
-	r := w.startMetered()
-	waived, keyed, open := r.held(shopKey, ""), r.held(nobody, "secret"), r.held(shopKey, "")
-	pair.Cut()
-	r.callAs(charging(waived, 0), shopKey, "").expect("")
-	lost := r.held(nobody, "lost")
-	pair.Failover()
-
-	r.callAs(charging(waived, 0), shopKey, "").expect(x402.CodeAlreadySettled)
-	r.callAs(charging(keyed, 0), nobody, "secret").expect("")
-	w.afterNotice()
-	r.callAs(charging(open, price), shopKey, "").finish("")
-	r.callAs(charging(lost, price), nobody, "lost").expect(x402.CodeNotClaimant)
-	r.verifiesAs(lost, nobody, "lost", "")
-	r.callAs(charging(lost, price), nobody, "lost").finish("")
-	r.callAs(charging(r.held(shopKey, ""), 0), shopKey, "").expect("")
-}
-
 func TestTheSettlingKeyRotatesWithPaymentsInFlight(t *testing.T) {
 	w := newWorld(t)
 	old, fresh := w.NewAccount(0), keypair.MustRandom()

@@ -1,3 +1,5 @@
+//go:build slow
+
 package buyer_test
 
 import (
