@@ -210,7 +210,7 @@ func (w *world) resumesAnUnknownOutcome(t *testing.T) {
 	wait := start(ctx, m)
 	cancel()
 	wait()
-	m.use("wallet", nil, false) // The server has read the cancellation by the time that it answers this.
+	m.awaitCancellation()
 	go func() { answer <- "late goods" }()
 	m.buys(listing, `{}`, "late goods", `"resumed":true`)
 	s.expect(t, 2, 2)

@@ -137,7 +137,7 @@ func (w *world) keepsACancelledChannelCall(t *testing.T) {
 	if _, err := m.CallTool(ctx, &mcp.CallToolParams{Name: "call", Arguments: arguments(s.listing, input)}); err == nil {
 		t.Fatal("the call was not cancelled")
 	}
-	m.use("wallet", nil, false) // The server has read the cancellation by the time that it answers this.
+	m.awaitCancellation()
 	close(release)
 	m.buys(s.listing, input, "rain", `"resumed":true`, `"charged":"0.004 USDC"`)
 	o.run(0, "wallet channel close "+s.listing, "0.086 USDC was refunded")

@@ -53,7 +53,7 @@ func (w *world) keepsAResponseThatItCannotConfirm(t *testing.T) {
 	if _, err := m.CallTool(ctx, &mcp.CallToolParams{Name: "call", Arguments: arguments(listing, `{}`)}); err == nil {
 		t.Fatal("the call was not cancelled")
 	}
-	m.use("describe", object{"listing": listing}, false) // The server has read the cancellation by the time that it answers this.
+	m.awaitCancellation()
 	s.change(func() {
 		s.goods = func(answer http.ResponseWriter, _ *http.Request, _ x402.Payload) {
 			answer.WriteHeader(http.StatusPaymentRequired)

@@ -14,11 +14,13 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/souk402/souk/bazaar"
 	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
+	"github.com/souk402/souk/internal/platform/waitfor"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/x402"
 	"github.com/souk402/souk/test/harness"
@@ -120,17 +122,46 @@ type model struct {
 	t *testing.T
 	*mcp.ClientSession
 	process *exec.Cmd
+	pipe    *pipe
 }
 
 func (o owner) connect() model {
 	o.t.Helper()
 	cmd := harness.Souk(o.env, "mcp")
-	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(context.Background(), &mcp.CommandTransport{Command: cmd}, nil)
+	pipe := &pipe{CommandTransport: mcp.CommandTransport{Command: cmd}}
+	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, nil).Connect(context.Background(), pipe, nil)
 	if err != nil {
 		o.t.Fatal(err)
 	}
 	o.t.Cleanup(func() { _ = session.Close() })
-	return model{o.t, session, cmd}
+	return model{o.t, session, cmd, pipe}
+}
+
+// A pipe notes when a cancellation has been written, which the client does in the background.
+type pipe struct {
+	mcp.CommandTransport
+	mcp.Connection
+	cancellations atomic.Int32
+}
+
+func (p *pipe) Connect(ctx context.Context) (_ mcp.Connection, err error) {
+	p.Connection, err = p.CommandTransport.Connect(ctx)
+	return p, err
+}
+
+func (p *pipe) Write(ctx context.Context, message jsonrpc.Message) error {
+	err := p.Connection.Write(ctx, message)
+	if request, ok := message.(*jsonrpc.Request); ok && request.Method == "notifications/cancelled" {
+		p.cancellations.Add(1)
+	}
+	return err
+}
+
+// awaitCancellation returns once the server has read a cancellation. It reads messages in order.
+func (m model) awaitCancellation() {
+	m.t.Helper()
+	waitfor.True(m.t, "a cancellation", func() bool { return m.pipe.cancellations.Swap(0) > 0 })
+	m.use("wallet", nil, false)
 }
 
 // An answer is a tool's result, with its JSON as text.
