@@ -65,7 +65,7 @@ func (c *collector) collect(ctx context.Context, call *settleCall, record *store
 	var taken store.Collection
 	var asked, retried, callerLeft bool
 	// Giving up could leave the success taken and nobody told, so this uses all the time that the caller has.
-	err := retryWithin(context.WithoutCancel(ctx), max(minCollectTimeout, time.Until(call.deadline)), func(limited context.Context) error {
+	err := retry.Within(context.WithoutCancel(ctx), max(minCollectTimeout, time.Until(call.deadline)), func(limited context.Context) error {
 		state, err := c.witness.State(limited)
 		if err == nil {
 			err = c.checkCollectable(limited, state, record, call.token)
@@ -134,7 +134,7 @@ func (c *collector) undo(ctx context.Context, id uuid.UUID, token []byte) {
 	c.undelivered.LoadOrStore(id, string(token))
 	go func() {
 		defer c.undelivered.CompareAndDelete(id, string(token))
-		jobs.Failed(ctx, "settlement", retryWithin(ctx, repairTimeout, func(ctx context.Context) error { return c.uncollect(ctx, id, string(token)) }))
+		jobs.Failed(ctx, "settlement", retry.Within(ctx, repairTimeout, func(ctx context.Context) error { return c.uncollect(ctx, id, string(token)) }))
 	}()
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
 	"github.com/souk402/souk/internal/platform/postgres"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/stellarrpc"
@@ -59,7 +60,7 @@ func (e Engine) CheckBlocks(p *scheme.Payment, caller access.Caller) error {
 
 // Retry repeats work on the database for as long as a restart takes, unless it returns a refusal.
 func (Engine) Retry(ctx context.Context, work func(context.Context) error) error {
-	return retryWithin(ctx, databaseTimeout, work)
+	return retry.Within(ctx, databaseTimeout, work)
 }
 
 // Report logs a background task's error, if there is one.

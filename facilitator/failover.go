@@ -139,7 +139,7 @@ func (n *network) reclaim(ctx context.Context, call *settleCall, record *store.P
 	go func() {
 		defer close(restored)
 		ctx := context.WithoutCancel(ctx)
-		jobs.Failed(ctx, "settlement", retryWithin(ctx, repairTimeout, func(ctx context.Context) error {
+		jobs.Failed(ctx, "settlement", retry.Within(ctx, repairTimeout, func(ctx context.Context) error {
 			wasLost, err := n.store.Reclaim(ctx, record, *call.sent)
 			if err == nil {
 				restored <- wasLost

@@ -83,7 +83,7 @@ func (n *network) verifyAndHold(ctx context.Context, p *scheme.Payment, caller a
 func (n *network) takeHold(ctx context.Context, call *settleCall, spendable *big.Int) (repeat bool, err error) {
 	wanted := call.hold()
 	var held store.Hold
-	err = retryWithin(ctx, databaseTimeout, func(ctx context.Context) (err error) {
+	err = retry.Within(ctx, databaseTimeout, func(ctx context.Context) (err error) {
 		held, err = n.store.TakeHold(ctx, wanted, spendable, call.payment.Since)
 		return err
 	})
@@ -104,7 +104,7 @@ func (n *network) takeHold(ctx context.Context, call *settleCall, spendable *big
 // has passed simulation may get here, or a forgery could take the hold of a real one.
 func (n *network) charge(ctx context.Context, call *settleCall) error {
 	var state store.HoldState
-	err := retryWithin(ctx, databaseTimeout, func(ctx context.Context) (err error) {
+	err := retry.Within(ctx, databaseTimeout, func(ctx context.Context) (err error) {
 		state, err = n.store.Charge(ctx, call.hold(), call.secrets(), call.payment.IsForCeiling())
 		return err
 	})
@@ -123,7 +123,7 @@ func (n *network) waive(ctx context.Context, call *settleCall) (result, error) {
 	var waiver *store.Waiver
 	var retried bool
 	// Giving up could leave the success taken and nobody told.
-	err := retryWithin(context.WithoutCancel(ctx), time.Until(call.deadline), func(ctx context.Context) error {
+	err := retry.Within(context.WithoutCancel(ctx), time.Until(call.deadline), func(ctx context.Context) error {
 		state, err := witness.Decided(ctx)
 		if err == nil {
 			waiver, err = n.sendWaiver(ctx, call, state)

@@ -16,6 +16,7 @@ import (
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -151,7 +152,7 @@ func (q *queue) claim(ctx context.Context, tx pgx.Tx, batch []*queuedPayment) ([
 // What the payer can still spend is nil if its balance is unknown.
 func (q *queue) checkAdmission(ctx context.Context, call *settleCall, simulated *simulation) (spendable *big.Int, err error) {
 	p := &queuedPayment{Payment: call.payment, record: call.record(), simulation: simulated, share: call.share(), ownPayer: call.caller.IsPayer}
-	err = retryWithin(ctx, databaseTimeout, func(ctx context.Context) error {
+	err = retry.Within(ctx, databaseTimeout, func(ctx context.Context) error {
 		var reads pgx.Batch
 		history, spending := store.ReadHistory(&reads, p.record), q.sponsor.ReadSpending(&reads)
 		if err := q.store.Pool.SendBatch(ctx, &reads).Close(); err != nil {

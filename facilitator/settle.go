@@ -10,6 +10,7 @@ import (
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -130,7 +131,7 @@ func (n *network) send(ctx context.Context, call *settleCall, deadline time.Time
 	failure := n.checkBlocks(p, call.caller)
 	simulated := n.simulator.reuse(p)
 	if failure == nil && simulated == nil {
-		failure = retryFor(rpcqueue.WithPriority(sending, rpcqueue.Starting, call.share()), settleRetryWindow, func(ctx context.Context) (err error) {
+		failure = retry.For(rpcqueue.WithPriority(sending, rpcqueue.Starting, call.share()), settleRetryWindow, func(ctx context.Context) (err error) {
 			simulated, err = n.simulator.simulate(ctx, p)
 			return err
 		})
@@ -203,7 +204,7 @@ func (n *network) await(ctx context.Context, p *scheme.Payment, record *store.Pa
 
 // find returns the record of a payment's authorization, or nil. It waits this long for a database that is down.
 func (n *network) find(ctx context.Context, p *scheme.Payment, timeout time.Duration) (record *store.Payment, err error) {
-	err = retryWithin(ctx, timeout, func(ctx context.Context) (err error) {
+	err = retry.Within(ctx, timeout, func(ctx context.Context) (err error) {
 		record, err = n.store.Find(ctx, n.id, p.Payer, p.Nonce)
 		return err
 	})

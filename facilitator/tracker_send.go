@@ -10,6 +10,7 @@ import (
 
 	"github.com/souk402/souk/facilitator/sponsor"
 	"github.com/souk402/souk/internal/platform/fair"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/stellarrpc"
 )
@@ -50,7 +51,7 @@ func (r sendResult) isRejected() bool {
 func (t *tracker) send(ctx context.Context, w *watch, submission sponsor.Submission, share fair.Share) {
 	network, ledger := t.policy.Network.ID, t.follower.Latest()
 	envelope := base64.StdEncoding.EncodeToString(submission.Envelope)
-	err := retryWithin(rpcqueue.WithPriority(ctx, rpcqueue.Finishing, share), sendTimeout, func(ctx context.Context) error {
+	err := retry.Within(rpcqueue.WithPriority(ctx, rpcqueue.Finishing, share), sendTimeout, func(ctx context.Context) error {
 		// A node that lags refuses a sequence number that is right.
 		answer, err := t.rpc.AtLeast(ledger).Send(ctx, envelope)
 		if err != nil {

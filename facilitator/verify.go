@@ -12,6 +12,7 @@ import (
 	"github.com/souk402/souk/facilitator/access"
 	"github.com/souk402/souk/facilitator/scheme"
 	"github.com/souk402/souk/facilitator/store"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/internal/platform/rpcqueue"
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -69,7 +70,7 @@ func (n *network) checkPayable(ctx context.Context, p *scheme.Payment, caller ac
 	simulating, cancel := context.WithTimeout(rpcqueue.WithPriority(ctx, rpcqueue.Verifying, shareOf(caller, p)), verifyTimeout)
 	defer cancel()
 	var simulated *simulation
-	verdict := retryFor(simulating, verifyRetryWindow, func(ctx context.Context) (err error) {
+	verdict := retry.For(simulating, verifyRetryWindow, func(ctx context.Context) (err error) {
 		if err := n.checkBlocks(p, caller); err != nil {
 			return err
 		}

@@ -11,6 +11,9 @@ type Refusal struct {
 
 func (r *Refusal) Error() string { return r.Code + ": " + r.Reason }
 
+// Final keeps a refusal from being retried.
+func (*Refusal) Final() {}
+
 // Refuse returns a refusal with a formatted reason.
 func Refuse(code, format string, args ...any) *Refusal {
 	return &Refusal{Code: code, Reason: fmt.Sprintf(format, args...)}

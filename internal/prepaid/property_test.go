@@ -49,7 +49,12 @@ type crasher struct {
 	restart func()
 }
 
-var errCrashed = errors.New("crashed")
+// errCrashed is final, since a dead process tries nothing again.
+var errCrashed = finalError{errors.New("crashed")}
+
+type finalError struct{ error }
+
+func (finalError) Final() {}
 
 func (c *crasher) dial(ctx context.Context, network, address string) (net.Conn, error) {
 	conn, err := new(net.Dialer).DialContext(ctx, network, address)
@@ -281,6 +286,8 @@ func TestStormOfCallersDuplicatesAndCrashesKeepsTheBooks(t *testing.T) {
 	})
 
 	crash.arm(true)
+	// Whether a later withdrawal finds the funds is a matter of timing.
+	s.once(rand.New(rand.NewPCG(*stormSeed, 0)), withdrawalsPath, s.users[0].Bearer, object{"amount": "0.05"})
 	var all sync.WaitGroup
 	for caller := range uint64(callers) {
 		all.Go(func() {

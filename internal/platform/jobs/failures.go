@@ -37,6 +37,16 @@ func Repeat(ctx context.Context, interval time.Duration, task string, work func(
 	}
 }
 
+// finishTime outlasts a restart of Postgres.
+const finishTime = 10 * time.Second
+
+// Finish runs the write that ends a request, even if its caller has left. It tries again after an error,
+// since the database may be why the request failed. It reports a lasting failure under the task's name.
+func Finish(ctx context.Context, task string, write func(context.Context) error) {
+	ctx = context.WithoutCancel(ctx)
+	Failed(ctx, task, retry.Within(ctx, finishTime, write))
+}
+
 type failures struct{}
 
 func (failures) HandleError(ctx context.Context, job *rivertype.JobRow, err error) *river.ErrorHandlerResult {

@@ -87,8 +87,6 @@ func (g *Gateway) tryTake(ctx context.Context, work served) error {
 // record notes what became of a piece of work. Nothing is owed for a failure, even
 // one that shows only when the task is fetched later.
 func (g *Gateway) record(ctx context.Context, paid served, outcome a2a.Outcome) (err error) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTime)
-	defer cancel()
 	const forgive = `UPDATE a2a_served SET owed = false, token = '' `
 	switch failed := outcome.Progress == a2a.Undelivered; {
 	case paid.Token != "" && failed:

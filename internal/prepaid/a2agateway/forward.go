@@ -32,7 +32,7 @@ func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 
 	var outcome a2a.Outcome
 	// It is deferred because the proxy panics when a stream breaks.
-	defer func() { jobs.Failed(ctx, "a2a_record", g.record(ctx, paid, outcome)) }()
+	defer jobs.Finish(ctx, "a2a_record", func(ctx context.Context) error { return g.record(ctx, paid, outcome) })
 	// An answer that cannot be read is not visited, so the caller still owes for the work.
 	visit := func(response jsonrpc.Response) {
 		next := a2a.OutcomeOf(response)
@@ -42,7 +42,7 @@ func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 			if next.TaskID != "" {
 				ids = append(ids, digest(next.TaskID))
 			}
-			jobs.Failed(ctx, "a2a_record", g.recordOwner(ctx, paid, ids))
+			jobs.Finish(ctx, "a2a_record", func(ctx context.Context) error { return g.recordOwner(ctx, paid, ids) })
 		}
 		outcome.Progress, outcome.TaskID = next.Progress, cmp.Or(next.TaskID, outcome.TaskID)
 		if response.Failed() && paid.Token == "" {

@@ -115,8 +115,6 @@ func (g *Gateway) recordOwner(ctx context.Context, work served, ids [][]byte) er
 	if len(ids) == 0 {
 		return nil
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), callTime)
-	defer cancel()
 	_, err := g.Pool.Exec(ctx, `
 		INSERT INTO a2a_owners (payee, id, token, issuer, caller) SELECT $1, unnest($2::bytea[]), $3, $4, $5 ON CONFLICT DO NOTHING`,
 		g.DID, ids, digest(work.Token), work.Issuer, work.Caller)

@@ -31,10 +31,10 @@ const (
 	maxIdempotencyKey = 128
 	// claimLifetime outlasts any request, and is how long a crash blocks a retry.
 	claimLifetime = time.Minute
+	claimTimeout  = 10 * time.Second
 	replyLifetime = 24 * time.Hour
 	// callBytes is about what a token or a receipt takes with its entry and their indexes.
-	callBytes   = 1 << 10
-	cleanupTime = 10 * time.Second
+	callBytes = 1 << 10
 )
 
 var (
@@ -68,10 +68,10 @@ type Claim struct {
 // the work. It is encrypted, since it may hold a token or a tool's result. A failure frees the key.
 func (a *Accounts) Once(r *http.Request, account string, body []byte, work func(*Claim) ([]byte, error)) (reply []byte, replayed bool, err error) {
 	claim := &Claim{accounts: a, account: account}
+	defer claim.free(r.Context())
 	if reply, err = claim.take(r, body); reply != nil || err != nil {
 		return reply, err == nil, err
 	}
-	defer claim.free(r.Context())
 	reply, err = work(claim)
 	return reply, false, err
 }
@@ -97,19 +97,24 @@ func (c *Claim) take(r *http.Request, body []byte) (replay []byte, err error) {
 		WHERE r.expires_at < now()`, key, request, c.claimant, claimLifetime)
 	batch.Queue(`SELECT claimant, request, reply FROM prepaid_replies WHERE key = $1`, key).
 		QueryRow(func(row pgx.Row) error { return row.Scan(&holder, &firstRequest, &sealed) })
-	err = c.accounts.Pool.SendBatch(r.Context(), &batch).Close()
-	switch {
-	case err != nil:
-	case holder == c.claimant:
-		c.key, c.request = key, request
-	case !bytes.Equal(firstRequest, request):
-		err = errMismatch
-	case sealed == nil:
-		err = errInProgress
-	default:
-		replay, err = c.accounts.Keys.Open(string(key), sealed)
+	err = c.accounts.Pool.AcquireFunc(r.Context(), func(conn *pgxpool.Conn) error {
+		c.key, c.request = key, request // From here on, even an error may leave the key claimed.
+		// If a caller could cut this short, the claim might commit after it had been freed.
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), claimTimeout)
+		defer cancel()
+		return conn.SendBatch(ctx, &batch).Close()
+	})
+	if err != nil || holder == c.claimant {
+		return nil, err
 	}
-	return replay, err
+	c.key = nil
+	switch {
+	case !bytes.Equal(firstRequest, request):
+		return nil, errMismatch
+	case sealed == nil:
+		return nil, errInProgress
+	}
+	return c.accounts.Keys.Open(string(key), sealed)
 }
 
 func digest(scope string, data []byte) []byte {
@@ -169,10 +174,10 @@ func (c *Claim) free(ctx context.Context) {
 	if c.key == nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), cleanupTime)
-	defer cancel()
-	_, err := c.accounts.Pool.Exec(ctx, `DELETE FROM prepaid_replies WHERE key = $1 AND claimant = $2 AND reply IS NULL`, c.key, c.claimant)
-	jobs.Failed(ctx, "prepaid_free_key", err)
+	jobs.Finish(ctx, "prepaid_free_key", func(ctx context.Context) error {
+		_, err := c.accounts.Pool.Exec(ctx, `DELETE FROM prepaid_replies WHERE key = $1 AND claimant = $2 AND reply IS NULL`, c.key, c.claimant)
+		return err
+	})
 }
 
 // Prune forgets expired idempotency keys.

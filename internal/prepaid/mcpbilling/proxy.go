@@ -111,6 +111,12 @@ func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim
 		return nil, meta, err
 	}
 
+	// A hold that ends in an error may still have been committed.
+	defer func() {
+		if err != nil {
+			jobs.Finish(ctx, "prepaid_release", func(ctx context.Context) error { return balances.Release(ctx, b.Pool, id) })
+		}
+	}()
 	available, err := balances.Hold(ctx, b.Pool, id, consumer, b.units(price))
 	if err != nil {
 		return nil, meta, b.explainDebit(c, err, consumer, price)
@@ -119,11 +125,6 @@ func (b *Billing) sell(ctx context.Context, c *gin.Context, claim *account.Claim
 	if remaining < 0 {
 		return nil, meta, b.insufficientFunds(available, price)
 	}
-	defer func() {
-		if err != nil {
-			jobs.Failed(ctx, "prepaid_release", balances.Release(ctx, b.Pool, id))
-		}
-	}()
 
 	started := time.Now()
 	result, retried, err := b.upstream.call(ctx, request)
