@@ -7,7 +7,6 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/bazaar/logformat"
-	"github.com/souk402/souk/bazaar/timeline"
 )
 
 const published = "published"
@@ -25,7 +24,7 @@ type chain struct {
 	// erased is a published version whose content was not served.
 	erased int
 	// narrator is used only with Config.FailOn.
-	narrator timeline.Narrator
+	narrator narrator
 }
 
 // addVersion adds a version that the log is known to hold at index, under hash. It
@@ -48,7 +47,7 @@ func (a *auditor) addVersion(c *chain, record logformat.Record, body logformat.B
 	c.fingerprints = append(c.fingerprints, c.offer.fingerprint())
 	a.report.Versions++
 	a.notePayment(record)
-	a.noteAlert(c, record.Describe(body), index)
+	a.noteAlert(c, version{record, body}, index)
 	return body.Content
 }
 

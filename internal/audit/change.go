@@ -24,26 +24,52 @@ type Change struct {
 	Cause    string `json:"cause"`
 	State    string `json:"state"`
 	Owner    string `json:"owner"`
-	// Affects holds "payee" and "price", as far as the version changed them.
+	// Affects holds "payee" and "price", as far as the version changed them, or may have.
 	Affects []string          `json:"affects"`
 	Changes []timeline.Change `json:"changes"`
 
 	event timeline.Event
 }
 
-func newChange(listing string, index int64, e timeline.Event) Change {
+// A version is a verified record, with its content if that was served.
+type version struct {
+	logformat.Record
+	body logformat.Body
+}
+
+// A narrator turns one listing's consecutive versions into changes. The zero value is ready.
+type narrator struct {
+	events timeline.Narrator
+	// published is the digest of the content that buyers were last shown.
+	published logformat.Hash
+}
+
+// skip is next for a version whose change is not wanted.
+func (n *narrator) skip(v version) {
+	n.events.Skip(v.Describe(v.body))
+	if v.State == published {
+		n.published = v.ContentDigest
+	}
+}
+
+func (n *narrator) next(v version, index int64) Change {
+	e := n.events.Next(v.Describe(v.body))
 	var t terms
 	_ = json.Unmarshal(e.Content, &t) // Withheld content names no resource.
 	c := Change{
-		Index: index, Listing: listing, Version: e.Version.Version, CreatedAt: e.CreatedAt, Resource: t.Resource,
+		Index: index, Listing: v.Listing, Version: v.Version, CreatedAt: e.CreatedAt, Resource: t.Resource,
 		Title: e.Title, Cause: e.Cause, State: e.State, Owner: e.Owner, Changes: e.Changes, event: e,
 	}
-	if e.ChangesPayee() {
+	// A block withholds what changed, but the digests show that something did. It may have been any term.
+	revised := v.State == published && n.published != logformat.Hash{} && n.published != v.ContentDigest
+	hidden := revised && (e.Content == nil || e.ShowsFirstTerms())
+	if hidden || e.ChangesPayee() {
 		c.Affects = append(c.Affects, "payee")
 	}
-	if e.ChangesPrice() {
+	if hidden || e.ChangesPrice() {
 		c.Affects = append(c.Affects, "price")
 	}
+	n.skip(v)
 	return c
 }
 
@@ -86,7 +112,7 @@ func (a *auditor) endAlerts(scope string, end int64) {
 }
 
 // noteAlert reports a version if it changes a term in Config.FailOn, and has not been reported for that term.
-func (a *auditor) noteAlert(c *chain, v logformat.Version, index int64) {
+func (a *auditor) noteAlert(c *chain, v version, index int64) {
 	var due []string
 	for term, from := range a.alertFrom {
 		if index >= from {
@@ -96,9 +122,9 @@ func (a *auditor) noteAlert(c *chain, v logformat.Version, index int64) {
 	switch {
 	case len(a.alertFrom) == 0:
 	case len(due) == 0:
-		c.narrator.Skip(v)
+		c.narrator.skip(v)
 	default:
-		if change := newChange(c.id, index, c.narrator.Next(v)); change.AffectsAny(due) {
+		if change := c.narrator.next(v, index); change.AffectsAny(due) {
 			a.report.Alerts = append(a.report.Alerts, change)
 		}
 	}

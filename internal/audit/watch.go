@@ -9,7 +9,6 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/souk402/souk/bazaar/logformat"
-	"github.com/souk402/souk/bazaar/timeline"
 )
 
 const (
@@ -24,12 +23,12 @@ const (
 type Watcher struct {
 	config   Config
 	subjects Subjects
-	recent   *lru.Cache[logformat.Hash, logformat.Version] // by leaf hash
+	recent   *lru.Cache[logformat.Hash, version] // by leaf hash
 }
 
 // NewWatcher returns a watcher that starts where the state says, or else at the log's end.
 func NewWatcher(config Config, subjects Subjects) *Watcher {
-	recent, _ := lru.New[logformat.Hash, logformat.Version](recentVersions) // It fails only on a size below 1.
+	recent, _ := lru.New[logformat.Hash, version](recentVersions) // It fails only on a size below 1.
 	return &Watcher{config: config, subjects: subjects, recent: recent}
 }
 
@@ -113,38 +112,57 @@ func (w *Watcher) verify(ctx context.Context, a *auditor, entry logformat.Entry)
 	if known {
 		c.version, c.hash, c.index = seen.Version, record.Previous, seen.Index
 	}
-	v := record.Describe(entry.Body)
-	v.Content = a.addVersion(c, record, entry.Body, entry.Index, entry.Hash)
-	followed, err := w.follows(ctx, a, record, v)
+	v := version{record, entry.Body}
+	v.body.Content = a.addVersion(c, record, entry.Body, entry.Index, entry.Hash)
+	followed, err := w.follows(ctx, a, v)
 	if err != nil || !followed && !known {
 		return nil, err
 	}
 	if err := a.checkErasure(ctx, c); err != nil {
 		return nil, err
 	}
-	previous, err := w.previous(ctx, a, record)
+	story, err := w.narratorBefore(ctx, a, record)
 	if err != nil {
 		return nil, err
 	}
-	w.recent.Add(entry.Hash, v)
+	if c.erased == 0 { // What a block withholds is served again once it is lifted.
+		w.recent.Add(entry.Hash, v)
+	}
 	// A listing that has matched stays followed: withholding its content cannot hide it.
 	if !w.subjects.isEverything() {
 		a.next.Listings[c.id] = seenVersion{Version: record.Version, Index: entry.Index}
 	}
-	var narrator timeline.Narrator
-	if record.Version > 1 {
-		narrator.Skip(previous)
-	}
-	return []Change{newChange(c.id, entry.Index, narrator.Next(v))}, nil
+	return []Change{story.next(v, entry.Index)}, nil
 }
 
-func (w *Watcher) follows(ctx context.Context, a *auditor, record logformat.Record, v logformat.Version) (bool, error) {
-	s := w.subjects
+// narratorBefore returns a narrator that has read the versions before a record. A published
+// version must be compared with the terms that buyers last saw, however many versions ago.
+func (w *Watcher) narratorBefore(ctx context.Context, a *auditor, record logformat.Record) (story narrator, _ error) {
+	var earlier []version
+	c := &chain{id: record.Listing, version: record.Version, offer: offer{state: record.State}}
+	for later := record; later.Version > 1; {
+		v, err := w.previous(ctx, a, c, later)
+		if err != nil {
+			return story, err
+		}
+		earlier, later = append(earlier, v), v.Record
+		if record.State != published || v.State == published {
+			break
+		}
+	}
+	for _, v := range slices.Backward(earlier) {
+		story.skip(v)
+	}
+	return story, a.checkErasure(ctx, c) // Withholding the earlier terms would hide what changed.
+}
+
+func (w *Watcher) follows(ctx context.Context, a *auditor, v version) (bool, error) {
+	s, record := w.subjects, v.Record
 	if s.isEverything() || slices.Contains(s.listings, record.Listing) || slices.Contains(s.accounts, record.Owner) {
 		return true, nil
 	}
 	if len(s.accounts) > 0 && record.Cause == "ownership_transfer" {
-		if previous, err := w.previous(ctx, a, record); err != nil || slices.Contains(s.accounts, previous.Owner) {
+		if previous, err := w.previous(ctx, a, &chain{id: record.Listing}, record); err != nil || slices.Contains(s.accounts, previous.Owner) {
 			return err == nil, err
 		}
 	}
@@ -152,8 +170,8 @@ func (w *Watcher) follows(ctx context.Context, a *auditor, record logformat.Reco
 	switch {
 	case len(s.hosts) == 0:
 		return false, nil
-	case v.Content != nil:
-		_ = json.Unmarshal(v.Content, &t) // Content that names no resource is on no host.
+	case v.body.Content != nil:
+		_ = json.Unmarshal(v.body.Content, &t) // Content that names no resource is on no host.
 	case record.Cause != "settlement":
 		// The catalog names the resource even of a listing that the operator has blocked.
 		if err := a.get(ctx, &t, "/discovery/resources/%s", record.Listing); err != nil && !refusedAs(err, codeNoListing) {
@@ -163,28 +181,25 @@ func (w *Watcher) follows(ctx context.Context, a *auditor, record logformat.Reco
 	return s.hasHostOf(t.Resource), nil
 }
 
-// previous returns the version before a verified one, which names it by hash. For a first version it is the zero Version.
-func (w *Watcher) previous(ctx context.Context, a *auditor, of logformat.Record) (logformat.Version, error) {
+// previous returns the version before a verified one, which names it by hash. For a first version, or after a finding, it is the zero version.
+func (w *Watcher) previous(ctx context.Context, a *auditor, c *chain, of logformat.Record) (version, error) {
 	if v, ok := w.recent.Get(of.Previous); ok || of.Version <= 1 {
 		return v, nil
 	}
 	var page logformat.Versions
 	if err := a.get(ctx, &page, "/discovery/resources/%s/versions?after=%d&limit=1", of.Listing, of.Version-2); err != nil && !refusedAs(err, codeNoListing) {
-		return logformat.Version{}, err
+		return version{}, err
 	}
 	if len(page.Versions) == 0 {
 		a.fail(CodeVersionDeleted, of.Listing, "Version %d is missing.", of.Version-1)
-		return logformat.Version{}, nil
+		return version{}, nil
 	}
 	body := page.Versions[0].Body
 	record, err := logformat.ParseRecord(body.Record)
 	if err != nil || logformat.LeafHash(canonical(body.Record)) != of.Previous || record.Listing != of.Listing || record.Version != of.Version-1 {
 		a.fail(CodeChainBroken, of.Listing, "Version %d does not name the version before it as its predecessor.", of.Version)
-		return logformat.Version{}, nil //nolint:nilerr // It is a finding.
+		return version{}, nil //nolint:nilerr // It is a finding.
 	}
-	// Withholding the earlier terms would hide what changed.
-	c := &chain{id: of.Listing, version: of.Version}
 	body.Content = a.provedContent(c, record, body)
-	c.offer.state = of.State
-	return record.Describe(body), a.checkErasure(ctx, c)
+	return version{record, body}, nil
 }

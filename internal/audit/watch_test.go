@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"github.com/souk402/souk/bazaar"
+	"github.com/souk402/souk/bazaar/bazaartest"
 	"github.com/souk402/souk/bazaar/history"
 	"github.com/souk402/souk/discovery/historyapi/historytest"
 	"github.com/souk402/souk/internal/audit"
@@ -77,6 +78,67 @@ func (s *fixture) catchUp(subjects ...string) (changes []audit.Change, last *aud
 			return changes, report
 		}
 		changes = append(changes, more...)
+	}
+}
+
+func TestABlockHidesNoChangeOfPrice(t *testing.T) {
+	t.Parallel()
+	for _, tt := range []struct{ steps, want string }{
+		{"block look lift reprice look", "v7[price]"},
+		{"block look lift relist look", ""},
+		{"reprice look block look lift relist look", "v6[price]"},
+		{"reprice block look lift relist look", "v6[payee price]"},
+		{"reprice block look lift reprice look", "v6[payee price] v8[price]"},
+		{"withdraw look reprice block look", "v7[payee price]"},
+		{"withdraw look relist block look", ""},
+	} {
+		t.Run(tt.steps, func(t *testing.T) {
+			t.Parallel()
+			s := newFixture(t)
+			everything, _ := audit.ParseSubjects(nil)
+			running := audit.NewWatcher(audit.Config{URL: s.URL, State: &audit.State{}}, everything)
+			restarted := audit.Config{URL: s.URL, State: &audit.State{}}
+			s.config.FailOn = []string{"price"}
+			told := map[string][]audit.Change{}
+			look := func() {
+				for name, report := range map[string]*audit.Report{"an audit of the listing": s.one(), "an audit of all": s.all()} {
+					s.expect(report)
+					told[name] = append(told[name], report.Alerts...)
+				}
+				for name, watcher := range map[string]*audit.Watcher{"a watcher": running, "a restarted watcher": audit.NewWatcher(restarted, everything)} {
+					report, changes, _, err := watcher.Poll(t.Context())
+					s.Must(err)
+					s.expect(report)
+					told[name] = append(told[name], slices.DeleteFunc(changes, func(c audit.Change) bool { return c.Affects == nil })...)
+				}
+			}
+			look()
+
+			price := "300000"
+			for step := range strings.FieldsSeq(tt.steps) {
+				switch step {
+				case "look":
+					look()
+				case "block":
+					s.Block(s.id)
+				case "lift":
+					s.Unblock(s.id)
+				case "withdraw":
+					s.Must(bazaartest.Quarantine(t.Context(), s.Pool, s.id))
+					s.Revise(s.id)
+				case "reprice":
+					price += "0"
+					fallthrough
+				case "relist":
+					s.Revise(s.id, content("a", price, 2))
+				}
+			}
+			for name, changes := range told {
+				if got := summarize(changes); got != tt.want {
+					t.Errorf("%s reported %q, want %q", name, got, tt.want)
+				}
+			}
+		})
 	}
 }
 

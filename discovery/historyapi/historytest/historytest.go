@@ -131,12 +131,22 @@ func (s *Site) Revise(id uuid.UUID, contents ...bazaar.Content) {
 // Block withdraws a listing as `souk block` does, and logs that.
 func (s *Site) Block(id uuid.UUID) {
 	s.t.Helper()
-	queue, err := jobs.NewClient(s.Pool)
-	s.Must(err)
-	catalog := bazaar.New(s.Pool, queue, nil, bazaar.Config{Networks: []stellar.Network{stellar.Testnet}})
-	_, err = catalog.Block(s.t.Context(), bazaar.Block{Scope: bazaar.ScopeListing, Target: id.String(), Reason: "It broke the terms of use."})
+	_, err := s.writer().Block(s.t.Context(), bazaar.Block{Scope: bazaar.ScopeListing, Target: id.String(), Reason: "It broke the terms of use."})
 	s.Must(err)
 	s.Revise(id)
+}
+
+// Unblock lifts a listing's block. The listing stays withdrawn until it is revised.
+func (s *Site) Unblock(id uuid.UUID) {
+	s.t.Helper()
+	_, err := s.writer().Unblock(s.t.Context(), bazaar.Block{Scope: bazaar.ScopeListing, Target: id.String()})
+	s.Must(err)
+}
+
+func (s *Site) writer() *bazaar.Catalog {
+	queue, err := jobs.NewClient(s.Pool)
+	s.Must(err)
+	return bazaar.New(s.Pool, queue, nil, bazaar.Config{Networks: []stellar.Network{stellar.Testnet}})
 }
 
 // AwaitListed waits until discovery lists this many resources.
