@@ -17,8 +17,12 @@ import (
 	"github.com/souk402/souk/sdk/x402"
 )
 
-// staleAfter is the age at which a node may never say what became of a payment, and no seller still owes its answer.
-const staleAfter = 48 * time.Hour
+const (
+	// staleAfter is the age at which a node may never say what became of a payment, and no seller still owes its answer.
+	staleAfter = 48 * time.Hour
+	// cancellationDelay is how far a cancellation may trail its call's repeat. The official Go client sends it in the background.
+	cancellationDelay = 500 * time.Millisecond
+)
 
 // A savedCall is what the journal keeps of an unfinished call.
 type savedCall struct {
@@ -94,7 +98,14 @@ func (s *server) begin(ctx context.Context, name string) (end func()) {
 	}
 	s.running[this] = true
 	s.mu.Unlock()
+	overdue, stop := context.WithTimeout(context.Background(), cancellationDelay)
+	defer stop()
 	for _, other := range equal {
+		select {
+		case <-other.cancelled:
+		case <-other.done:
+		case <-overdue.Done():
+		}
 		select {
 		case <-other.cancelled:
 			<-other.done // Even if ctx ends, so that a third call waits for both.
