@@ -2,7 +2,7 @@ package stellarrpc
 
 import (
 	"context"
-	"errors"
+	"fmt"
 	"time"
 
 	protocol "github.com/stellar/go-stellar-sdk/protocols/rpc"
@@ -30,7 +30,7 @@ func (c *Client) Submit(ctx context.Context, envelope string) (ledger uint32, _ 
 	for err == nil && sent.ErrorResultXDR == "" {
 		select {
 		case <-ctx.Done():
-			return 0, errors.New("the transaction is not in a ledger yet; try again")
+			return 0, fmt.Errorf("transaction %s is not in a ledger yet; try again", sent.Hash)
 		case <-time.After(submitPause):
 		}
 		found, _ := c.Transaction(ctx, sent.Hash) // After an error it is asked again.

@@ -49,11 +49,14 @@ func (a Auditor) CheckSigner(ctx context.Context, key *keypair.Full) error {
 // ReplaceSigner gives the old key's weight on the treasury to the new key, in one transaction that the
 // treasury pays for. It sends nothing if that has been done. It returns the account's signers and their weights.
 func (a Auditor) ReplaceSigner(ctx context.Context, oldKey, newKey *keypair.Full) (map[string]int32, error) {
+	replaced := func(account *xdr.AccountEntry) bool {
+		return account.SignerSummary()[oldKey.Address()] == 0 && signsAlone(account, newKey, account.ThresholdMedium())
+	}
 	account, err := a.readAccount(ctx)
 	switch {
 	case err != nil:
 		return nil, err
-	case account.SignerSummary()[oldKey.Address()] == 0 && signsAlone(account, newKey, account.ThresholdMedium()):
+	case replaced(account):
 		return account.SignerSummary(), nil
 	case !signsAlone(account, oldKey, max(account.ThresholdMedium(), account.ThresholdHigh())):
 		return nil, fmt.Errorf("the old key %s cannot change the signers of %s; replace it with a key that can, and run this again",
@@ -66,6 +69,9 @@ func (a Auditor) ReplaceSigner(ctx context.Context, oldKey, newKey *keypair.Full
 	a.RPC = a.RPC.AtLeast(ledger)
 	if account, err = a.readAccount(ctx); err != nil {
 		return nil, fmt.Errorf("the key is replaced on chain, but the signers cannot be read, so run this again: %w", err)
+	}
+	if !replaced(account) {
+		return nil, fmt.Errorf("the key was replaced in ledger %d, but another transaction has changed the signers of %s since", ledger, a.Book.Treasury)
 	}
 	return account.SignerSummary(), nil
 }
