@@ -39,6 +39,7 @@ func TestTarget(t *testing.T) {
 		{"POST", "http://api/{id}", `{"id":"../admin"}`, ""},
 		{"POST", "http://api/{id}", `{}`, ""},
 		{"POST", "http://api/{id}", `{"id":null}`, ""},
+		{"GET", "http://api/a", `{"l":[null,""]}`, "http://api/a?l=null&l="},
 		{"GET", "http://api/a", `{"q":"1 + 1"}`, "http://api/a?q=1%20%2B%201"},
 	} {
 		if got, err := (&upstream{method: tt.method, url: tt.url}).target([]byte(tt.input)); got != tt.want || (err != nil) != (tt.want == "") {

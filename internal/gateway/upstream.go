@@ -79,7 +79,11 @@ func (u *upstream) target(input []byte) (string, error) {
 			items = []jsontext.Value{value}
 		}
 		for _, item := range items {
-			query.Add(name, x402.PlainText(item))
+			text := x402.PlainText(item)
+			if item.Kind() == 'n' {
+				text = "null" // which the API can tell from an empty string
+			}
+			query.Add(name, text)
 		}
 	}
 	return strings.TrimSuffix(path+"?"+strings.Trim(fixedQuery+"&"+outbound.EncodeQuery(query), "&"), "?"), nil

@@ -33,7 +33,7 @@ func FormValues(object jsontext.Value, maxBytes int) url.Values {
 	return values
 }
 
-// PlainText returns a JSON string's text, and any other value as JSON.
+// PlainText returns a JSON string's text, nothing for null, and any other value as JSON.
 func PlainText(value jsontext.Value) string {
 	var text string
 	if json.Unmarshal(value, &text, Lenient) != nil {
