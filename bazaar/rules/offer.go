@@ -55,7 +55,7 @@ func (v *Validator) ReadOffer(ctx context.Context, subject Subject, demand []byt
 	}
 	m, ok := readMetadata(fields.Resource, fields.Extensions)
 	if !ok {
-		return nil, NewProblem(CodeExtensionMissing, "To be listed, add declareDiscoveryExtension from @x402/extensions/bazaar to the route's extensions.",
+		return nil, NewProblem(CodeExtensionMissing, "To be listed, declare the bazaar extension on the route. In Node, that is declareDiscoveryExtension from @x402/extensions/bazaar.",
 			"The payment demand declares no bazaar extension.")
 	}
 	declaredURL := m.url

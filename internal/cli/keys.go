@@ -28,7 +28,7 @@ type keysCreateCmd struct {
 	Name          string            `arg:"" help:"Whose key it is."`
 	Network       []stellar.Network `env:"NETWORKS" default:"testnet" help:"The network it pays on: testnet or pubnet."`
 	RatePerMinute uint32            `default:"60000" help:"Its own rate limit. 0 is unlimited."`
-	XLMPerHour    facilitator.XLM   `name:"xlm-per-hour" help:"Its own fee budget. Unset, only the network's applies."`
+	XLMPerHour    facilitator.XLM   `name:"xlm-per-hour" help:"Its own fee budget. Unset, it has a caller's share of the network's."`
 }
 
 func (c *keysCreateCmd) Run(ctx context.Context, keys *Keys) error {

@@ -59,7 +59,7 @@ func tellPaid(purchase *buyer.Purchase) {
 		fmt.Fprintf(os.Stderr, "Paid %s to %s through the payment channel %.8s.\n", charged, payTo, call.ID)
 	case charged != "":
 		fmt.Fprintf(os.Stderr, "Paid %s to %s in transaction %s, confirmed in ledger %d.\n", charged, payTo, outcome.Hash, outcome.Ledger)
-	case purchase.Waived():
+	case purchase.Waived() && purchase.Response != nil && purchase.Response.OK(): // An error says it otherwise.
 		tell("Not paid: " + purchase.Summary() + ".")
 	}
 }

@@ -169,11 +169,22 @@ func (p *Pair) backUp(from, to string) error {
 	return errors.Join(write("backup_label", []byte(label)), write("standby.signal", nil), write("postgresql.auto.conf", []byte(settings)))
 }
 
+// query runs one statement on a connection of its own, and scans its row into result unless that is nil.
 func query(server *embedded.Server, result any, sql string, args ...any) error {
 	if server == nil {
 		return errors.New("there is no standby")
 	}
-	return queryAt(server.URL(), result, sql, args...)
+	ctx := context.Background()
+	conn, err := pgx.Connect(ctx, server.URL())
+	if err != nil {
+		return err
+	}
+	defer conn.Close(ctx)
+	if result == nil {
+		_, err = conn.Exec(ctx, sql, args...)
+		return err
+	}
+	return conn.QueryRow(ctx, sql, args...).Scan(result)
 }
 
 func until(server *embedded.Server, condition string, args ...any) (err error) {
@@ -184,19 +195,4 @@ func until(server *embedded.Server, condition string, args ...any) (err error) {
 		}
 	}
 	return errors.Join(fmt.Errorf("it never came true that: %s", condition), err)
-}
-
-// queryAt runs one statement on a connection of its own, and scans its row into result unless that is nil.
-func queryAt(url string, result any, sql string, args ...any) error {
-	ctx := context.Background()
-	conn, err := pgx.Connect(ctx, url)
-	if err != nil {
-		return err
-	}
-	defer conn.Close(ctx)
-	if result == nil {
-		_, err = conn.Exec(ctx, sql, args...)
-		return err
-	}
-	return conn.QueryRow(ctx, sql, args...).Scan(result)
 }
