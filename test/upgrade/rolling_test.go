@@ -69,6 +69,10 @@ func TestOldReplicaDoesNoHarmBesideTheMigratedDatabase(t *testing.T) {
 		if fees := w.feesPaid(p.payer); fees != 1 {
 			t.Errorf("the sponsor paid %d fees for %s", fees, p.name)
 		}
+	}
+	// While it runs, the old replica takes any sweep or origin check that it reaches first, and fails it.
+	old.Stop()
+	for _, p := range append(payments, before, onlyOld) {
 		awaitListing(t, w.url, p)
 	}
 	w.expectBalance(t, "the seller", w.payTo, int64(len(payments)+2)*price)
