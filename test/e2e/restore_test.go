@@ -16,7 +16,7 @@ import (
 )
 
 func TestRestoreFromAnOlderDump(t *testing.T) {
-	w := newWorld(t)
+	w := newWorldWithNoContracts(t)
 	env, state := w.env.With(harness.Env{"PORT": harness.FreePort()}), t.TempDir()
 	server, origin := serve(t, env), shop(t, w.requirements())
 	facilitator := &x402.Client{URL: server.URL}
