@@ -17,6 +17,7 @@ import (
 
 	"github.com/souk402/souk/internal/platform/sharedtest"
 	"github.com/souk402/souk/internal/platform/waitfor"
+	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
 	"github.com/souk402/souk/sdk/stellar"
 	"github.com/souk402/souk/sdk/x402"
@@ -117,9 +118,14 @@ func TestAStockBuyerWhoResendsAfterACrashIsServedOnce(t *testing.T) {
 	var got purchase
 	buyer, done := harness.Node(w.stockBuyerEnv().With(harness.Env{"RESEND": "200"}), "js/buyer.mjs", url), make(chan error, 1)
 	waitfor.True(t, "the channel accounts to be created", func() bool { return w.Queued() == 0 })
+	// Souk dies as the payment reaches the node, so it never learns the outcome.
+	w.SetFaults(func(request sandbox.Request) sandbox.Fault {
+		if request.Method == "sendTransaction" {
+			server.Kill()
+		}
+		return sandbox.NoFault
+	})
 	go func() { done <- harness.RunJSON(buyer, &got) }()
-	waitfor.True(t, "the payment to be sent", func() bool { return w.Queued() > 0 })
-	server.Kill()
 	waitfor.True(t, "the payment to land", func() bool { return w.Balance(w.USDC(), w.payTo) == price })
 	serve(t, env)
 
