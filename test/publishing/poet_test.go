@@ -37,9 +37,6 @@ func (w *world) newPoet(t *testing.T, schemes, price string, paths ...string) *p
 		}
 	}))
 	t.Cleanup(upstream.Close)
-	for scheme := range strings.SplitSeq(schemes, ",") {
-		waitfor.True(t, scheme+" to be supported", func() bool { return strings.Contains(get(t, w.service+"/supported"), `"`+scheme+`"`) })
-	}
 	var routes []string
 	for _, path := range paths {
 		routes = append(routes, "GET "+path)

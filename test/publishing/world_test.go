@@ -14,6 +14,8 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	batchcontract "github.com/souk402/souk/facilitator/batch/contract"
+	uptocontract "github.com/souk402/souk/facilitator/upto/contract"
 	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/publish"
 	"github.com/souk402/souk/internal/sandbox/sandboxtest"
@@ -37,9 +39,13 @@ type world struct {
 
 func newWorld(t *testing.T, settings harness.Env, options ...sandboxtest.Option) *world {
 	network := sandboxtest.Start(t, options...)
+	sponsor := network.NewAccount(0)
+	// The service would deploy these only after it is ready, and buyers refuse a contract that is not there.
+	network.Install(sponsor.Address(), uptocontract.Wasm)
+	network.Install(sponsor.Address(), batchcontract.Wasm)
 	service, err := harness.Serve(settings.With(harness.Env{
 		"DATABASE_URL": pgtest.URL(t), "DISCOVERY_ALLOW_LOOPBACK": "true",
-		"TESTNET_RPC_URL": network.URL, "TESTNET_SPONSOR_SECRET": network.NewAccount(0).Seed(),
+		"TESTNET_RPC_URL": network.URL, "TESTNET_SPONSOR_SECRET": sponsor.Seed(),
 	}))
 	if err != nil {
 		t.Fatal(err)
