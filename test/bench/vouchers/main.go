@@ -1,5 +1,5 @@
-// Command vouchers measures a whole paid call through a payment channel, beside an exact payment
-// through the official facilitator. Both use sdk/buyer and sdk/seller. It needs npm ci in test/yardstick.
+// Command vouchers measures a whole paid call through a payment channel, beside exact and upto, and exact
+// through the official facilitator. All use sdk/buyer and sdk/seller. It needs npm ci in test/yardstick.
 package main
 
 import (
@@ -40,9 +40,12 @@ func main() {
 func compareSpeed(ctx context.Context, count int, duration time.Duration) {
 	r := newRig(ctx, stellar.Testnet, ledgerTime)
 	defer r.close()
-	exact := r.newPayer(r.newShop(r.startOfficial(), x402.SchemeExact)).time(1, 5)
-
+	harness.Table("Paid calls, one after another, with 5 s ledgers", "Calls", "Median", "99th percentile", "Fee of a call, in stroops")
+	official := measureOnLedger("`exact`, through the official facilitator", r.newShop(r.startOfficial(), x402.SchemeExact))
 	souk := r.startSouk(nil)
+	measureOnLedger("`exact`, through Souk", r.newShop(souk.URL, x402.SchemeExact))
+	measureOnLedger("`upto`, through Souk", r.newShop(souk.URL, x402.SchemeUpto))
+
 	shop := r.newShop(souk.URL, x402.SchemeExact, x402.SchemeBatch)
 	payers := make([]*payer, inFlight)
 	var opening sync.WaitGroup
@@ -52,19 +55,27 @@ func compareSpeed(ctx context.Context, count int, duration time.Duration) {
 	}
 	opening.Wait()
 	vouchers := payers[0].time(count/2, count)
-
-	harness.Table("Paid calls, one at a time, with 5 s ledgers", "Calls", "Median", "99th percentile")
-	harness.Row("A voucher, through Souk", len(vouchers), vouchers.Median(), vouchers.Percentile(99))
-	harness.Row("`exact`, through the official facilitator", len(exact), exact.Median(), "")
+	harness.Row("A voucher, through Souk", len(vouchers), vouchers.Median(), vouchers.Percentile(99), "")
 
 	harness.Table(fmt.Sprintf("Vouchers, %d in flight", inFlight), "Calls a second", "Median", "99th percentile", "CPU per call: Souk", "Postgres", "Buyer and seller")
 	slowest := min(measureRate("On one channel", souk, payers[:1], duration), measureRate(fmt.Sprintf("On %d channels", len(payers)), souk, payers, duration))
 	shop.closeAndCheck(payers)
 
 	harness.AtMost("A paid call through a channel, median", vouchers.Median(), 10*time.Millisecond)
-	harness.AtLeast("Its latency, official `exact` ÷ Souk", harness.Ratio(exact.Median(), vouchers.Median()), 500)
+	harness.AtLeast("Its latency, official `exact` ÷ Souk", harness.Ratio(official, vouchers.Median()), 500)
 	harness.AtLeast("Paid calls a second", slowest, 1000)
 	harness.AtLeast("That rate ÷ the whole network's", slowest/networkRate, 20)
+}
+
+// measureOnLedger times calls that each wait for a ledger. A payer's first is left out, since it may pay rent.
+func measureOnLedger(name string, s *shop) (median time.Duration) {
+	const calls = 5
+	p := s.newPayer(s)
+	p.call()
+	var times harness.Times
+	fees := s.feesOf(func() { times = p.time(0, calls) })
+	harness.Row(name, calls, times.Median(), "", fees/calls)
+	return times.Median()
 }
 
 func measureRate(name string, souk *harness.Server, payers []*payer, duration time.Duration) (perSecond float64) {

@@ -16,7 +16,8 @@ import (
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 
-	"github.com/souk402/souk/facilitator/batch/contract"
+	batchcontract "github.com/souk402/souk/facilitator/batch/contract"
+	uptocontract "github.com/souk402/souk/facilitator/upto/contract"
 	"github.com/souk402/souk/internal/sandbox"
 	"github.com/souk402/souk/sdk/buyer"
 	"github.com/souk402/souk/sdk/channel"
@@ -70,7 +71,8 @@ func (r *rig) startSouk(settings harness.Env) *harness.Server {
 	dir := harness.Must(os.MkdirTemp("", "souk-bench-"))
 	r.closers = append(r.closers, func() { _ = os.RemoveAll(dir) })
 	r.Fund(r.sponsor.Address())
-	r.Install(r.sponsor.Address(), contract.Wasm)
+	r.Install(r.sponsor.Address(), batchcontract.Wasm)
+	r.Install(r.sponsor.Address(), uptocontract.Wasm)
 	env := harness.Env{"TESTNET_RPC_URL": r.rpcURL, "TESTNET_SPONSOR_SECRET": r.sponsor.Seed(), "DISCOVERY_ALLOW_LOOPBACK": "true"}
 	if r.network == stellar.Pubnet {
 		certificate := filepath.Join(dir, "rpc.pem")
@@ -94,12 +96,12 @@ func (r *rig) startSouk(settings harness.Env) *harness.Server {
 	return r.souk
 }
 
-// feesOf returns what the sponsor is charged during some work.
+// feesOf returns the network fees of some work. They leave out what Souk's sponsor spends on its own accounts and contracts.
 func (r *rig) feesOf(work func()) (stroops int64) {
 	from := r.Latest().Sequence + 1
 	work()
 	for _, tx := range r.Transactions(from) {
-		if tx.FeeSource == r.sponsor.Address() && tx.Envelope.IsFeeBump() {
+		if tx.FeeSource != r.sponsor.Address() || tx.Envelope.IsFeeBump() {
 			stroops += tx.FeeCharged
 		}
 	}
