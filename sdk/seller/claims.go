@@ -102,7 +102,8 @@ func (c *claims) release(held *claim, served bool, now time.Time) {
 	case p.sent:
 		held.expires = now.Add(owedFor)
 	case p.verifiedFirst:
-		held.expires = expiry
+		// Nothing was sent, so the next attempt starts afresh. An old lostAnswer would let it take another replica's success.
+		held.progress, held.expires = &progress{request: p.request, verifiedFirst: true}, expiry
 	default:
 		c.forget(held)
 	}

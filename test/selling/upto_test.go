@@ -2,6 +2,7 @@ package selling
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
@@ -9,9 +10,11 @@ import (
 	"math/big"
 	"net"
 	"net/http"
+	"net/http/httptest"
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/souk402/souk/internal/gateway/gatewaytest"
 	"github.com/souk402/souk/internal/paywall"
@@ -33,6 +36,7 @@ func TestUpto(t *testing.T) {
 		"a lost cheap answer buys no dear one":      lostCheapAnswerBuysNoDearOne,
 		"one replica runs the handler":              oneReplicaRunsTheHandler,
 		"a failed call is tried again":              failedCallIsTriedAgainWhereItFailed,
+		"a new attempt forgets an old lost answer":  newAttemptForgetsAnOldLostAnswer,
 		"a stream's settlement outlasts its faults": streamSettlementOutlastsFaults,
 		"a stopping paywall settles its streams":    stoppingPaywallSettlesItsStreams,
 	}, map[string]func(*testing.T, *shop){
@@ -217,6 +221,29 @@ func failedCallIsTriedAgainWhereItFailed(t *testing.T, s *shop) {
 	s.wantGoods(s.send(one, payment))
 	s.wantRefusal(s.send(one, payment), http.StatusPaymentRequired, "")
 	s.wantTotals(price, 2)
+}
+
+func newAttemptForgetsAnOldLostAnswer(t *testing.T, s *shop) {
+	s.config.URL, s.config.Secret, s.config.RetryFor = "https://api.example.com", strings.Repeat("s", 32), time.Nanosecond
+	url := s.sell(seller.Route{Options: metered.Options, Unlisted: true}, goods)
+	payment := s.sign(url)
+	s.facilitator.Once("/settle", gatewaytest.Answer(http.StatusBadGateway, ""))
+	s.wantRefusal(s.send(url, payment), http.StatusBadGateway, "")
+	<-s.finished
+	// This shows that the call whose answer was lost took no success.
+	s.facilitator.Once("/settle", gatewaytest.Answer(http.StatusOK, `{"success":false,"errorReason":"`+x402.CodeChannelUnavailable+`"}`))
+	s.wantRefusal(s.send(url, payment), http.StatusPaymentRequired, x402.CodeChannelUnavailable)
+	<-s.finished
+
+	// Another replica, which has the same key, is told the success first.
+	s.facilitator.Once("/settle", func(w http.ResponseWriter, r *http.Request, facilitator http.Handler) {
+		body, _ := io.ReadAll(r.Body)
+		for _, replica := range []http.ResponseWriter{httptest.NewRecorder(), w} {
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			facilitator.ServeHTTP(replica, r)
+		}
+	})
+	s.wantRefusal(s.send(url, payment), http.StatusPaymentRequired, x402.CodeAlreadySettled)
 }
 
 func streamIsSettledByItsTrailer(t *testing.T, s *shop) {
