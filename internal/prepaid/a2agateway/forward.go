@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httputil"
+	"slices"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -31,6 +32,7 @@ func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 	_ = http.NewResponseController(c.Writer).SetWriteDeadline(time.Now().Add(workTime)) // It fails only if there is no deadline to extend.
 
 	var outcome a2a.Outcome
+	var lastIDs [][]byte
 	// It is deferred because the proxy panics when a stream breaks.
 	defer jobs.Finish(ctx, "a2a_record", func(ctx context.Context) error { return g.record(ctx, paid, outcome) })
 	// An answer that cannot be read is not visited, so the caller still owes for the work.
@@ -42,7 +44,11 @@ func (g *Gateway) forward(c *gin.Context, body []byte, paid served) {
 			if next.TaskID != "" {
 				ids = append(ids, digest(next.TaskID))
 			}
-			jobs.Finish(ctx, "a2a_record", func(ctx context.Context) error { return g.recordOwner(ctx, paid, ids) })
+			// A stream repeats them in every event, and each would wait out a database that is down.
+			if !slices.EqualFunc(ids, lastIDs, bytes.Equal) {
+				lastIDs = ids
+				jobs.Finish(ctx, "a2a_record", func(ctx context.Context) error { return g.recordOwner(ctx, paid, ids) })
+			}
 		}
 		outcome.Progress, outcome.TaskID = next.Progress, cmp.Or(next.TaskID, outcome.TaskID)
 		if response.Failed() && paid.Token == "" {
