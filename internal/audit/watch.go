@@ -118,15 +118,15 @@ func (w *Watcher) verify(ctx context.Context, a *auditor, entry logformat.Entry)
 	if err != nil || !followed && !known {
 		return nil, err
 	}
-	if err := a.checkErasure(ctx, c); err != nil {
-		return nil, err
-	}
-	story, err := w.narratorBefore(ctx, a, record)
-	if err != nil {
-		return nil, err
-	}
 	if c.erased == 0 { // What a block withholds is served again once it is lifted.
 		w.recent.Add(entry.Hash, v)
+	}
+	story, err := w.narratorBefore(ctx, a, c, record)
+	if err == nil {
+		err = a.checkErasure(ctx, c) // of the earlier terms too, since withholding them would hide what changed
+	}
+	if err != nil {
+		return nil, err
 	}
 	// A listing that has matched stays followed: withholding its content cannot hide it.
 	if !w.subjects.isEverything() {
@@ -137,9 +137,8 @@ func (w *Watcher) verify(ctx context.Context, a *auditor, entry logformat.Entry)
 
 // narratorBefore returns a narrator that has read the versions before a record. A published
 // version must be compared with the terms that buyers last saw, however many versions ago.
-func (w *Watcher) narratorBefore(ctx context.Context, a *auditor, record logformat.Record) (story narrator, _ error) {
+func (w *Watcher) narratorBefore(ctx context.Context, a *auditor, c *chain, record logformat.Record) (story narrator, _ error) {
 	var earlier []version
-	c := &chain{id: record.Listing, version: record.Version, offer: offer{state: record.State}}
 	for later := record; later.Version > 1; {
 		v, err := w.previous(ctx, a, c, later)
 		if err != nil {
@@ -153,7 +152,7 @@ func (w *Watcher) narratorBefore(ctx context.Context, a *auditor, record logform
 	for _, v := range slices.Backward(earlier) {
 		story.skip(v)
 	}
-	return story, a.checkErasure(ctx, c) // Withholding the earlier terms would hide what changed.
+	return story, nil
 }
 
 func (w *Watcher) follows(ctx context.Context, a *auditor, v version) (bool, error) {
