@@ -15,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 
+	"github.com/souk402/souk/internal/platform/postgres/pgtest"
 	"github.com/souk402/souk/internal/prepaid/mcpbilling"
 	"github.com/souk402/souk/internal/prepaid/prepaidclient"
 )
@@ -46,6 +47,19 @@ func TestAFailedCallFreesItsKeyAndItsHoldThroughADatabaseRestart(t *testing.T) {
 	w.wantBalance(consumer, 4*cent)
 	working.Store(true)
 	w.call(consumer, echoCall, keyHeader, "k").want(200)
+}
+
+func TestWorkThatOutlastsADatabaseRestartIsPaidFor(t *testing.T) {
+	w := newWorld(t)
+	operator := pgtest.Open(t, w.database)
+	seller := w.openTool(mcpbilling.ProtocolJSONRPC, func(rw http.ResponseWriter, r *http.Request) {
+		must(operator.Exec(t.Context(), `
+			SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()`))
+		bareEcho(rw, r)
+	})
+	w.call(w.newUser(4*cent), echoCall).want(200)
+	w.db.Reset()
+	w.wantBalance(seller, 25*cent/10)
 }
 
 // A lossyConn breaks when Postgres acknowledges the insert that brings insertsLeft to zero. That insert has committed.

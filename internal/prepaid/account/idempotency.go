@@ -18,6 +18,7 @@ import (
 	"github.com/souk402/souk/internal/platform/jobs"
 	"github.com/souk402/souk/internal/platform/postgres"
 	"github.com/souk402/souk/internal/platform/ratelimit"
+	"github.com/souk402/souk/internal/platform/retry"
 	"github.com/souk402/souk/sdk/x402"
 )
 
@@ -31,10 +32,11 @@ const (
 	maxIdempotencyKey = 128
 	// claimLifetime outlasts any request, and is how long a crash blocks a retry.
 	claimLifetime = time.Minute
-	claimTimeout  = 10 * time.Second
 	replyLifetime = 24 * time.Hour
 	// callBytes is about what a token or a receipt takes with its entry and their indexes.
 	callBytes = 1 << 10
+	// databaseTimeout outlasts a restart of Postgres.
+	databaseTimeout = 10 * time.Second
 )
 
 var (
@@ -100,7 +102,7 @@ func (c *Claim) take(r *http.Request, body []byte) (replay []byte, err error) {
 	err = c.accounts.Pool.AcquireFunc(r.Context(), func(conn *pgxpool.Conn) error {
 		c.key, c.request = key, request // From here on, even an error may leave the key claimed.
 		// If a caller could cut this short, the claim might commit after it had been freed.
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), claimTimeout)
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), databaseTimeout)
 		defer cancel()
 		return conn.SendBatch(ctx, &batch).Close()
 	})
@@ -152,7 +154,7 @@ func (c *Claim) Commit(ctx context.Context, batch *pgx.Batch, reply []byte) erro
 			ON CONFLICT (key) DO UPDATE SET claimant = CASE r.claimant WHEN $3 THEN $3 END, reply = $4, expires_at = excluded.expires_at`,
 			c.key, c.request, c.claimant, c.accounts.Keys.Seal(string(c.key), reply), replyLifetime)
 	}
-	err := pgx.BeginFunc(ctx, c.accounts.Pool, func(tx pgx.Tx) error { return tx.SendBatch(ctx, batch).Close() })
+	err := c.accounts.commit(ctx, batch)
 	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && failure.ColumnName == "claimant" {
 		return errInProgress
 	}
@@ -164,6 +166,24 @@ func (c *Claim) Commit(ctx context.Context, batch *pgx.Batch, reply []byte) erro
 	}
 	c.key, c.reserved = nil, 0
 	return nil
+}
+
+// commit waits out a restart of the database, or a provider would not be paid for work that it has done.
+// Only the transaction's beginning is tried again, since a later step may have taken effect.
+func (a *Accounts) commit(ctx context.Context, batch *pgx.Batch) error {
+	var tx pgx.Tx
+	err := retry.For(ctx, databaseTimeout, func(ctx context.Context) (err error) {
+		tx, err = a.Pool.Begin(ctx)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback(ctx) }() // It does nothing after a commit.
+	if err := tx.SendBatch(ctx, batch).Close(); err != nil {
+		return err
+	}
+	return tx.Commit(ctx)
 }
 
 // free gives up what was reserved, and the key for a retry, unless a reply was committed.
