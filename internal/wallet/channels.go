@@ -133,8 +133,12 @@ func (w *Wallet) recordRefund(id channel.ID, refund channel.Amount) error {
 			return err
 		}
 		for _, p := range slices.Backward(slices.SortedFunc(maps.Values(d.payments), byTime)) {
-			if p.Channel != id || p.Status != Paid || p.Ceiling != "" || refund.IsZero() {
+			if p.Channel != id || p.Status != Paid {
 				continue
+			}
+			// A deposit with a ceiling has had a refund. An account that is out of date can report that one again.
+			if p.Ceiling != "" || refund.IsZero() {
+				return nil
 			}
 			part := refund.Min(channel.NewAmount(p.amount))
 			refund, p.Ceiling = refund.Sub(part), p.Price

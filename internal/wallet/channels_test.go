@@ -81,10 +81,16 @@ func TestARefundIsTakenOffOnlyItsChannelsLatestDeposit(t *testing.T) {
 		expectLimit(t, w.reserve(spend), "")
 		w.Record(spend.Authorization, landing.Outcome{Status: landing.Landed})
 	}
-	must(0, w.UpdateChannel(closed.ID, func(r *buyer.ChannelRecord) error {
-		r.Account.OnChain = channel.State{Balance: channel.Units(tenth), TotalClaimed: channel.Units(tenth), RefundNonce: 1}
-		return nil
-	}))
+	// A power cut can undo the account's write, and the refund is then seen twice.
+	account := w.channelFile(closed.ID, accountSuffix)
+	before := must(os.ReadFile(account))
+	for range 2 {
+		must(0, os.WriteFile(account, before, 0o600))
+		must(0, w.UpdateChannel(closed.ID, func(r *buyer.ChannelRecord) error {
+			r.Account.OnChain = channel.State{Balance: channel.Units(tenth), TotalClaimed: channel.Units(tenth), RefundNonce: 1}
+			return nil
+		}))
+	}
 	var costs string
 	for _, p := range must(w.History()) {
 		costs += p.Cost() + "; "
