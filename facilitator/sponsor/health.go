@@ -104,7 +104,7 @@ func (s *Sponsor) Findings(r Report) []Finding {
 	if hourly := s.Budget.Hourly; hourly > 0 {
 		budget.Detail += ", of " + xlm(hourly)
 		if r.SpentLastHour > hourly*9/10 {
-			budget.Advice = "Payments are about to be refused. Find the caller in /usage, or raise MAX_SPONSOR_SPEND_XLM_PER_HOUR."
+			budget.Advice = "Payments are being refused, or soon will be. Find the caller with `souk keys list`, or raise MAX_SPONSOR_SPEND_XLM_PER_HOUR."
 		}
 	}
 

@@ -147,7 +147,7 @@ func TestFindingsSayWhatToDo(t *testing.T) {
 		"Create it with at least 30": {Channels: ChannelCounts{Wanted: 4}},
 		"Send it at least 5 XLM":     {Exists: true, Spendable: 20 * XLM, Channels: ChannelCounts{Wanted: 4, Open: 4}},
 		"souk channels grow 4":       {Exists: true, Spendable: 99 * XLM, Channels: ChannelCounts{Wanted: 4, Open: 3}},
-		"about to be refused":        {Exists: true, Spendable: 99 * XLM, SpentLastHour: XLM, Channels: ChannelCounts{Wanted: 4, Open: 4}},
+		"being refused":              {Exists: true, Spendable: 99 * XLM, SpentLastHour: XLM, Channels: ChannelCounts{Wanted: 4, Open: 4}},
 	} {
 		advice := ""
 		for _, finding := range s.Findings(report) {
