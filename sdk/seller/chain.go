@@ -2,6 +2,7 @@ package seller
 
 import (
 	"context"
+	"slices"
 
 	"github.com/souk402/souk/sdk/landing"
 	"github.com/souk402/souk/sdk/stellar"
@@ -13,11 +14,11 @@ import (
 func (s *Seller) checkRefusal(ctx context.Context, p *progress, refusal *Refusal) (_ *Refusal, again bool) {
 	authorization, ok := exactAuthorization(p.request)
 	if s.finder == nil || !ok {
-		s.config.Logger.WarnContext(ctx, "a payment was refused after it may have been sent", "code", refusal.Code, "payer", p.payer, "transaction", p.transaction)
+		s.config.Logger.WarnContext(ctx, "a payment was refused after it may have been sent", "code", refusal.Code, "payer", p.payer, "transactions", p.transactions)
 		p.sent = false
 		return refusal, false
 	}
-	outcome, err := s.finder.Find(ctx, authorization, p.transaction)
+	outcome, err := s.finder.Find(ctx, authorization, p.transactions...)
 	if err != nil {
 		s.config.Logger.WarnContext(ctx, "the chain could not be read", "error", err)
 	}
@@ -25,7 +26,7 @@ func (s *Seller) checkRefusal(ctx context.Context, p *progress, refusal *Refusal
 	case outcome.Status == landing.Pending:
 		p.sent = true
 		return errUnknown, true
-	case outcome.Status == landing.Landed && (p.lostAnswer || p.transaction == "" || p.transaction == outcome.Hash):
+	case outcome.Status == landing.Landed && (p.lostAnswer || p.transactions == nil || slices.Contains(p.transactions, outcome.Hash)):
 		// Had we seen our own transaction lose to another, that one would have bought something else.
 		p.sent, p.receipt = true, &x402.SettleResponse{Success: true, Payer: p.payer, Transaction: outcome.Hash, Network: s.config.Network.ID}
 		return nil, false

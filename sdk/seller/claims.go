@@ -38,12 +38,12 @@ type progress struct {
 	// verifiedFirst is set if no replica with the same secret verified this upto payment before. The others then refuse it, and only this one may try it again.
 	verifiedFirst bool
 
-	streamed    bool   // the buyer has its answer already
-	sent        bool   // a transaction may be on its way
-	lostAnswer  bool   // a call to /settle may have taken the success without our hearing of it
-	transaction string // the last that the facilitator named
-	receipt     *x402.SettleResponse
-	undelivered int
+	streamed     bool     // the buyer has its answer already
+	sent         bool     // a transaction may be on its way
+	lostAnswer   bool     // a call to /settle may have taken the success without our hearing of it
+	transactions []string // all that the facilitator has named
+	receipt      *x402.SettleResponse
+	undelivered  int
 }
 
 // claims keep an authorization to one request at a time, and to one answer. Only a payment

@@ -74,6 +74,7 @@ func (s *Sale) Stream() {
 
 // Settle takes the payment now, for a handler that must be paid before it acts or that needs
 // the receipt. After an error, which is a [*Refusal], the buyer is told that and nothing else.
+// A metered sale costs what was given to [Sale.Charge], since [HeaderCharge] is read only when the handler writes.
 func (s *Sale) Settle() (x402.SettleResponse, error) {
 	receipt, refusal := s.settle(s.buyer)
 	if refusal != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -53,7 +54,7 @@ func (s *Seller) settle(ctx context.Context, p *progress) *Refusal {
 		select {
 		case <-time.After(pause):
 		case <-ctx.Done():
-			s.config.Logger.WarnContext(ctx, "a settlement is unfinished", "code", refusal.Code, "payer", p.payer, "transaction", p.transaction)
+			s.config.Logger.WarnContext(ctx, "a settlement is unfinished", "code", refusal.Code, "payer", p.payer, "transactions", p.transactions)
 			return refusal
 		}
 	}
@@ -67,7 +68,9 @@ func (s *Seller) settleOnce(ctx context.Context, p *progress) (_ *Refusal, again
 		s.config.Logger.WarnContext(ctx, "the facilitator gave no verdict on a settlement", "error", err)
 		return p.noteFailure(err)
 	}
-	p.transaction = cmp.Or(answer.Transaction, p.transaction)
+	if answer.Transaction != "" && !slices.Contains(p.transactions, answer.Transaction) {
+		p.transactions = append(p.transactions, answer.Transaction)
+	}
 	outcomes := x402.ReadExtensionResponses(header)
 	if answer.Success {
 		return s.takeSuccess(ctx, p, answer, outcomes), false

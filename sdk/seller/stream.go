@@ -30,16 +30,21 @@ type stream struct {
 	broken atomic.Bool // a write failed
 }
 
-// startStream returns nil if the answer must be settled before its first byte. That includes a stream that could
-// not be cut in time, and one that a deposit has yet to fund, which therefore cost the ceiling.
+// wantsStream reports whether the handler has asked for its answer to be settled last.
+func (w *paidWriter) wantsStream() bool {
+	sale := w.sale
+	sale.mu.Lock()
+	defer sale.mu.Unlock()
+	announced := slices.ContainsFunc(listIn(w.Header(), "Trailer"), func(name string) bool { return strings.EqualFold(name, HeaderCharge) })
+	return sale.Metered() && !sale.asked && (sale.stream || announced)
+}
+
+// startStream returns nil if the answer must be settled before its first byte after all, and so costs
+// the ceiling: a stream that could not be cut in time, or one that a deposit has yet to fund.
 func (w *paidWriter) startStream() *stream {
 	sale, header := w.sale, w.Header()
 	sale.mu.Lock()
 	defer sale.mu.Unlock()
-	announced := slices.ContainsFunc(listIn(header, "Trailer"), func(name string) bool { return strings.EqualFold(name, HeaderCharge) })
-	if !sale.Metered() || sale.asked || !sale.stream && !announced {
-		return nil
-	}
 	left, p := time.Until(sale.cutAt), sale.claim.progress
 	if p.sent || left <= 0 || p.reserved != nil && p.reserved.Deposit != nil {
 		sale.charge = nil

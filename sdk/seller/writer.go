@@ -139,7 +139,10 @@ func (w *paidWriter) pay(status int) *Refusal {
 	header := w.Header()
 	w.applyCharge()
 	keepPrivate(header)
-	if status != http.StatusSwitchingProtocols {
+	if status != http.StatusSwitchingProtocols && w.wantsStream() {
+		if w.sale.buyer.Err() != nil {
+			return errUnknown // The buyer has had none of it, and would otherwise pay the ceiling for hanging up.
+		}
 		if w.stream = w.startStream(); w.stream != nil {
 			return nil
 		}

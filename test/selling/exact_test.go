@@ -3,8 +3,10 @@ package selling
 import (
 	"bufio"
 	"context"
+	"fmt"
 	"io"
 	"net/http"
+	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"strings"
@@ -13,6 +15,8 @@ import (
 	"time"
 
 	"github.com/stellar/go-stellar-sdk/xdr"
+
+	"github.com/go-json-experiment/json"
 
 	"github.com/souk402/souk/internal/gateway/gatewaytest"
 	"github.com/souk402/souk/sdk/buyer"
@@ -32,6 +36,7 @@ func TestExact(t *testing.T) {
 		"a failure is free":                        failureIsFree,
 		"a refused settlement leaks nothing":       refusedSettlementLeaksNothing,
 		"lost calls are repeated":                  lostCallsAreRepeated,
+		"an earlier transaction may win":           earlierTransactionMayWin,
 		"a buyer who hung up is served once":       buyerWhoHungUpIsServedOnce,
 		"hanging up buys only so many runs":        hangingUpBuysOnlySoManyRuns,
 		"failures do not use up a paid answer":     failuresDoNotUseUpAPaidAnswer,
@@ -144,6 +149,28 @@ func watched(contexts chan<- context.Context) http.HandlerFunc {
 		contexts <- r.Context()
 		goods(w, r)
 	}
+}
+
+// A facilitator with no record sends a repeat as a second transaction, which loses to its first.
+func earlierTransactionMayWin(t *testing.T, s *shop) {
+	s.config.RPC = s.buyer(s.payer).Chains[0].RPC
+	url := s.sell(seller.Route{Unlisted: true}, goods)
+	s.facilitator.Intercept(func(w http.ResponseWriter, r *http.Request, facilitator http.Handler) {
+		const refusal = `{"success":false,"errorReason":%q,"transaction":%q}`
+		switch {
+		case r.URL.Path != "/settle":
+			facilitator.ServeHTTP(w, r)
+		case s.facilitator.Calls("/settle") == 1:
+			recorder, landed := httptest.NewRecorder(), x402.SettleResponse{}
+			facilitator.ServeHTTP(recorder, r)
+			harness.Check(json.Unmarshal(recorder.Body.Bytes(), &landed))
+			fmt.Fprintf(w, refusal, x402.CodePending, landed.Transaction)
+		default:
+			fmt.Fprintf(w, refusal, "settle_exact_stellar_transaction_failed", strings.Repeat("ab", 32))
+		}
+	})
+	s.wantGoods(s.send(url, s.sign(url)))
+	s.wantTotals(price, 1)
 }
 
 func buyerWhoHungUpIsServedOnce(_ *testing.T, s *shop) {

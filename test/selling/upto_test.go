@@ -37,6 +37,7 @@ func TestUpto(t *testing.T) {
 		"one replica runs the handler":              oneReplicaRunsTheHandler,
 		"a failed call is tried again":              failedCallIsTriedAgainWhereItFailed,
 		"a new attempt forgets an old lost answer":  newAttemptForgetsAnOldLostAnswer,
+		"a stream that never began costs nothing":   streamThatNeverBeganCostsNothing,
 		"a stream's settlement outlasts its faults": streamSettlementOutlastsFaults,
 		"a stopping paywall settles its streams":    stoppingPaywallSettlesItsStreams,
 	}, map[string]func(*testing.T, *shop){
@@ -244,6 +245,23 @@ func newAttemptForgetsAnOldLostAnswer(t *testing.T, s *shop) {
 		}
 	})
 	s.wantRefusal(s.send(url, payment), http.StatusPaymentRequired, x402.CodeAlreadySettled)
+}
+
+func streamThatNeverBeganCostsNothing(t *testing.T, s *shop) {
+	ctx, hangUp := context.WithCancel(t.Context())
+	defer hangUp()
+	url := s.sell(seller.Route{Options: metered.Options, Unlisted: true}, func(w http.ResponseWriter, r *http.Request) {
+		sale := seller.From(r.Context())
+		sale.Stream()
+		hangUp()
+		<-r.Context().Done()
+		goods(w, r)
+	})
+	if _, err := s.open(ctx, url, s.sign(url), nil); err == nil {
+		t.Fatal("the buyer was answered")
+	}
+	<-s.finished
+	s.wantTotals(0, 1)
 }
 
 func streamIsSettledByItsTrailer(t *testing.T, s *shop) {
