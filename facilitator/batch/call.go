@@ -59,9 +59,10 @@ type attempt struct {
 }
 
 func (d *Desk) newAttempt(p *scheme.Payment, caller access.Caller, idempotencyKey string) *attempt {
+	r := p.Parsed.(*request)
 	return &attempt{
-		limits: d.policy.limits[p.Asset], barred: d.engine.CheckBlocks(p, caller),
-		request: p.Parsed.(*request), payment: p, caller: caller, hasIdempotencyKey: idempotencyKey != "",
+		limits: d.policy.limits[p.Asset], barred: cmp.Or(d.checkDelay(r), d.engine.CheckBlocks(p, caller)),
+		request: r, payment: p, caller: caller, hasIdempotencyKey: idempotencyKey != "",
 		secret: caller.Secret(idempotencyKey), token: caller.Secret(cmp.Or(idempotencyKey, rand.Text())),
 	}
 }

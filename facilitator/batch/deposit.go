@@ -1,6 +1,7 @@
 package batch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
@@ -30,13 +31,19 @@ func (d *Desk) checkDeposit(ctx context.Context, t *attempt) error {
 		return err
 	}
 	if t.limits.minDeposit.Exceeds(t.Deposit.Amount) {
-		return scheme.Refuse(x402.CodeDepositTooSmall, "A deposit must be at least %s.", t.limits.minDeposit)
+		// One that was sent before the minimum rose must still be told its outcome.
+		if sent, err := d.engine.Find(ctx, p.From, p.Nonce); sent == nil {
+			return cmp.Or[error](err, scheme.Refuse(x402.CodeDepositTooSmall, "A deposit must be at least %s.", t.limits.minDeposit))
+		}
 	}
 	t.depositLife = d.engine.TimeToSettle(p)
 	var seen bool
 	var pending *payout
 	if err := d.apply(ctx, t, func(e *entry) error { seen, pending = e.call != nil, e.payout; return nil }); err != nil || seen {
 		return err
+	}
+	if t.barred != nil {
+		return t.barred
 	}
 	if err := d.readFor(ctx, t, 0, pending); err != nil {
 		return err
@@ -68,15 +75,19 @@ func (d *Desk) checkReceiver(ctx context.Context, t *attempt) error {
 // landDeposit returns the deposit's transaction, if Souk sent it, and leaves the attempt with a reading that shows it.
 func (d *Desk) landDeposit(ctx context.Context, t *attempt) (hash string, err error) {
 	p, err := depositOf(t)
-	var charged bool
+	var useful bool
 	if err == nil {
-		err = d.apply(ctx, t, func(e *entry) error { charged = e.call.isOver(); return e.prepare(t) })
+		err = d.apply(ctx, t, func(e *entry) error {
+			err := e.prepare(t)
+			useful = err == nil && e.needsDeposit(t)
+			return err
+		})
 	}
 	if err != nil {
 		return "", err
 	}
-	if charged {
-		// With no record, someone else landed the deposit. Sending it now could only turn the repeat's success into a refusal.
+	if !useful {
+		// Sending it now could only turn a repeat's success into a refusal, or move money for a call that is refused.
 		if record, err := d.engine.Find(ctx, p.From, p.Nonce); err != nil || record == nil {
 			return "", err
 		}
@@ -90,6 +101,11 @@ func (d *Desk) landDeposit(ctx context.Context, t *attempt) (hash string, err er
 		err = errLandedUnread
 	}
 	return hash, err
+}
+
+// needsDeposit reports whether a call that has been admitted has yet to be charged, and could be once its deposit lands.
+func (e *entry) needsDeposit(t *attempt) bool {
+	return e.call.isHeld(e.now) || !e.call.isOver() && e.checkAdmission(t.Voucher, t.charge, t.Deposit.Amount, e.moment) == nil
 }
 
 var errLandedUnread = scheme.Refuse(x402.CodePending,

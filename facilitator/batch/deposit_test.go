@@ -2,6 +2,7 @@ package batch
 
 import (
 	"testing"
+	"time"
 
 	"github.com/stellar/go-stellar-sdk/keypair"
 	"github.com/stellar/go-stellar-sdk/xdr"
@@ -164,4 +165,33 @@ func TestACallThatDropsItsDepositTakesNoOtherCallsRoom(t *testing.T) {
 
 	b.terms = streamTerms
 	r.settle(stream)
+}
+
+func TestNoDepositIsSentForACallThatMustBeRefused(t *testing.T) {
+	w, r, b := begin(t)
+	late := r.verify(b.call().depositing(deposit))
+	w.pass(61 * time.Second)
+	late.refused()
+	r.pay(b.refund())
+	before := b.balance()
+	if got := r.trySettle(late); got.ErrorReason != x402.CodeCumulativeMismatch || got.Transaction != "" || b.balance() != before {
+		t.Errorf("got %+v, and %d left the buyer", got, before-b.balance())
+	}
+}
+
+func TestADepositThatItsPayersWithdrawalFailsCountsAgainstThePayer(t *testing.T) {
+	w, r, b := begin(t)
+	p := r.verify(b.call().depositing(deposit))
+	r.holdBack()
+	answer := make(chan x402.SettleResponse, 1)
+	go func() { answer <- r.trySettle(p) }()
+	w.until(`payments WHERE state = 'pending'`)
+	b.alone(b.InitiateWithdraw())
+	r.node.SetFaults(nil)
+	w.until(`payments WHERE failure_code IS NOT NULL AND transaction_hash IS NOT NULL`)
+	if w.count(`payments WHERE blamed = $1`, b.key.Address()) != 1 {
+		t.Error("the failure counts against nobody")
+	}
+	w.CloseLedgers(3000) // The authorization expires.
+	<-answer
 }

@@ -53,7 +53,8 @@ type world struct {
 	settings Settings
 	skew     atomic.Int64 // of the desks' clocks
 
-	hourlyFees int64 // by default, there is no budget
+	hourlyFees int64  // by default, there is no budget
+	margin     uint32 // ledgers added to the default
 
 	mu        sync.Mutex
 	announced []*store.Payment
@@ -112,6 +113,7 @@ func (w *world) start() *replica {
 	config := facilitator.Defaults(stellar.Testnet, Scheme{})
 	config.Pool, config.RPC, config.Sponsor.Key, config.Sponsor.Channels = pgtest.Open(w.t, w.database), rpc, w.sponsor, 4
 	config.Sponsor.SettlingKeys, config.Sponsor.Budget.Hourly = w.settlers, w.hourlyFees
+	config.ExpirationMargin += w.margin
 	config.OnSettled = func(_ context.Context, _ pgx.Tx, sales []*store.Payment) error {
 		w.mu.Lock()
 		defer w.mu.Unlock()

@@ -84,7 +84,7 @@ func (d *Desk) read(ctx context.Context, atLeast uint32, accounts ...*account) (
 			if err != nil {
 				return nil, err
 			}
-			if records[*a.payout] = record; record != nil {
+			if records[*a.payout] = record; record != nil && !d.mayPredateReset(record) {
 				atLeast = max(atLeast, record.Ledger)
 			}
 		}
@@ -114,6 +114,11 @@ func (d *Desk) read(ctx context.Context, atLeast uint32, accounts ...*account) (
 		}
 	}
 	return readings, nil
+}
+
+// mayPredateReset reports whether a payout's ledger may be of a test network that is gone, which no node will ever reach.
+func (d *Desk) mayPredateReset(payout *store.Payment) bool {
+	return d.network == stellar.Testnet && payout.FinishedAt != nil && d.now().Sub(*payout.FinishedAt) > resetAge
 }
 
 // readFor gives an attempt a reading of its channel, whose payout may be nil.

@@ -124,12 +124,17 @@ func (Scheme) Judge(tx *landing.Transaction, a landing.Authorization) (landing.O
 	return tx.JudgeChannel(a)
 }
 
-// checkOurs refuses a channel that this facilitator could not redeem, or not in time.
+// checkOurs refuses a channel that this facilitator could not redeem.
 func (d *Desk) checkOurs(r *request) error {
-	switch {
-	case r.channel.Contract != d.contract || !slices.Contains(d.settlers, r.Config.ReceiverAuthorizer):
+	if r.channel.Contract != d.contract || !slices.Contains(d.settlers, r.Config.ReceiverAuthorizer) {
 		return scheme.Refuse(x402.CodeAuthorizerMismatch, "settlementContract must be %s, and receiverAuthorizer %s, as GET /supported now says.", d.contract, d.settlers[0])
-	case r.Type != channel.TypeRefund && r.Config.Delay() < d.policy.delay:
+	}
+	return nil
+}
+
+// checkDelay refuses a channel that this facilitator might not redeem in time.
+func (d *Desk) checkDelay(r *request) error {
+	if r.Config.Delay() < d.policy.delay {
 		return scheme.Refuse(x402.CodeDelayMismatch, "withdrawDelay must be at least %.0f, as GET /supported now says.", d.policy.delay.Seconds())
 	}
 	return nil

@@ -40,12 +40,15 @@ func Diagnose(transfer stellar.Transfer, failure Failure) (*Refusal, stellar.Add
 	final := log[len(log)-1].name
 
 	// The host repeats an error at each level that it passes through. The first has the detail.
+	cause := log[slices.IndexFunc(log, func(e hostError) bool { return e.name == final })]
 	switch {
 	case strings.HasPrefix(final, "Error(Auth,"), final == "Error(Crypto, InvalidInput)":
-		cause := log[slices.IndexFunc(log, func(e hostError) bool { return e.name == final })]
 		return diagnoseAuth(transfer.From, cause, log), transfer.From
 	case strings.HasPrefix(final, "Error(Contract,") && failure.CustomToken:
 		return Refuse(x402.CodeTokenRejected, "The token refused the transfer with %s.", final), nobody
+	case strings.HasPrefix(final, "Error(Contract,") && cause.emitter == transfer.To && transfer.To != transfer.Asset:
+		// An asset never calls its recipient, so this is a scheme's contract refusing a deposit, for what its payer did or signed.
+		return unexplained(final), transfer.From
 	case strings.HasPrefix(final, "Error(Contract,"):
 		refusal, party := diagnoseAsset(transfer, lastCallError(log, transfer.Asset, final))
 		if transfer.From.IsContract() && party != transfer.From {

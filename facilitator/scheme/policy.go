@@ -178,14 +178,21 @@ func checkExtra(raw jsontext.Value) error {
 	return nil
 }
 
+// ownMargin is the most margin that a payout needs. We sign those ourselves, for a short life, so a higher one would refuse them all.
+const ownMargin = 2
+
 // CheckTimeLeft refuses an authorization that would expire before it could land.
 func (policy *Policy) CheckTimeLeft(p *Payment, latest uint32) error {
+	margin := policy.ExpirationMargin
+	if p.From == p.Settler {
+		margin = min(margin, ownMargin)
+	}
 	switch {
 	case p.Expiration < latest:
 		return Refuse(x402.CodeExpired, "The authorization expired at ledger %d, and the network is at %d. Sign a new one.", p.Expiration, latest)
-	case p.Expiration-latest < policy.ExpirationMargin:
+	case p.Expiration-latest < margin:
 		return Refuse(x402.CodeExpirationTooSoon, "The authorization expires at ledger %d, and must last until at least %d.",
-			p.Expiration, latest+policy.ExpirationMargin)
+			p.Expiration, latest+margin)
 	}
 	return nil
 }
