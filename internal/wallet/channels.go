@@ -94,10 +94,13 @@ func (w *Wallet) UpdateChannel(id channel.ID, change func(*buyer.ChannelRecord) 
 				return err
 			}
 		}
-		if err := w.writeAccount(id, after.Account); err != nil {
+		was, is := before.Account.OnChain, after.Account.OnChain
+		refunded := is.RefundNonce > was.RefundNonce && was.Balance.Exceeds(is.Balance)
+		// An account from before a refund would have it recorded again.
+		if err := w.writeAccount(id, after.Account, refunded); err != nil {
 			return err
 		}
-		if was, is := before.Account.OnChain, after.Account.OnChain; is.RefundNonce > was.RefundNonce && was.Balance.Exceeds(is.Balance) {
+		if refunded {
 			if err := w.recordRefund(id, was.Balance.Sub(is.Balance)); err != nil {
 				slog.Warn("a refund is missing from the wallet's record", "error", err)
 			}
@@ -106,7 +109,7 @@ func (w *Wallet) UpdateChannel(id channel.ID, change func(*buyer.ChannelRecord) 
 	})
 }
 
-func (w *Wallet) writeAccount(id channel.ID, account buyer.ChannelAccount) error {
+func (w *Wallet) writeAccount(id channel.ID, account buyer.ChannelAccount, durably bool) error {
 	line, err := json.Marshal(account, x402.Lenient)
 	if err != nil {
 		return err
@@ -116,7 +119,9 @@ func (w *Wallet) writeAccount(id channel.ID, account buyer.ChannelAccount) error
 	if err != nil {
 		return err
 	}
-	_, err = file.Write(append(line, '\n'))
+	if _, err = file.Write(append(line, '\n')); err == nil && durably {
+		err = file.Sync()
+	}
 	return errors.Join(err, file.Close())
 }
 
@@ -136,7 +141,7 @@ func (w *Wallet) recordRefund(id channel.ID, refund channel.Amount) error {
 			if p.Channel != id || p.Status != Paid {
 				continue
 			}
-			// A deposit with a ceiling has had a refund. An account that is out of date can report that one again.
+			// A deposit with a ceiling has had a refund. An account that was restored from a copy can report that one again.
 			if p.Ceiling != "" || refund.IsZero() {
 				return nil
 			}

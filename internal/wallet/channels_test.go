@@ -81,7 +81,7 @@ func TestARefundIsTakenOffOnlyItsChannelsLatestDeposit(t *testing.T) {
 		expectLimit(t, w.reserve(spend), "")
 		w.Record(spend.Authorization, landing.Outcome{Status: landing.Landed})
 	}
-	// A power cut can undo the account's write, and the refund is then seen twice.
+	// An account that is restored from a copy sees the refund a second time.
 	account := w.channelFile(closed.ID, accountSuffix)
 	before := must(os.ReadFile(account))
 	for range 2 {
