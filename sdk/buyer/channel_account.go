@@ -38,10 +38,12 @@ type reading struct {
 	channel.State
 	ledger uint32
 	at     time.Time
+	// onPubnet is set on the network that is never reset.
+	onPubnet bool
 }
 
 func (a *ChannelAccount) observe(r reading) {
-	if r.ledger < a.Ledger && r.at.Sub(a.ReadAt) < resetAge {
+	if r.ledger < a.Ledger && (r.onPubnet || r.at.Sub(a.ReadAt) < resetAge) {
 		return
 	}
 	if a.ReadAt.IsZero() {

@@ -20,14 +20,14 @@ var (
 
 func accountWith(balance, claimed int64) *ChannelAccount {
 	a := new(ChannelAccount)
-	a.observe(reading{channel.State{Balance: channel.Units(balance), TotalClaimed: channel.Units(claimed)}, 10, noon})
+	a.observe(reading{State: channel.State{Balance: channel.Units(balance), TotalClaimed: channel.Units(claimed)}, ledger: 10, at: noon})
 	return a
 }
 
 // claiming is a correction which says that all of a voucher has been charged.
 func claiming(v channel.Voucher) channel.Correction {
 	return channel.Correction{
-		State:   &channel.Snapshot{ChannelID: v.ChannelID, Charged: v.MaxClaimable},
+		State:   &channel.Snapshot{ChannelID: v.ChannelID, State: channel.State{RefundNonce: v.RefundNonce}, Charged: v.MaxClaimable},
 		Voucher: &channel.VoucherState{SignedMaxClaimable: v.MaxClaimable, CallID: v.CallID, Signature: v.Signature},
 	}
 }
@@ -73,13 +73,50 @@ func TestNoSellerGetsAVoucherForMoreThanTheCallsCeilings(t *testing.T) {
 					state.TotalClaimed = state.TotalClaimed.Max(proof.MaxClaimable)
 				}
 				account.end(v, true, nil)
-				account.observe(reading{state, 10, now})
+				account.observe(reading{State: state, ledger: 10, at: now})
 				if refused = append(refused, v); account.correct(someChannel, claiming(proof)) != nil {
 					t.Fatal("the buyer's own voucher was not recognised")
 				}
 			},
+			"lose the account": func(*rapid.T) {
+				onChain := account.OnChain
+				account, inFlight, refused = new(ChannelAccount), nil, nil
+				account.observe(reading{State: onChain, ledger: 10, at: now})
+			},
+			"close, and open again": func(t *rapid.T) {
+				if len(inFlight) > 0 || len(signed) == 0 {
+					t.Skip()
+				}
+				state := account.OnChain
+				state.TotalClaimed = state.TotalClaimed.Max(rapid.SampledFrom(signed).Draw(t, "claimed").MaxClaimable)
+				state.RefundNonce, signed = state.RefundNonce+1, nil
+				account.observe(reading{State: state, ledger: 10, at: now})
+			},
 		})
 	})
+}
+
+// A seller says that nothing is owed, so that its proof of the calls that were missed would seem to add them again.
+func TestMissedCallsRaiseTheLimitOnce(t *testing.T) {
+	t.Parallel()
+	price, now := channel.Units(10), noon
+	call := func(a *ChannelAccount, first bool) channel.Voucher {
+		now = now.Add(time.Second)
+		return sessionKey.Sign(a.next(someChannel.ID, price, first, now))
+	}
+	lost := accountWith(1000, 100)
+	for range 2 {
+		lost.end(call(lost, true), false, nil)
+	}
+	highest := call(lost, true) // for 130
+
+	account := accountWith(1000, 100)
+	v := call(account, true)
+	account.end(v, false, &channel.Receipt{CommitmentID: v.CallID, Charged: &price})
+	account.end(call(account, true), true, nil)
+	if err := account.correct(someChannel, claiming(highest)); err != nil || account.Tally.Limit.Exceeds(channel.Units(150)) {
+		t.Errorf("after calls of 150, the limit is %s (%v)", account.Tally.Limit, err)
+	}
 }
 
 func TestAnAccountThatMissedCallsIsCorrectedAtOnce(t *testing.T) {
@@ -119,10 +156,13 @@ func TestAnAccountThatMissedCallsIsCorrectedAtOnce(t *testing.T) {
 func TestALaggingNodeIsIgnoredButAResetIsNot(t *testing.T) {
 	t.Parallel()
 	account := accountWith(100, 40)
-	if account.observe(reading{channel.State{}, 9, noon.Add(time.Second)}); account.Left().Cmp(channel.Units(60)) != 0 {
+	if account.observe(reading{ledger: 9, at: noon.Add(time.Second)}); account.Left().Cmp(channel.Units(60)) != 0 {
 		t.Errorf("after an older ledger, %s is left", account.Left())
 	}
-	if account.observe(reading{channel.State{}, 2, noon.Add(time.Hour)}); !account.Left().IsZero() || !account.Tally.Owed().IsZero() {
+	if account.observe(reading{ledger: 2, at: noon.Add(time.Hour), onPubnet: true}); account.Left().Cmp(channel.Units(60)) != 0 {
+		t.Errorf("after a stalled node of pubnet, %s is left", account.Left())
+	}
+	if account.observe(reading{ledger: 2, at: noon.Add(time.Hour)}); !account.Left().IsZero() || !account.Tally.Owed().IsZero() {
 		t.Errorf("after a reset, %s is left and %s owed", account.Left(), account.Tally.Owed())
 	}
 }

@@ -133,7 +133,7 @@ func read(ctx context.Context, chain Chain, c channel.Channel, atLeast uint32) (
 	if err != nil {
 		return reading{}, fmt.Errorf("%w: %w", ErrChain, err)
 	}
-	return reading{states[0], ledger, time.Now()}, nil
+	return reading{states[0], ledger, time.Now(), chain.Network == stellar.Pubnet}, nil
 }
 
 // FindChannels asks a resource for its terms, and returns the buyer's channels on them. It pays nothing.

@@ -22,6 +22,8 @@ type Tally struct {
 	// in flight: a voucher from within it shows that this tally has missed calls. All are in Unix milliseconds.
 	LastSigned int64    `json:"lastSigned"`
 	Pause      [2]int64 `json:"pause"`
+	// Unserved is the ceilings of the calls since that pause that are in flight or were refused. No missed voucher counts them.
+	Unserved Amount `json:"unserved"`
 }
 
 // NewTally returns the tally of a buyer that knows only what the chain says.
@@ -29,9 +31,13 @@ func NewTally(onChain State) Tally {
 	return Tally{RefundNonce: onChain.RefundNonce, Charged: onChain.TotalClaimed, Limit: onChain.TotalClaimed}
 }
 
-// Restart counts afresh from the chain, as when the channel has closed. Calls that have not ended keep their room.
+// Restart counts afresh from the chain, as when the channel has closed. Calls that have not ended keep their room, unless the seller has claimed it.
 func (t *Tally) Restart(onChain State) {
-	t.Limit = onChain.TotalClaimed.Add(t.Limit.Sub(t.Charged).Max(t.InFlight))
+	room := t.Limit.Sub(t.Charged.Max(onChain.TotalClaimed))
+	if onChain.TotalClaimed.Exceeds(t.Limit) { // It was claimed with a voucher that this tally missed.
+		room = t.Unserved
+	}
+	t.Limit = onChain.TotalClaimed.Add(room.Max(Amount{}))
 	t.RefundNonce, t.Charged = onChain.RefundNonce, onChain.TotalClaimed
 }
 
@@ -41,8 +47,9 @@ func (t *Tally) Owed() Amount { return t.Charged.Add(t.InFlight) }
 // Next returns the unsigned voucher for a call, which is in flight from now on. With a ceiling of zero it closes the channel.
 func (t *Tally) Next(channel ID, ceiling Amount, now time.Time) Voucher {
 	if t.Limit = t.Limit.Add(ceiling); t.InFlight.IsZero() {
-		t.Pause = [2]int64{t.LastSigned, now.UnixMilli()}
+		t.Pause, t.Unserved = [2]int64{t.LastSigned, now.UnixMilli()}, Amount{}
 	}
+	t.Unserved = t.Unserved.Add(ceiling)
 	return t.Again(channel, ceiling, now)
 }
 
@@ -53,7 +60,7 @@ func (t *Tally) Again(channel ID, ceiling Amount, now time.Time) Voucher {
 	}
 	t.LastSigned = max(t.LastSigned, now.UnixMilli())
 	t.Charged = t.Charged.Min(t.Limit.Sub(t.InFlight).Sub(ceiling)).Max(Amount{})
-	v := Voucher{ChannelID: channel, RefundNonce: t.RefundNonce, MaxClaimable: t.Owed().Add(ceiling), CallID: NewCallID(now, ceiling)}
+	v := Voucher{ChannelID: channel, RefundNonce: t.RefundNonce, MaxClaimable: t.Owed().Add(ceiling).Min(t.Limit), CallID: NewCallID(now, ceiling)}
 	if t.Alone = (CallID{}); t.InFlight.IsZero() {
 		t.Alone = v.CallID
 	}
@@ -68,6 +75,7 @@ func (t *Tally) Release(v Voucher) { t.InFlight = t.InFlight.Sub(v.CallID.Ceilin
 func (t *Tally) Charge(v Voucher, receipt *Receipt) Amount {
 	t.Release(v)
 	cost := v.CallID.Ceiling()
+	t.Unserved = t.Unserved.Sub(cost).Max(Amount{})
 	credible := receipt != nil && receipt.IsFor(v)
 	if credible {
 		cost = *receipt.Charged
@@ -95,13 +103,18 @@ func (t *Tally) Correct(c Channel, onChain State, correction Correction) (err er
 	if onChain.RefundNonce > t.RefundNonce {
 		t.Restart(onChain)
 	}
-	owed, missed := t.Charged.Max(onChain.TotalClaimed), onChain.TotalClaimed.Exceeds(t.Limit)
-	var provable Amount
+	// missed is the total as of a voucher that this tally did not sign.
+	var provable, missed Amount
+	if onChain.TotalClaimed.Exceeds(t.Limit) {
+		missed = onChain.TotalClaimed
+	}
+	var proofIsMissed bool
 	if proof := correction.Voucher; proof != nil && c.Signed(proof.Voucher(c.ID, t.RefundNonce)) {
 		signed := proof.CallID.Time().UnixMilli()
 		provable = proof.SignedMaxClaimable
-		missed = missed || provable.Exceeds(t.Limit) || t.Pause[0] < signed && signed < t.Pause[1]
+		proofIsMissed = provable.Exceeds(t.Limit) || t.Pause[0] < signed && signed < t.Pause[1]
 	}
+	owed := t.Charged.Max(onChain.TotalClaimed)
 	if state := correction.State; state != nil && state.RefundNonce == t.RefundNonce {
 		if total := state.Charged.Add(state.Reserved); total.Exceeds(owed.Max(provable)) {
 			err = ErrUnproven
@@ -109,8 +122,12 @@ func (t *Tally) Correct(c Channel, onChain State, correction Correction) (err er
 			owed = owed.Max(total)
 		}
 	}
-	if missed {
-		t.Limit = t.Limit.Add(owed.Sub(t.Charged))
+	if proofIsMissed {
+		missed = missed.Max(owed.Min(provable))
+	}
+	// The new limit does not depend on Charged, which a seller can lower in order to have the same calls added again.
+	if !missed.IsZero() {
+		t.Limit = t.Limit.Max(missed.Add(t.Unserved))
 	}
 	t.Charged, t.Alone = owed.Min(t.Limit.Sub(t.InFlight)).Max(t.Charged), CallID{}
 	return err

@@ -174,8 +174,9 @@ test("whatever a seller answers, no voucher is for more than the calls' ceilings
   for (let run = 0; run < 200; run++) {
     const balance = 10n ** 9n;
     const tally = new Tally({ balance, totalClaimed: 0n });
-    const [inFlight, refused, vouchers] = [[], [], []];
-    let ceilings = 0n;
+    // Half of the runs follow a restart, and the seller holds a voucher from before it.
+    let ceilings = run % 2 ? upTo(5000n) : 0n;
+    const [inFlight, refused, vouchers] = [[], [], [{ amount: ceilings, signedMs: 0.5 }]];
     for (let now = 1; now <= 100; now++) {
       const action = random(6);
       const shown = vouchers[random(vouchers.length || 1)];
@@ -187,10 +188,11 @@ test("whatever a seller answers, no voucher is for more than the calls' ceilings
         assert.ok(vouchers.at(-1).amount <= ceilings, `run ${run}, step ${now}`);
       } else if (action < 4 && inFlight.length > 0) {
         const [ceiling] = inFlight.splice(random(inFlight.length), 1);
-        tally.finish(ceiling, action === 2 ? upTo(ceiling) : 0n);
+        tally.finish(ceiling, action === 2 ? upTo(ceiling) : undefined);
         if (action === 3) refused.push(ceiling);
+        else if (random(3) === 0) tally.lower(upTo(ceilings));
       } else if (shown && action === 4) {
-        tally.raise(shown.amount, shown);
+        tally.raise(random(2) ? shown.amount : upTo(shown.amount), shown);
       } else if (shown) {
         tally.observe({ balance, totalClaimed: upTo(shown.amount) });
       }

@@ -81,7 +81,7 @@ export class Channel {
 
     const receipt = receiptOf(answer.settleResponse, callId, call.ceiling);
     call.succeeded = receipt !== undefined;
-    call.tally.finish(call.ceiling, receipt?.charge ?? (isFreeRefusal(answer) ? 0n : call.ceiling));
+    call.tally.finish(call.ceiling, receipt?.charge ?? (isFreeRefusal(answer) ? undefined : call.ceiling));
     if (receipt?.total !== undefined && !call.overlapped) call.tally.lower(receipt.total);
     if (latest && latest.tally !== call.tally) latest.tally.takeOver(call.ceiling);
     const corrected = latest !== undefined && this.#correct(latest.tally, latest.state, answer);

@@ -14,6 +14,8 @@ export class Tally {
   #lastSignedMs = 0;
   /** The latest stretch with no voucher that ended with no call in flight. */
   #pauseMs: [number, number] = [0, 0];
+  /** The ceilings of the calls since that pause that are in flight or were refused. No missed voucher counts them. */
+  #unserved = 0n;
 
   constructor({ refundNonce, balance, totalClaimed }: ChannelState) {
     this.refundNonce = refundNonce;
@@ -32,7 +34,8 @@ export class Tally {
 
   /** Returns the amount to sign for. A retry replaces a voucher that was refused, so it does not raise the limit. */
   start(ceiling: bigint, isRetry: boolean, nowMs: number): bigint {
-    if (!isRetry && this.#inFlight === 0n) this.#pauseMs = [this.#lastSignedMs, nowMs];
+    if (!isRetry && this.#inFlight === 0n) [this.#pauseMs, this.#unserved] = [[this.#lastSignedMs, nowMs], 0n];
+    if (!isRetry) this.#unserved += ceiling;
     // If the clock has been set back, this voucher could pass for a missed one.
     if (nowMs < this.#pauseMs[1]) this.#pauseMs = [0, 0];
     this.#lastSignedMs = Math.max(this.#lastSignedMs, nowMs);
@@ -46,10 +49,14 @@ export class Tally {
   /** Makes room for the retry of a call that started before the channel last closed. */
   takeOver(ceiling: bigint): void {
     this.#limit += ceiling;
+    this.#unserved += ceiling;
   }
 
-  finish(ceiling: bigint, charge: bigint): void {
+  /** Ends a call. One that was refused has no charge. */
+  finish(ceiling: bigint, charge?: bigint): void {
     this.#inFlight -= ceiling;
+    if (charge === undefined) return;
+    this.#unserved = max(0n, this.#unserved - ceiling);
     this.#charged += charge;
   }
 
@@ -60,7 +67,8 @@ export class Tally {
   /** Takes in a total that one of our vouchers proves, or the chain. Only proof of calls that were missed raises the limit. */
   raise(total: bigint, proof = { amount: total, signedMs: 0 }): void {
     const [from, to] = this.#pauseMs;
-    if (proof.amount > this.#limit || (from < proof.signedMs && proof.signedMs < to)) this.#limit += max(0n, total - this.#charged);
+    // The new limit does not depend on the charges, which a seller can lower in order to have the same calls added again.
+    if (proof.amount > this.#limit || (from < proof.signedMs && proof.signedMs < to)) this.#limit = max(this.#limit, total + this.#unserved);
     this.#charged = max(this.#charged, min(total, this.#limit - this.#inFlight));
   }
 
