@@ -63,17 +63,19 @@ func (a *ChannelAccount) covers(ceiling, deposit channel.Amount) bool {
 	return !a.Tally.Owed().Add(ceiling).Exceeds(a.OnChain.Balance.Add(deposit))
 }
 
-// next returns the unsigned voucher for a call. A call that is refused may ask for another, which is not its first.
-func (a *ChannelAccount) next(id channel.ID, ceiling channel.Amount, first bool, now time.Time) channel.Voucher {
-	tally := &a.Tally
-	if now.Sub(time.UnixMilli(tally.LastSigned)) > maxValidity {
-		// Calls that are still in flight belong to a process that has died.
+// endDeadCalls counts, at their ceilings, calls that have been in flight for so long that their process must have died.
+func (a *ChannelAccount) endDeadCalls(now time.Time) {
+	if tally := &a.Tally; now.Sub(time.UnixMilli(tally.LastSigned)) > maxValidity {
 		tally.Charged, tally.InFlight = tally.Owed(), channel.Amount{}
 	}
+}
+
+// next returns the unsigned voucher for a call. A call that is refused may ask for another, which is not its first.
+func (a *ChannelAccount) next(id channel.ID, ceiling channel.Amount, first bool, now time.Time) channel.Voucher {
 	if first {
-		return tally.Next(id, ceiling, now)
+		return a.Tally.Next(id, ceiling, now)
 	}
-	return tally.Again(id, ceiling, now)
+	return a.Tally.Again(id, ceiling, now)
 }
 
 // end takes a call out of flight. The receipt may be nil.

@@ -40,6 +40,7 @@ func TestNoSellerGetsAVoucherForMoreThanTheCallsCeilings(t *testing.T) {
 		var signed, inFlight, refused []channel.Voucher
 		sign := func(ceiling channel.Amount, first bool) {
 			now = now.Add(rapid.SampledFrom([]time.Duration{0, time.Second, time.Second, -time.Second, time.Hour}).Draw(t, "pause"))
+			account.endDeadCalls(now)
 			v := sessionKey.Sign(account.next(someChannel.ID, ceiling, first, now))
 			if signed, inFlight = append(signed, v), append(inFlight, v); v.MaxClaimable.Exceeds(ceilings) {
 				t.Fatalf("signed for %s, after calls of %s", v.MaxClaimable, ceilings)
@@ -119,6 +120,34 @@ func TestMissedCallsRaiseTheLimitOnce(t *testing.T) {
 	}
 }
 
+// The seller refuses each account's calls with the other's highest voucher.
+func TestTwoAccountsWithOneKeyCountACallTwiceAtMost(t *testing.T) {
+	t.Parallel()
+	const calls, price = 20, 10
+	accounts, now := []*ChannelAccount{accountWith(1<<30, 0), accountWith(1<<30, 0)}, noon
+	var highest channel.Voucher
+	sign := func(account *ChannelAccount, first bool) {
+		now = now.Add(time.Millisecond)
+		if v := sessionKey.Sign(account.next(someChannel.ID, channel.Units(price), first, now)); v.MaxClaimable.Exceeds(highest.MaxClaimable) {
+			highest = v
+		}
+	}
+	for i := range calls {
+		sign(accounts[2*i/calls], true)
+	}
+	for i := range (maxVouchers - 1) * calls {
+		account := accounts[i%2]
+		account.end(highest, true, nil) // Every call has this ceiling.
+		if err := account.correct(someChannel, claiming(highest)); err != nil {
+			t.Fatal(err)
+		}
+		sign(account, false)
+	}
+	if highest.MaxClaimable.Exceeds(channel.Units(2 * calls * price)) {
+		t.Errorf("signed for %s, after calls of %d", highest.MaxClaimable, calls*price)
+	}
+}
+
 func TestAnAccountThatMissedCallsIsCorrectedAtOnce(t *testing.T) {
 	t.Parallel()
 	price := channel.Units(10)
@@ -171,6 +200,7 @@ func TestTheCallsOfADeadProcessCountOnceAtTheirCeilings(t *testing.T) {
 	t.Parallel()
 	account, price := accountWith(100, 0), channel.Units(10)
 	abandoned := account.next(someChannel.ID, price, true, noon)
+	account.endDeadCalls(noon.Add(time.Hour))
 	account.end(account.next(someChannel.ID, price, true, noon.Add(time.Hour)), false, nil)
 	if account.end(abandoned, false, nil); !account.Tally.InFlight.IsZero() || account.Tally.Charged.Cmp(channel.Units(20)) != 0 {
 		t.Errorf("got %+v", account.Tally)

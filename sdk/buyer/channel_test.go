@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/http"
 	"net/http/httptest"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -188,6 +189,25 @@ func TestOnlyTheChainOpensAChannelAndAnUnusedDepositIsSentAgain(t *testing.T) {
 	}
 	d.answerWith(d.serve)
 	d.open("0.05")
+}
+
+func TestAChannelOutlivesAProcessThatDiedToppingItUp(t *testing.T) {
+	d := newChannelDeal(t)
+	d.budget.most.Store(3)
+	id := d.open("0.01")
+	dying := d.request
+	dying.Save = func(*Payment) error { runtime.Goexit(); return nil }
+	var process sync.WaitGroup
+	process.Go(func() { _, _ = d.Buyer.Pay(t.Context(), dying) })
+	process.Wait()
+	if _, err := d.Channels.updateAccount(id, func(a *ChannelAccount) {
+		a.Tally.LastSigned, a.DepositingUntil = a.Tally.LastSigned-time.Hour.Milliseconds(), time.Time{}
+	}); err != nil {
+		t.Fatal(err)
+	}
+	if p, err := d.buy(); err != nil || p.Channel == nil {
+		t.Errorf("an hour later, a call did not use the channel: %v", err)
+	}
 }
 
 func TestATopUpThatTheBudgetRefusesLeavesTheOtherOptions(t *testing.T) {

@@ -96,7 +96,9 @@ func (b *Buyer) signVoucher(ctx context.Context, call *ChannelCall) (*Payment, e
 	errBusy := errors.New("another call is making a deposit")
 	for {
 		err := b.Channels.store().UpdateChannel(call.ID, func(r *ChannelRecord) error {
-			switch now := time.Now(); {
+			now := time.Now()
+			r.Account.endDeadCalls(now)
+			switch {
 			case !call.isOpening() && !r.InUse():
 				return ErrNoChannel
 			case !call.isOpening() && !r.Account.Recovering && r.Account.covers(call.ceiling(), channel.Amount{}):

@@ -22,7 +22,8 @@ type Tally struct {
 	// in flight: a voucher from within it shows that this tally has missed calls. All are in Unix milliseconds.
 	LastSigned int64    `json:"lastSigned"`
 	Pause      [2]int64 `json:"pause"`
-	// Unserved is the ceilings of the calls since that pause that are in flight or were refused. No missed voucher counts them.
+	// Unserved is the ceilings of the calls since that pause that are in flight or were refused. A correction adds them to
+	// a missed voucher's total only once, or a seller could play two tallies with one key against each other without end.
 	Unserved Amount `json:"unserved"`
 }
 
@@ -127,7 +128,7 @@ func (t *Tally) Correct(c Channel, onChain State, correction Correction) (err er
 	}
 	// The new limit does not depend on Charged, which a seller can lower in order to have the same calls added again.
 	if !missed.IsZero() {
-		t.Limit = t.Limit.Max(missed.Add(t.Unserved))
+		t.Limit, t.Unserved = t.Limit.Max(missed.Add(t.Unserved)), Amount{}
 	}
 	t.Charged, t.Alone = owed.Min(t.Limit.Sub(t.InFlight)).Max(t.Charged), CallID{}
 	return err

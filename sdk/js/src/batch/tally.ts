@@ -14,7 +14,7 @@ export class Tally {
   #lastSignedMs = 0;
   /** The latest stretch with no voucher that ended with no call in flight. */
   #pauseMs: [number, number] = [0, 0];
-  /** The ceilings of the calls since that pause that are in flight or were refused. No missed voucher counts them. */
+  /** The ceilings of the calls since that pause that are in flight or were refused. They are added to a missed total only once. */
   #unserved = 0n;
 
   constructor({ refundNonce, balance, totalClaimed }: ChannelState) {
@@ -68,7 +68,9 @@ export class Tally {
   raise(total: bigint, proof = { amount: total, signedMs: 0 }): void {
     const [from, to] = this.#pauseMs;
     // The new limit does not depend on the charges, which a seller can lower in order to have the same calls added again.
-    if (proof.amount > this.#limit || (from < proof.signedMs && proof.signedMs < to)) this.#limit = max(this.#limit, total + this.#unserved);
+    if (proof.amount > this.#limit || (from < proof.signedMs && proof.signedMs < to)) {
+      [this.#limit, this.#unserved] = [max(this.#limit, total + this.#unserved), 0n];
+    }
     this.#charged = max(this.#charged, min(total, this.#limit - this.#inFlight));
   }
 
