@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -21,12 +22,26 @@ type outputFlags struct {
 }
 
 func printJSON(v any) error {
-	data, err := json.Marshal(v, json.Deterministic(true), jsontext.WithIndent("  "))
+	data, err := json.Marshal(v, json.Deterministic(true))
 	if err != nil {
 		return err
 	}
-	_, err = fmt.Fprintf(os.Stdout, "%s\n", terminal.JSON(data))
+	_, err = fmt.Println(terminal.JSON(indented(data)))
 	return err
+}
+
+// maxIndentedDepth keeps a seller from swelling its answer, since indentation grows with the square of the depth.
+const maxIndentedDepth = 32
+
+// indented leaves JSON that is nested too deeply as it is.
+func indented(value jsontext.Value) jsontext.Value {
+	for tokens := jsontext.NewDecoder(bytes.NewReader(value)); tokens.StackDepth() <= maxIndentedDepth; {
+		if _, err := tokens.ReadToken(); err != nil {
+			_ = value.Indent(jsontext.WithIndent("  ")) // It has just been encoded.
+			break
+		}
+	}
+	return value
 }
 
 // printResult prints a value with --json, and otherwise a line of text.

@@ -15,7 +15,6 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/souk402/souk/internal/platform/privatefile"
 	"github.com/souk402/souk/internal/platform/setting"
@@ -86,7 +85,7 @@ func (w *Wallet) UpdateChannel(id channel.ID, change func(*buyer.ChannelRecord) 
 			return err
 		}
 		if !reflect.DeepEqual(after.Terms, before.Terms) {
-			text, err := json.Marshal(after.Terms, x402.Lenient, jsontext.WithIndent("  "))
+			text, err := json.Marshal(after.Terms, x402.Lenient) // Indenting would let a seller's deeply nested terms fill the disk.
 			if err == nil {
 				err = privatefile.Replace(w.channelFile(id, termsSuffix), append(text, '\n'))
 			}
