@@ -21,10 +21,12 @@ type paidWriter struct {
 	sale   *Sale
 	cancel context.CancelCauseFunc // the handler's context
 
-	started bool     // the handler has chosen its status
-	served  bool     // some of a successful answer has left
-	refusal *Refusal // to be sent in place of the answer
-	stream  *stream  // set if settlement comes last
+	started  bool // the handler has chosen its status
+	served   bool // a successful answer has been let out
+	begun    bool // more has been written than a status, which net/http holds back
+	hijacked bool
+	refusal  *Refusal // to be sent in place of the answer
+	stream   *stream  // set if settlement comes last
 }
 
 // serve runs a sale's handler. If it returns a refusal, nothing has been written.
@@ -32,9 +34,12 @@ func serve(sale *Sale, handler http.Handler, next http.ResponseWriter, r *http.R
 	ctx, cancel := context.WithCancelCause(context.WithValue(r.Context(), saleKey{}, sale))
 	defer cancel(nil)
 	w, before := &paidWriter{next: next, sale: sale, cancel: cancel}, next.Header().Clone()
+	returned := false
 	defer func() {
 		if w.stream != nil {
 			w.stream.finish()
+		} else if w.served && !returned && !w.hijacked {
+			w.abort()
 		}
 		takeCharge(next.Header()) // A trailer that came too late is not the buyer's business either.
 		sale.end(w.served)
@@ -49,12 +54,22 @@ func serve(sale *Sale, handler http.Handler, next http.ResponseWriter, r *http.R
 		maps.Copy(next.Header(), before)
 	}()
 	handler.ServeHTTP(w, r.WithContext(ctx))
+	returned = true
 	if !w.started && r.Context().Err() != nil {
 		w.refusal = errUnknown // The handler gave up, which is no success.
 	} else {
 		w.WriteHeader(http.StatusOK)
 	}
 	return nil
+}
+
+// abort deals with a handler that panics after it has been paid. net/http then drops what it has buffered.
+func (w *paidWriter) abort() {
+	if w.begun {
+		w.Flush() // The buyer gets its receipt, and what there is of the answer.
+	} else {
+		w.served = false // The answer stays owed.
+	}
 }
 
 func (w *paidWriter) Header() http.Header { return w.next.Header() }
@@ -68,6 +83,7 @@ func (w *paidWriter) WriteHeader(status int) {
 		return
 	}
 	if w.start(status) == nil {
+		w.begun = status == http.StatusSwitchingProtocols // That one is sent at once.
 		w.next.WriteHeader(status)
 	}
 }
@@ -103,6 +119,7 @@ func (w *paidWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	if w.stream != nil {
 		return nil, nil, errors.New("a metered stream cannot be hijacked")
 	}
+	w.hijacked = true
 	return http.NewResponseController(w.next).Hijack()
 }
 
@@ -111,6 +128,7 @@ func (w *paidWriter) ready() error {
 	if w.refusal != nil {
 		return w.refusal
 	}
+	w.begun = true
 	return w.stream.err()
 }
 
