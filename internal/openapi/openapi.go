@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"path"
 	"regexp"
 	"slices"
 	"strings"
@@ -175,8 +176,8 @@ func basePaths(levels ...*openapi3.Servers) (paths []string, _ error) {
 			if err != nil || strings.ContainsAny(parsed.Path, "{}") || parsed.Opaque != "" {
 				return nil, fmt.Errorf("the server %q is not a URL, or has a variable with no default", server.URL)
 			}
-			if path := strings.TrimSuffix("/"+strings.TrimLeft(parsed.Path, "./"), "/"); !slices.Contains(paths, path) {
-				paths = append(paths, path)
+			if base := strings.TrimSuffix(path.Clean("/"+parsed.Path), "/"); !slices.Contains(paths, base) {
+				paths = append(paths, base)
 			}
 		}
 	}

@@ -245,6 +245,15 @@ paths:
 	}
 }
 
+func TestAServersPathKeepsTheDotsOfItsNames(t *testing.T) {
+	for server, want := range map[string]string{"https://a.example/.netlify/functions/": "/.netlify/functions/a", "./v1": "/v1/a", "../v1": "/v1/a", ".": "/a"} {
+		operations, err := Read(t.Context(), file(t, "openapi: 3.1.0\nservers: [{url: '"+server+"'}]\npaths: {/a: {get: {}}}\n"))
+		if err != nil || operations[0].Path != want {
+			t.Errorf("%s: got %+v, %v; want %s", server, operations, err, want)
+		}
+	}
+}
+
 func withBody(schema, components string) string {
 	return `{"openapi":"3.1.0","paths":{"/a":{"post":{"description":"` + strings.Repeat("長い ", 900) +
 		`","requestBody":{"content":{"application/json":{"schema":` + schema + `}}}}}},"components":{"schemas":{` + components + `}}}`

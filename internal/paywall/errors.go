@@ -28,6 +28,9 @@ var (
 	errMethodField = &seller.Refusal{
 		Status: http.StatusBadRequest, Code: CodeAmbiguousRequest, Message: "A field named _method could change the route. Use the method itself.",
 	}
+	errEncodedFields = &seller.Refusal{
+		Status: http.StatusBadRequest, Code: CodeAmbiguousRequest, Message: "This body could hide a field that changes the route. Send it uncompressed, in UTF-8.",
+	}
 	errUpstream = &seller.Refusal{
 		Status: http.StatusBadGateway, Code: CodeUpstreamFailed, Message: "The API did not answer, and this attempt cost nothing.",
 	}

@@ -23,31 +23,38 @@ var unescapeName = func() *strings.Replacer {
 }()
 
 // methodName starts with a literal, without which a search of an upload is many times slower.
-var methodName = regexp.MustCompile(`_method(?:[="';\[\r\n\x00]|%00|%5[bB])`)
+var methodName = regexp.MustCompile(`_method(?:[="';\[\]\r\n\x00]|%00|%5[bBdD])`)
 
 // hasMethodField finds a field named _method, which Rails, Laravel and others let replace a request's method.
 func hasMethodField(text string) bool {
 	text = unescapeName.Replace(text)
 	return slices.ContainsFunc(methodName.FindAllStringIndex(text, -1), func(at []int) bool {
-		// A form may leave a name unquoted, and PHP drops the spaces before one.
-		before := text[:at[0]]
-		return before == "" || strings.ContainsAny(before[len(before)-1:], `&;"'=+ `) || strings.HasSuffix(before, "%20")
+		// A form may leave a name unquoted, PHP drops the spaces before one, and Express the brackets around one.
+		before := strings.ToLower(text[max(at[0]-len("%20"), 0):at[0]])
+		return before == "" || strings.ContainsAny(before[len(before)-1:], `&;"'=+ [`) || before == "%20" || before == "%5b"
 	})
 }
 
 // maxMethodFieldBytes is above the longest spelling that hasMethodField finds.
 const maxMethodFieldBytes = 64
 
-// withoutMethodField makes a form or JSON body fail as soon as it names _method, before the upstream has read that far.
-func withoutMethodField(r *http.Request) *http.Request {
+// plainCharset matches the character sets that write _method as ASCII does.
+var plainCharset = regexp.MustCompile(`charset="?(?:utf-?8|us-ascii|iso-8859-1)\b`)
+
+// serveWithoutMethodField makes a form or JSON body fail as soon as it names _method, before the upstream has read that far.
+func serveWithoutMethodField(next http.Handler, w http.ResponseWriter, r *http.Request) {
 	contentType := strings.ToLower(strings.Join(r.Header.Values("Content-Type"), ","))
 	hasFields := contentType == "" || strings.Contains(contentType, "form") || strings.Contains(contentType, "multipart") || strings.Contains(contentType, "json")
-	if r.ContentLength == 0 || !hasFields {
-		return r
+	switch {
+	case r.ContentLength == 0 || !hasFields:
+		next.ServeHTTP(w, r)
+	case r.Header["Content-Encoding"] != nil || strings.Contains(plainCharset.ReplaceAllString(contentType, ""), "charset"):
+		refuse(w, errEncodedFields)
+	default:
+		guarded := *r
+		guarded.Body = &methodFieldGuard{ReadCloser: r.Body}
+		next.ServeHTTP(w, &guarded)
 	}
-	guarded := *r
-	guarded.Body = &methodFieldGuard{ReadCloser: r.Body}
-	return &guarded
 }
 
 type methodFieldGuard struct {

@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -279,6 +280,43 @@ func TestAMethodFieldIsRefusedBeforeTheUpstreamReadsIt(t *testing.T) {
 		c.Operations = []openapi.Operation{{Method: "POST", Path: "/a", Price: "0"}, {Method: "PUT", Path: "/a"}}
 	})
 	s.expect(s.do("POST", "/a", strings.NewReader("_method=PUT")), 400, CodeAmbiguousRequest)
+	s.expect(s.do("POST", "/a", strings.NewReader("\x1f\x8b"), "Content-Encoding", "gzip"), 400, CodeAmbiguousRequest)
+}
+
+func TestTheQueryPassesAsItWasWritten(t *testing.T) {
+	s := open(t, echo)
+	s.expect(s.buy("GET", "/a?ids=1;2;3&n=5", nil), 200, "?ids=1;2;3&n=5")
+}
+
+func TestABuyerWhoseUpstreamDiesGetsItsReceiptOrItsAnswer(t *testing.T) {
+	for _, written := range []string{"", "ans"} {
+		var calls atomic.Int32
+		s := open(t, func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Content-Length", "6")
+			if calls.Add(1) > 1 {
+				fmt.Fprint(w, "answer")
+				return
+			}
+			fmt.Fprint(w, written)
+			_ = http.NewResponseController(w).Flush()
+			panic(http.ErrAbortHandler)
+		})
+		payment := s.payment("GET", "/a")
+		request, _ := http.NewRequestWithContext(t.Context(), http.MethodGet, s.url+"/a", nil)
+		request.Header.Set(x402.HeaderPaymentSignature, payment)
+		// A transport that reuses connections would repeat the request by itself.
+		response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request)
+		switch {
+		case written == "" && err != nil:
+			s.expect(s.do("GET", "/a", nil, x402.HeaderPaymentSignature, payment), 200, "answer")
+		case written != "" && err == nil && response.Header.Get(x402.HeaderPaymentResponse) != "":
+			_ = response.Body.Close()
+			s.expect(s.do("GET", "/a", nil, x402.HeaderPaymentSignature, payment), 402, x402.CodeAlreadySettled)
+		default:
+			t.Errorf("after %q, got %v, %v", written, response, err)
+		}
+		s.expectSettled("100000")
+	}
 }
 
 func TestAStreamFlowsWhileItsUploadGoesOn(t *testing.T) {

@@ -69,7 +69,8 @@ func newProxy(transport http.RoundTripper, upstream *url.URL, publicURL string, 
 					delete(r.Out.Header, name)
 				}
 			}
-			r.Out.Trailer = nil
+			// ReverseProxy has dropped the parameters that Go cannot parse, such as ids=1;2, but the API may read them.
+			r.Out.URL.RawQuery, r.Out.Trailer = r.In.URL.RawQuery, nil
 			if sale := seller.From(r.In.Context()); sale != nil {
 				r.Out.Header.Set(HeaderPayer, sale.Payer)
 			}

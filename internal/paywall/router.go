@@ -38,7 +38,7 @@ func (t *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case t.resemblesDearerRoute(found, p):
 		refuse(w, errAmbiguousPath)
 	case r.Method == http.MethodPost && t.dearerByOtherMethod(found, p):
-		found.handler.ServeHTTP(w, withoutMethodField(r))
+		serveWithoutMethodField(found.handler, w, r)
 	default:
 		found.handler.ServeHTTP(w, r)
 	}
