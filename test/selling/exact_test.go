@@ -152,7 +152,7 @@ func watched(contexts chan<- context.Context) http.HandlerFunc {
 }
 
 // A facilitator with no record sends a repeat as a second transaction, which loses to its first.
-func earlierTransactionMayWin(t *testing.T, s *shop) {
+func earlierTransactionMayWin(_ *testing.T, s *shop) {
 	s.config.RPC = s.buyer(s.payer).Chains[0].RPC
 	url := s.sell(seller.Route{Unlisted: true}, goods)
 	s.facilitator.Intercept(func(w http.ResponseWriter, r *http.Request, facilitator http.Handler) {

@@ -224,7 +224,7 @@ func failedCallIsTriedAgainWhereItFailed(t *testing.T, s *shop) {
 	s.wantTotals(price, 2)
 }
 
-func newAttemptForgetsAnOldLostAnswer(t *testing.T, s *shop) {
+func newAttemptForgetsAnOldLostAnswer(_ *testing.T, s *shop) {
 	s.config.URL, s.config.Secret, s.config.RetryFor = "https://api.example.com", strings.Repeat("s", 32), time.Nanosecond
 	url := s.sell(seller.Route{Options: metered.Options, Unlisted: true}, goods)
 	payment := s.sign(url)
@@ -257,7 +257,8 @@ func streamThatNeverBeganCostsNothing(t *testing.T, s *shop) {
 		<-r.Context().Done()
 		goods(w, r)
 	})
-	if _, err := s.open(ctx, url, s.sign(url), nil); err == nil {
+	if response, err := s.open(ctx, url, s.sign(url), nil); err == nil {
+		_ = response.Body.Close()
 		t.Fatal("the buyer was answered")
 	}
 	<-s.finished
