@@ -13,7 +13,7 @@ import (
 var unescapeName = func() *strings.Replacer {
 	var pairs []string
 	for _, c := range "_.method" {
-		for _, spelling := range []string{`%c`, `\%c`, `%%%x`, `%%%X`, `\u00%x`, `\u00%X`, `\U00%x`, `\U00%X`} {
+		for _, spelling := range []string{`%c`, `\%c`, `%%%x`, `%%%X`, `\u00%x`, `\u00%X`, `\U00%x`, `\U00%X`, `%%u00%x`, `%%u00%X`} {
 			if written, plain := fmt.Sprintf(spelling, c), strings.ReplaceAll(string(c), ".", "_"); written != plain {
 				pairs = append(pairs, written, plain)
 			}
@@ -25,13 +25,15 @@ var unescapeName = func() *strings.Replacer {
 // methodName starts with a literal, without which a search of an upload is many times slower.
 var methodName = regexp.MustCompile(`_method(?:[="';\[\]\r\n\x00]|%00|%5[bBdD])`)
 
+// nameStart matches what may come before a field's name. A form may leave a name unquoted,
+// PHP drops the spaces before one, and Express and Rack the brackets.
+var nameStart = regexp.MustCompile(`(?:^|[&;"'=+ ]|%20|(?:^|[&;\[\]]|%5[bBdD])(?:[\[\]]|%5[bBdD]))$`)
+
 // hasMethodField finds a field named _method, which Rails, Laravel and others let replace a request's method.
 func hasMethodField(text string) bool {
 	text = unescapeName.Replace(text)
 	return slices.ContainsFunc(methodName.FindAllStringIndex(text, -1), func(at []int) bool {
-		// A form may leave a name unquoted, PHP drops the spaces before one, and Express the brackets around one.
-		before := strings.ToLower(text[max(at[0]-len("%20"), 0):at[0]])
-		return before == "" || strings.ContainsAny(before[len(before)-1:], `&;"'=+ [`) || before == "%20" || before == "%5b"
+		return nameStart.MatchString(text[max(at[0]-len("%5B%5B"), 0):at[0]])
 	})
 }
 
@@ -39,16 +41,17 @@ func hasMethodField(text string) bool {
 const maxMethodFieldBytes = 64
 
 // plainCharset matches the character sets that write _method as ASCII does.
-var plainCharset = regexp.MustCompile(`charset="?(?:utf-?8|us-ascii|iso-8859-1)\b`)
+var plainCharset = regexp.MustCompile(`charset="?(?:utf-?8|us-ascii|iso-8859-|windows-125)`)
 
 // serveWithoutMethodField makes a form or JSON body fail as soon as it names _method, before the upstream has read that far.
 func serveWithoutMethodField(next http.Handler, w http.ResponseWriter, r *http.Request) {
 	contentType := strings.ToLower(strings.Join(r.Header.Values("Content-Type"), ","))
+	encoding := strings.Join(r.Header.Values("Content-Encoding"), ",")
 	hasFields := contentType == "" || strings.Contains(contentType, "form") || strings.Contains(contentType, "multipart") || strings.Contains(contentType, "json")
 	switch {
 	case r.ContentLength == 0 || !hasFields:
 		next.ServeHTTP(w, r)
-	case r.Header["Content-Encoding"] != nil || strings.Contains(plainCharset.ReplaceAllString(contentType, ""), "charset"):
+	case encoding != "" && encoding != "identity" || strings.Contains(plainCharset.ReplaceAllString(contentType, ""), "charset"):
 		refuse(w, errEncodedFields)
 	default:
 		guarded := *r

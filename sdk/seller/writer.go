@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strings"
+	"time"
 
 	"github.com/souk402/souk/sdk/x402"
 )
@@ -65,11 +66,12 @@ func serve(sale *Sale, handler http.Handler, next http.ResponseWriter, r *http.R
 
 // abort deals with a handler that panics after it has been paid. net/http then drops what it has buffered.
 func (w *paidWriter) abort() {
-	if w.begun {
-		w.Flush() // The buyer gets its receipt, and what there is of the answer.
-	} else {
+	// The deadline keeps middleware that recovers from the panic from sending the answer's headers after all.
+	if !w.begun && http.NewResponseController(w.next).SetWriteDeadline(time.Unix(1, 0)) == nil {
 		w.served = false // The answer stays owed.
+		return
 	}
+	w.Flush() // The buyer gets its receipt, and what there is of the answer.
 }
 
 func (w *paidWriter) Header() http.Header { return w.next.Header() }

@@ -33,6 +33,7 @@ func TestExact(t *testing.T) {
 		"a tool is sold and listed":                toolIsSoldAndListed,
 		"a tool's error is free":                   toolErrorIsFree,
 		"gin":                                      fitsGin,
+		"a recovered panic leaks nothing":          recoveredPanicLeaksNothing,
 		"a failure is free":                        failureIsFree,
 		"a refused settlement leaks nothing":       refusedSettlementLeaksNothing,
 		"lost calls are repeated":                  lostCallsAreRepeated,

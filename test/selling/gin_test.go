@@ -1,6 +1,7 @@
 package selling
 
 import (
+	"io"
 	"net/http"
 	"os"
 	"regexp"
@@ -46,4 +47,31 @@ func fitsGin(t *testing.T, s *shop) {
 	s.wantRefusal(s.send(url+"goods", payment), http.StatusPaymentRequired, x402.CodeInsufficientFunds)
 	s.wantGoods(s.send(url+"goods", payment))
 	s.wantTotals(price, 3)
+}
+
+func recoveredPanicLeaksNothing(t *testing.T, s *shop) {
+	router := gin.New()
+	router.Use(gin.RecoveryWithWriter(io.Discard))
+	paid, err := s.newSeller().Handler(seller.Route{Unlisted: true, Price: "0.01"}, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if s.runs.Add(1) > 1 {
+			goods(w, r)
+			return
+		}
+		w.Header().Set("Download-Token", "secret")
+		w.WriteHeader(http.StatusOK)
+		panic("after the payment")
+	}))
+	harness.Check(err)
+	router.GET("/", gin.WrapH(paid))
+	url := s.serve(router) + "/"
+	payment := s.sign(url)
+	// A transport that reuses connections may repeat the request by itself.
+	request := harness.Must(http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil))
+	request.Header.Set(x402.HeaderPaymentSignature, harness.Must(x402.EncodeHeader(payment)))
+	if response, err := (&http.Transport{DisableKeepAlives: true}).RoundTrip(request); err == nil {
+		response.Body.Close()
+		t.Fatalf("the headers left: %v", response.Header)
+	}
+	s.wantGoods(s.send(url, payment))
+	s.wantTotals(price, 2)
 }
