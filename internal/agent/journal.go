@@ -101,7 +101,7 @@ func (s *server) begin(ctx context.Context, name string) (end func()) {
 	overdue, stop := context.WithTimeout(context.Background(), cancellationDelay)
 	defer stop()
 	for _, other := range equal {
-		select {
+		select { // Its cancellation may still be on its way.
 		case <-other.cancelled:
 		case <-other.done:
 		case <-overdue.Done():
