@@ -310,6 +310,10 @@ func TestABuyerWhoseUpstreamDiesGetsItsReceiptOrItsAnswer(t *testing.T) {
 		case written == "" && err != nil:
 			s.expect(s.do("GET", "/a", nil, x402.HeaderPaymentSignature, payment), 200, "answer")
 		case written != "" && err == nil && response.Header.Get(x402.HeaderPaymentResponse) != "":
+			// The answer breaks off once the paywall has let go of the payment.
+			if body, err := io.ReadAll(response.Body); string(body) != written || err == nil {
+				t.Errorf("got %q, %v", body, err)
+			}
 			_ = response.Body.Close()
 			s.expect(s.do("GET", "/a", nil, x402.HeaderPaymentSignature, payment), 402, x402.CodeAlreadySettled)
 		default:
