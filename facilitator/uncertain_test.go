@@ -120,5 +120,12 @@ func TestSentPaymentStaysPendingThroughADatabaseOutage(t *testing.T) {
 	}
 	w.exec(`ALTER TABLE away RENAME TO payments`)
 	w.untilSettled(1)
-	r.call(request).expect("")
+	// On a busy machine, a second may be too short to collect the success.
+	var last *call
+	waitfor.True(t, "an outcome", func() bool {
+		last = r.call(request)
+		<-last.done
+		return last.ErrorReason != x402.CodePending
+	})
+	last.expect("")
 }
